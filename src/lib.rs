@@ -34,6 +34,8 @@ mod docs {
     #[cfg(feature = "mpi")]
     #[doc = include_str!("../docs/distributed.md")]
     mod distributed {}
+    #[doc = include_str!("../docs/gpu.md")]
+    mod gpu {}
     #[doc = include_str!("../docs/sequences.md")]
     mod sequences {}
 }

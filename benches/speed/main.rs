@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
+use layers_core::Device;
 use peer::{Outcome, Peer};
 use worker::median;
 
@@ -55,6 +56,9 @@ struct Options {
     seconds: f64,
     #[arg(long, default_value_t = layers_core::num_threads())]
     threads: usize,
+    /// Where Layers runs: `cpu`, `wgpu` or `cuda`. PyTorch follows it to `cuda`, and is otherwise on the CPU.
+    #[arg(long, default_value = "cpu")]
+    device: Device,
     #[arg(long, hide = true)]
     worker: bool,
     /// Passed by `cargo bench`, and not by `cargo test --benches`.
@@ -65,7 +69,7 @@ struct Options {
 fn main() -> ExitCode {
     let options = Options::parse();
     if options.worker {
-        worker::serve(|workload| models::build(&workload).expect("the workload is valid"));
+        worker::serve(|workload| models::build(&workload, options.device).expect("the workload is valid"));
     } else if let Some(Err(error)) = options.bench.then(|| run(&options)) {
         eprintln!("error: {error}");
         return ExitCode::FAILURE;
@@ -94,6 +98,10 @@ fn run(options: &Options) -> Outcome<()> {
     for name in options.against.iter().filter(|name| ["burn", "candle"].contains(&name.as_str())) {
         Peer::build(name)?;
     }
+    layers_core::Tensor::scalar(0_f32).to_device(options.device)?;
+    if options.device != Device::Cpu {
+        println!("on {}; the peak and the memory are still the CPU's", options.device);
+    }
     let peak = peak::measure(options.threads);
     println!("{} threads, multiply-add peak {peak:.0} GFLOP/s", options.threads);
     println!(
@@ -103,14 +111,16 @@ fn run(options: &Options) -> Outcome<()> {
 
     // PyTorch takes seconds to start, so one process serves all workloads, and its memory is not shown.
     let wanted = options.against.iter().any(|name| name == "pytorch");
-    let mut pytorch = wanted.then(|| Peer::start("pytorch", options.threads)).transpose()?;
+    let mut pytorch = wanted.then(|| Peer::start("pytorch", options.threads, options.device)).transpose()?;
     let mut others = [("train", Vec::new()), ("infer", Vec::new())];
     for (name, request, work) in workloads {
         let names = ["layers"]
             .into_iter()
             .chain(options.against.iter().map(String::as_str))
             .filter(|&it| it != "pytorch");
-        let mut fresh = names.map(|name| Peer::start(name, options.threads)).collect::<Outcome<Vec<_>>>()?;
+        let mut fresh = names
+            .map(|name| Peer::start(name, options.threads, options.device))
+            .collect::<Outcome<Vec<_>>>()?;
         let turns = take_turns(fresh.iter_mut().chain(&mut pytorch), &request, options)?;
         let ours = median(turns[0].times.clone());
         let share = work.map_or("".into(), |work| format!("{:.0}%", work / ours * 1e5 / peak));

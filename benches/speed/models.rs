@@ -4,7 +4,7 @@ use layers_core::prelude::*;
 
 use crate::worker::{Step, Workload};
 
-pub fn build(&Workload { family, train, batch, sizes }: &Workload) -> Result<Option<Step>> {
+pub fn build(&Workload { family, train, batch, sizes }: &Workload, device: Device) -> Result<Option<Step>> {
     seed(0);
     let (mut net, input) = match (family, sizes) {
         ("mlp", widths) => (mlp(widths), vec![batch, widths[0]]),
@@ -23,18 +23,30 @@ pub fn build(&Workload { family, train, batch, sizes }: &Workload) -> Result<Opt
         ("lstm", &[length, width]) => (sequential![Lstm::new(width, width)], vec![batch, length, width]),
         _ => return Ok(None),
     };
-    let x = Tensor::randn(&input[..])?;
+    net.set_device(device)?;
+    let x = Tensor::randn(&input[..])?.to_device(device)?;
+    // A GPU works through a queue, so a step is over when a later result has come back.
+    let marker = Tensor::scalar(0_f32).to_device(device)?;
+    let wait = move || {
+        if device != Device::Cpu {
+            marker.exp().and_then(|it| it.item::<f32>()).expect("a result");
+        }
+    };
     if !train {
         net.eval();
-        return Ok(Some(Box::new(move || drop(net.call(&x).expect("a forward pass")))));
+        return Ok(Some(Box::new(move || {
+            drop(net.call(&x).expect("a forward pass"));
+            wait();
+        })));
     }
     let regression = ["encoder", "dropout", "lstm"].contains(&family);
     let labels = Tensor::from_vec((0..batch as i64).map(|row| row % 10).collect::<Vec<_>>(), [batch])?;
-    let target = if regression { Tensor::randn(&input[..])? } else { labels };
+    let target = if regression { Tensor::randn(&input[..])? } else { labels }.to_device(device)?;
     let (loss, mut optimizer) = (if regression { mse_loss } else { cross_entropy }, AdamW::new(1e-3));
     Ok(Some(Box::new(move || {
         let (_, gradients) = net.value_and_grad(|net| loss(&net.call(&x)?, &target)).expect("gradients");
         optimizer.step(&mut net, &gradients).expect("a step");
+        wait();
     })))
 }
 

@@ -3,6 +3,8 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
+use layers_core::Device;
+
 pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed");
@@ -14,17 +16,18 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn start(name: &str, threads: usize) -> Outcome<Self> {
+    pub fn start(name: &str, threads: usize, device: Device) -> Outcome<Self> {
         let mut command = match name {
             "pytorch" => {
                 let mut python = Command::new(std::env::var_os("PYTHON").unwrap_or("python3".into()));
                 python.arg(format!("{FOLDER}/pytorch.py"));
+                python.arg(if let Device::Cuda(_) = device { device } else { Device::Cpu }.to_string());
                 python
             }
             "burn" | "candle" => Command::new(format!("{FOLDER}/peers/target/release/{name}-peer")),
             _ => {
                 let mut this = Command::new(std::env::current_exe()?);
-                this.arg("--worker");
+                this.args(["--worker", "--device", &device.to_string()]);
                 this
             }
         };

@@ -12,6 +12,7 @@ import torchvision
 from torch import nn
 
 Step = Callable[[], None]
+DEVICE = torch.device(sys.argv[1] if len(sys.argv) > 1 else "cpu")
 
 
 class Outputs(nn.LSTM):
@@ -66,7 +67,7 @@ def make_step(net: nn.Module, x: torch.Tensor, train: bool, regression: bool) ->
     net.train(train)
     optimizer = torch.optim.AdamW(net.parameters(), 1e-3, fused=True)
     loss = nn.MSELoss() if regression else nn.CrossEntropyLoss()
-    target = torch.randn_like(x) if regression else torch.arange(len(x)) % 10
+    target = torch.randn_like(x) if regression else torch.arange(len(x), device=DEVICE) % 10
 
     def learn() -> None:
         optimizer.zero_grad()
@@ -83,6 +84,8 @@ def median_ms(step: Step, train: bool, seconds: float) -> float:
         while not times or time.perf_counter() < end:
             before = time.perf_counter()
             step()
+            if DEVICE.type == "cuda":
+                torch.cuda.synchronize(DEVICE)
             times.append(time.perf_counter() - before)
     return statistics.median(times) * 1e3
 
@@ -90,7 +93,7 @@ def median_ms(step: Step, train: bool, seconds: float) -> float:
 def build(family: str, train: bool, batch: int, sizes: list[int]) -> Step:
     """A warmed-up step. Images get whichever memory format is faster."""
     layers, sample = layers_and_sample(family, sizes)
-    net, x = nn.Sequential(*layers), torch.randn(batch, *sample)
+    net, x = nn.Sequential(*layers).to(DEVICE), torch.randn(batch, *sample, device=DEVICE)
     variants = [(net, x)]
     if x.dim() == 4:
         last = torch.channels_last

@@ -130,7 +130,7 @@ impl Bert {
 
 impl Forward<(Tensor, Tensor, Tensor)> for Bert {
     fn forward(&self, (ids, mask, types): &(Tensor, Tensor, Tensor)) -> Result<Tensor> {
-        let positions = Tensor::arange(ids.dim(1)?)?.apply(&self.positions)?;
+        let positions = Tensor::arange(ids.dim(1)?)?.to_device(ids.device())?.apply(&self.positions)?;
         let x = ((ids.apply(&self.words)? + types.apply(&self.types)?)? + positions)?;
         let x = x.apply(&self.norm)?.apply(&self.dropout)?;
         let mask = mask.ne(0)?.unsqueeze(1)?.unsqueeze(1)?;

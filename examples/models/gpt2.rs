@@ -118,7 +118,8 @@ impl Gpt2 {
     ) -> impl Iterator<Item = Result<i64>> {
         let (mut unread, mut caches) = (prompt, Vec::new());
         std::iter::repeat_with(move || {
-            let tokens = Tensor::from_vec(unread.clone(), [1, unread.len()])?;
+            let tokens =
+                Tensor::from_vec(unread.clone(), [1, unread.len()])?.to_device(self.wte.weight().device())?;
             let (logits, longer) = self.call(&(tokens, caches.clone()))?;
             let token = choose(&logits.select(1, -1)?.squeeze(0)?)?.item()?;
             (unread, caches) = (vec![token], longer);
@@ -130,7 +131,7 @@ impl Gpt2 {
 impl Forward<(Tensor, Vec<KvCache>), (Tensor, Vec<KvCache>)> for Gpt2 {
     fn forward(&self, (tokens, caches): &(Tensor, Vec<KvCache>)) -> Result<(Tensor, Vec<KvCache>)> {
         let (start, count) = (caches.first().map_or(0.into(), KvCache::position), tokens.dim(1)?);
-        let positions = Tensor::arange(start + count)?.narrow(0, start, count)?;
+        let positions = Tensor::arange(start + count)?.narrow(0, start, count)?.to_device(tokens.device())?;
         let mut x = (tokens.apply(&self.wte)? + positions.apply(&self.wpe)?)?.apply(&self.drop)?;
         let mut longer = caches.clone();
         longer.resize(self.h.len(), KvCache::new());

@@ -65,6 +65,7 @@ fn main() -> Result<()> {
         println!("{} -> {}", input.shape(), model.call(&input)?.shape());
     }
 
+    model.set_device(options.device)?;
     let epochs = options.epochs.unwrap_or(data.enough_epochs(ranks));
     let steps = epochs.saturating_mul(data.steps_per_epoch(ranks));
     let optimizer = AdamW::new(options.lr).schedule(CosineAnnealingLr::new(steps));

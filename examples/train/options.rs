@@ -29,6 +29,10 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 1e-3)]
     pub(crate) lr: f64,
 
+    /// Where to train: cpu, or with the feature of that name wgpu or cuda, which may be numbered as in wgpu:1
+    #[arg(long, default_value = "cpu")]
+    pub(crate) device: layers_core::Device,
+
     /// Where the model goes. Checkpoints and the history go in the folder FILE.run
     #[arg(long, value_name = "FILE", default_value = "model.safetensors")]
     #[arg(value_parser = PathBufValueParser::new().try_map(not_a_folder))]

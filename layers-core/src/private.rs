@@ -1,8 +1,9 @@
-//! What the macros' output names. It is not part of the API, and may change in any release.
+//! What the macros' output and the tests name. It is not part of the API, and may change in any release.
 
 pub use inventory::submit;
 pub use layers_derive::sequential as sequential_macro;
 
+pub use crate::engine::device_reads;
 pub use crate::module::arg::ArgField;
 pub use crate::module::copy::Copier;
 pub use crate::module::field::{CellInfo, Field, FieldInfo, Part, View, ViewMut};

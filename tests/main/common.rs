@@ -8,6 +8,11 @@ pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
 }
 
+/// Where the tests of numbers run: the environment variable `DEVICE`, or the CPU.
+pub fn device() -> Device {
+    std::env::var("DEVICE").map_or(Device::Cpu, |name| name.parse().unwrap())
+}
+
 #[track_caller]
 pub fn assert_fails<T>(result: Result<T>, parts: &[&str]) {
     let message = result.err().expect("it should have failed").to_string();

@@ -17,6 +17,9 @@ mod data_workers;
 mod derive;
 mod derive_cell_init;
 mod derive_hygiene;
+mod devices;
+#[cfg(any(feature = "wgpu", feature = "cuda"))]
+mod gpu;
 mod inspect;
 mod kernels;
 mod layers;

@@ -33,7 +33,7 @@ impl Raw {
     fn future_mask(&self) -> Self {
         let sizes = &self.sizes()[2..];
         let positions = |sizes: [usize; 2]| {
-            Self::from_vec((0_i64..).take(sizes[0] * sizes[1]).collect(), &sizes).to_device(self.device())
+            Self::from_vec((0_i64..).take(sizes[0] * sizes[1]).collect(), &sizes).upload(self.device())
         };
         let [hidden, seen] =
             [f64::NEG_INFINITY, 0.0].map(|value| Self::full(&[], value, self.dtype(), self.device()));

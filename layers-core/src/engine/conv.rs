@@ -5,7 +5,7 @@ use std::array::from_fn;
 use burn_backend::ops::ConvTransposeOptions;
 
 use super::burn::*;
-use super::{Raw, fast};
+use super::{Device, Raw, fast};
 
 /// Each list has one entry for each spatial axis.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,6 +42,11 @@ impl Raw {
         if let Some(y) = fast::conv(self, weight, bias, options) {
             return y;
         }
+        if let Some((axis, weight, growth)) = weight.lengthened(options) {
+            let mut options = options.clone();
+            options.padding[axis - 2].1 += growth;
+            return self.conv(&weight, bias, &options);
+        }
         let (x, weight, bias) = (self.burn(), weight.burn(), bias.map(Self::burn));
         match options.stride.len() {
             1 => B::conv1d(x, weight, bias, options.to_burn()),
@@ -49,6 +54,21 @@ impl Raw {
             _ => B::conv3d(x, weight, bias, options.to_burn()),
         }
         .into()
+    }
+
+    /// On a GPU, Burn's transposed 3D kernel, which also gives a convolution's gradient, reads nothing along an
+    /// axis where this weight spans less than the stride. Gives such an axis, the weight with enough zeros after
+    /// it, and how much more it then spans.
+    fn lengthened(&self, options: &ConvOptions) -> Option<(usize, Self, usize)> {
+        if self.device() == Device::Cpu || options.stride.len() < 3 {
+            return None;
+        }
+        let (mut sizes, needed) =
+            (self.sizes(), |axis: usize| options.stride[axis - 2].div_ceil(options.dilation[axis - 2]));
+        let axis = (2..sizes.len()).find(|&axis| sizes[axis] < needed(axis))?;
+        sizes[axis] = needed(axis) - sizes[axis];
+        let zeros = Self::full(&sizes, 0.0, self.dtype(), self.device());
+        Some((axis, Self::cat(&[self.clone(), zeros], axis), sizes[axis] * options.dilation[axis - 2]))
     }
 
     /// `[batch, in, ..]` by `[in, out / groups, ..kernel]`, with equal padding on both sides.
@@ -61,6 +81,10 @@ impl Raw {
     ) -> Self {
         if let Some(y) = fast::conv_transpose(self, weight, bias, options, extra) {
             return y;
+        }
+        if let Some((axis, weight, growth)) = weight.lengthened(options) {
+            let y = self.conv_transpose(&weight, bias, options, extra);
+            return y.slice(axis, 0, y.sizes()[axis] - growth, 1);
         }
         let (x, weight, bias) = (self.burn(), weight.burn(), bias.map(Self::burn));
         match options.stride.len() {

@@ -1,30 +1,132 @@
 //! Where a tensor lives.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::str::FromStr;
 
 use burn_dispatch::DispatchDevice;
 
+use super::DType;
+use crate::error::{Error, Result, ensure, err};
+
 /// Where a tensor's data lives and its operations run.
+///
+/// A device can be named in any build. Moving something to it is an error if its Cargo feature is off or the
+/// machine does not have it.
+///
+/// ```
+/// # use layers_core::prelude::*;
+/// assert_eq!("wgpu".parse::<Device>()?, Device::Wgpu(0));
+/// assert_eq!(Device::Cuda(1).to_string(), "cuda:1");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Device {
     /// The processor and main memory.
     #[default]
     Cpu,
+    /// A GPU through Vulkan, Metal or DirectX, with the feature `wgpu`. Discrete GPUs are numbered first,
+    /// then integrated ones, and software renderers last.
+    Wgpu(usize),
+    /// An NVIDIA GPU, with the feature `cuda`.
+    Cuda(usize),
 }
 
 impl Device {
-    pub(super) fn to_burn(self) -> DispatchDevice {
-        match self {
-            Self::Cpu => DispatchDevice::Flex(burn_flex::FlexDevice),
+    /// Whether this build and this machine can use the device. Asking starts it.
+    pub fn is_available(self) -> bool {
+        self.open().is_ok()
+    }
+
+    /// Starts the device if need be. The engine's other functions take only devices that have been opened.
+    pub(crate) fn open(self) -> Result<()> {
+        let (feature, is_compiled) = match self {
+            Self::Cpu => return Ok(()),
+            Self::Wgpu(_) => ("wgpu", cfg!(feature = "wgpu")),
+            Self::Cuda(_) => ("cuda", cfg!(feature = "cuda")),
+        };
+        ensure!(is_compiled, Device, "{self} is not compiled in; build with the Cargo feature `{feature}`");
+        #[cfg(gpu)]
+        super::gpu::open(self)?;
+        Ok(())
+    }
+
+    /// Fails unless the device can be opened and can hold `dtype`.
+    pub(crate) fn require(self, dtype: DType) -> Result<()> {
+        #[cfg(gpu)]
+        let holds = self.open().map(|()| self == Self::Cpu || super::gpu::holds(self, dtype))?;
+        #[cfg(not(gpu))]
+        let holds = self.open().map(|()| true)?;
+        let instead = if dtype.is_float() { "convert to f32 first" } else { "use another device" };
+        ensure!(holds, DType, "{self} does not support {dtype}; {instead}, or stay on the cpu");
+        Ok(())
+    }
+
+    /// Fails if no buffer of this open device can be as large as `numel` elements of `dtype`.
+    pub(crate) fn require_room(self, numel: usize, dtype: DType) -> Result<()> {
+        #[cfg(gpu)]
+        let most = if self == Self::Cpu { u64::MAX } else { super::gpu::largest_buffer(self) };
+        #[cfg(not(gpu))]
+        let most = u64::MAX;
+        let bytes = (numel as u64).saturating_mul(dtype.to_burn(self).size() as u64);
+        ensure!(
+            bytes <= most,
+            Memory,
+            "a tensor of {bytes} bytes is too large for {self}, whose driver allows {most} for each; \
+             use a smaller batch, or keep that layer on the cpu"
+        );
+        Ok(())
+    }
+
+    /// Runs work on the device. A GPU can fail for reasons that no rule sees, such as a lack of memory, and
+    /// Burn reports some of those by panicking.
+    pub(crate) fn guard<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self == Self::Cpu {
+            return work();
         }
+        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let reason = text.or_else(|| panic.downcast_ref().copied()).unwrap_or("it gave no reason");
+            Err(err!(Device, "{self} failed: {reason}"))
+        })
+    }
+
+    pub(super) fn to_burn(self) -> DispatchDevice {
+        #[cfg(gpu)]
+        if self != Self::Cpu {
+            return DispatchDevice::Cube(super::gpu::handle(self));
+        }
+        debug_assert_eq!(self, Self::Cpu);
+        DispatchDevice::Flex(burn_flex::FlexDevice)
     }
 }
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Cpu => "cpu",
-        })
+        match self {
+            Self::Cpu => f.pad("cpu"),
+            Self::Wgpu(index) => f.pad(&format!("wgpu:{index}")),
+            Self::Cuda(index) => f.pad(&format!("cuda:{index}")),
+        }
+    }
+}
+
+/// Reads `cpu`, `wgpu` or `cuda`. The last two may have a number, as in `cuda:1`, which is otherwise 0.
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.trim().to_ascii_lowercase();
+        let (kind, index) = name.split_once(':').unwrap_or((&name, "0"));
+        match (kind, index.parse()) {
+            ("cpu", Ok(0)) => Ok(Self::Cpu),
+            ("wgpu", Ok(index)) => Ok(Self::Wgpu(index)),
+            ("cuda", Ok(index)) => Ok(Self::Cuda(index)),
+            _ => Err(err!(
+                Device,
+                "{text:?} is not a device; write `cpu`, `wgpu` or `cuda`, or number a GPU from 0, as in `wgpu:1`"
+            )),
+        }
     }
 }

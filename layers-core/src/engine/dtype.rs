@@ -6,6 +6,8 @@ use burn_backend::{BoolStore, DType as BurnDType};
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 
+use super::Device;
+
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -27,7 +29,12 @@ pub enum DType {
     Bool,
 }
 
-pub(super) const BOOL: BoolStore = BoolStore::Native;
+impl Device {
+    /// How masks are stored. A shader cannot address a single byte.
+    pub(super) fn bool_store(self) -> BoolStore {
+        if self == Self::Cpu { BoolStore::Native } else { BoolStore::U32 }
+    }
+}
 
 impl DType {
     /// Whether this is a floating-point type. Only those have gradients.
@@ -45,15 +52,16 @@ impl DType {
         }
     }
 
-    pub(super) fn to_burn(self) -> BurnDType {
+    pub(super) fn to_burn(self, device: Device) -> BurnDType {
         match self {
             Self::F32 => BurnDType::F32,
             Self::F64 => BurnDType::F64,
             Self::F16 => BurnDType::F16,
             Self::BF16 => BurnDType::BF16,
             Self::I64 => BurnDType::I64,
-            Self::U8 => BurnDType::U8,
-            Self::Bool => BurnDType::Bool(BOOL),
+            Self::U8 if device == Device::Cpu => BurnDType::U8,
+            Self::U8 => BurnDType::U32,
+            Self::Bool => BurnDType::Bool(device.bool_store()),
         }
     }
 
@@ -64,7 +72,7 @@ impl DType {
             BurnDType::F16 => Self::F16,
             BurnDType::BF16 => Self::BF16,
             BurnDType::I64 => Self::I64,
-            BurnDType::U8 => Self::U8,
+            BurnDType::U8 | BurnDType::U32 => Self::U8,
             BurnDType::Bool(_) => Self::Bool,
             other => unreachable!("no operation asks the engine for {other:?}"),
         }

@@ -3,8 +3,7 @@
 use burn_backend::Scalar;
 
 use super::burn::*;
-use super::dtype::BOOL;
-use super::{Activation, DType, Raw, by_kind, fast};
+use super::{Activation, DType, Device, Raw, by_kind, fast};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Unary {
@@ -61,6 +60,7 @@ impl Raw {
             Unary::Floor => B::float_floor(x),
             Unary::Ceil => B::float_ceil(x),
             Unary::Round => B::float_round(x),
+            Unary::Sqrt if self.device() != Device::Cpu => return self.gpu_sqrt(),
             Unary::Sqrt => B::float_sqrt(x),
             Unary::Sin => B::float_sin(x),
             Unary::Cos => B::float_cos(x),
@@ -69,6 +69,7 @@ impl Raw {
             Unary::Sigmoid => B::sigmoid(x),
             Unary::Relu if dtype.is_float() => B::relu(x),
             Unary::Relu => B::int_clamp_min(x, Scalar::Int(0)),
+            Unary::Gelu if self.device() != Device::Cpu => return self.gpu_gelu(),
             Unary::Gelu => B::gelu(x),
         }
         .into()
@@ -107,6 +108,9 @@ impl Raw {
             Binary::Sub => B::float_sub_scalar(x, number),
             Binary::Mul => B::float_mul_scalar(x, number),
             Binary::Div => B::float_div_scalar(x, number),
+            Binary::Pow if value < 1.0 && self.device() != Device::Cpu => {
+                return self.power(&self.full_like(value));
+            }
             // Burn panics at a whole exponent that is too large for its integers.
             Binary::Pow if value.abs() > 1e4 => return self.power(&self.full_like(value)),
             Binary::Pow => B::float_powf_scalar(x, number),
@@ -116,16 +120,20 @@ impl Raw {
 
     /// Broadcasts two tensors of one numeric type.
     pub(crate) fn compare(&self, op: Comparison, other: &Self) -> Self {
-        let (rank, dtype) = (self.rank().max(other.rank()), self.dtype());
+        let (rank, dtype, store) = (self.rank().max(other.rank()), self.dtype(), self.device().bool_store());
         let (a, b) = (self.detach().with_rank(rank).tensor, other.detach().with_rank(rank).tensor);
         match op {
-            Comparison::Equal => by_kind!(dtype, float_equal, int_equal, (a, b, BOOL)),
-            Comparison::NotEqual => by_kind!(dtype, float_not_equal, int_not_equal, (a, b, BOOL)),
-            Comparison::Less => by_kind!(dtype, float_lower, int_lower, (a, b, BOOL)),
-            Comparison::LessOrEqual => by_kind!(dtype, float_lower_equal, int_lower_equal, (a, b, BOOL)),
-            Comparison::Greater => by_kind!(dtype, float_greater, int_greater, (a, b, BOOL)),
+            Comparison::Equal => by_kind!(dtype, float_equal, int_equal, (a, b, store)),
+            // In a shader, `!=` may be false for NaN.
+            Comparison::NotEqual if dtype.is_float() && self.device() != Device::Cpu => {
+                B::bool_not(B::float_equal(a, b, store))
+            }
+            Comparison::NotEqual => by_kind!(dtype, float_not_equal, int_not_equal, (a, b, store)),
+            Comparison::Less => by_kind!(dtype, float_lower, int_lower, (a, b, store)),
+            Comparison::LessOrEqual => by_kind!(dtype, float_lower_equal, int_lower_equal, (a, b, store)),
+            Comparison::Greater => by_kind!(dtype, float_greater, int_greater, (a, b, store)),
             Comparison::GreaterOrEqual => {
-                by_kind!(dtype, float_greater_equal, int_greater_equal, (a, b, BOOL))
+                by_kind!(dtype, float_greater_equal, int_greater_equal, (a, b, store))
             }
         }
         .into()
@@ -156,7 +164,10 @@ impl Raw {
 
     /// Of floats of equal rank. Burn's own gradient is NaN where the base is 0.
     fn power(&self, exponent: &Self) -> Self {
-        let output = Self::from(B::float_powf(self.detach().tensor, exponent.detach().tensor));
+        let output = match self.device() {
+            Device::Cpu => Self::from(B::float_powf(self.detach().tensor, exponent.detach().tensor)),
+            _ => self.gpu_power(exponent),
+        };
         let sizes = output.sizes();
         let (base, exponent) = (self.expand(&sizes), exponent.expand(&sizes));
         let (x, n, y) = (base.detach(), exponent.detach(), output.clone());

@@ -9,6 +9,9 @@ mod device;
 mod dtype;
 mod elementwise;
 mod fast;
+#[cfg(gpu)]
+mod gpu;
+mod gpu_math;
 mod index;
 mod layer_norm;
 mod layout;
@@ -20,6 +23,7 @@ mod raw;
 mod recurrent;
 mod reduce;
 mod sort;
+mod transfer;
 mod update;
 
 pub(crate) use crate::kernels::elementwise::Activation;
@@ -33,6 +37,7 @@ pub(crate) use pool::PoolOptions;
 pub(crate) use raw::Raw;
 pub(crate) use recurrent::Recurrence;
 pub(crate) use reduce::Reduce;
+pub use transfer::device_reads;
 pub(crate) use update::AdamStep;
 
 /// Burn's traits, and the backend that implements them for every device.

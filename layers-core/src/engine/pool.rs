@@ -1,7 +1,7 @@
 //! Pooling over the last two axes of `[batch, channels, height, width]`.
 
 use super::burn::*;
-use super::{Raw, fast};
+use super::{Comparison, Device, Raw, fast};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct PoolOptions {
@@ -18,7 +18,22 @@ impl Raw {
             return y;
         }
         let PoolOptions { kernel, stride, padding, dilation, ceil_mode } = options;
-        B::max_pool2d(self.burn(), kernel, stride, padding, dilation, ceil_mode).into()
+        let pool =
+            |x: Self| Self::from(B::max_pool2d(x.tensor, kernel, stride, padding, dilation, ceil_mode));
+        if self.device() == Device::Cpu {
+            return pool(self.clone());
+        }
+        // A GPU's kernel passes over NaN. So it is pooled as an infinity, and then put back.
+        let overwrite = |x: &Self, mask: &Self, value| {
+            let value = Self::full(&[], value, x.dtype(), x.device());
+            Self::with_backward(&[x], mask.choose(&value, &x.detach(), &x.sizes()), |gradient, _| {
+                vec![Some(gradient)]
+            })
+        };
+        let is_nan = self.compare(Comparison::NotEqual, self);
+        let has_nan = pool(is_nan.cast(self.dtype()));
+        let has_nan = has_nan.compare(Comparison::Greater, &has_nan.full_like(0.0));
+        overwrite(&pool(overwrite(self, &is_nan, f64::INFINITY)), &has_nan, f64::NAN)
     }
 
     /// Ignores the dilation.

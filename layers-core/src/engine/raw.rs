@@ -4,13 +4,12 @@ use std::any::Any;
 use std::sync::Arc;
 
 use burn_backend::{Bytes, FloatDType, IntDType, Scalar, TensorData};
-use burn_dispatch::DispatchTensor;
+use burn_dispatch::{DispatchTensor, DispatchTensorKind};
 use parking_lot::Mutex;
 
 use super::burn::*;
-use super::dtype::BOOL;
 use super::{DType, Device, Element, by_kind};
-use crate::error::{Result, err};
+use crate::error::Result;
 
 /// Data on a device. Clones share storage, which is copied before a write.
 ///
@@ -20,6 +19,8 @@ pub(crate) struct Raw {
     pub(super) tensor: DispatchTensor,
     /// Present on a weight, and replaced by an empty one whenever the weight changes.
     pub(super) cache: Option<Arc<WeightCache>>,
+    /// The same values on the CPU, for integers that came to a GPU from there.
+    pub(super) mirror: Option<Arc<Self>>,
 }
 
 /// Forms of one weight that are costly to make, such as a packed matrix.
@@ -31,14 +32,18 @@ pub(super) fn burn_shape(sizes: &[usize]) -> burn_backend::Shape {
 
 impl From<DispatchTensor> for Raw {
     fn from(tensor: DispatchTensor) -> Self {
-        Self { tensor, cache: None }
+        Self { tensor, cache: None, mirror: None }
     }
 }
 
 impl Raw {
     /// Data on the CPU.
     pub(crate) fn from_vec<T: Element>(values: Vec<T>, sizes: &[usize]) -> Self {
-        let data = TensorData::from_bytes(Bytes::from_elems(values), burn_shape(sizes), T::DTYPE.to_burn());
+        let data = TensorData::from_bytes(
+            Bytes::from_elems(values),
+            burn_shape(sizes),
+            T::DTYPE.to_burn(Device::Cpu),
+        );
         by_kind!(T::DTYPE, float_from_data, int_from_data, bool_from_data, (data, &Device::Cpu.to_burn()))
             .into()
     }
@@ -65,10 +70,11 @@ impl Raw {
     }
 
     pub(crate) fn full(sizes: &[usize], value: f64, dtype: DType, device: Device) -> Self {
-        let (shape, device, burn_dtype) = (burn_shape(sizes), &device.to_burn(), dtype.to_burn());
+        let (store, burn_dtype) = (device.bool_store(), dtype.to_burn(device));
+        let (shape, device) = (burn_shape(sizes), &device.to_burn());
         match dtype {
-            DType::Bool if value == 0.0 => B::bool_zeros(shape, device, BOOL),
-            DType::Bool => B::bool_ones(shape, device, BOOL),
+            DType::Bool if value == 0.0 => B::bool_zeros(shape, device, store),
+            DType::Bool => B::bool_ones(shape, device, store),
             DType::I64 | DType::U8 => {
                 B::int_full(shape, Scalar::Int(value as i64), device, burn_dtype.into())
             }
@@ -80,22 +86,6 @@ impl Raw {
     /// A tensor of this one's sizes, type and device.
     pub(crate) fn full_like(&self, value: f64) -> Self {
         Self::full(&self.sizes(), value, self.dtype(), self.device())
-    }
-
-    /// Lends the elements in row-major order and the machine's byte order.
-    pub(crate) fn with_bytes<T>(&self, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
-        if self.numel() == 0 {
-            return Ok(read(&[]));
-        }
-        let tensor = self.detach().tensor;
-        let data = match self.dtype() {
-            DType::Bool => burn_backend::read_sync(B::bool_into_data(tensor)),
-            DType::I64 | DType::U8 => burn_backend::read_sync(B::int_into_data(tensor)),
-            _ => burn_backend::read_sync(B::float_into_data(tensor)),
-        };
-        let data =
-            data.map_err(|error| err!(Device, "cannot read a tensor from {}: {error}", self.device()))?;
-        Ok(read(data.as_bytes()))
     }
 
     /// The elements, which must be of type `T`.
@@ -119,9 +109,20 @@ impl Raw {
         DType::from_burn(self.tensor.dtype())
     }
 
-    #[expect(clippy::unused_self, reason = "the CPU is the only device")]
     pub(crate) fn device(&self) -> Device {
+        #[cfg(gpu)]
+        if let DispatchTensorKind::Cube(tensor) = self.backend() {
+            return super::gpu::device_of(&tensor.device());
+        }
         Device::Cpu
+    }
+
+    /// The backend's own tensor, whether or not it is in a graph.
+    pub(super) fn backend(&self) -> &DispatchTensorKind {
+        match &self.tensor.kind {
+            DispatchTensorKind::Autodiff(inner) => inner,
+            kind => kind,
+        }
     }
 
     /// Marks this as a weight whose values have just been set, which kernels may keep forms of.
@@ -129,19 +130,9 @@ impl Raw {
         Self { cache: Some(Arc::default()), ..self }
     }
 
-    pub(crate) fn to_device(&self, device: Device) -> Self {
-        by_kind!(
-            self.dtype(),
-            float_to_device,
-            int_to_device,
-            bool_to_device,
-            (self.burn(), &device.to_burn())
-        )
-        .into()
-    }
-
     pub(crate) fn cast(&self, to: DType) -> Self {
-        let (float, int) = (|| FloatDType::from(to.to_burn()), || IntDType::from(to.to_burn()));
+        let stored = to.to_burn(self.device());
+        let (float, int) = (|| FloatDType::from(stored), || IntDType::from(stored));
         match (self.dtype(), to) {
             (from, _) if from == to => return self.clone(),
             (DType::Bool, DType::I64 | DType::U8) => B::bool_into_int(self.burn(), int()),

@@ -1,13 +1,13 @@
 //! Ordering, done here because Burn's is not stable and puts a negative NaN first.
 
-use super::{DType, Raw};
+use super::{DType, Device, Raw};
 use crate::error::Result;
 
 impl Raw {
     /// The positions of the `k` largest or smallest floats or `i64`s along `axis`, in order. `k` is at least 1.
     pub(crate) fn arg_top_k(&self, axis: usize, k: usize, largest: bool) -> Result<Self> {
         let last = self.rank() - 1;
-        let rows = self.detach().transpose(axis, last);
+        let rows = self.detach().to_device(Device::Cpu)?.transpose(axis, last);
         let keys: Vec<i64> = match self.dtype() {
             DType::I64 => rows.to_vec()?,
             _ => rows.cast(DType::F64).to_vec()?.into_iter().map(ordered).collect(),
@@ -22,7 +22,7 @@ impl Raw {
             entries[..k].sort_unstable();
             positions.extend(entries[..k].iter().map(|entry| entry.1));
         }
-        Ok(Self::from_vec(positions, &sizes).to_device(self.device()).transpose(axis, last))
+        Ok(Self::from_vec(positions, &sizes).upload(self.device()).transpose(axis, last))
     }
 }
 

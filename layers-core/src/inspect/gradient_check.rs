@@ -1,6 +1,6 @@
 //! Checking gradients against central differences.
 
-use crate::engine::DType;
+use crate::engine::{DType, Device};
 use crate::error::{Result, ensure};
 use crate::module::copy::Copier;
 use crate::module::walk::weights;
@@ -17,9 +17,12 @@ pub(super) fn check<In: Tensors, Out: Tensors>(
     cell: &(impl Forward<In, Out> + ?Sized),
     input: &In,
 ) -> Result<()> {
+    // Not every GPU has `f64`.
+    let input = &input.to_device(Device::Cpu)?;
     let floats = tensor::list(input).into_iter().filter(|tensor| tensor.dtype().is_float());
     let inputs = floats.map(|tensor| Param::from_tensor(&tensor)).collect::<Result<_>>()?;
     let mut subject: Subject<In, Out> = (cell.copy_as_forward(&mut Copier::new(true)), inputs);
+    subject.set_device(Device::Cpu)?;
     subject.set_dtype(DType::F64)?;
     // Filled now, or each copy would fill its own.
     subject.state_dict()?;
@@ -73,7 +76,7 @@ fn misfits<In: Tensors, Out: Tensors>(
                 Some(element) => Tensor::arange(count)?.eq(element)?.reshape(values.shape())?,
                 None => (RandomStream::at((noise, 0)).randn(values.shape())? / (count as f64).sqrt())?,
             };
-            let direction = direction.to_dtype(DType::F64)?.to_device(values.device())?;
+            let direction = direction.to_dtype(DType::F64)?;
             let expected = (moved(&direction, STEP)? - moved(&direction, -STEP)?) / (2.0 * STEP);
             let found = gradients
                 .get(&weight.path)

@@ -85,6 +85,7 @@ pub(super) fn differentiate(
     let found = engine::gradients(outcome.as_ref().ok().map(|(tracked, _)| tracked.clone()), &leaves);
     let (_, loss) = outcome?;
     tape.check_backward()?;
+    let found = found?;
 
     let mut by_path = IndexMap::new();
     for (weight, raw) in read.into_iter().zip(found).filter_map(|(weight, raw)| Some((weight, raw?))) {

@@ -31,6 +31,7 @@ mod text;
 mod trace;
 mod tree;
 pub(crate) mod walk;
+mod whole;
 
 pub(crate) use fingerprint::fingerprint;
 pub use forward::Forward;

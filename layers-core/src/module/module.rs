@@ -6,11 +6,11 @@ use std::fmt;
 use indexmap::IndexMap;
 
 use super::copy::{Copier, CopyAsModule};
-use super::field::{Field, View, ViewMut};
-use super::walk::{self, walk, walk_mut};
-use super::{Buffer, Forward, Gradients, Param, fingerprint, gradients, init_args, surgery, tree};
+use super::field::Field;
+use super::walk::{self, walk};
+use super::{Buffer, Forward, Gradients, Param, fingerprint, gradients, init_args, surgery, tree, whole};
 use crate::engine::{DType, Device};
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::tensor::Tensor;
 
 /// A cell's structure: its weights and the cells inside it. [`#[derive(Cell)]`](crate::Cell) implements it.
@@ -37,77 +37,55 @@ pub trait Module: Field + CopyAsModule {
 
     /// The parameters by path. A tied one appears once, under its first path.
     fn named_parameters(&self) -> IndexMap<String, &Param> {
-        named(
-            self.as_field(),
-            |view| if let View::Param(it) = view { Some((it.slot().id(), *it)) } else { None },
-        )
+        whole::named_parameters(self.as_field())
     }
 
     /// The buffers by path. A tied one appears once, under its first path.
     fn named_buffers(&self) -> IndexMap<String, &Buffer> {
-        named(
-            self.as_field(),
-            |view| if let View::Buffer(it) = view { Some((it.slot().id(), *it)) } else { None },
-        )
+        whole::named_buffers(self.as_field())
     }
 
     /// This cell, under `""`, and every cell inside it.
     fn named_modules(&self) -> IndexMap<String, &dyn Module> {
-        let mut modules = IndexMap::new();
-        walk(self.as_field(), &mut |path, _, view| {
-            if let View::Cell(cell) = view {
-                modules.entry(path.to_owned()).or_insert(cell.module);
-            }
-        });
-        modules
+        whole::named_modules(self.as_field())
     }
 
     /// The number of elements in all parameters, frozen or not, with tied ones counted once.
     fn parameter_count(&self) -> usize {
-        let weights = walk::weights(self.as_field());
-        weights
-            .iter()
-            .filter(|it| it.is_param && !it.is_alias)
-            .fold(0, |sum, it| sum.saturating_add(it.slot.numel()))
+        whole::parameter_count(self.as_field())
     }
 
     /// The values of all parameters and buffers, with a tied one under each of its paths. Later training
     /// does not change them.
     fn state_dict(&self) -> Result<IndexMap<String, Tensor>> {
-        walk::keyed_weights(self.as_field())?.into_iter().map(|it| Ok((it.path, it.slot.values()?))).collect()
+        whole::state_dict(self.as_field())
     }
 
     /// Puts every cell inside in training mode, as a new model is.
     fn train(&mut self) {
-        set_training(self.as_field_mut(), true);
+        whole::set_training(self.as_field_mut(), true);
     }
 
     /// Puts every cell inside in evaluation mode: dropout is off, and batch norm uses its running statistics.
     fn eval(&mut self) {
-        set_training(self.as_field_mut(), false);
+        whole::set_training(self.as_field_mut(), false);
     }
 
     /// Whether any part is in training mode. A cell with no parameter and no [`Mode`](super::Mode) has no
     /// such part.
     fn is_training(&self) -> bool {
-        let mut training = false;
-        walk(self.as_field(), &mut |_, _, view| match view {
-            View::Mode(mode) => training |= mode.is_training(),
-            View::Param(param) => training |= param.training,
-            _ => {}
-        });
-        training
+        whole::is_training(self.as_field())
     }
 
     /// Keeps training from changing the parameters and running statistics inside, in either mode. Tied
     /// weights elsewhere are frozen too.
     fn freeze(&mut self) {
-        walk::weights(self.as_field()).iter().for_each(|weight| weight.slot.set_frozen(true));
+        whole::set_frozen(self.as_field(), true);
     }
 
     /// Undoes [`freeze`](Self::freeze).
     fn unfreeze(&mut self) {
-        walk::weights(self.as_field()).iter().for_each(|weight| weight.slot.set_frozen(false));
+        whole::set_frozen(self.as_field(), false);
     }
 
     /// Freezes the weights whose path, or whose cell's path, matches `pattern`.
@@ -126,28 +104,19 @@ pub trait Module: Field + CopyAsModule {
     /// Draws every parameter and buffer anew from the [`Init`](super::Init) that it was made with. One made
     /// from a tensor keeps its values.
     fn reset_parameters(&mut self) {
-        walk::weights(self.as_field()).iter().filter(|it| !it.is_alias).for_each(|it| it.slot.reset(None));
+        whole::reset_parameters(self.as_field());
     }
 
     /// Converts every floating-point weight to `dtype`, which must be a float type.
     fn set_dtype(&mut self, dtype: DType) -> Result<()> {
-        ensure!(
-            dtype.is_float(),
-            DType,
-            "a model's weights must be floats, and cannot be converted to {dtype}"
-        );
-        let weights = walk::weights(self.as_field());
-        weights
-            .iter()
-            .filter(|it| it.slot.dtype().is_float())
-            .for_each(|it| it.slot.convert(Some(dtype), None));
-        Ok(())
+        whole::set_dtype(self.as_field(), dtype)
     }
 
-    /// Moves every weight to `device`.
+    /// Moves every weight to `device`. Ties hold, and an optimizer's state follows at its next step.
+    ///
+    /// If the device is absent, is not compiled in or cannot hold a weight, nothing moves.
     fn set_device(&mut self, device: Device) -> Result<()> {
-        walk::weights(self.as_field()).iter().for_each(|weight| weight.slot.convert(None, Some(device)));
-        Ok(())
+        whole::set_device(self.as_field(), device)
     }
 
     /// The cell, weight or container of type `T` at `path`.
@@ -257,28 +226,4 @@ impl fmt::Debug for dyn Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.cell_init_args())
     }
-}
-
-fn named<'a, T>(root: &'a dyn Field, pick: impl Fn(&View<'a>) -> Option<(u64, T)>) -> IndexMap<String, T> {
-    let mut by_id = IndexMap::new();
-    walk(root, &mut |path, _, view| {
-        if let Some((id, weight)) = pick(view) {
-            by_id.entry(id).or_insert_with(|| (path.to_owned(), weight));
-        }
-    });
-    // `state_dict` refuses two weights with one path. This cannot fail, and must not hide one.
-    let mut named = IndexMap::new();
-    for (path, weight) in by_id.into_values() {
-        let key = if named.contains_key(&path) { format!("{path}#{}", named.len()) } else { path };
-        named.insert(key, weight);
-    }
-    named
-}
-
-fn set_training(root: &mut dyn Field, training: bool) {
-    walk_mut(root, &mut |_, field| {
-        if let ViewMut::Training(flag) = field.field_view_mut() {
-            *flag = training;
-        }
-    });
 }

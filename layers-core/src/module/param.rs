@@ -8,7 +8,7 @@ use super::field::{Field, Kind, View, ViewMut};
 use super::rebuild::Builder;
 use super::structure::{Node, NodeId};
 use super::{Init, Module, Slot};
-use crate::engine::DType;
+use crate::engine::{DType, Device};
 use crate::error::{Result, ensure};
 use crate::shape::Shape;
 use crate::tensor::{Scope, Tensor};
@@ -122,6 +122,11 @@ macro_rules! weights {
             /// The type of the elements.
             pub fn dtype(&self) -> DType {
                 self.slot.dtype()
+            }
+
+            /// Where the values are.
+            pub fn device(&self) -> Device {
+                self.slot.device()
             }
 
             /// Whether [`freeze`](Module::freeze) keeps training from changing it.

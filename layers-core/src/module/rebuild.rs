@@ -55,6 +55,15 @@ pub struct Fields {
     nodes: IndexMap<String, NodeId>,
 }
 
+impl Fields {
+    /// The key in paths and the node of the field `index`, if the file has it.
+    #[inline(never)]
+    fn find(&self, index: usize) -> Option<(&'static str, NodeId)> {
+        let info = &self.info.fields[index];
+        Some((if info.flatten { "" } else { info.name }, *self.nodes.get(info.name)?))
+    }
+}
+
 /// The last arm of a derived `match` on `Fields::variant`.
 pub fn no_such_variant() -> ! {
     unreachable!("`Builder::cell` gives the position of a variant")
@@ -94,16 +103,27 @@ impl Builder<'_> {
     }
 
     pub(super) fn child<T>(&mut self, key: &str, node: NodeId, build: BuildFn<T>) -> Result<T> {
+        let outer = self.descend(key)?;
+        let built = build(node, self);
+        self.ascend(outer);
+        built
+    }
+
+    /// Gives the path to return to.
+    #[inline(never)]
+    fn descend(&mut self, key: &str) -> Result<String> {
         // One level more than a file may have, for the box that `load_any` puts around the root.
         if self.depth > MAX_DEPTH {
             return Err(err!(Checkpoint, "the structure is nested more than {MAX_DEPTH} levels deep"));
         }
         let inner = join(&self.path, key);
-        let outer = std::mem::replace(&mut self.path, inner);
         self.depth += 1;
-        let built = build(node, self);
+        Ok(std::mem::replace(&mut self.path, inner))
+    }
+
+    #[inline(never)]
+    fn ascend(&mut self, outer: String) {
         (self.path, self.depth) = (outer, self.depth - 1);
-        built
     }
 
     pub(super) fn value<T: DeserializeOwned>(&mut self, node: NodeId) -> Result<T> {
@@ -209,21 +229,22 @@ impl Builder<'_> {
         build: BuildFn<T>,
         default: Option<fn() -> T>,
     ) -> Result<T> {
-        let info = &fields.info.fields[index];
-        match (fields.nodes.get(info.name), default) {
-            (Some(&node), _) => self.child(if info.flatten { "" } else { info.name }, node, build),
-            (None, default) => self.absent(fields, index, default),
+        match fields.find(index) {
+            Some((key, node)) => self.child(key, node, build),
+            None => self.absent(fields, index, default),
         }
     }
 
     /// The value of a field that is not in the file.
     pub fn absent<T>(&self, fields: &Fields, index: usize, default: Option<fn() -> T>) -> Result<T> {
-        let (cell, field) = (fields.info, fields.info.fields[index].name);
-        default.map(|make| make()).ok_or_else(|| {
-            self.error(format_args!(
-                "the file lacks the field `{field}` of `{}`; `#[cell(default)]` on it lets older files load",
-                cell.title()
-            ))
-        })
+        default.map(|make| make()).ok_or_else(|| self.lacks(fields, index))
+    }
+
+    #[cold]
+    fn lacks(&self, fields: &Fields, index: usize) -> Error {
+        let (cell, field) = (fields.info.title(), fields.info.fields[index].name);
+        self.error(format_args!(
+            "the file lacks the field `{field}` of `{cell}`; `#[cell(default)]` on it lets older files load"
+        ))
     }
 }

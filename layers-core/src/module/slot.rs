@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Init;
+use super::walk::Weight;
 use crate::engine::{DType, Device, Raw};
 use crate::error::{Result, ensure};
 use crate::shape::Shape;
@@ -76,6 +77,10 @@ impl Slot {
         self.state.lock().dtype
     }
 
+    pub(crate) fn device(&self) -> Device {
+        self.state.lock().device
+    }
+
     pub(crate) fn is_frozen(&self) -> bool {
         self.state.lock().frozen
     }
@@ -109,7 +114,7 @@ impl Slot {
             let sizes = self.shape.iter().map(|dim| dim.size()).collect::<Result<Vec<_>>>()?;
             check_memory(&self.shape, state.dtype)?;
             state.values =
-                Values::Filled(init.fill(&sizes, state.dtype, seed)?.to_device(state.device).into_weight());
+                Values::Filled(init.fill(&sizes, state.dtype, seed)?.to_device(state.device)?.into_weight());
         }
         let Values::Filled(raw) = &mut state.values else { unreachable!("it was just filled") };
         Ok(raw)
@@ -134,7 +139,7 @@ impl Slot {
             "a parameter cannot be set while `value_and_grad` is using it; set it before or after"
         );
         let mut state = self.state.lock();
-        let raw = tensor.raw("setting a weight")?.detach().cast(state.dtype).to_device(state.device);
+        let raw = tensor.raw("setting a weight")?.detach().convert(state.dtype, state.device)?;
         state.values = Values::Filled(raw.into_weight());
         Ok(())
     }
@@ -146,12 +151,26 @@ impl Slot {
         }
     }
 
-    /// Converts the weight, without filling it.
-    pub(crate) fn convert(&self, dtype: Option<DType>, device: Option<Device>) {
-        let state = &mut *self.state.lock();
-        (state.dtype, state.device) = (dtype.unwrap_or(state.dtype), device.unwrap_or(state.device));
-        if let Values::Filled(raw) = &mut state.values {
-            *raw = raw.cast(state.dtype).to_device(state.device).into_weight();
+    /// Converts each weight to its `target` dtype and device, without filling it. If a device is absent or
+    /// cannot hold one of them, none changes.
+    pub(super) fn convert_all(
+        weights: &[Weight<'_>],
+        target: impl Fn(&Self) -> (DType, Device),
+    ) -> Result<()> {
+        for Weight { path, slot, .. } in weights {
+            let (dtype, device) = target(slot);
+            let fits = device.require(dtype).and_then(|()| device.require_room(slot.numel(), dtype));
+            fits.map_err(|error| error.context(format!("the weight `{path}`")))?;
         }
+        weights.iter().try_for_each(|weight| weight.slot.convert(target(weight.slot)))
+    }
+
+    fn convert(&self, (dtype, device): (DType, Device)) -> Result<()> {
+        let state = &mut *self.state.lock();
+        if let Values::Filled(raw) = &mut state.values {
+            *raw = raw.convert(dtype, device)?.into_weight();
+        }
+        (state.dtype, state.device) = (dtype, device);
+        Ok(())
     }
 }

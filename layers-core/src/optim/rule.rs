@@ -87,13 +87,9 @@ impl Rule {
         Ok(())
     }
 
-    /// Takes step number `count`, from 1.
+    /// Takes step number `count`, from 1. The moments have the working dtype, and all is on one device.
     pub(super) fn apply(&self, weight: &mut Raw, gradient: &Raw, moments: &mut Moments, count: u64) {
-        let (dtype, device) = (weight.dtype(), weight.device());
-        let working = working_dtype(dtype);
-        for moment in moments.values_mut().filter(|it| (it.dtype(), it.device()) != (working, device)) {
-            *moment = moment.cast(working).to_device(device);
-        }
+        let (dtype, working) = (weight.dtype(), working_dtype(weight.dtype()));
         let (gradient, kept) = (gradient.cast(working), moments.remove(&Moment::Exact));
         if dtype == working {
             return self.update(weight, gradient, moments, count);

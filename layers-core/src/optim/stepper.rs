@@ -97,7 +97,14 @@ impl Stepper {
                 "the gradient at `{path}` is not finite in {dtype}; scale the loss down, or train in bf16 or f32"
             );
             if !weight.slot.is_frozen() {
-                updates.push((weight, gradient.tensor.raw("step")?));
+                // The weight may have been converted or moved since the last step.
+                let (working, device) = (working_dtype(weight.slot.dtype()), weight.slot.device());
+                let moments =
+                    self.states.get_mut(&weight.path).into_iter().flat_map(|it| it.moments.values_mut());
+                for moment in moments.filter(|it| (it.dtype(), it.device()) != (working, device)) {
+                    *moment = moment.convert(working, device)?;
+                }
+                updates.push((weight, gradient.tensor.raw("step")?.to_device(device)?));
             }
         }
 
@@ -109,7 +116,9 @@ impl Stepper {
             });
             state.count = state.count.saturating_add(1);
             if slot.numel() > 0 {
-                slot.update(|raw| rules[&slot.id()].apply(raw, &gradient, &mut state.moments, state.count))?;
+                let apply =
+                    |raw: &mut _| rules[&slot.id()].apply(raw, &gradient, &mut state.moments, state.count);
+                slot.device().guard(|| slot.update(apply))?;
             }
         }
         self.progress.steps = self.progress.steps.saturating_add(1);

@@ -141,7 +141,13 @@ impl Deref for Shape {
 
 impl<T: Into<Dim>> FromIterator<T> for Shape {
     fn from_iter<I: IntoIterator<Item = T>>(dims: I) -> Self {
-        Self(dims.into_iter().map(Into::into).collect())
+        // Through `dyn`, so that the loop is compiled once and not for each of many iterators.
+        #[inline(never)]
+        fn collect(next: &mut dyn FnMut() -> Option<Dim>) -> Shape {
+            Shape(std::iter::from_fn(next).collect())
+        }
+        let mut dims = dims.into_iter();
+        collect(&mut || dims.next().map(Into::into))
     }
 }
 

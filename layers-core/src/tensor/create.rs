@@ -50,7 +50,15 @@ impl Tensor {
 
     /// `value` everywhere, in this tensor's dtype and on its device.
     pub fn new_full(&self, shape: impl Into<Shape>, value: f64) -> Result<Self> {
-        self.alongside(|| Self::filled(shape.into(), value, self.dtype()))
+        let (shape, dtype, device) = (shape.into(), self.dtype(), self.device());
+        // A GPU fills floats itself. Integers come from the CPU, where they keep a copy.
+        let is_real = !self.is_symbolic() && !super::Scope::is_symbolic();
+        if device != Device::Cpu && dtype.is_float() && is_real && shape.known().is_some() {
+            return Self::run("full", Op::Full(value), &[&self.detach()], (shape, dtype), |_, sizes| {
+                Ok(Raw::full(sizes, value, dtype, device))
+            });
+        }
+        self.alongside(|| Self::filled(shape, value, dtype))
     }
 
     /// [`arange`](Self::arange), for use with this tensor.
@@ -82,15 +90,6 @@ impl Tensor {
             return Ok(self.clone());
         }
         Self::run("to_dtype", Op::Cast, &[self], (self.shape(), dtype), |x, _| Ok(x[0].cast(dtype)))
-    }
-
-    /// These values on another device.
-    pub fn to_device(&self, device: Device) -> Result<Self> {
-        Ok(match self.symbol() {
-            _ if device == self.device() => self.clone(),
-            Some(id) => Self::from_symbol(id, self.shape(), self.dtype(), device),
-            None => Self::from_raw(self.raw("to_device")?.to_device(device), self.shape()),
-        })
     }
 
     /// These values as a constant, through which no gradient flows.

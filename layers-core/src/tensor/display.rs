@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Tensor;
-use crate::engine::DType;
+use crate::engine::{DType, Device};
 use crate::error::{Result, ensure};
 
 /// A tensor of more elements shows only the edges of each axis.
@@ -58,6 +58,7 @@ impl Grid {
                 axis,
             )?;
         }
+        let shown = shown.to_device(Device::Cpu)?;
         let cells: Vec<String> = match shown.dtype() {
             DType::Bool => shown.to_vec::<bool>()?.iter().map(bool::to_string).collect(),
             DType::I64 | DType::U8 => {

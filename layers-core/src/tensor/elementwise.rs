@@ -99,9 +99,12 @@ impl Tensor {
     /// `yes` where this `bool` mask is true and `no` elsewhere, all broadcast: `torch.where`.
     #[doc(alias = "where")]
     pub fn where_cond(&self, yes: impl Operand, no: impl Operand) -> Result<Self> {
+        self.choose(yes.value(), no.value())
+    }
+
+    fn choose(&self, yes: Value, no: Value) -> Result<Self> {
         const NAME: &str = "where_cond";
         ensure!(self.dtype() == DType::Bool, DType, NAME => "expects a bool mask, but got {}", self.dtype());
-        let (yes, no) = (yes.value(), no.value());
         let dtype = yes.promote(&no);
         let (yes, no) = (yes.stored_as(NAME, dtype)?, no.stored_as(NAME, dtype)?);
         let shape = common_shape(NAME, &self.shape(), &common_shape(NAME, &yes.shape(), &no.shape())?)?;

@@ -61,7 +61,7 @@ impl Tensor {
         indices.expect_positions(name, shape[axis])?;
         let source = match source {
             Value::Tensor(source) => source.clone(),
-            number => number.stored_as(name, dtype)?.expand(&wanted)?,
+            number => number.stored_as(name, dtype)?.to_device(self.device())?.expand(&wanted)?,
         };
         ensure!(source.dtype() == dtype, DType, name => "got {dtype} input with a {} source; convert one with `to_dtype`", source.dtype());
         let misfit = || err!(Shape, name => "expects indices no larger than the source {}, nor than {shape} off axis {axis}, but they are {wanted}", source.shape());

@@ -9,6 +9,7 @@ mod axes;
 mod conv;
 mod create;
 mod custom;
+mod device;
 mod display;
 mod elementwise;
 mod extend;

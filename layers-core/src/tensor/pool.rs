@@ -3,7 +3,7 @@
 use super::conv::Window;
 use super::rule::{require, same_float};
 use super::{Op, Tensor};
-use crate::engine::{DType, PoolOptions};
+use crate::engine::{DType, Device, PoolOptions};
 use crate::error::{Result, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 
@@ -102,9 +102,11 @@ impl Tensor {
         if count == 0 || size == count {
             return self.narrow(axis, 0, count);
         }
-        let scaled = (self.new_arange(count)?.unsqueeze(1)?.to_dtype(DType::F64)? * size)?;
-        let start = (&scaled / count)?.to_dtype(DType::I64)?;
-        let last = ((scaled + (size - 1))? / count)?.to_dtype(DType::I64)?;
+        // On the CPU, since not every device has `f64`.
+        let scaled =
+            (self.new_arange(count)?.to_device(Device::Cpu)?.unsqueeze(1)?.to_dtype(DType::F64)? * size)?;
+        let start = (&scaled / count)?.to_dtype(DType::I64)?.to_device(self.device())?;
+        let last = ((scaled + (size - 1))? / count)?.to_dtype(DType::I64)?.to_device(self.device())?;
         // Every window is read as if it were the widest, with its last element repeated.
         let width = if size / count * count == size { size / count } else { size.div_ceil(count) + 1 };
         let positions = (&start + self.new_arange(width)?)?;

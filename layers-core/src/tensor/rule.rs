@@ -23,10 +23,13 @@ pub(super) fn unify(a: Dim, b: Dim, otherwise: impl FnOnce() -> Error) -> Result
 
 /// Requires two shapes to be equal.
 pub(crate) fn unify_all(a: &[Dim], b: &[Dim], otherwise: impl Fn() -> Error) -> Result<Shape> {
-    if a.len() != b.len() {
-        return Err(otherwise());
+    fn compiled_once(a: &[Dim], b: &[Dim], otherwise: &dyn Fn() -> Error) -> Result<Shape> {
+        if a.len() != b.len() {
+            return Err(otherwise());
+        }
+        a.iter().zip(b).map(|(a, b)| unify(*a, *b, otherwise)).collect()
     }
-    a.iter().zip(b).map(|(a, b)| unify(*a, *b, &otherwise)).collect()
+    compiled_once(a, b, &otherwise)
 }
 
 /// NumPy's broadcasting. An unknown size is never taken to be 1.

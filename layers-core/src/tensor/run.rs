@@ -1,5 +1,6 @@
 //! The one path by which an operation, once checked, is computed or recorded.
 
+use super::device::common_device;
 use super::{Graph, Op, Scope, Tensor, check_memory, fresh_id};
 use crate::engine::{DType, Device, Raw};
 use crate::error::{Result, ensure};
@@ -35,10 +36,7 @@ impl Tensor {
     ) -> Result<Self> {
         inputs.iter().try_for_each(|input| input.0.shape.validate())?;
         shape.validate().map_err(|error| error.context(name))?;
-        let device = inputs.first().map_or(Device::Cpu, |first| first.device());
-        for input in inputs {
-            ensure!(input.device() == device, Device, name => "got tensors on both {device} and {}", input.device());
-        }
+        let device = common_device(name, inputs, dtype)?;
 
         // In a symbolic call, what is made from a shape alone could be as large as a weight.
         let symbolic =
@@ -54,10 +52,14 @@ impl Tensor {
             "got a tensor from a `value_and_grad` on another thread or around this one, whose gradient would be lost; \
              keep the work in that closure, or `detach` the tensor");
         let raws = inputs.iter().map(|input| input.raw(name)).collect::<Result<Vec<_>>>()?;
-        let raw = if sizes.contains(&0) {
-            Self::constant(&raws, &sizes, 0.0, dtype)
-        } else {
-            compute(&raws, &sizes)?.reshape(&sizes)
+        let mut finish = |raws: &[Raw]| match sizes.contains(&0) {
+            true => Ok(Self::constant(raws, &sizes, 0.0, dtype)),
+            false => Ok(compute(raws, &sizes)?.reshape(&sizes)),
+        };
+        let raw = match device {
+            Device::Cpu => finish(&raws)?,
+            _ => Raw::compute_on(device, &raws, (sizes.iter().product(), dtype), &mut finish)
+                .map_err(|error| error.context(name))?,
         };
         debug_assert_eq!(raw.dtype(), dtype, "the rule of {name} disagrees with the engine");
         Ok(Self::from_raw(raw, shape))

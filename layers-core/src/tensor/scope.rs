@@ -39,7 +39,7 @@ impl Tape {
         Rc::new(Self {
             token: Arc::default(),
             // A pool's thread takes up unrelated work while it waits, which only seems to be nested.
-            outer: TAPE.with_borrow(Clone::clone).filter(|_| rayon::current_thread_index().is_none()),
+            outer: TAPE.with_borrow(Clone::clone).filter(|_| rayon_core::current_thread_index().is_none()),
             backward_failure: Arc::default(),
             leaves: RefCell::new(weights.into_iter().map(|id| (id, None)).collect()),
         })

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 
 use super::Tensor;
+use crate::engine::Device;
+use crate::error::Result;
 use crate::shape::{Dim, Shape};
 
 /// A cell's input or output: a tensor, a plain value, or a tuple, `Option`, `Vec`, array or ordered map
@@ -19,6 +21,18 @@ use crate::shape::{Dim, Shape};
 pub trait Tensors: Sized + 'static {
     /// A copy in which each tensor, in order, is replaced by `replace` of it.
     fn map_tensors(&self, replace: &mut dyn FnMut(&Tensor) -> Tensor) -> Self;
+
+    /// A copy with each tensor on `device`: a whole batch in one call.
+    fn to_device(&self, device: Device) -> Result<Self> {
+        let mut failure = None;
+        let moved = self.map_tensors(&mut |tensor| {
+            Tensor::to_device(tensor, device).unwrap_or_else(|error| {
+                failure.get_or_insert(error);
+                tensor.clone()
+            })
+        });
+        failure.map_or(Ok(moved), Err)
+    }
 }
 
 /// The tensors in `value`, in order.

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::history::no_such_score;
-use super::scores::{LR, VALIDATION, in_eval_mode};
+use super::scores::{LR, VALIDATION, for_model, in_eval_mode};
 use super::{Scores, Trainer};
 use crate::data::{Dataset, Samples};
-use crate::engine::DType;
+use crate::engine::{DType, Device};
 use crate::error::{ErrorKind, Result, ensure, err};
 use crate::module::{Gradients, Module};
 use crate::tensor::{self, Scope, Tensor, Tensors, ThreadPosition, fresh_id};
@@ -54,7 +54,7 @@ impl DataMark {
 
 /// A sum that depends on the order of the elements, and the sum of their sizes.
 fn sums(tensor: &Tensor) -> Result<(f64, f64)> {
-    let values = tensor.to_dtype(DType::F64)?.to_vec::<f64>()?;
+    let values = tensor.to_device(Device::Cpu)?.to_dtype(DType::F64)?.to_vec::<f64>()?;
     let finite = values.iter().zip(1_u64..).filter(|(value, _)| value.is_finite());
     Ok(finite.fold((0.0, 0.0), |sums, (x, index)| (sums.0 + x * (index as f64).sin(), sums.1 + x.abs())))
 }
@@ -107,10 +107,12 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
 
     fn check_shapes(&mut self) -> Result<()> {
         let loss = &mut self.loss;
-        let mut names = trace(self.batches.samples(0), "training", |batch| loss(self.model, batch))?;
+        let mut names = trace(self.batches.samples(0), "training", |batch| {
+            loss(self.model, &for_model(self.model, batch)?)
+        })?;
         if let Some(batches) = &self.validation {
             let more = in_eval_mode(self.model, |model| {
-                trace(batches.samples(0), "validation", |batch| loss(model, batch))
+                trace(batches.samples(0), "validation", |batch| loss(model, &for_model(model, batch)?))
             })?;
             let more = more.map(|names| names.into_iter().map(|name| format!("{VALIDATION}{name}")));
             names = names.zip(more).map(|(names, more)| names.into_iter().chain(more).collect());
@@ -132,7 +134,7 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
 fn trace<B: Tensors + Send>(
     samples: Result<Samples<B>>,
     role: &str,
-    mut loss: impl FnMut(&B) -> Result<Scores>,
+    mut loss: impl FnMut(B) -> Result<Scores>,
 ) -> Result<Option<Vec<String>>> {
     let samples = samples?;
     // A stream cannot skip ahead, and a batch that cannot be read is reported when its turn comes.
@@ -146,7 +148,7 @@ fn trace<B: Tensors + Send>(
         let Some(batch) = batch else { continue };
         let batch =
             batch.map_tensors(&mut |it| Tensor::from_symbol(fresh_id(), it.shape(), it.dtype(), it.device()));
-        match Scope::symbolic(|| loss(&batch)).and_then(|scores| scores.check().map(|()| scores)) {
+        match Scope::symbolic(|| loss(batch)).and_then(|scores| scores.check().map(|()| scores)) {
             Ok(scores) if names.is_empty() => names.extend(scores.iter().map(|(name, _)| name.to_owned())),
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::Symbolic => return Ok(None),

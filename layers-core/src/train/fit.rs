@@ -12,7 +12,7 @@ use super::check::DataMark;
 use super::folder::{Folder, LATEST};
 use super::history::no_such_score;
 use super::progress::Progress;
-use super::scores::{LOSS, Means, VALIDATION, in_eval_mode};
+use super::scores::{LOSS, Means, VALIDATION, for_model, in_eval_mode};
 use super::{History, Record, Run, Trainer, TrainingState, evaluate};
 use crate::error::{Error, Result, ensure, err};
 use crate::module::walk::weights;
@@ -115,7 +115,8 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         let mut stopped = false;
         while !stopped && !self.is_finished() {
             let (accumulate, epoch) = (self.trainer.method.accumulate, self.epoch());
-            let batches: Result<Vec<B>> = self.trainer.batches.remaining().take(accumulate).collect();
+            let (model, batches) = (&*self.trainer.model, self.trainer.batches.remaining().take(accumulate));
+            let batches: Result<Vec<B>> = batches.map(|batch| for_model(model, batch?)).collect();
             stopped = match batches? {
                 batches if !self.trainer.on_any_rank(!batches.is_empty())? => self
                     .end_epoch()
@@ -290,16 +291,18 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
     fn mean_gradients(&mut self, batches: &[B]) -> Result<(Means, Gradients)> {
         let (mut means, mut total, mut unit) = (Means::default(), Gradients::default(), None);
         for batch in batches {
-            let mut scores = Means::default();
+            let mut scores = None;
             let loss = |model: &M| {
                 let found = (self.loss)(model, batch)?;
-                scores = found.read(batch)?;
-                Ok(found.loss)
+                found.check()?;
+                Ok(scores.insert(found).loss.clone())
             };
             let (_, mut gradients) = match self.options.allow_unused {
                 true => self.model.value_and_grad_allow_unused(loss)?,
                 false => self.model.value_and_grad(loss)?,
             };
+            // Only now, so that a GPU has the backward pass to work on during the wait.
+            let scores = scores.expect("the loss was computed").read(batch)?;
             // In units of the first batch, most batches need no scaling.
             gradients.scale(scores.weight() / *unit.get_or_insert(scores.weight()))?;
             total.accumulate(&gradients)?;

@@ -4,11 +4,11 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::data::{Dataset, Samples};
-use crate::engine::DType;
+use crate::engine::{DType, Device};
 use crate::error::{Result, ensure};
 use crate::module::Module;
 use crate::module::field::ViewMut;
-use crate::module::walk::walk_mut;
+use crate::module::walk::{walk_mut, weights};
 use crate::tensor::{self, Tensor, Tensors};
 
 pub(super) const LOSS: &str = "loss";
@@ -77,8 +77,24 @@ impl Scores {
         self.check()?;
         let length = || tensor::list(batch).iter().find_map(|it| it.shape().first()?.get_static());
         let weight = self.count.or_else(length).unwrap_or(1).max(1) as f64;
-        let sum = |(name, value): (&str, &Tensor)| Ok((name.into(), (value.item::<f64>()? * weight, weight)));
-        self.iter().map(sum).collect::<Result<_>>().map(Means)
+        let sum = |((name, _), value): ((&str, _), f64)| (name.into(), (value * weight, weight));
+        Ok(Means(self.iter().zip(self.numbers()?).map(sum).collect()))
+    }
+
+    /// The `f32` scores on the loss's GPU come in one transfer.
+    fn numbers(&self) -> Result<Vec<f64>> {
+        let device = self.loss.device();
+        let is_joined =
+            |it: &Tensor| device != Device::Cpu && (it.device(), it.dtype()) == (device, DType::F32);
+        let parts = self.iter().filter(|(_, it)| is_joined(it)).map(|(_, it)| it.detach().reshape([1]));
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        let mut joined =
+            if parts.is_empty() { Vec::new() } else { Tensor::cat(&parts, 0)?.to_vec::<f32>()? }.into_iter();
+        let number = |(_, it): (_, &Tensor)| match is_joined(it).then(|| joined.next()).flatten() {
+            Some(number) => Ok(number.into()),
+            None => it.item(),
+        };
+        self.iter().map(number).collect()
     }
 }
 
@@ -147,11 +163,20 @@ pub(super) fn score_all<M: Module, B: Tensors + Send, S: Into<Scores>>(
     in_eval_mode(model, |model| {
         let mut means = Means::default();
         for batch in batches {
-            let batch = batch?;
+            let batch = for_model(model, batch?)?;
             means.add(&loss(model, &batch)?.into().read(&batch)?);
         }
         Ok(means)
     })
+}
+
+/// `batch` on the device of the model's first weight.
+pub(super) fn for_model<B: Tensors>(model: &impl Module, batch: B) -> Result<B> {
+    let device = if cfg!(gpu) { weights(model).first().map(|it| it.slot.device()) } else { None };
+    match device {
+        Some(device) => batch.to_device(device),
+        None => Ok(batch),
+    }
 }
 
 /// Afterwards each part has the mode that it had, so one that was kept in evaluation mode stays there.

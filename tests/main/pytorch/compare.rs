@@ -6,6 +6,14 @@ use layers_core::prelude::*;
 
 use super::case::Case;
 use super::fixture::{Record, records};
+use crate::common::device;
+
+fn holds(dtype: DType) -> bool {
+    match Tensor::scalar(0_f32).to_dtype(dtype).and_then(|it| it.to_device(device())) {
+        Err(error) if error.kind() != layers_core::ErrorKind::DType => panic!("{error}"),
+        outcome => outcome.is_ok(),
+    }
+}
 
 /// Checks every record of `topic`: in each float type, on strided inputs, and without data.
 pub fn check(topic: &str, cases: &[Case]) {
@@ -18,6 +26,10 @@ pub fn check(topic: &str, cases: &[Case]) {
         };
         attempt("symbolic", &|| shapes(case, record));
         attempt("onnx", &|| super::export::export(&format!("{topic}.{name}"), case, record));
+        if !record.inputs.iter().chain(&record.outputs).all(|it| holds(it.dtype())) {
+            println!("{name} is left out: {} lacks one of its dtypes", device());
+            continue;
+        }
         if !attempt("f32", &|| numbers(case, record, DType::F32, false)) {
             continue;
         }
@@ -30,7 +42,7 @@ pub fn check(topic: &str, cases: &[Case]) {
             .filter(|it| it.is_float())
             .collect();
         if !floats.is_empty() && floats.iter().all(|&dtype| dtype == DType::F32) {
-            for dtype in [DType::F64, DType::F16, DType::BF16] {
+            for dtype in [DType::F64, DType::F16, DType::BF16].into_iter().filter(|&it| holds(it)) {
                 attempt(&dtype.to_string(), &|| numbers(case, record, dtype, false));
             }
         }
@@ -69,11 +81,12 @@ fn numbers(case: &Case, record: &Record, dtype: DType, strided: bool) -> Result<
     let build = || -> Result<_> {
         let mut model = case.model(record)?;
         model.set_dtype(dtype)?;
+        model.set_device(device())?;
         Ok(model)
     };
     let arrange = |x: Tensor| if strided { scrambled(&x) } else { Ok(x) };
 
-    let inputs = record.inputs.iter().map(convert).collect::<Result<Vec<_>>>()?;
+    let inputs = record.inputs.iter().map(|x| convert(x)?.to_device(device())).collect::<Result<Vec<_>>>()?;
     let model = build()?;
     compare_outputs(&model.call(&inputs.iter().cloned().map(arrange).collect::<Result<_>>()?)?)?;
     for (name, theirs) in &record.buffers {
@@ -105,6 +118,9 @@ fn numbers(case: &Case, record: &Record, dtype: DType, strided: bool) -> Result<
 fn scrambled(x: &Tensor) -> Result<Tensor> {
     let reversed: Vec<isize> = (0..x.ndims() as isize).rev().collect();
     let turned = x.permute(reversed.clone())?;
+    // On a GPU, a step through floats also parts integers from their copy on the CPU.
+    let turned =
+        turned.ones_like()?.to_dtype(DType::F32)?.gt(0)?.where_cond(&turned, &turned.zeros_like()?)?;
     Tensor::stack(&[turned.ones_like()?, turned], -1)?.select(-1, 1)?.permute(reversed)
 }
 
@@ -112,7 +128,8 @@ fn scrambled(x: &Tensor) -> Result<Tensor> {
 fn cotangent(output: &Tensor, position: usize) -> Result<Tensor> {
     let value = |i: usize| (((i * 7 + position * 3) % 16) as f32 - 6.5) / 8.0;
     Tensor::from_vec((0..output.numel().size()?).map(value).collect(), output.shape())?
-        .to_dtype(output.dtype())
+        .to_dtype(output.dtype())?
+        .to_device(output.device())
 }
 
 /// Fails unless `ours` has `dtype` and is within that type's rounding of `theirs`, relative to its largest element.
@@ -126,8 +143,8 @@ pub fn close(ours: &Tensor, theirs: &Tensor, dtype: DType) -> Result<()> {
         DType::BF16 => 8e-2,
         _ => 0.0,
     };
-    let (ours, theirs) =
-        (ours.to_dtype(DType::F64)?.to_vec::<f64>()?, theirs.to_dtype(DType::F64)?.to_vec::<f64>()?);
+    let read = |it: &Tensor| it.to_device(Device::Cpu)?.to_dtype(DType::F64)?.to_vec::<f64>();
+    let (ours, theirs) = (read(ours)?, read(theirs)?);
     let scale = theirs.iter().filter(|it| it.is_finite()).fold(1.0, |largest, it| it.abs().max(largest));
     let agree = |a: f64, b: f64| a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= tolerance * scale;
     match ours.iter().zip(&theirs).position(|(&a, &b)| !agree(a, b)) {

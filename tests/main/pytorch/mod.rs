@@ -1,7 +1,8 @@
 //! Our numbers against PyTorch's.
 //!
 //! A topic is a script in `tools/pytorch_cases`, the fixture that it writes, and a module here whose
-//! `cases()` builds the same models by name. `CASE=conv cargo test pytorch` runs those that contain a word.
+//! `cases()` builds the same models by name. `CASE=conv cargo test pytorch` runs those that contain a word,
+//! and `DEVICE=wgpu` runs them on a GPU.
 
 pub mod case;
 pub mod compare;

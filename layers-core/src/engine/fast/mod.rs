@@ -35,9 +35,6 @@ use crate::kernels::threads;
 /// The default is the environment variable `RAYON_NUM_THREADS`, or else the number of cores. Results repeat
 /// bit for bit on the same number of threads.
 ///
-/// Operations without a tuned kernel run on rayon's global pool, which cannot be resized. If it has not
-/// started yet, this call starts it with `count` threads.
-///
 /// # Errors
 ///
 /// If `count` is not between 1 and 1024.
@@ -51,7 +48,6 @@ pub fn set_num_threads(count: usize) -> Result<()> {
     ensure!((1..=threads::MOST).contains(&count), Value, "set_num_threads" =>
         "expects 1 to {} threads, but got {count}", threads::MOST);
     threads::set_count(count);
-    _ = rayon::ThreadPoolBuilder::new().num_threads(count).build_global();
     Ok(())
 }
 

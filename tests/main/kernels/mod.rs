@@ -1,6 +1,9 @@
-//! The tuned `f32` kernels against the engine's own operations, which `f64` runs on.
+//! The tuned `f32` kernels, or those of the GPU that `DEVICE` names, against the engine's own operations on the
+//! CPU, which `f64` runs on.
 
 use layers_core::prelude::*;
+
+use crate::common::device;
 
 /// A model, with its inputs as parameters so that they get gradients too.
 #[derive(Cell)]
@@ -34,7 +37,7 @@ fn evaluate(case: &Case, function: Function, arrange: [Arrangement; 2]) -> Resul
         let y = function(&case.net, &inputs.collect::<Result<Vec<_>>>()?)?.unsqueeze(0)?;
         results.push(y.detach());
         seed(1);
-        let weights = Tensor::randn(y.shape())?.to_dtype(y.dtype())?;
+        let weights = Tensor::randn(y.shape())?.to_dtype(y.dtype())?.to_device(y.device())?;
         (arrange[1](&y)? * weights)?.flatten(0, -1)?.sum(0)
     })?;
     results.extend(gradients.iter().map(|(_, gradient)| gradient.clone()));
@@ -44,7 +47,7 @@ fn evaluate(case: &Case, function: Function, arrange: [Arrangement; 2]) -> Resul
 #[track_caller]
 fn assert_close(found: &Tensor, expected: &Tensor) -> Result<()> {
     assert_eq!(found.shape(), expected.shape());
-    let values = |tensor: &Tensor| tensor.to_dtype(DType::F64)?.to_vec::<f64>();
+    let values = |tensor: &Tensor| tensor.to_device(Device::Cpu)?.to_dtype(DType::F64)?.to_vec::<f64>();
     let (found, expected) = (values(found)?, values(expected)?);
     let scale = expected.iter().fold(1.0, |most, value| value.abs().max(most));
     for (at, (found, expected)) in found.iter().zip(expected).enumerate() {
@@ -57,11 +60,12 @@ fn check(net: Sequential, sizes: &[&[usize]], function: Function) -> Result<()> 
     println!("{net:?} on {sizes:?}");
     seed(0);
     let inputs = sizes.iter().map(|&sizes| Param::from_tensor(&Tensor::randn(sizes)?));
-    let single = Case { inputs: inputs.collect::<Result<_>>()?, net };
+    let mut single = Case { inputs: inputs.collect::<Result<_>>()?, net };
     single.net.named_parameters().values().for_each(|weight| weight.fill(Init::normal(0.0, 0.3)));
     let mut double = single.duplicate();
     double.set_dtype(DType::F64)?;
     let expected = evaluate(&double, function, [ARRANGEMENTS[0]; 2])?;
+    single.set_device(device())?;
     for (first, second) in [(0, 0), (1, 1), (2, 0), (0, 2), (3, 4), (4, 3)] {
         let found = evaluate(&single, function, [ARRANGEMENTS[first], ARRANGEMENTS[second]])?;
         found.iter().zip(&expected).try_for_each(|(found, expected)| assert_close(found, expected))?;
@@ -171,9 +175,12 @@ fn attention_and_layer_norm() -> Result<()> {
     let sizes: &[&[usize]] = &[&[2, 3, 5, 4], &[2, 3, 9, 4], &[2, 3, 9, 7]];
     let padding = Tensor::arange(9)?.lt(Tensor::from_vec(vec![6_i64, 0], [2, 1, 1, 1])?)?;
     let rows = Tensor::arange(5)?.unsqueeze(1)?.ne(2)?;
-    let plain = AttentionOptions::new;
-    for options in [plain(), plain().is_causal(true), plain().attn_mask(&padding), plain().attn_mask(&rows)] {
-        check_function(sizes, |x| x[0].scaled_dot_product_attention(&x[1], &x[2], options.clone()))?;
+    for (is_causal, mask) in [(false, None), (true, None), (false, Some(padding)), (false, Some(rows))] {
+        check_function(sizes, |x| {
+            let mask = mask.to_device(x[0].device())?;
+            let options = AttentionOptions::new().is_causal(is_causal).attn_mask(mask.as_ref());
+            x[0].scaled_dot_product_attention(&x[1], &x[2], options)
+        })?;
     }
     check_layers(sequential![LayerNorm::new(19), RmsNorm::new(19)], &[2, 3, 19])?;
     check_layers(sequential![TransformerEncoderLayer::new(6, 2).dim_feedforward(9).dropout(0.0)], &[2, 5, 6])
@@ -182,7 +189,7 @@ fn attention_and_layer_norm() -> Result<()> {
 #[test]
 fn losses() -> Result<()> {
     let labels = Tensor::from_vec(vec![0_i64, 10, 3, 3, 7], [5])?;
-    check_function(&[&[5, 11]], |x| cross_entropy(&x[0], &labels))?;
+    check_function(&[&[5, 11]], |x| cross_entropy(&x[0], &labels.to_device(x[0].device())?))?;
     check_function(&[&[3, 5, 7], &[3, 5, 7]], |x| mse_loss(&x[0], &x[1]))
 }
 

@@ -1,0 +1,82 @@
+//! Finding and starting GPUs. Burn has one backend for them all.
+
+use std::sync::LazyLock;
+
+use burn_backend::Backend;
+use burn_backend::cubecl::RuntimeId;
+use burn_dispatch::devices::CubeDevice;
+use parking_lot::Mutex;
+
+use super::burn::*;
+use super::{DType, Device};
+use crate::error::{Result, bail};
+
+/// The machine's devices of each kind, in the order of our numbers.
+static WGPU: LazyLock<Vec<CubeDevice>> = LazyLock::new(|| find(RuntimeId::Wgpu));
+static CUDA: LazyLock<Vec<CubeDevice>> = LazyLock::new(|| find(RuntimeId::Cuda));
+
+fn find(runtime: RuntimeId) -> Vec<CubeDevice> {
+    let mut found = CubeDevice::enumerate_all();
+    found.retain(|device| device.runtime() == runtime);
+    // wgpu's kinds are numbered from discrete to software, except that `Other` comes after them all.
+    let kind = |device: &CubeDevice| RuntimeId::strip(device.to_id()).type_id;
+    const SOFTWARE: u16 = 3;
+    found.sort_by_key(|device| (kind(device) == SOFTWARE, kind(device)));
+    found
+}
+
+fn peers(device: Device) -> (&'static [CubeDevice], usize) {
+    match device {
+        Device::Wgpu(index) => (&WGPU, index),
+        Device::Cuda(index) => (&CUDA, index),
+        Device::Cpu => unreachable!("the callers handle the CPU"),
+    }
+}
+
+pub(super) fn open(device: Device) -> Result<()> {
+    static OPEN: Mutex<Vec<Device>> = Mutex::new(Vec::new());
+    let mut open = OPEN.lock();
+    if open.contains(&device) {
+        return Ok(());
+    }
+    device.guard(|| {
+        let (found, index) = peers(device);
+        let driver = if matches!(device, Device::Cuda(_)) { "NVIDIA" } else { "Vulkan, Metal or DirectX" };
+        match found.get(index) {
+            Some(handle) => drop(handle.client()),
+            None if found.is_empty() => {
+                bail!(Device, "{device} is absent: found no GPU with a working {driver} driver")
+            }
+            None => {
+                bail!(Device, "{device} is out of range: this machine has {}, numbered from 0", found.len())
+            }
+        }
+        Ok(())
+    })?;
+    open.push(device);
+    Ok(())
+}
+
+pub(super) fn handle(device: Device) -> CubeDevice {
+    let (found, index) = peers(device);
+    found[index].clone()
+}
+
+pub(super) fn device_of(handle: &CubeDevice) -> Device {
+    let among =
+        |found: &[CubeDevice]| found.iter().position(|it| it == handle).expect("it came from `handle`");
+    match handle {
+        CubeDevice::Cuda(_) => Device::Cuda(among(&CUDA)),
+        _ => Device::Wgpu(among(&WGPU)),
+    }
+}
+
+pub(super) fn largest_buffer(device: Device) -> u64 {
+    handle(device).client().properties().memory.max_page_size
+}
+
+pub(super) fn holds(device: Device, dtype: DType) -> bool {
+    // Some Vulkan drivers offer `f64`, but shaders have no `exp`, `log` or `tanh` for it.
+    let is_partial = dtype == DType::F64 && matches!(device, Device::Wgpu(_));
+    !is_partial && B::supports_dtype(&device.to_burn(), dtype.to_burn(device))
+}

@@ -1,0 +1,232 @@
+//! Models and training on the GPU that `DEVICE` names, against the CPU.
+
+use layers_core::__private::device_reads;
+use layers_core::prelude::*;
+
+use crate::common::{assert_fails, device};
+use crate::pytorch::compare::close;
+
+fn gpu() -> Device {
+    let first = if cfg!(feature = "wgpu") { Device::Wgpu(0) } else { Device::Cuda(0) };
+    if device() == Device::Cpu { first } else { device() }
+}
+
+fn assert_same_weights(ours: &impl Module, expected: &impl Module, device: Device) -> Result<()> {
+    let expected = expected.state_dict()?;
+    for (path, weight) in ours.state_dict()? {
+        assert_eq!(weight.device(), device, "{path}");
+        close(&weight, &expected[&path], weight.dtype()).map_err(|error| error.context(path))?;
+    }
+    Ok(())
+}
+
+/// With a tie, buffers and random numbers.
+fn model() -> Sequential {
+    seed(0);
+    let tied = Linear::new(4, 4).bias(false);
+    sequential![tied.share(), BatchNorm1d::new(4), Relu, Dropout::new(0.25), tied]
+}
+
+fn batches() -> impl Dataset<Item = (Tensor, Tensor)> {
+    let sample = |i: i64| Ok(((Tensor::arange(4)? * (i + 1))?.sin()?, i % 4));
+    InMemory::new(0..24_i64).map(sample).batch(8).collate()
+}
+
+fn score(model: &Sequential, (x, labels): &(Tensor, Tensor)) -> Result<Scores> {
+    let logits = model.call(x)?;
+    Ok(Scores::new(cross_entropy(&logits, labels)?).metric("accuracy", accuracy(&logits, labels)?))
+}
+
+fn step(model: &mut Sequential, optimizer: &mut impl Optimizer, device: Device) -> Result<()> {
+    let (x, labels) = batches().next()?.expect("there are three").to_device(device)?;
+    let (_, mut gradients) = model.value_and_grad(|model| cross_entropy(&model.call(&x)?, &labels))?;
+    gradients.clip_norm(0.5)?;
+    optimizer.step(model, &gradients)
+}
+
+#[test]
+fn ties_and_optimizer_state_follow_a_model() -> Result<()> {
+    let (mut moving, mut staying) = (model(), model());
+    let mut optimizers = [AdamW::new(0.01), AdamW::new(0.01)];
+    for device in [Device::Cpu, gpu(), gpu(), Device::Cpu] {
+        moving.set_device(device)?;
+        step(&mut moving, &mut optimizers[0], device)?;
+        step(&mut staying, &mut optimizers[1], Device::Cpu)?;
+        assert_same_weights(&moving, &staying, device)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_handwritten_step_never_waits() -> Result<()> {
+    let mut model = model();
+    model.set_device(gpu())?;
+    let before = device_reads();
+    step(&mut model, &mut AdamW::new(0.01), gpu())?;
+    assert_eq!(device_reads(), before);
+    Ok(())
+}
+
+#[test]
+fn the_trainer_moves_batches_and_waits_once_a_step() -> Result<()> {
+    let fit = |device| -> Result<_> {
+        let (mut model, mut reads) = (model(), Vec::new());
+        model.set_device(device)?;
+        let history = Trainer::new(&mut model, Sgd::new(0.1).momentum(0.9), batches(), score)
+            .validation(batches())
+            .epochs(1)
+            .on_step(|_| {
+                reads.push(device_reads());
+                Ok(())
+            })
+            .fit()?;
+        Ok((model, history.epochs()[0].clone(), reads))
+    };
+    let ((ours, scores, reads), (expected, expected_scores, _)) = (fit(gpu())?, fit(Device::Cpu)?);
+    assert_same_weights(&ours, &expected, gpu())?;
+    for name in ["loss", "accuracy", "val_loss", "val_accuracy"] {
+        assert!((scores[name] - expected_scores[name]).abs() < 1e-5, "{name}");
+    }
+    assert_eq!(reads, [reads[0], reads[0] + 1, reads[0] + 2]);
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_loads_on_any_device() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (weights, state) = (folder.path().join("weights"), folder.path().join("state"));
+    for (from, to) in [(gpu(), Device::Cpu), (Device::Cpu, gpu())] {
+        let (mut saved, mut optimizer) = (model(), AdamW::new(0.01));
+        saved.set_device(from)?;
+        step(&mut saved, &mut optimizer, from)?;
+        saved.save(&weights)?;
+        TrainingState::new(&mut saved).optimizer(&mut optimizer).save(&state)?;
+        assert_same_weights(&Sequential::load(&weights)?, &saved, Device::Cpu)?;
+
+        let (mut loaded, mut resumed) = (model(), AdamW::new(0.01));
+        loaded.set_device(to)?;
+        loaded.load_weights(&weights)?;
+        assert_same_weights(&loaded, &saved, to)?;
+        TrainingState::new(&mut loaded).optimizer(&mut resumed).restore(&state)?;
+        step(&mut saved, &mut optimizer, from)?;
+        step(&mut loaded, &mut resumed, to)?;
+        assert_same_weights(&loaded, &saved, to)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn gradients_cross_between_devices() -> Result<()> {
+    let (mut split, whole) = (model(), model());
+    split.submodule_mut::<BatchNorm1d>("1")?.set_device(gpu())?;
+    let x = Tensor::randn([8, 4])?;
+    let gradients = |model: &Sequential, device| {
+        model.value_and_grad(|model| {
+            let normed = model[1].call(&model[0].call(&x)?.to_device(device)?)?;
+            normed.relu()?.to_device(Device::Cpu)?.sum(..)
+        })
+    };
+    let (ours, expected) = (gradients(&split, gpu())?.1, gradients(&whole, Device::Cpu)?.1);
+    assert_eq!([ours["0.weight"].device(), ours["1.weight"].device()], [Device::Cpu, gpu()]);
+    expected.iter().try_for_each(|(path, gradient)| close(&ours[path], gradient, DType::F32))
+}
+
+#[test]
+fn only_numbers_mix_with_a_gpus_tensors() -> Result<()> {
+    let (here, there) = (Tensor::ones([1, 4])?, Tensor::ones([1, 4])?.to_device(gpu())?);
+    let name = gpu().to_string();
+    assert_fails(&here + &there, &["add", &name, "cpu", "to_device"]);
+    assert_fails(Tensor::cat(&[there.clone(), here.clone()], 0), &[&name, "cpu"]);
+    assert_fails(Linear::new(4, 2).call(&there), &[&name, "cpu", "set_device"]);
+    let sum = (here.sum(..)? - &there)?;
+    assert_eq!((sum.device(), sum.to_vec::<f32>()?), (gpu(), vec![3.0; 4]));
+    assert_eq!(sum.to_string(), sum.to_device(Device::Cpu)?.to_string());
+    Ok(())
+}
+
+#[test]
+fn an_index_out_of_range_is_an_error_wherever_it_was_made() -> Result<()> {
+    let logits = Tensor::ones([2, 3])?.to_device(gpu())?;
+    let sent = (Tensor::from_vec(vec![0_i64, 2], [2])?.to_device(gpu())? + 1)?;
+    for (labels, waits) in [(sent, false), (logits.sum(1)?.to_dtype(DType::I64)?, true)] {
+        let before = device_reads();
+        assert_fails(cross_entropy(&logits, &labels), &["3", "range"]);
+        assert_fails(logits.index_select(1, &labels), &["3", "range"]);
+        assert_eq!(device_reads() > before, waits);
+    }
+    Ok(())
+}
+
+#[test]
+fn kernels_shorter_than_their_stride_match_the_cpu() -> Result<()> {
+    for (layer, sizes) in [
+        (sequential![Conv2d::new(2, 3, 1).stride(2)], &[2, 2, 5, 6][..]),
+        (sequential![ConvTranspose2d::new(2, 3, 2).stride(3)], &[2, 2, 3, 2]),
+        (sequential![Conv3d::new(2, 3, 1).stride(2)], &[2, 2, 3, 4, 5]),
+        (sequential![ConvTranspose3d::new(2, 3, 1).stride(2)], &[2, 2, 3, 2, 2]),
+    ] {
+        let mut subject = (Param::from_tensor(&Tensor::randn(sizes)?)?, layer);
+        let mut gradients = |device| {
+            subject.set_device(device)?;
+            subject.value_and_grad(|(x, layer)| layer.call(&x.tensor()?)?.square()?.sum(..))
+        };
+        let (ours, expected) = (gradients(gpu())?.1, gradients(Device::Cpu)?.1);
+        expected.iter().try_for_each(|(path, gradient)| close(&ours[path], gradient, DType::F32))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_model_is_inspected_and_exported_wherever_it_is() -> Result<()> {
+    let (mut there, mut here, x) = (model(), model(), Tensor::symbolic(shape!["n", 4]));
+    there.set_device(gpu())?;
+    assert_eq!(there.fingerprint(), here.fingerprint());
+    assert_eq!(there.summary(&x)?.to_string(), here.summary(&x)?.to_string());
+    there.check_gradients(&Tensor::randn([5, 4])?.to_device(gpu())?)?;
+
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("model.onnx");
+    let exported = |model: &mut Sequential| -> Result<_> {
+        model.eval();
+        model.export_onnx(&x, &path)?;
+        Ok(std::fs::read(&path)?)
+    };
+    assert_eq!(exported(&mut there)?, exported(&mut here)?);
+    Ok(())
+}
+
+#[test]
+fn a_tensor_that_no_buffer_can_hold_is_an_error() -> Result<()> {
+    let (mut model, name) =
+        (sequential![Linear::new(2, 2), Linear::new(1 << 20, 1 << 20)], gpu().to_string());
+    assert_fails(model.set_device(gpu()), &["`1.weight`", "too large", &name]);
+    assert!(model.named_parameters().values().all(|weight| weight.device() == Device::Cpu));
+    let row = Tensor::ones([1 << 20])?.to_device(gpu())?;
+    assert_fails(row.unsqueeze(1)? * &row, &["too large"]);
+    assert_eq!(row.sum(..)?.item::<f32>()?, 1_048_576.0);
+    Ok(())
+}
+
+#[test]
+fn many_bytes_wrap_as_on_the_cpu() -> Result<()> {
+    let bytes = Tensor::from_vec((0..=255_u8).cycle().take(1 << 15).collect(), [1 << 15])?;
+    let work = |x: &Tensor| ((x * x)? - 7)?.to_dtype(DType::F32);
+    close(&work(&bytes.to_device(gpu())?)?, &work(&bytes)?, DType::F32)
+}
+
+#[cfg(feature = "wgpu")]
+#[test]
+fn what_wgpu_lacks_is_an_error() -> Result<()> {
+    let (device, mut model) = (Device::Wgpu(0), model());
+    assert_fails(Tensor::ones([1])?.to_device(Device::Wgpu(99)), &["wgpu:99", "out of range"]);
+    assert_fails(Tensor::scalar(1_f64).to_device(device), &["wgpu:0", "f64"]);
+    assert_fails(Tensor::ones([1])?.to_device(device)?.to_dtype(DType::BF16), &["wgpu:0", "bf16"]);
+
+    model.submodule_mut::<BatchNorm1d>("1")?.set_dtype(DType::F64)?;
+    assert_fails(model.set_device(device), &["`1.weight`", "f64"]);
+    assert!(model.state_dict()?.values().all(|weight| weight.device() == Device::Cpu));
+    model.set_dtype(DType::F32)?;
+    model.set_device(device)?;
+    assert_fails(model.set_dtype(DType::F64), &["wgpu:0", "f64"]);
+    Ok(())
+}
