@@ -112,7 +112,7 @@ fn modes_frozen_flags_and_random_streams_come_back() -> Result<()> {
     for (path, param) in loaded.named_parameters() {
         assert_eq!(param.is_frozen(), path.starts_with("net.z."), "{path}");
     }
-    assert_eq!(numbers(&loaded.body.call(&x)?), numbers(&model.body.call(&x)?));
+    assert_eq!(as_f64(&loaded.body.call(&x)?), as_f64(&model.body.call(&x)?));
     Ok(())
 }
 
@@ -122,7 +122,7 @@ fn a_tie_survives_and_gets_the_summed_gradient() -> Result<()> {
     model.named_parameters()[0].set(&Tensor::full([1, 1], 3.0)?)?;
     let loaded = reloaded(&model)?;
     let (_, gradients) = loaded.value_and_grad(|it| it.call(&Tensor::ones([1, 1])?)?.sum(..))?;
-    assert_eq!((loaded.parameter_count(), numbers(&gradients["first.weight"])), (1, vec![6.0]));
+    assert_eq!((loaded.parameter_count(), as_f64(&gradients["first.weight"])), (1, vec![6.0]));
     Ok(())
 }
 

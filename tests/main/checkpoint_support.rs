@@ -6,6 +6,8 @@ use layers_core::IndexMap;
 use layers_core::prelude::*;
 use serde_json::Value;
 
+pub use crate::common::as_f64;
+
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/checkpoint").join(name)
 }
@@ -22,12 +24,8 @@ pub fn conv_model() -> Sequential {
     sequential![Conv2d::new(2, 3, 3), Relu, BatchNorm2d::new(3)]
 }
 
-pub fn numbers(tensor: &Tensor) -> Vec<f64> {
-    tensor.to_dtype(DType::F64).unwrap().to_vec().unwrap()
-}
-
 pub fn values(model: &impl Module) -> IndexMap<String, Vec<f64>> {
-    model.state_dict().unwrap().into_iter().map(|(key, tensor)| (key, numbers(&tensor))).collect()
+    model.state_dict().unwrap().into_iter().map(|(key, tensor)| (key, as_f64(&tensor))).collect()
 }
 
 /// The header and the data of a safetensors file.

@@ -11,7 +11,7 @@ use crate::common::assert_fails;
 pub fn assert_computes_as_pytorch(mut model: impl Forward) -> Result<()> {
     let expected = read_tensors(fixture("expected.safetensors"))?;
     model.eval();
-    let (ours, theirs) = (numbers(&model.call(&expected["x"])?), numbers(&expected["y"]));
+    let (ours, theirs) = (as_f64(&model.call(&expected["x"])?), as_f64(&expected["y"]));
     assert!(ours.len() == theirs.len() && ours.iter().zip(&theirs).all(|(a, b)| (a - b).abs() < 1e-5));
     Ok(())
 }
@@ -82,7 +82,7 @@ fn every_misfit_is_reported_and_nothing_changes() -> Result<()> {
         (report.missing_keys(), report.unexpected_keys()),
         (&["a.bias".into()][..], &["extra".into()][..])
     );
-    assert_eq!(values(&model)["b.weight"], numbers(&read_tensors(&path)?["b.weight"].transpose(0, 1)?));
+    assert_eq!(values(&model)["b.weight"], as_f64(&read_tensors(&path)?["b.weight"].transpose(0, 1)?));
     assert_eq!(values(&model)["a.bias"], before["a.bias"]);
     Ok(())
 }
@@ -160,7 +160,7 @@ fn one_key_of_a_tie_is_enough_and_two_must_agree() -> Result<()> {
     for key in ["first.weight", "second.weight"] {
         let ((_folder, path), mut model) = (file_of(&[(key, &[2, 2])])?, TiedPair::new(2));
         model.load_weights(&path)?;
-        assert_eq!(values(&model)["first.weight"], numbers(&read_tensors(&path)?[key]));
+        assert_eq!(values(&model)["first.weight"], as_f64(&read_tensors(&path)?[key]));
         assert_eq!(model.parameter_count(), 4);
     }
     let (_folder, path) = file_of(&[("first.weight", &[2, 2]), ("second.weight", &[2, 2])])?;
@@ -195,7 +195,7 @@ fn other_dtypes_are_read_exactly_or_named() -> Result<()> {
     assert_eq!(tensors.len(), 26);
     for (key, tensor) in tensors.iter().filter(|(key, _)| !key.ends_with("expected")) {
         let [ours, theirs] =
-            [tensor, &tensors[&format!("{key}.expected")]].map(|it| format!("{:?}", numbers(it)));
+            [tensor, &tensors[&format!("{key}.expected")]].map(|it| format!("{:?}", as_f64(it)));
         assert_eq!(ours, theirs, "{key}");
     }
     let (_folder, path) = file_of(&[("weight", &[1, 1]), ("phase", &[2])])?;

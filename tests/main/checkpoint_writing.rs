@@ -27,7 +27,7 @@ fn tensors_of_any_layout_keep_their_values_and_order() -> Result<()> {
     let tensors = views.into_iter().chain([Tensor::scalar(2_u8), Tensor::zeros([0, 3])?]);
     let tensors = tensors.enumerate().map(|(index, tensor)| (format!("t{}", 9 - index), tensor)).collect();
     write_tensors(&path, &tensors)?;
-    let contents = |(key, tensor): (String, Tensor)| (key, tensor.shape(), tensor.dtype(), numbers(&tensor));
+    let contents = |(key, tensor): (String, Tensor)| (key, tensor.shape(), tensor.dtype(), as_f64(&tensor));
     assert!(read_tensors(&path)?.into_iter().map(contents).eq(tensors.into_iter().map(contents)));
     Ok(())
 }

@@ -23,6 +23,11 @@ pub fn values(tensor: &Tensor) -> Vec<f32> {
     tensor.to_vec().expect("a real f32 tensor")
 }
 
+/// The elements of a real tensor of any type.
+pub fn as_f64(tensor: &Tensor) -> Vec<f64> {
+    tensor.to_dtype(DType::F64).and_then(|it| it.to_vec()).expect("a real tensor")
+}
+
 /// The model that a checkpoint of `model` rebuilds.
 pub fn reloaded<M: Module>(model: &M) -> Result<M> {
     let folder = tempfile::tempdir()?;

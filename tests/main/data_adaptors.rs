@@ -7,7 +7,8 @@ use layers_core::prelude::*;
 use proptest::prelude::{ProptestConfig, proptest};
 use proptest::test_runner::RngSeed;
 
-use crate::data_support::{all, assert_fails, numbers, sorted, stream, values};
+use crate::common::as_f64;
+use crate::data_support::{all, assert_fails, numbers, sorted, stream};
 
 proptest! {
     #![proptest_config(ProptestConfig {
@@ -131,7 +132,7 @@ fn random_numbers_belong_to_the_epoch_and_sample() {
     let normal: Vec<f64> = (0..4000).map(|_| random.normal()).collect();
     assert!((normal.iter().sum::<f64>() / 4000.0).abs() < 0.06);
     assert!((normal.iter().map(|it| it * it).sum::<f64>() / 4000.0 - 1.0).abs() < 0.1);
-    let noise = |seed| values(&Random::new(seed).tensors().randn([3]).unwrap());
+    let noise = |seed| as_f64(&Random::new(seed).tensors().randn([3]).unwrap());
     assert!(noise(1) == noise(1) && noise(1) != noise(2));
 }
 
@@ -151,14 +152,14 @@ fn dropped_samples_are_counted() {
 fn batches_are_stacked_part_by_part() -> Result<()> {
     let sample = |i: i64| Ok((Tensor::full([2], i as f64)?, i as usize, [i > 0], (0.5f32, i.to_string())));
     let (x, y, flags, (weights, names)) = all(&mut numbers(2).map(sample).batch(2).collate()).remove(0);
-    assert_eq!((x.sizes()?, values(&x)), (vec![2, 2], vec![0.0, 0.0, 1.0, 1.0]));
+    assert_eq!((x.sizes()?, as_f64(&x)), (vec![2, 2], vec![0.0, 0.0, 1.0, 1.0]));
     assert_eq!((y.dtype(), y.to_vec::<i64>()?), (DType::I64, vec![0, 1]));
     assert_eq!((flags.sizes()?, flags.to_vec::<bool>()?), (vec![2, 1], vec![false, true]));
     assert_eq!((weights.to_vec::<f32>()?, names), (vec![0.5, 0.5], vec!["0".to_string(), "1".into()]));
 
     let inputs = Tensor::arange(6)?.reshape([3, 2])?;
     let (x, y) = all(&mut from_tensors(&inputs, &Tensor::arange(3)?)?.batch(2).collate()).remove(1);
-    assert_eq!((x.sizes()?, values(&x), values(&y)), (vec![1, 2], vec![4.0, 5.0], vec![2.0]));
+    assert_eq!((x.sizes()?, as_f64(&x), as_f64(&y)), (vec![1, 2], vec![4.0, 5.0], vec![2.0]));
     Ok(())
 }
 
@@ -167,7 +168,7 @@ fn sequences_are_padded_with_a_mask() -> Result<()> {
     let sample = |i: i64| Ok((Tensor::full([i as usize, 2], i as f64)?, vec![i; 2 - i as usize], i));
     let (frames, tokens, labels) = all(&mut numbers(3).map(sample).batch(3).collate_padded(-1.0)).remove(0);
     assert_eq!(frames.values().sizes()?, [3, 2, 2]);
-    assert_eq!(values(frames.values()), [-1., -1., -1., -1., 1., 1., -1., -1., 2., 2., 2., 2.]);
+    assert_eq!(as_f64(frames.values()), [-1., -1., -1., -1., 1., 1., -1., -1., 2., 2., 2., 2.]);
     assert_eq!(frames.mask().to_vec::<bool>()?, [false, false, true, false, true, true]);
     assert_eq!(frames.lengths(), [0, 1, 2]);
     assert_eq!(tokens.values().to_vec::<i64>()?, [0, 0, 1, -1, -1, -1]);

@@ -4,7 +4,8 @@ use std::io::{Seek, SeekFrom, Write};
 
 use layers_core::prelude::*;
 
-use crate::data_support::{all, assert_fails, fixture, gzip, idx_file, values, write};
+use crate::common::as_f64;
+use crate::data_support::{all, assert_fails, fixture, gzip, idx_file, write};
 
 fn open_idx(images: &[u8], labels: &[u8]) -> Result<Idx> {
     let folder = tempfile::tempdir()?;
@@ -91,14 +92,14 @@ fn numpy_arrays_are_read_in_every_layout() -> Result<()> {
         };
         let whole = archive.array(name)?.to_tensor()?;
         assert_eq!((whole.dtype(), whole.sizes()?), (dtype, vec![2, 3, 4]), "{name}");
-        assert_eq!(values(&whole).iter().map(|it| it + offset).collect::<Vec<_>>(), counting, "{name}");
+        assert_eq!(as_f64(&whole).iter().map(|it| it + offset).collect::<Vec<_>>(), counting, "{name}");
     }
     let stored = Npz::open(fixture("stored.npz"))?;
     for mut array in
         [Npy::open(fixture("fortran.npy"))?, Npy::open(fixture("version3.npy"))?, stored.array("x")?]
     {
         assert_eq!(
-            all(&mut array).iter().map(values).collect::<Vec<_>>(),
+            all(&mut array).iter().map(as_f64).collect::<Vec<_>>(),
             [&counting[..12], &counting[12..]]
         );
     }
@@ -119,9 +120,9 @@ fn a_large_array_is_read_from_disk() -> Result<()> {
         Npy::open(path)
     };
     let plain = sparse("False", "(100000000, 2)", 200_000_000)?;
-    assert_eq!(values(&plain.samples(0)?.get(99_999_999)?), [0.0, 7.0]);
+    assert_eq!(as_f64(&plain.samples(0)?.get(99_999_999)?), [0.0, 7.0]);
     let transposed = sparse("True", "(4200000, 2)", 8_400_000)?.samples(0)?;
-    assert_eq!([values(&transposed.get(0)?), values(&transposed.get(4_199_999)?)], [[0.0, 0.0], [0.0, 7.0]]);
+    assert_eq!([as_f64(&transposed.get(0)?), as_f64(&transposed.get(4_199_999)?)], [[0.0, 0.0], [0.0, 7.0]]);
     Ok(())
 }
 

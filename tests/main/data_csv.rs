@@ -3,7 +3,8 @@
 use layers_core::data::Table;
 use layers_core::prelude::*;
 
-use crate::data_support::{all, assert_fails, gzip, values, write};
+use crate::common::as_f64;
+use crate::data_support::{all, assert_fails, gzip, write};
 
 const CLEAN: &str = "length,größe,kind\n1.5,1200,café\n-0.25,3,tea\n2,4.5,café\n";
 
@@ -16,7 +17,7 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<Table> {
 }
 
 fn features(table: &Table) -> Vec<Vec<f64>> {
-    all(&mut table.features()).iter().map(values).collect()
+    all(&mut table.features()).iter().map(as_f64).collect()
 }
 
 fn labels(table: &Table) -> Vec<i64> {

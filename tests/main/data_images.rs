@@ -3,7 +3,8 @@
 use layers_core::data::Random;
 use layers_core::prelude::*;
 
-use crate::data_support::{all, assert_fails, fixture, values, write};
+use crate::common::as_f64;
+use crate::data_support::{all, assert_fails, fixture, write};
 
 fn reference(name: &str) -> Tensor {
     Npz::open(fixture("images/expected.npz")).unwrap().array(name).unwrap().to_tensor().unwrap()
@@ -13,7 +14,7 @@ fn reference(name: &str) -> Tensor {
 fn assert_matches(image: &Tensor, name: &str, tolerance: f64) {
     let expected = reference(name);
     assert_eq!(image.shape(), expected.shape(), "{name}");
-    let worst = values(image).iter().zip(values(&expected)).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max);
+    let worst = as_f64(image).iter().zip(as_f64(&expected)).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max);
     assert!(worst <= tolerance, "{name} is off by {worst}");
 }
 
@@ -131,7 +132,7 @@ fn a_random_crop_reaches_every_place() -> Result<()> {
     let image = Tensor::arange(9)?.to_dtype(DType::F32)?.reshape([1, 3, 3])?;
     let mut crops =
         InMemory::new(vec![(image, ()); 40]).transform(ImageTransform::new().random_crop(2, 2), 0);
-    let mut seen: Vec<_> = all(&mut crops).iter().map(|(crop, ())| values(crop)).collect();
+    let mut seen: Vec<_> = all(&mut crops).iter().map(|(crop, ())| as_f64(crop)).collect();
     seen.sort_by(|a, b| a[0].total_cmp(&b[0]));
     seen.dedup();
     assert_eq!(seen, [[0., 1., 3., 4.], [1., 2., 4., 5.], [3., 4., 6., 7.], [4., 5., 7., 8.]]);

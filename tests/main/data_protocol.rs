@@ -3,7 +3,8 @@
 use layers_core::data::{Cursor, Position, Samples, from_fn, from_tensors};
 use layers_core::prelude::*;
 
-use crate::data_support::{assert_fails, fixture, idx_file, numbers, stream, values, write};
+use crate::common::as_f64;
+use crate::data_support::{assert_fails, fixture, idx_file, numbers, stream, write};
 
 /// Reads to the end of the epoch with `next`, and checks `drained` and the position on the way.
 fn read_on<T: Send + 'static>(data: &mut dyn Dataset<Item = T>, show: &dyn Fn(T) -> String) -> Vec<String> {
@@ -68,11 +69,11 @@ fn check<D: Dataset<Item: std::fmt::Debug> + Clone + 'static>(fresh: D, count: u
 }
 
 fn labelled((input, label): (Tensor, i64)) -> String {
-    format!("{:?} {label}", values(&input))
+    format!("{:?} {label}", as_f64(&input))
 }
 
 fn paired((input, target): (Tensor, Tensor)) -> String {
-    format!("{:?} {:?}", values(&input), values(&target))
+    format!("{:?} {:?}", as_f64(&input), as_f64(&target))
 }
 
 #[derive(Clone, Default)]
@@ -107,9 +108,9 @@ fn every_source_follows_the_protocol() -> Result<()> {
     let table = Csv::new(write(folder.path(), "t.csv", "x,y\n0.5,1\n1.5,0\n")).label("y").read()?;
     check_with(table.classification()?, 2, &labelled);
     check_with(table.regression()?, 2, &paired);
-    check_with(table.features(), 2, &|row| format!("{:?}", values(&row)));
+    check_with(table.features(), 2, &|row| format!("{:?}", as_f64(&row)));
     for array in [Npy::open(fixture("fortran.npy"))?, Npz::open(fixture("types.npz"))?.array("<f4")?] {
-        check_with(array, 2, &|row| format!("{:?}", values(&row)));
+        check_with(array, 2, &|row| format!("{:?}", as_f64(&row)));
     }
     for name in ["a/1.png", "a/2.png", "b/1.png"] {
         write(&folder.path().join("pictures"), name, std::fs::read(fixture("images/rgb.png"))?);
@@ -142,9 +143,9 @@ fn every_adaptor_follows_the_protocol() -> Result<()> {
         check(source().cycle().take(9), 9);
         check(source().batch(3), 3);
         check(source().batch(3).drop_last(true), 2);
-        check_with(source().batch(3).collate(), 3, &|batch| format!("{:?}", values(&batch)));
+        check_with(source().batch(3).collate(), 3, &|batch| format!("{:?}", as_f64(&batch)));
         let padded = source().map(|i| Ok(vec![i; i as usize])).batch(4).collate_padded(0.0);
-        check_with(padded, 2, &|batch| format!("{:?}", values(batch.values())));
+        check_with(padded, 2, &|batch| format!("{:?}", as_f64(batch.values())));
         let images = source().map(|i| Ok((Tensor::from_vec(vec![i as f32, 9.0], [1, 1, 2])?, i)));
         check_with(images.transform(ImageTransform::new().random_horizontal_flip(0.5), 3), 7, &labelled);
         let (rest, held_out) = source().split(0.4, 2)?;

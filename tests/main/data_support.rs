@@ -25,10 +25,6 @@ pub fn sorted(mut items: Vec<i64>) -> Vec<i64> {
     items
 }
 
-pub fn values(tensor: &Tensor) -> Vec<f64> {
-    tensor.to_dtype(DType::F64).unwrap().to_vec().unwrap()
-}
-
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/data").join(name)
 }

@@ -5,7 +5,8 @@ use layers_core::data::from_tensors;
 use layers_core::prelude::*;
 use serde::Deserialize;
 
-use crate::data_support::{assert_fails, values};
+use crate::common::as_f64;
+use crate::data_support::assert_fails;
 
 #[derive(Deserialize)]
 struct Cases {
@@ -46,7 +47,7 @@ impl Cases {
 }
 
 pub fn weights(model: &impl Module) -> Vec<f64> {
-    model.state_dict().unwrap().values().flat_map(values).collect()
+    model.state_dict().unwrap().values().flat_map(as_f64).collect()
 }
 
 #[track_caller]
@@ -158,7 +159,7 @@ fn a_step_leaves_earlier_copies_alone() -> Result<()> {
     let (grads, copy, state) = (ones(&model)?, model.duplicate(), model.state_dict()?);
     Adam::new(0.5).step(&mut model, &grads)?;
     assert_near("stepped", &weights(&model), &[0.5], 1e-6);
-    assert_eq!([weights(&copy), values(&state["0"]), values(&grads["0"])], [[1.0]; 3]);
+    assert_eq!([weights(&copy), as_f64(&state["0"]), as_f64(&grads["0"])], [[1.0]; 3]);
     Ok(())
 }
 

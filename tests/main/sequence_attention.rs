@@ -2,7 +2,8 @@
 
 use layers_core::prelude::*;
 
-use crate::sequence_support::{assert_close, values};
+use crate::common::as_f64;
+use crate::sequence_support::assert_close;
 
 fn encoder() -> TransformerEncoder {
     seed(1);
@@ -20,11 +21,11 @@ fn a_wholly_masked_row_gives_zeros_and_finite_gradients() -> Result<()> {
         let attend = |(attention, x): &(MultiheadAttention, Param)| {
             attention.call(&Masked::new(&x.tensor()?).key_padding_mask(&hidden))
         };
-        assert_eq!(values(&attend(&model)?.select(0, 0)?), [0.0; 12]);
+        assert_eq!(as_f64(&attend(&model)?.select(0, 0)?), [0.0; 12]);
         let (loss, grads) = model.value_and_grad(|model| attend(model)?.pow(2)?.sum(..))?;
-        assert!(values(&loss)[0] > 0.0);
+        assert!(as_f64(&loss)[0] > 0.0);
         for (path, grad) in grads.iter() {
-            assert!(values(grad).iter().all(|it| it.is_finite()), "{path}");
+            assert!(as_f64(grad).iter().all(|it| it.is_finite()), "{path}");
         }
     }
     Ok(())

@@ -2,7 +2,8 @@
 
 use layers_core::prelude::*;
 
-use crate::sequence_support::{assert_close, values};
+use crate::common::as_f64;
+use crate::sequence_support::assert_close;
 
 /// Compares the gradient of every parameter of `model` with central differences taken in `f64`.
 fn check_by_differences<M: Module>(mut model: M, loss: impl Fn(&M) -> Result<Tensor>) -> Result<()> {
@@ -12,7 +13,7 @@ fn check_by_differences<M: Module>(mut model: M, loss: impl Fn(&M) -> Result<Ten
     for (path, param) in model.named_parameters() {
         let start = param.tensor()?;
         let loss_at = |index: usize, shift: f64| {
-            let mut moved = values(&start);
+            let mut moved = as_f64(&start);
             moved[index] += shift;
             param.set(&Tensor::from_vec(moved, start.shape())?)?;
             loss(&model)?.item::<f64>()
@@ -61,7 +62,7 @@ fn an_lstm_goes_back_through_5000_steps_on_a_spawned_thread() -> Result<()> {
             let (first, state) = lstm.call(&(first, None))?;
             first.sum(..)? + lstm.call(&(second, Some(state)))?.0.sum(..)?
         })?;
-        assert!(values(&whole["1"]).iter().all(|it| it.is_finite() && *it != 0.0));
+        assert!(as_f64(&whole["1"]).iter().all(|it| it.is_finite() && *it != 0.0));
         whole.iter().for_each(|(path, gradient)| assert_close(gradient, &halves[path], 1e-3));
         Ok(())
     };

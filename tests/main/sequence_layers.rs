@@ -2,7 +2,7 @@
 
 use layers_core::prelude::*;
 
-use crate::sequence_support::values;
+use crate::common::as_f64;
 
 fn error_of<T>(result: Result<T>) -> String {
     result.err().expect("an error").to_string()
@@ -24,7 +24,7 @@ fn weights_start_as_in_pytorch() -> Result<()> {
         let largest = weights[path].abs()?.max(..)?.item::<f64>()?;
         assert!((0.98 * bound..=1.000_001 * bound).contains(&largest), "{path} reaches {largest}");
     }
-    let table = values(&Embedding::new(3, 1000).padding_idx(-2).weight().tensor()?);
+    let table = as_f64(&Embedding::new(3, 1000).padding_idx(-2).weight().tensor()?);
     let squares: Vec<f64> = table.chunks(1000).map(|row| row.iter().map(|it| it * it).sum()).collect();
     assert!(squares[1] == 0.0 && [squares[0], squares[2]].iter().all(|it| (850.0..1150.0).contains(it)));
     Ok(())
@@ -42,12 +42,12 @@ fn a_saved_model_goes_on_with_the_same_dropout() -> Result<()> {
         TransformerEncoder::new(layer, 2).norm(RmsNorm::new(8)),
     ];
     let (tokens, folder) = (Tensor::arange(5)?.unsqueeze(0)?, tempfile::tempdir()?);
-    let first = values(&tokens.apply(&model)?);
+    let first = as_f64(&tokens.apply(&model)?);
     model.save(folder.path().join("model.safetensors"))?;
     let loaded = load_any(folder.path().join("model.safetensors"))?;
-    let second = values(&tokens.apply(&model)?);
+    let second = as_f64(&tokens.apply(&model)?);
     assert_ne!(first, second);
-    assert_eq!(values(&tokens.apply(&loaded)?), second);
+    assert_eq!(as_f64(&tokens.apply(&loaded)?), second);
     Ok(())
 }
 
@@ -57,7 +57,7 @@ fn dropout_acts_on_the_attention_weights() -> Result<()> {
     let (x, dropout) = (Tensor::zeros([4, 4])?, Dropout::new(0.5));
     let weights =
         x.scaled_dot_product_attention(&x, &Tensor::eye(4)?, AttentionOptions::new().dropout(&dropout))?;
-    let mut distinct = values(&weights);
+    let mut distinct = as_f64(&weights);
     distinct.sort_by(f64::total_cmp);
     distinct.dedup();
     assert_eq!(distinct, [0.0, 0.5]);
@@ -180,6 +180,6 @@ fn setting_dropout_keeps_evaluation_mode() -> Result<()> {
     ];
     assert!(!model.is_training());
     let x = Tensor::randn([2, 3, 4])?;
-    assert_eq!(values(&model.call(&x)?), values(&model.call(&x)?));
+    assert_eq!(as_f64(&model.call(&x)?), as_f64(&model.call(&x)?));
     Ok(())
 }

@@ -76,10 +76,7 @@ fn contents(folder: &Path) -> Result<Vec<(String, Vec<u8>)>> {
         } else if name.starts_with("latest") {
             let timeless =
                 read_tensors(&path)?.into_iter().filter(|(key, _)| !key.ends_with("training.trainer"));
-            bytes = timeless
-                .flat_map(|it| crate::data_support::values(&it.1))
-                .flat_map(f64::to_le_bytes)
-                .collect();
+            bytes = timeless.flat_map(|it| crate::common::as_f64(&it.1)).flat_map(f64::to_le_bytes).collect();
         }
         files.push((name, bytes));
     }
