@@ -25,6 +25,16 @@ macro_rules! options {
     )*};
 }
 
+/// Getters of the fields of their names: `dim: isize;`, or `dims: &[isize] => as_slice;`.
+macro_rules! getters {
+    ($($(#[$doc:meta])* $name:ident: $type:ty $(=> $view:ident)?;)*) => {$(
+        $(#[$doc])*
+        pub fn $name(&self) -> $type {
+            self.$name$(.$view())?
+        }
+    )*};
+}
+
 /// The accessors that every layer has for its `weight` and `bias`, where `?` marks an `Option`.
 macro_rules! weight_accessors {
     (weight, bias?) => {

@@ -9,7 +9,7 @@ const KEPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/checkpoi
 type Catalogue = Vec<Box<dyn Module>>;
 
 /// The layers in the kept file. Later ones go in a file of their own.
-fn catalogue() -> Catalogue {
+pub fn catalogue() -> Catalogue {
     macro_rules! boxed {
         ($($layer:expr),* $(,)?) => { vec![$(Box::new($layer)),*] };
     }
@@ -46,6 +46,12 @@ fn every_layer_of_version_1_still_loads() -> Result<()> {
         assert_eq!(loaded.fingerprint(), expected.fingerprint(), "{loaded:?}");
     }
     Ok(())
+}
+
+/// A training checkpoint is refused by a model of another fingerprint, so this number may never change.
+#[test]
+fn the_fingerprints_of_version_1_stay() {
+    assert_eq!(catalogue().fingerprint(), 2_231_005_953_270_186_616);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod checkpoint_support;
 mod checkpoint_weights;
 mod checkpoint_writing;
 mod common;
+mod conventions;
 mod data_adaptors;
 mod data_arrays;
 mod data_csv;
@@ -18,6 +19,7 @@ mod derive;
 mod derive_cell_init;
 mod derive_hygiene;
 mod devices;
+mod functions;
 #[cfg(any(feature = "wgpu", feature = "cuda"))]
 mod gpu;
 mod inspect;

@@ -74,9 +74,11 @@ mod classes;
 mod distance;
 mod probability;
 
-pub use classes::*;
-pub use distance::*;
-pub use probability::*;
+pub use classes::{CrossEntropyLoss, NllLoss, cross_entropy, nll_loss};
+pub use distance::{HuberLoss, L1Loss, MseLoss, SmoothL1Loss, huber_loss, l1_loss, mse_loss, smooth_l1_loss};
+pub use probability::{
+    BceLoss, BceWithLogitsLoss, KlDivLoss, binary_cross_entropy, binary_cross_entropy_with_logits, kl_div,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Reduction {

@@ -14,13 +14,13 @@ use crate::tensor::{Scope, Tensor, check_memory, draw_seed, fresh_id};
 pub(crate) struct Slot {
     id: u64,
     shape: Shape,
-    /// `None` for a weight that was given its first values.
-    init: Option<Init>,
     state: Mutex<State>,
 }
 
 #[derive(Clone)]
 struct State {
+    /// `None` for a weight that was given its first values.
+    init: Option<Init>,
     dtype: DType,
     device: Device,
     frozen: bool,
@@ -36,24 +36,23 @@ enum Values {
 impl Slot {
     pub(super) fn lazy(shape: Shape, init: Init, dtype: DType) -> Arc<Self> {
         let values = Values::Pending { init, seed: draw_seed() };
-        Self::new(shape, Some(init), State { dtype, device: Device::Cpu, frozen: false, values })
+        Self::new(shape, State { init: Some(init), dtype, device: Device::Cpu, frozen: false, values })
     }
 
     pub(super) fn filled(tensor: &Tensor, init: Option<Init>) -> Result<Arc<Self>> {
         let values = Values::Filled(tensor.raw("a weight")?.detach().into_weight());
         Ok(Self::new(
             tensor.shape(),
-            init,
-            State { dtype: tensor.dtype(), device: tensor.device(), frozen: false, values },
+            State { init, dtype: tensor.dtype(), device: tensor.device(), frozen: false, values },
         ))
     }
 
     pub(super) fn duplicate(&self) -> Arc<Self> {
-        Self::new(self.shape.clone(), self.init, self.state.lock().clone())
+        Self::new(self.shape.clone(), self.state.lock().clone())
     }
 
-    fn new(shape: Shape, init: Option<Init>, state: State) -> Arc<Self> {
-        Arc::new(Self { id: fresh_id(), shape, init, state: Mutex::new(state) })
+    fn new(shape: Shape, state: State) -> Arc<Self> {
+        Arc::new(Self { id: fresh_id(), shape, state: Mutex::new(state) })
     }
 
     /// Also the id of the symbolic tensor that stands for this weight.
@@ -70,7 +69,7 @@ impl Slot {
     }
 
     pub(crate) fn init(&self) -> Option<Init> {
-        self.init
+        self.state.lock().init
     }
 
     pub(crate) fn dtype(&self) -> DType {
@@ -146,9 +145,17 @@ impl Slot {
 
     /// Has the weight filled anew at its next use, from `init` or else its own distribution.
     pub(crate) fn reset(&self, init: Option<Init>) {
-        if let Some(init) = init.or(self.init) {
-            self.state.lock().values = Values::Pending { init, seed: draw_seed() };
+        let mut state = self.state.lock();
+        if let Some(init) = init.or(state.init) {
+            state.values = Values::Pending { init, seed: draw_seed() };
         }
+    }
+
+    /// Has `new` drawn from wherever `old` would have been. Values that exist stay.
+    pub(crate) fn replace_init(&self, old: Init, new: Init) {
+        let State { init, values, .. } = &mut *self.state.lock();
+        let pending = if let Values::Pending { init, .. } = values { Some(init) } else { None };
+        init.iter_mut().chain(pending).filter(|init| **init == old).for_each(|init| *init = new);
     }
 
     /// Converts each weight to its `target` dtype and device, without filling it. If a device is absent or

@@ -147,6 +147,11 @@ macro_rules! along_an_axis {
             pub fn new(dim: isize) -> Self {
                 Self { dim }
             }
+
+            getters! {
+                /// The axis that it works along.
+                dim: isize;
+            }
         }
 
         impl Forward for $name {
@@ -187,7 +192,16 @@ impl PRelu {
     /// What the slopes start at.
     #[must_use]
     pub fn init(self, init: f64) -> Self {
-        Self { weight: Param::new([self.num_parameters], Init::constant(init)), ..self }
+        let init = Init::constant(init);
+        if self.weight.slot().init() == Some(init) {
+            return self;
+        }
+        Self { weight: Param::new([self.num_parameters], init), ..self }
+    }
+
+    getters! {
+        /// The number of slopes.
+        num_parameters: usize;
     }
 
     weight_accessors!(weight);

@@ -61,13 +61,16 @@ macro_rules! norms {
             #[doc = concat!("Whether to learn `weight` and `bias`, which start at 1 and 0: `", $default, "` by default.")]
             #[must_use]
             pub fn affine(self, affine: bool) -> Self {
-                let [weight, bias] = scale_and_shift(self.num_features, affine);
+                let [weight, bias] = scale_and_shift([self.weight, self.bias], self.num_features, affine);
                 Self { affine, weight, bias, ..self }
             }
 
             #[doc = concat!("Whether to keep running statistics for evaluation: `", $default, "` by default.")]
             #[must_use]
             pub fn track_running_stats(self, track: bool) -> Self {
+                if track == self.track_running_stats {
+                    return self;
+                }
                 let [running_mean, running_var] =
                     [Init::zeros(), Init::ones()].map(|init| track.then(|| Buffer::new([self.num_features], init)));
                 let num_batches_tracked = track.then(Buffer::counter);

@@ -1,70 +1,11 @@
 //! Convolution layers.
 
-use super::PerAxis;
-use super::options::tensor_of;
-use crate::engine::ConvOptions;
+use super::conv_operation::{Padding, both_sides};
+use super::options::{kept_or_new, tensor_of};
+use super::{ConvOptions, ConvPadding, PerAxis};
+use crate::engine;
 use crate::error::ensure;
-use crate::tensor::{Fill, one_of};
 use crate::{Cell, Forward, Init, Param, Result, Shape, Tensor};
-
-/// A convolution's padding: one size (`1`), one for each axis (`[1, 2]`), `"same"` or `"valid"`.
-pub trait ConvPadding<const N: usize>: sealed::Sealed<N> {}
-
-mod sealed {
-    #[derive(Clone, serde::Serialize, serde::Deserialize)]
-    #[serde(untagged)]
-    pub enum Padding {
-        Sizes(Vec<usize>),
-        Named(String),
-    }
-
-    pub trait Sealed<const N: usize> {
-        fn padding(self) -> Padding;
-    }
-}
-
-use sealed::Padding;
-
-impl<T: PerAxis<N>, const N: usize> ConvPadding<N> for T {}
-
-impl<T: PerAxis<N>, const N: usize> sealed::Sealed<N> for T {
-    fn padding(self) -> Padding {
-        Padding::Sizes(self.per_axis().into())
-    }
-}
-
-impl<const N: usize> ConvPadding<N> for &str {}
-
-impl<const N: usize> sealed::Sealed<N> for &str {
-    fn padding(self) -> Padding {
-        Padding::Named(self.into())
-    }
-}
-
-impl Padding {
-    /// The amounts before and after each axis.
-    fn sides(&self, kernel: &[usize], stride: &[usize], dilation: &[usize]) -> Result<Vec<(usize, usize)>> {
-        match self {
-            Self::Sizes(sizes) => {
-                ensure!(sizes.len() == kernel.len(), Value, "conv" => "needs a padding for each of its {} axes", kernel.len());
-                Ok(both_sides(sizes))
-            }
-            Self::Named(name) if one_of("conv", "padding", name, &[("same", true), ("valid", false)])? => {
-                ensure!(stride.iter().all(|&step| step == 1), Value, "conv" => "needs a stride of 1 for \"same\" padding");
-                let totals = kernel
-                    .iter()
-                    .zip(dilation)
-                    .map(|(size, &step)| size.saturating_sub(1).saturating_mul(step));
-                Ok(totals.map(|total| (total / 2, total.div_ceil(2))).collect())
-            }
-            Self::Named(_) => Ok(vec![(0, 0); kernel.len()]),
-        }
-    }
-}
-
-fn both_sides(sizes: &[usize]) -> Vec<(usize, usize)> {
-    sizes.iter().map(|&side| (side, side)).collect()
-}
 
 /// A weight `[first, second / groups, ..kernel]` and how it and its bias are filled.
 fn filters([first, second]: [usize; 2], groups: usize, kernel: &[usize]) -> (Shape, Init) {
@@ -96,7 +37,7 @@ macro_rules! convolution {
                     bias: None,
                     $($option: $default,)*
                 };
-                layer.groups(1).bias(true)
+                layer.with_new_weights().bias(true)
             }
 
             options! {
@@ -109,16 +50,14 @@ macro_rules! convolution {
             /// The number of groups that the channels are split into, each convolved apart.
             #[must_use]
             pub fn groups(self, groups: usize) -> Self {
-                let (shape, init) = filters([self.$first, self.$second], groups, &self.kernel_size);
-                let has_bias = self.bias.is_some();
-                Self { groups, weight: Param::new(shape, init), ..self }.bias(has_bias)
+                if groups == self.groups { self } else { Self { groups, ..self }.with_new_weights() }
             }
 
             /// Whether to add a bias.
             #[must_use]
             pub fn bias(self, bias: bool) -> Self {
                 let (_, init) = filters([self.$first, self.$second], self.groups, &self.kernel_size);
-                Self { bias: bias.then(|| Param::new([self.out_channels], init)), ..self }
+                Self { bias: kept_or_new(self.bias, bias, [self.out_channels], init), ..self }
             }
 
             /// The number of the input's channels.
@@ -138,8 +77,10 @@ macro_rules! convolution {
 
             weight_accessors!(weight, bias?);
 
-            fn options(&self, padding: Vec<(usize, usize)>) -> ConvOptions {
-                ConvOptions { stride: self.stride.into(), padding, dilation: self.dilation.into(), groups: self.groups }
+            fn with_new_weights(self) -> Self {
+                let (shape, init) = filters([self.$first, self.$second], self.groups, &self.kernel_size);
+                let has_bias = self.bias.is_some();
+                Self { weight: Param::new(shape, init), bias: None, ..self }.bias(has_bias)
             }
         }
 
@@ -176,6 +117,12 @@ macro_rules! convolutions {
                 /// What fills the padding: `"zeros"`, as by default, `"reflect"`, `"replicate"` or `"circular"`.
                 padding_mode: &str => padding_mode.into();
             }
+
+            #[doc = concat!("This layer's options, to convolve with another weight: see [`Tensor::conv", $n, "d`].")]
+            pub fn options(&self) -> ConvOptions<$n> {
+                let Self { stride, dilation, groups, .. } = *self;
+                ConvOptions { stride, padding: self.padding.clone(), dilation, groups, padding_mode: self.padding_mode.clone() }
+            }
         }
 
         impl Forward for $name {
@@ -184,9 +131,7 @@ macro_rules! convolutions {
             /// `(n + 2 * padding - dilation * (kernel_size - 1) - 1) / stride + 1`. The batch axis is optional.
             fn forward(&self, x: &Tensor) -> Result<Tensor> {
                 check_groups("conv", self.groups, self.in_channels, self.out_channels)?;
-                let fill = Fill::named("conv", "padding_mode", &self.padding_mode, "zeros")?;
-                let options = self.options(self.padding.sides(&self.kernel_size, &self.stride, &self.dilation)?);
-                x.conv(&self.weight.tensor()?, tensor_of(&self.bias)?.as_ref(), options, fill)
+                self.options().convolve(x, &self.weight.tensor()?, tensor_of(&self.bias)?.as_ref())
             }
         }
 
@@ -225,7 +170,8 @@ macro_rules! convolutions {
             /// axis is optional.
             fn forward(&self, x: &Tensor) -> Result<Tensor> {
                 check_groups("conv_transpose", self.groups, self.in_channels, self.out_channels)?;
-                let options = self.options(both_sides(&self.padding));
+                let (stride, dilation) = (self.stride.into(), self.dilation.into());
+                let options = engine::ConvOptions { stride, padding: both_sides(&self.padding), dilation, groups: self.groups };
                 x.conv_transpose(&self.weight.tensor()?, tensor_of(&self.bias)?.as_ref(), &options, &self.output_padding)
             }
         }

@@ -44,9 +44,9 @@ dropouts! {
 }
 
 impl Dropout {
-    /// Another probability, in the same mode.
+    /// Another probability, with the same mode and stream.
     pub(super) fn with_p(self, p: f64) -> Self {
-        Self { mode: self.mode, ..Self::new(p) }
+        Self { p, ..self }
     }
 
     /// Whether a call would give its input back.

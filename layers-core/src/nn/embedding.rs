@@ -1,6 +1,6 @@
 //! The lookup table.
 
-use crate::error::{ensure, err};
+use crate::error::{bail, ensure, err};
 use crate::{Cell, DType, Forward, Init, Param, Result, Tensor};
 
 /// A learned vector for each index: the rows of `weight`, which is `[num_embeddings, embedding_dim]` and
@@ -21,22 +21,31 @@ impl Embedding {
     }
 
     /// The index whose row starts at zero and gets no gradient from this layer. A negative one counts from
-    /// the end.
+    /// the end. A table that already has values keeps them, as with PyTorch's `from_pretrained`.
     #[must_use]
-    pub fn padding_idx(mut self, padding_idx: isize) -> Self {
-        self.padding_idx = Some(padding_idx);
-        if let Some(row) = self.row(padding_idx) {
-            self.weight = Param::new(self.weight.shape(), Init::normal_with_zero_row(row));
-        }
-        self
+    pub fn padding_idx(self, padding_idx: isize) -> Self {
+        let init = |index: Option<isize>| {
+            let row = index.and_then(|index| row(index, self.num_embeddings));
+            row.map_or(Init::normal(0.0, 1.0), Init::normal_with_zero_row)
+        };
+        self.weight.slot().replace_init(init(self.padding_idx), init(Some(padding_idx)));
+        Self { padding_idx: Some(padding_idx), ..self }
+    }
+
+    getters! {
+        /// The number of rows.
+        num_embeddings: usize;
+        /// The size of a row.
+        embedding_dim: usize;
     }
 
     weight_accessors!(weight);
+}
 
-    fn row(&self, index: isize) -> Option<usize> {
-        let first = if index < 0 { self.num_embeddings } else { 0 };
-        first.checked_add_signed(index).filter(|&row| row < self.num_embeddings)
-    }
+/// Where `index` is among `count` rows.
+fn row(index: isize, count: usize) -> Option<usize> {
+    let first = if index < 0 { count } else { 0 };
+    first.checked_add_signed(index).filter(|&row| row < count)
 }
 
 impl Forward for Embedding {
@@ -51,15 +60,28 @@ impl Forward for Embedding {
     /// # Ok::<(), Error>(())
     /// ```
     fn forward(&self, indices: &Tensor) -> Result<Tensor> {
+        indices.embedding(&self.weight.tensor()?, self.padding_idx)
+    }
+}
+
+impl Tensor {
+    /// The row of `weight` for each of these `i64` indices. The row `padding_idx` gets no gradient.
+    ///
+    /// # Shapes
+    /// `[..]` and `[rows, width]` to `[.., width]`.
+    pub fn embedding(&self, weight: &Self, padding_idx: Option<isize>) -> Result<Self> {
         const NAME: &str = "embedding";
-        ensure!(indices.dtype() == DType::I64, DType, NAME =>
-            "expects i64 indices, but got {}; convert them with `to_dtype`", indices.dtype());
-        let outside = || err!(Value, NAME => "needs a padding_idx within its {} rows", self.num_embeddings);
-        let padding = self.padding_idx.map(|index| self.row(index).ok_or_else(outside)).transpose()?;
-        let vectors = self.weight.tensor()?.index_select(0, indices)?;
+        ensure!(self.dtype() == DType::I64, DType, NAME =>
+            "expects i64 indices, but got {}; convert them with `to_dtype`", self.dtype());
+        let [rows, _] = weight.shape()[..] else {
+            bail!(Shape, NAME => "expects a weight of [rows, width], but it is {}", weight.shape());
+        };
+        let outside = || err!(Value, NAME => "needs a padding_idx within its {rows} rows");
+        let padding = padding_idx.map(|index| row(index, rows.size()?).ok_or_else(outside)).transpose()?;
+        let vectors = weight.index_select(0, self)?;
         match padding {
             Some(row) if vectors.raw(NAME).is_ok_and(|raw| raw.is_tracked()) => {
-                indices.eq(row)?.unsqueeze(-1)?.where_cond(vectors.detach(), &vectors)
+                self.eq(row)?.unsqueeze(-1)?.where_cond(vectors.detach(), &vectors)
             }
             _ => Ok(vectors),
         }

@@ -1,6 +1,6 @@
 //! Normalisation of groups of channels within each sample.
 
-use super::options::tensor_of;
+use super::options::{kept_or_new, tensor_of};
 use crate::error::{ensure, err};
 use crate::tensor::unify_all;
 use crate::{Cell, Forward, Init, Param, Result, Tensor};
@@ -31,16 +31,28 @@ impl GroupNorm {
     /// Whether to learn `weight` and `bias`, as by default.
     #[must_use]
     pub fn affine(self, affine: bool) -> Self {
-        let [weight, bias] = scale_and_shift(self.num_channels, affine);
+        let [weight, bias] = scale_and_shift([self.weight, self.bias], self.num_channels, affine);
         Self { affine, weight, bias, ..self }
+    }
+
+    getters! {
+        /// The number of groups.
+        num_groups: usize;
+        /// The number of channels.
+        num_channels: usize;
     }
 
     weight_accessors!(weight?, bias?);
 }
 
 /// The `weight` and `bias` of a layer that normalises channels.
-pub(super) fn scale_and_shift(channels: usize, affine: bool) -> [Option<Param>; 2] {
-    [Init::ones(), Init::zeros()].map(|init| affine.then(|| Param::new([channels], init)))
+pub(super) fn scale_and_shift(
+    [weight, bias]: [Option<Param>; 2],
+    channels: usize,
+    affine: bool,
+) -> [Option<Param>; 2] {
+    [(weight, Init::ones()), (bias, Init::zeros())]
+        .map(|(old, init)| kept_or_new(old, affine, [channels], init))
 }
 
 impl Forward for GroupNorm {

@@ -1,30 +1,35 @@
 //! Normalisation over the last axes.
 
-use super::options::tensor_of;
+use super::options::{kept_or_new, tensor_of};
 use crate::{Cell, DType, Forward, Init, Param, Result, Tensor};
 
-/// The size of the last axis (`64`), or the sizes of the last few (`[8, 64]`).
-pub trait NormalizedShape {
-    /// The size of each axis.
-    fn sizes(self) -> Vec<usize>;
-}
+/// The size of the last axis (`64`), or the sizes of the last few (`[8, 64]`). It is sealed.
+pub trait NormalizedShape: sealed::Sealed {}
 
-impl NormalizedShape for usize {
-    fn sizes(self) -> Vec<usize> {
-        vec![self]
+mod sealed {
+    pub trait Sealed {
+        fn sizes(self) -> Vec<usize>;
     }
 }
 
-impl<const N: usize> NormalizedShape for [usize; N] {
-    fn sizes(self) -> Vec<usize> {
-        self.into()
-    }
+macro_rules! normalized_shapes {
+    ($([$($generics:tt)*] $type:ty, |$given:ident| $sizes:expr;)*) => {$(
+        impl<$($generics)*> NormalizedShape for $type {}
+
+        impl<$($generics)*> sealed::Sealed for $type {
+            fn sizes(self) -> Vec<usize> {
+                let $given = self;
+                $sizes
+            }
+        }
+    )*};
 }
 
-impl NormalizedShape for Vec<usize> {
-    fn sizes(self) -> Vec<usize> {
-        self
-    }
+normalized_shapes! {
+    [] usize, |size| vec![size];
+    [const N: usize] [usize; N], |sizes| sizes.into();
+    [] &[usize], |sizes| sizes.into();
+    [] Vec<usize>, |sizes| sizes;
 }
 
 /// `(x - mean) / sqrt(var + eps) * weight + bias` over the last axes, with `weight` starting at 1 and
@@ -58,7 +63,7 @@ impl LayerNorm {
     /// Whether to learn `weight` and `bias`, as by default.
     #[must_use]
     pub fn elementwise_affine(self, elementwise_affine: bool) -> Self {
-        let weight = elementwise_affine.then(|| Param::new(&self.normalized_shape[..], Init::ones()));
+        let weight = kept_or_new(self.weight, elementwise_affine, &self.normalized_shape[..], Init::ones());
         let wants_bias = self.wants_bias;
         Self { elementwise_affine, weight, ..self }.bias(wants_bias)
     }
@@ -66,8 +71,17 @@ impl LayerNorm {
     /// Whether `weight` comes with a `bias`, as by default.
     #[must_use]
     pub fn bias(self, wants_bias: bool) -> Self {
-        let make = || Param::new(&self.normalized_shape[..], Init::zeros());
-        Self { wants_bias, bias: (wants_bias && self.elementwise_affine).then(make), ..self }
+        let wanted = wants_bias && self.elementwise_affine;
+        Self {
+            wants_bias,
+            bias: kept_or_new(self.bias, wanted, &self.normalized_shape[..], Init::zeros()),
+            ..self
+        }
+    }
+
+    getters! {
+        /// The sizes that an input's shape ends in.
+        normalized_shape: &[usize] => as_slice;
     }
 
     weight_accessors!(weight?, bias?);
@@ -84,8 +98,8 @@ impl Forward for LayerNorm {
     /// # Ok::<(), Error>(())
     /// ```
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let weight = weight_or_ones(self.weight.as_ref(), &self.normalized_shape, x)?;
-        x.layer_norm(&weight, tensor_of(&self.bias)?.as_ref(), self.eps, true)
+        let (weight, bias) = (tensor_of(&self.weight)?, tensor_of(&self.bias)?);
+        x.layer_norm(&self.normalized_shape[..], weight.as_ref(), bias.as_ref(), self.eps)
     }
 }
 
@@ -119,8 +133,13 @@ impl RmsNorm {
     /// Whether to learn `weight`, as by default.
     #[must_use]
     pub fn elementwise_affine(self, elementwise_affine: bool) -> Self {
-        let weight = elementwise_affine.then(|| Param::new(&self.normalized_shape[..], Init::ones()));
+        let weight = kept_or_new(self.weight, elementwise_affine, &self.normalized_shape[..], Init::ones());
         Self { elementwise_affine, weight, ..self }
+    }
+
+    getters! {
+        /// The sizes that an input's shape ends in.
+        normalized_shape: &[usize] => as_slice;
     }
 
     weight_accessors!(weight?);
@@ -132,12 +151,8 @@ impl Forward for RmsNorm {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let eps =
             self.eps.unwrap_or(if x.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() });
-        x.layer_norm(&weight_or_ones(self.weight.as_ref(), &self.normalized_shape, x)?, None, eps, false)
+        x.rms_norm(&self.normalized_shape[..], tensor_of(&self.weight)?.as_ref(), eps)
     }
-}
-
-fn weight_or_ones(weight: Option<&Param>, sizes: &[usize], like: &Tensor) -> Result<Tensor> {
-    weight.map_or_else(|| like.new_full(sizes, 1.0), Param::tensor)
 }
 
 debug_as_init_args!(LayerNorm, RmsNorm);

@@ -1,6 +1,6 @@
 //! The fully connected layer.
 
-use super::options::tensor_of;
+use super::options::{kept_or_new, tensor_of};
 use crate::{Cell, Forward, Init, Param, Result, Tensor};
 
 /// `x · weightᵀ + bias`, with `weight` `[out, in]` and `bias` `[out]`, both uniform within `±1 / sqrt(in)`.
@@ -22,9 +22,14 @@ impl Linear {
 
     /// Whether to add a bias.
     #[must_use]
-    pub fn bias(mut self, bias: bool) -> Self {
-        self.bias = bias.then(|| Param::new([self.out_features], Init::for_fan_in(self.in_features)));
-        self
+    pub fn bias(self, bias: bool) -> Self {
+        let init = Init::for_fan_in(self.in_features);
+        self.bias_from(bias, init)
+    }
+
+    /// As [`bias`](Self::bias), where a new one starts from `init`.
+    pub(super) fn bias_from(self, bias: bool, init: Init) -> Self {
+        Self { bias: kept_or_new(self.bias, bias, [self.out_features], init), ..self }
     }
 
     /// The size of the input's last axis.

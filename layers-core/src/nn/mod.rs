@@ -1,12 +1,14 @@
 //! The built-in layers, with PyTorch's options, defaults, parameter names and initial distributions.
 //!
 //! Required arguments are positional, and options are chained setters. A constructor never fails: a bad
-//! option is an error at the first call.
+//! option is an error at the first call. Each required argument has a getter of its name, and any weight or
+//! inner layer is reached by its path, with [`submodule`](crate::Module::submodule).
 
 mod activation;
 mod attention;
 mod batch_norm;
 mod conv;
+mod conv_operation;
 mod depth;
 mod dropout;
 mod embedding;
@@ -24,21 +26,31 @@ pub(crate) mod sequential;
 mod transformer;
 mod upsample;
 
-pub use activation::*;
+pub use activation::{
+    Elu, Gelu, Glu, Hardsigmoid, Hardswish, Hardtanh, Identity, LeakyRelu, LogSigmoid, LogSoftmax, Mish,
+    PRelu, Relu, Relu6, Selu, Sigmoid, Silu, Softmax, Softplus, Softsign, Tanh,
+};
 pub use attention::{AttentionOptions, KvCache, Masked, MultiheadAttention, RotaryEmbedding};
-pub use batch_norm::*;
-pub use conv::*;
+pub use batch_norm::{BatchNorm1d, BatchNorm2d, BatchNorm3d, InstanceNorm1d, InstanceNorm2d, InstanceNorm3d};
+pub use conv::{Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
+pub use conv_operation::{ConvOptions, ConvPadding};
 pub use dropout::{Dropout, Dropout2d};
 pub use embedding::Embedding;
 pub use group_norm::GroupNorm;
 pub use lambda::Lambda;
 pub use layer_norm::{LayerNorm, NormalizedShape, RmsNorm};
 pub use linear::Linear;
-pub use pad::*;
+pub use pad::{
+    CircularPad1d, CircularPad2d, ConstantPad1d, ConstantPad2d, ReflectionPad1d, ReflectionPad2d,
+    ReplicationPad1d, ReplicationPad2d, ZeroPad1d, ZeroPad2d,
+};
 pub use per_axis::PerAxis;
-pub use pool::*;
+pub use pool::{
+    AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveMaxPool1d, AdaptiveMaxPool2d, AvgPool1d, AvgPool2d,
+    MaxPool1d, MaxPool2d,
+};
 pub use recurrent::{Gru, Lstm, Rnn};
-pub use reshape::*;
+pub use reshape::{Flatten, Permute, PixelShuffle, PixelUnshuffle, Unflatten};
 pub use sequential::{LayerKey, Sequential};
 pub use transformer::{
     TransformerDecoder, TransformerDecoderLayer, TransformerEncoder, TransformerEncoderLayer,

@@ -22,6 +22,15 @@ macro_rules! pads {
             pub fn new(padding: impl PerAxis<$sides> $(, $value: f64)?) -> Self {
                 Self { padding: padding.per_axis() $(, $value)? }
             }
+
+            getters! {
+                #[doc = concat!("The sizes, as ", $order, ".")]
+                padding: [usize; $sides];
+                $(
+                    /// What fills the padding.
+                    $value: f64;
+                )?
+            }
         }
 
         impl Forward for $name {

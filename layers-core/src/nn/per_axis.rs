@@ -1,37 +1,33 @@
 //! Options with one value for each spatial axis.
 
-/// One size for all `N` spatial axes (`3`), or one for each (`[3, 5]`).
-pub trait PerAxis<const N: usize> {
+/// One size for all `N` spatial axes (`3`), or one for each (`[3, 5]` or `(3, 5)`). It is sealed.
+pub trait PerAxis<const N: usize>: sealed::Sealed<N> {
     /// The size for each axis.
     fn per_axis(self) -> [usize; N];
 }
 
-impl<const N: usize> PerAxis<N> for usize {
-    fn per_axis(self) -> [usize; N] {
-        [self; N]
-    }
+mod sealed {
+    pub trait Sealed<const N: usize> {}
 }
 
-impl<const N: usize> PerAxis<N> for [usize; N] {
-    fn per_axis(self) -> [usize; N] {
-        self
-    }
+macro_rules! per_axis {
+    ($([$($generics:tt)*] $n:tt $type:ty, |$given:ident| $sizes:expr;)*) => {$(
+        impl<$($generics)*> sealed::Sealed<$n> for $type {}
+
+        impl<$($generics)*> PerAxis<$n> for $type {
+            fn per_axis(self) -> [usize; $n] {
+                let $given = self;
+                $sizes
+            }
+        }
+    )*};
 }
 
-impl PerAxis<2> for (usize, usize) {
-    fn per_axis(self) -> [usize; 2] {
-        self.into()
-    }
-}
-
-impl PerAxis<3> for (usize, usize, usize) {
-    fn per_axis(self) -> [usize; 3] {
-        self.into()
-    }
-}
-
-impl PerAxis<4> for (usize, usize, usize, usize) {
-    fn per_axis(self) -> [usize; 4] {
-        self.into()
-    }
+// A second integer type would leave a bare `3` without a type, and break every call that has one.
+per_axis! {
+    [const N: usize] N usize, |size| [size; N];
+    [const N: usize] N [usize; N], |sizes| sizes;
+    [] 2 (usize, usize), |sizes| sizes.into();
+    [] 3 (usize, usize, usize), |sizes| sizes.into();
+    [] 4 (usize, usize, usize, usize), |sizes| sizes.into();
 }

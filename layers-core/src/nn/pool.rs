@@ -47,6 +47,11 @@ macro_rules! pool {
                 /// Whether to keep a last window that runs past the edge.
                 ceil_mode: bool;
             }
+
+            getters! {
+                /// The size of the window.
+                kernel_size: [usize; $n];
+            }
         }
 
         impl Forward for $name {
@@ -114,6 +119,11 @@ macro_rules! adaptive_pools {
             /// With a size of 1, this is global pooling.
             pub fn new(output_size: impl PerAxis<$n>) -> Self {
                 Self { output_size: output_size.per_axis() }
+            }
+
+            getters! {
+                /// The output's spatial sizes.
+                output_size: [usize; $n];
             }
         }
 

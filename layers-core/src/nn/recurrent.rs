@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 use super::Dropout;
 use super::depth::{MAX_LAYERS, check_num_layers};
+use super::options::kept_or_new;
 use crate::engine::Recurrence;
 use crate::error::{ensure, err};
 use crate::tensor::{one_of, unify_all};
@@ -75,6 +76,13 @@ macro_rules! recurrent_layers {
                 Self { dropout: self.dropout.with_p(p), ..self }
             }
 
+            getters! {
+                /// The size of the input's last axis.
+                input_size: usize;
+                /// The size of the state, in each layer and direction.
+                hidden_size: usize;
+            }
+
             fn checked_stack(&self) -> Result<Stack<'_>> {
                 let stack = self.stack();
                 $(
@@ -84,8 +92,9 @@ macro_rules! recurrent_layers {
                 Ok(stack)
             }
 
-            fn with_weights(self) -> Self {
-                Self { weights: self.stack().new_weights(), ..self }
+            fn with_weights(mut self) -> Self {
+                let old = std::mem::take(&mut self.weights);
+                Self { weights: self.stack().weights_from(old), ..self }
             }
 
             fn stack(&self) -> Stack<'_> {
@@ -193,10 +202,15 @@ impl Stack<'_> {
         ["", "_reverse"].into_iter().take(self.directions).flat_map(direction).collect()
     }
 
-    fn new_weights(&self) -> IndexMap<String, Param> {
+    /// The weights that the options ask for, with those of `old` that still fit.
+    fn weights_from(&self, mut old: IndexMap<String, Param>) -> IndexMap<String, Param> {
         let count = if self.num_layers <= MAX_LAYERS { self.num_layers } else { 0 };
         let layouts = (0..count).flat_map(|layer| self.layout(layer));
-        layouts.map(|(name, shape)| (name, Param::new(shape, Init::for_fan_in(self.hidden_size)))).collect()
+        let init = Init::for_fan_in(self.hidden_size);
+        let weight = |(name, shape): (String, Shape)| {
+            kept_or_new(old.swap_remove(&name), true, shape, init).map(|it| (name, it))
+        };
+        layouts.filter_map(weight).collect()
     }
 
     fn run_with_hidden(&self, x: &Tensor, hidden: Option<&Tensor>) -> Result<(Tensor, Tensor)> {

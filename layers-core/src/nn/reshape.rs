@@ -1,7 +1,7 @@
 //! Layers that only rearrange their input.
 
 use crate::error::{ensure, err};
-use crate::{Cell, Dim, Forward, Result, Tensor};
+use crate::{Cell, Dim, Forward, Result, Shape, Tensor};
 
 /// Merges a run of axes: by default all but the first. Use it as `Flatten` or `Flatten.start_dim(2)`.
 #[derive(Cell, Clone, Copy)]
@@ -13,6 +13,12 @@ pub struct Flatten {
 /// The [`Flatten`](struct@Flatten) layer with its defaults.
 #[expect(non_upper_case_globals, reason = "it stands for a unit struct's value")]
 pub const Flatten: Flatten = Flatten { start_dim: 1, end_dim: -1 };
+
+impl Default for Flatten {
+    fn default() -> Self {
+        Flatten
+    }
+}
 
 impl Flatten {
     /// The first axis to merge.
@@ -40,13 +46,20 @@ impl Forward for Flatten {
 #[derive(Cell, Clone)]
 pub struct Unflatten {
     dim: isize,
-    unflattened_size: Vec<i64>,
+    unflattened_size: Shape,
 }
 
 impl Unflatten {
     /// One of the sizes may be `-1`, and is then worked out.
-    pub fn new(dim: isize, unflattened_size: impl Into<Vec<i64>>) -> Self {
+    pub fn new(dim: isize, unflattened_size: impl Into<Shape>) -> Self {
         Self { dim, unflattened_size: unflattened_size.into() }
+    }
+
+    getters! {
+        /// The axis that is split.
+        dim: isize;
+        /// The sizes that take its place.
+        unflattened_size: Shape => clone;
     }
 }
 
@@ -54,7 +67,7 @@ impl Forward for Unflatten {
     /// # Shapes
     /// The input's, with `unflattened_size` in place of `dim`.
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.unflatten(self.dim, &self.unflattened_size[..])
+        x.unflatten(self.dim, &self.unflattened_size)
     }
 }
 
@@ -68,6 +81,11 @@ impl Permute {
     /// The output's axis `i` is the input's `dims[i]`.
     pub fn new(dims: impl Into<Vec<isize>>) -> Self {
         Self { dims: dims.into() }
+    }
+
+    getters! {
+        /// The input's axis for each of the output's.
+        dims: &[isize] => as_slice;
     }
 }
 
@@ -89,6 +107,11 @@ impl PixelShuffle {
     /// Blocks of `upscale_factor` by `upscale_factor`.
     pub fn new(upscale_factor: usize) -> Self {
         Self { upscale_factor }
+    }
+
+    getters! {
+        /// The side of a block.
+        upscale_factor: usize;
     }
 }
 
@@ -114,6 +137,11 @@ impl PixelUnshuffle {
     /// Blocks of `downscale_factor` by `downscale_factor`.
     pub fn new(downscale_factor: usize) -> Self {
         Self { downscale_factor }
+    }
+
+    getters! {
+        /// The side of a block.
+        downscale_factor: usize;
     }
 }
 

@@ -238,10 +238,10 @@ debug_as_init_args!(Sequential);
 
 impl<'a> IntoIterator for &'a Sequential {
     type Item = &'a Box<dyn Forward>;
-    type IntoIter = indexmap::map::Values<'a, String, Box<dyn Forward>>;
+    type IntoIter = Box<dyn DoubleEndedIterator<Item = Self::Item> + Send + 'a>;
 
     fn into_iter(self) -> Self::IntoIter {
-        self.layers.values()
+        Box::new(self.layers.values())
     }
 }
 
@@ -284,7 +284,7 @@ fn or_panic<T>(result: Result<T, Error>) -> T {
     }
 }
 
-/// Where a layer is in a [`Sequential`]: a position, a negative position from the end, or a key.
+/// Where a layer is in a [`Sequential`]: a position, a negative position from the end, or a key. It is sealed.
 pub trait LayerKey: sealed::Sealed {}
 
 mod sealed {

@@ -195,6 +195,12 @@ impl From<i64> for Dim {
     }
 }
 
+impl From<isize> for Dim {
+    fn from(size: isize) -> Self {
+        (size as i64).into()
+    }
+}
+
 /// An integer literal with no other clue to its type is an `i32`.
 impl From<i32> for Dim {
     fn from(size: i32) -> Self {

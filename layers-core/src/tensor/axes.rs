@@ -5,7 +5,7 @@ use std::ops::RangeFull;
 use crate::error::{Result, ensure};
 use crate::shape::Shape;
 
-/// One axis (`-1`), several (`[2, 3]`), or all (`..`).
+/// One axis (`-1`), several (`[2, 3]`), or all (`..`). It is sealed.
 pub trait Axes: sealed::Sealed {}
 
 mod sealed {

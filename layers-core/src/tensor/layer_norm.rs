@@ -1,30 +1,66 @@
 //! Normalisation over the last axes.
 
-use super::rule::unify_all;
+use super::rule::{same_float, unify_all};
 use super::{Op, Tensor};
 use crate::error::{Result, ensure, err};
+use crate::shape::Shape;
 
 impl Tensor {
-    /// Normalises the last axes, which have the shape of `weight` and `bias`. RMS norm is not `centred`.
-    pub(crate) fn layer_norm(
+    /// `(x - mean) / sqrt(var + eps) * weight + bias` over the last axes. Those, `weight` and `bias` all have
+    /// `normalized_shape`.
+    pub fn layer_norm(
         &self,
-        weight: &Self,
+        normalized_shape: impl Into<Shape>,
+        weight: Option<&Self>,
+        bias: Option<&Self>,
+        eps: f64,
+    ) -> Result<Self> {
+        self.normalize_last(&normalized_shape.into(), weight, bias, eps, true)
+    }
+
+    /// `x / sqrt(mean(x²) + eps) * weight` over the last axes. Those and `weight` have `normalized_shape`.
+    pub fn rms_norm(
+        &self,
+        normalized_shape: impl Into<Shape>,
+        weight: Option<&Self>,
+        eps: f64,
+    ) -> Result<Self> {
+        self.normalize_last(&normalized_shape.into(), weight, None, eps, false)
+    }
+
+    /// RMS norm is not `centred`.
+    fn normalize_last(
+        &self,
+        normalized: &Shape,
+        weight: Option<&Self>,
         bias: Option<&Self>,
         eps: f64,
         centred: bool,
     ) -> Result<Self> {
         let name = if centred { "layer_norm" } else { "rms_norm" };
-        let (shape, normalized) = (self.shape(), weight.shape());
+        let shape = self.shape();
         ensure!(eps >= 0.0, Value, name => "needs an eps of at least 0");
         ensure!(normalized.ndims() > 0, Value, name => "needs a normalized_shape of at least one axis");
         let first = shape.ndims().saturating_sub(normalized.ndims());
         let misfit =
             || err!(Shape, name => "expects a shape that ends in {normalized}, but its input is {shape}");
-        unify_all(&shape[first..], &normalized, misfit)?;
+        unify_all(&shape[first..], normalized, misfit)?;
+        for (role, given) in [("weight", weight), ("bias", bias)] {
+            let Some(given) = given.map(Self::shape) else { continue };
+            unify_all(
+                &given,
+                normalized,
+                || err!(Shape, name => "expects a {role} of {normalized}, but it is {given}"),
+            )?;
+        }
+        same_float(name, &[self])?;
+        let weight = &weight.map_or_else(|| self.new_full(normalized, 1.0), |weight| Ok(weight.clone()))?;
         if normalized.ndims() > 1 {
             let (weight, bias) = (weight.flatten(0, -1)?, bias.map(|bias| bias.flatten(0, -1)).transpose()?);
             let rows = self.flatten(first.cast_signed(), -1)?;
-            return rows.layer_norm(&weight, bias.as_ref(), eps, centred)?.reshaped(name, shape);
+            return rows
+                .normalize_last(&weight.shape(), Some(&weight), bias.as_ref(), eps, centred)?
+                .reshaped(name, shape);
         }
         let inputs = self.with_weight_and_bias(name, weight, bias, normalized[0])?;
         Self::run(name, Op::LayerNorm { eps, centred }, &inputs, (shape, self.dtype()), |x, _| {

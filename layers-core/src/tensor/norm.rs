@@ -98,9 +98,7 @@ impl Tensor {
         let length = shape[1] / groups * Shape::from(&shape[2..]).numel();
         self.widened(name, |x| {
             let rows = x.reshaped(name, [shape[0], groups.into(), length].into())?;
-            let y = rows
-                .layer_norm(&x.new_full([length], 1.0)?, None, eps, true)?
-                .reshaped(name, shape.clone())?;
+            let y = rows.layer_norm([length], None, None, eps)?.reshaped(name, shape.clone())?;
             let y = weight.iter().try_fold(y, |y, weight| y * weight.per_channel(shape.ndims())?)?;
             bias.iter().try_fold(y, |y, bias| y + bias.per_channel(shape.ndims())?)
         })

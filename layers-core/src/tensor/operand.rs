@@ -5,7 +5,7 @@ use crate::engine::DType;
 use crate::error::{Result, ensure};
 use crate::shape::{Dim, Shape};
 
-/// A tensor, a reference to one, a number, or a size.
+/// A tensor, a reference to one, a number, or a size. It is sealed.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be combined with a tensor",
     note = "use a `Tensor`, a `&Tensor` or a number; unwrap a `Result` with `?` first"

@@ -2,7 +2,7 @@
 
 use super::{AttentionOptions, KvCache, Masked};
 use crate::error::{ensure, err};
-use crate::nn::options::tensor_of;
+use crate::nn::options::{kept_or_new, tensor_of};
 use crate::nn::{Dropout, Linear};
 use crate::tensor::unify_all;
 use crate::{Cell, Dim, Forward, Init, Param, Result, Shape, Tensor};
@@ -69,7 +69,7 @@ impl MultiheadAttention {
             in_proj_bias: None,
             bias_k: None,
             bias_v: None,
-            out_proj: Linear::new(embed_dim, embed_dim),
+            out_proj: Linear::new(embed_dim, embed_dim).bias(false),
             dropout: Dropout::new(0.0),
         };
         bare.with_projections().bias(true)
@@ -84,11 +84,9 @@ impl MultiheadAttention {
     /// Whether the projections have biases, as by default.
     #[must_use]
     pub fn bias(self, bias: bool) -> Self {
-        let out_proj = self.out_proj.bias(bias);
-        if let Some(bias) = out_proj.bias_param() {
-            bias.fill(Init::zeros());
-        }
-        let in_proj_bias = bias.then(|| Param::new([Dim::from(self.embed_dim) * 3], Init::zeros()));
+        let out_proj = self.out_proj.bias_from(bias, Init::zeros());
+        let in_proj_bias =
+            kept_or_new(self.in_proj_bias, bias, [Dim::from(self.embed_dim) * 3], Init::zeros());
         Self { in_proj_bias, out_proj, ..self }
     }
 
@@ -114,7 +112,8 @@ impl MultiheadAttention {
     #[must_use]
     pub fn add_bias_kv(self, add: bool) -> Self {
         let init = Init::normal(0.0, (self.embed_dim.max(1) as f64).sqrt().recip());
-        let [bias_k, bias_v] = [(); 2].map(|()| add.then(|| Param::new([1, 1, self.embed_dim], init)));
+        let [bias_k, bias_v] =
+            [self.bias_k, self.bias_v].map(|old| kept_or_new(old, add, [1, 1, self.embed_dim], init));
         Self { bias_k, bias_v, ..self }
     }
 
@@ -122,6 +121,13 @@ impl MultiheadAttention {
     #[must_use]
     pub fn add_zero_attn(self, add_zero_attn: bool) -> Self {
         Self { add_zero_attn, ..self }
+    }
+
+    getters! {
+        /// The number of features of a query, and of the output.
+        embed_dim: usize;
+        /// The number of heads.
+        num_heads: usize;
     }
 
     /// How much each query takes from each key, before dropout: `[batch, heads, queries, keys]`.
@@ -139,14 +145,22 @@ impl MultiheadAttention {
 
     fn with_projections(self) -> Self {
         let packed = self.kdim == self.embed_dim && self.vdim == self.embed_dim;
-        let weight = |parts: usize, inputs: usize| {
+        let weight = |old, wanted, parts: usize, inputs: usize| {
             let bound = (6.0 / (parts as f64 * self.embed_dim as f64 + inputs as f64).max(1.0)).sqrt();
-            Param::new([Dim::from(self.embed_dim) * parts, inputs.into()], Init::uniform(-bound, bound))
+            kept_or_new(
+                old,
+                wanted,
+                [Dim::from(self.embed_dim) * parts, inputs.into()],
+                Init::uniform(-bound, bound),
+            )
         };
-        let [q_proj_weight, k_proj_weight, v_proj_weight] =
-            [self.embed_dim, self.kdim, self.vdim].map(|inputs| (!packed).then(|| weight(1, inputs)));
-        let in_proj_weight = packed.then(|| weight(3, self.embed_dim));
-        Self { in_proj_weight, q_proj_weight, k_proj_weight, v_proj_weight, ..self }
+        Self {
+            q_proj_weight: weight(self.q_proj_weight, !packed, 1, self.embed_dim),
+            k_proj_weight: weight(self.k_proj_weight, !packed, 1, self.kdim),
+            v_proj_weight: weight(self.v_proj_weight, !packed, 1, self.vdim),
+            in_proj_weight: weight(self.in_proj_weight, packed, 3, self.embed_dim),
+            ..self
+        }
     }
 
     fn attend(

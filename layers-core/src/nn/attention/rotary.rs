@@ -24,7 +24,7 @@ const NAME: &str = "rotary_embedding";
 /// assert!((turned[0] - 3_f32.cos()).abs() < 1e-6 && (turned[1] - 3_f32.sin()).abs() < 1e-6);
 /// # Ok::<(), Error>(())
 /// ```
-#[derive(Cell)]
+#[derive(Cell, Clone)]
 pub struct RotaryEmbedding {
     dim: usize,
     base: f64,
@@ -48,6 +48,11 @@ impl RotaryEmbedding {
     #[must_use]
     pub fn interleaved(self, interleaved: bool) -> Self {
         Self { interleaved, ..self }
+    }
+
+    getters! {
+        /// The number of features that are turned.
+        dim: usize;
     }
 
     /// Checks the options and `x`, and gives its length.

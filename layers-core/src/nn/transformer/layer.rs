@@ -103,6 +103,9 @@ macro_rules! layers {
             /// The width of the feed-forward network: 2048 by default.
             #[must_use]
             pub fn dim_feedforward(self, dim_feedforward: usize) -> Self {
+                if dim_feedforward == self.dim_feedforward {
+                    return self;
+                }
                 let (FeedForward { activation, dropout, .. }, bias) = (self.feed_forward, self.self_attn.has_bias());
                 let feed_forward = FeedForward::new(self.d_model, dim_feedforward, bias, activation, dropout);
                 Self { dim_feedforward, feed_forward, ..self }
@@ -141,15 +144,27 @@ macro_rules! layers {
             /// Whether the linear layers and norms have biases, as by default.
             #[must_use]
             pub fn bias(self, bias: bool) -> Self {
-                let hidden = self.dim_feedforward;
-                Self { $($attention: self.$attention.bias(bias),)+ $($norm: self.$norm.bias(bias),)+ ..self }
-                    .dim_feedforward(hidden)
+                let FeedForward { linear1, linear2, .. } = self.feed_forward;
+                let [linear1, linear2] = [linear1, linear2].map(|linear| linear.bias(bias));
+                Self {
+                    $($attention: self.$attention.bias(bias),)+
+                    feed_forward: FeedForward { linear1, linear2, ..self.feed_forward },
+                    $($norm: self.$norm.bias(bias),)+
+                    ..self
+                }
             }
 
             /// Whether self-attention sees only the positions up to each one's own.
             #[must_use]
             pub fn is_causal(self, is_causal: bool) -> Self {
                 Self { self_attn: self.self_attn.is_causal(is_causal), ..self }
+            }
+
+            getters! {
+                /// The number of features.
+                d_model: usize;
+                /// The number of heads.
+                nhead: usize;
             }
 
             fn attend_to_self(&self, x: &Masked, cache: &KvCache) -> Result<(Tensor, KvCache)> {

@@ -33,6 +33,13 @@ macro_rules! stacks {
                 Self { norm: Some(norm.into_boxed()), ..self }
             }
 
+            getters! {
+                /// The copies of the layer, in order.
+                layers: &[$layer] => as_slice;
+                /// The number of layers.
+                num_layers: usize;
+            }
+
             /// `step` calls one layer.
             fn run(
                 &self,

@@ -1,0 +1,152 @@
+//! What holds for every built-in layer and public type.
+
+use std::fmt::Debug;
+
+use layers_core::prelude::*;
+use layers_core::{Condition, LoadReport, data, inspect};
+
+use crate::checkpoint_catalogue::catalogue;
+use crate::checkpoint_support::values;
+use crate::common::as_f64;
+
+/// Gives every weight values that no initialiser would, applies `setters`, and requires that just the weights
+/// in `fresh` are new.
+#[track_caller]
+fn assert_keeps<L: Module>(layer: L, setters: impl FnOnce(L) -> L, fresh: &[&str]) {
+    layer.named_parameters().values().for_each(|param| param.fill(Init::constant(77.0)));
+    layer.named_buffers().values().for_each(|buffer| buffer.fill(Init::constant(77.0)));
+    let after = values(&setters(layer));
+    let changed = after.iter().filter(|(_, values)| values.iter().any(|&value| value != 77.0));
+    assert_eq!(changed.map(|(path, _)| path).collect::<Vec<_>>(), fresh);
+}
+
+#[test]
+fn a_setter_keeps_the_weights_that_it_does_not_change() {
+    assert_keeps(Linear::new(2, 3), |it| it.bias(true), &[]);
+    assert_keeps(Linear::new(2, 3).bias(false), |it| it.bias(true), &["bias"]);
+    assert_keeps(Conv2d::new(2, 2, 1).groups(2), |it| it.groups(2).bias(true).stride(2), &[]);
+    assert_keeps(ConvTranspose1d::new(2, 2, 1), |it| it.groups(1).bias(false), &[]);
+    assert_keeps(Conv1d::new(2, 2, 1), |it| it.groups(2), &["weight", "bias"]);
+    assert_keeps(BatchNorm2d::new(2), |it| it.affine(true).track_running_stats(true).eps(0.1), &[]);
+    assert_keeps(GroupNorm::new(1, 2), |it| it.affine(true), &[]);
+    assert_keeps(LayerNorm::new(2), |it| it.elementwise_affine(true).bias(true), &[]);
+    assert_keeps(RmsNorm::new(2), |it| it.elementwise_affine(true), &[]);
+    assert_keeps(PRelu::new(2), |it| it.init(0.25), &[]);
+    assert_keeps(Embedding::new(3, 2), |it| it.padding_idx(1), &[]);
+    assert_keeps(Lstm::new(2, 3), |it| it.bias(false).num_layers(2), &["weight_ih_l1", "weight_hh_l1"]);
+    let reversed = ["weight_ih_l0_reverse", "weight_hh_l0_reverse"];
+    assert_keeps(Gru::new(2, 3).bias(false), |it| it.bidirectional(true).dropout(0.5), &reversed);
+
+    let attention = || MultiheadAttention::new(4, 2).add_bias_kv(true);
+    assert_keeps(attention(), |it| it.bias(true).kdim(4).vdim(4).add_bias_kv(true), &[]);
+    assert_keeps(attention().kdim(3), |it| it.vdim(5), &["v_proj_weight"]);
+    let block = || TransformerDecoderLayer::new(4, 2).dim_feedforward(3);
+    assert_keeps(block(), |it| it.dim_feedforward(3).bias(true).dropout(0.0).activation(Gelu), &[]);
+    assert_keeps(block(), |it| it.bias(false).dim_feedforward(5), &["linear1.weight", "linear2.weight"]);
+}
+
+/// Applies `setters` in every rotation of their order and of its reverse.
+#[track_caller]
+fn assert_any_order<L: Module>(new: &L, setters: &[fn(L) -> L]) {
+    let build =
+        |order: &[fn(L) -> L]| order.iter().fold(new.duplicate(), |layer, set| set(layer)).fingerprint();
+    let mut order = setters.to_vec();
+    for turn in 0..2 * setters.len() {
+        if turn == setters.len() {
+            order.reverse();
+        }
+        order.rotate_left(1);
+        assert_eq!(build(&order), build(setters), "{} at turn {turn}", new.cell_init_args());
+    }
+}
+
+#[test]
+fn the_order_of_setters_does_not_matter() {
+    assert_any_order(
+        &Conv2d::new(4, 4, 3),
+        &[|it| it.bias(false), |it| it.groups(2), |it| it.padding("same")],
+    );
+    assert_any_order(&LayerNorm::new(4), &[|it| it.bias(false), |it| it.elementwise_affine(true)]);
+    assert_any_order(&InstanceNorm1d::new(4), &[|it| it.affine(true), |it| it.track_running_stats(true)]);
+    assert_any_order(
+        &Lstm::new(2, 3),
+        &[|it| it.bias(false), |it| it.num_layers(2), |it| it.bidirectional(true), |it| it.dropout(0.5)],
+    );
+    assert_any_order(
+        &MultiheadAttention::new(4, 2),
+        &[|it| it.bias(false), |it| it.kdim(3), |it| it.vdim(5), |it| it.add_bias_kv(true)],
+    );
+    assert_any_order(
+        &TransformerEncoderLayer::new(4, 2),
+        &[
+            |it| it.bias(false),
+            |it| it.dim_feedforward(3),
+            |it| it.dropout(0.3),
+            |it| it.activation(Gelu),
+            |it| it.layer_norm_eps(0.1),
+        ],
+    );
+}
+
+#[test]
+fn a_padding_index_keeps_a_tie_and_loaded_values() -> Result<()> {
+    let (table, mut head) = (Embedding::new(3, 1), Linear::new(1, 3));
+    head.set_weight(table.weight().share())?;
+    let mut table = table.padding_idx(0).padding_idx(-1);
+    for _ in 0..2 {
+        let rows = as_f64(&head.weight().tensor()?);
+        assert!(rows[0] != 0.0 && rows[1] != 0.0 && rows[2] == 0.0, "{rows:?}");
+        table.reset_parameters();
+    }
+    table.weight().set(&Tensor::ones([3, 1])?)?;
+    assert_eq!(as_f64(&table.padding_idx(1).weight().tensor()?), [1.0; 3]);
+    Ok(())
+}
+
+#[test]
+fn attention_resets_its_biases_to_zero() {
+    let mut attention = MultiheadAttention::new(2, 1);
+    attention.reset_parameters();
+    assert_eq!(values(&attention)["out_proj.bias"], [0.0; 2]);
+}
+
+#[test]
+fn every_weight_and_inner_layer_is_reached_by_its_path() -> Result<()> {
+    let all = catalogue();
+    for (path, param) in all.named_parameters() {
+        assert!(std::ptr::eq(all.submodule::<Param>(&path)?, param), "{path}");
+    }
+    for (path, buffer) in all.named_buffers() {
+        assert!(std::ptr::eq(all.submodule::<Buffer>(&path)?, buffer), "{path}");
+    }
+    let encoder = TransformerEncoder::new(TransformerEncoderLayer::new(4, 2).dim_feedforward(3), 2);
+    assert_eq!(encoder.submodule::<Linear>("layers.1.linear1")?.out_features(), 3);
+    assert_eq!(encoder.layers()[1].submodule::<MultiheadAttention>("self_attn")?.num_heads(), 2);
+    Ok(())
+}
+
+#[test]
+fn required_arguments_have_getters() {
+    let (table, lstm, norm) = (Embedding::new(5, 3), Lstm::new(2, 7), GroupNorm::new(2, 6));
+    assert_eq!((table.num_embeddings(), table.embedding_dim()), (5, 3));
+    assert_eq!((lstm.input_size(), lstm.hidden_size()), (2, 7));
+    assert_eq!((norm.num_groups(), norm.num_channels()), (2, 6));
+    assert_eq!(LayerNorm::new([2, 3]).normalized_shape(), [2, 3]);
+    assert_eq!(MaxPool2d::new((2, 3)).kernel_size(), [2, 3]);
+    assert_eq!(ConstantPad1d::new(1, 0.5).value(), 0.5);
+    assert_eq!(Unflatten::new(1, [table.embedding_dim(), 2]).unflattened_size(), shape![3, 2]);
+}
+
+/// Losing one of these traits would break programs, and nothing else would tell.
+const _: () = {
+    const fn is_shared<T: Debug + Send + Sync>() {}
+    const fn is_sent<T: Debug + Send>() {}
+    is_shared::<(Tensor, Shape, Dim, Bindings, Condition, Error, Gradients, RandomStream, Init, InitArgs)>();
+    is_shared::<(Param, Buffer, Sequential, Box<dyn Forward>, Box<dyn Module>, Lambda, KvCache, Masked)>();
+    is_shared::<(LoadOptions, LoadReport, OnnxOptions, ConvOptions<2>, AttentionOptions<'static>)>();
+    is_shared::<(Sgd, Adam, AdamW, RmsProp, ParamGroup, inspect::Summary, inspect::Diagram)>();
+    is_shared::<(Pipeline<Tensor>, InMemory<Tensor>, data::Batches<Tensor>, Idx, Npy, Npz, Csv, data::Table)>(
+    );
+    is_shared::<(ImageFolder, ImageTransform, data::Padded, data::Position, data::Status, data::Random)>();
+    is_sent::<(data::Samples<Tensor>, data::Epoch<'static, Tensor>)>();
+};
