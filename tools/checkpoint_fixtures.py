@@ -38,6 +38,14 @@ def write_model() -> None:
     torch.save({"huge": torch.zeros(1).expand(2**30)}, FOLDER / "expanded.pt")
 
 
+def write_ambiguous() -> None:
+    one = torch.ones(1)
+    torch.save({"a.0": one, "a": [-one]}, FOLDER / "colliding.pt")
+    torch.save({"weight": one._neg_view()}, FOLDER / "negated.pt")
+    torch.save({"weight": one._neg_view()}, FOLDER / "negated-protocol-4.pt", pickle_protocol=4)
+    torch.save({"neg": one, "options": ({"neg": True},)}, FOLDER / "not-negated.pt")
+
+
 def write_dtypes() -> None:
     tensors = {}
     for name in ["float8_e4m3fn", "float8_e5m2"]:
@@ -53,4 +61,5 @@ def write_dtypes() -> None:
 
 if __name__ == "__main__":
     write_model()
+    write_ambiguous()
     write_dtypes()

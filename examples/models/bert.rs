@@ -115,10 +115,10 @@ impl Bert {
         }
     }
 
-    /// Passes over what published files have besides the encoder.
+    /// Passes over what some published files have besides the encoder.
     pub fn load_options() -> LoadOptions {
         let options = LoadOptions::new().ignore("pooler");
-        options.ignore("embeddings.position_ids")
+        options.ignore("embeddings.position_ids").allow_unmatched(true)
     }
 
     /// One unit vector for each text: the direction of its tokens' mean state.

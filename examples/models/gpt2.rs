@@ -95,13 +95,14 @@ impl Gpt2 {
         }
     }
 
-    /// Published files keep their matrices as `[in, out]`, and have masks among the weights.
+    /// Published files keep their matrices as `[in, out]`, and some have masks among the weights.
     pub fn load_options() -> LoadOptions {
         LoadOptions::new()
             .strip_prefix("transformer")
             .ignore("h.*.attn.bias")
             .ignore("h.*.attn.masked_bias")
             .transpose("h.*.*.c_*.weight")
+            .allow_unmatched(true)
     }
 
     /// The mean cross-entropy of each token after the first.

@@ -115,10 +115,8 @@ fn renaming_follows_patterns() -> Result<()> {
     ] {
         let (_folder, path) = file_of(&[(key, &[1])])?;
         let mut model = IndexMap::from([(expected.to_owned(), Param::new([1], Init::zeros()))]);
-        assert_eq!(
-            model.load_weights_with(&path, &LoadOptions::new().rename(from, to))?.loaded_keys(),
-            [expected]
-        );
+        let options = LoadOptions::new().rename(from, to).allow_unmatched(key == expected);
+        assert_eq!(model.load_weights_with(&path, &options)?.loaded_keys(), [expected]);
     }
     Ok(())
 }
@@ -131,7 +129,7 @@ fn suggested_renamings_and_mistaken_rules_are_named() -> Result<()> {
     let mut load = |options| model.load_weights_with(&path, &options);
     assert_fails(
         load(LoadOptions::new().strip_prefix("x")),
-        &["rename(\"h.*.fc\", \"blocks.*\") for 2", "`x` matched no key"],
+        &["rename(\"h.*.fc\", \"blocks.*\") for 2", "`x` of `strip_prefix` matches no key"],
     );
     assert_fails(
         load(LoadOptions::new().rename("h.*.fc", "blocks.0")),
@@ -139,8 +137,48 @@ fn suggested_renamings_and_mistaken_rules_are_named() -> Result<()> {
     );
     assert_fails(load(LoadOptions::new().rename("h", "blocks.*")), &["more wildcards"]);
     let renamed = LoadOptions::new().rename("h.*.fc", "blocks.*");
-    assert_fails(load(renamed.clone().transpose("h")), &["transpose(\"h\")", "no matrix"]);
+    assert_fails(load(renamed.clone().transpose("h")), &["`h` of `transpose`", "no matrix"]);
     load(renamed).map(drop)
+}
+
+#[test]
+fn a_rule_that_matches_nothing_is_an_error_unless_allowed() -> Result<()> {
+    let (_folder, path) = file_of(&[("body.weight", &[2, 2]), ("head.weight", &[2, 2])])?;
+    let layer = || Linear::new(2, 2).bias(false);
+    let (mut model, partial) =
+        (sequential![body: layer(), head: layer(), new: layer()], LoadOptions::new().partial(true));
+    let before = values(&model);
+    let typos = [
+        partial.clone().ignore("haed"),
+        partial.clone().rename("haed", "new"),
+        partial.clone().transpose("haed"),
+    ];
+    for options in &typos {
+        assert_fails(
+            model.load_weights_with(&path, options),
+            &["`haed`", "did you mean `head`", "allow_unmatched"],
+        );
+        assert_eq!(values(&model), before);
+    }
+    for options in typos {
+        assert_eq!(
+            model.load_weights_with(&path, &options.allow_unmatched(true))?.missing_keys(),
+            ["new.weight"]
+        );
+    }
+    let report = model.load_weights_with(&path, &LoadOptions::new().strip_prefix("module").ignore("new"))?;
+    assert_eq!(report.loaded_keys(), ["body.weight", "head.weight"]);
+    Ok(())
+}
+
+#[test]
+fn a_pickle_that_would_be_misread_is_refused() -> Result<()> {
+    assert_fails(read_tensors(fixture("colliding.pt")), &["colliding.pt", "the key `a.0`"]);
+    for name in ["negated.pt", "negated-protocol-4.pt"] {
+        assert_fails(read_tensors(fixture(name)), &[name, "resolve_neg"]);
+    }
+    assert_eq!(as_f64(&read_tensors(fixture("not-negated.pt"))?["neg"]), [1.0]);
+    Ok(())
 }
 
 #[test]

@@ -9,10 +9,10 @@ use super::entry::Entry;
 use super::options::{LoadOptions, Rule, renamed};
 use super::report::{LoadReport, Misfits};
 use crate::engine::DType;
-use crate::error::{Result, bail, did_you_mean, ensure};
+use crate::error::{Result, bail, did_you_mean};
 use crate::module::Slot;
 use crate::module::field::Field;
-use crate::module::walk::{Weight, keyed_weights};
+use crate::module::walk::{Weight, keyed_weights, with_parents};
 use crate::shape::Shape;
 use crate::tensor::Tensor;
 
@@ -39,8 +39,9 @@ pub(super) fn stage<'a>(
     options: &LoadOptions,
 ) -> Result<Staged<'a>> {
     let staged = || {
-        let (sources, idle_rules) = sources(archive, options)?;
-        let (pairs, report) = pair(keyed_weights(model)?, sources, idle_rules, options)?;
+        let weights = keyed_weights(model)?;
+        let (sources, misfits) = sources(archive, &weights, options)?;
+        let (pairs, report) = pair(weights, sources, misfits, options)?;
         let values = pairs.into_iter().map(|(slot, source)| Ok((slot, source.read(slot.dtype())?)));
         Ok(Staged { values: values.collect::<Result<_>>()?, report })
     };
@@ -84,13 +85,14 @@ impl Source<'_> {
     }
 }
 
-/// The file's tensors by their keys after the rules, and the renamings that matched none.
+/// The file's tensors by their keys after the rules, and the rules that matched nothing.
 fn sources<'a>(
     archive: &'a Archive,
+    weights: &[Weight<'_>],
     options: &LoadOptions,
-) -> Result<(IndexMap<String, Source<'a>>, Vec<String>)> {
+) -> Result<(IndexMap<String, Source<'a>>, Misfits)> {
     options.validate()?;
-    let mut idle_rules = Vec::new();
+    let mut misfits = Misfits::default();
     let mut sources: Vec<_> = archive
         .entries
         .iter()
@@ -98,15 +100,20 @@ fn sources<'a>(
         .collect();
     for rule in &options.rules {
         let mut matched = false;
-        match rule {
-            Rule::Ignore(pattern) => sources.retain(|(key, _)| !pattern.covers(key)),
-            Rule::Rename { from, to } => {
+        let (method, pattern, what) = match rule {
+            Rule::Ignore(pattern) => {
+                let count = sources.len();
+                sources.retain(|(key, _)| !pattern.covers(key));
+                matched = sources.len() < count || weights.iter().any(|it| pattern.covers(&it.path));
+                ("ignore", pattern.as_str(), "key of the file or the model")
+            }
+            Rule::Rename { from, to, must_match } => {
                 for (key, _) in &mut sources {
                     if let Some(new) = renamed(key, from, to) {
                         (*key, matched) = (new, true);
                     }
                 }
-                idle_rules.extend((!matched).then(|| format!("the pattern `{from}` matched no key")));
+                (if *must_match { "rename" } else { "strip_prefix" }, from.as_str(), "key")
             }
             Rule::Transpose(pattern) => {
                 for (key, source) in &mut sources {
@@ -114,14 +121,18 @@ fn sources<'a>(
                         (source.transposed, matched) = (true, true);
                     }
                 }
-                let (pattern, keys) = (pattern.as_str(), sources.iter().map(|(key, _)| key.as_str()));
-                ensure!(
-                    matched,
-                    Checkpoint,
-                    "`transpose(\"{pattern}\")` matches no matrix{}",
-                    did_you_mean(pattern, keys)
-                );
+                ("transpose", pattern.as_str(), "matrix")
             }
+        };
+        if !matched {
+            let hint = did_you_mean(
+                pattern,
+                sources.iter().flat_map(|(key, _)| with_parents(key)).filter(|it| *it != pattern),
+            );
+            let is_allowed =
+                options.allow_unmatched || matches!(rule, Rule::Rename { must_match: false, .. });
+            let list = if is_allowed { &mut misfits.hints } else { &mut misfits.unmatched };
+            list.push(format!("the pattern `{pattern}` of `{method}` matches no {what}{hint}"));
         }
     }
     let mut by_key = IndexMap::new();
@@ -135,17 +146,17 @@ fn sources<'a>(
             );
         }
     }
-    Ok((by_key, idle_rules))
+    Ok((by_key, misfits))
 }
 
 /// The source of each weight that has one, or an error with every misfit.
 fn pair<'m, 'f>(
     weights: Vec<Weight<'m>>,
     mut sources: IndexMap<String, Source<'f>>,
-    idle_rules: Vec<String>,
+    mut misfits: Misfits,
     options: &LoadOptions,
 ) -> Result<(Vec<(&'m Slot, Source<'f>)>, LoadReport)> {
-    let (mut misfits, mut loaded) = (Misfits { hints: idle_rules, ..Misfits::default() }, Vec::new());
+    let mut loaded = Vec::new();
     // Tied weights are one slot, and any one of its keys is enough.
     let (mut pairs, mut found) = (IndexMap::<u64, (&Slot, Source<'_>)>::new(), HashSet::new());
     let mut absent = Vec::new();

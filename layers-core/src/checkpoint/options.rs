@@ -7,7 +7,8 @@ use crate::module::Pattern;
 ///
 /// Rules apply in the order given, each to the keys as the earlier ones left them. A pattern starts at the
 /// beginning of a key, and covers what is inside the path that it matches: `fc` covers `fc.weight`. In it,
-/// `*` is any text within one part, and `**` any number of parts.
+/// `*` is any text within one part, and `**` any number of parts. A `rename`, `ignore` or `transpose` that
+/// matches nothing is an error, unless you [`allow_unmatched`](Self::allow_unmatched).
 ///
 /// ```
 /// # use layers_core::prelude::*;
@@ -23,11 +24,12 @@ pub struct LoadOptions {
     pub(super) rules: Vec<Rule>,
     pub(super) partial: bool,
     pub(super) convert_dtype: bool,
+    pub(super) allow_unmatched: bool,
 }
 
 #[derive(Clone, Debug)]
 pub(super) enum Rule {
-    Rename { from: String, to: String },
+    Rename { from: String, to: String, must_match: bool },
     Ignore(Pattern),
     Transpose(Pattern),
 }
@@ -41,15 +43,12 @@ impl LoadOptions {
     /// Replaces the path that the pattern `from` matches. The wildcards of `to` take, in order, what those of
     /// `from` matched: `rename("**.gamma", "**.weight")`. An empty `from` adds a prefix.
     pub fn rename(self, from: &str, to: &str) -> Self {
-        self.with(Rule::Rename {
-            from: from.trim_end_matches('.').into(),
-            to: to.trim_end_matches('.').into(),
-        })
+        self.renaming(from, to, true)
     }
 
-    /// Removes leading parts, such as `module` or `module.`, from the keys that have them.
+    /// Removes leading parts, such as `module` or `module.`, from the keys that have them, if any do.
     pub fn strip_prefix(self, prefix: &str) -> Self {
-        self.rename(prefix, "")
+        self.renaming(prefix, "", false)
     }
 
     /// Leaves out the file's keys that `pattern` covers, and leaves the model's as they are.
@@ -57,8 +56,7 @@ impl LoadOptions {
         self.with(Rule::Ignore(Pattern::new(pattern.trim_end_matches('.'))))
     }
 
-    /// Transposes the matrices that `pattern` covers. It is an error if there is none, since a square one
-    /// would load wrongly without a sign.
+    /// Transposes the matrices that `pattern` covers.
     pub fn transpose(self, pattern: &str) -> Self {
         self.with(Rule::Transpose(Pattern::new(pattern.trim_end_matches('.'))))
     }
@@ -74,6 +72,17 @@ impl LoadOptions {
         Self { convert_dtype, ..self }
     }
 
+    /// Whether a rule may match nothing, for options that serve several kinds of file. A mistyped rule can then
+    /// go unnoticed.
+    pub fn allow_unmatched(self, allow_unmatched: bool) -> Self {
+        Self { allow_unmatched, ..self }
+    }
+
+    fn renaming(self, from: &str, to: &str, must_match: bool) -> Self {
+        let [from, to] = [from, to].map(|it| it.trim_end_matches('.').into());
+        self.with(Rule::Rename { from, to, must_match })
+    }
+
     fn with(mut self, rule: Rule) -> Self {
         self.rules.push(rule);
         self
@@ -81,7 +90,7 @@ impl LoadOptions {
 
     pub(super) fn validate(&self) -> Result<()> {
         for rule in &self.rules {
-            if let Rule::Rename { from, to } = rule {
+            if let Rule::Rename { from, to, .. } = rule {
                 let [given, used] = [from, to].map(|it| it.replace("**", "*").matches('*').count());
                 ensure!(used <= given, Value, "cannot rename `{from}` to `{to}`, which has more wildcards");
             }

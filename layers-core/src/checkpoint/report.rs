@@ -54,6 +54,8 @@ pub(super) struct Misfits {
     pub(super) unexpected: Vec<(String, Shape)>,
     /// A sentence on each key that is in both but cannot be loaded.
     pub(super) wrong: Vec<String>,
+    /// A sentence on each rule that had to match something.
+    pub(super) unmatched: Vec<String>,
     pub(super) hints: Vec<String>,
 }
 
@@ -66,7 +68,7 @@ impl Misfits {
     ) -> Result<LoadReport> {
         let same_keys = self.missing.is_empty() && self.unexpected.is_empty();
         let no_match = has_weights && loaded.is_empty() && self.wrong.is_empty();
-        if self.wrong.is_empty() && !no_match && (same_keys || partial) {
+        if self.wrong.is_empty() && self.unmatched.is_empty() && !no_match && (same_keys || partial) {
             let keys = |keys: Vec<(String, Shape)>| keys.into_iter().map(|(key, _)| key).collect();
             return Ok(LoadReport { loaded, missing: keys(self.missing), unexpected: keys(self.unexpected) });
         }
@@ -78,6 +80,7 @@ impl Misfits {
     }
 
     fn write(&self, out: &mut String, with_keys: bool) -> fmt::Result {
+        section(out, "rules to mend, or to permit with `allow_unmatched`", self.unmatched.iter().cloned())?;
         section(out, "of another shape, dtype or value", self.wrong.iter().cloned())?;
         if with_keys {
             let line = |(key, shape): &(String, Shape)| format!("`{key}` {shape}");

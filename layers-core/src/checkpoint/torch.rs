@@ -1,25 +1,33 @@
 //! PyTorch's own files. The `pytorch-reader` crate reads their pickles as data, and runs nothing in them.
 
+use std::collections::HashSet;
+use std::io::Read;
 use std::path::Path;
 
 use indexmap::IndexMap;
-use pytorch_reader::{DType, PytorchReader};
+use pytorch_reader::{DType, PickleValue, PytorchReader};
 use safetensors::Dtype as Stored;
+use zip::ZipArchive;
 
 use super::archive::Archive;
 use super::entry::{Entry, Place};
-use crate::error::{Result, ensure, err};
+use crate::error::{Error, Result, ensure, err};
+use crate::file::open_file;
 
 /// A view can repeat its storage any number of times, and so make a small file fill the memory. Real
 /// files repeat little: `expand`ed position ids or masks. Deflate itself packs at most about 1,000 to 1.
 const MAX_EXPANSION: u64 = 1024;
 const ALWAYS_ALLOWED_BYTES: u64 = 1 << 26;
+/// How much of a pickle is searched. It holds no tensor's values, so a real one is far smaller.
+const MAX_PICKLE_BYTES: u64 = 1 << 28;
 
 /// Nested dictionaries and lists give dotted keys, as in `state_dict.fc.weight`.
 pub(super) fn open(path: &Path) -> Result<Archive> {
-    let reader = PytorchReader::new(path).map_err(|why| {
-        err!(Checkpoint, "it is not a dictionary of dense tensors that `torch.save` wrote, or is truncated or corrupt: {why}")
-    })?;
+    let reader = PytorchReader::new(path).map_err(unreadable)?;
+    require_distinct_keys(PytorchReader::read_pickle_data(path, None).map_err(unreadable)?)?;
+    if reader.metadata().is_modern_format() {
+        require_no_lazy_sign(path)?;
+    }
     let mut tensors: Vec<_> = reader.into_tensors().into_iter().collect();
     tensors.sort_by(|a, b| a.0.cmp(&b.0));
 
@@ -36,6 +44,75 @@ pub(super) fn open(path: &Path) -> Result<Archive> {
         entries.insert(key, entry);
     }
     Ok(Archive::new(entries, IndexMap::new()))
+}
+
+fn unreadable(why: impl std::fmt::Display) -> Error {
+    err!(
+        Checkpoint,
+        "it is not a dictionary of dense tensors that `torch.save` wrote, or is truncated or corrupt: {why}"
+    )
+}
+
+/// The reader would keep either one of `{"a.b": x, "a": {"b": y}}`.
+fn require_distinct_keys(root: PickleValue) -> Result<()> {
+    let (mut pending, mut keys) = (vec![(None::<String>, root)], HashSet::new());
+    while let Some((path, value)) = pending.pop() {
+        let inner =
+            |key: String| Some(path.as_ref().map_or_else(|| key.clone(), |path| format!("{path}.{key}")));
+        match value {
+            PickleValue::Dict(entries) => {
+                pending.extend(entries.into_iter().map(|(key, item)| (inner(key), item)))
+            }
+            PickleValue::List(items) => {
+                let may_hold_tensors = |item: &PickleValue| {
+                    matches!(item, PickleValue::Dict(_) | PickleValue::List(_) | PickleValue::Unsupported(_))
+                };
+                let items = items.into_iter().enumerate().filter(|(_, item)| may_hold_tensors(item));
+                pending.extend(items.map(|(index, item)| (inner(index.to_string()), item)));
+            }
+            PickleValue::Unsupported(kind) if kind == "torch.Tensor" => {
+                let key = path.unwrap_or_default();
+                ensure!(
+                    keys.insert(key.clone()),
+                    Checkpoint,
+                    "two of its tensors have the key `{key}`; save them under different keys"
+                );
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// PyTorch may keep a tensor's negation as `{"neg": True}`, the last argument of the call that rebuilds it. The
+/// reader passes over that, and would give the values with the wrong sign.
+fn require_no_lazy_sign(path: &Path) -> Result<()> {
+    /// What follows `opcodes` and the note that the pickle may take of their result.
+    fn after<'a>(bytes: &'a [u8], opcodes: &[u8]) -> Option<&'a [u8]> {
+        match bytes.strip_prefix(opcodes)? {
+            [0x94, rest @ ..] | [b'q', _, rest @ ..] | [b'r', _, _, _, _, rest @ ..] | rest => Some(rest),
+        }
+    }
+
+    let mut archive = ZipArchive::new(open_file(path)?).map_err(unreadable)?;
+    let Some(index) = archive.file_names_raw().position(|name| name.ends_with(b"data.pkl")) else {
+        return Ok(());
+    };
+    let mut pickle = Vec::new();
+    archive
+        .by_index(index)
+        .map_err(unreadable)?
+        .take(MAX_PICKLE_BYTES)
+        .read_to_end(&mut pickle)
+        .map_err(unreadable)?;
+    // The key, then `True`, set the item, close the tuple of arguments, and call.
+    let is_flag = |at: usize| after(after(after(&pickle[at..], b"neg")?, b"\x88st")?, b"R");
+    ensure!(
+        (0..pickle.len()).find_map(is_flag).is_none(),
+        Checkpoint,
+        "a tensor in it has a lazy sign, as from `_neg_view()`; save its `resolve_neg()` instead"
+    );
+    Ok(())
 }
 
 fn stored(dtype: DType) -> Stored {
