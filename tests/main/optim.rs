@@ -232,3 +232,22 @@ fn half_precision_keeps_tiny_gradients_and_steps() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn one_gradient_can_be_replaced_or_removed() -> Result<()> {
+    let mut model = (Param::new([2], Init::ones()), Param::new([1], Init::ones()));
+    let (_, mut grads) = model.value_and_grad(|(a, b)| (a.tensor()? * b.tensor()?)?.sum(..))?;
+    assert_fails(grads.set("0", &Tensor::ones([3])?), &["`0` is [2]", "[3]"]);
+    assert_fails(grads.set("0", &Tensor::symbolic([2])), &["symbolic"]);
+    assert_fails(grads.set("2", &Tensor::ones([2])?), &["no gradient at `2`"]);
+    grads.set("0", &Tensor::from_vec(vec![3_f64, -1.0], [2])?)?;
+    assert_eq!(grads.remove("1")?.item::<f32>()?, 2.0);
+    assert_fails(grads.remove("1"), &["no gradient at `1`"]);
+
+    Sgd::new(1.0).step(&mut model, &grads)?;
+    assert_eq!(
+        (model.0.tensor()?.to_vec::<f32>()?, model.1.tensor()?.item::<f32>()?),
+        (vec![-2.0, 2.0], 1.0)
+    );
+    Ok(())
+}

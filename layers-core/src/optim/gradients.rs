@@ -1,8 +1,8 @@
-//! Clipping and accumulating gradients.
+//! Clipping, accumulating and editing gradients.
 
 use super::positive;
 use super::rule::working_dtype;
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, did_you_mean, ensure, err};
 use crate::module::{Gradient, Gradients};
 use crate::tensor::Tensor;
 
@@ -61,6 +61,27 @@ impl Gradients {
         }
         self.by_path = sums;
         Ok(())
+    }
+
+    /// Replaces the gradient at `path`. The shape must match, and the dtype and device are converted.
+    pub fn set(&mut self, path: &str, gradient: &Tensor) -> Result<()> {
+        let Some(Gradient { tensor: old, .. }) = self.by_path.get_mut(path) else {
+            return Err(self.absent(path));
+        };
+        let (shape, given) = (old.shape(), gradient.shape());
+        ensure!(shape == given, Shape, "the gradient at `{path}` is {shape}, but the new one is {given}");
+        gradient.raw("setting a gradient")?;
+        *old = gradient.detach().to_dtype(old.dtype())?.to_device(old.device())?;
+        Ok(())
+    }
+
+    /// Takes out the gradient at `path`, so that a step leaves that parameter as it is.
+    pub fn remove(&mut self, path: &str) -> Result<Tensor> {
+        self.by_path.shift_remove(path).map(|gradient| gradient.tensor).ok_or_else(|| self.absent(path))
+    }
+
+    fn absent(&self, path: &str) -> Error {
+        err!(Value, "there is no gradient at `{path}`{}", did_you_mean(path, self.iter().map(|it| it.0)))
     }
 
     fn change(&mut self, change: impl Fn(&Tensor) -> Result<Tensor>) -> Result<()> {

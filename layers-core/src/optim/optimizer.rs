@@ -16,6 +16,8 @@ mod sealed {
 /// [`Sgd`](super::Sgd), [`Adam`](super::Adam), [`AdamW`](super::AdamW) or [`RmsProp`](super::RmsProp).
 ///
 /// An optimizer serves one model, and holds its schedule. Half-precision weights are updated in `f32`.
+///
+/// It is sealed. For an update rule of your own, see [`Param::set`](crate::Param::set).
 pub trait Optimizer: Sealed + Send + Sync {
     /// Updates each parameter that has a gradient and is not frozen, and moves the schedule on.
     ///

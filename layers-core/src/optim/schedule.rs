@@ -31,7 +31,7 @@ mod sealed {
 
 /// [`StepLr`], [`CosineAnnealingLr`], [`OneCycleLr`] or [`ReduceLrOnPlateau`], for an optimizer's `schedule`.
 ///
-/// For any other, call [`set_lr`](super::Optimizer::set_lr) between steps.
+/// It is sealed. For any other curve, call [`set_lr`](super::Optimizer::set_lr) between steps.
 pub trait Schedule: sealed::Sealed {}
 
 macro_rules! schedules {
