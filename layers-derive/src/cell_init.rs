@@ -39,7 +39,21 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
                 let (text, method) = (name.unraw().to_string(), Ident::new("text", Span::call_site().located_at(name.span())));
                 quote!(#(#conditions)* (#text, #core::__private::Probe::of(&#name).#method(&#name)))
             });
-            function.block.stmts.insert(0, syn::parse_quote!(let #local = #core::__private::record([#(#recorded),*]);));
+            let converted = function.sig.inputs.iter().filter_map(conversion).filter_map(|(name, target)| {
+                let (_, conditions) = arguments.iter().find(|(recorded, _)| recorded == name)?;
+                let before = quote!(#(#conditions)* let #name: #target = ::core::convert::Into::into(#name););
+                let after = quote! {
+                    #(#conditions)* #[allow(unused_variables)] let #name = #core::__private::convertible(#name);
+                };
+                Some((before, after))
+            });
+            let (before, after): (TokenStream, TokenStream) = converted.unzip();
+            let start: syn::Block = syn::parse_quote!({
+                #before
+                let #local = #core::__private::record([#(#recorded),*]);
+                #after
+            });
+            function.block.stmts.splice(..0, start.stmts);
         }
         None => errors.at(&function.sig.ident,
             "this constructor does not keep its recorded arguments; give the cell a field `init_args: InitArgs`, and fill it from the local variable: `Self { .., init_args }`"),
@@ -94,6 +108,18 @@ fn arguments(function: &ImplItemFn, errors: &mut Errors) -> Vec<(Ident, Vec<Attr
         }
     }
     found
+}
+
+/// The name and the `T` of an argument `name: impl Into<T>`, of which nothing can be read before it is converted.
+fn conversion(input: &FnArg) -> Option<(&Ident, &syn::GenericArgument)> {
+    let FnArg::Typed(syn::PatType { pat, ty, .. }) = input else { return None };
+    let (syn::Pat::Ident(pattern), syn::Type::ImplTrait(ty)) = (&**pat, &**ty) else { return None };
+    let syn::TypeParamBound::Trait(bound) = ty.bounds.first()? else { return None };
+    let last = bound.path.segments.last()?;
+    let syn::PathArguments::AngleBracketed(generics) = &last.arguments else { return None };
+    let is_plain = pattern.mutability.is_none() && pattern.by_ref.is_none();
+    (is_plain && ty.bounds.len() == 1 && last.ident == "Into")
+        .then_some((&pattern.ident, generics.args.first()?))
 }
 
 /// The last `init_args`, which in `init_args: init_args` is the value.

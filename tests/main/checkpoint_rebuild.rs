@@ -1,6 +1,6 @@
 //! `save`, `load` and `load_any`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use layers_core::IndexMap;
@@ -185,6 +185,51 @@ fn what_could_not_be_rebuilt_is_refused_at_save() -> Result<()> {
     model.save_weights(&path)?;
     assert_fails(Vec::<HoldsClosure>::load(&path), &["no structure", "load_weights"]);
     Ok(())
+}
+
+#[derive(Cell)]
+struct Argument<T>(#[cell(arg)] T);
+
+#[test]
+fn a_value_comes_back_exactly() -> Result<()> {
+    // Each fits an `f32`, whose shortest digits are those of another `f64`.
+    let floats = vec![f64::from(0.1_f32), 2_f64.powi(-30), f64::from(f32::MAX)];
+    assert_eq!(reloaded(&Dropout::new(floats[0]))?.p(), floats[0]);
+    let by_name = BTreeMap::from([("a".to_owned(), floats)]);
+    assert_eq!(reloaded(&Argument(by_name.clone()))?.0, by_name);
+
+    let extremes = (u64::MAX, i64::MIN, u128::MAX, i128::MIN, -(1_i128 << 64), 0.1_f32, f64::MIN_POSITIVE);
+    assert_eq!(reloaded(&Argument(extremes))?.0, extremes);
+    let by_pair = BTreeMap::from([((1_u8, true), Some(Some(2_u8))), ((0, false), None)]);
+    assert_eq!(reloaded(&Argument(by_pair.clone()))?.0, by_pair);
+    let set: HashSet<u32> = (0..50).collect();
+    assert_eq!(reloaded(&Argument(set.clone()))?.0, set);
+    assert!(reloaded(&Argument([f32::NAN]))?.0[0].is_nan());
+    Ok(())
+}
+
+#[test]
+fn a_value_that_would_change_is_refused_at_save() {
+    #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+    struct Padded(String);
+    impl std::fmt::Display for Padded {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            write!(f, "{:_>4}", self.0)
+        }
+    }
+    impl std::str::FromStr for Padded {
+        type Err = ();
+        fn from_str(text: &str) -> Result<Self, ()> {
+            Ok(Self(text.into()))
+        }
+    }
+
+    let (_folder, path) = scratch();
+    assert_fails(Argument(vec![Some(None::<u8>)]).save(&path), &["[Some(None)] would read back as [None]"]);
+    assert_fails(Argument(Some(())).save(&path), &["would read back as None"]);
+    assert_fails(Unflatten::new(1, [Dim::from("n") * 2]).save(&path), &["`unflattened_size`", "formula"]);
+    assert_fails(BTreeMap::from([(Padded("a".into()), Relu)]).save(&path), &["key `___a`"]);
+    assert!(!path.exists());
 }
 
 mod older {

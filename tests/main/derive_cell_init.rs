@@ -38,6 +38,15 @@ impl Built {
     }
 
     #[cell_init]
+    fn converting(label: impl Into<String>, sizes: impl Into<Shape>, gain: impl Into<Option<f64>>) -> Self {
+        let gain = gain.into();
+        let mut layers = Sequential::new();
+        layers.push_named(label, Unflatten::new(0, sizes)).unwrap();
+        layers.push(Elu.alpha(gain.unwrap_or(1.0)));
+        Self { layers, init_args }
+    }
+
+    #[cell_init]
     fn small() -> Self {
         Self { init_args, ..Self::new(1, "", &[], (0.0, 0.0), [0; 2]) }
     }
@@ -53,6 +62,7 @@ fn cell_init_records_any_constructor_as_it_was_called() -> Result<()> {
     );
     check(&Built::from_config(&config())?, &format!("Built(config={CONFIG})"), &[]);
     check(&Built::small(), "Built()", &["layers.0.weight"]);
+    check(&Built::converting("a", [2, 3], 0.5), r#"Built(label="a", sizes=[2, 3], gain=0.5)"#, &[]);
     let around = Built::around(Tanh, &fc(), &[fc()], "end", || Relu);
     check(
         &around,

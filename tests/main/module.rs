@@ -229,6 +229,50 @@ fn the_fingerprint_sees_structure_and_edits_but_not_values() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_field_that_holds_its_default_is_no_part_of_the_fingerprint() -> Result<()> {
+    #[derive(Cell)]
+    #[cell(name = "Growing")]
+    struct Old {
+        fc: Linear,
+    }
+    #[derive(Cell)]
+    #[cell(name = "Growing")]
+    struct New {
+        #[cell(default = 0.5)]
+        scale: f32,
+        fc: Linear,
+        #[cell(arg, default)]
+        sizes: Vec<u8>,
+        #[cell(default)]
+        gate: Option<Option<Linear>>,
+    }
+    #[derive(Cell)]
+    struct Drawing(#[cell(default = Dropout::new(0.5))] Dropout);
+
+    let mut old = Old { fc: Linear::new(2, 2) };
+    let new = || New { scale: 0.5, fc: Linear::new(2, 2), sizes: Vec::new(), gate: None };
+    assert_eq!(new().fingerprint(), old.fingerprint());
+    for other in
+        [New { scale: 1.0, ..new() }, New { sizes: vec![1], ..new() }, New { gate: Some(None), ..new() }]
+    {
+        assert_ne!(other.fingerprint(), old.fingerprint());
+    }
+
+    let (folder, mut resumed) = (tempfile::tempdir()?, new());
+    TrainingState::new(&mut old).save(folder.path().join("run"))?;
+    TrainingState::new(&mut resumed).restore(folder.path().join("run"))?;
+    assert_eq!(values(&resumed.fc.weight().tensor()?), values(&old.fc.weight().tensor()?));
+
+    let drawing = Drawing(Dropout::new(0.5));
+    seed(1);
+    let expected = values(&Tensor::rand([2])?);
+    seed(1);
+    drawing.fingerprint();
+    assert_eq!(values(&Tensor::rand([2])?), expected);
+    Ok(())
+}
+
 /// Takes only a tensor of two axes.
 #[derive(Cell)]
 struct Picky;

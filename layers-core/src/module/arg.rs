@@ -3,8 +3,8 @@
 #![allow(missing_docs, reason = "only generated code names these items")]
 
 use ciborium::Value;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Serialize, Serializer};
 
 use super::field::Part;
 use super::rebuild::Builder;
@@ -63,6 +63,20 @@ fn encode(value: Value) -> Result<Node, String> {
     let mut bytes = Vec::new();
     ciborium::into_writer(&value, &mut bytes).map_err(|error| error.to_string())?;
     Ok(Node::Cbor(bytes))
+}
+
+/// `Value` itself writes an `f64` that fits an `f32` with only that type's digits, which read back as another.
+pub(super) fn write_exactly<S: Serializer>(value: &Value, serializer: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    #[serde(transparent)]
+    struct Exact<'a>(#[serde(serialize_with = "write_exactly")] &'a Value);
+
+    match value {
+        Value::Float(number) => serializer.serialize_f64(*number),
+        Value::Array(items) => serializer.collect_seq(items.iter().map(Exact)),
+        Value::Map(entries) => serializer.collect_map(entries.iter().map(|(key, item)| (key, Exact(item)))),
+        other => other.serialize(serializer),
+    }
 }
 
 /// JSON has no infinity or NaN, its keys are text, and its parser limits nesting.

@@ -11,6 +11,7 @@ use std::str::FromStr;
 
 use indexmap::IndexMap;
 
+use super::arg::UserArg;
 use super::copy::Copier;
 use super::field::{Field, Kind, View, ViewMut};
 use super::rebuild::Builder;
@@ -22,7 +23,7 @@ use crate::shape::{Dim, Shape};
 use crate::tensor::Tensors;
 
 macro_rules! plain {
-    ($($type:ty),* => |$node:ident, $builder:ident| $build:expr) => {$(
+    ($($type:ty),* => |$node:ident, $builder:ident| $build:expr, $check:expr) => {$(
         #[diagnostic::do_not_recommend]
         impl Field for $type {
             fn field_view(&self) -> View<'_> {
@@ -40,16 +41,23 @@ macro_rules! plain {
             fn field_build($node: NodeId, $builder: &mut Builder<'_>) -> Result<Self> {
                 $build
             }
+
+            fn field_check(&self) -> Result<(), String> {
+                let check: fn(&Self) -> Result<(), String> = $check;
+                check(self)
+            }
         }
     )*};
 }
 
 plain!(
     (), bool, char, u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f32, f64, std::num::NonZeroUsize,
-    String, Box<str>, Cow<'static, str>, PathBuf, DType, Init, Dim, Shape => |node, builder| builder.value(node)
+    String, Box<str>, Cow<'static, str>, PathBuf, DType, Init => |node, builder| builder.value(node), |_| Ok(())
 );
+// A formula is written as text, which does not read back.
+plain!(Dim, Shape => |node, builder| builder.value(node), |sizes| sizes.encode_checked().map(drop));
 // A borrowed string can only come back from a file by being kept for good.
-plain!(&'static str => |node, builder| Ok(builder.value::<String>(node)?.leak()));
+plain!(&'static str => |node, builder| Ok(builder.value::<String>(node)?.leak()), |_| Ok(()));
 
 #[diagnostic::do_not_recommend]
 impl<T: ?Sized + Send + Sync + 'static> Field for PhantomData<T> {
@@ -227,6 +235,13 @@ macro_rules! maps {
                     Ok((parsed, builder.child(&key, item, T::field_build)?))
                 };
                 entries.into_iter().map(entry).collect()
+            }
+
+            fn field_check(&self) -> Result<(), String> {
+                match self.keys().find(|&key| key.to_string().parse::<K>().ok().as_ref() != Some(key)) {
+                    Some(key) => Err(format!("its key `{key}` does not parse back from that text")),
+                    None => Ok(()),
+                }
             }
         }
 

@@ -57,6 +57,7 @@ impl Field for RandomStream {
 
 /// Copies the content of a `Box<dyn Module>`.
 pub trait CopyAsModule {
+    #[doc(hidden)]
     fn copy_as_module(&self, copier: &mut Copier) -> Box<dyn Module>;
 }
 

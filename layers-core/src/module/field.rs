@@ -51,6 +51,16 @@ pub trait Field: AsField + Any + Send + Sync {
     where
         Self: Sized;
 
+    /// Why this value, apart from its parts, would not come back from a file.
+    #[doc(hidden)]
+    fn field_check(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Gives `visit` the position and the default of each saved field that has a `#[cell(default)]`.
+    #[doc(hidden)]
+    fn field_defaults(&self, _visit: &mut dyn FnMut(usize, Part<'_>)) {}
+
     #[doc(hidden)]
     fn field_part(&self) -> Part<'_>
     where
@@ -70,7 +80,9 @@ pub trait Field: AsField + Any + Send + Sync {
 
 /// Lets a provided method of an object-safe trait pass `self` on.
 pub trait AsField {
+    #[doc(hidden)]
     fn as_field(&self) -> &dyn Field;
+    #[doc(hidden)]
     fn as_field_mut(&mut self) -> &mut dyn Field;
 }
 

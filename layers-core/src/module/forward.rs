@@ -39,6 +39,7 @@ pub trait Forward<In: Tensors = Tensor, Out: Tensors = Tensor>: Module + CopyAsF
 
 /// Copies the content of a `Box<dyn Forward>`.
 pub trait CopyAsForward<In: Tensors, Out: Tensors> {
+    #[doc(hidden)]
     fn copy_as_forward(&self, copier: &mut Copier) -> Box<dyn Forward<In, Out>>;
 }
 

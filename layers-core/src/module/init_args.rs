@@ -6,7 +6,7 @@ use super::copy::Copier;
 use super::field::{CellView, Field, Kind, Part, View};
 use super::rebuild::Builder;
 use super::structure::{Node, NodeId};
-use super::walk;
+use super::{text, walk};
 use crate::error::Result;
 
 /// The arguments that a constructor marked [`#[cell_init]`](crate::cell_init) was called with.
@@ -19,6 +19,11 @@ pub struct InitArgs(pub(super) Option<Arc<[(String, String)]>>);
 /// What `#[cell_init]` calls, with each argument's name and text.
 pub fn record<const N: usize>(arguments: [(&str, String); N]) -> InitArgs {
     InitArgs(Some(arguments.into_iter().map(|(name, text)| (name.to_owned(), text)).collect()))
+}
+
+/// Gives an argument of the type `impl Into<T>` that type again, after `#[cell_init]` converted it to record it.
+pub fn convertible<T>(value: T) -> impl Into<T> {
+    value
 }
 
 #[diagnostic::do_not_recommend]
@@ -54,7 +59,8 @@ pub(crate) fn describe(field: &dyn Field) -> String {
         View::Stream(_) => "RandomStream".into(),
         View::InitArgs(_) => "InitArgs".into(),
         View::None => "None".into(),
-        View::Some(inner) | View::Boxed(inner, _) | View::Inner(inner) => describe(inner),
+        View::Some(inner) => text::some(describe(inner)),
+        View::Boxed(inner, _) | View::Inner(inner) => describe(inner),
         View::List(items) => format!("[{}]", joined(items)),
         View::Tuple(items) => format!("({})", joined(items)),
         View::Map(entries) => {

@@ -31,7 +31,7 @@ pub(crate) struct Structure {
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Node {
     /// Written as JSON. This type keeps the order of a map's entries, which JSON's own would sort.
-    Value(ciborium::Value),
+    Value(#[serde(serialize_with = "super::arg::write_exactly")] ciborium::Value),
     Cbor(Vec<u8>),
     None,
     Some(NodeId),
@@ -121,6 +121,7 @@ impl Writer {
 
     fn field(&mut self, field: &dyn Field, path: &str, depth: usize) -> Result<NodeId> {
         check_depth(path, depth)?;
+        field.field_check().map_err(|why| refusal(path, why))?;
         let mut child = |key: &str, child| self.field(child, &join(path, key), depth + 1);
         let node = match field.field_view() {
             View::Inner(inner) => return self.field(inner, path, depth),

@@ -6,6 +6,12 @@ pub(super) fn to_text<T: Serialize + ?Sized>(value: &T) -> String {
     value.serialize(Writer).unwrap_or_else(|error| format!("<{error}>"))
 }
 
+/// The text of a `Some`, which is its content's unless that would pass for `None`.
+pub(super) fn some(content: String) -> String {
+    let is_none = content.trim_start_matches("Some(").trim_end_matches(')') == "None";
+    if is_none { format!("Some({content})") } else { content }
+}
+
 struct Writer;
 
 /// Serde's own error that holds just a message.
@@ -55,7 +61,7 @@ impl ser::Serializer for Writer {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Written {
-        value.serialize(self)
+        value.serialize(self).map(some)
     }
 
     fn serialize_unit(self) -> Written {
@@ -86,6 +92,20 @@ impl ser::Serializer for Writer {
 
     fn serialize_seq(self, _: Option<usize>) -> Result<Items, Failure> {
         open("[", ']')
+    }
+
+    /// Sorts a `HashSet`, which has another order in each process. Only its type's name tells it from a list.
+    fn collect_seq<I>(self, items: I) -> Written
+    where
+        I: IntoIterator,
+        I::Item: Serialize,
+    {
+        let mut list = open("[", ']')?;
+        list.items = items.into_iter().map(|item| item.serialize(Writer)).collect::<Result<_, _>>()?;
+        if std::any::type_name::<I>().split('<').next().is_some_and(|name| name.ends_with("HashSet")) {
+            list.items.sort();
+        }
+        list.finish()
     }
 
     fn serialize_tuple(self, _: usize) -> Result<Items, Failure> {

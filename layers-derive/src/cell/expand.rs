@@ -31,6 +31,19 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
         let value = variant.construct(|index, field| code.build(index, field));
         quote!(#index => ::core::result::Result::Ok(#value),)
     });
+    let has_default = |field: &Field<'_>| field.role != Role::Skip && field.default.is_some();
+    let defaults = cell.fields().any(has_default).then(|| {
+        let body = cell.match_self(|_, variant| {
+            let fields = variant.fields.iter().enumerate().filter(|(_, field)| has_default(field));
+            let visits = fields.map(|(index, field)| code.visit_default(index, field));
+            quote!({ #(#visits)* })
+        });
+        quote! {
+            fn field_defaults(&self, __visit: &mut dyn ::core::ops::FnMut(::core::primitive::usize, #private::Part<'_>)) {
+                #body
+            }
+        }
+    });
     let registration = cell.generics.params.is_empty().then(|| {
         quote! {
             #private::submit! {
@@ -69,6 +82,8 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
                         _ => #private::no_such_variant(),
                     }
                 }
+
+                #defaults
             }
 
             #[automatically_derived]
@@ -128,6 +143,16 @@ impl FieldCode<'_> {
                 quote!(#private::Part::Skipped { has_default: #private::Probe::<#ty>::NEW.try_default().is_some() })
             }
         }
+    }
+
+    fn visit_default(&self, index: usize, field: &Field<'_>) -> TokenStream {
+        let (ty, value) = (field.ty, binding(index));
+        let (default, part) = (Self::default(field), self.part(index, field));
+        quote!({
+            let __make: fn() -> #ty = #default;
+            let #value = &__make();
+            __visit(#index, #part);
+        })
     }
 
     fn part_mut(&self, index: usize, field: &Field<'_>) -> TokenStream {
