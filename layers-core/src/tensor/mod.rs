@@ -79,6 +79,7 @@ struct Inner {
     data: Data,
 }
 
+#[allow(clippy::large_enum_variant, reason = "nearly every tensor is real, and it is in an `Arc` already")]
 enum Data {
     /// `tape` identifies the gradient recording that `raw` is part of, if any.
     Real { raw: Raw, tape: Option<Weak<()>> },
