@@ -18,6 +18,12 @@ pub(crate) struct ConvOptions {
 }
 
 impl ConvOptions {
+    /// These options for one axis, with another before it along which nothing happens.
+    fn for_rows(&self) -> Self {
+        let (stride, dilation) = (vec![1, self.stride[0]], vec![1, self.dilation[0]]);
+        Self { stride, padding: vec![(0, 0), self.padding[0]], dilation, groups: self.groups }
+    }
+
     fn to_burn<const N: usize>(&self) -> burn_backend::ops::ConvOptions<N> {
         let (stride, padding, dilation) =
             (from_fn(|i| self.stride[i]), from_fn(|i| self.padding[i]), from_fn(|i| self.dilation[i]));
@@ -42,6 +48,9 @@ impl Raw {
         if let Some(y) = fast::conv(self, weight, bias, options) {
             return y;
         }
+        if options.stride.len() == 1 {
+            return self.with_row().conv(&weight.with_row(), bias, &options.for_rows()).without_row();
+        }
         if let Some((axis, weight, growth)) = weight.lengthened(options) {
             let mut options = options.clone();
             options.padding[axis - 2].1 += growth;
@@ -49,11 +58,22 @@ impl Raw {
         }
         let (x, weight, bias) = (self.burn(), weight.burn(), bias.map(Self::burn));
         match options.stride.len() {
-            1 => B::conv1d(x, weight, bias, options.to_burn()),
             2 => B::conv2d(x, weight, bias, options.to_burn()),
             _ => B::conv3d(x, weight, bias, options.to_burn()),
         }
         .into()
+    }
+
+    /// `[a, b, length]` as `[a, b, 1, length]`. In one dimension, Burn gives a grouped weight a wrong gradient
+    /// when the stride leaves some of the input over, so all such work is done in two.
+    fn with_row(&self) -> Self {
+        let sizes = self.sizes();
+        self.reshape(&[sizes[0], sizes[1], 1, sizes[2]])
+    }
+
+    fn without_row(&self) -> Self {
+        let sizes = self.sizes();
+        self.reshape(&[sizes[0], sizes[1], sizes[3]])
     }
 
     /// On a GPU, Burn's transposed 3D kernel, which also gives a convolution's gradient, reads nothing along an
@@ -82,13 +102,17 @@ impl Raw {
         if let Some(y) = fast::conv_transpose(self, weight, bias, options, extra) {
             return y;
         }
+        if let [extra] = *extra {
+            let y =
+                self.with_row().conv_transpose(&weight.with_row(), bias, &options.for_rows(), &[0, extra]);
+            return y.without_row();
+        }
         if let Some((axis, weight, growth)) = weight.lengthened(options) {
             let y = self.conv_transpose(&weight, bias, options, extra);
             return y.slice(axis, 0, y.sizes()[axis] - growth, 1);
         }
         let (x, weight, bias) = (self.burn(), weight.burn(), bias.map(Self::burn));
         match options.stride.len() {
-            1 => B::conv_transpose1d(x, weight, bias, options.to_burn_transposed(extra)),
             2 => B::conv_transpose2d(x, weight, bias, options.to_burn_transposed(extra)),
             _ => B::conv_transpose3d(x, weight, bias, options.to_burn_transposed(extra)),
         }

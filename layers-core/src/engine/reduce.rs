@@ -22,6 +22,12 @@ impl Raw {
         if axes.len() > 1 && axes.len() == self.rank() {
             return self.reshape(&[self.numel()]).reduce(op, &[0]).with_rank(axes.len());
         }
+        // Over an axis of size 1 there is nothing to do, and Burn's sum may misread the other axes' strides.
+        let sizes = self.sizes();
+        let axes: Vec<usize> = axes.iter().copied().filter(|&axis| sizes[axis] > 1).collect();
+        if axes.is_empty() {
+            return self.clone();
+        }
         let dtype = self.dtype();
         let extreme = matches!(op, Reduce::Max | Reduce::Min);
         let x = if extreme { self.detach() } else { self.clone() };
@@ -35,7 +41,7 @@ impl Raw {
             return result;
         }
         // Equal extremes share the gradient, as in PyTorch's `amax`.
-        let (axes, extremes) = (axes.to_vec(), result.clone());
+        let extremes = result.clone();
         Self::with_backward(&[self], result, move |gradient, _| {
             let hits = x.compare(Comparison::Equal, &extremes).cast(dtype);
             let share = gradient.binary(Binary::Div, &hits.reduce(Reduce::Sum, &axes));

@@ -1,6 +1,8 @@
 //! The tuned `f32` kernels, or those of the GPU that `DEVICE` names, against the engine's own operations on the
 //! CPU, which `f64` runs on.
 
+mod drawn;
+
 use layers_core::prelude::*;
 
 use crate::common::device;
@@ -67,8 +69,10 @@ fn check(net: Sequential, sizes: &[&[usize]], function: Function) -> Result<()> 
     let expected = evaluate(&double, function, [ARRANGEMENTS[0]; 2])?;
     single.set_device(device())?;
     for (first, second) in [(0, 0), (1, 1), (2, 0), (0, 2), (3, 4), (4, 3)] {
-        let found = evaluate(&single, function, [ARRANGEMENTS[first], ARRANGEMENTS[second]])?;
-        found.iter().zip(&expected).try_for_each(|(found, expected)| assert_close(found, expected))?;
+        for case in [&single, &double].into_iter().take(if device() == Device::Cpu { 2 } else { 1 }) {
+            let found = evaluate(case, function, [ARRANGEMENTS[first], ARRANGEMENTS[second]])?;
+            found.iter().zip(&expected).try_for_each(|(found, expected)| assert_close(found, expected))?;
+        }
     }
     Ok(())
 }
@@ -121,6 +125,7 @@ fn reshapes_slices_and_sums() -> Result<()> {
     for axes in [&[0][..], &[1], &[3], &[2, 3], &[0, 1, 2], &[0, 3], &[0, 1, 2, 3]] {
         check_function(sizes, |x| x[0].sum(axes)? * x[0].mean(axes)?)?;
     }
+    check_function(&[&[1, 6, 3, 1]], |x| x[0].sum(0))?;
     check_function(&[&[2, 70, 3]], |x| x[0].mean(1))
 }
 
@@ -164,6 +169,7 @@ fn convolutions_and_pooling() -> Result<()> {
         &[2, 3, 7],
     )?;
     check_layers(sequential![Conv1d::new(3, 4, 4).padding("same"), MaxPool1d::new(2)], &[2, 3, 11])?;
+    check_layers(sequential![Conv1d::new(4, 8, 3).stride(3).padding(1).groups(2)], &[2, 4, 6])?;
     check_layers(sequential![Conv3d::new(2, 3, 2).stride([1, 2, 1]).padding(1)], &[1, 2, 3, 4, 5])?;
     let mut frozen = sequential![BatchNorm1d::new(4)];
     frozen.eval();
