@@ -48,6 +48,13 @@ impl Raw {
         if let Some(y) = fast::conv(self, weight, bias, options) {
             return y;
         }
+        if self.sums_many_positions(weight, bias) {
+            return self.conv(&weight.detach(), None, options).finish_long_conv(
+                (self, weight, bias),
+                options,
+                false,
+            );
+        }
         if options.stride.len() == 1 {
             return self.with_row().conv(&weight.with_row(), bias, &options.for_rows()).without_row();
         }
@@ -62,6 +69,12 @@ impl Raw {
             _ => B::conv3d(x, weight, bias, options.to_burn()),
         }
         .into()
+    }
+
+    /// Whether the gradient of `weight` or `bias` would be too long a sum for a GPU's thread.
+    fn sums_many_positions(&self, weight: &Self, bias: Option<&Self>) -> bool {
+        (weight.is_tracked() || bias.is_some_and(Self::is_tracked))
+            && self.is_long(self.numel() / self.sizes()[1])
     }
 
     /// `[a, b, length]` as `[a, b, 1, length]`. In one dimension, Burn gives a grouped weight a wrong gradient
@@ -101,6 +114,10 @@ impl Raw {
     ) -> Self {
         if let Some(y) = fast::conv_transpose(self, weight, bias, options, extra) {
             return y;
+        }
+        if self.sums_many_positions(weight, bias) {
+            let y = self.conv_transpose(&weight.detach(), None, options, extra);
+            return y.finish_long_conv((self, weight, bias), options, true);
         }
         if let [extra] = *extra {
             let y =

@@ -86,7 +86,14 @@ impl Raw {
             return y;
         }
         let rank = self.rank().max(other.rank());
-        let (a, b) = (self.with_rank(rank).tensor, other.with_rank(rank).tensor);
+        let (a, b) = (self.with_rank(rank), other.with_rank(rank));
+        let spread = |x: &Self| match x.is_tracked() && (a.has_long_axis() || b.has_long_axis()) {
+            true => {
+                x.expand(&a.sizes().into_iter().zip(b.sizes()).map(|(a, b)| a.max(b)).collect::<Vec<_>>())
+            }
+            false => x.clone(),
+        };
+        let (a, b) = (spread(&a).tensor, spread(&b).tensor);
         match op {
             Binary::Add => by_kind!(self.dtype(), float_add, int_add, (a, b)),
             Binary::Sub => by_kind!(self.dtype(), float_sub, int_sub, (a, b)),

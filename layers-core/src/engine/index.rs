@@ -12,6 +12,9 @@ impl Raw {
             // Burn's own selection and gathering give bytes.
             return self.cast(DType::U8).index_select(axis, indices).cast(DType::Bool);
         }
+        if self.is_long(indices.numel()) && self.is_tracked() {
+            return indices.pick_in_pieces(0, axis, |indices| self.index_select(axis, indices));
+        }
         by_kind!(self.dtype(), float_select, int_select, (self.burn(), axis, indices.burn())).into()
     }
 
@@ -20,11 +23,17 @@ impl Raw {
         if self.dtype() == DType::Bool {
             return self.cast(DType::U8).gather(axis, indices).cast(DType::Bool);
         }
+        if self.is_long(indices.sizes()[axis]) && self.is_tracked() {
+            return indices.pick_in_pieces(axis, axis, |indices| self.gather(axis, indices));
+        }
         by_kind!(self.dtype(), float_gather, int_gather, (axis, self.burn(), indices.burn())).into()
     }
 
     /// Writes or adds numbers at `indices`, which have their sizes, and this tensor's on every other axis.
     pub(crate) fn scatter(&self, axis: usize, indices: &Self, values: &Self, add: bool) -> Self {
+        if self.is_long(indices.sizes()[axis]) {
+            return self.scatter_in_pieces(axis, indices, values, add);
+        }
         let update = if add { IndexingUpdateOp::Add } else { IndexingUpdateOp::Assign };
         let (target, source, indices) = (self.detach().tensor, values.detach().tensor, indices.detach());
         let output = by_kind!(

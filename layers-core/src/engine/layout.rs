@@ -31,6 +31,12 @@ impl Raw {
         if x.tensor.shape() == shape {
             return x;
         }
+        if x.is_tracked() && sizes.iter().any(|&size| x.is_long(size)) {
+            let own = x.sizes();
+            return Self::with_backward(&[&x], x.detach().expand(sizes), move |gradient, _| {
+                vec![Some(gradient.sum_back_to(&own))]
+            });
+        }
         by_kind!(self.dtype(), float_expand, int_expand, bool_expand, (x.tensor, shape)).into()
     }
 

@@ -11,6 +11,7 @@ mod elementwise;
 mod fast;
 #[cfg(gpu)]
 mod gpu;
+mod gpu_loops;
 mod gpu_math;
 mod index;
 mod layer_norm;

@@ -31,12 +31,13 @@ impl Raw {
         let dtype = self.dtype();
         let extreme = matches!(op, Reduce::Max | Reduce::Min);
         let x = if extreme { self.detach() } else { self.clone() };
-        let result = Self::from(axes.iter().fold(x.burn(), |x, &axis| match op {
-            Reduce::Sum => by_kind!(dtype, float_sum_dim, int_sum_dim, (x, axis)),
-            Reduce::Mean => B::float_mean_dim(x, axis),
-            Reduce::Max => by_kind!(dtype, float_max_dim, int_max_dim, (x, axis)),
-            Reduce::Min => by_kind!(dtype, float_min_dim, int_min_dim, (x, axis)),
-        }));
+        let result = axes.iter().fold(x.clone(), |x, &axis| match op {
+            _ if x.is_long(sizes[axis]) => x.reduce_in_stages(op, axis),
+            Reduce::Sum => by_kind!(dtype, float_sum_dim, int_sum_dim, (x.tensor, axis)).into(),
+            Reduce::Mean => B::float_mean_dim(x.tensor, axis).into(),
+            Reduce::Max => by_kind!(dtype, float_max_dim, int_max_dim, (x.tensor, axis)).into(),
+            Reduce::Min => by_kind!(dtype, float_min_dim, int_min_dim, (x.tensor, axis)).into(),
+        });
         if !extreme {
             return result;
         }
@@ -51,6 +52,9 @@ impl Raw {
 
     /// The position of the first largest or smallest float or `i64` along `axis`.
     pub(crate) fn arg_extreme(&self, axis: usize, largest: bool) -> Self {
+        if self.is_long(self.sizes()[axis]) {
+            return self.arg_extreme_in_stages(axis, largest);
+        }
         let x = self.detach().tensor;
         match (self.dtype().is_float(), largest) {
             (true, true) => B::float_argmax(x, axis, IntDType::I64),
@@ -63,6 +67,9 @@ impl Raw {
 
     /// The running sum of numbers along `axis`.
     pub(crate) fn cumsum(&self, axis: usize) -> Self {
+        if self.is_long(self.sizes()[axis]) {
+            return self.cumsum_in_pieces(axis);
+        }
         by_kind!(self.dtype(), float_cumsum, int_cumsum, (self.burn(), axis)).into()
     }
 }

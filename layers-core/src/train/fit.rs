@@ -260,7 +260,8 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         for weight in
             weights(self.trainer.model).iter().filter(|it| !it.is_alias && it.slot.dtype().is_float())
         {
-            let values = weight.slot.values()?;
+            // On the CPU, since a shader's compiler may assume that all is finite.
+            let values = weight.slot.values()?.to_device(crate::Device::Cpu)?;
             // Times zero, an infinity is NaN too. A buffer or a frozen parameter may have them on purpose, as a mask.
             let values = if weight.is_param && !weight.slot.is_frozen() { (values * 0)? } else { values };
             if values.ne(&values)?.to_dtype(crate::DType::F32)?.sum(..)?.item::<f32>()? > 0.0 {

@@ -2,6 +2,7 @@
 //! CPU, which `f64` runs on.
 
 mod drawn;
+mod long;
 
 use layers_core::prelude::*;
 
@@ -59,6 +60,16 @@ fn assert_close(found: &Tensor, expected: &Tensor) -> Result<()> {
 }
 
 fn check(net: Sequential, sizes: &[&[usize]], function: Function) -> Result<()> {
+    check_arranged(net, sizes, function, &[(0, 0), (1, 1), (2, 0), (0, 2), (3, 4), (4, 3)])
+}
+
+/// Each of `pairs` is two positions in [`ARRANGEMENTS`].
+fn check_arranged(
+    net: Sequential,
+    sizes: &[&[usize]],
+    function: Function,
+    pairs: &[(usize, usize)],
+) -> Result<()> {
     println!("{net:?} on {sizes:?}");
     seed(0);
     let inputs = sizes.iter().map(|&sizes| Param::from_tensor(&Tensor::randn(sizes)?));
@@ -68,7 +79,7 @@ fn check(net: Sequential, sizes: &[&[usize]], function: Function) -> Result<()> 
     double.set_dtype(DType::F64)?;
     let expected = evaluate(&double, function, [ARRANGEMENTS[0]; 2])?;
     single.set_device(device())?;
-    for (first, second) in [(0, 0), (1, 1), (2, 0), (0, 2), (3, 4), (4, 3)] {
+    for &(first, second) in pairs {
         for case in [&single, &double].into_iter().take(if device() == Device::Cpu { 2 } else { 1 }) {
             let found = evaluate(case, function, [ARRANGEMENTS[first], ARRANGEMENTS[second]])?;
             found.iter().zip(&expected).try_for_each(|(found, expected)| assert_close(found, expected))?;
