@@ -2,6 +2,8 @@
 
 #![allow(missing_docs, reason = "only generated code names these items")]
 
+use std::borrow::Cow;
+
 use ciborium::Value;
 use serde::de::DeserializeOwned;
 use serde::{Serialize, Serializer};
@@ -49,9 +51,19 @@ impl<T: Serialize + DeserializeOwned> UserArg for T {
 
 /// `None` if the node is no plain value.
 pub(super) fn decode<T: DeserializeOwned>(node: &Node) -> Option<Result<T, String>> {
+    Some(
+        value_of(node)?
+            .and_then(|value| value.deserialized().map_err(|ciborium::value::Error::Custom(why)| why)),
+    )
+}
+
+/// Apart from [`decode`], so that the parser is not compiled again for each type.
+fn value_of(node: &Node) -> Option<Result<Cow<'_, Value>, String>> {
     match node {
-        Node::Value(value) => Some(value.deserialized().map_err(|ciborium::value::Error::Custom(why)| why)),
-        Node::Cbor(bytes) => Some(ciborium::from_reader(&bytes[..]).map_err(|why| why.to_string())),
+        Node::Value(value) => Some(Ok(Cow::Borrowed(value))),
+        Node::Cbor(bytes) => {
+            Some(ciborium::from_reader(&bytes[..]).map(Cow::Owned).map_err(|why| why.to_string()))
+        }
         _ => None,
     }
 }
