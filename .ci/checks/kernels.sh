@@ -3,6 +3,6 @@
 # benchmark runs each kind of workload once, to show that it works. Its times mean nothing here.
 set -euo pipefail
 
-cargo test --release --test main kernels::
-cargo bench --bench speed -- --rounds 1 --seconds 0 \
+cargo test --config .ci/optimised.toml --test main -- --include-ignored kernels::
+cargo bench --config .ci/optimised.toml --profile dev --bench speed -- --rounds 1 --seconds 0 \
     mlp other-{cnn-train-5,resnet18-infer,separable-train,temporal-train,dropout-train,lstm-train}

@@ -17,7 +17,7 @@ at_most() {
 at_most 75 examples/models/resnet.rs
 at_most 150 examples/models/bert.rs
 
-run_cargo() { cargo "$1" --quiet --release --features pretrained "${@:2}"; }
+run_cargo() { cargo "$1" --quiet --config .ci/optimised.toml --features pretrained "${@:2}"; }
 run_cargo test --test pretrained -- --nocapture --test-threads 1
 
 # Runs an example, shows what it prints, and fails unless line $1 of that matches $2.

@@ -5,7 +5,7 @@ set -euo pipefail
 fashion=/usr/share/datasets/fashion-mnist
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-program=$(cargo build --release --example train --message-format json-render-diagnostics |
+program=$(cargo build --config .ci/optimised.toml --example train --message-format json-render-diagnostics |
     sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
 cp "$program" "$work/train"
 
