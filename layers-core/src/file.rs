@@ -35,6 +35,8 @@ pub(crate) struct NewFile {
 impl NewFile {
     pub(crate) fn create(path: &Path) -> Result<Self> {
         let io = |error| Error::io("write", path, error);
+        let names_folder = path.to_string_lossy().ends_with(std::path::is_separator);
+        ensure!(!names_folder, Io, "cannot write {}: it is a folder, not a file", path.display());
         // A symbolic link stays one, and the file that it names is replaced.
         let target = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(io)?;
         let old = target.metadata().ok();

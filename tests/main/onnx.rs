@@ -147,6 +147,12 @@ fn computed_sizes_become_arithmetic() -> Result<()> {
         (x + (n - 9) / 4)? + (n / (2 - n * 3) + n.div_ceil(3).min(2) + (n - 3).max(1) * n)
     });
     export_layer("sizes.rounding", rounding, shape!["n"], &[&[1], &[4], &[5], &[14]])?;
+    export_layer("sizes.roll", Lambda::new(|x| x.roll(1, 1)), shape![2, "t"], &[&[2, 1], &[2, 5]])?;
+    for mode in ["nearest", "bilinear"] {
+        let slightly = Upsample::scale_factor(1.05).mode(mode);
+        let runs: &[&[usize]] = &[&[1, 2, 7, 10], &[1, 2, 21, 3]];
+        export_layer(&format!("sizes.unchanged-{mode}"), slightly, shape![1, 2, "h", "w"], runs)?;
+    }
     let solved = Lambda::new(|x| x.narrow(1, 0, (x.dim(1)? - x.dim(0)?) / 2));
     let (n, k) = (Dim::from("n"), Dim::from("k"));
     export_layer("sizes.solved", solved, shape![n, 2 * k + n + 1], &[&[1, 6], &[3, 14]])?;
@@ -243,6 +249,13 @@ fn training_mode_is_refused() {
     model.eval();
     model.push(Dropout::new(0.5));
     assert_fails(model.export_onnx(&x, &path), &["`3` is in training mode"]);
+
+    let inline = Lambda::new(|x| x.apply(&Dropout::new(0.5)));
+    assert_fails(inline.export_onnx(&x, &path), &["dropout", "make it a field"]);
+    let total = Buffer::new([1], Init::zeros());
+    let counting = Lambda::new(move |x| total.update(&x.sum(..)?.unsqueeze(0)?).map(|()| x.clone()));
+    assert_fails(counting.export_onnx(&x, &path), &["updates a buffer"]);
+    assert_fails(Relu.export_onnx(&x, path.join("")), &["is a folder"]);
     assert!(!path.exists());
 }
 

@@ -87,7 +87,12 @@ impl Buffer {
     /// [`set`](Self::set) for use in `forward`: it does nothing if the buffer is frozen or the call is
     /// symbolic.
     pub fn update(&self, tensor: &Tensor) -> Result<()> {
-        if self.is_frozen() || Scope::is_symbolic() || tensor.is_symbolic() {
+        if self.is_frozen() {
+            Ok(())
+        } else if Scope::is_symbolic() || tensor.is_symbolic() {
+            crate::tensor::Graph::note_training_effect(
+                "updates a buffer, and an ONNX model keeps no state; update it in training mode only, or `freeze` it",
+            );
             Ok(())
         } else {
             self.set(tensor)

@@ -66,6 +66,9 @@ fn drop_out(x: &Tensor, mask: Shape, p: f64, mode: Mode, stream: &RandomStream) 
         return Ok(x.clone());
     }
     let dtype = crate::tensor::same_float("dropout", &[x])?;
+    crate::tensor::Graph::note_training_effect(
+        "uses a dropout that `eval()` did not reach; make it a field of the model, and not inside `forward`",
+    );
     let kept = stream.rand(mask)?.ge(p)?.to_device(x.device())?.to_dtype(dtype)?;
     x * (kept * if p < 1.0 { (1.0 - p).recip() } else { 0.0 })?
 }

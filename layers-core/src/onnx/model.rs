@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use super::OnnxOptions;
 use super::builder::{Builder, Names};
 use super::proto::{self, Dimension, TensorShape, TensorType, Type, ValueInfo};
-use crate::error::{Result, ensure};
+use crate::error::{Result, bail, ensure};
 use crate::module::Trace;
 use crate::module::field::Field;
 use crate::module::init_args::describe_briefly;
@@ -22,6 +22,9 @@ pub(super) fn convert(
     options: &OnnxOptions,
 ) -> Result<(proto::Graph, IndexMap<String, Tensor>)> {
     ensure!(!trace.outputs.is_empty(), Value, "cannot export to ONNX: the model's output holds no tensor");
+    if let Some(effect) = trace.graph.training_effect {
+        bail!(Value, "cannot export to ONNX: in evaluation mode the model still {effect}");
+    }
     let mut builder = Builder::new(keyed_weights(model)?);
     let input_names =
         end_names(&mut builder.names, "input", options.input_names.as_deref(), trace.inputs.len())?;
@@ -76,13 +79,15 @@ fn end_names(names: &mut Names, role: &str, given: Option<&[String]>, count: usi
     ensure!(
         given.len() == count,
         Value,
-        "cannot export to ONNX: the {role} holds {count} tensors, but `{role}_names` is {given:?}"
+        "cannot export to ONNX: the {role} holds {count} tensor{}, but `{role}_names` is {given:?}",
+        if count == 1 { "" } else { "s" }
     );
     for name in given {
+        ensure!(!name.is_empty(), Value, "cannot export to ONNX: one of the `{role}_names` is empty");
         ensure!(
-            !name.is_empty() && names.take(name) == *name,
+            names.take(name) == *name,
             Value,
-            "cannot export to ONNX: the {role} name {name:?} is empty, or is that of an input, an output or a weight"
+            "cannot export to ONNX: the {role} name {name:?} is already that of an input, an output or a weight"
         );
     }
     Ok(given.to_vec())

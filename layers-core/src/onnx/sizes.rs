@@ -70,7 +70,10 @@ impl Builder<'_> {
         match *atom {
             Atom::Min(a, b) => of_pair("Min", a, b),
             Atom::Max(a, b) => of_pair("Max", a, b),
-            Atom::Quotient(a, b) if a.is_never_negative() && b.is_never_negative() => of_pair("Div", a, b),
+            // ONNX Runtime's optimiser makes `1 / b * c` into `c / b`, even for integers.
+            Atom::Quotient(a, b) if a != 1 && a.is_never_negative() && b.is_never_negative() => {
+                of_pair("Div", a, b)
+            }
             Atom::Quotient(a, b) => {
                 // `Div` rounds toward zero. `Mod` has the divisor's sign, so taking it away rounds down.
                 let (rest, a, b) = (of_pair("Mod", a, b)?, self.sizes(&[a])?, self.sizes(&[b])?);

@@ -16,6 +16,8 @@ pub(crate) struct Graph {
     pub(crate) nodes: Vec<Node>,
     /// Each with the position of the node that came next.
     pub(crate) conditions: Vec<(usize, Condition)>,
+    /// What the call does besides computing its outputs from its inputs, which a graph cannot express.
+    pub(crate) training_effect: Option<&'static str>,
 }
 
 /// One operation. A real input is a constant; a symbolic one is a weight, an input of the model or
@@ -156,6 +158,11 @@ impl Graph {
                 });
             }
         });
+    }
+
+    pub(crate) fn note_training_effect(effect: &'static str) {
+        GRAPH
+            .with_borrow_mut(|graph| graph.iter_mut().for_each(|graph| graph.training_effect = Some(effect)));
     }
 
     /// Of conditions that imply one another, keeps the strongest.

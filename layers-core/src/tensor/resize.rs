@@ -83,6 +83,10 @@ impl Tensor {
         let (steps, one) = (self.new_arange(to)?.to_dtype(dtype)?, self.new_full([1], 1.0)?.to_dtype(dtype)?);
         let scale = match factor {
             _ if align_corners => (one * (from - 1))? / (to - 1).max(1),
+            // An unknown size may turn out to be unchanged, and is then not resampled.
+            Some(factor) if from.get_static().is_none() && method != Method::Cubic => {
+                (&one * from)?.eq(to)?.where_cond(&one, (&one * factor.recip())?)
+            }
             Some(factor) => one * factor.recip(),
             None => (one * from)? / to,
         }?;
