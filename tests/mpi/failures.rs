@@ -32,6 +32,17 @@ fn ranks_that_differ_are_refused() -> Result<()> {
         });
         assert!(trainer.distributed(world).fit().unwrap_err().to_string().contains("`0.weight` differs"));
 
+        let error = world.average(&model, &mut Gradients::default(), 1).unwrap_err();
+        assert!(error.to_string().contains("call `broadcast`"), "{error}");
+        let error = world.evaluate(&mut model, &data().shard(2, rank), score).unwrap_err();
+        assert!(error.to_string().contains("rank 1 has other data"), "{error}");
+
+        let trainer = Trainer::new(&mut model, Sgd::new(0.1), data(), score).on_step(|run| {
+            run.stop();
+            run.optimizer().set_lr([0.1, 0.2][rank])
+        });
+        assert!(trainer.distributed(world).fit().unwrap_err().to_string().contains("0.2 on rank 1"));
+
         let error = if rank == 0 { world.any(true).map(drop) } else { world.mean(1.0, 1).map(drop) };
         assert!(error.unwrap_err().to_string().contains("rank 0 is in `any`, but rank 1 is in `mean`"));
         let error = world.average(&model, &mut Gradients::default(), 0).unwrap_err();

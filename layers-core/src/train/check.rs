@@ -21,7 +21,7 @@ pub(super) struct DataMark {
 }
 
 impl DataMark {
-    fn of<B: Tensors + Send>(batches: &dyn Dataset<Item = B>) -> Result<Self> {
+    pub(super) fn of<B: Tensors + Send>(batches: &(impl Dataset<Item = B> + ?Sized)) -> Result<Self> {
         let read = || -> Result<Vec<_>> {
             let first = batches.samples(0)?.into_iter().next().transpose()?;
             first.iter().flat_map(tensor::list).map(|tensor| sums(&tensor)).collect()

@@ -129,6 +129,8 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
             };
         }
         self.require_finite_weights()?;
+        #[cfg(feature = "mpi")]
+        self.trainer.require_same_parameters()?;
         self.trainer.model.eval();
         Ok(self.ledger.history)
     }

@@ -24,9 +24,17 @@ impl World {
     ///
     /// A rank that has no batch passes `Gradients::default()` and 0. A parameter that only some ranks used gets
     /// a gradient on all. Buffers that are not frozen, such as batch norm's statistics, take the values of the
-    /// first rank with samples.
+    /// first rank with samples. The first call for a model refuses one that differs between the ranks.
     pub fn average(&self, model: &dyn Module, gradients: &mut Gradients, count: usize) -> Result<()> {
-        *gradients = self.together(CALL, || self.averaged(model, gradients, count))?;
+        *gradients = self.together(CALL, || {
+            let first = distinct_weights(model)?.first().map_or(0, |weight| weight.slot.id());
+            if self.any(!self.compared.borrow().contains(&first))? {
+                self.require_same_model(model)?;
+                self.require_same_parameters(model, "call `broadcast` on the model first")?;
+                self.compared.borrow_mut().insert(first);
+            }
+            self.averaged(model, gradients, count)
+        })?;
         Ok(())
     }
 

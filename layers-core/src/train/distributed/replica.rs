@@ -29,7 +29,7 @@ impl World {
         Ok(())
     }
 
-    fn require_same_model(&self, model: &dyn Module) -> Result<()> {
+    pub(super) fn require_same_model(&self, model: &dyn Module) -> Result<()> {
         let fingerprints = self.gather("broadcast", &model.fingerprint())?;
         if let Some(rank) = fingerprints.iter().position(|&it| it != fingerprints[0]) {
             let trees = self.gather("broadcast", &model.tree())?;
@@ -76,24 +76,23 @@ impl World {
     }
 
     /// Finds a parameter that was changed on only some ranks, which averaging would never mend.
-    pub(super) fn require_same_parameters(&self, model: &dyn Module) -> Result<()> {
+    pub(super) fn require_same_parameters(&self, model: &dyn Module, remedy: &str) -> Result<()> {
         let mut parameters = distinct_weights(model)?;
         parameters.retain(|it| it.is_param && it.slot.dtype().is_float());
-        let sums = |weight: &Weight<'_>| -> Result<(f64, f64)> {
-            let values = weight.slot.values()?.to_device(Device::Cpu)?.to_dtype(DType::F64)?;
-            Ok((values.sum(..)?.item()?, values.abs()?.sum(..)?.item()?))
+        // A sum with a different factor for each element, which moves by about the length of any change.
+        let mark = |weight: &Weight<'_>| -> Result<(f64, f64)> {
+            let values =
+                weight.slot.values()?.to_device(Device::Cpu)?.to_dtype(DType::F64)?.to_vec::<f64>()?;
+            let sum = values.iter().zip(1_u64..).map(|(x, index)| x * (index as f64).powi(2).sin()).sum();
+            Ok((sum, values.iter().map(|x| x * x).sum::<f64>().sqrt()))
         };
-        let all = self.gather("fit", &parameters.iter().map(sums).collect::<Result<Vec<_>>>()?)?;
-        for (rank, sums) in all.iter().enumerate() {
-            for ((first, other), Weight { path, .. }) in all[0].iter().zip(sums).zip(&parameters) {
+        let all = self.gather("fit", &parameters.iter().map(mark).collect::<Result<Vec<_>>>()?)?;
+        for (rank, marks) in all.iter().enumerate() {
+            for ((first, other), Weight { path, slot, .. }) in all[0].iter().zip(marks).zip(&parameters) {
                 // Another processor may round a step differently.
-                let differs = (first.0 - other.0).abs().max((first.1 - other.1).abs()) > 1e-3 * first.1;
-                ensure!(
-                    !differs,
-                    Value,
-                    "`{path}` differs between rank 0 and rank {rank}; a callback must make the same change to \
-                     the model or the optimizer on every rank"
-                );
+                let rounding = if slot.dtype().size_in_bytes() > 2 { 1e-4 } else { 1e-2 };
+                let differs = (first.0 - other.0).abs().max((first.1 - other.1).abs()) > rounding * first.1;
+                ensure!(!differs, Value, "`{path}` differs between rank 0 and rank {rank}; {remedy}");
             }
         }
         Ok(())

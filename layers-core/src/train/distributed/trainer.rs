@@ -80,7 +80,20 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     }
 
     pub(in crate::train) fn require_same_parameters(&self) -> Result<()> {
-        self.world.map_or(Ok(()), |world| world.require_same_parameters(self.model))
+        const REMEDY: &str =
+            "a callback must make the same change to the model or the optimizer on every rank";
+        let Some(world) = self.world else { return Ok(()) };
+        world.require_same_parameters(self.model, REMEDY)?;
+        let rates = world.gather("fit", &self.optimizer.lr())?;
+        if let Some(rank) = rates.iter().position(|lr| (lr - rates[0]).abs() > 1e-9 * rates[0]) {
+            bail!(
+                Value,
+                "the learning rate is {} on rank 0, but {} on rank {rank}; {REMEDY}",
+                rates[0],
+                rates[rank]
+            );
+        }
+        Ok(())
     }
 }
 

@@ -1,5 +1,7 @@
 //! The processes of a job, and the numbers that they agree on.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::fmt;
 use std::io::{Read, Write};
 use std::path::Path;
@@ -12,10 +14,11 @@ use tempfile::{NamedTempFile, TempPath};
 use super::exchange::Link;
 use crate::data::Dataset;
 use crate::engine::{num_threads, set_num_threads};
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, Result, bail, ensure};
 use crate::module::Module;
 use crate::tensor::Tensors;
 use crate::train::Scores;
+use crate::train::check::DataMark;
 use crate::train::scores::{Means, score_all};
 
 /// About how many bytes travel at once. This bounds the memory that an exchange takes.
@@ -37,6 +40,8 @@ pub(super) const BUCKET_BYTES: usize = 4 << 20;
 pub struct World {
     pub(super) link: Link,
     local_rank: usize,
+    /// The first weight of each model that `average` has compared between the ranks.
+    pub(super) compared: RefCell<HashSet<u64>>,
 }
 
 impl World {
@@ -56,7 +61,7 @@ impl World {
         if sharers > 1 && num_threads() == cores && std::env::var_os("RAYON_NUM_THREADS").is_none() {
             set_num_threads((cores / sharers).max(1))?;
         }
-        Ok(Self { link, local_rank })
+        Ok(Self { link, local_rank, compared: RefCell::default() })
     }
 
     /// This process's number, from 0.
@@ -97,6 +102,14 @@ impl World {
         loss: impl FnMut(&M, &B) -> Result<S>,
     ) -> Result<IndexMap<String, f64>> {
         self.together("evaluate", || {
+            let marks = self.gather("evaluate", &DataMark::of(batches)?)?;
+            if let Some(rank) = marks.iter().position(|mark| mark.require_same(&marks[0], "").is_err()) {
+                bail!(
+                    Data,
+                    "rank {rank} has other data than rank 0; give each rank all of the batches, or `evaluate` each \
+                     rank's own and combine them with `World::mean`"
+                );
+            }
             let share = batches.samples(0)?.shard(self.size(), self.rank())?;
             self.pool("evaluate", &score_all(model, share, loss)?)?.evaluated()
         })
