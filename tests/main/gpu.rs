@@ -126,7 +126,8 @@ fn gradients_cross_between_devices() -> Result<()> {
             normed.relu()?.to_device(Device::Cpu)?.sum(..)
         })
     };
-    let (ours, expected) = (gradients(&split, gpu())?.1, gradients(&whole, Device::Cpu)?.1);
+    let (mut ours, mut expected) = (gradients(&split, gpu())?.1, gradients(&whole, Device::Cpu)?.1);
+    close(&ours.clip_norm(0.1)?, &expected.clip_norm(0.1)?, DType::F32)?;
     assert_eq!([ours["0.weight"].device(), ours["1.weight"].device()], [Device::Cpu, gpu()]);
     expected.iter().try_for_each(|(path, gradient)| close(&ours[path], gradient, DType::F32))
 }
@@ -140,7 +141,8 @@ fn only_numbers_mix_with_a_gpus_tensors() -> Result<()> {
     assert_fails(Linear::new(4, 2).call(&there), &[&name, "cpu", "set_device"]);
     let sum = (here.sum(..)? - &there)?;
     assert_eq!((sum.device(), sum.to_vec::<f32>()?), (gpu(), vec![3.0; 4]));
-    assert_eq!(sum.to_string(), sum.to_device(Device::Cpu)?.to_string());
+    assert_eq!(sum.to_string().replace(&format!(", {name}"), ""), sum.to_device(Device::Cpu)?.to_string());
+    assert_fails(Tensor::ones([1; 9])?.to_device(gpu()), &["8 axes"]);
     Ok(())
 }
 
@@ -208,9 +210,60 @@ fn a_tensor_that_no_buffer_can_hold_is_an_error() -> Result<()> {
 }
 
 #[test]
+fn edges_of_the_ranges_match_the_cpu() -> Result<()> {
+    let x = Tensor::from_vec(vec![f32::NAN, -3.0, -1.0, 0.0, 1.0, 2.5, 256.0, 300.0], [8])?;
+    let ones = Tensor::ones([1, 512, 3, 3])?;
+    let work = |device| -> Result<_> {
+        let (x, ones) = (x.to_device(device)?, ones.to_device(device)?.to_dtype(DType::F16)?);
+        let bytes = x.slice(0, 1..)?.to_dtype(DType::U8)?;
+        Ok([x.pow(3)?, x.pow(-1)?, x.abs()?.pow(1.5)?, bytes, ones.conv2d(&ones, None, ConvOptions::new())?])
+    };
+    let (ours, expected) = (work(gpu())?, work(Device::Cpu)?);
+    ours.iter().zip(&expected).try_for_each(|(ours, expected)| close(ours, expected, expected.dtype()))
+}
+
+#[test]
+fn a_window_is_summed_whole_or_refused() -> Result<()> {
+    let x = Tensor::ones([1, 1, 70_000])?.to_device(gpu())?;
+    match x.conv1d(&x, None, ConvOptions::new()) {
+        Ok(sum) => assert_eq!(sum.item::<f32>()?, 70_000.0),
+        refused => assert_fails(refused, &["software renderer", "70000"]),
+    }
+    Ok(())
+}
+
+#[test]
+fn a_custom_operation_may_work_on_the_cpu() -> Result<()> {
+    struct Product;
+
+    impl Operation for Product {
+        const NAME: &str = "product";
+
+        fn shape(&self, inputs: &[Shape]) -> Result<Shape> {
+            Ok(inputs[0].clone())
+        }
+
+        fn forward(&self, inputs: &[Tensor]) -> Result<Tensor> {
+            (&inputs[0] * &inputs[1])?.to_device(Device::Cpu)
+        }
+
+        fn backward(&self, inputs: &[Tensor], _: &Tensor, gradient: &Tensor) -> Result<Vec<Option<Tensor>>> {
+            Ok(vec![Some((gradient * &inputs[1])?), Some((gradient * &inputs[0])?.sum(..)?)])
+        }
+    }
+
+    let mut pair = (Param::new([2], Init::constant(3.0)), Param::from_tensor(&Tensor::scalar(5_f32))?);
+    pair.0.set_device(gpu())?;
+    let (_, gradients) = pair
+        .value_and_grad(|(x, factor)| Tensor::custom(Product, &[&x.tensor()?, &factor.tensor()?])?.sum(..))?;
+    assert_eq!((gradients["0"].to_vec::<f32>()?, gradients["1"].item::<f32>()?), (vec![5.0; 2], 6.0));
+    Ok(())
+}
+
+#[test]
 fn many_bytes_wrap_as_on_the_cpu() -> Result<()> {
     let bytes = Tensor::from_vec((0..=255_u8).cycle().take(1 << 15).collect(), [1 << 15])?;
-    let work = |x: &Tensor| ((x * x)? - 7)?.to_dtype(DType::F32);
+    let work = |x: &Tensor| (-((x * x)? - 7)?)?.abs()?.to_dtype(DType::F32);
     close(&work(&bytes.to_device(gpu())?)?, &work(&bytes)?, DType::F32)
 }
 

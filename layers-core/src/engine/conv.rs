@@ -48,6 +48,9 @@ impl Raw {
         if let Some(y) = fast::conv(self, weight, bias, options) {
             return y;
         }
+        if let Some((x, weight, bias)) = self.widened_for_gpu(weight, bias) {
+            return x.conv(&weight, bias.as_ref(), options).cast(self.dtype());
+        }
         if self.sums_many_positions(weight, bias) {
             return self.conv(&weight.detach(), None, options).finish_long_conv(
                 (self, weight, bias),
@@ -69,6 +72,13 @@ impl Raw {
             _ => B::conv3d(x, weight, bias, options.to_burn()),
         }
         .into()
+    }
+
+    /// On a GPU, Burn's convolutions sum half-precision floats in half precision.
+    fn widened_for_gpu(&self, weight: &Self, bias: Option<&Self>) -> Option<(Self, Self, Option<Self>)> {
+        let wide = Some(self.dtype().for_sums())
+            .filter(|&wide| wide != self.dtype() && self.device() != Device::Cpu)?;
+        Some((self.cast(wide), weight.cast(wide), bias.map(|bias| bias.cast(wide))))
     }
 
     /// Whether the gradient of `weight` or `bias` would be too long a sum for a GPU's thread.
@@ -114,6 +124,9 @@ impl Raw {
     ) -> Self {
         if let Some(y) = fast::conv_transpose(self, weight, bias, options, extra) {
             return y;
+        }
+        if let Some((x, weight, bias)) = self.widened_for_gpu(weight, bias) {
+            return x.conv_transpose(&weight, bias.as_ref(), options, extra).cast(self.dtype());
         }
         if self.sums_many_positions(weight, bias) {
             let y = self.conv_transpose(&weight.detach(), None, options, extra);

@@ -63,8 +63,13 @@ impl Device {
         Ok(())
     }
 
-    /// Fails if no buffer of this open device can be as large as `numel` elements of `dtype`.
-    pub(crate) fn require_room(self, numel: usize, dtype: DType) -> Result<()> {
+    /// Fails if this open device cannot hold a tensor of so many axes and elements.
+    pub(crate) fn require_room(self, (rank, numel): (usize, usize), dtype: DType) -> Result<()> {
+        ensure!(
+            self == Self::Cpu || rank <= 8,
+            Device,
+            "{self} holds tensors of at most 8 axes, but this has {rank}"
+        );
         #[cfg(gpu)]
         let most = if self == Self::Cpu { u64::MAX } else { super::gpu::largest_buffer(self) };
         #[cfg(not(gpu))]
@@ -75,6 +80,22 @@ impl Device {
             Memory,
             "a tensor of {bytes} bytes is too large for {self}, whose driver allows {most} for each; \
              use a smaller batch, or keep that layer on the cpu"
+        );
+        Ok(())
+    }
+
+    /// Fails if one thread of this open device cannot sum `terms` products. See `gpu_loops`.
+    pub(crate) fn require_short_window(self, terms: usize) -> Result<()> {
+        const MOST: usize = 20_000;
+        #[cfg(gpu)]
+        let is_software = super::gpu::is_software(self);
+        #[cfg(not(gpu))]
+        let is_software = false;
+        ensure!(
+            terms <= MOST || !is_software,
+            Device,
+            "{self} is a software renderer, which sums at most {MOST} elements in a window, but this has {terms}; \
+             use the cpu or a real GPU"
         );
         Ok(())
     }

@@ -52,6 +52,9 @@ impl Raw {
         }
         let (x, dtype) = (self.burn(), self.dtype());
         match op {
+            // A GPU holds bytes as unsigned words, which a shader cannot negate.
+            Unary::Neg if dtype == DType::U8 => return self.full_like(0.0).binary(Binary::Sub, self),
+            Unary::Abs if dtype == DType::U8 => x,
             Unary::Neg => by_kind!(dtype, float_neg, int_neg, (x)),
             Unary::Abs => by_kind!(dtype, float_abs, int_abs, (x)),
             Unary::Exp => B::float_exp(x),
@@ -115,7 +118,7 @@ impl Raw {
             Binary::Sub => B::float_sub_scalar(x, number),
             Binary::Mul => B::float_mul_scalar(x, number),
             Binary::Div => B::float_div_scalar(x, number),
-            Binary::Pow if value < 1.0 && self.device() != Device::Cpu => {
+            Binary::Pow if value != 2.0 && self.device() != Device::Cpu => {
                 return self.power(&self.full_like(value));
             }
             // Burn panics at a whole exponent that is too large for its integers.

@@ -15,12 +15,20 @@ use crate::error::{Result, bail};
 static WGPU: LazyLock<Vec<CubeDevice>> = LazyLock::new(|| find(RuntimeId::Wgpu));
 static CUDA: LazyLock<Vec<CubeDevice>> = LazyLock::new(|| find(RuntimeId::Cuda));
 
+const SOFTWARE: u16 = 3;
+
+/// wgpu's kinds are numbered from discrete to software, except that `Other` comes after them all.
+fn kind(device: &CubeDevice) -> u16 {
+    RuntimeId::strip(device.to_id()).type_id
+}
+
+pub(super) fn is_software(device: Device) -> bool {
+    matches!(device, Device::Wgpu(_)) && kind(&handle(device)) == SOFTWARE
+}
+
 fn find(runtime: RuntimeId) -> Vec<CubeDevice> {
     let mut found = CubeDevice::enumerate_all();
     found.retain(|device| device.runtime() == runtime);
-    // wgpu's kinds are numbered from discrete to software, except that `Other` comes after them all.
-    let kind = |device: &CubeDevice| RuntimeId::strip(device.to_id()).type_id;
-    const SOFTWARE: u16 = 3;
     found.sort_by_key(|device| (kind(device) == SOFTWARE, kind(device)));
     found
 }

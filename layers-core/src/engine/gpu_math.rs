@@ -26,7 +26,7 @@ impl Raw {
         })
     }
 
-    /// Outside the graph, for tensors of equal rank. Burn makes every power of 0 be 0.
+    /// Outside the graph, for tensors of equal rank. Burn makes every power of 0 or NaN be 0.
     pub(super) fn gpu_power(&self, exponent: &Self) -> Self {
         let plain = Self::from(B::float_powf(self.detach().tensor, exponent.detach().tensor));
         let sizes = plain.sizes();
@@ -34,6 +34,9 @@ impl Raw {
             [0.0, 1.0, f64::INFINITY].map(|value| Self::full(&[], value, self.dtype(), self.device()));
         let of_zero = exponent.compare(Comparison::Less, &zero).choose(&infinity, &plain, &sizes);
         let power = self.compare(Comparison::Equal, &zero).choose(&of_zero, &plain, &sizes);
+        let sum = self.detach().unary(Unary::Abs).binary(Binary::Add, &exponent.detach().unary(Unary::Abs));
+        let power = sum.compare(Comparison::NotEqual, &sum).choose(&sum, &power, &sizes);
+        let power = self.compare(Comparison::Equal, &one).choose(&one, &power, &sizes);
         exponent.compare(Comparison::Equal, &zero).choose(&one, &power, &sizes)
     }
 }

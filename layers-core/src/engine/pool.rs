@@ -1,7 +1,7 @@
 //! Pooling over the last two axes of `[batch, channels, height, width]`.
 
 use super::burn::*;
-use super::{Comparison, Device, Raw, fast};
+use super::{Binary, Comparison, DType, Device, Raw, fast};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct PoolOptions {
@@ -23,17 +23,20 @@ impl Raw {
         if self.device() == Device::Cpu {
             return pool(self.clone());
         }
-        // A GPU's kernel passes over NaN. So it is pooled as an infinity, and then put back.
+        // A GPU's kernel passes over NaN and the lowest float. So they are pooled as other values, and then put back.
+        let number = |value| Self::full(&[], value, self.dtype(), self.device());
         let overwrite = |x: &Self, mask: &Self, value| {
-            let value = Self::full(&[], value, x.dtype(), x.device());
-            Self::with_backward(&[x], mask.choose(&value, &x.detach(), &x.sizes()), |gradient, _| {
+            Self::with_backward(&[x], mask.choose(&number(value), &x.detach(), &x.sizes()), |gradient, _| {
                 vec![Some(gradient)]
             })
         };
         let is_nan = self.compare(Comparison::NotEqual, self);
-        let has_nan = pool(is_nan.cast(self.dtype()));
-        let has_nan = has_nan.compare(Comparison::Greater, &has_nan.full_like(0.0));
-        overwrite(&pool(overwrite(self, &is_nan, f64::INFINITY)), &has_nan, f64::NAN)
+        let is_lowest = self.compare(Comparison::Equal, &number(f64::NEG_INFINITY));
+        let low = if self.dtype() == DType::F16 { -65_472.0 } else { -3.38e38 };
+        let y = pool(overwrite(&overwrite(self, &is_nan, f64::INFINITY), &is_lowest, low));
+        let kind = pool(is_nan.cast(self.dtype()).binary(Binary::Sub, &is_lowest.cast(self.dtype())));
+        let y = overwrite(&y, &kind.compare(Comparison::Greater, &number(0.0)), f64::NAN);
+        overwrite(&y, &kind.compare(Comparison::Less, &number(0.0)), f64::NEG_INFINITY)
     }
 
     /// Ignores the dilation.

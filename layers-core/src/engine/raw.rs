@@ -140,6 +140,11 @@ impl Raw {
             (_, DType::Bool) => return self.compare(super::Comparison::NotEqual, &self.full_like(0.0)),
             (DType::I64 | DType::U8, DType::I64 | DType::U8) => B::int_cast(self.burn(), int()),
             (DType::I64 | DType::U8, _) => B::int_into_float(self.burn(), float()),
+            // The CPU's conversion stops at the ends of the range.
+            (_, DType::U8) if self.device() != Device::Cpu => B::float_into_int(
+                B::float_clamp(self.detach().tensor, Scalar::Float(0.0), Scalar::Float(255.0)),
+                int(),
+            ),
             (_, DType::I64 | DType::U8) => B::float_into_int(self.detach().tensor, int()),
             _ => B::float_cast(self.burn(), float()),
         }

@@ -63,7 +63,7 @@ impl Raw {
             return Ok(self.clone());
         }
         device.require(self.dtype())?;
-        device.require_room(self.numel(), self.dtype())?;
+        device.require_room((self.rank(), self.numel()), self.dtype())?;
         let host = match self.on_host() {
             Some(host) => host.detach(),
             None => self.with_bytes(|bytes| Self::from_bytes(bytes, self.dtype(), &self.sizes()))?,
@@ -106,14 +106,15 @@ impl Raw {
         if self.device() == Device::Cpu { Some(self) } else { self.mirror.as_deref() }
     }
 
-    /// Has `compute` make `numel` elements of `dtype` on the GPU `device`, from inputs there or on the CPU.
+    /// Has `compute` make a tensor of these sizes and `dtype` on the GPU `device`, from inputs there or on the CPU.
     pub(crate) fn compute_on(
         device: Device,
         inputs: &[Self],
-        (numel, dtype): (usize, DType),
+        (sizes, dtype): (&[usize], DType),
         compute: &mut dyn FnMut(&[Self]) -> Result<Self>,
     ) -> Result<Self> {
-        device.require_room(numel, dtype)?;
+        let numel = sizes.iter().product();
+        device.require_room((sizes.len(), numel), dtype)?;
         let grows = numel > inputs.iter().map(Self::numel).fold(SMALL, usize::max);
         if is_mirrored(dtype, numel)
             && !grows

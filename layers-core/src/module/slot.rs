@@ -166,7 +166,9 @@ impl Slot {
     ) -> Result<()> {
         for Weight { path, slot, .. } in weights {
             let (dtype, device) = target(slot);
-            let fits = device.require(dtype).and_then(|()| device.require_room(slot.numel(), dtype));
+            let fits = device
+                .require(dtype)
+                .and_then(|()| device.require_room((slot.shape.ndims(), slot.numel()), dtype));
             fits.map_err(|error| error.context(format!("the weight `{path}`")))?;
         }
         weights.iter().try_for_each(|weight| weight.slot.convert(target(weight.slot)))

@@ -14,7 +14,7 @@ impl Gradients {
             let wide = gradient.widened()?;
             let square = (&wide * &wide)?.sum(..)?;
             total = Some(match total {
-                Some(total) => (&total + square.to_dtype(total.dtype())?)?,
+                Some(total) => (&total + square.like(&total)?)?,
                 None => square,
             });
         }
@@ -28,7 +28,7 @@ impl Gradients {
         let norm = self.norm()?;
         let factor = ((&norm + 1e-6)?.pow(-1)? * max_norm)?;
         let factor = factor.gt(1)?.where_cond(1, &factor)?;
-        self.change(|gradient| gradient * factor.to_dtype(gradient.dtype())?)?;
+        self.change(|gradient| gradient * factor.like(gradient)?)?;
         Ok(norm)
     }
 
@@ -71,7 +71,7 @@ impl Gradients {
         let (shape, given) = (old.shape(), gradient.shape());
         ensure!(shape == given, Shape, "the gradient at `{path}` is {shape}, but the new one is {given}");
         gradient.raw("setting a gradient")?;
-        *old = gradient.detach().to_dtype(old.dtype())?.to_device(old.device())?;
+        *old = gradient.detach().like(old)?;
         Ok(())
     }
 

@@ -34,6 +34,7 @@ impl Tensor {
             let inputs = x.with_weight_and_bias(NAME, weight, bias, outputs)?;
             let shape = [x.0.shape[0], outputs].into_iter().chain(counts).collect();
             Self::run(NAME, Op::Conv(options.clone()), &inputs, (shape, x.dtype()), |x, _| {
+                require_short_windows(&x[1], options.groups)?;
                 Ok(x[0].conv(&x[1], x.get(2), &options))
             })
         })
@@ -69,6 +70,7 @@ impl Tensor {
                     Op::ConvTranspose { options: options.clone(), output_padding: output_padding.into() };
                 let shape = [x.0.shape[0], outputs].into_iter().chain(sizes).collect();
                 return Self::run(NAME, op, &inputs, (shape, x.dtype()), |x, _| {
+                    require_short_windows(&x[1], options.groups)?;
                     Ok(x[0].conv_transpose(&x[1], x.get(2), options, output_padding))
                 });
             }
@@ -195,4 +197,12 @@ impl Window {
         }
         Ok(())
     }
+}
+
+/// A convolution sums over one of its weight's first two axes, and its input's gradient over the other.
+fn require_short_windows(weight: &crate::engine::Raw, groups: usize) -> Result<()> {
+    let sizes = weight.sizes();
+    weight
+        .device()
+        .require_short_window((sizes[0] / groups).max(sizes[1]) * sizes[2..].iter().product::<usize>())
 }

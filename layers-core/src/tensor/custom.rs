@@ -24,7 +24,7 @@ use crate::shape::Shape;
 ///     }
 ///
 ///     fn forward(&self, inputs: &[Tensor]) -> Result<Tensor> {
-///         let x = &inputs[0];
+///         let x = inputs[0].to_device(Device::Cpu)?;
 ///         let rounded = x.to_dtype(DType::F64)?.to_vec::<f64>()?.into_iter().map(f64::round).collect();
 ///         Tensor::from_vec(rounded, x.shape())?.to_dtype(x.dtype())
 ///     }
@@ -51,7 +51,8 @@ pub trait Operation: Send + Sync + 'static {
         Ok(inputs[0])
     }
 
-    /// Computes the output from real tensors. No gradient is recorded in here.
+    /// Computes the output from real tensors. No gradient is recorded in here. The inputs are on one device, to
+    /// which the output is then moved.
     fn forward(&self, inputs: &[Tensor]) -> Result<Tensor>;
 
     /// The gradient of each input, given that of the output. `None` means zero.
@@ -69,8 +70,11 @@ impl Tensor {
             (operation.shape(&shapes).map_err(named)?, operation.dtype(&dtypes).map_err(named)?);
 
         Self::run(O::NAME, Op::Custom, inputs, (shape.clone(), dtype), |raws, _| {
-            let inputs: Vec<Self> = inputs.iter().map(|input| input.detach()).collect();
-            let output = Scope::recording(None, || operation.forward(&inputs)).map_err(named)?;
+            let device = raws[0].device();
+            let inputs =
+                inputs.iter().map(|input| input.detach().to_device(device)).collect::<Result<Vec<_>>>()?;
+            let output =
+                Scope::recording(None, || operation.forward(&inputs)?.to_device(device)).map_err(named)?;
             ensure!(output.shape() == shape && output.dtype() == dtype, Shape, O::NAME =>
                 "gave {} {}, but its rules promise {shape} {dtype}", output.shape(), output.dtype());
             let raw = output.raw(O::NAME)?;

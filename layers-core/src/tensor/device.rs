@@ -20,6 +20,12 @@ impl Tensor {
             None => Self::from_raw(self.raw("to_device")?.to_device(device)?, self.shape()),
         })
     }
+
+    /// These values in the dtype and on the device of `other`, by way of the CPU, which has every dtype.
+    pub(crate) fn like(&self, other: &Self) -> Result<Self> {
+        let via = if self.device() == other.device() { self.device() } else { Device::Cpu };
+        self.to_device(via)?.to_dtype(other.dtype())?.to_device(other.device())
+    }
 }
 
 /// Where the operation `name` makes its output of `dtype`. As in PyTorch, a CPU tensor without axes is a

@@ -11,11 +11,13 @@ const THRESHOLD: usize = 1000;
 const EDGE: usize = 3;
 const LINE_WIDTH: usize = 100;
 
-/// The shape and dtype, without the values.
+/// The shape, the dtype and any GPU, without the values.
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let symbolic = if self.is_symbolic() { ", symbolic" } else { "" };
-        write!(f, "Tensor({}, {}{symbolic})", self.0.shape, self.dtype())
+        let device =
+            if self.device() == Device::Cpu { String::new() } else { format!(", {}", self.device()) };
+        write!(f, "Tensor({}, {}{device}{symbolic})", self.0.shape, self.dtype())
     }
 }
 

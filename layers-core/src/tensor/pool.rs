@@ -20,6 +20,10 @@ impl Tensor {
         let name = if matches!(pooling, Pooling::Max) { "max_pool" } else { "avg_pool" };
         let dtype = same_float(name, &[self])?;
         let channel_axis = self.channel_axis(name, spatial)?;
+        if !self.is_symbolic() {
+            let terms = options.kernel[0].saturating_mul(options.kernel[1]);
+            self.device().require_short_window(terms).map_err(|error| error.context(name))?;
+        }
         let mut counts = [Dim::from(1); 2];
         for (i, count) in counts.iter_mut().enumerate().skip(2 - spatial) {
             *count = self.pooled_size(name, self.ndims() - 2 + i, options, i)?;

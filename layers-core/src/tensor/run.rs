@@ -58,8 +58,9 @@ impl Tensor {
         };
         let raw = match device {
             Device::Cpu => finish(&raws)?,
-            _ => Raw::compute_on(device, &raws, (sizes.iter().product(), dtype), &mut finish)
-                .map_err(|error| error.context(name))?,
+            _ => Raw::compute_on(device, &raws, (&sizes, dtype), &mut finish).map_err(|error| {
+                if error.to_string().starts_with(name) { error } else { error.context(name) }
+            })?,
         };
         debug_assert_eq!(raw.dtype(), dtype, "the rule of {name} disagrees with the engine");
         Ok(Self::from_raw(raw, shape))
