@@ -57,7 +57,7 @@ fn main() -> Result<()> {
     net.set_submodule("head.fc", Linear::new(128, 3))?;
     net.freeze_matching("blocks.*.conv")?;
     let summary = net.summary(&images)?;
-    println!("With a new head and frozen blocks, {} parameters train.", summary.trainable_parameters());
+    println!("With a new head and frozen blocks, {} parameters train.", summary.trainable_parameter_count());
 
     net.set_submodule("blocks.3", Lambda::new(Tensor::log))?;
     println!("With a logarithm in it, the first NaN comes from {:?}.", net.find_nan(&images)?);

@@ -80,6 +80,6 @@ pub mod prelude {
     pub use crate::{Cell, Forward, Module, cell_init, register, register_with, sequential};
     pub use crate::{Checkpoint, LoadOptions, load_any, read_tensors, write_tensors};
     pub use crate::{DType, Device, Operation, RandomStream, Tensor, Tensors, seed};
-    pub use crate::{Error, ErrorKind, Result};
+    pub use crate::{Error, ErrorKind, IndexMap, Result};
     pub use crate::{ExportOnnx, OnnxOptions};
 }

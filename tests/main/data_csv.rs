@@ -112,7 +112,7 @@ fn labels_are_classes_or_quantities() -> Result<()> {
         assert_eq!(table.classes().unwrap(), classes);
         assert_eq!(labels(&table), expected);
     }
-    let listed = |column| read_with(file(column), |csv| csv.label("kind").classes(["dog", "cat"]));
+    let listed = |column| read_with(file(column), |csv| csv.label("kind").with_classes(["dog", "cat"]));
     assert_eq!(labels(&listed("cat Dog")?), [1, 0]);
     assert_fails(listed("cat dogs"), &["line 3, column 2", "did you mean `dog`"]);
 
@@ -129,7 +129,8 @@ fn labels_are_classes_or_quantities() -> Result<()> {
     assert_fails(read(file("0.5 1..5")), &["line 3, column 2", "`1..5` is text"]);
     assert_fails(read(file("1 NA")), &["line 3, column 2", "drop_missing"]);
     assert_fails(read(file("cat dog NA")), &["line 4, column 2", "drop_missing", "list the `classes`"]);
-    let regions = read_with(file("NA EU ?"), |csv| csv.label("kind").classes(["EU", "NA"]).drop_missing())?;
+    let regions =
+        read_with(file("NA EU ?"), |csv| csv.label("kind").with_classes(["EU", "NA"]).drop_missing())?;
     assert_eq!((labels(&regions), regions.dropped()), (vec![1, 0], 1));
     Ok(())
 }

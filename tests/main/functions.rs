@@ -57,7 +57,7 @@ fn a_computed_weight_trains_runs_on_symbols_and_exports() -> Result<()> {
     let (x, any) = (Tensor::randn([1, 2, 4, 4])?, Tensor::symbolic(shape!["n", 2, "h", 4]));
     model.check_gradients(&x)?;
     assert_eq!(model.call(&any)?.shape(), shape!["n", 3, Dim::from("h") / 2, 2]);
-    assert_eq!(model.summary(&any)?.parameters(), 54);
+    assert_eq!(model.summary(&any)?.parameter_count(), 54);
     model.eval();
     export_with_runs("standardised", &model, &any, &[x, Tensor::randn([2, 2, 7, 4])?], &OnnxOptions::new())
 }

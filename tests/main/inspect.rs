@@ -66,7 +66,7 @@ fn a_summary_folds_runs_and_counts_ties_once() -> Result<()> {
         "multiply-adds: 6656 * n",
     ];
     assert_eq!(lines, expected);
-    assert_eq!(summary.parameters(), net.parameter_count());
+    assert_eq!(summary.parameter_count(), net.parameter_count());
     assert_eq!(summary.multiply_adds(), Dim::from("n") * (2 * 16 * 16 + 6 * 2 * 16 * 32));
 
     let json = serde_json::to_value(&summary).map_err(Error::other)?;

@@ -216,6 +216,8 @@ fn accuracy_does_not_broadcast() -> Result<()> {
     let logits = Tensor::from_vec(vec![1_f32, 0.0, 0.0, 1.0, 1.0, 0.0, 1.0, 0.0], [4, 2])?;
     let labels = Tensor::from_vec(vec![0_i64, 1, 1, 0], [4])?;
     assert_eq!(accuracy(&logits, &labels)?.item::<f32>()?, 0.75);
+    let padded = Tensor::from_vec(vec![0_i64, -100], [2])?;
+    assert_eq!(accuracy(&Tensor::eye(2)?, &padded)?.item::<f32>()?, 1.0);
     assert_fails(accuracy(&logits, &labels.unsqueeze(1)?), &["labels of [4]", "[4, 1]"]);
     Ok(())
 }

@@ -28,7 +28,7 @@ pub trait Inspect<In: Tensors, Out: Tensors>: Forward<In, Out> {
     /// ```
     /// # use layers_core::prelude::*;
     /// let summary = sequential![Linear::new(8, 4), Relu].summary(&Tensor::symbolic(shape!["n", 8]))?;
-    /// assert_eq!((summary.parameters(), summary.multiply_adds()), (36, Dim::from("n") * 32));
+    /// assert_eq!((summary.parameter_count(), summary.multiply_adds()), (36, Dim::from("n") * 32));
     /// println!("{summary}");
     /// # Ok::<(), Error>(())
     /// ```

@@ -48,12 +48,12 @@ impl Summary {
     }
 
     /// The elements of all parameters, with tied ones counted once.
-    pub fn parameters(&self) -> usize {
+    pub fn parameter_count(&self) -> usize {
         self.parameters
     }
 
-    /// Those of [`parameters`](Self::parameters) that are not frozen.
-    pub fn trainable_parameters(&self) -> usize {
+    /// Those of [`parameter_count`](Self::parameter_count) that are not frozen.
+    pub fn trainable_parameter_count(&self) -> usize {
         self.trainable_parameters
     }
 
@@ -136,12 +136,12 @@ impl SummaryRow {
     }
 
     /// The elements of its parameters, apart from those tied to an earlier one.
-    pub fn parameters(&self) -> usize {
+    pub fn parameter_count(&self) -> usize {
         self.parameters
     }
 
-    /// Those of [`parameters`](Self::parameters) that are not frozen.
-    pub fn trainable_parameters(&self) -> usize {
+    /// Those of [`parameter_count`](Self::parameter_count) that are not frozen.
+    pub fn trainable_parameter_count(&self) -> usize {
         self.trainable_parameters
     }
 

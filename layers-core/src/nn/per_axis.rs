@@ -2,7 +2,7 @@
 
 /// One size for all `N` spatial axes (`3`), or one for each (`[3, 5]` or `(3, 5)`). It is sealed.
 pub trait PerAxis<const N: usize>: sealed::Sealed<N> {
-    /// The size for each axis.
+    #[doc(hidden)]
     fn per_axis(self) -> [usize; N];
 }
 

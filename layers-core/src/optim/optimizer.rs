@@ -8,7 +8,9 @@ pub(crate) use sealed::Sealed;
 
 mod sealed {
     pub trait Sealed {
+        #[doc(hidden)]
         fn stepper(&self) -> &super::Stepper;
+        #[doc(hidden)]
         fn stepper_mut(&mut self) -> &mut super::Stepper;
     }
 }

@@ -131,7 +131,7 @@ impl Means {
     }
 }
 
-/// The share of samples whose largest logit is that of their label.
+/// The share of samples whose largest logit is that of their label. As in `cross_entropy`, the label -100 is left out.
 ///
 /// # Shapes
 /// `logits` is `[batch, classes, ..]`, and `labels` is `[batch, ..]` of `i64`.
@@ -141,7 +141,8 @@ pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
     ensure!(expected == given, Shape, "accuracy" =>
         "expects labels of {expected} for logits of {}, but they are {given}", logits.shape());
     ensure!(dtype == DType::I64, DType, "accuracy" => "expects i64 labels, but they are {dtype}");
-    predicted.eq(labels)?.to_dtype(DType::F32)?.mean(..)
+    let count = |mask: Tensor| mask.to_dtype(DType::F32)?.sum(..);
+    count(predicted.eq(labels)?)? / count(labels.ne(-100)?)?.clamp_min(1)?
 }
 
 /// The means of the loss and of each metric over the first epoch of `batches`, by name.

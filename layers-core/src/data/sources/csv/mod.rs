@@ -89,7 +89,7 @@ impl Csv {
     }
 
     /// Fixes the classes and their order, as a test file needs those of the training file.
-    pub fn classes(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+    pub fn with_classes(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         Self { classes: Some(owned(names)), ..self }
     }
 
@@ -100,7 +100,7 @@ impl Csv {
 
     /// Leaves out the rows that miss a feature or the label. [`Table::dropped`] counts them.
     ///
-    /// A label such as `None` is not missing if [`classes`](Self::classes) lists it.
+    /// A label such as `None` is not missing if [`with_classes`](Self::with_classes) lists it.
     pub fn drop_missing(self) -> Self {
         Self { missing: Missing::DropRow, ..self }
     }
