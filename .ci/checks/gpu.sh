@@ -2,17 +2,15 @@
 # Runs models, training and some of the PyTorch cases on wgpu, with software Vulkan, and type-checks `cuda`.
 # docs/gpu.md has the command for all the cases.
 set -euo pipefail
-
-if ! compgen -G '/usr/share/vulkan/icd.d/lvp_icd*.json' >/dev/null; then
-    root=$([ "$(id -u)" = 0 ] || echo sudo)
-    $root apt-get update -qq
-    $root apt-get install -qq -y --no-install-recommends mesa-vulkan-drivers libvulkan1
-fi
-
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
 # The Vulkan loader complains without one.
-export XDG_RUNTIME_DIR="${XDG_RUNTIME_DIR:-/tmp}"
-DEVICE=wgpu cargo test --profile gpu --features wgpu --test main -- \
-    devices:: gpu:: pytorch::activations pytorch::convolutions
+export XDG_RUNTIME_DIR="${XDG_RUNTIME_DIR:-$work}"
+on_wgpu() { cargo "$1" --profile gpu --features wgpu "${@:2}"; }
+
+DEVICE=wgpu on_wgpu test --test main -- devices:: gpu:: pytorch::{activations,convolutions} long::indexing
+on_wgpu run --example train -- --device wgpu --epochs 1 --out "$work/model" | grep -x 'test accuracy: 0.[89][0-9]'
+on_wgpu bench --bench speed -- --device wgpu --rounds 1 --seconds 0 mlp-train
 
 # With DOCS_RS, the engine's build scripts do not download LLVM, which only linking needs.
-DOCS_RS=1 cargo check --profile gpu --features cuda --package layers-core
+DOCS_RS=1 cargo clippy --profile gpu --features wgpu,cuda --lib --test main -- -D warnings

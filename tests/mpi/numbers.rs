@@ -71,13 +71,14 @@ fn averages_any_dtype_over_several_buckets_and_unused_parameters() -> Result<()>
             let mut layer = Linear::new(inputs, outputs).bias(false);
             layer.set_dtype(dtype).map(|()| layer)
         };
-        let model = vec![
+        let mut model = vec![
             layer(1100, 1000, DType::F32)?,
             layer(2, 2, DType::F64)?,
             layer(2, 2, DType::BF16)?,
             layer(2, 2, DType::F32)?,
             layer(2, 2, DType::F32)?,
         ];
+        world.broadcast(&mut model)?;
         // Rank 0 has 3 samples, with gradients of 4 for three layers. Rank 1 has one, with 8 for four layers.
         let (count, slope, used) = [(3, 4.0, 3), (1, 8.0, 4)][world.rank()];
         let (_, mut gradients) = model.value_and_grad_allow_unused(|model| {
