@@ -90,7 +90,7 @@ impl Raw {
         }
         let rank = self.rank().max(other.rank());
         let (a, b) = (self.with_rank(rank), other.with_rank(rank));
-        let spread = |x: &Self| match x.is_tracked() && (a.has_long_axis() || b.has_long_axis()) {
+        let spread = |x: &Self| match x.is_on_gpu() && x.is_tracked() {
             true => {
                 x.expand(&a.sizes().into_iter().zip(b.sizes()).map(|(a, b)| a.max(b)).collect::<Vec<_>>())
             }

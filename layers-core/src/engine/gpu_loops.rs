@@ -4,7 +4,7 @@
 //! ends a thread's loops after 65,535 turns without a word, which gives a wrong answer. Burn's gradients walk
 //! axes too, so an operation whose gradient would walk a long one gets a gradient of ours.
 
-use super::{Binary, Comparison, ConvOptions, DType, Device, Raw, Reduce, Unary};
+use super::{Binary, Comparison, ConvOptions, DType, Device, Raw, Reduce};
 
 /// The longest axis that one thread is given. A kernel may turn several loops for each element.
 const LONGEST: usize = 1 << 11;
@@ -18,10 +18,6 @@ impl Raw {
     /// Whether this is on a GPU, where `length` is too much for one thread.
     pub(super) fn is_long(&self, length: usize) -> bool {
         length > LONGEST && self.device() != Device::Cpu
-    }
-
-    pub(super) fn has_long_axis(&self) -> bool {
-        self.device() != Device::Cpu && self.sizes().into_iter().any(|size| size > LONGEST)
     }
 
     pub(super) fn reduce_in_stages(&self, op: Reduce, axis: usize) -> Self {
@@ -84,12 +80,6 @@ impl Raw {
         })
     }
 
-    /// Sums a gradient over the axes along which a tensor of equal rank and these `sizes` was broadcast.
-    pub(super) fn sum_back_to(&self, sizes: &[usize]) -> Self {
-        let own = self.sizes();
-        self.reduce(Reduce::Sum, &(0..own.len()).filter(|&axis| own[axis] != sizes[axis]).collect::<Vec<_>>())
-    }
-
     /// For tensors of equal rank.
     pub(super) fn matmul_in_pieces(&self, other: &Self, whole: fn(&Self, &Self) -> Self) -> Self {
         let (a, b, last) = (self.detach(), other.detach(), self.rank() - 1);
@@ -106,34 +96,6 @@ impl Raw {
                 ]
             },
         )
-    }
-
-    /// The logarithm of the softmax, from operations that cope with a long axis.
-    pub(super) fn long_log_softmax(&self, axis: usize) -> Self {
-        let x = self.cast(self.dtype().for_sums());
-        let shifted = x.binary(Binary::Sub, &x.detach().reduce(Reduce::Max, &[axis]));
-        shifted.binary(Binary::Sub, &shifted.unary(Unary::Exp).reduce(Reduce::Sum, &[axis]).unary(Unary::Log))
-    }
-
-    /// Batch norm by the given mean and variance, or else by the batch's own. Gives the output and those two.
-    pub(super) fn long_batch_norm(
-        &self,
-        [weight, bias]: [&Self; 2],
-        given: Option<[&Self; 2]>,
-        eps: f64,
-    ) -> [Self; 3] {
-        let (sizes, dtype, wide) = (self.sizes(), self.dtype(), self.dtype().for_sums());
-        let x = self.cast(wide).reshape(&[sizes[0], sizes[1], self.numel() / (sizes[0] * sizes[1])]);
-        let channels = |it: &Self| it.cast(wide).reshape(&[1, sizes[1], 1]);
-        let mean = given.map_or_else(|| x.reduce(Reduce::Mean, &[0, 2]), |[mean, _]| channels(mean));
-        let centred = x.binary(Binary::Sub, &mean);
-        let own_variance = || centred.binary(Binary::Mul, &centred).reduce(Reduce::Mean, &[0, 2]);
-        let variance = given.map_or_else(own_variance, |[_, variance]| channels(variance));
-        let scale = channels(weight)
-            .binary(Binary::Div, &variance.binary_scalar(Binary::Add, eps).unary(Unary::Sqrt));
-        let output = centred.binary(Binary::Mul, &scale).binary(Binary::Add, &channels(bias));
-        let statistic = |it: &Self| it.detach().reshape(&sizes[1..2]).cast(dtype);
-        [output.reshape(&sizes).cast(dtype), statistic(&mean), statistic(&variance)]
     }
 
     /// Gives this output of a convolution, made with a detached weight and no bias, its bias and its weight's

@@ -31,7 +31,7 @@ impl Raw {
         if x.tensor.shape() == shape {
             return x;
         }
-        if x.is_tracked() && sizes.iter().any(|&size| x.is_long(size)) {
+        if x.is_tracked() && x.is_on_gpu() {
             let own = x.sizes();
             return Self::with_backward(&[&x], x.detach().expand(sizes), move |gradient, _| {
                 vec![Some(gradient.sum_back_to(&own))]

@@ -13,7 +13,7 @@ impl Raw {
         let (a, b) = (self.with_rank(rank), other.with_rank(rank));
         let whole =
             |a: &Self, b: &Self| by_kind!(a.dtype(), float_matmul, int_matmul, (a.burn(), b.burn())).into();
-        if a.has_long_axis() || b.has_long_axis() { a.matmul_in_pieces(&b, whole) } else { whole(&a, &b) }
+        if a.is_on_gpu() { a.matmul_in_pieces(&b, whole) } else { whole(&a, &b) }
     }
 
     /// `[.., in]` by `[out, in]` to `[rows, out]`.

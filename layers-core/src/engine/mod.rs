@@ -13,6 +13,7 @@ mod fast;
 mod gpu;
 mod gpu_loops;
 mod gpu_math;
+mod gpu_sums;
 mod index;
 mod layer_norm;
 mod layout;

@@ -10,8 +10,8 @@ impl Raw {
         if let Some(results) = fast::batch_norm_train(self, weight, bias, eps) {
             return results;
         }
-        if self.is_long(self.numel() / weight.numel()) {
-            return self.long_batch_norm([weight, bias], None, eps);
+        if self.is_on_gpu() {
+            return self.gpu_batch_norm([weight, bias], None, eps);
         }
         let result = B::batch_norm_train(self.burn(), weight.burn(), bias.burn(), eps);
         [result.output.into(), Self::from(result.mean).detach(), Self::from(result.variance).detach()]
@@ -29,23 +29,23 @@ impl Raw {
         if let Some(y) = fast::batch_norm([self, weight, bias], mean, variance, eps) {
             return y;
         }
-        if self.has_long_axis() {
-            let [y, ..] = self.long_batch_norm([weight, bias], Some([mean, variance]), eps);
+        if self.is_on_gpu() {
+            let [y, ..] = self.gpu_batch_norm([weight, bias], Some([mean, variance]), eps);
             return y;
         }
         B::batch_norm(self.burn(), weight.burn(), bias.burn(), mean.burn(), variance.burn(), eps).into()
     }
 
     pub(crate) fn softmax(&self, axis: usize) -> Self {
-        if self.is_long(self.sizes()[axis]) {
-            return self.long_log_softmax(axis).unary(Unary::Exp).cast(self.dtype());
+        if self.is_on_gpu() {
+            return self.gpu_log_softmax(axis).unary(Unary::Exp).cast(self.dtype());
         }
         fast::softmax(self, axis, false).unwrap_or_else(|| B::softmax(self.burn(), axis).into())
     }
 
     pub(crate) fn log_softmax(&self, axis: usize) -> Self {
-        if self.is_long(self.sizes()[axis]) {
-            return self.long_log_softmax(axis).cast(self.dtype());
+        if self.is_on_gpu() {
+            return self.gpu_log_softmax(axis).cast(self.dtype());
         }
         fast::softmax(self, axis, true).unwrap_or_else(|| B::log_softmax(self.burn(), axis).into())
     }

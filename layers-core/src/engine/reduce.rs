@@ -31,7 +31,7 @@ impl Raw {
         let dtype = self.dtype();
         let extreme = matches!(op, Reduce::Max | Reduce::Min);
         let x = if extreme { self.detach() } else { self.clone() };
-        let result = axes.iter().fold(x.clone(), |x, &axis| match op {
+        let result = axes.iter().fold(x.arranged_for_sums(), |x, &axis| match op {
             _ if x.is_long(sizes[axis]) => x.reduce_in_stages(op, axis),
             Reduce::Sum => by_kind!(dtype, float_sum_dim, int_sum_dim, (x.tensor, axis)).into(),
             Reduce::Mean => B::float_mean_dim(x.tensor, axis).into(),
@@ -55,7 +55,7 @@ impl Raw {
         if self.is_long(self.sizes()[axis]) {
             return self.arg_extreme_in_stages(axis, largest);
         }
-        let x = self.detach().tensor;
+        let x = self.detach().arranged_for_sums().tensor;
         match (self.dtype().is_float(), largest) {
             (true, true) => B::float_argmax(x, axis, IntDType::I64),
             (true, false) => B::float_argmin(x, axis, IntDType::I64),

@@ -32,7 +32,8 @@ fn reductions() -> Result<()> {
 fn broadcasts_and_products() -> Result<()> {
     check_function(&[&[LONG, 3], &[3]], |x| (&x[0] * &x[1])? + x[1].expand([LONG, 3])?)?;
     check_function(&[&[2, 3, LONG], &[LONG, 5]], |x| x[0].matmul(&x[1]))?;
-    check(sequential![Linear::new(3, 2), Tanh, BatchNorm1d::new(2)], &[&[LONG, 3]], &|net, x| net.call(&x[0]))
+    check(sequential![Linear::new(3, 2)], &[&[LONG, 3]], &|net, x| net.call(&x[0]))?;
+    check(sequential![BatchNorm1d::new(3)], &[&[LONG, 3]], &|net, x| net.call(&x[0]))
 }
 
 #[test]

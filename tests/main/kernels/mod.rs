@@ -136,6 +136,12 @@ fn reshapes_slices_and_sums() -> Result<()> {
     for axes in [&[0][..], &[1], &[3], &[2, 3], &[0, 1, 2], &[0, 3], &[0, 1, 2, 3]] {
         check_function(sizes, |x| x[0].sum(axes)? * x[0].mean(axes)?)?;
     }
+    for axis in 0..4 {
+        check_function(&[&[4, 2, 6, 5]], |x| {
+            let best = x[0].gather(axis, &x[0].argmax(axis)?.unsqueeze(axis)?)?;
+            (&x[0] * x[0].sum_keepdim(axis)?)? + (best * x[0].softmax(axis)?)?
+        })?;
+    }
     check_function(&[&[1, 6, 3, 1]], |x| x[0].sum(0))?;
     check_function(&[&[2, 70, 3]], |x| x[0].mean(1))
 }
