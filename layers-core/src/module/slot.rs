@@ -28,6 +28,7 @@ struct State {
 }
 
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "nearly every weight is filled, and a box would only add a hop")]
 enum Values {
     Pending { init: Init, seed: u64 },
     Filled(Raw),
