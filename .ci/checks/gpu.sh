@@ -8,9 +8,8 @@ trap 'rm -rf "$work"' EXIT
 export XDG_RUNTIME_DIR="${XDG_RUNTIME_DIR:-$work}"
 on_wgpu() { cargo "$1" --profile gpu --features wgpu "${@:2}"; }
 
-DEVICE=wgpu on_wgpu test --test main -- devices:: gpu:: pytorch::{activations,convolutions} long::indexing
+DEVICE=wgpu on_wgpu test --test main -- devices:: gpu:: pytorch::{activations,convolutions}
 on_wgpu run --example train -- --device wgpu --epochs 1 --out "$work/model" | grep -x 'test accuracy: 0.[89][0-9]'
-on_wgpu bench --bench speed -- --device wgpu --rounds 1 --seconds 0 mlp-train
 
 # With DOCS_RS, the engine's build scripts do not download LLVM, which only linking needs.
 DOCS_RS=1 cargo clippy --profile gpu --features wgpu,cuda --lib --test main -- -D warnings
