@@ -5,7 +5,7 @@ use std::array::from_fn;
 use burn_backend::ops::ConvTransposeOptions;
 
 use super::burn::*;
-use super::{Device, Raw, fast};
+use super::{Raw, fast};
 
 /// Each list has one entry for each spatial axis.
 #[derive(Clone, Debug, PartialEq)]
@@ -76,8 +76,7 @@ impl Raw {
 
     /// On a GPU, Burn's convolutions sum half-precision floats in half precision.
     fn widened_for_gpu(&self, weight: &Self, bias: Option<&Self>) -> Option<(Self, Self, Option<Self>)> {
-        let wide = Some(self.dtype().for_sums())
-            .filter(|&wide| wide != self.dtype() && self.device() != Device::Cpu)?;
+        let wide = Some(self.dtype().for_sums()).filter(|&wide| wide != self.dtype() && self.is_on_gpu())?;
         Some((self.cast(wide), weight.cast(wide), bias.map(|bias| bias.cast(wide))))
     }
 
@@ -103,7 +102,7 @@ impl Raw {
     /// axis where this weight spans less than the stride. Gives such an axis, the weight with enough zeros after
     /// it, and how much more it then spans.
     fn lengthened(&self, options: &ConvOptions) -> Option<(usize, Self, usize)> {
-        if self.device() == Device::Cpu || options.stride.len() < 3 {
+        if !self.is_on_gpu() || options.stride.len() < 3 {
             return None;
         }
         let (mut sizes, needed) =

@@ -3,7 +3,7 @@
 use burn_backend::Scalar;
 
 use super::burn::*;
-use super::{Activation, DType, Device, Raw, by_kind, fast};
+use super::{Activation, DType, Raw, by_kind, fast};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Unary {
@@ -63,7 +63,7 @@ impl Raw {
             Unary::Floor => B::float_floor(x),
             Unary::Ceil => B::float_ceil(x),
             Unary::Round => B::float_round(x),
-            Unary::Sqrt if self.device() != Device::Cpu => return self.gpu_sqrt(),
+            Unary::Sqrt if self.is_on_gpu() => return self.gpu_sqrt(),
             Unary::Sqrt => B::float_sqrt(x),
             Unary::Sin => B::float_sin(x),
             Unary::Cos => B::float_cos(x),
@@ -72,7 +72,7 @@ impl Raw {
             Unary::Sigmoid => B::sigmoid(x),
             Unary::Relu if dtype.is_float() => B::relu(x),
             Unary::Relu => B::int_clamp_min(x, Scalar::Int(0)),
-            Unary::Gelu if self.device() != Device::Cpu => return self.gpu_gelu(),
+            Unary::Gelu if self.is_on_gpu() => return self.gpu_gelu(),
             Unary::Gelu => B::gelu(x),
         }
         .into()
@@ -118,7 +118,7 @@ impl Raw {
             Binary::Sub => B::float_sub_scalar(x, number),
             Binary::Mul => B::float_mul_scalar(x, number),
             Binary::Div => B::float_div_scalar(x, number),
-            Binary::Pow if value != 2.0 && self.device() != Device::Cpu => {
+            Binary::Pow if value != 2.0 && self.is_on_gpu() => {
                 return self.power(&self.full_like(value));
             }
             // Burn panics at a whole exponent that is too large for its integers.
@@ -135,7 +135,7 @@ impl Raw {
         match op {
             Comparison::Equal => by_kind!(dtype, float_equal, int_equal, (a, b, store)),
             // In a shader, `!=` may be false for NaN.
-            Comparison::NotEqual if dtype.is_float() && self.device() != Device::Cpu => {
+            Comparison::NotEqual if dtype.is_float() && self.is_on_gpu() => {
                 B::bool_not(B::float_equal(a, b, store))
             }
             Comparison::NotEqual => by_kind!(dtype, float_not_equal, int_not_equal, (a, b, store)),
@@ -174,9 +174,9 @@ impl Raw {
 
     /// Of floats of equal rank. Burn's own gradient is NaN where the base is 0.
     fn power(&self, exponent: &Self) -> Self {
-        let output = match self.device() {
-            Device::Cpu => Self::from(B::float_powf(self.detach().tensor, exponent.detach().tensor)),
-            _ => self.gpu_power(exponent),
+        let output = match self.is_on_gpu() {
+            true => self.gpu_power(exponent),
+            false => Self::from(B::float_powf(self.detach().tensor, exponent.detach().tensor)),
         };
         let sizes = output.sizes();
         let (base, exponent) = (self.expand(&sizes), exponent.expand(&sizes));

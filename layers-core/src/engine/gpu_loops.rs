@@ -4,7 +4,7 @@
 //! ends a thread's loops after 65,535 turns without a word, which gives a wrong answer. Burn's gradients walk
 //! axes too, so an operation whose gradient would walk a long one gets a gradient of ours.
 
-use super::{Binary, Comparison, ConvOptions, DType, Device, Raw, Reduce};
+use super::{Binary, Comparison, ConvOptions, DType, Raw, Reduce};
 
 /// The longest axis that one thread is given. A kernel may turn several loops for each element.
 const LONGEST: usize = 1 << 11;
@@ -17,7 +17,7 @@ fn pieces(length: usize) -> impl Iterator<Item = (usize, usize)> {
 impl Raw {
     /// Whether this is on a GPU, where `length` is too much for one thread.
     pub(super) fn is_long(&self, length: usize) -> bool {
-        length > LONGEST && self.device() != Device::Cpu
+        length > LONGEST && self.is_on_gpu()
     }
 
     pub(super) fn reduce_in_stages(&self, op: Reduce, axis: usize) -> Self {
@@ -91,8 +91,8 @@ impl Raw {
             sum.expect("the inner axis has elements"),
             move |gradient, needs| {
                 vec![
-                    needs[0].then(|| gradient.matmul(&b.transpose(last - 1, last)).sum_back_to(&a.sizes())),
-                    needs[1].then(|| a.transpose(last - 1, last).matmul(&gradient).sum_back_to(&b.sizes())),
+                    needs[0].then(|| gradient.matmul(&b.transpose(last - 1, last)).sum_to(&a.sizes())),
+                    needs[1].then(|| a.transpose(last - 1, last).matmul(&gradient).sum_to(&b.sizes())),
                 ]
             },
         )

@@ -3,22 +3,12 @@
 //! Burn's reductions give wrong answers there for a tensor whose other axes are permuted in memory. So every sum
 //! goes through [`Raw::reduce`], which arranges its input, and none is left to a gradient of Burn's.
 
-use super::{Binary, Device, Raw, Reduce, Unary};
+use super::{Binary, Raw, Reduce, Unary};
 
 impl Raw {
-    pub(super) fn is_on_gpu(&self) -> bool {
-        self.device() != Device::Cpu
-    }
-
     /// These values in the order that a GPU's reduction needs.
     pub(super) fn arranged_for_sums(&self) -> Self {
         if self.is_on_gpu() { self.reshape(&[self.numel()]).reshape(&self.sizes()) } else { self.clone() }
-    }
-
-    /// Sums a gradient over the axes along which a tensor of equal rank and these `sizes` was broadcast.
-    pub(super) fn sum_back_to(&self, sizes: &[usize]) -> Self {
-        let own = self.sizes();
-        self.reduce(Reduce::Sum, &(0..own.len()).filter(|&axis| own[axis] != sizes[axis]).collect::<Vec<_>>())
     }
 
     /// In at least `f32`.

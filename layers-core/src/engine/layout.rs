@@ -34,7 +34,7 @@ impl Raw {
         if x.is_tracked() && x.is_on_gpu() {
             let own = x.sizes();
             return Self::with_backward(&[&x], x.detach().expand(sizes), move |gradient, _| {
-                vec![Some(gradient.sum_back_to(&own))]
+                vec![Some(gradient.sum_to(&own))]
             });
         }
         by_kind!(self.dtype(), float_expand, int_expand, bool_expand, (x.tensor, shape)).into()

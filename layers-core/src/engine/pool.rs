@@ -1,7 +1,7 @@
 //! Pooling over the last two axes of `[batch, channels, height, width]`.
 
 use super::burn::*;
-use super::{Binary, Comparison, DType, Device, Raw, fast};
+use super::{Binary, Comparison, DType, Raw, fast};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct PoolOptions {
@@ -20,7 +20,7 @@ impl Raw {
         let PoolOptions { kernel, stride, padding, dilation, ceil_mode } = options;
         let pool =
             |x: Self| Self::from(B::max_pool2d(x.tensor, kernel, stride, padding, dilation, ceil_mode));
-        if self.device() == Device::Cpu {
+        if !self.is_on_gpu() {
             return pool(self.clone());
         }
         // A GPU's kernel passes over NaN and the lowest float. So they are pooled as other values, and then put back.

@@ -117,6 +117,10 @@ impl Raw {
         Device::Cpu
     }
 
+    pub(super) fn is_on_gpu(&self) -> bool {
+        self.device() != Device::Cpu
+    }
+
     /// The backend's own tensor, whether or not it is in a graph.
     pub(super) fn backend(&self) -> &DispatchTensorKind {
         match &self.tensor.kind {
@@ -141,7 +145,7 @@ impl Raw {
             (DType::I64 | DType::U8, DType::I64 | DType::U8) => B::int_cast(self.burn(), int()),
             (DType::I64 | DType::U8, _) => B::int_into_float(self.burn(), float()),
             // The CPU's conversion stops at the ends of the range.
-            (_, DType::U8) if self.device() != Device::Cpu => B::float_into_int(
+            (_, DType::U8) if self.is_on_gpu() => B::float_into_int(
                 B::float_clamp(self.detach().tensor, Scalar::Float(0.0), Scalar::Float(255.0)),
                 int(),
             ),

@@ -50,6 +50,15 @@ impl Raw {
         })
     }
 
+    /// Sums this gradient over the axes along which an input of `sizes` was broadcast.
+    pub(super) fn sum_to(self, sizes: &[usize]) -> Self {
+        let all = self.sizes();
+        let added = all.len() - sizes.len();
+        let spread = |&axis: &usize| all[axis] > 1 && (axis < added || sizes[axis - added] == 1);
+        let axes: Vec<usize> = (0..all.len()).filter(spread).collect();
+        if axes.is_empty() { self } else { self.reduce(Reduce::Sum, &axes) }
+    }
+
     /// The position of the first largest or smallest float or `i64` along `axis`.
     pub(crate) fn arg_extreme(&self, axis: usize, largest: bool) -> Self {
         if self.is_long(self.sizes()[axis]) {

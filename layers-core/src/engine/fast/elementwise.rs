@@ -2,7 +2,7 @@
 
 use super::affordable;
 use super::floats::{Floats, Format, List};
-use super::layout::{broadcast_sizes, sum_to};
+use super::layout::broadcast_sizes;
 use crate::engine::{Binary, Raw, Unary};
 use crate::kernels::elementwise::{Activation, Arithmetic};
 use crate::kernels::{Buffer, threads};
@@ -59,7 +59,7 @@ pub(in crate::engine) fn binary(left: &Raw, op: Binary, right: &Raw) -> Option<R
         };
         let to_right = needs[1].then(|| {
             let from = to_left.as_ref().filter(|_| op == Arithmetic::Div).unwrap_or(&gradient);
-            let sum = sum_to(
+            let sum = Raw::sum_to(
                 other.map_or_else(|| from.clone(), |other| from.binary(Binary::Mul, &other)),
                 &sizes[1],
             );
@@ -69,7 +69,7 @@ pub(in crate::engine) fn binary(left: &Raw, op: Binary, right: &Raw) -> Option<R
                 sum
             }
         });
-        vec![to_left.filter(|_| needs[0]).map(|it| sum_to(it, &sizes[0])), to_right]
+        vec![to_left.filter(|_| needs[0]).map(|it| Raw::sum_to(it, &sizes[0])), to_right]
     }))
 }
 

@@ -98,12 +98,3 @@ pub(super) fn broadcast_sizes(a: &[usize], b: &[usize]) -> List {
     sizes.iter_mut().rev().zip(shorter.iter().rev()).for_each(|(size, &other)| *size = other.max(*size));
     sizes
 }
-
-/// Sums a gradient over the axes along which an input of `sizes` was broadcast.
-pub(super) fn sum_to(gradient: Raw, sizes: &[usize]) -> Raw {
-    let all = gradient.sizes();
-    let added = all.len() - sizes.len();
-    let spread = |&axis: &usize| all[axis] > 1 && (axis < added || sizes[axis - added] == 1);
-    let axes: List = (0..all.len()).filter(spread).collect();
-    if axes.is_empty() { gradient } else { gradient.reduce(Reduce::Sum, &axes) }
-}

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::floats::{Dense, Floats, Format, List};
-use super::layout::{broadcast_sizes, sum_to};
+use super::layout::broadcast_sizes;
 use super::{affordable, cache, present};
 use crate::engine::Raw;
 use crate::engine::raw::WeightCache;
@@ -91,8 +91,8 @@ pub(in crate::engine) fn matmul(left: &Raw, right: &Raw) -> Option<Raw> {
         let transposed =
             |floats: &Floats| floats.raw().transpose(floats.sizes().len() - 2, floats.sizes().len() - 1);
         vec![
-            needs[0].then(|| sum_to(gradient.matmul(&transposed(&b)), a.sizes())),
-            needs[1].then(|| sum_to(transposed(&a).matmul(&gradient), b.sizes())),
+            needs[0].then(|| Raw::sum_to(gradient.matmul(&transposed(&b)), a.sizes())),
+            needs[1].then(|| Raw::sum_to(transposed(&a).matmul(&gradient), b.sizes())),
         ]
     }))
 }
