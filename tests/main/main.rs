@@ -15,6 +15,7 @@ mod data_images;
 mod data_protocol;
 mod data_support;
 mod data_workers;
+mod defaults;
 mod derive;
 mod derive_cell_init;
 mod derive_hygiene;

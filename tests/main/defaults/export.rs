@@ -1,0 +1,1 @@
+//! What a symbolic call assumes, and what ONNX makes of it.

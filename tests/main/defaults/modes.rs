@@ -1,0 +1,1 @@
+//! Modes, and weights out of a model's reach.

@@ -1,0 +1,1 @@
+//! Training runs, and resuming them.

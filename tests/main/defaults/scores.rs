@@ -1,0 +1,1 @@
+//! Losses, metrics and the steps that follow from them.

@@ -1,0 +1,1 @@
+//! Text and permissions in the files that we write.
