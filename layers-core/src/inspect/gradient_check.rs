@@ -4,7 +4,7 @@ use crate::engine::{DType, Device};
 use crate::error::{Result, ensure};
 use crate::module::copy::Copier;
 use crate::module::walk::weights;
-use crate::module::{Forward, Module, Param};
+use crate::module::{Forward, Module, Param, modes};
 use crate::tensor::{self, RandomStream, Tensor, Tensors, draw_seed, seed};
 
 const STEP: f64 = 1e-6;
@@ -22,6 +22,7 @@ pub(super) fn check<In: Tensors, Out: Tensors>(
     let floats = tensor::list(input).into_iter().filter(|tensor| tensor.dtype().is_float());
     let inputs = floats.map(|tensor| Param::from_tensor(&tensor)).collect::<Result<_>>()?;
     let mut subject: Subject<In, Out> = (cell.copy_as_forward(&mut Copier::new(true)), inputs);
+    modes::settle(&subject);
     subject.set_device(Device::Cpu)?;
     subject.set_dtype(DType::F64)?;
     // Filled now, or each copy would fill its own.

@@ -6,7 +6,7 @@ use std::fmt;
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, ensure};
 use crate::module::field::{Field, View};
 use crate::module::walk::walk;
 use crate::module::{Call, Module, Observer, Pattern, observe};
@@ -99,8 +99,15 @@ impl<'a> Hooks<'a> {
         Ok(result)
     }
 
-    fn fire(&self, is_after: bool, path: &str, tensors: &mut [Tensor]) -> Result<()> {
+    fn fire(&self, is_after: bool, call: &Call<'_>, tensors: &mut [Tensor]) -> Result<()> {
+        let path = call.path;
         for hook in self.0.iter().filter(|hook| hook.is_after == is_after && hook.pattern.matches(path)) {
+            ensure!(
+                !call.is_guess,
+                Value,
+                "a hook cannot tell `{path}` from the other fields of its type, since cells of no size share an \
+                 address; put each in a `Box`"
+            );
             // A hook that calls the model does not fire inside itself.
             if let Ok(mut function) = hook.function.try_borrow_mut() {
                 hook.has_fired.set(true);
@@ -113,11 +120,11 @@ impl<'a> Hooks<'a> {
 
 impl Observer for Hooks<'_> {
     fn before(&self, call: &Call<'_>, inputs: &mut [Tensor]) -> Result<()> {
-        self.fire(false, call.path, inputs)
+        self.fire(false, call, inputs)
     }
 
     fn after(&self, call: &Call<'_>, outputs: &mut [Tensor]) -> Result<()> {
-        self.fire(true, call.path, outputs)
+        self.fire(true, call, outputs)
     }
 }
 

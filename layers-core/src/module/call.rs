@@ -10,6 +10,7 @@ use std::collections::HashMap;
 use super::field::{Field, View};
 use super::init_args::describe_briefly;
 use super::observe::Watch;
+use super::reach;
 use super::walk::{below, join, walk};
 use crate::error::{Error, Place, Result, ensure};
 use crate::tensor::{self, Scope, Tensor, Tensors};
@@ -23,6 +24,8 @@ thread_local! {
 struct Caller {
     /// Cells of no size can share an address, and are told apart by the order of their calls.
     unit_calls: HashMap<Identity, usize>,
+    /// Whether it calls its parts once each, in their order.
+    is_chain: bool,
     last_failed: Option<Callee>,
 }
 
@@ -40,6 +43,7 @@ impl Identity {
 pub(super) struct Callee {
     identity: Identity,
     earlier_calls: usize,
+    is_of_chain: bool,
 }
 
 /// The paths of everything in a model.
@@ -59,16 +63,18 @@ impl Paths {
         Self(paths)
     }
 
-    /// The path of `callee`, called by the cell at `caller`. A cell that is no part of the model has none.
-    pub(super) fn find(&self, callee: Callee, caller: &str) -> Option<&str> {
+    /// The path of `callee`, called by the cell at `caller`, and whether only the order of the calls suggests
+    /// it. A cell that is no part of the model has none.
+    pub(super) fn find(&self, callee: Callee, caller: &str) -> Option<(&str, bool)> {
         let paths = self.0.get(&callee.identity)?;
         if let [only] = &paths[..] {
-            return Some(only);
+            return Some((only, false));
         }
         let depth = |path: &str| below(path, caller).map(|rest| rest.matches('.').count());
         let nearest = paths.iter().filter_map(|path| depth(path)).min()?;
         let candidates: Vec<&String> = paths.iter().filter(|path| depth(path) == Some(nearest)).collect();
-        Some(candidates[callee.earlier_calls % candidates.len()])
+        let is_guess = !callee.is_of_chain && candidates.iter().any(|path| *path != candidates[0]);
+        Some((candidates[callee.earlier_calls % candidates.len()], is_guess))
     }
 }
 
@@ -112,19 +118,26 @@ pub(super) fn in_new_caller<T>(run: impl FnOnce() -> T) -> T {
     Scope::replacing(&CALLER, Caller::default(), run).0
 }
 
+/// Says that the running cell calls its parts in their order, which tells those of type `L` apart if it has no size.
+pub(super) fn declare_chain<L>() {
+    if size_of::<L>() == 0 {
+        CALLER.with_borrow_mut(|caller| caller.is_chain = true);
+    }
+}
+
 fn enter(
     cell: &dyn Field,
     inputs: &[Tensor],
     run: &mut dyn FnMut(Option<&Watch<'_>>) -> Result<()>,
 ) -> Result<()> {
-    let mut callee = Callee { identity: Identity::of(cell), earlier_calls: 0 };
+    let mut callee = Callee { identity: Identity::of(cell), earlier_calls: 0, is_of_chain: false };
     if size_of_val(cell) == 0 {
-        callee.earlier_calls = CALLER.with_borrow_mut(|caller| {
-            *caller.unit_calls.entry(callee.identity).and_modify(|it| *it += 1).or_default()
+        (callee.earlier_calls, callee.is_of_chain) = CALLER.with_borrow_mut(|caller| {
+            (*caller.unit_calls.entry(callee.identity).and_modify(|it| *it += 1).or_default(), caller.is_chain)
         });
     }
     let (result, inner) = Scope::replacing(&CALLER, Caller::default(), || {
-        let mut run = || Watch::during(callee, run);
+        let mut run = || reach::during(cell, &mut || Watch::during(callee, run));
         if inputs.iter().any(Tensor::is_symbolic) { Scope::symbolic(run) } else { run() }
     });
     result.map_err(|error| {
@@ -139,7 +152,7 @@ fn locate(mut error: Error, cell: &dyn Field, inputs: &[Tensor], failed: Option<
         Some(place) => {
             // A temporary copy, such as a slice, is no part of the model, and paths inside it mean nothing.
             let inner =
-                failed.and_then(|failed| Paths::of(cell).find(failed, "").map(|it| join(it, &place.path)));
+                failed.and_then(|failed| Paths::of(cell).find(failed, "").map(|(it, _)| join(it, &place.path)));
             place.path = inner.unwrap_or_default();
         }
         place => {

@@ -22,6 +22,10 @@ impl Copier {
         Self { independent, slots: HashMap::new(), streams: HashMap::new() }
     }
 
+    pub(super) fn is_independent(&self) -> bool {
+        self.independent
+    }
+
     pub(super) fn slot(&mut self, slot: &Arc<Slot>) -> Arc<Slot> {
         Arc::clone(if self.independent {
             self.slots.entry(slot.id()).or_insert_with(|| slot.duplicate())

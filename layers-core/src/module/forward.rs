@@ -119,6 +119,7 @@ macro_rules! lists {
         #[diagnostic::do_not_recommend]
         impl<T: Tensors, L: Forward<T, T>, $($generics)*> Forward<T, T> for $list {
             fn forward(&self, input: &T) -> Result<T> {
+                call::declare_chain::<L>();
                 chain(self, input)
             }
 
@@ -158,6 +159,7 @@ pub trait ChainStep {
 #[diagnostic::do_not_recommend]
 impl<L: Forward> ChainStep for L {
     fn chain_step(&self, input: Tensor) -> Result<Tensor> {
+        call::declare_chain::<L>();
         self.call(&input)
     }
 }

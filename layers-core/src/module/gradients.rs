@@ -6,6 +6,7 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 
 use super::field::Field;
+use super::modes;
 use super::walk::keyed_weights;
 use crate::engine;
 use crate::error::{Result, did_you_mean, ensure};
@@ -66,6 +67,7 @@ pub(super) fn differentiate(
     allow_unused: bool,
     loss: Box<dyn FnOnce() -> Result<Tensor> + '_>,
 ) -> Result<(Tensor, Gradients)> {
+    modes::settle(model);
     let mut trainable = keyed_weights(model)?;
     trainable.retain(|weight| weight.is_param && !weight.is_alias && !weight.slot.is_frozen());
     let tape = Tape::new(trainable.iter().map(|weight| weight.slot.id()));

@@ -1,28 +1,140 @@
 //! Training or evaluation.
 
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
 use super::copy::Copier;
-use super::field::{Field, Kind, View, ViewMut};
+use super::field::{Field, Kind, View};
+use super::reach;
 use super::rebuild::Builder;
 use super::structure::{Node, NodeId};
-use crate::error::Result;
+use crate::error::{Result, err};
+use crate::tensor::{Scope, fresh_id};
 
 /// A field for a cell that acts differently in training. [`train`](super::Module::train) and
 /// [`eval`](super::Module::eval) set it, however deep it is. It starts in training.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// A [`share`](super::Module::share) of the cell has the same mode at all times. A clone goes its own way.
 pub struct Mode {
-    training: bool,
+    /// By this a call tells that the mode is its model's.
+    id: u64,
+    shared: Arc<Mutex<Shared>>,
+}
+
+#[derive(Clone, Copy)]
+struct Shared {
+    state: State,
+    /// Whether `freeze` reached it.
+    is_frozen: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    Training,
+    Evaluation,
+    /// Weights were loaded, and nothing has shown yet whether they are to be trained or to predict.
+    Loaded,
+    /// The same, from a file that was saved in evaluation mode. It predicts until it is trained.
+    LoadedInEvaluation,
+}
+
+impl State {
+    pub(crate) fn of(training: bool) -> Self {
+        if training { Self::Training } else { Self::Evaluation }
+    }
+
+    pub(crate) fn is_training(self) -> bool {
+        matches!(self, Self::Training | Self::Loaded)
+    }
 }
 
 impl Mode {
     /// Whether the cell is in training mode.
-    pub fn is_training(self) -> bool {
-        self.training
+    ///
+    /// The call that asks fails if `eval` could not reach this mode, or if the model was loaded and has not
+    /// been given one. So ask only where the answer matters.
+    pub fn is_training(&self) -> bool {
+        let state = self.state();
+        if state == State::Loaded && !Scope::is_symbolic() {
+            reach::fail_call(err!(
+                Value,
+                "it acts differently in training, and the model has not been given a mode since it was loaded; \
+                 call `eval()` on the model to predict, or `train()` to keep dropout and batch statistics on"
+            ));
+            // So that the call, which runs to its end, changes no statistics.
+            return false;
+        }
+        if state.is_training() && !reach::is_of_model(self.id) {
+            reach::fail_call(err!(
+                Value,
+                "it is in training mode but is no part of the model, whose `eval()` cannot reach it; make it a \
+                 field, not one that is skipped, held by a closure or constructed in `forward`, or else give it \
+                 its own `eval()`"
+            ));
+        }
+        state.is_training()
+    }
+
+    /// The mode of a file's cell.
+    pub(super) fn loaded(training: bool) -> Self {
+        Self::new(fresh_id(), Shared { state: if training { State::Loaded } else { State::Evaluation }, is_frozen: false })
+    }
+
+    fn new(id: u64, shared: Shared) -> Self {
+        Self { id, shared: Arc::new(Mutex::new(shared)) }
+    }
+
+    pub(super) fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub(crate) fn state(&self) -> State {
+        self.shared.lock().state
+    }
+
+    pub(crate) fn set(&self, state: State) {
+        self.shared.lock().state = state;
+    }
+
+    pub(super) fn is_frozen(&self) -> bool {
+        self.shared.lock().is_frozen
+    }
+
+    pub(super) fn set_frozen(&self, is_frozen: bool) {
+        self.shared.lock().is_frozen = is_frozen;
+    }
+
+    pub(super) fn share(&self) -> Self {
+        Self { id: self.id, shared: Arc::clone(&self.shared) }
     }
 }
 
 impl Default for Mode {
     fn default() -> Self {
-        Self { training: true }
+        Self::new(fresh_id(), Shared { state: State::Training, is_frozen: false })
+    }
+}
+
+impl Clone for Mode {
+    /// It keeps the id, so that `forward` may pass a clone on.
+    fn clone(&self) -> Self {
+        Self::new(self.id, *self.shared.lock())
+    }
+}
+
+impl PartialEq for Mode {
+    fn eq(&self, other: &Self) -> bool {
+        self.state().is_training() == other.state().is_training()
+    }
+}
+
+impl Eq for Mode {}
+
+impl fmt::Debug for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mode").field("training", &self.state().is_training()).finish()
     }
 }
 
@@ -32,21 +144,17 @@ impl Field for Mode {
         View::Mode(self)
     }
 
-    fn field_view_mut(&mut self) -> ViewMut<'_> {
-        ViewMut::Training(&mut self.training)
-    }
-
     fn field_kind() -> Kind {
         Kind::State
     }
 
-    fn field_copy(&self, _: &mut Copier) -> Self {
-        *self
+    fn field_copy(&self, copier: &mut Copier) -> Self {
+        if copier.is_independent() { Self::new(fresh_id(), *self.shared.lock()) } else { self.share() }
     }
 
     fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
         match builder.take(node)? {
-            Node::Mode { training } => Ok(Self { training }),
+            Node::Mode { training } => Ok(Self::loaded(training)),
             other => Err(builder.mismatch("a mode", &other)),
         }
     }

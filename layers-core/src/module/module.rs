@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use super::copy::{Copier, CopyAsModule};
 use super::field::Field;
 use super::walk::{self, walk};
-use super::{Buffer, Forward, Gradients, Param, fingerprint, gradients, init_args, surgery, tree, whole};
+use super::{Buffer, Forward, Gradients, Param, fingerprint, gradients, init_args, modes, surgery, tree, whole};
 use crate::engine::{DType, Device};
 use crate::error::Result;
 use crate::tensor::Tensor;
@@ -63,29 +63,29 @@ pub trait Module: Field + CopyAsModule {
 
     /// Puts every cell inside in training mode, as a new model is.
     fn train(&mut self) {
-        whole::set_training(self.as_field_mut(), true);
+        modes::set_training(self.as_field(), true);
     }
 
     /// Puts every cell inside in evaluation mode: dropout is off, and batch norm uses its running statistics.
     fn eval(&mut self) {
-        whole::set_training(self.as_field_mut(), false);
+        modes::set_training(self.as_field(), false);
     }
 
     /// Whether any part is in training mode. A cell with no parameter and no [`Mode`](super::Mode) has no
     /// such part.
     fn is_training(&self) -> bool {
-        whole::is_training(self.as_field())
+        modes::is_training(self.as_field())
     }
 
     /// Keeps training from changing the parameters and running statistics inside, in either mode. Tied
     /// weights elsewhere are frozen too.
     fn freeze(&mut self) {
-        whole::set_frozen(self.as_field(), true);
+        surgery::set_frozen(self.as_field(), &|_| true, true);
     }
 
     /// Undoes [`freeze`](Self::freeze).
     fn unfreeze(&mut self) {
-        whole::set_frozen(self.as_field(), false);
+        surgery::set_frozen(self.as_field(), &|_| true, false);
     }
 
     /// Freezes the weights whose path, or whose cell's path, matches `pattern`.
@@ -93,12 +93,12 @@ pub trait Module: Field + CopyAsModule {
     /// In a pattern `*` is any text within one part of the path, and `**` is any number of parts:
     /// `layer1`, `blocks.*.attn`, `**.bias`. It is an error if nothing matches.
     fn freeze_matching(&mut self, pattern: &str) -> Result<()> {
-        surgery::set_frozen(self.as_field(), pattern, true)
+        surgery::set_frozen_matching(self.as_field(), pattern, true)
     }
 
     /// Undoes [`freeze_matching`](Self::freeze_matching).
     fn unfreeze_matching(&mut self, pattern: &str) -> Result<()> {
-        surgery::set_frozen(self.as_field(), pattern, false)
+        surgery::set_frozen_matching(self.as_field(), pattern, false)
     }
 
     /// Draws every parameter and buffer anew from the [`Init`](super::Init) that it was made with. One made
@@ -165,8 +165,7 @@ pub trait Module: Field + CopyAsModule {
         surgery::visit_mut(self, "", &mut visit)
     }
 
-    /// A cell with the same weights: changing or freezing them in one does so in both. Its mode is its own
-    /// from then on.
+    /// A cell with the same weights and mode: changing, freezing or switching one does so to both.
     #[must_use]
     fn share(&self) -> Self
     where

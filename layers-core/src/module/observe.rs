@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use super::call::{Callee, Paths, in_new_caller};
 use super::field::Field;
+use super::reach;
 use crate::error::Result;
 use crate::tensor::Tensor;
 
@@ -14,6 +15,8 @@ pub(crate) struct Call<'a> {
     pub(crate) path: &'a str,
     /// The number of observed calls that it is inside.
     pub(crate) depth: usize,
+    /// Whether `path` is only the likeliest of several cells of no size that share an address.
+    pub(crate) is_guess: bool,
 }
 
 /// Sees the tensors before and after each call, and may replace them.
@@ -39,8 +42,8 @@ pub(crate) fn observe<T>(model: &dyn Field, observer: &dyn Observer, run: impl F
     with_watchers(|outer| WATCHERS.set(&[outer, &[&watcher]].concat(), || in_new_caller(run)))
 }
 
-/// One call in progress, with its path and depth in the model of each watcher that knows it.
-pub(super) struct Watch<'a>(Vec<(&'a Watcher<'a>, String, usize)>);
+/// One call in progress, with its path, its depth and whether the path is a guess, in the model of each watcher that knows it.
+pub(super) struct Watch<'a>(Vec<(&'a Watcher<'a>, String, usize, bool)>);
 
 impl<'a> Watch<'a> {
     /// Runs `run` as the call of `callee`, with `None` if nobody is watching.
@@ -57,11 +60,12 @@ impl<'a> Watch<'a> {
     fn begin(watchers: &[&'a Watcher<'a>], callee: Callee) -> Self {
         let locate = |&watcher: &&'a Watcher<'a>| {
             let mut running = watcher.running.borrow_mut();
-            let path = watcher.paths.find(callee, running.last().map_or("", String::as_str))?.to_owned();
+            let (path, is_guess) = watcher.paths.find(callee, running.last().map_or("", String::as_str))?;
+            let path = path.to_owned();
             // An enum and the cell in its variant have one path, and count as one call.
             (running.last() != Some(&path)).then(|| {
                 running.push(path.clone());
-                (watcher, path, running.len() - 1)
+                (watcher, path, running.len() - 1, is_guess)
             })
         };
         Self(watchers.iter().filter_map(locate).collect())
@@ -69,17 +73,21 @@ impl<'a> Watch<'a> {
 
     /// The innermost observer goes last, so that a capture sees what the hooks around it did.
     pub(super) fn before(&self, mut inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        self.0.iter().try_for_each(|(watcher, path, depth)| {
-            watcher.observer.before(&Call { path, depth: *depth }, &mut inputs)
-        })?;
+        self.tell(|observer, call| observer.before(call, &mut inputs))?;
         Ok(inputs)
     }
 
     pub(super) fn after(&self, mut outputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        self.0.iter().try_for_each(|(watcher, path, depth)| {
-            watcher.observer.after(&Call { path, depth: *depth }, &mut outputs)
-        })?;
+        self.tell(|observer, call| observer.after(call, &mut outputs))?;
         Ok(outputs)
+    }
+
+    fn tell(&self, mut tell: impl FnMut(&dyn Observer, &Call<'_>) -> Result<()>) -> Result<()> {
+        reach::apart(|| {
+            self.0.iter().try_for_each(|&(watcher, ref path, depth, is_guess)| {
+                tell(watcher.observer, &Call { path, depth, is_guess })
+            })
+        })
     }
 }
 

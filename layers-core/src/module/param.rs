@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::copy::Copier;
-use super::field::{Field, Kind, View, ViewMut};
+use super::field::{Field, Kind, View};
 use super::rebuild::Builder;
 use super::structure::{Node, NodeId};
-use super::{Init, Module, Slot};
+use super::{Init, Mode, Module, Slot, reach};
 use crate::engine::{DType, Device};
 use crate::error::{Result, ensure};
 use crate::shape::Shape;
@@ -37,8 +37,8 @@ use crate::tensor::{Scope, Tensor};
 /// ```
 pub struct Param {
     slot: Arc<Slot>,
-    /// So that a model with no [`Mode`](super::Mode) still knows which mode it was put in.
-    pub(super) training: bool,
+    /// So that a model with no [`Mode`] still knows which mode it was put in.
+    pub(super) mode: Mode,
 }
 
 /// A weight that is saved with the model but gets no gradient, such as a running mean.
@@ -49,22 +49,37 @@ pub struct Buffer {
 impl Param {
     /// An `f32` parameter.
     pub fn new(shape: impl Into<Shape>, init: Init) -> Self {
-        Self { slot: Slot::lazy(shape.into(), init, DType::F32), training: true }
+        Self { slot: Slot::lazy(shape.into(), init, DType::F32), mode: Mode::default() }
     }
 
     /// A parameter that starts with these values, which must be floats.
     pub fn from_tensor(tensor: &Tensor) -> Result<Self> {
-        Self::checked(Slot::filled(tensor, None)?, true)
+        Self::checked(Slot::filled(tensor, None)?, Mode::default())
     }
 
-    fn checked(slot: Arc<Slot>, training: bool) -> Result<Self> {
+    /// The values, for use in `forward`. In a symbolic call the tensor is symbolic.
+    ///
+    /// Inside a model's call, a parameter that is neither the model's nor frozen is an error.
+    pub fn tensor(&self) -> Result<Tensor> {
+        let id = self.slot.id();
+        ensure!(
+            reach::is_of_model(id) || self.is_frozen() || Scope::follows(id),
+            Value,
+            "it uses a parameter that is no part of the model, and so would be neither trained nor saved; make it \
+             a field, not one that is skipped, held by a closure or constructed in `forward`; to keep a part from \
+             training, `freeze` it"
+        );
+        self.slot.tensor()
+    }
+
+    fn checked(slot: Arc<Slot>, mode: Mode) -> Result<Self> {
         ensure!(
             slot.dtype().is_float(),
             DType,
             "a parameter must hold floats, not {}; use a `Buffer`",
             slot.dtype()
         );
-        Ok(Self { slot, training })
+        Ok(Self { slot, mode })
     }
 }
 
@@ -84,8 +99,20 @@ impl Buffer {
         Self { slot: Slot::lazy(Shape::default(), Init::zeros(), DType::I64) }
     }
 
+    /// The values, for use in `forward`. In a symbolic call the tensor is symbolic.
+    pub fn tensor(&self) -> Result<Tensor> {
+        reach::note_read(self.slot.id(), self.slot.writes());
+        self.slot.tensor()
+    }
+
+    /// [`update`](Self::update)s to `change` of the values, while other threads' updates wait.
+    pub fn update_with(&self, change: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<()> {
+        let _turn = self.slot.take_turn();
+        self.update(&change(&self.tensor()?)?)
+    }
+
     /// [`set`](Self::set) for use in `forward`: it does nothing if the buffer is frozen or the call is
-    /// symbolic.
+    /// symbolic. It is an error if another thread has changed the buffer since this call read it.
     pub fn update(&self, tensor: &Tensor) -> Result<()> {
         if self.is_frozen() {
             Ok(())
@@ -95,6 +122,13 @@ impl Buffer {
             );
             Ok(())
         } else {
+            let _turn = self.slot.take_turn();
+            ensure!(
+                reach::take_read(self.slot.id()).is_none_or(|writes| writes == self.slot.writes()),
+                Value,
+                "another thread updated a buffer after this call had read it, and that update would be lost; \
+                 read and write it in one step, with `update_with`"
+            );
             self.set(tensor)
         }
     }
@@ -103,14 +137,10 @@ impl Buffer {
 macro_rules! weights {
     ($($type:ident),*) => {$(
         impl $type {
-            /// The values, for use in `forward`. In a symbolic call the tensor is symbolic.
-            pub fn tensor(&self) -> Result<Tensor> {
-                self.slot.tensor()
-            }
-
             /// Replaces the values, here and in every tied handle. The shape must match, and the dtype
             /// and device are converted.
             pub fn set(&self, tensor: &Tensor) -> Result<()> {
+                reach::take_read(self.slot.id());
                 self.slot.set(tensor)
             }
 
@@ -163,22 +193,18 @@ impl Field for Param {
         View::Param(self)
     }
 
-    fn field_view_mut(&mut self) -> ViewMut<'_> {
-        ViewMut::Training(&mut self.training)
-    }
-
     fn field_kind() -> Kind {
         Kind::State
     }
 
     fn field_copy(&self, copier: &mut Copier) -> Self {
-        Self { slot: copier.slot(&self.slot), training: self.training }
+        Self { slot: copier.slot(&self.slot), mode: self.mode.field_copy(copier) }
     }
 
     fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
         match builder.take(node)? {
             Node::Param { weight, training } => {
-                Self::checked(builder.slot(weight)?, training).map_err(|error| builder.error(error))
+                Self::checked(builder.slot(weight)?, Mode::loaded(training)).map_err(|error| builder.error(error))
             }
             other => Err(builder.mismatch("a parameter", &other)),
         }

@@ -8,7 +8,9 @@ use std::collections::HashMap;
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
-use super::field::{Field, View, ViewMut};
+use super::field::{Field, View};
+use super::mode::State;
+use super::modes::mode_in;
 use super::walk::{walk, walk_mut, weights};
 use crate::error::{Result, bail};
 use crate::tensor::RandomStream;
@@ -33,17 +35,19 @@ struct Stream {
 impl RunState {
     pub(crate) fn of(model: &dyn Field) -> Self {
         let (mut state, mut identities) = (Self::default(), IndexSet::new());
-        walk(model, &mut |path, _, view| match view {
-            View::Mode(mode) => state.training.push((path.into(), mode.is_training())),
-            View::Param(param) => state.training.push((path.into(), param.training)),
-            View::Stream(stream) => {
+        walk(model, &mut |path, _, view| {
+            state.training.extend(mode_in(view).map(|mode| (path.into(), mode.state().is_training())));
+            if let View::Stream(stream) = view {
                 let (id, (seed, draws)) = (identities.insert_full(stream.identity()).0, stream.position());
                 state.streams.push((path.into(), Stream { id, seed, draws }));
             }
-            _ => {}
         });
         state.frozen = weights(model).into_iter().map(|it| (it.path, it.slot.is_frozen())).collect();
         state
+    }
+
+    pub(crate) fn is_in_evaluation(&self) -> bool {
+        self.training.iter().all(|(_, training)| !training)
     }
 
     /// This state with new random streams, seeded from the thread's.
@@ -73,10 +77,10 @@ impl RunState {
                 && let Some((_, Stream { id, seed, draws })) = streams.next()
             {
                 *stream = made.entry(*id).or_insert_with(|| RandomStream::at((*seed, *draws))).share();
-            } else if let ViewMut::Training(flag) = field.field_view_mut()
+            } else if let Some(mode) = mode_in(&field.field_view())
                 && let Some((_, saved)) = training.next()
             {
-                *flag = *saved;
+                mode.set(State::of(*saved));
             }
         });
     }

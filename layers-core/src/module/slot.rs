@@ -1,8 +1,9 @@
 //! The storage behind a parameter or a buffer, which tied handles share.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 
 use super::Init;
 use super::walk::Weight;
@@ -15,6 +16,10 @@ pub(crate) struct Slot {
     id: u64,
     shape: Shape,
     state: Mutex<State>,
+    /// How often it has been `set`.
+    writes: AtomicU64,
+    /// Held from reading to writing. It is reentrant, as a pool's thread takes up other calls while it waits.
+    turn: ReentrantMutex<()>,
 }
 
 #[derive(Clone)]
@@ -53,7 +58,7 @@ impl Slot {
     }
 
     fn new(shape: Shape, state: State) -> Arc<Self> {
-        Arc::new(Self { id: fresh_id(), shape, state: Mutex::new(state) })
+        Arc::new(Self { id: fresh_id(), shape, state: Mutex::new(state), writes: 0.into(), turn: ReentrantMutex::new(()) })
     }
 
     /// Also the id of the symbolic tensor that stands for this weight.
@@ -141,7 +146,24 @@ impl Slot {
         let mut state = self.state.lock();
         let raw = tensor.raw("setting a weight")?.detach().convert(state.dtype, state.device)?;
         state.values = Values::Filled(raw.into_weight());
+        self.writes.fetch_add(1, Ordering::Release);
         Ok(())
+    }
+
+    pub(super) fn writes(&self) -> u64 {
+        self.writes.load(Ordering::Acquire)
+    }
+
+    pub(super) fn take_turn(&self) -> ReentrantMutexGuard<'_, ()> {
+        self.turn.lock()
+    }
+
+    /// Has a weight that is not filled yet be filled as `dtype` on `device`.
+    pub(super) fn fill_as(&self, dtype: DType, device: Device) {
+        let state = &mut *self.state.lock();
+        if let Values::Pending { .. } = state.values {
+            (state.dtype, state.device) = (dtype, device);
+        }
     }
 
     /// Has the weight filled anew at its next use, from `init` or else its own distribution.

@@ -151,10 +151,10 @@ impl Writer {
             }
             View::Cell(cell) => self.cell(&cell, path, depth)?,
             View::Param(param) => {
-                Node::Param { weight: self.weight(param.slot(), path)?, training: param.training }
+                Node::Param { weight: self.weight(param.slot(), path)?, training: param.mode.state().is_training() }
             }
             View::Buffer(buffer) => Node::Buffer(self.weight(buffer.slot(), path)?),
-            View::Mode(mode) => Node::Mode { training: mode.is_training() },
+            View::Mode(mode) => Node::Mode { training: mode.state().is_training() },
             View::Stream(stream) => {
                 let (seed, draws) = stream.position();
                 Node::Stream { id: self.streams.insert_full(stream.identity()).0, seed, draws }

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use super::field::{Field, ViewMut};
+use super::field::{Field, View, ViewMut};
 use super::walk::{self, find, find_mut, join};
 use super::{Forward, Pattern};
 use crate::error::Result;
@@ -39,14 +39,22 @@ pub(super) fn visit_mut<T: Any>(
     (field as &mut dyn Any).downcast_mut().map_or(Ok(()), |cell| visit(path, cell))
 }
 
-pub(super) fn set_frozen(model: &dyn Field, pattern: &str, frozen: bool) -> Result<()> {
+/// Freezes or unfreezes the weights and the modes at the paths that `is_chosen`.
+pub(super) fn set_frozen(model: &dyn Field, is_chosen: &dyn Fn(&str) -> bool, frozen: bool) {
+    walk::walk(model, &mut |path, _, view| match (walk::slot_in(view), view) {
+        (Some(slot), _) if is_chosen(path) => slot.set_frozen(frozen),
+        (_, View::Mode(mode)) if is_chosen(path) => mode.set_frozen(frozen),
+        _ => {}
+    });
+}
+
+pub(super) fn set_frozen_matching(model: &dyn Field, pattern: &str, frozen: bool) -> Result<()> {
     let (pattern, weights) = (Pattern::new(pattern), walk::weights(model));
-    let mut chosen = weights.iter().filter(|weight| pattern.covers(&weight.path)).peekable();
-    if chosen.peek().is_none() {
+    if !weights.iter().any(|weight| pattern.covers(&weight.path)) {
         return Err(
             pattern.unmatched("weight", weights.iter().flat_map(|weight| walk::with_parents(&weight.path)))
         );
     }
-    chosen.for_each(|weight| weight.slot.set_frozen(frozen));
+    set_frozen(model, &|path| pattern.covers(path), frozen);
     Ok(())
 }

@@ -57,6 +57,16 @@ pub(crate) fn walk<'a>(root: &'a dyn Field, visit: &mut dyn FnMut(&str, &'a dyn 
     }
 }
 
+/// As [`walk`], but quicker for making no paths.
+pub(crate) fn each<'a>(root: &'a dyn Field, visit: &mut dyn FnMut(&View<'a>)) {
+    let mut pending = vec![root];
+    while let Some(field) = pending.pop() {
+        let view = field.field_view();
+        visit(&view);
+        pending.extend(children(view).into_iter().rev().map(|(_, child)| child));
+    }
+}
+
 /// Visits `root` and all inside it, parents first. What a visit puts in place is what is then entered.
 pub(crate) fn walk_mut(root: &mut dyn Field, visit: &mut dyn FnMut(&str, &mut dyn Field)) {
     let mut pending = vec![(String::new(), root)];
@@ -77,15 +87,20 @@ pub(crate) struct Weight<'a> {
     pub(crate) is_alias: bool,
 }
 
+pub(super) fn slot_in<'a>(view: &View<'a>) -> Option<&'a Slot> {
+    match *view {
+        View::Param(param) => Some(param.slot()),
+        View::Buffer(buffer) => Some(buffer.slot()),
+        _ => None,
+    }
+}
+
 /// Every parameter and buffer under every name, in order.
 pub(crate) fn weights(root: &dyn Field) -> Vec<Weight<'_>> {
     let (mut found, mut seen) = (Vec::new(), HashSet::new());
     walk(root, &mut |path, _, view| {
-        let (slot, is_param) = match view {
-            View::Param(param) => (param.slot(), true),
-            View::Buffer(buffer) => (buffer.slot(), false),
-            _ => return,
-        };
+        let Some(slot) = slot_in(view) else { return };
+        let is_param = matches!(view, View::Param(_));
         found.push(Weight { path: path.to_owned(), slot, is_param, is_alias: !seen.insert(slot.id()) });
     });
     found

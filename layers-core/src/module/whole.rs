@@ -5,8 +5,8 @@
 
 use indexmap::IndexMap;
 
-use super::field::{Field, View, ViewMut};
-use super::walk::{keyed_weights, walk, walk_mut, weights};
+use super::field::{Field, View};
+use super::walk::{keyed_weights, walk, weights};
 use super::{Buffer, Module, Param, Slot};
 use crate::engine::{DType, Device};
 use crate::error::{Result, ensure};
@@ -60,31 +60,6 @@ pub(super) fn parameter_count(root: &dyn Field) -> usize {
 #[inline(never)]
 pub(super) fn state_dict(root: &dyn Field) -> Result<IndexMap<String, Tensor>> {
     keyed_weights(root)?.into_iter().map(|it| Ok((it.path, it.slot.values()?))).collect()
-}
-
-#[inline(never)]
-pub(super) fn set_training(root: &mut dyn Field, training: bool) {
-    walk_mut(root, &mut |_, field| {
-        if let ViewMut::Training(flag) = field.field_view_mut() {
-            *flag = training;
-        }
-    });
-}
-
-#[inline(never)]
-pub(super) fn is_training(root: &dyn Field) -> bool {
-    let mut training = false;
-    walk(root, &mut |_, _, view| match view {
-        View::Mode(mode) => training |= mode.is_training(),
-        View::Param(param) => training |= param.training,
-        _ => {}
-    });
-    training
-}
-
-#[inline(never)]
-pub(super) fn set_frozen(root: &dyn Field, frozen: bool) {
-    weights(root).iter().for_each(|weight| weight.slot.set_frozen(frozen));
 }
 
 #[inline(never)]

@@ -2,6 +2,7 @@
 
 use crate::error::{ensure, err};
 use crate::tensor::{one_of, require, same_float};
+use crate::module::Heritage;
 use crate::{Cell, Condition, Forward, Init, Param, Result, Shape, Tensor};
 
 /// A layer whose options all have defaults, used as a unit struct would be: `Relu`, or `Elu.alpha(0.5)`.
@@ -196,7 +197,7 @@ impl PRelu {
         if self.weight.slot().init() == Some(init) {
             return self;
         }
-        Self { weight: Param::new([self.num_parameters], init), ..self }
+        Heritage::of(&self).passed_to(Self { weight: Param::new([self.num_parameters], init), ..self })
     }
 
     getters! {

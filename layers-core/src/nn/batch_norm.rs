@@ -4,6 +4,7 @@ use super::group_norm::scale_and_shift;
 use super::options::tensor_of;
 use crate::error::{ensure, err};
 use crate::tensor::require;
+use crate::module::Heritage;
 use crate::{Buffer, Cell, Condition, Forward, Init, Mode, Param, Result, Tensor};
 
 /// `$default` is that of both `affine` and `track_running_stats`.
@@ -61,8 +62,9 @@ macro_rules! norms {
             #[doc = concat!("Whether to learn `weight` and `bias`, which start at 1 and 0: `", $default, "` by default.")]
             #[must_use]
             pub fn affine(self, affine: bool) -> Self {
+                let heritage = Heritage::of(&self);
                 let [weight, bias] = scale_and_shift([self.weight, self.bias], self.num_features, affine);
-                Self { affine, weight, bias, ..self }
+                heritage.passed_to(Self { affine, weight, bias, ..self })
             }
 
             #[doc = concat!("Whether to keep running statistics for evaluation: `", $default, "` by default.")]
@@ -71,10 +73,11 @@ macro_rules! norms {
                 if track == self.track_running_stats {
                     return self;
                 }
+                let heritage = Heritage::of(&self);
                 let [running_mean, running_var] =
                     [Init::zeros(), Init::ones()].map(|init| track.then(|| Buffer::new([self.num_features], init)));
                 let num_batches_tracked = track.then(Buffer::counter);
-                Self { track_running_stats: track, running_mean, running_var, num_batches_tracked, ..self }
+                heritage.passed_to(Self { track_running_stats: track, running_mean, running_var, num_batches_tracked, ..self })
             }
 
             /// The number of channels.
@@ -110,7 +113,7 @@ macro_rules! norms {
                     count: self.num_batches_tracked.as_ref(),
                     momentum: self.momentum,
                     eps: self.eps,
-                    mode: self.mode,
+                    mode: &self.mode,
                     most_axes: *$axes.end(),
                 };
                 norm.$compute(x)
@@ -147,7 +150,7 @@ struct Norm<'a> {
     count: Option<&'a Buffer>,
     momentum: Option<f64>,
     eps: f64,
-    mode: Mode,
+    mode: &'a Mode,
     most_axes: usize,
 }
 
@@ -162,10 +165,13 @@ impl Norm<'_> {
         }
         let (output, statistics) = x.batch_norm_train(&weight, &bias, self.eps)?;
         if let Some(counter) = self.count.filter(|_| !output.is_symbolic()) {
-            let count = (counter.tensor()? + 1)?;
-            let share = self.momentum.map_or_else(|| count.item::<f64>().map(f64::recip), Ok)?;
-            statistics.into_iter().try_for_each(|statistics| self.blend(statistics, share))?;
-            counter.update(&count)?;
+            // Within the counter's update, so that threads blend in the order in which they were counted.
+            counter.update_with(|count| {
+                let count = (count + 1)?;
+                let share = self.momentum.map_or_else(|| count.item::<f64>().map(f64::recip), Ok)?;
+                statistics.into_iter().try_for_each(|statistics| self.blend(statistics, share))?;
+                Ok(count)
+            })?;
         }
         Ok(output)
     }
@@ -197,13 +203,11 @@ impl Norm<'_> {
     }
 
     fn fixed_statistics(&self) -> Option<[&Buffer; 2]> {
-        self.running.filter(|[mean, _]| !self.mode.is_training() || mean.is_frozen())
+        self.running.filter(|[mean, _]| mean.is_frozen() || !self.mode.is_training())
     }
 
     fn blend(&self, statistics: [Tensor; 2], share: f64) -> Result<()> {
         let mut pairs = self.running.into_iter().flatten().zip(statistics);
-        pairs.try_for_each(|(buffer, new)| {
-            buffer.update(&((buffer.tensor()? * (1.0 - share))? + (new * share)?)?)
-        })
+        pairs.try_for_each(|(buffer, new)| buffer.update_with(|old| (old * (1.0 - share))? + (new * share)?))
     }
 }

@@ -5,6 +5,7 @@ use super::options::{kept_or_new, tensor_of};
 use super::{ConvOptions, ConvPadding, PerAxis};
 use crate::engine;
 use crate::error::ensure;
+use crate::module::Heritage;
 use crate::{Cell, Forward, Init, Param, Result, Shape, Tensor};
 
 /// A weight `[first, second / groups, ..kernel]` and how it and its bias are filled.
@@ -57,7 +58,7 @@ macro_rules! convolution {
             #[must_use]
             pub fn bias(self, bias: bool) -> Self {
                 let (_, init) = filters([self.$first, self.$second], self.groups, &self.kernel_size);
-                Self { bias: kept_or_new(self.bias, bias, [self.out_channels], init), ..self }
+                Heritage::of(&self).passed_to(Self { bias: kept_or_new(self.bias, bias, [self.out_channels], init), ..self })
             }
 
             /// The number of the input's channels.
@@ -80,7 +81,7 @@ macro_rules! convolution {
             fn with_new_weights(self) -> Self {
                 let (shape, init) = filters([self.$first, self.$second], self.groups, &self.kernel_size);
                 let has_bias = self.bias.is_some();
-                Self { weight: Param::new(shape, init), bias: None, ..self }.bias(has_bias)
+                Heritage::of(&self).passed_to(Self { weight: Param::new(shape, init), bias: None, ..self }).bias(has_bias)
             }
         }
 

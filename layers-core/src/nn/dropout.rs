@@ -30,7 +30,7 @@ macro_rules! dropouts {
             /// # Shapes
             #[doc = $shapes]
             fn forward(&self, x: &Tensor) -> Result<Tensor> {
-                drop_out(x, $mask(x.shape())?, self.p, self.mode, &self.stream)
+                drop_out(x, $mask(x.shape())?, self.p, &self.mode, &self.stream)
             }
         }
 
@@ -60,15 +60,12 @@ fn per_channel(shape: Shape) -> Result<Shape> {
     Ok(shape.spliced(2..shape.ndims(), vec![1.into(); shape.ndims() - 2]))
 }
 
-fn drop_out(x: &Tensor, mask: Shape, p: f64, mode: Mode, stream: &RandomStream) -> Result<Tensor> {
+fn drop_out(x: &Tensor, mask: Shape, p: f64, mode: &Mode, stream: &RandomStream) -> Result<Tensor> {
     ensure!((0.0..=1.0).contains(&p), Value, "dropout" => "needs a probability p from 0 to 1, but got {p}");
-    if !mode.is_training() || p == 0.0 {
+    if p == 0.0 || !mode.is_training() {
         return Ok(x.clone());
     }
     let dtype = crate::tensor::same_float("dropout", &[x])?;
-    crate::tensor::Graph::note_training_effect(
-        "uses a dropout that `eval()` did not reach; make it a field of the model, and not inside `forward`",
-    );
     let kept = stream.rand(mask)?.ge(p)?.to_device(x.device())?.to_dtype(dtype)?;
     x * (kept * if p < 1.0 { (1.0 - p).recip() } else { 0.0 })?
 }

@@ -3,6 +3,7 @@
 use super::options::{kept_or_new, tensor_of};
 use crate::error::{ensure, err};
 use crate::tensor::unify_all;
+use crate::module::Heritage;
 use crate::{Cell, Forward, Init, Param, Result, Tensor};
 
 /// Normalises each sample's channels in groups: `(x - mean) / sqrt(var + eps) * weight + bias`, with a
@@ -31,8 +32,9 @@ impl GroupNorm {
     /// Whether to learn `weight` and `bias`, as by default.
     #[must_use]
     pub fn affine(self, affine: bool) -> Self {
+        let heritage = Heritage::of(&self);
         let [weight, bias] = scale_and_shift([self.weight, self.bias], self.num_channels, affine);
-        Self { affine, weight, bias, ..self }
+        heritage.passed_to(Self { affine, weight, bias, ..self })
     }
 
     getters! {

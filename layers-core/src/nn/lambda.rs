@@ -8,8 +8,8 @@ type Function = dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync;
 
 /// A closure as a layer: `Lambda::new(|x| x.mean([2, 3]))`.
 ///
-/// No file can hold a closure, so `save` refuses a model with one, while `save_weights` works. Layers that
-/// the closure captures are not part of the model, and are neither trained nor saved.
+/// No file can hold a closure, so `save` refuses a model with one, while `save_weights` works. A layer that
+/// the closure captures is no part of the model, so calling it is an error unless it is frozen and in evaluation.
 #[derive(Cell, Clone)]
 pub struct Lambda {
     #[cell(skip)]

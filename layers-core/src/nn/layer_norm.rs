@@ -1,6 +1,7 @@
 //! Normalisation over the last axes.
 
 use super::options::{kept_or_new, tensor_of};
+use crate::module::Heritage;
 use crate::{Cell, DType, Forward, Init, Param, Result, Tensor};
 
 /// The size of the last axis (`64`), or the sizes of the last few (`[8, 64]`). It is sealed.
@@ -72,11 +73,11 @@ impl LayerNorm {
     #[must_use]
     pub fn bias(self, wants_bias: bool) -> Self {
         let wanted = wants_bias && self.elementwise_affine;
-        Self {
+        Heritage::of(&self).passed_to(Self {
             wants_bias,
             bias: kept_or_new(self.bias, wanted, &self.normalized_shape[..], Init::zeros()),
             ..self
-        }
+        })
     }
 
     getters! {

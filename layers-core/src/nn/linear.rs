@@ -1,6 +1,7 @@
 //! The fully connected layer.
 
 use super::options::{kept_or_new, tensor_of};
+use crate::module::Heritage;
 use crate::{Cell, Forward, Init, Param, Result, Tensor};
 
 /// `x · weightᵀ + bias`, with `weight` `[out, in]` and `bias` `[out]`, both uniform within `±1 / sqrt(in)`.
@@ -29,7 +30,7 @@ impl Linear {
 
     /// As [`bias`](Self::bias), where a new one starts from `init`.
     pub(super) fn bias_from(self, bias: bool, init: Init) -> Self {
-        Self { bias: kept_or_new(self.bias, bias, [self.out_features], init), ..self }
+        Heritage::of(&self).passed_to(Self { bias: kept_or_new(self.bias, bias, [self.out_features], init), ..self })
     }
 
     /// The size of the input's last axis.

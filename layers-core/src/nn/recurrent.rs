@@ -8,6 +8,7 @@ use super::options::kept_or_new;
 use crate::engine::Recurrence;
 use crate::error::{ensure, err};
 use crate::tensor::{one_of, unify_all};
+use crate::module::Heritage;
 use crate::{Cell, Dim, Forward, Init, Param, Result, Shape, Tensor};
 
 macro_rules! recurrent_layers {
@@ -93,8 +94,9 @@ macro_rules! recurrent_layers {
             }
 
             fn with_weights(mut self) -> Self {
+                let heritage = Heritage::of(&self);
                 let old = std::mem::take(&mut self.weights);
-                Self { weights: self.stack().weights_from(old), ..self }
+                heritage.passed_to(Self { weights: self.stack().weights_from(old), ..self })
             }
 
             fn stack(&self) -> Stack<'_> {

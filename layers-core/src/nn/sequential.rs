@@ -19,7 +19,7 @@ type Layer = Box<dyn Forward>;
 /// ```
 /// # use layers_core::prelude::*;
 /// let mut net = sequential![fc: Linear::new(4, 8), act: Relu, out: Linear::new(8, 10)];
-/// let features = net.slice(..-1); // It shares `net`'s weights.
+/// let features = net.slice(..-1); // It shares `net`'s weights and mode.
 /// net.set("out", Linear::new(8, 3))?;
 /// assert!(features.keys().eq(["fc", "act"]));
 /// assert_eq!(net[-1].cell_init_args(), "Linear(in_features=8, out_features=3, bias=true)");
@@ -156,7 +156,7 @@ impl Sequential {
         Self { layers: self.layers.drain(range).collect() }
     }
 
-    /// The layers in `range`, with their keys, sharing their weights. As in Python, a negative bound counts
+    /// The layers in `range`, with their keys, sharing their weights and modes. As in Python, a negative bound counts
     /// from the end, and bounds are clamped.
     #[must_use]
     pub fn slice(&self, range: impl RangeBounds<isize>) -> Self {

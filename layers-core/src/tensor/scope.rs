@@ -113,6 +113,11 @@ impl Scope {
         TAPE.with_borrow(|tape| tape.as_ref().is_some_and(|tape| Arc::as_ptr(&tape.token) == token.as_ptr()))
     }
 
+    /// Whether the current recording is to find the weight's gradient.
+    pub(crate) fn follows(weight: u64) -> bool {
+        TAPE.with_borrow(|tape| tape.as_ref().is_some_and(|tape| tape.leaves.borrow().contains_key(&weight)))
+    }
+
     /// Whether the current recording has read the weight, and so holds on to its values.
     pub(crate) fn has_read(weight: u64) -> bool {
         TAPE.with_borrow(|tape| {

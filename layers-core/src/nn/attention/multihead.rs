@@ -5,6 +5,7 @@ use crate::error::{ensure, err};
 use crate::nn::options::{kept_or_new, tensor_of};
 use crate::nn::{Dropout, Linear};
 use crate::tensor::unify_all;
+use crate::module::Heritage;
 use crate::{Cell, Dim, Forward, Init, Param, Result, Shape, Tensor};
 
 const NAME: &str = "multihead_attention";
@@ -84,10 +85,11 @@ impl MultiheadAttention {
     /// Whether the projections have biases, as by default.
     #[must_use]
     pub fn bias(self, bias: bool) -> Self {
+        let heritage = Heritage::of(&self);
         let out_proj = self.out_proj.bias_from(bias, Init::zeros());
         let in_proj_bias =
             kept_or_new(self.in_proj_bias, bias, [Dim::from(self.embed_dim) * 3], Init::zeros());
-        Self { in_proj_bias, out_proj, ..self }
+        heritage.passed_to(Self { in_proj_bias, out_proj, ..self })
     }
 
     /// The number of features of a key: `embed_dim` by default.
@@ -112,9 +114,10 @@ impl MultiheadAttention {
     #[must_use]
     pub fn add_bias_kv(self, add: bool) -> Self {
         let init = Init::normal(0.0, (self.embed_dim.max(1) as f64).sqrt().recip());
+        let heritage = Heritage::of(&self);
         let [bias_k, bias_v] =
             [self.bias_k, self.bias_v].map(|old| kept_or_new(old, add, [1, 1, self.embed_dim], init));
-        Self { bias_k, bias_v, ..self }
+        heritage.passed_to(Self { bias_k, bias_v, ..self })
     }
 
     /// Whether every query also sees a key and a value of zeros.
@@ -154,13 +157,13 @@ impl MultiheadAttention {
                 Init::uniform(-bound, bound),
             )
         };
-        Self {
+        Heritage::of(&self).passed_to(Self {
             q_proj_weight: weight(self.q_proj_weight, !packed, 1, self.embed_dim),
             k_proj_weight: weight(self.k_proj_weight, !packed, 1, self.kdim),
             v_proj_weight: weight(self.v_proj_weight, !packed, 1, self.vdim),
             in_proj_weight: weight(self.in_proj_weight, packed, 3, self.embed_dim),
             ..self
-        }
+        })
     }
 
     fn attend(

@@ -1,6 +1,7 @@
 //! One layer of an encoder or a decoder.
 
 use crate::nn::{Dropout, KvCache, LayerNorm, Linear, Masked, MultiheadAttention, Relu};
+use crate::module::Heritage;
 use crate::{Cell, Forward, Result, Tensor};
 
 /// Self-attention, then a feed-forward network, each with a residual connection and a [`LayerNorm`].
@@ -106,9 +107,10 @@ macro_rules! layers {
                 if dim_feedforward == self.dim_feedforward {
                     return self;
                 }
+                let heritage = Heritage::of(&self);
                 let (FeedForward { activation, dropout, .. }, bias) = (self.feed_forward, self.self_attn.has_bias());
                 let feed_forward = FeedForward::new(self.d_model, dim_feedforward, bias, activation, dropout);
-                Self { dim_feedforward, feed_forward, ..self }
+                heritage.passed_to(Self { dim_feedforward, feed_forward, ..self })
             }
 
             /// The probability of every dropout inside: 0.1 by default.

@@ -1,0 +1,125 @@
+//! The modes of a whole model.
+
+use std::collections::{HashMap, HashSet};
+
+use super::Mode;
+use super::field::{Field, View};
+use super::mode::State;
+use super::walk::{each, walk, weights, with_parents};
+
+/// A parameter has a mode too, so that a model with no other still knows which it was put in.
+pub(super) fn mode_in<'a>(view: &View<'a>) -> Option<&'a Mode> {
+    match *view {
+        View::Mode(mode) => Some(mode),
+        View::Param(param) => Some(&param.mode),
+        _ => None,
+    }
+}
+
+fn each_mode<'a>(root: &'a dyn Field, mut visit: impl FnMut(&'a Mode)) {
+    each(root, &mut |view| mode_in(view).into_iter().for_each(&mut visit));
+}
+
+pub(super) fn set_training(root: &dyn Field, training: bool) {
+    each_mode(root, |mode| mode.set(State::of(training)));
+}
+
+pub(super) fn is_training(root: &dyn Field) -> bool {
+    let mut training = false;
+    each_mode(root, |mode| training |= mode.state().is_training());
+    training
+}
+
+/// After a load, a model that was not in evaluation mode could be meant for either.
+pub(crate) fn unsettle(root: &dyn Field, was_saved_in_evaluation: bool) {
+    let state = if was_saved_in_evaluation { State::LoadedInEvaluation } else { State::Loaded };
+    each_mode(root, |mode| {
+        if mode.state() != State::Evaluation {
+            mode.set(state);
+        }
+    });
+}
+
+/// Taking a loaded model's gradients shows that it is meant for training.
+pub(crate) fn settle(root: &dyn Field) {
+    each_mode(root, |mode| {
+        if mode.state() != State::Evaluation {
+            mode.set(State::Training);
+        }
+    });
+}
+
+/// A model's modes as they were at one moment.
+pub(crate) struct Snapshot(Vec<(Mode, State)>);
+
+impl Snapshot {
+    pub(crate) fn of(root: &dyn Field) -> Self {
+        let mut modes = Vec::new();
+        each_mode(root, |mode| modes.push((mode.share(), mode.state())));
+        Self(modes)
+    }
+
+    pub(crate) fn restore(&self) {
+        self.0.iter().for_each(|(mode, state)| mode.set(*state));
+    }
+}
+
+/// Afterwards each part has the mode that it had, even if `run` panics.
+pub(crate) fn in_evaluation<T>(root: &dyn Field, run: impl FnOnce() -> T) -> T {
+    struct Restore(Snapshot);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            self.0.restore();
+        }
+    }
+    let _restore = Restore(Snapshot::of(root));
+    set_training(root, false);
+    run()
+}
+
+/// The modes that a training run leaves alone: those of parts that are both frozen and in evaluation.
+pub(crate) struct Resting(HashSet<u64>);
+
+impl Resting {
+    pub(crate) fn of(root: &dyn Field) -> Self {
+        let frozen = frozen_modes(root).into_iter();
+        Self(frozen.filter(|mode| mode.state() == State::Evaluation).map(Mode::id).collect())
+    }
+
+    /// Puts all the other modes in training.
+    pub(crate) fn train_the_rest(&self, root: &dyn Field) {
+        each_mode(root, |mode| mode.set(State::of(!self.0.contains(&mode.id()))));
+    }
+
+    /// Puts in training those that have been unfrozen since.
+    pub(crate) fn wake_the_unfrozen(mut self, root: &dyn Field) {
+        if self.0.is_empty() {
+            return;
+        }
+        for mode in frozen_modes(root) {
+            self.0.remove(&mode.id());
+        }
+        each_mode(root, |mode| {
+            if self.0.contains(&mode.id()) {
+                mode.set(State::Training);
+            }
+        });
+    }
+}
+
+/// A file records only which weights are frozen, so a mode also counts if the nearest parameters around it all are.
+fn frozen_modes(root: &dyn Field) -> Vec<&Mode> {
+    let weights = weights(root);
+    let mut is_all_frozen = HashMap::new();
+    for weight in weights.iter().filter(|it| it.is_param) {
+        let is_frozen = weight.slot.is_frozen();
+        with_parents(&weight.path).for_each(|path| *is_all_frozen.entry(path).or_insert(true) &= is_frozen);
+    }
+    let mut frozen = Vec::new();
+    walk(root, &mut |path, _, view| {
+        let is_among_frozen = || with_parents(path).filter_map(|it| is_all_frozen.get(it)).last() == Some(&true);
+        let was_frozen = matches!(view, View::Mode(mode) if mode.is_frozen());
+        frozen.extend(mode_in(view).filter(|_| was_frozen || is_among_frozen()));
+    });
+    frozen
+}

@@ -1,0 +1,78 @@
+//! What the model that is being called holds, and so can train, switch and save.
+//!
+//! The model is the outermost cell of a thread's calls. A parameter or a mode that such a call uses must be its
+//! own, or else beyond change: frozen, or in evaluation.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use super::field::{Field, View};
+use super::walk::each;
+use crate::error::{Error, Result};
+use crate::tensor::Scope;
+
+thread_local! {
+    static REACH: RefCell<Option<Reach>> = const { RefCell::new(None) };
+}
+
+struct Reach {
+    /// Of the parameters and modes, sorted. `None` on a pool's thread, which takes up unrelated calls while it waits.
+    ids: Option<Vec<u64>>,
+    /// Of the innermost call, from code that has no `Result` to return it in.
+    failure: Option<Error>,
+    /// For each buffer, how often it had been written when the call last read it.
+    reads: HashMap<u64, u64>,
+}
+
+impl Reach {
+    fn of(model: &dyn Field) -> Self {
+        let ids = rayon_core::current_thread_index().is_none().then(|| {
+            let mut ids = Vec::new();
+            each(model, &mut |view| match view {
+                View::Param(param) => ids.push(param.slot().id()),
+                View::Mode(mode) => ids.push(mode.id()),
+                _ => {}
+            });
+            ids.sort_unstable();
+            ids
+        });
+        Self { ids, failure: None, reads: HashMap::new() }
+    }
+}
+
+fn in_call<T>(visit: impl FnOnce(&mut Reach) -> T) -> Option<T> {
+    REACH.with_borrow_mut(|reach| reach.as_mut().map(visit))
+}
+
+/// Runs `run` as a call of `cell`.
+pub(super) fn during(cell: &dyn Field, run: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+    let Some(of_caller) = in_call(|reach| reach.failure.take()) else {
+        return Scope::replacing(&REACH, Some(Reach::of(cell)), || during(cell, run)).0;
+    };
+    let result = run();
+    in_call(|reach| std::mem::replace(&mut reach.failure, of_caller)).flatten().map_or(result, Err)
+}
+
+/// Runs code that is no part of the model, such as a hook, in the middle of its call.
+pub(super) fn apart<T>(run: impl FnOnce() -> T) -> T {
+    Scope::replacing(&REACH, None, run).0
+}
+
+/// Whether the parameter or mode of this id is the called model's. Outside a call, all are.
+pub(super) fn is_of_model(id: u64) -> bool {
+    in_call(|reach| reach.ids.as_ref().is_none_or(|ids| ids.binary_search(&id).is_ok())).unwrap_or(true)
+}
+
+/// Has the innermost call, if there is one, end with `error`.
+pub(super) fn fail_call(error: Error) {
+    in_call(|reach| reach.failure = reach.failure.take().or(Some(error)));
+}
+
+pub(super) fn note_read(buffer: u64, writes: u64) {
+    in_call(|reach| reach.reads.insert(buffer, writes));
+}
+
+/// What [`note_read`] was last told of `buffer` in this call, once.
+pub(super) fn take_read(buffer: u64) -> Option<u64> {
+    in_call(|reach| reach.reads.remove(&buffer)).flatten()
+}
