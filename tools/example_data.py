@@ -30,6 +30,7 @@ def main(root: Path) -> None:
     labels = [0, 1, 2] * 40
     rows = [f"{random.normal(9000 * label, 1000)},{CLASSES[label]},{random.normal(0, 0.1)}" for label in labels]
     (root / "table.csv").write_text("\n".join(["mass,kind,noise", *rows]))
+    (root / "windows.csv").write_text("\n".join(["größe,kind,noise", *rows]), encoding="windows-1252")
 
     for index, label in enumerate(labels):
         folder = root / "images" / CLASSES[label]

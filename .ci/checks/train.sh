@@ -35,10 +35,12 @@ cmp "$work/digits.run/history.csv" "$work/resumed.run/history.csv"
 
 python tools/example_data.py "$work"
 learns from-table 0.9 --data "$work/table.csv" --label kind
+learns from-windows 0.9 --data "$work/windows.csv" --label kind --encoding windows-1252
 learns from-images 0.9 --data "$work/images"
 learns from-idx 0.9 --data "$work/idx"
 refuses 'cannot read' --data "$work/absent"
 refuses '--label' --data "$work/table.csv"
+refuses 'encoding.*windows-1252' --data "$work/windows.csv" --label kind
 refuses 'overwrite' --data "$work/table.csv" --label kind --out "$work/table.csv"
 refuses 'kind' --data "$work/table.csv" --label kinds
 refuses 'label 7 is out of range' --data "$work/idx-label"

@@ -74,7 +74,10 @@ pub(crate) fn load(options: &Options) -> Result<Data> {
         return bad(format!("--out would overwrite the data in {shown}; name another file"));
     }
     match (metadata.is_dir(), &options.label) {
-        (false, Some(label)) => table(&Csv::new(path).label(label).ignore(&options.ignore).read()?),
+        (false, Some(label)) => {
+            let csv = Csv::new(path).label(label).ignore(&options.ignore);
+            table(&options.encoding.iter().fold(csv, Csv::encoding).read()?)
+        }
         (false, None) if is_idx(path) => bad(format!("{shown} is one MNIST-format file; name its folder")),
         (false, None) => bad(format!("to read {shown} as CSV, name its column of classes with --label")),
         (true, Some(_)) => bad(format!("--label is for a CSV file, but {shown} is a folder")),

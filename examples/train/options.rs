@@ -21,6 +21,10 @@ pub(crate) struct Options {
     #[arg(long, value_name = "COLUMN", requires = "label")]
     pub(crate) ignore: Vec<String>,
 
+    /// The encoding of a CSV file that is not UTF-8, such as windows-1252
+    #[arg(long, value_name = "NAME", requires = "label")]
+    pub(crate) encoding: Option<String>,
+
     /// Passes over the training data [default: 10, or up to 50 for little data]
     #[arg(long, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pub(crate) epochs: Option<usize>,

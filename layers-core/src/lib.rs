@@ -66,7 +66,7 @@ pub use tensor::{Axes, Operand, Operation, RandomStream, Tensor, Tensors, seed};
 pub mod prelude {
     #[cfg(feature = "image")]
     pub use crate::data::ImageFolder;
-    pub use crate::data::{Csv, Dataset, Idx, ImageTransform, InMemory, Npy, Npz, Pipeline};
+    pub use crate::data::{Csv, Dataset, Idx, ImageTransform, InMemory, Npy, Npz, Pipeline, ReadDataset};
     pub use crate::data::{from_fn, from_generator, from_tensors};
     pub use crate::inspect::{Hooks, Inspect};
     pub use crate::loss::*;

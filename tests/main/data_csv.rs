@@ -55,11 +55,9 @@ fn every_way_of_saving_gives_the_clean_result() {
         CLEAN.replace(",café", ", \"café\""),
         CLEAN.lines().zip(["", "0", "1", "2"]).map(|(line, index)| format!("{index},{line}\n")).collect(),
     ];
-    let encoded: [Vec<u8>; 5] = [
-        CLEAN.chars().map(|letter| letter as u8).collect(),
+    let encoded: [Vec<u8>; 3] = [
         utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes),
         utf16(&format!("\u{feff}{CLEAN}"), u16::to_be_bytes),
-        utf16(CLEAN, u16::to_le_bytes),
         gzip(CLEAN.as_bytes()),
     ];
     for bytes in texts.map(String::into_bytes).into_iter().chain(encoded) {
@@ -162,7 +160,6 @@ fn doubt_and_damage_are_located() -> Result<()> {
         ("a,,kind\n1,2,x\n", &["line 2, column 2", "no name"]),
         ("a,kinds\n1,x\n", &["no column `kind`", "did you mean `kinds`"]),
         ("kind,a,kind\nx,1,x\n", &["columns 1 and 3"]),
-        ("kind,a\nx,1\ny,2\nTotal,3\n", &["line 4 looks like a total"]),
         ("a,kind\n", &["no rows"]),
         ("\n\n", &["empty"]),
         ("PK\x03\x04", &["save it as CSV"]),

@@ -5,8 +5,10 @@ use std::iter::Peekable;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::random::in_epoch;
 use super::samples::{Access, Plan, Samples};
 use crate::error::{Error, Result, ensure};
+use crate::tensor::{DatasetSeed, is_stream_temporary};
 
 /// Keeps a dataset's epoch and position. A source holds one, made with `Cursor::default()`.
 ///
@@ -18,6 +20,10 @@ pub(super) struct State<T> {
     pub(super) pos: usize,
     /// `None` before the first epoch, and in one that could not be opened.
     pub(super) open: Option<OpenEpoch<T>>,
+    /// `None` before the first epoch.
+    pub(super) seed: Option<DatasetSeed>,
+    /// Whether it was restored, and nothing has been read since.
+    pub(super) is_restored: bool,
 }
 
 pub(super) struct OpenEpoch<T> {
@@ -31,15 +37,25 @@ impl<T> Cursor<T> {
         self.0.lock()
     }
 
+    /// Runs `open` under the random stream of `epoch`, unless it is part of a dataset that has set one.
+    pub(super) fn opening<S>(&self, epoch: u64, open: impl FnOnce() -> S) -> S {
+        if is_stream_temporary() {
+            return open();
+        }
+        let seed = self.state().seed.filter(DatasetSeed::is_current).unwrap_or_else(DatasetSeed::upcoming);
+        in_epoch(seed.value, epoch, open)
+    }
+
     pub(super) fn next(&self) -> Option<Result<T>> {
         let mut state = self.state();
+        state.is_restored = false;
         let item = state.open.as_mut()?.items.next()?;
         state.pos += 1;
         Some(item)
     }
 
     pub(super) fn drained(&self) -> bool {
-        let State { epoch, pos, open } = &mut *self.state();
+        let State { epoch, pos, open, .. } = &mut *self.state();
         match open {
             Some(OpenEpoch { size: Some(size), .. }) => pos >= size,
             Some(OpenEpoch { items, .. }) => items.peek().is_none(),
@@ -72,7 +88,7 @@ impl<T: Send + 'static> OpenEpoch<T> {
 
 impl<T> Default for Cursor<T> {
     fn default() -> Self {
-        Self(Mutex::new(State { epoch: None, pos: 0, open: None }))
+        Self(Mutex::new(State { epoch: None, pos: 0, open: None, seed: None, is_restored: false }))
     }
 }
 
@@ -89,8 +105,8 @@ impl<T> fmt::Debug for Cursor<T> {
     }
 }
 
-/// An iterator over a dataset's items, from [`epoch`](super::Dataset::epoch) or
-/// [`remaining`](super::Dataset::remaining).
+/// An iterator over a dataset's items, from [`epoch`](super::ReadDataset::epoch) or
+/// [`remaining`](super::ReadDataset::remaining).
 #[derive(Debug)]
 #[must_use = "an epoch is read only when it is iterated"]
 pub struct Epoch<'a, T> {

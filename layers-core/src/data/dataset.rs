@@ -1,17 +1,14 @@
-//! The dataset protocol, and the adaptors that every dataset has.
+//! What a dataset supplies, and the adaptors that every dataset has.
 
 use super::adaptors::{combine, order, sampling, select, transform};
-use super::cursor::{OpenEpoch, State};
-use super::{
-    Batches, Collate, Cursor, Epoch, ImageTransform, MaybeEmpty, Pad, Pipeline, Position, Random, Samples,
-    Status,
-};
+use super::{Batches, Collate, Cursor, ImageTransform, MaybeEmpty, Pad, Pipeline, Random, Samples};
 use crate::Result;
 use crate::tensor::Tensor;
 
 /// A stream of items that is read in epochs, and can be saved and restored at any item.
 ///
-/// A source supplies a [`Cursor`] and its [`Samples`]. The rest follows from those two.
+/// A source supplies a [`Cursor`] and its [`Samples`]. The adaptors and the methods of
+/// [`ReadDataset`](super::ReadDataset) follow from those two.
 ///
 /// ```
 /// use layers_core::data::{Cursor, Samples};
@@ -49,103 +46,23 @@ pub trait Dataset: Send {
     /// items each time.
     fn samples(&self, epoch: u64) -> Result<Samples<Self::Item>>;
 
-    /// The name in [`status`](Self::status). It is the type's, unless you give another.
+    /// The name in [`status`](super::ReadDataset::status). It is the type's, unless you give another.
     fn name(&self) -> String {
         let path = std::any::type_name::<Self>().split('<').next().unwrap_or_default();
         path.rsplit("::").next().unwrap_or_default().into()
     }
 
-    /// The next item, or `None` from the end of an epoch until [`reset`](Self::reset). The first
-    /// call begins epoch 0.
-    fn next(&mut self) -> Result<Option<Self::Item>> {
-        self.remaining().next().transpose()
-    }
-
-    /// Begins the next epoch, even midway through one.
-    fn reset(&mut self) -> Result<()> {
-        let epoch = self.epoch_id().map_or(0, |epoch| epoch.wrapping_add(1));
-        *self.cursor().state() = State { epoch: Some(epoch), pos: 0, open: None };
-        let open = OpenEpoch::new(self.samples(epoch)?, 0)?;
-        self.cursor().state().open = Some(open);
-        Ok(())
-    }
-
-    /// Begins the next epoch and iterates over it.
-    fn epoch(&mut self) -> Epoch<'_, Self::Item> {
-        Epoch { failure: self.reset().err(), cursor: Self::cursor(self) }
-    }
-
-    /// Iterates over the rest of this epoch, as after [`restore`](Self::restore). If none has
-    /// begun, it begins epoch 0.
-    fn remaining(&mut self) -> Epoch<'_, Self::Item> {
-        match self.epoch_id() {
-            Some(_) => Epoch { failure: None, cursor: Self::cursor(self) },
-            None => self.epoch(),
-        }
-    }
-
-    /// The number of items in an epoch, where it is known.
-    fn size(&self) -> Option<usize> {
-        let open = self.cursor().state().open.as_ref().map(|open| open.size);
-        open.unwrap_or_else(|| self.samples(self.epoch_id().unwrap_or(0)).ok()?.size())
-    }
-
-    /// Whether the epoch's last item is out. Where the size is unknown, this reads one item ahead.
-    fn drained(&self) -> bool {
-        self.cursor().drained()
-    }
-
-    /// The epoch that is being read, from 0, or `None` before the first.
-    fn epoch_id(&self) -> Option<u64> {
-        self.cursor().state().epoch
-    }
-
-    /// The name, epoch, size and position, to print.
-    fn status(&self) -> Status {
-        let pos = self.cursor().state().pos;
-        Status { name: self.name(), epoch: self.epoch_id(), size: self.size(), pos }
-    }
-
-    /// How many samples [`filter`](Self::filter), [`drop_empty`](Self::drop_empty) and
-    /// [`drop_failed`](Self::drop_failed) have dropped in this epoch, read-ahead included.
-    fn dropped(&self) -> usize {
-        self.cursor().state().open.as_ref().map_or(0, |open| open.plan.dropped.total())
-    }
-
-    /// The place after the last item that was handed out, whatever workers have read ahead.
-    fn position(&self) -> Result<Position> {
-        let state = self.cursor().state();
-        let (epoch, pos) = (state.epoch, state.pos);
-        let recipe = state.open.as_ref().map(|open| open.plan.recipe.clone());
-        drop(state);
-        let recipe = match recipe {
-            Some(recipe) => recipe,
-            None => self.samples(epoch.unwrap_or(0))?.plan.recipe,
-        };
-        Ok(Position::new(recipe, epoch, pos))
-    }
-
-    /// Goes to a saved position. A stream is read again up to it.
-    ///
-    /// The workers and prefetching may differ from when it was saved. Another source, size, seed or
-    /// order is an error, which leaves the dataset as it was.
-    fn restore(&mut self, position: &Position) -> Result<()> {
-        let (epoch, pos) = (position.epoch_id(), position.pos());
-        let samples = self.samples(epoch.unwrap_or(0))?;
-        position.require_pipeline(&samples.plan.recipe)?;
-        let open = epoch.map(|_| OpenEpoch::new(samples, pos)).transpose()?;
-        *self.cursor().state() = State { epoch, pos, open };
-        Ok(())
-    }
-
     /// Applies `f` to each item. If it fails or panics, that item is an error.
+    ///
+    /// What `f` draws with [`Tensor::rand`] and the like follows from [`seed`](crate::seed), the epoch and the
+    /// sample, on any number of workers.
     fn map<U, F>(self, f: F) -> Pipeline<U>
     where
         Self: Sized + 'static,
         U: Send + 'static,
         F: Fn(Self::Item) -> Result<U> + Send + Sync + 'static,
     {
-        transform::map("Map", self, f)
+        transform::map(self, f)
     }
 
     /// [`map`](Self::map) on so many [`workers`](Self::workers).
@@ -165,16 +82,17 @@ pub trait Dataset: Send {
         U: Send + 'static,
         F: Fn(Self::Item, &mut Random) -> Result<U> + Send + Sync + 'static,
     {
-        transform::map_seeded("MapSeeded", self, seed, f)
+        transform::map_seeded("MapSeeded", self, seed, true, f)
     }
 
     /// Applies `transform` to the image of each `(image, label)`, seeded as by
-    /// [`map_seeded`](Self::map_seeded).
+    /// [`map_seeded`](Self::map_seeded). A random crop or flip refuses a label of the image's size, such as a mask.
     fn transform<L: Send + 'static>(self, transform: ImageTransform, seed: u64) -> Pipeline<(Tensor, L)>
     where
         Self: Dataset<Item = (Tensor, L)> + Sized + 'static,
     {
-        transform::map_seeded("Transform", self, seed, move |(image, label), random| {
+        transform::map_seeded("Transform", self, seed, false, move |(image, label), random| {
+            transform.require_no_mask(&image, &label)?;
             Ok((transform.apply(&image, random)?, label))
         })
     }
@@ -268,6 +186,8 @@ pub trait Dataset: Send {
     }
 
     /// Draws `num_samples` an epoch with replacement, each in proportion to its weight.
+    ///
+    /// Each draw of a sample gets its own random numbers, in the steps before this one too.
     fn weighted(self, weights: &[f64], num_samples: usize, seed: u64) -> Pipeline<Self::Item>
     where
         Self: Sized + 'static,
@@ -285,7 +205,7 @@ pub trait Dataset: Send {
         sampling::balanced(self, seed)
     }
 
-    /// This dataset's items, and then those of `other`.
+    /// This dataset's items, and then those of `other`. Their classes and columns must mean the same.
     fn chain(self, other: impl Dataset<Item = Self::Item> + 'static) -> Pipeline<Self::Item>
     where
         Self: Sized + 'static,
@@ -333,7 +253,7 @@ pub trait Dataset: Send {
     where
         Self: Dataset<Item = Vec<S>> + Sized + 'static,
     {
-        transform::map("Collate", self, S::collate)
+        transform::apply("Collate", self, S::collate)
     }
 
     /// Stacks each batch of sequences, filled up with `value` to the longest: samples of
@@ -342,7 +262,7 @@ pub trait Dataset: Send {
     where
         Self: Dataset<Item = Vec<S>> + Sized + 'static,
     {
-        transform::map("CollatePadded", self, move |samples| S::collate_padded(samples, value))
+        transform::apply("CollatePadded", self, move |samples| S::collate_padded(samples, value))
     }
 }
 

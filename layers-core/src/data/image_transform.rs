@@ -1,5 +1,7 @@
 //! Resizes, crops, flips and normalises images.
 
+use std::any::Any;
+
 use super::Random;
 use super::resize::{Size, check_size, resize};
 use crate::error::{Result, bail, ensure};
@@ -101,6 +103,24 @@ impl ImageTransform {
             image.apply(step, random)?;
         }
         Tensor::from_vec(image.values, [channels, image.size[0], image.size[1]])
+    }
+
+    /// Refuses to move an image at random, and not a `label` that covers it.
+    pub(super) fn require_no_mask(&self, image: &Tensor, label: &dyn Any) -> Result<()> {
+        let Some(label) = label.downcast_ref::<Tensor>() else { return Ok(()) };
+        let moves = |step: &Step| match *step {
+            Step::HorizontalFlip(p) | Step::VerticalFlip(p) => p > 0.0,
+            _ => matches!(step, Step::RandomCrop(_)),
+        };
+        let covers = label.sizes()?.last_chunk::<2>() == image.sizes()?.last_chunk::<2>();
+        ensure!(
+            !(covers && self.steps.iter().any(moves)),
+            Data,
+            "`transform` would crop or flip the image, but not its label of {}; in `map_seeded`, `apply` the steps \
+             to each with a clone of `random`, or `map` the label to a tuple if it must stay",
+            label.shape()
+        );
+        Ok(())
     }
 
     fn then(mut self, step: Step) -> Self {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Cursor, Dataset, Samples};
-use crate::Result;
+use super::{Cursor, Dataset, ReadDataset, Samples};
+use crate::error::{Result, bail};
 
 /// Opens an epoch of a dataset, on any thread.
 pub(super) type Opener<T> = Arc<dyn Fn(u64) -> Result<Samples<T>> + Send + Sync>;
@@ -44,6 +44,14 @@ impl<T: Send + 'static> Pipeline<T> {
 }
 
 pub(super) fn opener<D: Dataset + 'static>(dataset: D) -> Opener<D::Item> {
+    if dataset.cursor().state().is_restored {
+        return Arc::new(|_| {
+            bail!(
+                Data,
+                "an adaptor would lose the restored position of its input; `restore` the whole pipeline"
+            )
+        });
+    }
     // Ends an epoch that is under way, with its workers.
     dataset.cursor().state().open = None;
     let dataset = Mutex::new(dataset);
@@ -58,7 +66,7 @@ impl<T: Send + 'static> Dataset for Pipeline<T> {
     }
 
     fn samples(&self, epoch: u64) -> Result<Samples<T>> {
-        (self.open)(epoch)
+        self.cursor.opening(epoch, || (self.open)(epoch))
     }
 
     fn name(&self) -> String {

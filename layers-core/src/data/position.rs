@@ -4,22 +4,44 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::digest::Digests;
+use super::samples::Plan;
 use crate::error::{Result, ensure};
 
 const VERSION: u32 = 1;
 
-/// How far a dataset has been read, for [`restore`](super::Dataset::restore). Save it with serde.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// How far a dataset has been read, for [`restore`](super::ReadDataset::restore). Save it with serde.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Position {
     version: u32,
     pipeline: String,
     epoch: Option<u64>,
     pos: usize,
+    #[serde(default)]
+    contents: Digests,
+    /// Of what the pipeline's closures draw.
+    #[serde(default)]
+    seed: Option<u64>,
 }
 
+/// Equal at the same place of the same pipeline.
+impl PartialEq for Position {
+    fn eq(&self, other: &Self) -> bool {
+        (self.version, &self.pipeline, self.epoch, self.pos)
+            == (other.version, &other.pipeline, other.epoch, other.pos)
+    }
+}
+
+impl Eq for Position {}
+
 impl Position {
-    pub(super) fn new(pipeline: String, epoch: Option<u64>, pos: usize) -> Self {
-        Self { version: VERSION, pipeline, epoch, pos }
+    pub(super) fn new(plan: Plan, epoch: Option<u64>, pos: usize, seed: Option<u64>) -> Self {
+        let contents = Digests::of(&plan.contents);
+        Self { version: VERSION, pipeline: plan.recipe, epoch, pos, contents, seed }
+    }
+
+    pub(super) fn seed(&self) -> Option<u64> {
+        self.seed
     }
 
     /// The epoch that was being read, or `None` before the first.
@@ -32,7 +54,8 @@ impl Position {
         self.pos
     }
 
-    pub(super) fn require_pipeline(&self, pipeline: &str) -> Result<()> {
+    pub(super) fn require_plan(&self, plan: &Plan) -> Result<()> {
+        let pipeline = &plan.recipe;
         ensure!(
             self.version == VERSION,
             Data,
@@ -40,11 +63,16 @@ impl Position {
             self.version
         );
         ensure!(
-            self.pipeline == pipeline,
+            self.pipeline == *pipeline,
             Data,
             "the data position was saved from {}, but this dataset is {pipeline}; \
              use the same data, seeds and sizes, or start afresh",
             self.pipeline
+        );
+        ensure!(
+            self.contents.agree(&Digests::of(&plan.contents)),
+            Data,
+            "the data position was saved when {pipeline} held other values; use the same data, or start afresh"
         );
         ensure!(
             self.epoch.is_some() || self.pos == 0,

@@ -4,7 +4,7 @@ use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
 use crate::error::{Result, err};
-use crate::tensor::RandomStream;
+use crate::tensor::{RandomStream, draw_seed, is_stream_temporary, with_temporary_stream};
 
 /// What a stream is for. Adaptors that are given one seed still draw unrelated numbers.
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ impl Random {
         radius * (std::f64::consts::TAU * self.uniform()).cos()
     }
 
-    /// A stream of random tensors, such as noise. `Tensor::randn` would depend on the thread.
+    /// A stream of random tensors, such as noise.
     pub fn tensors(&mut self) -> RandomStream {
         RandomStream::at((self.bits(), 0))
     }
@@ -70,6 +70,32 @@ impl Random {
         }
         Ok(order)
     }
+}
+
+/// Stands in for the thread's stream while one step of a pipeline runs a user's code.
+///
+/// An epoch is opened under a stream of its own, from which each step draws one of these. So what a
+/// sample draws depends on neither the thread nor the samples before it.
+#[derive(Clone, Copy)]
+pub(super) struct StepStream(Option<u64>);
+
+impl StepStream {
+    /// It is the thread's own where a source's `samples` is called directly, which involves no workers.
+    pub(super) fn new() -> Self {
+        Self(is_stream_temporary().then(draw_seed))
+    }
+
+    pub(super) fn run<T>(self, key: u64, work: impl FnOnce() -> T) -> T {
+        match self.0 {
+            Some(seed) => with_temporary_stream(mix(seed, key), work),
+            None => work(),
+        }
+    }
+}
+
+/// Runs `open` under the stream of one epoch of a dataset.
+pub(super) fn in_epoch<T>(seed: u64, epoch: u64, open: impl FnOnce() -> T) -> T {
+    with_temporary_stream(mix(seed, epoch), open)
 }
 
 /// Folds `salt` into `key` with SplitMix64's finaliser.

@@ -6,9 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
+use super::digest::Content;
+use super::meaning::Meaning;
+use super::random::StepStream;
 use super::task::{Origin, Task, Tasks, catch_panic};
 use super::workers::{self, Schedule};
-use crate::error::{Result, bail, ensure};
+use crate::error::{Result, bail, ensure, err};
 
 /// The items of one epoch: what a [`Dataset`](super::Dataset) has to supply.
 ///
@@ -42,7 +45,15 @@ pub(super) struct Plan {
     pub(super) endless: bool,
     /// The number of seeded steps, so that two with one seed draw unrelated numbers.
     pub(super) seeded_steps: u64,
+    /// Whether samples are drawn with replacement after such a step.
+    pub(super) redraws_seeded_steps: bool,
     pub(super) dropped: Arc<Tally>,
+    /// The content of each source that knows it.
+    pub(super) contents: Vec<Content>,
+    /// Whether a user's code may bring data that `contents` does not cover.
+    pub(super) has_unseen_data: bool,
+    /// One for each part of an item that comes from a source with named columns or classes.
+    pub(super) meanings: Vec<Meaning>,
 }
 
 impl Plan {
@@ -55,6 +66,11 @@ impl Plan {
     pub(super) fn next_seeded_step(&mut self) -> u64 {
         self.seeded_steps += 1;
         self.seeded_steps
+    }
+
+    /// The plan of an `adaptor` that draws with replacement.
+    pub(super) fn drawn_by(self, adaptor: &'static str) -> Self {
+        Self { reordered_by: Some(adaptor), redraws_seeded_steps: self.seeded_steps > 0, ..self }
     }
 
     /// The plan of an adaptor that reads two datasets.
@@ -71,6 +87,10 @@ impl Plan {
             first_pass: 0,
             endless: false,
             seeded_steps: self.seeded_steps.max(other.seeded_steps),
+            redraws_seeded_steps: self.redraws_seeded_steps || other.redraws_seeded_steps,
+            contents: [self.contents, other.contents].concat(),
+            has_unseen_data: self.has_unseen_data || other.has_unseen_data,
+            meanings: [self.meanings, other.meanings].concat(),
             dropped: Arc::new(Tally { own: 0.into(), parts: Mutex::new(vec![self.dropped, other.dropped]) }),
         }
     }
@@ -112,11 +132,11 @@ impl Tally {
 impl<T: Send + 'static> Samples<T> {
     /// `size` samples that `get` can read in any order and on any thread.
     pub fn indexed(size: usize, get: impl Fn(usize) -> Result<T> + Send + Sync + 'static) -> Self {
-        let get = Arc::new(get);
-        let plan = Plan { recipe: format!("Source(size={size})"), ..Plan::default() };
+        let (get, stream) = (Arc::new(get), StepStream::new());
+        let plan = Plan { recipe: format!("Source(size={size})"), has_unseen_data: true, ..Plan::default() };
         Self::lookup(plan, size, move |index| {
             let (get, origin) = (get.clone(), Origin::sample(index));
-            Task::new(origin, move || origin.guard(|| get(index)))
+            Task::new(origin, move |draw| origin.guard(|| stream.run(draw.vary(origin.key), || get(index))))
         })
     }
 
@@ -124,10 +144,10 @@ impl<T: Send + 'static> Samples<T> {
     ///
     /// The stream goes on after an error. If the iterator panics, that is the epoch's last error.
     pub fn stream(samples: impl IntoIterator<Item = Result<T>, IntoIter: Send + 'static>) -> Self {
-        let mut samples = Some(samples.into_iter());
+        let (mut samples, stream) = (Some(samples.into_iter()), StepStream::new());
         let tasks = (0..).map(Origin::sample).map_while(move |origin| {
             let mut running = samples.take()?;
-            let result = match catch_panic(|| Ok(running.next())) {
+            let result = match catch_panic(|| Ok(stream.run(origin.key, || running.next()))) {
                 Ok(next) => {
                     samples = next.is_some().then_some(running);
                     next?
@@ -136,10 +156,10 @@ impl<T: Send + 'static> Samples<T> {
             };
             Some(Task::done(origin, result.map_err(|error| error.context(origin))))
         });
-        Self::queue(Plan { recipe: "Source".into(), ..Plan::default() }, None, tasks)
+        Self::queue(Plan { recipe: "Source".into(), has_unseen_data: true, ..Plan::default() }, None, tasks)
     }
 
-    /// Names a source's data, so that a position saved from other data is refused.
+    /// Names a source's data, as by its version or checksum, so that a position saved from other data is refused.
     #[must_use]
     pub fn named(mut self, name: impl fmt::Display) -> Self {
         self.plan.recipe = match self.size() {
@@ -180,6 +200,18 @@ impl<T: Send + 'static> Samples<T> {
         Self { access: Access::Stream(size, Box::new(tasks)), plan }
     }
 
+    /// Tells all that a source holds.
+    pub(super) fn holding(mut self, content: &Content) -> Self {
+        (self.plan.contents, self.plan.has_unseen_data) = (vec![content.clone()], false);
+        self
+    }
+
+    /// Tells what a source's columns and classes are called.
+    pub(super) fn meaning(mut self, meaning: &Meaning) -> Self {
+        self.plan.meanings = vec![meaning.clone()];
+        self
+    }
+
     /// Tells each sample's label ahead of reading it.
     pub(super) fn with_classes(self, class: impl Fn(usize) -> Option<i64> + Send + Sync + 'static) -> Self {
         let Access::Indexed(size, lookup) = self.access else { return self };
@@ -191,14 +223,10 @@ impl<T: Send + 'static> Samples<T> {
     }
 
     pub(super) fn random_access(&self, adaptor: &str, instead: &str) -> Result<(usize, Lookup<T>)> {
-        let Access::Indexed(size, lookup) = &self.access else {
-            bail!(
-                Data,
-                "`{adaptor}` needs to read samples in any order, but {} is a stream; {instead}",
-                self.plan.recipe
-            )
-        };
-        Ok((*size, lookup.clone()))
+        self.access.indexed().ok_or_else(|| {
+            let recipe = &self.plan.recipe;
+            err!(Data, "`{adaptor}` needs to read samples in any order, but {recipe} is a stream; {instead}")
+        })
     }
 
     /// Changes each task, and keeps random access where there is any.
@@ -214,6 +242,11 @@ impl<T: Send + 'static> Samples<T> {
 }
 
 impl<T: 'static> Access<T> {
+    pub(super) fn indexed(&self) -> Option<(usize, Lookup<T>)> {
+        let Self::Indexed(size, lookup) = self else { return None };
+        Some((*size, lookup.clone()))
+    }
+
     pub(super) fn into_tasks(self) -> Tasks<T> {
         match self {
             Self::Indexed(size, lookup) => Box::new((0..size).map(move |index| lookup(index))),

@@ -13,7 +13,18 @@ pub(super) type Tasks<T> = Box<dyn Iterator<Item = Task<T>> + Send>;
 
 pub(super) struct Task<T> {
     pub(super) origin: Origin,
-    work: Box<dyn FnOnce() -> Result<T> + Send>,
+    work: Box<dyn FnOnce(Draw) -> Result<T> + Send>,
+}
+
+/// Which draw of a later `weighted` or `balanced` an item is computed for, if any.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Draw(Option<u64>);
+
+impl Draw {
+    /// Makes `key` differ between the draws of one sample.
+    pub(super) fn vary(self, key: u64) -> u64 {
+        self.0.map_or(key, |draw| mix(key, draw))
+    }
 }
 
 /// What is known of an item before it is computed.
@@ -54,28 +65,37 @@ impl fmt::Display for Origin {
 }
 
 impl<T: Send + 'static> Task<T> {
-    pub(super) fn new(origin: Origin, work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+    pub(super) fn new(origin: Origin, work: impl FnOnce(Draw) -> Result<T> + Send + 'static) -> Self {
         Self { origin, work: Box::new(work) }
     }
 
     pub(super) fn done(origin: Origin, result: Result<T>) -> Self {
-        Self::new(origin, || result)
+        Self::new(origin, |_| result)
     }
 
     pub(super) fn run(self) -> Result<T> {
-        (self.work)()
+        self.run_for(Draw::default())
+    }
+
+    pub(super) fn run_for(self, draw: Draw) -> Result<T> {
+        (self.work)(draw)
     }
 
     /// Adds a step, which may change the label.
     pub(super) fn then<U: Send + 'static>(
         self,
-        step: impl FnOnce(T) -> Result<U> + Send + 'static,
+        step: impl FnOnce(T, Draw) -> Result<U> + Send + 'static,
     ) -> Task<U> {
         let origin = self.origin.without_class();
-        Task::new(origin, move || {
-            let item = self.run()?;
-            origin.guard(|| step(item))
+        Task::new(origin, move |draw| {
+            let item = self.run_for(draw)?;
+            origin.guard(|| step(item, draw))
         })
+    }
+
+    /// Makes this draw number `draw`, with random numbers of its own in the steps so far and in later ones.
+    pub(super) fn drawn(self, draw: usize) -> Self {
+        Self::new(self.origin, move |later| self.run_for(Draw(Some(later.vary(draw as u64))))).copy(draw)
     }
 
     /// Marks this as the `copy`th use of its sample or index.

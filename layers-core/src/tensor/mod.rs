@@ -45,6 +45,7 @@ pub(crate) use extend::Fill;
 pub(crate) use graph::{Graph, Node, Op, record};
 pub use operand::Operand;
 pub(crate) use pool::Pooling;
+pub(crate) use random::{DatasetSeed, is_stream_temporary, with_temporary_stream};
 pub(crate) use random::{Distribution, ThreadPosition, draw_seed};
 pub use random::{RandomStream, seed};
 pub(crate) use rule::{check_memory, one_of, require, same_float, unify_all};

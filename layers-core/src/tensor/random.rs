@@ -13,7 +13,31 @@ use crate::error::Result;
 use crate::shape::Shape;
 
 thread_local! {
-    static THREAD_STREAM: RefCell<ChaCha8Rng> = RefCell::new(ChaCha8Rng::seed_from_u64(unpredictable()));
+    static THREAD_STREAM: RefCell<ThreadStream> = RefCell::new(ThreadStream::new(unpredictable()));
+}
+
+/// Counts the calls of [`seed`] on all threads.
+static SEEDINGS: AtomicU64 = AtomicU64::new(0);
+
+struct ThreadStream {
+    seed: u64,
+    /// Made at the first draw, since each step of each sample gets a stream and few use it.
+    generator: Option<Box<ChaCha8Rng>>,
+    /// How many datasets have taken a seed. They draw none, so reading data changes no weight or noise.
+    datasets: u64,
+    /// The count of `SEEDINGS` after the last on this thread.
+    seeded_at: u64,
+    is_temporary: bool,
+}
+
+impl ThreadStream {
+    fn new(seed: u64) -> Self {
+        Self { seed, generator: None, datasets: 0, seeded_at: 0, is_temporary: false }
+    }
+
+    fn generator(&mut self) -> &mut ChaCha8Rng {
+        self.generator.get_or_insert_with(|| Box::new(ChaCha8Rng::seed_from_u64(self.seed)))
+    }
 }
 
 fn unpredictable() -> u64 {
@@ -24,13 +48,67 @@ fn unpredictable() -> u64 {
 /// Seeds this thread's random stream, which [`Tensor::randn`] and the constructors of layers draw from.
 ///
 /// Weights and dropout masks follow from what a layer drew when it was constructed, so seed first.
+/// What a dataset's closures draw follows from the stream of the thread that reads it, whatever the workers.
 pub fn seed(seed: u64) {
-    THREAD_STREAM.set(ChaCha8Rng::seed_from_u64(seed));
+    let seeded_at = SEEDINGS.fetch_add(1, Ordering::Relaxed) + 1;
+    THREAD_STREAM.with_borrow_mut(|it| {
+        *it = ThreadStream { seeded_at, is_temporary: it.is_temporary, ..ThreadStream::new(seed) };
+    });
 }
 
 /// The next number of this thread's stream.
 pub(crate) fn draw_seed() -> u64 {
-    THREAD_STREAM.with_borrow_mut(Rng::next_u64)
+    THREAD_STREAM.with_borrow_mut(|it| it.generator().next_u64())
+}
+
+/// Runs `work` with the stream of `seed` in place of this thread's.
+pub(crate) fn with_temporary_stream<T>(seed: u64, work: impl FnOnce() -> T) -> T {
+    struct PutBack(ThreadStream);
+    impl Drop for PutBack {
+        fn drop(&mut self) {
+            THREAD_STREAM.with_borrow_mut(|it| std::mem::swap(it, &mut self.0));
+        }
+    }
+    let _own = PutBack(THREAD_STREAM.replace(ThreadStream { is_temporary: true, ..ThreadStream::new(seed) }));
+    work()
+}
+
+pub(crate) fn is_stream_temporary() -> bool {
+    THREAD_STREAM.with_borrow(|it| it.is_temporary)
+}
+
+/// The seed of all that one dataset's closures draw.
+#[derive(Clone, Copy)]
+pub(crate) struct DatasetSeed {
+    pub(crate) value: u64,
+    taken_at: u64,
+}
+
+impl DatasetSeed {
+    /// The seed that this thread's next dataset gets.
+    pub(crate) fn upcoming() -> Self {
+        THREAD_STREAM.with_borrow_mut(|it| {
+            let mut aside = ChaCha8Rng::from_seed(it.generator().get_seed());
+            aside.set_stream(it.datasets.wrapping_add(1));
+            // It is saved in a position, and 53 bits are whole in every format.
+            Self::of(aside.next_u64() >> 11)
+        })
+    }
+
+    pub(crate) fn of(value: u64) -> Self {
+        Self { value, taken_at: SEEDINGS.load(Ordering::Relaxed) }
+    }
+
+    /// Makes the next dataset get another.
+    pub(crate) fn take(self) -> Self {
+        THREAD_STREAM.with_borrow_mut(|it| it.datasets = it.datasets.wrapping_add(1));
+        self
+    }
+
+    /// Whether this thread has not been seeded since.
+    pub(crate) fn is_current(&self) -> bool {
+        THREAD_STREAM.with_borrow(|it| it.seeded_at <= self.taken_at)
+    }
 }
 
 /// Where this thread's stream stands.
@@ -38,17 +116,24 @@ pub(crate) fn draw_seed() -> u64 {
 pub(crate) struct ThreadPosition {
     seed: [u8; 32],
     words: u64,
+    #[serde(default)]
+    datasets: u64,
 }
 
 impl ThreadPosition {
     pub(crate) fn current() -> Self {
-        THREAD_STREAM.with_borrow(|it| Self { seed: it.get_seed(), words: it.get_word_pos() as u64 })
+        THREAD_STREAM.with_borrow_mut(|it| Self {
+            seed: it.generator().get_seed(),
+            words: it.generator().get_word_pos() as u64,
+            datasets: it.datasets,
+        })
     }
 
     pub(crate) fn restore(&self) {
-        let mut stream = ChaCha8Rng::from_seed(self.seed);
-        stream.set_word_pos(self.words.into());
-        THREAD_STREAM.set(stream);
+        let mut generator = ChaCha8Rng::from_seed(self.seed);
+        generator.set_word_pos(self.words.into());
+        THREAD_STREAM
+            .with_borrow_mut(|it| (it.generator, it.datasets) = (Some(generator.into()), self.datasets));
     }
 }
 

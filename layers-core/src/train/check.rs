@@ -1,68 +1,19 @@
 //! The mistakes that a trainer finds before its first step.
 
-use serde::{Deserialize, Serialize};
-
 use super::history::no_such_score;
 use super::scores::{LR, VALIDATION, for_model, in_eval_mode};
 use super::{Scores, Trainer};
-use crate::data::{Dataset, Samples};
-use crate::engine::{DType, Device};
+pub(super) use crate::data::DataMark;
+use crate::data::{Dataset, Samples, require_same_meaning};
 use crate::error::{ErrorKind, Result, ensure, err};
 use crate::module::{Gradients, Module};
-use crate::tensor::{self, Scope, Tensor, Tensors, ThreadPosition, fresh_id};
-
-/// What tells one dataset from another.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct DataMark {
-    pipeline: String,
-    /// Two sums over each tensor of the first batch, since a pipeline cannot describe data in memory.
-    /// `None` if the batch differs from one reading to the next.
-    sums: Option<Vec<(f64, f64)>>,
-}
-
-impl DataMark {
-    pub(super) fn of<B: Tensors + Send>(batches: &(impl Dataset<Item = B> + ?Sized)) -> Result<Self> {
-        let read = || -> Result<Vec<_>> {
-            let first = batches.samples(0)?.into_iter().next().transpose()?;
-            first.iter().flat_map(tensor::list).map(|tensor| sums(&tensor)).collect()
-        };
-        let (once, again) = (read()?, read()?);
-        Ok(Self { pipeline: format!("{:?}", batches.samples(0)?), sums: (once == again).then_some(once) })
-    }
-
-    pub(super) fn require_same(&self, saved: &Self, role: &str) -> Result<()> {
-        let name =
-            |mark: &'_ Self| if mark.pipeline.is_empty() { "none".into() } else { mark.pipeline.clone() };
-        ensure!(
-            self.pipeline == saved.pipeline,
-            Data,
-            "its {role} data was {}, but this run's is {}; use the same data, seeds and sizes, or start afresh",
-            name(saved),
-            name(self)
-        );
-        // Another processor may round a transform differently.
-        let is_near = |(a, b): (&(f64, f64), &(f64, f64))| (a.0 - b.0).abs() <= 1e-5 * a.1.max(b.1);
-        let same = self.sums.as_ref().zip(saved.sums.as_ref());
-        ensure!(
-            same.is_none_or(|(now, then)| now.len() == then.len() && now.iter().zip(then).all(is_near)),
-            Data,
-            "its {role} data began with other values than this run's; use the same data, or start afresh"
-        );
-        Ok(())
-    }
-}
-
-/// A sum that depends on the order of the elements, and the sum of their sizes.
-fn sums(tensor: &Tensor) -> Result<(f64, f64)> {
-    let values = tensor.to_device(Device::Cpu)?.to_dtype(DType::F64)?.to_vec::<f64>()?;
-    let finite = values.iter().zip(1_u64..).filter(|(value, _)| value.is_finite());
-    Ok(finite.fold((0.0, 0.0), |sums, (x, index)| (sums.0 + x * (index as f64).sin(), sums.1 + x.abs())))
-}
+use crate::tensor::{Scope, Tensor, Tensors, ThreadPosition, fresh_id};
 
 impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
     /// Gives the marks of the training and the validation data. It moves no dataset or random stream.
     pub(super) fn check(&mut self) -> Result<[DataMark; 2]> {
         self.check_options()?;
+        self.validation.iter().try_for_each(|validation| require_same_meaning(&self.batches, validation))?;
         let position = ThreadPosition::current();
         let marks = self.check_shapes().and_then(|()| {
             let validation = self.validation.as_deref().map(DataMark::of).transpose()?;

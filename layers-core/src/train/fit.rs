@@ -14,6 +14,7 @@ use super::history::no_such_score;
 use super::progress::Progress;
 use super::scores::{LOSS, Means, VALIDATION, for_model, in_eval_mode};
 use super::{History, Record, Run, Trainer, TrainingState, evaluate};
+use crate::data::ReadDataset;
 use crate::error::{Error, Result, ensure, err};
 use crate::module::walk::weights;
 use crate::module::{Gradients, Module};

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::{self, Extras, save_resumable};
-use crate::data::{Dataset, Position};
+use crate::data::{Dataset, Position, ReadDataset};
 use crate::error::{Error, Result, bail, ensure, err};
 use crate::module::Module;
 use crate::module::run_state::RunState;

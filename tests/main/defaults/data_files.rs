@@ -1,1 +1,284 @@
-//! Data files as people save them.
+//! Files of data, and what their columns and classes mean.
+
+use layers_core::data::{Table, read_image};
+use layers_core::prelude::*;
+
+use crate::common::as_f64;
+use crate::data_support::{all, assert_fails, fixture, idx_file, write};
+
+type Labelled = Pipeline<(Tensor, i64)>;
+
+fn read_with(bytes: impl AsRef<[u8]>, options: impl Fn(Csv) -> Csv) -> Result<Table> {
+    options(Csv::new(write(tempfile::tempdir()?.path(), "t.csv", bytes))).read()
+}
+
+fn read(bytes: impl AsRef<[u8]>) -> Result<Table> {
+    read_with(bytes, |csv| csv.label("kind"))
+}
+
+/// A file with a row for each of the words in `labels`.
+fn file(labels: &str) -> String {
+    labels.split(' ').fold("a,b,kind\n".to_string(), |text, label| text + "1,2," + label + "\n")
+}
+
+fn labelled(text: &str) -> Labelled {
+    read(text).unwrap().classification().unwrap()
+}
+
+fn labels(mut data: Labelled) -> Vec<i64> {
+    all(&mut data).into_iter().map(|(_, label)| label).collect()
+}
+
+/// Trains for an epoch on any samples, which only the trainer's checks can refuse.
+fn fit<L: layers_core::data::Collate<Batch = Tensor>>(
+    training: Pipeline<(Tensor, L)>,
+    validation: Pipeline<(Tensor, L)>,
+) -> Result<()> {
+    let mut model = Linear::new(1, 1);
+    let loss = |model: &Linear, _: &(Tensor, Tensor)| model.call(&Tensor::ones([1, 1])?)?.sum(..);
+    let training = training.shuffle(0).batch(2).collate().workers(1);
+    let trainer = Trainer::new(&mut model, Sgd::new(0.1), training, loss);
+    trainer.validation(validation.batch(2).collate()).quiet(true).fit().map(drop)
+}
+
+#[test]
+fn validation_labels_mean_what_the_training_labels_do() -> Result<()> {
+    let (training, lacking) = (|| labelled(&file("ant bee cat")), || labelled(&file("bee cat")));
+    let shifted = ["label 0 is `ant` in the training data", "`bee` in the validation data", "with_classes"];
+    let scaled = |data: Labelled| data.map(|(x, y)| Ok(((x * 2)?, y)));
+    let one_hot = |data: Labelled| data.map(|(x, y)| Ok((x, [y == 0, y == 1, y == 2])));
+    assert_fails(fit(training(), lacking()), &shifted);
+    assert_fails(fit(scaled(training()), scaled(lacking())), &shifted);
+    assert_fails(fit(scaled(training()), Pipeline::new(lacking().filter(|_| true).repeat(2))), &shifted);
+    assert_fails(fit(one_hot(training()), one_hot(lacking())), &shifted);
+    for (training, validation) in [("a b", "a c"), ("A a", "a"), ("-1 0 1", "0 1"), ("-1 1 5", "5")] {
+        assert_fails(fit(labelled(&file(training)), labelled(&file(validation))), &["with_classes"]);
+    }
+
+    let listed = read_with(file("bee cat"), |csv| csv.label("kind").with_classes(["ant", "bee", "cat"]))?;
+    fit(training(), listed.classification()?)?;
+    for (training, validation) in
+        [("0 1 2", "2 1"), ("0 1", "3"), ("-1 1", "1"), ("ant bee cat", "Ant Bee"), ("ant bee", "0 1")]
+    {
+        fit(labelled(&file(training)), labelled(&file(validation)))?;
+    }
+    fit(training(), lacking().map(|(x, y)| Ok((x, y + 1))))?;
+    let unlabelled = |data: Labelled| data.map(|(x, _)| Ok((x.clone(), x)));
+    fit(unlabelled(training()), unlabelled(lacking()))
+}
+
+#[test]
+fn a_validation_folder_that_lacks_a_class_is_refused() -> Result<()> {
+    let root = tempfile::tempdir()?;
+    for name in ["train/ant", "train/bee", "train/cat", "val/bee", "val/cat"] {
+        write(root.path(), &format!("{name}/1.png"), std::fs::read(fixture("images/rgb.png"))?);
+    }
+    let (training, validation) =
+        (ImageFolder::open(root.path().join("train"))?, ImageFolder::open(root.path().join("val"))?);
+    let flipped = training.clone().transform(ImageTransform::new().random_horizontal_flip(0.5), 0);
+    assert_fails(fit(flipped.clone(), Pipeline::new(validation.clone())), &["`ant`", "with_classes"]);
+    assert_fails(training.clone().chain(validation.clone()).next(), &["`chain`", "with_classes"]);
+    fit(flipped, Pipeline::new(validation.with_classes(training.classes())?))
+}
+
+#[test]
+fn validation_columns_are_the_training_columns() -> Result<()> {
+    let training = || labelled("a,b,kind\n1,2,0\n");
+    for other in ["b,a,kind\n2,1,0\n", "a,c,kind\n1,2,0\n", "a,kind\n1,0\n", "a,b,c,kind\n1,2,3,0\n"] {
+        assert_fails(fit(training(), labelled(other)), &["the validation data has", "`features`"]);
+        assert_fails(fit(read(file("1"))?.regression()?, read(other)?.regression()?), &["`features`"]);
+        assert_fails(read(file("1"))?.features().chain(read(other)?.features()).next(), &["`features`"]);
+    }
+    fit(training(), labelled("kind,A, b\n0,1,2\n"))?;
+    fit(
+        training(),
+        read_with("b,a,kind\n2,1,0\n", |csv| csv.label("kind").features(["a", "b"]))?.classification()?,
+    )?;
+    fit(training(), read_with("1,2,0\n", |csv| csv.header(false).label("3"))?.classification()?)
+}
+
+#[test]
+fn a_chain_mixes_no_labels() {
+    let data = |labels| labelled(&file(labels));
+    assert_fails(data("ant bee").chain(data("cat dog")).next(), &["`ant`", "`cat`", "with_classes"]);
+    assert_fails(data("a").chain(data("a b")).chain(data("a c")).next(), &["`b`", "`c`"]);
+    assert_eq!(labels(data("0 2").chain(data("1"))), [0, 2, 1]);
+    assert_eq!(labels(data("ant bee").chain(data("cat dog").map(|(x, y)| Ok((x, y + 2))))), [0, 1, 2, 3]);
+    let inputs = |labels| data(labels).map(|(x, _)| Ok(x));
+    assert_eq!(all(&mut inputs("ant").chain(inputs("bee"))).len(), 2);
+}
+
+#[test]
+fn a_position_refuses_a_file_with_other_content() -> Result<()> {
+    fn check<D: Dataset>(open: impl Fn(u8) -> Result<D>) -> Result<()> {
+        let mut data = open(0)?;
+        data.next()?;
+        let saved = data.position()?;
+        assert_fails(open(1)?.restore(&saved), &["other values"]);
+        open(0)?.restore(&saved)
+    }
+    let folder = tempfile::tempdir()?;
+    let root = folder.path();
+    let changed = |name: &str, to: &str, by: u8| {
+        let mut bytes = std::fs::read(fixture(name)).unwrap();
+        *bytes.last_mut().unwrap() ^= by;
+        write(root, to, bytes)
+    };
+    check(|by| Npy::open(changed("fortran.npy", "x.npy", by)))?;
+    check(|by| {
+        changed("images/rgb.bmp", "images/cat/1.bmp", by);
+        ImageFolder::open(root.join("images"))
+    })?;
+    check(|by| {
+        let images = write(root, "pixels", idx_file(8, &[2, 1, 1], &[1, by]));
+        Idx::open(images, write(root, "labels", idx_file(8, &[2], &[0, 1])))
+    })?;
+    check(|by| read(file(["x y x", "y x y"][usize::from(by)]))?.classification())
+}
+
+#[test]
+fn each_label_is_a_target_and_options_add_up() -> Result<()> {
+    let text = "hour,load,day,temp\n1,20,2,0.5\n3,,4,1\n,30,5,2\n";
+    let table = read_with(text, |csv| csv.label("temp").label("load").drop_missing())?;
+    assert_eq!(table.feature_names(), ["hour", "day"]);
+    let (x, y) = all(&mut table.regression()?).remove(0);
+    assert_eq!((as_f64(&x), as_f64(&y)), (vec![1.0, 2.0], vec![0.5, 20.0]));
+    assert_fails(table.classification(), &["`label` named 2", "`regression`"]);
+
+    let options = |csv: Csv| csv.label("load").features(["day"]).features(["hour"]);
+    let table = read_with(text, |csv| options(csv).fill_missing(-1.0).drop_missing())?;
+    assert_eq!(all(&mut table.features()).iter().map(as_f64).collect::<Vec<_>>(), [[2.0, 1.0], [5.0, -1.0]]);
+    Ok(())
+}
+
+#[test]
+fn labels_that_differ_are_not_one_class() -> Result<()> {
+    for digits in [17, 20, 45] {
+        let [a, b, c] = [1, 2, 3].map(|last| format!("{}{last}", "7".repeat(digits - 1)));
+        let table = read(file(&format!("{b} {a} {c} {a}")))?;
+        assert_eq!(table.classes().unwrap(), [a.clone(), b.clone(), c]);
+        assert_eq!(labels(table.classification()?), [1, 0, 2, 0]);
+        assert_fails(read_with(file(&b), |csv| csv.label("kind").with_classes([&a])), &["not one of"]);
+    }
+    assert_fails(read(file("01 1 001"))?.classification(), &["`1` in line 3 and `01`", "with_classes"]);
+    let listed = |labels| read_with(file(labels), |csv| csv.label("kind").with_classes(["1", "01", "001"]));
+    assert_eq!(labels(listed("01 1 001")?.classification()?), [1, 0, 2]);
+    assert_fails(listed("0001"), &["not one of"]);
+    assert_eq!(labels(labelled(&file("02 01 10"))), [2, 1, 10]);
+    assert_eq!(all(&mut read(file("01 1"))?.regression()?).len(), 2);
+    Ok(())
+}
+
+#[test]
+fn a_failed_formula_is_no_class() -> Result<()> {
+    for failure in ["#DIV/0!", "#NAME?", "#WERT!", "#ЗНАЧ!", "#NV", "#####", "Err:502"] {
+        for labels in ["0 1 _ 2 _", "ant bee _ cat", "0.5 1 _"] {
+            assert_fails(read(file(&labels.replace('_', failure))), &["line 4, column 3", failure]);
+        }
+    }
+    assert_fails(read(file("0 1 inf 2")), &["line 4, column 3", "text among numbers", "with_classes"]);
+    assert_fails(read(file("0.5 NaN")), &["line 3", "drop_missing"]);
+    assert_eq!(read(file("1 2 3+ 3+"))?.classes().unwrap(), ["1", "2", "3+"]);
+    assert_eq!(read(file("#1 #FFF #wow!"))?.classes().unwrap().len(), 3);
+    Ok(())
+}
+
+#[test]
+fn a_row_called_total_is_a_sample() -> Result<()> {
+    for text in ["a,kind\n1,x\n2,y\n3,Total\n", "kind,a\nx,1\ny,2\nTotal,3\n"] {
+        assert_eq!(read(text)?.classes().unwrap(), ["Total", "x", "y"]);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_encoding_is_marked_or_named() -> Result<()> {
+    let named = |bytes: &[u8], name| read_with(bytes, |csv| csv.label("kind").encoding(name));
+    let (cyrillic, text) = (b"a,kind\n1,\xea\xee\xf2\n2,\xef\xb8\xf1\n", "a,kind\n1,кот\n2,пёс\n");
+    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    let marked = format!("\u{feff}{text}");
+    for (bytes, name) in [
+        (&cyrillic[..], "windows-1251"),
+        (&utf16(text), "UTF-16LE"),
+        (text.as_bytes(), "utf8"),
+        (marked.as_bytes(), "windows-1251"),
+        (&utf16(&marked), "windows-1251"),
+    ] {
+        assert_eq!(named(bytes, name)?.classes().unwrap(), ["кот", "пёс"], "{name}");
+    }
+    let mend = "`encoding(\"windows-1252\")`";
+    assert_fails(read(cyrillic), &["t.csv: line 2", "not UTF-8", mend]);
+    assert_fails(
+        read([file(&"x ".repeat(300)).trim_end().as_bytes(), b"\xe9"].concat()),
+        &["line 302", mend],
+    );
+    assert_fails(read(utf16(text)), &["UTF-16", mend]);
+    assert_fails(named(b"a,kind\n1,\x81 x\n", "shift_jis"), &["line 2", "not Shift_JIS"]);
+    assert_fails(named(cyrillic, "cyrilic"), &["`cyrilic`", "windows-1252"]);
+    Ok(())
+}
+
+#[test]
+fn a_row_has_a_line_and_a_limit() {
+    for end in ["\n", "\r\n", "\r"] {
+        let text = "by \"me\nnote,a,kind\n\n\"two\n\nlines\",1,x\n\n\n,?,y".replace('\n', end);
+        assert_fails(
+            read_with(text, |csv| csv.label("kind").ignore(["note"]).skip_lines(1)),
+            &["line 9, column 2"],
+        );
+    }
+    let endless = format!("a,kind\n1,\"{}", "x".repeat(17 << 20));
+    assert_fails(read_with(endless, |csv| csv.delimiter(',')), &["line 2", "16 MiB"]);
+}
+
+#[test]
+fn a_damaged_jpeg_scan_is_an_error() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let decode = |bytes: &[u8]| read_image(write(folder.path(), "photo.jpg", bytes));
+    for name in ["rgb.jpg", "grey.jpg", "cmyk.jpg", "progressive.jpg"] {
+        let whole = std::fs::read(fixture("images").join(name))?;
+        let scan = whole.windows(2).rposition(|pair| pair == [0xff, 0xda]).unwrap();
+        let start = scan + 2 + usize::from(whole[scan + 3]);
+        for marker in [0x7b, 0xd3, 0xd9, 0xe1] {
+            for at in start..whole.len() - 4 {
+                let mut bytes = whole.clone();
+                bytes[at..at + 2].copy_from_slice(&[0xff, marker]);
+                assert!(
+                    decode(&bytes).is_err(),
+                    "{name} with the marker {marker:x} at {at} of {}",
+                    whole.len()
+                );
+            }
+        }
+        // Neither stray bytes between the headers nor a trailer costs a pixel.
+        let table = whole.windows(2).position(|pair| pair == [0xff, 0xdb]).unwrap();
+        let untidy = [&whole[..table], &[0; 7], &whole[table..], b"trailer"].concat();
+        assert_eq!(as_f64(&decode(&untidy)?), as_f64(&decode(&whole)?));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_damaged_npz_directory_loses_no_array() -> Result<()> {
+    let (folder, whole) = (tempfile::tempdir()?, std::fs::read(fixture("stored.npz"))?);
+    let content = |bytes: &[u8]| -> Result<Vec<_>> {
+        let archive = Npz::open(write(folder.path(), "a.npz", bytes))?;
+        archive
+            .names()
+            .iter()
+            .map(|name| Ok((name.clone(), as_f64(&archive.array(name)?.to_tensor()?))))
+            .collect()
+    };
+    let expected = content(&whole)?;
+    let directory = whole.windows(4).position(|it| it == b"PK\x01\x02").unwrap();
+    for at in directory..whole.len() {
+        for (count, value) in [(1, 0), (1, 1), (1, 0xff), (4, 0), (8, 0), (12, 0), (200, 0)] {
+            let mut bytes = whole.clone();
+            bytes[at..].iter_mut().take(count).for_each(|byte| *byte = value);
+            assert!(content(&bytes).ok().is_none_or(|it| it == expected), "{count} of {value} at {at}");
+        }
+    }
+    let empty = [&b"PK\x05\x06"[..], &[0; 18]].concat();
+    assert_eq!(content(&empty)?, []);
+    Ok(())
+}

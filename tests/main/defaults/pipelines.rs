@@ -1,1 +1,232 @@
 //! Datasets and their adaptors.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use layers_core::data::{Cursor, Position, Random, Samples};
+use layers_core::prelude::*;
+
+use crate::common::as_f64;
+use crate::data_support::{all, assert_fails, numbers, stream};
+use crate::optim::weights;
+
+type Batches = Pipeline<(Tensor, Tensor)>;
+
+/// 48 random bits from the thread's stream.
+fn noise() -> Result<u64> {
+    Ok(as_f64(&Tensor::rand([2])?).iter().fold(0, |bits, it| bits << 24 | (it * 16777216.0) as u64))
+}
+
+fn distinct(values: impl IntoIterator<Item = u64>) -> usize {
+    values.into_iter().collect::<HashSet<_>>().len()
+}
+
+#[derive(Default)]
+struct Noise(Cursor<u64>);
+
+impl Dataset for Noise {
+    type Item = u64;
+    fn cursor(&self) -> &Cursor<u64> {
+        &self.0
+    }
+    fn samples(&self, _: u64) -> Result<Samples<u64>> {
+        let offset = noise()?;
+        Ok(Samples::indexed(6, move |_| Ok(offset ^ noise()?)))
+    }
+}
+
+/// Each place where a user's code runs, for a number of workers.
+const NOISY: [fn(usize) -> Pipeline<u64>; 10] = [
+    |workers| numbers(6).map(|_| noise()).workers(workers),
+    |workers| numbers(6).shuffle(0).par_map(workers, |_| noise()),
+    |workers| numbers(6).map_seeded(0, |_, _| noise()).workers(workers),
+    |workers| from_fn(6, |_| noise()).workers(workers),
+    |workers| from_generator(|_| Ok((0..6).map(|_| noise()))).workers(workers),
+    |workers| Noise::default().workers(workers),
+    |workers| stream(30).workers(workers).filter(|_| noise().unwrap() % 2 == 0).take(6).map(|_| noise()),
+    |workers| from_fn(2, |_| noise()).repeat(2).chain(from_fn(2, |_| noise())).workers(workers),
+    |workers| from_fn(2, |_| noise()).cycle().take(6).workers(workers),
+    |workers| from_fn(1, |_| noise()).weighted(&[1.0], 6, 0).workers(workers),
+];
+
+#[test]
+fn what_a_pipeline_draws_follows_from_the_seed() -> Result<()> {
+    for (case, noisy) in NOISY.iter().enumerate() {
+        let run = |from, workers| {
+            let mut data = noisy(workers);
+            seed(from);
+            [all(&mut data), all(&mut data)].concat()
+        };
+        let expected = run(1, 0);
+        assert_eq!((run(1, 2), run(1, 3)), (expected.clone(), expected.clone()), "case {case}");
+        assert_eq!(distinct([expected.clone(), run(2, 2)].concat()), 24, "case {case}");
+
+        let mut stopped = noisy(2);
+        seed(1);
+        assert_eq!(stopped.samples(1)?.into_iter().collect::<Result<Vec<_>>>()?, expected[6..]);
+        stopped.epoch().take(2).for_each(drop);
+        let saved = serde_json::to_string(&stopped.position()?).unwrap();
+        seed(9);
+        let mut resumed = noisy(0);
+        resumed.restore(&serde_json::from_str(&saved).unwrap())?;
+        let rest = resumed.remaining().collect::<Result<Vec<_>>>()?;
+        assert_eq!([rest, all(&mut resumed)].concat(), expected[2..], "case {case}");
+    }
+    Ok(())
+}
+
+#[test]
+fn no_two_steps_or_datasets_draw_the_same() {
+    seed(1);
+    let data = || from_fn(4, |_| noise());
+    let mut both = data().zip(data()).map(|(a, b)| Ok([a, b, noise()?]));
+    let drawn = [all(&mut both).concat(), all(&mut data()), all(&mut data())].concat();
+    assert_eq!(distinct(drawn), 20);
+}
+
+#[test]
+fn reading_data_leaves_the_threads_stream_alone() -> Result<()> {
+    seed(1);
+    let expected = noise()?;
+    seed(1);
+    let mut data = Noise::default();
+    assert_eq!((data.size(), all(&mut data).len()), (Some(6), 6));
+    assert!(numbers(1).map(|_| -> Result<()> { panic!("{:?}", noise()) }).next().is_err());
+    assert_eq!(noise()?, expected);
+    Ok(())
+}
+
+#[test]
+fn a_look_at_the_data_before_seeding_keeps_runs_equal() {
+    let run = || {
+        let mut data = NOISY[0](2);
+        data.next().unwrap();
+        seed(1);
+        all(&mut data)
+    };
+    let first = std::thread::spawn(run).join().unwrap();
+    assert_eq!(run(), first);
+}
+
+#[test]
+fn each_draw_of_a_sample_is_augmented_anew() {
+    let augmented = || numbers(1).map_seeded(0, |label, random| Ok((random.bits(), label)));
+    let bits = |mut data: Pipeline<(u64, i64)>| distinct(all(&mut data).into_iter().map(|(bits, _)| bits));
+    assert_eq!(bits(augmented().weighted(&[1.0], 5, 0)), 5);
+    let pairs = augmented().zip(numbers(1)).batch(1).weighted(&[1.0], 5, 0);
+    assert_eq!(bits(pairs.map(|batch| Ok(batch[0].0))), 5);
+    let mut balanced = numbers(20).map_seeded(0, |i, random| Ok((random.bits(), i / 19))).balanced(0);
+    assert_eq!(distinct(all(&mut balanced).into_iter().map(|(bits, _)| bits)), 20);
+}
+
+#[test]
+fn an_image_is_not_flipped_without_its_mask() -> Result<()> {
+    let image = Tensor::from_vec(vec![0f32, 1.0], [1, 1, 2])?;
+    let data = |label: &Tensor| InMemory::new(vec![(image.clone(), label.clone()); 20]);
+    let flip = || ImageTransform::new().random_horizontal_flip(0.5);
+    assert_fails(data(&image).transform(flip(), 0).next(), &["not its label of [1, 1, 2]", "map_seeded"]);
+    data(&Tensor::zeros([2])?).transform(flip(), 0).next()?;
+    data(&image).transform(ImageTransform::new().normalize(&[0.5], &[1.0]), 0).next()?;
+    let both = move |(image, mask), random: &mut Random| {
+        Ok((flip().apply(&image, &mut random.clone())?, flip().apply(&mask, random)?))
+    };
+    assert!(all(&mut data(&image).map_seeded(0, both)).iter().all(|(a, b)| as_f64(a) == as_f64(b)));
+    Ok(())
+}
+
+#[test]
+fn an_adaptor_does_not_lose_a_restored_position() -> Result<()> {
+    let (mut first, mut second) = (numbers(4), numbers(4));
+    first.next()?;
+    second.restore(&first.position()?)?;
+    assert_fails(second.prefetch(2).next(), &["`restore` the whole pipeline"]);
+    assert_eq!(first.prefetch(2).next()?, Some(0));
+    Ok(())
+}
+
+#[test]
+fn a_position_refuses_other_content() -> Result<()> {
+    fn check<D: Dataset + 'static>(data: impl Fn(i64) -> D) -> Result<()> {
+        let batches = |last| data(last).map(Ok).batch(1);
+        let mut first = batches(1);
+        first.next()?;
+        let saved: Position =
+            serde_json::from_str(&serde_json::to_string(&first.position()?).unwrap()).unwrap();
+        let mut other = batches(2);
+        assert_fails(other.restore(&saved), &["held other values", "use the same data"]);
+        assert_eq!(other.epoch_id(), None);
+        batches(1).restore(&saved)
+    }
+    let tensor = |value: i64| Tensor::full([2], value as f64).unwrap();
+    check(|last| InMemory::new([0, last]))?;
+    check(|last| numbers(2).zip(InMemory::new([0, last])).filter(|_| true))?;
+    check(|last| InMemory::new([0, last].map(|it| (tensor(0), it))))?;
+    check(|last| InMemory::new([0, last].map(|it| (tensor(1_000_000_000), tensor(it)))))?;
+    check(|last| InMemory::new([0, last].map(|it| (vec![it], vec![0i64]))))?;
+    check(|last| InMemory::new([0, last].map(|it| (it.to_string(), f32::NAN))))?;
+    check(|last| InMemory::new([last as f32, 3.0 - last as f32]))?;
+    check(|last| from_tensors(&tensor(0), &Tensor::from_vec(vec![0, last], [2]).unwrap()).unwrap())?;
+    check(|last| {
+        let mut values = vec![1f32; 3 << 19];
+        values[(3 << 19) - 1] = last as f32;
+        from_tensors(&Tensor::from_vec(values, [3, 1 << 19]).unwrap(), &Tensor::zeros([3]).unwrap()).unwrap()
+    })?;
+
+    // As another processor might have computed them.
+    let rounded = |round: fn(f32) -> f32| InMemory::new((1..1000).map(|it| round((it as f32).sin())));
+    rounded(f32::next_up).restore(&rounded(|it| it).position()?)
+}
+
+fn fit(batches: Batches, folder: &std::path::Path, from: u64, epochs: usize) -> Result<(Linear, Vec<f64>)> {
+    seed(from);
+    let mut model = Linear::new(1, 1);
+    let loss = |model: &Linear, (x, y): &(Tensor, Tensor)| mse_loss(&model.call(x)?, y);
+    let trainer = Trainer::new(&mut model, Sgd::new(0.01), batches.clone(), loss).validation(batches);
+    let history = trainer.epochs(epochs).folder(folder).resume(true).quiet(true).fit()?;
+    Ok((model, history.epochs().iter().map(|epoch| epoch["val_loss"]).collect()))
+}
+
+#[test]
+fn a_run_is_not_resumed_on_other_targets() -> Result<()> {
+    struct Own(f64);
+    fn sample(index: usize, later: f64) -> Result<(Tensor, Tensor)> {
+        Ok((Tensor::ones([1])?, Tensor::full([1], if index < 2 { 0.0 } else { later })?))
+    }
+    let sources: [fn(f64) -> Batches; 4] = [
+        |later| Pipeline::new(InMemory::new((0..8).map(|index| sample(index, later).unwrap()))),
+        |later| from_fn(8, move |index| sample(index, if index == 5 { later } else { 0.0 })),
+        |later| numbers(8).map(move |index| sample(index as usize, later)),
+        |later| {
+            InMemory::new((0..8).map(|index| (index, Arc::new(Own(later))))).map(|(i, it)| sample(i, it.0))
+        },
+    ];
+    for source in sources {
+        let folder = tempfile::tempdir()?;
+        let run = |later, epochs| fit(source(later).batch(2).collate(), folder.path(), 0, epochs);
+        run(1.0, 1)?;
+        assert_fails(run(2.0, 2), &["training data held other values"]);
+        assert_eq!(run(1.0, 2)?.1.len(), 2);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_run_with_noise_in_its_pipeline_resumes_exactly() -> Result<()> {
+    let noisy = |workers| {
+        from_fn(8, |_| Ok((Tensor::randn([1])?, Tensor::rand([1])?))).batch(2).collate().workers(workers)
+    };
+    let (unbroken, resumed) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    let expected = fit(noisy(0), unbroken.path(), 1, 3)?;
+    fit(noisy(2), resumed.path(), 1, 1)?;
+    let found = fit(noisy(3), resumed.path(), 2, 3)?;
+    assert_eq!((weights(&found.0), found.1), (weights(&expected.0), expected.1));
+
+    // Numbers from elsewhere are no sign of other data.
+    let (calls, folder) = (Arc::new(AtomicUsize::new(0)), tempfile::tempdir()?);
+    let counted = move |_| Ok((Tensor::ones([1])?, Tensor::full([1], calls.fetch_add(1, SeqCst) as f64)?));
+    let batches = from_fn(8, counted).batch(2).collate();
+    fit(batches.clone(), folder.path(), 1, 1)?;
+    assert_eq!(fit(batches, folder.path(), 1, 2)?.1.len(), 2);
+    Ok(())
+}

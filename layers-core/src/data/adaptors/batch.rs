@@ -6,7 +6,7 @@ use crate::data::pipeline::{Opener, opener};
 use crate::data::samples::Access;
 use crate::data::task::{Origin, Task};
 use crate::data::workers::is_abandoned;
-use crate::data::{Cursor, Dataset, Samples};
+use crate::data::{Cursor, Dataset, ReadDataset, Samples};
 use crate::error::{Result, ensure};
 
 /// A dataset of `Vec`s of samples, from [`Dataset::batch`].
@@ -39,7 +39,7 @@ impl<T: Send + 'static> Dataset for Batches<T> {
     fn samples(&self, epoch: u64) -> Result<Samples<Vec<T>>> {
         let Self { size, drop_last, .. } = *self;
         ensure!(size > 0, Value, "`batch` expects a size of at least 1, but got 0");
-        let Samples { access, plan } = (self.input)(epoch)?;
+        let Samples { access, plan } = self.cursor.opening(epoch, || (self.input)(epoch))?;
         let mut plan =
             plan.step(format_args!("batch({size}){}", if drop_last { ".drop_last()" } else { "" }));
         // An earlier `prefetch` counted samples.
@@ -66,11 +66,11 @@ fn gather<T: Send + 'static>(
     index: usize,
     tasks: impl Iterator<Item = Task<T>> + Send + 'static,
 ) -> Task<Vec<T>> {
-    let run = |task: Task<T>| {
+    let run = |task: Task<T>, draw| {
         ensure!(!is_abandoned(), Data, "the dataset is no longer read");
-        task.run()
+        task.run_for(draw)
     };
-    Task::new(Origin::batch(index), move || tasks.map(run).collect())
+    Task::new(Origin::batch(index), move |draw| tasks.map(|task| run(task, draw)).collect())
 }
 
 impl<T> Clone for Batches<T> {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::data::meaning;
 use crate::data::pipeline::opener;
-use crate::data::random::mix;
+use crate::data::random::{StepStream, mix};
 use crate::data::samples::{Access, Lookup, Plan};
 use crate::data::task::{Origin, Task, Tasks};
 use crate::data::{Dataset, Pipeline, Samples};
@@ -23,7 +24,8 @@ pub(in crate::data) fn chain<T: Send + 'static>(
     Pipeline::adapt("Chain", first, move |first, epoch| {
         let (first, second) = (first.map_tasks(|it| it.copy(0)), second(epoch)?.map_tasks(|it| it.copy(1)));
         let size = first.size().zip(second.size()).and_then(|(a, b)| a.checked_add(b));
-        let plan = first.plan.join("chain", second.plan);
+        let meanings = meaning::chain(&first.plan.meanings, &second.plan.meanings)?;
+        let plan = Plan { meanings, ..first.plan.join("chain", second.plan) };
         Ok(match (size, first.access, second.access) {
             (Some(size), Access::Indexed(border, first), Access::Indexed(_, second)) => {
                 Samples::lookup(plan, size, move |i| if i < border { first(i) } else { second(i - border) })
@@ -53,7 +55,7 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
         }
         let plan = left.plan.join("zip", right.plan);
         let pair = |a: Task<A::Item>, b: Task<B::Item>| {
-            Task::new(a.origin.without_class(), || Ok((a.run()?, b.run()?)))
+            Task::new(a.origin.without_class(), |draw| Ok((a.run_for(draw)?, b.run_for(draw)?)))
         };
         let (left, right) = match (left.access, right.access) {
             (Access::Indexed(size, a), Access::Indexed(_, b)) => {
@@ -85,9 +87,9 @@ pub(in crate::data) fn repeat<D: Dataset + 'static>(input: D, count: Option<usiz
         let input = input.clone();
         let start = count.map_or(mix(epoch, 0), |count| epoch.wrapping_mul(count as u64));
         let first = input(start)?;
-        let each = first.size();
+        let (each, stream) = (first.size(), StepStream::new());
         let open = move |pass: usize| {
-            let samples = input(start.wrapping_add(pass as u64))?;
+            let samples = stream.run(pass as u64, || input(start.wrapping_add(pass as u64)))?;
             ensure!(samples.size() == each, Data, "a repeated dataset must have one size in every epoch");
             Ok(samples.map_tasks(move |task| task.copy(pass)))
         };

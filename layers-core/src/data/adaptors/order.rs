@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::data::pipeline::opener;
 use crate::data::random::Purpose;
+use crate::data::reading::samples_of;
 use crate::data::samples::Access;
 use crate::data::workers::is_abandoned;
 use crate::data::{Dataset, Pipeline, Random, Samples};
@@ -51,7 +52,7 @@ pub(in crate::data) fn split<D: Dataset + 'static>(
         Value,
         "`split` expects the fraction to hold out, from 0 to 1, but got {fraction}"
     );
-    let first = input.samples(0)?;
+    let first = samples_of(&input, 0)?;
     first.plan.require_fixed_order("split")?;
     if let Some(cause) = first.plan.repeated_by {
         bail!(Data, "`split` would put copies of a sample in both parts; call `split` before `{cause}`");

@@ -36,7 +36,7 @@ pub(in crate::data) fn weighted<D: Dataset + 'static>(
         let mut checksum = flate2::Crc::new();
         weights.iter().for_each(|weight| checksum.update(&weight.to_le_bytes()));
         let plan = samples.plan.step(format_args!("weighted(#{:08x}, {count}, {seed})", checksum.sum()));
-        let plan = Plan { reordered_by: Some("weighted"), ..plan };
+        let plan = plan.drawn_by("weighted");
         Ok(Samples::lookup(plan, count, draws(lookup, &weights, seed, epoch)))
     })
 }
@@ -61,7 +61,7 @@ pub(in crate::data) fn balanced<X: Send + 'static>(
             "`balanced` needs the same samples in every epoch, but their number changed in epoch {epoch}"
         );
         let plan = samples.plan.step(format_args!("balanced({seed})"));
-        let plan = Plan { reordered_by: Some("balanced"), ..plan };
+        let plan = plan.drawn_by("balanced");
         Ok(Samples::lookup(plan, size, draws(lookup, weights, seed, epoch)))
     })
 }
@@ -75,7 +75,7 @@ fn places<T: Send + 'static>(samples: &Samples<T>, adaptor: &str) -> Result<(usi
 fn class_weights<X: Send + 'static>(size: usize, lookup: Lookup<(X, i64)>, plan: Plan) -> Result<Vec<f64>> {
     let told: Option<Vec<i64>> = (0..size).map(|index| lookup(index).origin.class).collect();
     let read = || {
-        let labels = Samples::lookup(plan, size, move |index| lookup(index).then(|(_, label)| Ok(label)));
+        let labels = Samples::lookup(plan, size, move |index| lookup(index).then(|(_, label), _| Ok(label)));
         let labels: Result<_> = labels.into_iter().collect();
         labels.map_err(|error| error.context("`balanced` cannot learn a label"))
     };
@@ -103,6 +103,6 @@ fn draws<T: Send + 'static>(
     move |draw| {
         let point = Random::keyed(Purpose::Draw, seed, epoch, draw as u64).uniform() * total;
         // Rounding may bring the point up to the total, which belongs to no sample.
-        lookup(ends.partition_point(|end| *end <= point && *end < total)).copy(draw)
+        lookup(ends.partition_point(|end| *end <= point && *end < total)).drawn(draw)
     }
 }

@@ -1,5 +1,6 @@
 //! Adaptors that leave some items out.
 
+use super::transform;
 use crate::Result;
 use crate::data::samples::{Access, Plan};
 use crate::data::task::Task;
@@ -13,7 +14,7 @@ pub(in crate::data) fn filter<D: Dataset + 'static>(
     input: D,
     keep: impl Fn(&D::Item) -> bool + Send + Sync + 'static,
 ) -> Pipeline<D::Item> {
-    let judged = input.map(move |item| Ok(keep(&item).then_some(item)));
+    let judged = transform::apply(name, input, move |item| Ok(keep(&item).then_some(item)));
     Pipeline::adapt(name, judged, move |samples, _| {
         Ok(sift(samples, adaptor, |it| it.transpose().map_or(Verdict::Drop, Verdict::Keep)))
     })

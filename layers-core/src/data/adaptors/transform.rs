@@ -3,40 +3,69 @@
 use std::sync::Arc;
 
 use crate::Result;
-use crate::data::random::{Purpose, mix};
+use crate::data::random::{Purpose, StepStream, mix};
 use crate::data::workers::Schedule;
-use crate::data::{Dataset, Pipeline, Random};
+use crate::data::{Dataset, Pipeline, Random, Samples, meaning};
 
-pub(in crate::data) fn map<D: Dataset + 'static, U: Send + 'static>(
+/// A step that keeps the labels and holds no data of its own, such as stacking a batch.
+pub(in crate::data) fn apply<D: Dataset + 'static, U: Send + 'static>(
     name: &str,
     input: D,
     f: impl Fn(D::Item) -> Result<U> + Send + Sync + 'static,
 ) -> Pipeline<U> {
-    let f = Arc::new(f);
-    Pipeline::adapt(name, input, move |samples, _| {
-        let f = f.clone();
-        Ok(samples.map_tasks(move |task| {
-            let f = f.clone();
-            task.then(move |item| f(item))
-        }))
-    })
+    let f = Arc::new(move |item, _| f(item));
+    Pipeline::adapt(name, input, move |samples, _| Ok(each(samples, f.clone(), |key| key)))
 }
 
+pub(in crate::data) fn map<D: Dataset + 'static, U: Send + 'static>(
+    input: D,
+    f: impl Fn(D::Item) -> Result<U> + Send + Sync + 'static,
+) -> Pipeline<U> {
+    let f = Arc::new(move |item, _| f(item));
+    Pipeline::adapt("Map", input, move |samples, _| Ok(by_user(samples, |it| each(it, f.clone(), |key| key))))
+}
+
+/// `is_users` says that `f` may do anything.
 pub(in crate::data) fn map_seeded<D: Dataset + 'static, U: Send + 'static>(
     name: &str,
     input: D,
     seed: u64,
+    is_users: bool,
     f: impl Fn(D::Item, &mut Random) -> Result<U> + Send + Sync + 'static,
 ) -> Pipeline<U> {
     let f = Arc::new(f);
     Pipeline::adapt(name, input, move |mut samples, epoch| {
         let (f, step) = (f.clone(), samples.plan.next_seeded_step());
         samples.plan = samples.plan.step(format_args!("map_seeded({seed})"));
-        Ok(samples.map_tasks(move |task| {
-            let (f, key) = (f.clone(), mix(task.origin.key, step));
-            task.then(move |item| f(item, &mut Random::keyed(Purpose::Map, seed, epoch, key)))
-        }))
+        let f = Arc::new(move |item, key| f(item, &mut Random::keyed(Purpose::Map, seed, epoch, key)));
+        let change = |samples| each(samples, f, move |key| mix(key, step));
+        Ok(if is_users { by_user(samples, change) } else { change(samples) })
     })
+}
+
+/// Calls `f` with each item, and a key that tells it from all others of the epoch.
+fn each<T: Send + 'static, U: Send + 'static>(
+    samples: Samples<T>,
+    f: Arc<impl Fn(T, u64) -> Result<U> + Send + Sync + 'static>,
+    key: impl Fn(u64) -> u64 + Send + Sync + 'static,
+) -> Samples<U> {
+    let stream = StepStream::new();
+    samples.map_tasks(move |task| {
+        let (f, key) = (f.clone(), key(task.origin.key));
+        task.then(move |item, draw| stream.run(draw.vary(key), || f(item, draw.vary(key))))
+    })
+}
+
+/// Notes that `change` runs a user's closure, which may bring data of its own or other labels.
+fn by_user<T: Send + 'static, U: Send + 'static>(
+    samples: Samples<T>,
+    change: impl FnOnce(Samples<T>) -> Samples<U>,
+) -> Samples<U> {
+    let before = samples.access.indexed();
+    let mut changed = change(samples);
+    changed.plan.has_unseen_data = true;
+    meaning::note_map(before, &mut changed);
+    changed
 }
 
 pub(in crate::data) fn schedule<D: Dataset + 'static>(

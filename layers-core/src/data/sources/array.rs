@@ -6,12 +6,16 @@ use std::io::{Read, Seek};
 use parking_lot::Mutex;
 
 use super::store::{Input, MAX_IN_MEMORY, Spool, Store, unreadable};
+use crate::data::digest::{Digest, spread};
 use crate::error::{Result, bail, ensure, err};
 use crate::{DType, Tensor};
 
 const MAX_SAMPLES: usize = u32::MAX as usize;
 const MAX_SAMPLE_BYTES: usize = 1 << 30;
 const MAX_UNPACKED_BYTES: u64 = 64 << 30;
+/// A digest reads up to 256 MiB, in blocks from all over the array.
+const DIGEST_BLOCKS: usize = 4096;
+const DIGEST_BLOCK_BYTES: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -149,6 +153,15 @@ impl Array {
     /// The bytes of `count` samples, as the file has them.
     pub(super) fn bytes(&self, first: usize, count: usize) -> Result<Cow<'_, [u8]>> {
         self.store.read(first * self.sample_bytes, count * self.sample_bytes).map_err(unreadable)
+    }
+
+    pub(super) fn add_to(&self, digest: &mut Digest) -> Option<()> {
+        let total = self.size() * self.sample_bytes;
+        for block in spread(total.div_ceil(DIGEST_BLOCK_BYTES), DIGEST_BLOCKS) {
+            let start = block * DIGEST_BLOCK_BYTES;
+            digest.add_bytes(&self.store.read(start, DIGEST_BLOCK_BYTES.min(total - start)).ok()?);
+        }
+        Some(())
     }
 
     pub(super) fn sample(&self, index: usize) -> Result<Tensor> {

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use super::array::{Array, Kind, Layout};
 use super::store::{Input, unreadable};
 use super::{MAX_CLASSES, numbered_classes};
-use crate::data::{Cursor, Dataset, Samples};
+use crate::data::digest::Content;
+use crate::data::meaning::Meaning;
+use crate::data::{Cursor, Dataset, ReadDataset, Samples};
 use crate::error::{Error, Result, bail, ensure};
 use crate::{DType, Tensor};
 
@@ -19,6 +21,8 @@ use crate::{DType, Tensor};
 #[derive(Clone)]
 pub struct Idx {
     files: Arc<Files>,
+    content: Content,
+    meaning: Meaning,
     cursor: Cursor<(Tensor, i64)>,
 }
 
@@ -59,9 +63,18 @@ impl Idx {
         let classes = numbered_classes(labels.iter().max().map_or(0, |last| usize::from(*last) + 1));
         let mut checksum = flate2::Crc::new();
         labels.iter().for_each(|label| checksum.update(&label.to_le_bytes()));
-        let files =
-            Files { path: path.into(), images, image_sizes, labels, classes, checksum: checksum.sum() };
-        Ok(Self { files: Arc::new(files), cursor: Cursor::default() })
+        let meaning = Meaning::of_classes(classes.iter().cloned().enumerate());
+        let files = Arc::new(Files {
+            path: path.into(),
+            images,
+            image_sizes,
+            labels,
+            classes,
+            checksum: checksum.sum(),
+        });
+        let held = files.clone();
+        let content = Content::new(move |digest| held.images.add_to(digest));
+        Ok(Self { files, content, meaning, cursor: Cursor::default() })
     }
 
     /// Opens `train-images-idx3-ubyte` and `train-labels-idx1-ubyte` in `folder`, with or without `.gz`.
@@ -177,6 +190,7 @@ impl Dataset for Idx {
             Ok((image, files.labels[index].into()))
         });
         let samples = samples.named(format_args!("Idx#{:08x}", self.files.checksum));
+        let samples = samples.holding(&self.content).meaning(&self.meaning);
         Ok(samples.with_classes(move |index| Some(labelled.labels[index].into())))
     }
 }

@@ -1,9 +1,15 @@
 //! Decodes one image file.
 
+use std::fmt::Display;
 use std::io::{Cursor, Read};
 use std::path::Path;
 
-use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
+use image::metadata::Orientation;
+use image::{DynamicImage, GrayImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::colorspace::ColorSpace;
+use zune_jpeg::zune_core::options::DecoderOptions;
 
 use crate::data::resize::{Size, check_size, resize};
 use crate::error::{Error, Result, bail, ensure, err};
@@ -11,6 +17,7 @@ use crate::file::open_file;
 use crate::tensor::Tensor;
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
+const ADVICE: &str = "remove the file, or skip it with `drop_failed`";
 
 /// Reads one JPEG, PNG or BMP file as [`ImageFolder`](crate::data::ImageFolder) does: `f32` of
 /// `[3, height, width]`, from 0 to 1, turned as its EXIF data says.
@@ -32,15 +39,24 @@ pub(super) fn read_resized(path: &Path, size: Option<Size>, grayscale: bool) -> 
 }
 
 fn decode(bytes: &[u8]) -> Result<DynamicImage> {
-    let advice = "remove the file, or skip it with `drop_failed`";
-    let damaged = |error: ImageError| err!(Data, "the image is damaged ({error}); {advice}");
     // The content decides, since downloads often have the wrong extension.
-    let Some(format) = image::guess_format(bytes).ok().filter(ImageFormat::reading_enabled) else {
-        let content = if bytes.is_empty() { "empty" } else { "not a JPEG, PNG or BMP image" };
-        bail!(Data, "the file is {content}; convert or {advice}")
+    let (mut image, orientation) = match image::guess_format(bytes) {
+        Ok(ImageFormat::Jpeg) => decode_jpeg(bytes)?,
+        Ok(format) if format.reading_enabled() => decode_other(bytes, format)?,
+        _ => {
+            let content = if bytes.is_empty() { "empty" } else { "not a JPEG, PNG or BMP image" };
+            bail!(Data, "the file is {content}; convert or {ADVICE}")
+        }
     };
-    // The JPEG decoder would fill the missing part with grey.
-    ensure!(format != ImageFormat::Jpeg || has_jpeg_end(bytes), Data, "the image is truncated; {advice}");
+    image.apply_orientation(orientation);
+    Ok(image)
+}
+
+fn damaged(cause: impl Display) -> Error {
+    err!(Data, "the image is damaged or truncated ({}); {ADVICE}", cause.to_string().trim())
+}
+
+fn decode_other(bytes: &[u8], format: ImageFormat) -> Result<(DynamicImage, Orientation)> {
     let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
     let mut limits = Limits::default();
     limits.max_alloc = Some(MAX_FILE_BYTES);
@@ -49,23 +65,29 @@ fn decode(bytes: &[u8]) -> Result<DynamicImage> {
     let (width, height) = decoder.dimensions();
     check_size([height as usize, width as usize])?;
     let orientation = decoder.orientation().map_err(damaged)?;
-    let mut image = DynamicImage::from_decoder(decoder).map_err(damaged)?;
-    image.apply_orientation(orientation);
-    Ok(image)
+    Ok((DynamicImage::from_decoder(decoder).map_err(damaged)?, orientation))
 }
 
-/// Whether an end marker follows the first scan. The segments before it may hold a thumbnail's.
-fn has_jpeg_end(bytes: &[u8]) -> bool {
-    let mut rest = bytes.get(2..).unwrap_or_default();
-    loop {
-        let skip = match *rest {
-            [] => return false,
-            [0xff, 0xda, ..] => return rest.windows(2).rev().any(|pair| pair == [0xff, 0xd9]),
-            [0xff, 0xc0..=0xfe, high, low, ..] => 2 + usize::from(u16::from_be_bytes([high, low])),
-            _ => 1,
-        };
-        rest = rest.get(skip..).unwrap_or_default();
-    }
+fn decode_jpeg(bytes: &[u8]) -> Result<(DynamicImage, Orientation)> {
+    // Cameras leave stray bytes between the headers, which cost no pixel. Only the scan is read strictly.
+    let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
+    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options.set_strict_mode(false));
+    decoder.decode_headers().map_err(damaged)?;
+    let (width, height) = decoder.dimensions().unwrap_or_default();
+    check_size([height, width])?;
+    let is_grey = decoder.input_colorspace() == Some(ColorSpace::Luma);
+    let colors = if is_grey { ColorSpace::Luma } else { ColorSpace::RGB };
+    decoder.set_options(options.set_strict_mode(true).jpeg_set_out_colorspace(colors));
+    let (pixels, width, height) = (decoder.decode().map_err(damaged)?, width as u32, height as u32);
+    let image = match is_grey {
+        true => GrayImage::from_raw(width, height, pixels).map(DynamicImage::from),
+        false => RgbImage::from_raw(width, height, pixels).map(DynamicImage::from),
+    };
+    let orientation = decoder.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
+    Ok((
+        image.ok_or_else(|| damaged("it has too few pixels"))?,
+        orientation.unwrap_or(Orientation::NoTransforms),
+    ))
 }
 
 fn to_tensor(image: DynamicImage, size: Option<Size>, grayscale: bool) -> Result<Tensor> {

@@ -2,13 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::image_file::read_resized;
+use crate::data::digest::{Content, Digest, spread};
+use crate::data::meaning::Meaning;
 use crate::data::resize::{Size, check_size};
-use crate::data::{Cursor, Dataset, Samples};
+use crate::data::{Cursor, Dataset, ReadDataset, Samples};
 use crate::error::{Error, Result, bail, did_you_mean, ensure};
+use crate::file::open_file;
 use crate::tensor::Tensor;
 
 /// Some of these cannot be decoded. They are listed so that they fail aloud, and do not go missing.
@@ -18,6 +22,9 @@ const IMAGE_EXTENSIONS: [&str; 16] = [
 ];
 const SYSTEM_FOLDERS: [&str; 4] = ["__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"];
 const SPLIT_NAMES: [&str; 7] = ["train", "training", "val", "valid", "validation", "test", "testing"];
+/// A digest has the length of every file, and the first bytes of so many.
+const DIGEST_FILES: usize = 256;
+const DIGEST_FILE_BYTES: u64 = 1 << 18;
 
 /// The JPEG, PNG and BMP images under a folder, labelled by the subfolder that each is in.
 ///
@@ -34,8 +41,10 @@ pub struct ImageFolder {
 
 struct Listing {
     classes: Vec<String>,
-    files: Vec<(PathBuf, i64)>,
+    files: Arc<[(PathBuf, i64)]>,
     checksum: u32,
+    content: Content,
+    meaning: Meaning,
 }
 
 impl Listing {
@@ -44,8 +53,24 @@ impl Listing {
         for (file, label) in &files {
             checksum.update(format!("{label}/{}", name_of(file)).as_bytes());
         }
-        Self { classes, files, checksum: checksum.sum() }
+        let files = Arc::<[_]>::from(files);
+        let held = files.clone();
+        let content = Content::new(move |digest| add_files(digest, &held));
+        let meaning = Meaning::of_classes(classes.iter().cloned().enumerate());
+        Self { classes, files, checksum: checksum.sum(), content, meaning }
     }
+}
+
+fn add_files(digest: &mut Digest, files: &[(PathBuf, i64)]) -> Option<()> {
+    for (file, _) in files {
+        digest.add_integer(file.metadata().ok()?.len() as i64);
+    }
+    for index in spread(files.len(), DIGEST_FILES) {
+        let mut bytes = Vec::new();
+        open_file(&files[index].0).ok()?.take(DIGEST_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+        digest.add_bytes(&bytes);
+    }
+    Some(())
 }
 
 impl ImageFolder {
@@ -170,6 +195,7 @@ impl Dataset for ImageFolder {
             Ok((read_resized(file, size, grayscale)?, *label))
         });
         let samples = samples.named(format_args!("ImageFolder#{:08x}", self.listing.checksum));
+        let samples = samples.holding(&self.listing.content).meaning(&self.listing.meaning);
         Ok(samples.with_classes(move |index| Some(labelled.files[index].1)))
     }
 }

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::data::{Cursor, Dataset, Pipeline, Samples};
+use crate::data::digest::Content;
+use crate::data::{Cursor, Dataset, Pipeline, ReadDataset, Samples};
 use crate::error::{Result, bail, ensure};
 use crate::tensor::Tensor;
 
@@ -11,13 +12,18 @@ use crate::tensor::Tensor;
 #[derive(Clone)]
 pub struct InMemory<T> {
     samples: Arc<Vec<T>>,
+    content: Content,
     cursor: Cursor<T>,
 }
 
 impl<T: Clone + Send + Sync + 'static> InMemory<T> {
     /// Keeps `samples`, and yields clones of them.
     pub fn new(samples: impl IntoIterator<Item = T>) -> Self {
-        Self { samples: Arc::new(samples.into_iter().collect()), cursor: Cursor::default() }
+        let samples = Arc::new(Vec::from_iter(samples));
+        let held = samples.clone();
+        let content =
+            Content::new(move |digest| held.iter().try_for_each(|sample| digest.add_sample(sample)));
+        Self { samples, content, cursor: Cursor::default() }
     }
 }
 
@@ -30,7 +36,8 @@ impl<T: Clone + Send + Sync + 'static> Dataset for InMemory<T> {
 
     fn samples(&self, _: u64) -> Result<Samples<T>> {
         let samples = self.samples.clone();
-        Ok(Samples::indexed(samples.len(), move |index| Ok(samples[index].clone())).named("InMemory"))
+        let samples = Samples::indexed(samples.len(), move |index| Ok(samples[index].clone()));
+        Ok(samples.named("InMemory").holding(&self.content))
     }
 }
 
@@ -45,18 +52,10 @@ pub fn from_fn<T: Send + 'static>(
     size: usize,
     get: impl Fn(usize) -> Result<T> + Send + Sync + 'static,
 ) -> Pipeline<T> {
-    by_index("FromFn", size, get)
-}
-
-fn by_index<T: Send + 'static>(
-    name: &'static str,
-    size: usize,
-    get: impl Fn(usize) -> Result<T> + Send + Sync + 'static,
-) -> Pipeline<T> {
     let get = Arc::new(get);
-    Pipeline::source(name, move |_| {
+    Pipeline::source("FromFn", move |_| {
         let get = get.clone();
-        Ok(Samples::indexed(size, move |index| get(index)).named(name))
+        Ok(Samples::indexed(size, move |index| get(index)).named("FromFn"))
     })
 }
 
@@ -89,6 +88,14 @@ pub fn from_tensors(inputs: &Tensor, targets: &Tensor) -> Result<Pipeline<(Tenso
         bail!(Shape, "from_tensors" => "expects tensors with an axis of samples, but got {shapes}")
     };
     ensure!(size == other, Shape, "from_tensors" => "expects first axes of one size, but got {shapes}");
-    let (inputs, targets) = (inputs.clone(), targets.clone());
-    Ok(by_index("FromTensors", size, move |index| Ok((inputs.select(0, index)?, targets.select(0, index)?))))
+    let pair = [inputs.clone(), targets.clone()];
+    let held = pair.clone();
+    let content = Content::new(move |digest| {
+        held.iter().zip(0..).try_for_each(|(it, part)| digest.add_tensor(part, it)).ok()
+    });
+    Ok(Pipeline::source("FromTensors", move |_| {
+        let [inputs, targets] = pair.clone();
+        let get = move |index| Ok((inputs.select(0, index)?, targets.select(0, index)?));
+        Ok(Samples::indexed(size, get).named("FromTensors").holding(&content))
+    }))
 }

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use zip::ZipArchive;
-use zip::result::ZipError;
 
 use super::array::Array;
 use super::npy_header::read_header;
 use super::store::Input;
-use crate::data::{Cursor, Dataset, Samples};
+use crate::data::digest::Content;
+use crate::data::{Cursor, Dataset, ReadDataset, Samples};
 use crate::error::{Error, Result, bail, did_you_mean, err};
 use crate::file::open_file;
 use crate::tensor::Tensor;
@@ -26,6 +26,7 @@ pub struct Npy {
     array: Arc<Array>,
     /// The file, for errors.
     origin: Arc<str>,
+    content: Content,
     cursor: Cursor<Tensor>,
 }
 
@@ -45,7 +46,9 @@ impl Npy {
 
     fn new(array: Result<Array>, origin: String) -> Result<Self> {
         let array = Arc::new(array.map_err(|error| error.context(&origin))?);
-        Ok(Self { array, origin: origin.into(), cursor: Cursor::default() })
+        let held = array.clone();
+        let content = Content::new(move |digest| held.add_to(digest));
+        Ok(Self { array, origin: origin.into(), content, cursor: Cursor::default() })
     }
 }
 
@@ -60,7 +63,7 @@ impl Dataset for Npy {
         let (array, origin) = (self.array.clone(), self.origin.clone());
         let get = move |index| array.sample(index).map_err(|error| error.context(&origin));
         let name = format!("Npy{:?}", &self.array.layout.sizes[1..]);
-        Ok(Samples::indexed(self.array.size(), get).named(name))
+        Ok(Samples::indexed(self.array.size(), get).named(name).holding(&self.content))
     }
 }
 
@@ -81,7 +84,12 @@ impl Npz {
     /// Reads the list of arrays.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let archive = open_archive(path)?;
+        let mut archive = open_archive(path)?;
+        // The directory has no checksum, so only the arrays' own headers show that it lost or renamed one.
+        archive.validate_header_consistency().map_err(|error| damaged(path, error))?;
+        if archive.is_empty() && archive.offset() > 0 {
+            return Err(damaged(path, "its directory lists none of its content"));
+        }
         let names = archive.file_names().filter_map(|name| Some(name.ok()?.strip_suffix(".npy")?.into()));
         Ok(Self { path: path.into(), names: names.collect() })
     }
@@ -99,17 +107,20 @@ impl Npz {
             bail!(Data, "{path} has no array `{name}`, only {names:?}{hint}");
         }
         let mut archive = open_archive(&self.path)?;
-        let mut entry = archive.by_name(&format!("{name}.npy")).map_err(|it| damaged(&self.path, &it))?;
+        let mut entry = archive.by_name(&format!("{name}.npy")).map_err(|it| damaged(&self.path, it))?;
         let array = read_header(&mut entry).and_then(|layout| Array::unpack(entry, layout));
         Npy::new(array, format!("{path}, array `{name}`"))
     }
 }
 
 fn open_archive(path: &Path) -> Result<ZipArchive<BufReader<File>>> {
-    ZipArchive::new(BufReader::new(open_file(path)?)).map_err(|error| damaged(path, &error))
+    ZipArchive::new(BufReader::new(open_file(path)?)).map_err(|error| damaged(path, error))
 }
 
-fn damaged(path: &Path, error: &ZipError) -> Error {
+fn damaged(path: &Path, error: impl fmt::Display) -> Error {
     let path = path.display();
-    err!(Data, "{path}: it is truncated or not a .npz file ({error}); a .npy file is opened with `Npy`")
+    err!(
+        Data,
+        "{path}: it is damaged, truncated or not a .npz file ({error}); a .npy file is opened with `Npy`"
+    )
 }

@@ -2,32 +2,19 @@
 
 use std::collections::HashMap;
 
-use unicode_normalization::UnicodeNormalization;
+use indexmap::IndexSet;
 
 use super::Csv;
 use super::rows::Row;
+use crate::data::names::{plain, some_of};
 use crate::error::{Error, Result, bail, did_you_mean, ensure};
-
-const NAMES_TO_SHOW: usize = 12;
 
 pub(super) struct Columns<'a> {
     names: &'a [String],
     pub(super) features: Vec<usize>,
-    pub(super) label: Option<usize>,
+    pub(super) labels: Vec<usize>,
     /// Columns without a name, where a value would otherwise be lost unnoticed.
     nameless: Vec<usize>,
-}
-
-/// A name without its letter case, its spaces, a final period, and the `#` of NumPy's headers.
-pub(super) fn plain(name: &str) -> String {
-    let name = name.trim().trim_start_matches("# ").trim_end_matches('.');
-    name.nfkc().filter(|it| !it.is_whitespace()).flat_map(char::to_lowercase).collect()
-}
-
-/// The first few of `names`, for an error.
-pub(super) fn some_of(names: &[String]) -> String {
-    let shown: Vec<_> = names.iter().take(NAMES_TO_SHOW).map(|name| format!("`{name:.40}`")).collect();
-    format!("{}{}", shown.join(", "), if names.len() > NAMES_TO_SHOW { ", ..." } else { "" })
 }
 
 impl<'a> Columns<'a> {
@@ -36,21 +23,21 @@ impl<'a> Columns<'a> {
         names.iter().zip(0..).for_each(|(name, column)| alike.entry(plain(name)).or_default().push(column));
         let find = |name: &String| pick(names, name, alike.get(&plain(name)).map_or(&[], |it| it));
         let find_all = |wanted: &[String]| wanted.iter().map(find).collect::<Result<Vec<_>>>();
-        let label = csv.label.as_ref().map(find).transpose()?;
+        let labels = Vec::from_iter(IndexSet::<usize>::from_iter(find_all(&csv.labels)?));
         let ignored = find_all(&csv.ignored)?;
         let (mut features, mut nameless) = match &csv.features {
             Some(features) => (find_all(features)?, Vec::new()),
-            None => (0..names.len()).filter(|it| Some(*it) != label).partition(|it| !names[*it].is_empty()),
+            None => (0..names.len()).filter(|it| !labels.contains(it)).partition(|it| !names[*it].is_empty()),
         };
         // pandas and R number the rows in a first column without a name, which pandas then reads as this.
         let is_index = |column: usize| csv.features.is_none() && column == 0 && names[0] == "Unnamed: 0";
         features.retain(|column| !ignored.contains(column) && !is_index(*column));
         nameless.retain(|column| *column > 0);
-        if let Some(label) = label.filter(|label| features.contains(label)) {
+        if let Some(label) = labels.iter().copied().find(|label| features.contains(label)) {
             bail!(Value, "`{}` is both the label and a feature; leave it out of the features", names[label]);
         }
         ensure!(!features.is_empty(), Data, "no column is left as a feature, of {}", some_of(names));
-        Ok(Self { names, features, label, nameless })
+        Ok(Self { names, features, labels, nameless })
     }
 
     pub(super) fn feature_names(&self) -> Vec<String> {

@@ -1,11 +1,11 @@
 //! Learns whether a label column holds classes or quantities.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexMap;
 
-use super::columns::{plain, some_of};
-use super::number::{Decimal, is_missing, is_number};
+use super::number::{Decimal, is_failure, is_missing, is_number};
+use crate::data::names::{plain, some_of};
 use crate::data::sources::{MAX_CLASSES, numbered_classes};
 use crate::error::{Error, Result, bail, did_you_mean, ensure, err};
 
@@ -13,14 +13,22 @@ use crate::error::{Error, Result, bail, did_you_mean, ensure, err};
 const ALWAYS_CLASSES: usize = 50;
 /// and fewer rows than this for each.
 const ROWS_A_CLASS: usize = 5;
+/// Text among numbers is taken for a slip if it is in one row, or in fewer than one of so many.
+const ROWS_A_SLIP: usize = 100;
+/// From here on, two whole numbers may be one `f64`.
+const LEAST_INEXACT: f64 = (1u64 << 53) as f64;
+const LIST_THEM: &str = "list the `classes` in `with_classes`";
 
 /// An error, and the line that it is about.
 pub(super) type AtLine = (usize, Error);
 
+/// The names of the classes and, for each spelling, its class.
+pub(super) type Classes = (Vec<String>, Vec<i64>);
+
 /// What the labels can be used for.
-pub(super) struct Meaning {
-    /// The classes and, for each spelling, its class. Or else why there are none.
-    pub(super) classes: Result<(Vec<String>, Vec<i64>), String>,
+pub(super) struct LabelColumn {
+    /// The classes, or else why there are none and what to do.
+    pub(super) classes: Result<Classes, String>,
     /// Why the labels are not all numbers.
     pub(super) not_numbers: Option<String>,
 }
@@ -32,12 +40,22 @@ pub(super) struct Labels {
     spellings: IndexMap<String, (usize, Option<f64>)>,
     first_text: Option<(usize, String)>,
     first_fraction: Option<(usize, String)>,
+    first_too_large: Option<String>,
     rows: usize,
+    text_rows: usize,
 }
 
 impl Labels {
     pub(super) fn new(decimal: Decimal) -> Self {
-        Self { decimal, spellings: IndexMap::new(), first_text: None, first_fraction: None, rows: 0 }
+        Self {
+            decimal,
+            spellings: IndexMap::new(),
+            first_text: None,
+            first_fraction: None,
+            first_too_large: None,
+            rows: 0,
+            text_rows: 0,
+        }
     }
 
     /// Notes a label, and gives the number of its spelling and its value.
@@ -60,38 +78,51 @@ impl Labels {
                 (spelling, value)
             }
         };
-        ensure!((value.unwrap_or(0.0) as f32).is_finite(), Data, "`{cell}` is too large for f32");
+        self.text_rows += usize::from(value.is_none());
+        if !(value.unwrap_or(0.0) as f32).is_finite() {
+            self.first_too_large
+                .get_or_insert_with(|| format!("line {line} has `{cell:.40}`, which is too large for f32"));
+        }
         Ok((spelling as u32, value.unwrap_or(0.0) as f32))
     }
 
-    pub(super) fn finish(self, given: Option<&[String]>) -> Result<Meaning, AtLine> {
+    pub(super) fn finish(self, given: Option<&[String]>) -> Result<LabelColumn, AtLine> {
         let not_numbers =
             self.first_text.as_ref().map(|(line, cell)| format!("line {line} has `{cell:.40}`"));
+        let not_numbers = not_numbers.or(self.first_too_large.clone());
         let classes = match (given, &self.first_text, &self.first_fraction) {
             (Some(given), ..) => Ok(self.given_classes(given)?),
             (None, Some((line, text)), Some((other, number))) => {
-                let advice = "correct it, or list the `classes`";
+                let mend = if is_missing(text) { "use `drop_missing()`" } else { LIST_THEM };
                 return Err((
                     *line,
-                    err!(Data, "`{text:.40}` is text, but line {other} has {number}; {advice}"),
+                    err!(Data, "`{text:.40}` is text, but line {other} has {number}; correct it, or {mend}"),
                 ));
             }
-            (None, None, Some((line, number))) => Err(format!("line {line} has the fraction {number}")),
-            _ if self.spellings.len() > MAX_CLASSES => Err(format!("over {MAX_CLASSES} of them differ")),
+            (None, None, Some((line, number))) => {
+                Err(quantities(format_args!("line {line} has the fraction {number}")))
+            }
+            _ if self.spellings.len() > MAX_CLASSES => {
+                Err(quantities(format_args!("over {MAX_CLASSES} of them differ")))
+            }
             (None, Some(_), None) => Ok(self.named_classes()?),
             (None, None, None) => self.whole_number_classes(),
         };
-        Ok(Meaning { classes, not_numbers })
+        Ok(LabelColumn { classes, not_numbers })
     }
 
-    fn given_classes(&self, given: &[String]) -> Result<(Vec<String>, Vec<i64>), AtLine> {
+    fn given_classes(&self, given: &[String]) -> Result<Classes, AtLine> {
         let exact: HashMap<&str, usize> = given.iter().map(String::as_str).zip(0..).collect();
         let class_of = |cell: &str, value: Option<f64>| -> Result<i64> {
             let is_like = |name: &String| match value {
-                Some(value) => name.parse() == Ok(value),
+                Some(value) => value.abs() < LEAST_INEXACT && name.parse() == Ok(value),
                 None => plain(name) == plain(cell),
             };
-            let Some(class) = exact.get(cell).copied().or_else(|| given.iter().position(is_like)) else {
+            let only_one_like = || {
+                let mut like = (0..given.len()).filter(|class| is_like(&given[*class]));
+                like.next().filter(|_| like.next().is_none())
+            };
+            let Some(class) = exact.get(cell).copied().or_else(only_one_like) else {
                 let hint = did_you_mean(cell, given.iter().map(String::as_str));
                 bail!(Data, "`{cell:.40}` is not one of the classes {}{hint}", some_of(given))
             };
@@ -105,13 +136,14 @@ impl Labels {
         Ok((given.to_vec(), classes.collect::<Result<_, _>>()?))
     }
 
-    fn named_classes(&self) -> Result<(Vec<String>, Vec<i64>), AtLine> {
+    fn named_classes(&self) -> Result<Classes, AtLine> {
         let mut texts = self.spellings.iter().filter(|(_, (_, value))| value.is_none());
         if let Some((line, text)) = &self.first_text
             && texts.all(|(cell, _)| is_missing(cell))
         {
             return Err((*line, err!(Data, "the label is `{text}`; fill it in, or use `drop_missing()`")));
         }
+        let is_text_rare = self.rows > 2 && (self.text_rows == 1 || self.text_rows * ROWS_A_SLIP < self.rows);
         let mut seen = HashMap::new();
         for (cell, &(line, value)) in &self.spellings {
             // Single letters are left alone, as `a` and `A` may well be two classes.
@@ -129,9 +161,15 @@ impl Labels {
                 {
                     format!("`{cell}` is a number with a unit; remove the unit")
                 }
+                None if is_failure(cell) => {
+                    format!("`{cell:.40}` is a spreadsheet's error, not a label; correct it")
+                }
+                None if value.is_none() && is_text_rare => {
+                    format!("`{cell:.40}` is text among numbers; correct it")
+                }
                 None => continue,
             };
-            return Err((line, err!(Data, "{doubt}, or list the `classes`")));
+            return Err((line, err!(Data, "{doubt}, or {LIST_THEM}")));
         }
         let mut names: Vec<String> = self.spellings.keys().cloned().collect();
         names.sort();
@@ -140,18 +178,53 @@ impl Labels {
         Ok((names, classes))
     }
 
-    fn whole_number_classes(&self) -> Result<(Vec<String>, Vec<i64>), String> {
-        let numbers: Vec<i64> =
-            self.spellings.values().map(|(_, value)| value.unwrap_or(0.0) as i64).collect();
-        let sorted = Vec::from_iter(BTreeSet::from_iter(numbers.iter().copied()));
+    fn whole_number_classes(&self) -> Result<Classes, String> {
+        let numbers: Vec<Whole> =
+            self.spellings.iter().map(|(cell, (_, value))| Whole::new(cell, value.unwrap_or(0.0))).collect();
+        let (mut first_spelling, mut twins) = (BTreeMap::new(), None);
+        for (number, (cell, (line, _))) in numbers.iter().zip(&self.spellings) {
+            let first = *first_spelling.entry(number).or_insert(cell);
+            if first != cell && (is_zero_padded(first) || is_zero_padded(cell)) {
+                twins.get_or_insert((first, cell, line));
+            }
+        }
+        let sorted = Vec::from_iter(first_spelling.into_keys());
         if sorted.len() > ALWAYS_CLASSES && self.rows < ROWS_A_CLASS * sorted.len() {
-            return Err(format!("{} rows have {} different numbers", self.rows, sorted.len()));
+            return Err(quantities(format_args!(
+                "{} rows have {} different numbers",
+                self.rows,
+                sorted.len()
+            )));
+        }
+        if let Some((first, cell, line)) = twins {
+            return Err(format!(
+                "`{cell}` in line {line} and `{first}` may be one class or two; spell them alike, or {LIST_THEM}"
+            ));
         }
         // A number that is its own class means the same in every file, even one that lacks a class.
-        if let (Some(0..), Some(&last @ ..1000)) = (sorted.first(), sorted.last()) {
-            return Ok((numbered_classes(last as usize + 1), numbers));
+        if let (Some(Whole(0.., _)), Some(&&Whole(last @ ..1000, _))) = (sorted.first(), sorted.last()) {
+            return Ok((numbered_classes(last as usize + 1), numbers.iter().map(|it| it.0 as i64).collect()));
         }
-        let classes = numbers.iter().map(|number| sorted.partition_point(|it| it < number) as i64).collect();
-        Ok((sorted.iter().map(i64::to_string).collect(), classes))
+        let classes = numbers.iter().map(|number| sorted.partition_point(|it| *it < number) as i64).collect();
+        Ok((sorted.iter().map(|it| it.1.clone()).collect(), classes))
     }
+}
+
+/// A whole number of any length: its nearest value, by which it sorts, and its name.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Whole(i128, String);
+
+impl Whole {
+    fn new(cell: &str, value: f64) -> Self {
+        let near = value as i128;
+        Self(near, if value.abs() < LEAST_INEXACT { near.to_string() } else { cell.into() })
+    }
+}
+
+fn is_zero_padded(cell: &str) -> bool {
+    matches!(cell.trim_start_matches(['+', '-']).as_bytes(), [b'0', b'0'..=b'9', ..])
+}
+
+fn quantities(reason: std::fmt::Arguments<'_>) -> String {
+    format!("{reason}; use `regression`, or {LIST_THEM}")
 }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::Csv;
-use super::columns::plain;
 use super::number::{is_missing, is_number};
 use super::rows::{Row, Rows};
+use crate::data::names::plain;
 use crate::error::{Error, Result, bail, ensure};
 
 /// On a tie the later wins, as a comma may also be a decimal mark or part of a text.
@@ -35,7 +35,7 @@ impl Layout {
 
     /// Calls `visit` on each row of data, until it returns false.
     pub(super) fn for_each_row(&self, csv: &Csv, mut visit: impl FnMut(&Row) -> Result<bool>) -> Result<()> {
-        let mut rows = Rows::open(&csv.path, self.delimiter, csv.skip_lines)?;
+        let mut rows = Rows::open(csv, self.delimiter)?;
         let mut run = || {
             while let Some(row) = rows.next()? {
                 if row.line > self.header_line && !visit(&row)? {
@@ -58,7 +58,7 @@ struct Head {
 
 impl Head {
     fn read(csv: &Csv, delimiter: u8) -> Result<Self> {
-        let mut input = Rows::open(&csv.path, delimiter, csv.skip_lines)?;
+        let mut input = Rows::open(csv, delimiter)?;
         let (mut head, mut cells) = (Self { delimiter, rows: Vec::new(), failure: None }, 0);
         while head.rows.len() < ROWS_TO_LOOK_AT && cells < CELLS_TO_LOOK_AT {
             match input.next() {
@@ -113,7 +113,7 @@ impl Head {
                 header.line
             );
         }
-        let has_wordy_label = named.is_some() && !csv.label.as_deref().is_some_and(is_number);
+        let has_wordy_label = named.is_some() && !csv.labels.iter().any(|it| is_number(it));
         ensure!(
             csv.header.is_some() || has_wordy_label || !looks_like_data(header, rows.get(at + 1)),
             Data,
@@ -128,7 +128,7 @@ impl Head {
 
 /// Tells whether a row names all the columns that were chosen, if any were.
 fn column_test(csv: &Csv) -> impl Fn(&Row) -> bool {
-    let wanted = csv.label.iter().chain(csv.features.iter().flatten()).chain(&csv.ignored);
+    let wanted = csv.labels.iter().chain(csv.features.iter().flatten()).chain(&csv.ignored);
     let wanted: HashSet<String> = wanted.map(|name| plain(name)).collect();
     move |row| !wanted.is_empty() && wanted.is_subset(&row.cells().map(plain).collect())
 }

@@ -16,7 +16,7 @@ use crate::Result;
 
 /// Says how to read a CSV file. [`read`](Self::read) gives the [`Table`].
 ///
-/// The encoding, delimiter, decimal mark and header row are found in the file, which may be gzip.
+/// The delimiter, decimal mark and header row are found in the file, which may be gzip.
 /// Where they are in doubt, the error names the option to set. Columns are named without regard to
 /// letter case or surrounding spaces.
 ///
@@ -32,23 +32,17 @@ use crate::Result;
 #[must_use = "the file is read by `read`"]
 pub struct Csv {
     path: PathBuf,
-    label: Option<String>,
+    encoding: Option<String>,
+    labels: Vec<String>,
     features: Option<Vec<String>>,
     ignored: Vec<String>,
     classes: Option<Vec<String>>,
-    missing: Missing,
+    filler: Option<f32>,
+    drop_missing: bool,
     delimiter: Option<char>,
     decimal: Option<char>,
     header: Option<bool>,
     skip_lines: usize,
-}
-
-/// What to do about an empty cell.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Missing {
-    Refuse,
-    Fill(f32),
-    DropRow,
 }
 
 fn owned(names: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
@@ -60,11 +54,13 @@ impl Csv {
     pub fn new(path: impl AsRef<Path>) -> Self {
         Self {
             path: path.as_ref().into(),
-            label: None,
+            encoding: None,
+            labels: Vec::new(),
             features: None,
             ignored: Vec::new(),
             classes: None,
-            missing: Missing::Refuse,
+            filler: None,
+            drop_missing: false,
             delimiter: None,
             decimal: None,
             header: None,
@@ -72,14 +68,27 @@ impl Csv {
         }
     }
 
-    /// The column to predict. It may hold class names, class numbers or quantities.
-    pub fn label(self, column: impl AsRef<str>) -> Self {
-        Self { label: Some(column.as_ref().into()), ..self }
+    /// The encoding of a file that is not UTF-8 and has no byte-order mark, such as `"windows-1252"`.
+    ///
+    /// It may be any name of the [WHATWG Encoding Standard](https://encoding.spec.whatwg.org/#names-and-labels).
+    pub fn encoding(self, name: impl AsRef<str>) -> Self {
+        Self { encoding: Some(name.as_ref().into()), ..self }
     }
 
-    /// The columns of the input, in this order. The default is all named ones but the label.
-    pub fn features(self, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        Self { features: Some(owned(columns)), ..self }
+    /// The column to predict. It may hold class names, class numbers or quantities.
+    ///
+    /// Each call adds a column. Several are the targets of [`Table::regression`], in that order.
+    pub fn label(mut self, column: impl AsRef<str>) -> Self {
+        self.labels.push(column.as_ref().into());
+        self
+    }
+
+    /// The columns of the input, in this order. Each call adds to the earlier ones.
+    ///
+    /// The default is all named columns but the labels.
+    pub fn features(mut self, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.features.get_or_insert_default().extend(owned(columns));
+        self
     }
 
     /// Columns that are not features, such as an id or a note. Each call adds to the earlier ones.
@@ -95,14 +104,14 @@ impl Csv {
 
     /// Puts `value` for a feature that is empty or says `NA`, `NaN`, `null` or the like.
     pub fn fill_missing(self, value: f32) -> Self {
-        Self { missing: Missing::Fill(value), ..self }
+        Self { filler: Some(value), ..self }
     }
 
-    /// Leaves out the rows that miss a feature or the label. [`Table::dropped`] counts them.
+    /// Leaves out the rows that miss a label, or a feature that is not filled. [`Table::dropped`] counts them.
     ///
     /// A label such as `None` is not missing if [`with_classes`](Self::with_classes) lists it.
     pub fn drop_missing(self) -> Self {
-        Self { missing: Missing::DropRow, ..self }
+        Self { drop_missing: true, ..self }
     }
 
     /// The character between cells. The default is the best fit of comma, semicolon, tab and `|`.

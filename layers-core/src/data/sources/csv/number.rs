@@ -57,6 +57,17 @@ pub(super) fn is_missing(cell: &str) -> bool {
     words.iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
+/// Whether `cell` is what a spreadsheet, in any language, writes for a formula that failed.
+pub(super) fn is_failure(cell: &str) -> bool {
+    let is_code = |code: &str| !code.is_empty() && !code.contains(|it: char| it.is_lowercase());
+    let marked = cell.strip_prefix('#').is_some_and(|rest| {
+        rest.strip_suffix(['!', '?']).is_some_and(is_code)
+            || ["NV", "N/D", "N/B", "Н/Д"].contains(&rest)
+            || (rest.len() > 2 && rest.bytes().all(|byte| byte == b'#'))
+    });
+    marked || cell.strip_prefix("Err:").is_some_and(|code| code.parse::<u16>().is_ok())
+}
+
 /// Thousands may be separated by the other mark, a space or an apostrophe, but only in threes.
 fn parse(cell: &str, mark: char) -> Option<f64> {
     if (mark == '.' || !cell.contains('.'))

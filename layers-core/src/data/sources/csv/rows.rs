@@ -1,17 +1,19 @@
 //! Splits a file into rows of cells, and knows the line of each.
 
-use std::io::{BufRead, BufReader, Read};
-use std::path::Path;
+use std::io::{self, BufRead, BufReader, Read};
 
-use csv_core::ReadRecordResult;
-use encoding_rs::{UTF_16BE, UTF_16LE, WINDOWS_1252};
+use csv::{ByteRecord, ReaderBuilder};
+use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use unicode_normalization::UnicodeNormalization;
 
+use super::Csv;
 use crate::data::sources::store::{Input, unreadable};
-use crate::error::{Error, Result, bail, ensure};
+use crate::error::{Error, Result, bail, ensure, err};
 
 const MAX_ROW_BYTES: usize = 16 << 20;
+const NAME_THE_ENCODING: &str =
+    "save the file as UTF-8, or name its encoding, as in `encoding(\"windows-1252\")`";
 
 /// A row that is not blank. Its cells are trimmed.
 #[derive(Default)]
@@ -40,16 +42,12 @@ impl Row {
         self.ends.partition_point(|end| *end < self.text.len()) + 1
     }
 
-    fn push(&mut self, bytes: &[u8]) {
-        let text = match str::from_utf8(bytes) {
-            Ok(text) => text.into(),
-            Err(_) => WINDOWS_1252.decode_without_bom_handling(bytes).0,
-        };
+    fn push(&mut self, text: &str) {
         // DOS ends a file with Ctrl-Z.
         let cell = text.trim_matches(|it: char| it.is_whitespace() || "\u{feff}\u{200b}\u{1a}".contains(it));
         // The parser keeps quotes that come after a space.
         let unquoted =
-            cell.strip_prefix('"').and_then(|it| it.strip_suffix('"')).filter(|_| bytes[0] == b' ');
+            cell.strip_prefix('"').and_then(|it| it.strip_suffix('"')).filter(|_| text.starts_with(' '));
         match unquoted.map_or(cell, str::trim) {
             cell if cell.is_ascii() => self.text.push_str(cell),
             // macOS may write an accent apart from its letter.
@@ -60,60 +58,95 @@ impl Row {
 }
 
 pub(super) struct Rows {
-    input: BufReader<Box<dyn Read>>,
-    parser: csv_core::Reader,
-    lines: Lines,
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
+    reader: csv::Reader<Lines>,
+    record: ByteRecord,
+    /// The encoding that was named, unless that is UTF-8.
+    encoding: Option<&'static Encoding>,
 }
 
-/// Counts lines that end in any of LF, CRLF and CR.
-#[derive(Default)]
+/// Hands the parser a line at a time, to learn what it does not tell of a row: the line on which it
+/// starts, whatever the line ends and blank lines, and whether it runs away.
 struct Lines {
+    text: BufReader<Box<dyn Read>>,
+    to_skip: usize,
     ended: usize,
     previous: u8,
+    row: Span,
 }
 
-impl Lines {
-    fn pass(&mut self, byte: u8) {
-        self.ended += usize::from(byte == b'\r' || (byte == b'\n' && self.previous != b'\r'));
-        self.previous = byte;
+#[derive(Default)]
+struct Span {
+    line: usize,
+    bytes: usize,
+    quotes: usize,
+}
+
+impl Read for Lines {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let is_end = |byte: &u8| matches!(byte, b'\r' | b'\n');
+        while self.row.bytes <= MAX_ROW_BYTES {
+            let text = self.text.fill_buf()?;
+            let count = text.iter().position(is_end).map_or(text.len(), |end| end + 1).min(buffer.len());
+            let part @ [first, ..] = &text[..count] else { break };
+            let (line, last) = (self.ended + 1, part[count - 1]);
+            self.ended += usize::from(is_end(&last) && (self.previous, *first) != (b'\r', b'\n'));
+            self.previous = last;
+            let is_wanted = line > self.to_skip;
+            if is_wanted && (self.row.bytes > 0 || !is_end(first)) {
+                let Span { bytes, quotes, .. } = self.row;
+                let line = if bytes == 0 { line } else { self.row.line };
+                let quotes = quotes + part.iter().filter(|byte| **byte == b'"').count();
+                self.row = Span { line, bytes: bytes + count, quotes };
+            }
+            buffer[..count].copy_from_slice(part);
+            self.text.consume(count);
+            if is_wanted {
+                return Ok(count);
+            }
+        }
+        Ok(0)
     }
 }
 
 impl Rows {
-    /// The rows after the first `skip` lines.
-    pub(super) fn open(path: &Path, delimiter: u8, skip: usize) -> Result<Self> {
-        let in_file = |error: Error| error.context(path.display());
-        let mut input = BufReader::new(Input::open(path)?);
-        // UTF-16 without a byte-order mark shows in the zero half of its first letter.
-        let encoding = match input.fill_buf().map_err(unreadable).map_err(in_file)? {
-            [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
-                bail!(Data, "{} is a spreadsheet or a zip archive; save it as CSV", path.display())
-            }
-            [1..=0x7f, 0, ..] => Some(UTF_16LE),
-            [0, 1..=0x7f, ..] => Some(UTF_16BE),
-            _ => None,
+    pub(super) fn open(csv: &Csv, delimiter: u8) -> Result<Self> {
+        let named = |name: &String| {
+            Encoding::for_label_no_replacement(name.as_bytes()).ok_or_else(|| {
+                err!(
+                    Value,
+                    "`encoding` expects a name such as windows-1252, shift_jis or utf-16le, but got `{name}`"
+                )
+            })
         };
-        let mut decoder = DecodeReaderBytesBuilder::new();
-        decoder.encoding(encoding).utf8_passthru(true).strip_bom(true);
-        let mut rows = Self {
-            input: BufReader::new(Box::new(decoder.build(input))),
-            parser: csv_core::ReaderBuilder::new().delimiter(delimiter).build(),
-            lines: Lines::default(),
-            bytes: vec![0; 1024],
-            ends: vec![0; 64],
-        };
-        while rows.lines.ended < skip {
-            let Some(byte) = rows.input.by_ref().bytes().next() else { break };
-            rows.lines.pass(byte.map_err(unreadable).map_err(in_file)?);
+        let encoding = csv.encoding.as_ref().map(named).transpose()?.filter(|it| *it != UTF_8);
+        let mut input = BufReader::new(Input::open(&csv.path)?);
+        let in_file = |error: Error| error.context(csv.path.display());
+        if let [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] =
+            input.fill_buf().map_err(unreadable).map_err(in_file)?
+        {
+            bail!(Data, "{} is a spreadsheet or a zip archive; save it as CSV", csv.path.display());
         }
-        Ok(rows)
+        let text = DecodeReaderBytesBuilder::new()
+            .encoding(encoding)
+            .bom_override(true)
+            .utf8_passthru(encoding.is_none())
+            .build(input);
+        let text = BufReader::new(Box::new(text) as _);
+        let lines = Lines { text, to_skip: csv.skip_lines, ended: 0, previous: 0, row: Span::default() };
+        let reader =
+            ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(lines);
+        Ok(Self { reader, record: ByteRecord::new(), encoding })
     }
 
     /// The next row that is not blank. An error lacks the file's name.
     pub(super) fn next(&mut self) -> Result<Option<Row>> {
-        while let Some(row) = self.next_record()? {
+        let failed = |error: csv::Error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => unreadable(error),
+            other => err!(Data, "it cannot be read as CSV: {other:?}"),
+        };
+        while self.reader.read_byte_record(&mut self.record).map_err(failed)? {
+            let span = std::mem::take(&mut self.reader.get_mut().row);
+            let row = self.row(&span).map_err(|error| error.context(format_args!("line {}", span.line)))?;
             if !row.text.is_empty() {
                 return Ok(Some(row));
             }
@@ -121,49 +154,31 @@ impl Rows {
         Ok(None)
     }
 
-    fn next_record(&mut self) -> Result<Option<Row>> {
-        let (mut bytes, mut cells, mut quotes, mut first_line) = (0, 0, 0, None);
-        loop {
-            let input = self.input.fill_buf().map_err(unreadable)?;
-            let (result, read, written, ended) =
-                self.parser.read_record(input, &mut self.bytes[bytes..], &mut self.ends[cells..]);
-            for &byte in &input[..read] {
-                if first_line.is_none() && byte != b'\r' && byte != b'\n' {
-                    first_line = Some(self.lines.ended + 1);
-                }
-                ensure!(
-                    byte != 0,
-                    Data,
-                    "line {}: it has zero bytes, so it is not text",
-                    self.lines.ended + 1
-                );
-                quotes += usize::from(byte == b'"');
-                self.lines.pass(byte);
-            }
-            self.input.consume(read);
-            (bytes, cells) = (bytes + written, cells + ended);
-            let line = first_line.unwrap_or_default();
-            ensure!(
-                bytes + cells <= MAX_ROW_BYTES,
-                Data,
-                "line {line}: the row is longer than the limit of 16 MiB; look for a quote that is not closed"
-            );
-            match result {
-                ReadRecordResult::InputEmpty => {}
-                ReadRecordResult::OutputFull => self.bytes.resize(2 * bytes, 0),
-                ReadRecordResult::OutputEndsFull => self.ends.resize(2 * cells, 0),
-                ReadRecordResult::End => return Ok(None),
-                ReadRecordResult::Record => {
-                    let swallowed_rows =
-                        quotes % 2 == 1 && self.bytes[..bytes].iter().any(|it| b"\r\n".contains(it));
-                    ensure!(!swallowed_rows, Data, "line {line}: a quote is opened and never closed");
-                    let (mut row, mut start) = (Row { line, ..Row::default() }, 0);
-                    for &end in &self.ends[..cells] {
-                        row.push(&self.bytes[std::mem::replace(&mut start, end)..end]);
-                    }
-                    return Ok(Some(row));
-                }
-            }
+    fn row(&self, span: &Span) -> Result<Row> {
+        let bytes = self.record.as_slice();
+        ensure!(
+            !bytes.contains(&0),
+            Data,
+            "it has zero bytes, so it is not text, or is UTF-16 without a byte-order mark; {NAME_THE_ENCODING} or \
+             `encoding(\"utf-16le\")`"
+        );
+        ensure!(
+            span.bytes <= MAX_ROW_BYTES,
+            Data,
+            "the row is longer than the limit of 16 MiB; look for a quote that is not closed"
+        );
+        let swallowed_rows = span.quotes % 2 == 1 && (bytes.contains(&b'\n') || bytes.contains(&b'\r'));
+        ensure!(!swallowed_rows, Data, "a quote is opened and never closed");
+        let mut row = Row { line: span.line, ..Row::default() };
+        for cell in &self.record {
+            // The decoder marks the bytes that it cannot read.
+            let text =
+                str::from_utf8(cell).ok().filter(|it| self.encoding.is_none() || !it.contains('\u{fffd}'));
+            let Some(text) = text else {
+                bail!(Data, "the text is not {}; {NAME_THE_ENCODING}", self.encoding.unwrap_or(UTF_8).name())
+            };
+            row.push(text);
         }
+        Ok(row)
     }
 }

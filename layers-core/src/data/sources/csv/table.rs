@@ -1,13 +1,16 @@
 //! A CSV file once it is read, and the datasets that it gives.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::labels::Meaning;
+use super::labels::{Classes, LabelColumn};
+use crate::data::digest::Content;
+use crate::data::meaning::Meaning;
 use crate::data::sources::store::{Store, unreadable};
 use crate::data::{Pipeline, Samples};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, ensure};
 use crate::{DType, Tensor};
 
 /// The rows of a CSV file, from [`Csv::read`](super::Csv::read). Its datasets all have random access.
@@ -17,9 +20,9 @@ pub struct Table(Arc<Parsed>);
 pub(super) struct Parsed {
     pub(super) path: PathBuf,
     pub(super) feature_names: Vec<String>,
-    /// `None` without a label column.
-    pub(super) meaning: Option<Meaning>,
-    /// For each row, its features as `f32`, and then its label's spelling as `u32` and value as `f32`.
+    pub(super) has_header: bool,
+    pub(super) labels: Vec<LabelColumn>,
+    /// For each row, its features as `f32`, and then each label's spelling as `u32` and value as `f32`.
     pub(super) records: Store,
     pub(super) size: usize,
     pub(super) dropped: usize,
@@ -29,39 +32,50 @@ pub(super) struct Parsed {
 impl Parsed {
     /// `count` of the four-byte fields of a row.
     fn fields(&self, row: usize, first: usize, count: usize) -> Result<std::borrow::Cow<'_, [u8]>> {
-        let width = self.feature_names.len() + if self.meaning.is_some() { 2 } else { 0 };
+        let width = self.feature_names.len() + 2 * self.labels.len();
         self.records.read(4 * (row * width + first), 4 * count).map_err(unreadable)
     }
 
-    fn floats(&self, row: usize, first: usize, count: usize) -> Result<Tensor> {
-        Tensor::from_le_bytes(&self.fields(row, first, count)?, DType::F32, &[count])
-    }
-
     fn features(&self, row: usize) -> Result<Tensor> {
-        self.floats(row, 0, self.feature_names.len())
+        let count = self.feature_names.len();
+        Tensor::from_le_bytes(&self.fields(row, 0, count)?, DType::F32, &[count])
     }
 
-    fn meaning(&self) -> Result<&Meaning> {
-        let Some(meaning) = &self.meaning else {
-            bail!(Data, "{} was read without labels; name their column with `label`", self.path.display())
-        };
-        Ok(meaning)
+    fn targets(&self, row: usize) -> Result<Tensor> {
+        let fields = self.fields(row, self.feature_names.len(), 2 * self.labels.len())?;
+        let values = fields.as_chunks().0.iter().skip(1).step_by(2).map(|bytes| f32::from_le_bytes(*bytes));
+        Tensor::from_vec(values.collect(), [self.labels.len()])
     }
 
-    fn class_of_spelling(&self) -> Result<&[i64]> {
-        match &self.meaning()?.classes {
-            Ok((_, classes)) => Ok(classes),
-            Err(reason) => bail!(
+    fn labels(&self) -> Result<&[LabelColumn]> {
+        let path = self.path.display();
+        ensure!(
+            !self.labels.is_empty(),
+            Data,
+            "{path} was read without labels; name their column with `label`"
+        );
+        Ok(&self.labels)
+    }
+
+    fn classes(&self) -> Result<&Classes> {
+        let path = self.path.display();
+        match self.labels()? {
+            [LabelColumn { classes: Ok(classes), .. }] => Ok(classes),
+            [LabelColumn { classes: Err(reason), .. }] => {
+                bail!(Data, "{path}: the labels are not classes, as {reason}")
+            }
+            several => bail!(
                 Data,
-                "{}: the labels are not classes, as {reason}; use `regression`, or list the `classes`",
-                self.path.display()
+                "{path}: `classification` expects one column of labels, but `label` named {}; name one, or use \
+                 `regression`",
+                several.len()
             ),
         }
     }
 
     fn class(&self, row: usize) -> Result<i64> {
         let spelling = u32::from_le_bytes(self.fields(row, self.feature_names.len(), 1)?.as_chunks().0[0]);
-        Ok(self.class_of_spelling()?[spelling as usize])
+        Ok(self.classes()?.1[spelling as usize])
     }
 }
 
@@ -85,47 +99,60 @@ impl Table {
         &self.0.feature_names
     }
 
-    /// The names of the classes, or `None` if the labels are quantities or there are none.
+    /// The names of the classes, or `None` if the labels are quantities, in doubt, or not one column.
     ///
     /// Text is sorted. Whole numbers from 0 to 999 are their own classes, and others are sorted. Labels
     /// are quantities if one has a fraction, or if over 50 numbers occur in under 5 rows each on average.
     pub fn classes(&self) -> Option<&[String]> {
-        self.0.meaning.as_ref()?.classes.as_ref().ok().map(|(names, _)| &names[..])
+        self.0.classes().ok().map(|(names, _)| &names[..])
     }
 
     /// Each row's features, as `f32` of `[features]`.
     pub fn features(&self) -> Pipeline<Tensor> {
-        self.dataset(Parsed::features)
+        self.dataset(None, Parsed::features)
     }
 
     /// Each row's features, and its label as an index into [`classes`](Self::classes).
     pub fn classification(&self) -> Result<Pipeline<(Tensor, i64)>> {
-        self.0.class_of_spelling()?;
-        Ok(self.dataset(|parsed, row| Ok((parsed.features(row)?, parsed.class(row)?))))
+        Ok(self
+            .dataset(Some(self.0.classes()?), |parsed, row| Ok((parsed.features(row)?, parsed.class(row)?))))
     }
 
-    /// Each row's features, and its label as `f32` of `[1]`, the shape that `Linear(n, 1)` gives.
+    /// Each row's features, and its labels as `f32` of `[labels]`, the shape that `Linear(n, labels)` gives.
     pub fn regression(&self) -> Result<Pipeline<(Tensor, Tensor)>> {
-        if let Some(reason) = &self.0.meaning()?.not_numbers {
+        if let Some(reason) = self.0.labels()?.iter().find_map(|it| it.not_numbers.as_ref()) {
             let path = self.0.path.display();
             bail!(
                 Data,
                 "{path}: the labels are not numbers, as {reason}; correct it, or use `classification`"
             );
         }
-        let value = self.0.feature_names.len() + 1;
-        Ok(self.dataset(move |parsed, row| Ok((parsed.features(row)?, parsed.floats(row, value, 1)?))))
+        Ok(self.dataset(None, |parsed, row| Ok((parsed.features(row)?, parsed.targets(row)?))))
     }
 
     fn dataset<T: Send + 'static>(
         &self,
+        classes: Option<&Classes>,
         get: impl Fn(&Parsed, usize) -> Result<T> + Copy + Send + Sync + 'static,
     ) -> Pipeline<T> {
         let parsed = self.0.clone();
+        let (names, of_spelling) = classes.cloned().unwrap_or_default();
+        // Numbered classes fill the gaps between those that occur, and one that is listed keeps its place.
+        let occurring: HashSet<i64> = of_spelling.iter().copied().collect();
+        let is_meant = |(class, name): &(usize, String)| {
+            occurring.contains(&(*class as i64)) || *name != class.to_string()
+        };
+        let meaning = Meaning::of_classes(names.into_iter().enumerate().filter(is_meant));
+        let meaning = meaning.with_features(if parsed.has_header { &parsed.feature_names } else { &[] });
+        // The checksum covers each label's spelling, but not which class that is.
+        let content = Content::new(move |digest| {
+            of_spelling.into_iter().for_each(|class| digest.add_integer(class));
+            Some(())
+        });
         Pipeline::source("Csv", move |_| {
             let rows = parsed.clone();
             let samples = Samples::indexed(parsed.size, move |row| get(&rows, row));
-            Ok(samples.named(format_args!("Csv#{:08x}", parsed.checksum)))
+            Ok(samples.named(format_args!("Csv#{:08x}", parsed.checksum)).holding(&content).meaning(&meaning))
         })
     }
 }

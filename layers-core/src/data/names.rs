@@ -1,0 +1,17 @@
+//! Compares and shows the names of columns and classes.
+
+use unicode_normalization::UnicodeNormalization;
+
+const NAMES_TO_SHOW: usize = 12;
+
+/// A name without its letter case, its spaces, a final period, and the `#` of NumPy's headers.
+pub(super) fn plain(name: &str) -> String {
+    let name = name.trim().trim_start_matches("# ").trim_end_matches('.');
+    name.nfkc().filter(|it| !it.is_whitespace()).flat_map(char::to_lowercase).collect()
+}
+
+/// The first few of `names`, for an error.
+pub(super) fn some_of(names: &[String]) -> String {
+    let shown: Vec<_> = names.iter().take(NAMES_TO_SHOW).map(|name| format!("`{name:.40}`")).collect();
+    format!("{}{}", shown.join(", "), if names.len() > NAMES_TO_SHOW { ", ..." } else { "" })
+}
