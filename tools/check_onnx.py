@@ -1,4 +1,7 @@
-"""Checks each ONNX file in a folder, and compares ONNX Runtime's outputs with those stored beside it."""
+"""Checks each ONNX file in a folder, and compares ONNX Runtime's outputs with those stored beside it.
+
+The inputs in a `.refused` file beside it must instead fail one of the graph's own checks.
+"""
 
 import sys
 from pathlib import Path
@@ -9,12 +12,11 @@ import onnxruntime
 from safetensors.numpy import load_file
 
 TOLERANCE = 1e-4
+LEVELS = onnxruntime.GraphOptimizationLevel
 # The first run of these is on an empty input, which ONNX Runtime does not handle. The larger run is checked.
 SKIPPED_WHEN_EMPTY = {
     "losses.mse-empty": "ONNX leaves the mean of nothing undefined",
     "operations.mean-empty": "ONNX leaves the mean of nothing undefined",
-    "sequence.gru-empty": "its GRU aborts the process on an empty batch",
-    "sequence.lstm-empty": "its LSTM aborts the process on an empty batch",
 }
 
 
@@ -34,20 +36,46 @@ def difference(theirs: np.ndarray, ours: np.ndarray) -> float:
     return float(np.max(np.abs(theirs[finite] - ours[finite]) / np.maximum(1, np.abs(ours[finite])), initial=0))
 
 
+def open_session(path: Path, level: onnxruntime.GraphOptimizationLevel) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level, options.graph_optimization_level = 1, 4, level
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def runs_in(stored: dict[str, np.ndarray]) -> list[str]:
+    return sorted({key.split("/")[0] for key in stored})
+
+
+def inputs_of(session: onnxruntime.InferenceSession, stored: dict[str, np.ndarray], run: str) -> dict[str, object]:
+    return {it.name: feed(stored[f"{run}/input/{index}"]) for index, it in enumerate(session.get_inputs())}
+
+
+def check_refusals(path: Path) -> None:
+    """Whether or not the graph is optimised, the node that fails must be a check."""
+    stored = load_file(path.with_suffix(".refused"))
+    for level in (LEVELS.ORT_DISABLE_ALL, LEVELS.ORT_ENABLE_ALL):
+        session = open_session(path, level)
+        for run in runs_in(stored):
+            try:
+                outcome = f"gave {session.run(None, inputs_of(session, stored, run))}"
+            except Exception as error:  # noqa: BLE001 - the errors of the runtime share no other base
+                outcome = str(error)
+            assert "assumes(" in outcome, f"no check refused input {run} at {level}: {outcome}"
+
+
 def check(path: Path) -> list[float]:
     """The difference in each run."""
     onnx.checker.check_model(path, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    if path.with_suffix(".refused").exists():
+        check_refusals(path)
+    session = open_session(path, LEVELS.ORT_ENABLE_ALL)
     stored = load_file(path.with_suffix(".safetensors"))
     differences = []
-    for run in sorted({key.split("/")[0] for key in stored}):
+    for run in runs_in(stored):
         if run == "0" and path.stem in SKIPPED_WHEN_EMPTY:
             print(f"Skipped the empty input of {path.stem}: {SKIPPED_WHEN_EMPTY[path.stem]}.")
             continue
-        inputs = {it.name: feed(stored[f"{run}/input/{index}"]) for index, it in enumerate(session.get_inputs())}
-        outputs = session.run(None, inputs)
+        outputs = session.run(None, inputs_of(session, stored, run))
         assert len(outputs) == sum(key.startswith(f"{run}/output/") for key in stored)
         found = [difference(output, stored[f"{run}/output/{index}"]) for index, output in enumerate(outputs)]
         assert max(found) <= TOLERANCE, f"the outputs of run {run} differ by {found}"
@@ -68,6 +96,8 @@ def main(folder: Path) -> int:
     several = sum(len(runs) > 1 for runs in results.values())
     worst = max((max(runs) for runs in results.values()), default=0)
     print(f"{len(results)} of {len(paths)} models agree, {several} of them at several sizes, within {worst:.1e}.")
+    refusing = sum((folder / f"{name}.refused").exists() for name in results)
+    print(f"{refusing} of them also fail on the inputs that they must refuse.")
     return 0 if paths and len(results) == len(paths) else 1
 
 

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::Path;
 
+use crate::printable::printable_lines;
+
 /// The result of anything in Layers that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -121,8 +123,15 @@ impl Error {
     }
 }
 
+/// Messages quote keys, labels and paths from files, which must not steer the terminal.
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable_lines(&fmt::from_fn(|f| self.write_message(f)).to_string()))
+    }
+}
+
+impl Error {
+    fn write_message(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Details { operation, message, place, .. } = &*self.0;
         if let Some(Place { path, cell, inputs }) = place {
             if !path.is_empty() {

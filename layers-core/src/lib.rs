@@ -43,6 +43,7 @@ mod module;
 pub mod nn;
 mod onnx;
 pub mod optim;
+mod printable;
 mod shape;
 mod tensor;
 pub mod train;

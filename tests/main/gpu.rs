@@ -58,6 +58,17 @@ fn ties_and_optimizer_state_follow_a_model() -> Result<()> {
 }
 
 #[test]
+fn products_keep_all_the_digits_of_f32() -> Result<()> {
+    // TF32 would make it 2048.
+    let (x, ones) = (Tensor::full([16, 16], 2049.0)?, Tensor::ones([16, 16])?).to_device(gpu())?;
+    let images = |it: &Tensor| it.reshape([16, 16, 1, 1]);
+    for y in [x.matmul(&ones)?, images(&x)?.conv2d(&images(&ones)?, None, ConvOptions::new())?] {
+        assert_eq!(y.to_vec::<f32>()?, [2049.0 * 16.0; 256]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_handwritten_step_never_waits() -> Result<()> {
     let mut model = model();
     model.set_device(gpu())?;

@@ -1,66 +1,10 @@
 //! Export to ONNX. `.ci/checks/onnx.sh` runs what goes through `export_with_runs` in ONNX Runtime.
 
 use layers_core::prelude::*;
-use prost::Message;
 
 use crate::checkpoint_support::{TiedPair, conv_model, scratch};
 use crate::common::assert_fails;
-use crate::onnx_support::export_with_runs;
-
-#[derive(Message)]
-struct ModelProto {
-    #[prost(message, required, tag = "7")]
-    graph: GraphProto,
-}
-
-#[derive(Message)]
-struct GraphProto {
-    #[prost(message, repeated, tag = "1")]
-    nodes: Vec<NodeProto>,
-    #[prost(message, repeated, tag = "5")]
-    initializers: Vec<TensorProto>,
-    #[prost(string, tag = "10")]
-    doc: String,
-    #[prost(message, repeated, tag = "11")]
-    inputs: Vec<ValueProto>,
-    #[prost(message, repeated, tag = "12")]
-    outputs: Vec<ValueProto>,
-}
-
-#[derive(Message)]
-struct NodeProto {
-    #[prost(string, tag = "3")]
-    name: String,
-}
-
-#[derive(Message)]
-struct TensorProto {
-    #[prost(string, tag = "8")]
-    name: String,
-    #[prost(bytes, tag = "9")]
-    data: Vec<u8>,
-}
-
-#[derive(Message)]
-struct ValueProto {
-    #[prost(string, tag = "1")]
-    name: String,
-    /// Left encoded.
-    #[prost(bytes, tag = "2")]
-    value_type: Vec<u8>,
-}
-
-fn exported<In: Tensors, Out: Tensors>(
-    mut model: impl Forward<In, Out>,
-    input: &In,
-    options: &OnnxOptions,
-) -> Result<GraphProto> {
-    let (folder, path) = scratch();
-    model.eval();
-    let result = model.export_onnx_with(input, &path, options);
-    assert!(result.is_ok() || folder.path().read_dir()?.count() == 0, "a failure left a file behind");
-    result.map(|()| ModelProto::decode(&std::fs::read(path).unwrap()[..]).unwrap().graph)
-}
+use crate::onnx_support::{TensorProto, export_with_runs, exported};
 
 /// Exports a layer of one input, to be run on random inputs of these sizes.
 fn export_layer<Out: Tensors>(
@@ -104,7 +48,8 @@ fn nodes_have_paths_and_weights_have_keys() -> Result<()> {
     assert_eq!((&*graph.inputs[0].name, &*graph.outputs[0].name), ("input", "output"));
 
     let mut keys = Vec::new();
-    for TensorProto { name, data } in graph.initializers.iter().filter(|it| !it.name.starts_with("constant"))
+    for TensorProto { name, data, .. } in
+        graph.initializers.iter().filter(|it| !it.name.starts_with("constant"))
     {
         assert!(
             weights[name].to_vec::<f32>()?.iter().flat_map(|it| it.to_le_bytes()).eq(data.iter().copied())

@@ -1,9 +1,80 @@
-//! Exporting a model, with what it computes, for `tools/check_onnx.py` to compare with ONNX Runtime.
+//! Exporting a model, to read its graph, or with what it computes for `tools/check_onnx.py` to compare with ONNX Runtime.
 
 use std::path::PathBuf;
 
 use layers_core::IndexMap;
 use layers_core::prelude::*;
+use prost::Message;
+
+use crate::checkpoint_support::scratch;
+
+#[derive(Message)]
+struct ModelProto {
+    #[prost(message, required, tag = "7")]
+    graph: GraphProto,
+}
+
+#[derive(Message)]
+pub struct GraphProto {
+    #[prost(message, repeated, tag = "1")]
+    pub nodes: Vec<NodeProto>,
+    #[prost(message, repeated, tag = "5")]
+    pub initializers: Vec<TensorProto>,
+    #[prost(string, tag = "10")]
+    pub doc: String,
+    #[prost(message, repeated, tag = "11")]
+    pub inputs: Vec<ValueProto>,
+    #[prost(message, repeated, tag = "12")]
+    pub outputs: Vec<ValueProto>,
+}
+
+#[derive(Message)]
+pub struct NodeProto {
+    #[prost(string, tag = "3")]
+    pub name: String,
+}
+
+#[derive(Message)]
+pub struct TensorProto {
+    #[prost(string, tag = "8")]
+    pub name: String,
+    #[prost(bytes, tag = "9")]
+    pub data: Vec<u8>,
+    /// The first is the location.
+    #[prost(message, repeated, tag = "13")]
+    pub external_data: Vec<EntryProto>,
+}
+
+#[derive(Message)]
+pub struct EntryProto {
+    #[prost(string, tag = "2")]
+    pub value: String,
+}
+
+#[derive(Message)]
+pub struct ValueProto {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// Left encoded.
+    #[prost(bytes, tag = "2")]
+    pub value_type: Vec<u8>,
+}
+
+pub fn read_graph(model: &[u8]) -> GraphProto {
+    ModelProto::decode(model).unwrap().graph
+}
+
+pub fn exported<In: Tensors, Out: Tensors>(
+    mut model: impl Forward<In, Out>,
+    input: &In,
+    options: &OnnxOptions,
+) -> Result<GraphProto> {
+    let (folder, path) = scratch();
+    model.eval();
+    let result = model.export_onnx_with(input, &path, options);
+    assert!(result.is_ok() || folder.path().read_dir()?.count() == 0, "a failure left a file behind");
+    result.map(|()| read_graph(&std::fs::read(path).unwrap()))
+}
 
 /// The folder in which `.ci/checks/onnx.sh` wants the files, if that is what runs the tests.
 pub fn kept_in() -> Option<PathBuf> {
@@ -29,6 +100,16 @@ pub fn export_with_runs<In: Tensors, Out: Tensors>(
         add(&mut tensors, &format!("{run}/output"), &model.call(input)?);
     }
     write_tensors(file("safetensors"), &tensors)
+}
+
+/// If the files are wanted, writes inputs on which the graph that was exported as `name` must fail.
+pub fn refuses(name: &str, inputs: &[impl Tensors]) -> Result<()> {
+    let Some(folder) = kept_in().filter(|_| !inputs.is_empty()) else { return Ok(()) };
+    let mut tensors = IndexMap::new();
+    for (run, input) in inputs.iter().enumerate() {
+        add(&mut tensors, &format!("{run}/input"), input);
+    }
+    write_tensors(folder.join(format!("{name}.refused")), &tensors)
 }
 
 fn add(tensors: &mut IndexMap<String, Tensor>, prefix: &str, value: &impl Tensors) {

@@ -3,6 +3,7 @@
 use super::collate::{common, require_one_dtype};
 use super::{Collate, for_each_tuple};
 use crate::error::{Result, ensure};
+use crate::tensor::{Graph, Polarity};
 use crate::{DType, Element, Tensor, Tensors};
 
 /// A batch of sequences, each filled up at its end to the length of the longest.
@@ -14,25 +15,33 @@ pub struct Padded {
 }
 
 impl Padded {
+    fn new(values: Tensor, mask: Tensor, lengths: Vec<usize>) -> Self {
+        Self { values, mask: mask.with_polarity(Some(Polarity::TrueAtData)), lengths }
+    }
+
     /// The sequences, as `[n, longest, ..]`.
     pub fn values(&self) -> &Tensor {
         &self.values
     }
 
-    /// `[n, longest]` of `bool`: true at the data, and false at the padding.
+    /// `[n, longest]` of `bool`: true at the data, and false at the padding. That suits pooling and
+    /// [`AttentionOptions`](crate::nn::AttentionOptions). [`Masked`](crate::nn::Masked) takes its `logical_not`.
     pub fn mask(&self) -> &Tensor {
         &self.mask
     }
 
     /// The length of each sequence before padding.
     pub fn lengths(&self) -> &[usize] {
+        if self.mask.is_symbolic() {
+            Graph::note_read_data("`Padded::lengths`; compute them as `padded.mask().sum(1)?`");
+        }
         &self.lengths
     }
 }
 
 impl Tensors for Padded {
     fn map_tensors(&self, replace: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
-        Self { values: replace(&self.values), mask: replace(&self.mask), lengths: self.lengths.clone() }
+        Self::new(replace(&self.values), replace(&self.mask), self.lengths.clone())
     }
 }
 
@@ -80,7 +89,7 @@ impl Pad for Tensor {
         }
         let values = Tensor::from_le_bytes(&bytes, dtype, &[&[samples.len(), longest], &*step].concat())?;
         let mask = lengths.iter().flat_map(|&length| (0..longest).map(move |at| at < length)).collect();
-        Ok(Padded { values, mask: Tensor::from_vec::<bool>(mask, [samples.len(), longest])?, lengths })
+        Ok(Padded::new(values, Tensor::from_vec::<bool>(mask, [samples.len(), longest])?, lengths))
     }
 }
 

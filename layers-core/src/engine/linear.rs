@@ -11,6 +11,10 @@ impl Raw {
         }
         let rank = self.rank().max(other.rank());
         let (a, b) = (self.with_rank(rank), other.with_rank(rank));
+        #[cfg(feature = "cuda")]
+        if matches!((a.device(), a.dtype()), (super::Device::Cuda(_), super::DType::F32)) {
+            return a.matmul_in_pieces(&b, Self::matmul_without_tensor_cores);
+        }
         let whole =
             |a: &Self, b: &Self| by_kind!(a.dtype(), float_matmul, int_matmul, (a.burn(), b.burn())).into();
         if a.is_on_gpu() { a.matmul_in_pieces(&b, whole) } else { whole(&a, &b) }

@@ -11,6 +11,8 @@ mod elementwise;
 mod fast;
 #[cfg(gpu)]
 mod gpu;
+#[cfg(feature = "cuda")]
+mod gpu_exact;
 mod gpu_loops;
 mod gpu_math;
 mod gpu_sums;

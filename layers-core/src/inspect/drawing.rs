@@ -2,6 +2,7 @@
 
 use indexmap::IndexSet;
 
+use crate::printable::printable;
 use crate::tensor::Tensor;
 
 #[derive(Default)]
@@ -39,13 +40,7 @@ impl Drawing {
     }
 
     pub(super) fn to_mermaid(&self) -> String {
-        // Mermaid reads labels as Markdown and HTML, and takes `#42;` for the character of that number.
-        let quote = |text: &str| {
-            let escape = |c: char| {
-                if "\"#&<>*`\n".contains(c) { format!("#{};", u32::from(c)) } else { c.to_string() }
-            };
-            format!("\"{}\"", text.chars().map(escape).collect::<String>())
-        };
+        let quote = |text: &str| format!("\"{}\"", mermaid_text(text));
         let item = |id, kind, label: &str| match (kind, quote(label)) {
             (Kind::End, label) => format!("n{id}([{label}])"),
             (Kind::Operation, label) => format!("n{id}({label})"),
@@ -60,7 +55,13 @@ impl Drawing {
         const STYLE: &str = "  graph [fontname=Helvetica, fontsize=11, labeljust=l, style=rounded, color=gray60, ranksep=0.2];
   node [fontname=Helvetica, fontsize=11, height=0.3, style=filled, fillcolor=white];
   edge [fontname=Helvetica, fontsize=9, arrowsize=0.6];";
-        let quote = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+        // Graphviz reads both escapes and HTML's entities in a label.
+        let quote = |text: &str| {
+            format!(
+                "\"{}\"",
+                printable(text).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
+            )
+        };
         let item = |id, kind, label: &str| match (kind, quote(label)) {
             (Kind::End, label) => format!("n{id} [label={label}, shape=plaintext];"),
             (Kind::Operation, label) => format!("n{id} [label={label}, shape=oval];"),
@@ -96,4 +97,27 @@ impl Drawing {
         self.arrows.iter().for_each(|(from, to, shape)| write(1, &arrow(*from, *to, shape)));
         text
     }
+}
+
+/// Mermaid finds directives, Markdown, HTML, formulas and icons even inside quotes. So all but what is sure to be
+/// plain is written as `#42;`, the character of that number.
+fn mermaid_text(text: &str) -> String {
+    let text = printable(text);
+    let escape = |(at, c): (usize, char)| {
+        let (before, after) = (&text[..at], &text[at + c.len_utf8()..]);
+        let is_plain = match c {
+            '[' | ']' | ',' | '/' => true,
+            ' ' => !before.is_empty() && !before.ends_with("direction"),
+            '_' => before.ends_with(char::is_alphanumeric) && after.starts_with(char::is_alphanumeric),
+            // These would begin a list.
+            '.' | ')' | '+' | '-' => {
+                !before.chars().all(|c| c.is_ascii_digit()) || (c == '.' && !after.starts_with(' '))
+            }
+            '(' => !before.ends_with(']'),
+            ':' => !before.ends_with(']') && after.starts_with(' '),
+            _ => c.is_alphanumeric(),
+        };
+        if is_plain { c.into() } else { format!("#{};", u32::from(c)) }
+    };
+    text.char_indices().map(escape).collect()
 }

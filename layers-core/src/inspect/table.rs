@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{Summary, SummaryRow};
+use crate::printable::printable;
 use crate::shape::{Dim, Shape};
 
 /// A longer description goes on in the lines below its row.
@@ -11,7 +12,7 @@ const CELL_WIDTH: usize = 56;
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut lines = vec![["path", "cell", "output", "parameters", "multiply-adds"].map(str::to_owned)];
-        lines.extend(self.rows.iter().flat_map(lines_of));
+        lines.extend(self.rows.iter().flat_map(lines_of).map(|line| line.map(|it| printable(&it).into())));
         let [path, cell, output, parameters, cost] = std::array::from_fn(|column| {
             lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0)
         });
@@ -28,7 +29,7 @@ impl fmt::Display for Summary {
         }
 
         let (trainable, frozen) = (self.trainable_parameters, self.parameters - self.trainable_parameters);
-        writeln!(f, "input: {}", shapes(&self.inputs))?;
+        writeln!(f, "input: {}", printable(&shapes(&self.inputs)))?;
         writeln!(
             f,
             "parameters: {} ({} trainable, {} frozen)",
@@ -37,9 +38,10 @@ impl fmt::Display for Summary {
             grouped(frozen)
         )?;
         writeln!(f, "weight memory: {}", bytes(self.weight_bytes))?;
-        write!(f, "multiply-adds: {}", size(self.multiply_adds))?;
+        write!(f, "multiply-adds: {}", printable(&size(self.multiply_adds)))?;
         for (path, condition) in &self.conditions {
-            write!(f, "\ncondition: {condition}{}{path}", if path.is_empty() { "" } else { ", for " })?;
+            let line = format!("{condition}{}{path}", if path.is_empty() { "" } else { ", for " });
+            write!(f, "\ncondition: {}", printable(&line))?;
         }
         Ok(())
     }

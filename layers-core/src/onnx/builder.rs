@@ -27,6 +27,8 @@ pub(super) struct Builder<'a> {
     pub(super) axes: IndexMap<Dim, (String, usize)>,
     /// The lists of sizes that have been computed.
     pub(super) sizes: HashMap<Vec<Dim>, String>,
+    /// The list `[1]`, as computed by all the checks so far.
+    pub(super) passed: Option<String>,
 }
 
 /// The names that are taken, each with the last suffix that was tried on it.
@@ -68,15 +70,25 @@ impl<'a> Builder<'a> {
         inputs: &[impl AsRef<str>],
         attributes: impl Into<Vec<Attribute>>,
     ) -> [String; N] {
+        self.named_node(op_type, op_type, inputs, attributes.into())
+    }
+
+    pub(super) fn named_node<const N: usize>(
+        &mut self,
+        name: &str,
+        op_type: &str,
+        inputs: &[impl AsRef<str>],
+        attributes: Vec<Attribute>,
+    ) -> [String; N] {
         let slash = if self.path.is_empty() { "" } else { "/" };
-        let name = self.names.take(&format!("{}{slash}{op_type}", self.path));
+        let name = self.names.take(&format!("{}{slash}{name}", self.path));
         let outputs: [String; N] = std::array::from_fn(|index| self.names.take(&format!("{name}:{index}")));
         self.nodes.push(proto::Node {
             input: inputs.iter().map(|input| input.as_ref().to_owned()).collect(),
             output: outputs.to_vec(),
             name,
             op_type: op_type.into(),
-            attribute: attributes.into(),
+            attribute: attributes,
         });
         outputs
     }

@@ -1,9 +1,11 @@
 //! Export to ONNX, from the graph that a symbolic call records.
 //!
 //! `model` picks the nodes and names the ends, `operations` turns each node into ONNX's with a `Builder`,
-//! and `write` streams the result to a file.
+//! `checks` adds what the call assumed, and `write` streams the result to a file.
 
 mod builder;
+mod checks;
+mod data;
 mod model;
 mod operations;
 mod proto;
@@ -31,7 +33,8 @@ use crate::tensor::Tensors;
 /// ```
 pub trait ExportOnnx<In: Tensors, Out: Tensors>: Forward<In, Out> {
     /// Writes what this computes for tensors of the shapes and dtypes in `input`, whose unknown sizes become
-    /// dynamic axes. The model must be in evaluation mode.
+    /// dynamic axes. The model must be in evaluation mode. The graph fails on an input that breaks one of the
+    /// [conditions](crate::inspect::Summary::conditions) of this call, or has an index out of range.
     fn export_onnx(&self, input: &In, path: impl AsRef<Path>) -> Result<()> {
         self.export_onnx_with(input, path, &OnnxOptions::new())
     }

@@ -25,6 +25,9 @@ pub(super) fn convert(
     if let Some(effect) = trace.graph.training_effect {
         bail!(Value, "cannot export to ONNX: in evaluation mode the model still {effect}");
     }
+    if let Some(what) = trace.graph.read_data {
+        bail!(Symbolic, "cannot export to ONNX: the graph would keep this batch's values of {what}");
+    }
     let mut builder = Builder::new(keyed_weights(model)?);
     let input_names =
         end_names(&mut builder.names, "input", options.input_names.as_deref(), trace.inputs.len())?;
@@ -49,6 +52,7 @@ pub(super) fn convert(
             })?;
         }
     }
+    builder.check_assumptions(trace, &needed)?;
     builder.path = "";
     name_outputs(&mut builder, &trace.outputs, &output_names)
         .map_err(|error| error.context("cannot export the output to ONNX"))?;
@@ -108,7 +112,8 @@ fn needed(trace: &Trace) -> HashSet<u64> {
 fn name_outputs(builder: &mut Builder<'_>, outputs: &[Tensor], names: &[String]) -> Result<()> {
     let mut renamed = HashMap::new();
     for (output, name) in outputs.iter().zip(names) {
-        let mut value = builder.value(output)?;
+        let value = builder.value(output)?;
+        let mut value = builder.checked(value);
         if renamed.contains_key(&value)
             || !builder.nodes.iter().rev().any(|node| node.output.contains(&value))
         {

@@ -39,6 +39,19 @@ pub(super) struct Model {
     pub(super) opset_import: Vec<OperatorSet>,
 }
 
+/// As much of a model as tells where its weights are.
+#[derive(Message)]
+pub(super) struct StoredModel {
+    #[prost(message, required, tag = "7")]
+    pub(super) graph: StoredGraph,
+}
+
+#[derive(Message)]
+pub(super) struct StoredGraph {
+    #[prost(message, repeated, tag = "5")]
+    pub(super) initializer: Vec<TensorHeader>,
+}
+
 #[derive(Message)]
 pub(super) struct OperatorSet {
     #[prost(string, required, tag = "1")]

@@ -10,7 +10,10 @@ impl Builder<'_> {
     /// `x` and the result are as `Op::Recurrent` has them.
     pub(super) fn recurrent(&mut self, kind: Recurrence, x: &[Tensor]) -> Result<String> {
         let (input, initial, weights) = (&x[0], &x[1], &x[2..]);
-        let ([batch, time, _], directions, hidden) = (input.dims()?, initial.dim(1)?, weights[1].dim(1)?);
+        let ([given, time, _], directions, hidden) = (input.dims()?, initial.dim(1)?, weights[1].dim(1)?);
+        // ONNX Runtime aborts its process on an empty batch, so that gets one row of zeros.
+        let batch = given.max(1);
+        let filled = |x: Tensor| x.pad([0.into(), 0.into(), 0.into(), batch - given], 0.0);
         let (count, size) = (directions.size()?, hidden.size()?);
         let each = weights.len() / count;
 
@@ -37,7 +40,7 @@ impl Builder<'_> {
         };
 
         let mut inputs = vec![
-            self.compose(|| input.transpose(0, 1))?,
+            self.compose(|| filled(input.transpose(0, 1)?))?,
             self.compose(|| stacked(0))?,
             self.compose(|| stacked(1))?,
             if each == 4 {
@@ -49,7 +52,7 @@ impl Builder<'_> {
             String::new(),
         ];
         for state in 0..kind.states() {
-            inputs.push(self.compose(|| initial.select(0, state))?);
+            inputs.push(self.compose(|| filled(initial.select(0, state)?))?);
         }
         let outputs = match kind {
             Recurrence::Lstm => self.node_with_outputs::<3>(op_type, &inputs, attributes).to_vec(),
@@ -67,7 +70,9 @@ impl Builder<'_> {
             .map(|state| self.stand_in(state, [directions, batch, hidden].into(), dtype, device))
             .collect();
         self.compose(|| {
-            Tensor::cat(&[steps, Tensor::stack(&states, 0)?], 0)?.permute([2, 0, 1, 3])?.flatten(2, 3)
+            let all = Tensor::cat(&[steps, Tensor::stack(&states, 0)?], 0)?;
+            let all = if batch.is(given) { all } else { all.narrow(2, 0, given)? };
+            all.permute([2, 0, 1, 3])?.flatten(2, 3)
         })
     }
 }

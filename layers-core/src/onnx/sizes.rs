@@ -31,14 +31,32 @@ impl Builder<'_> {
         Ok(self.node("Squeeze", &[list], []))
     }
 
-    fn size(&mut self, dim: Dim) -> Result<String> {
-        if let Some((input, axis)) = self.axes.get(&dim).cloned() {
-            return Ok(self.node(
-                "Shape",
-                &[input],
-                [Attribute::int("start", axis), Attribute::int("end", axis + 1)],
-            ));
+    /// The size of one axis of `value`, as a list.
+    pub(super) fn axis_size(&mut self, value: &str, axis: usize) -> String {
+        self.node("Shape", &[value], [Attribute::int("start", axis), Attribute::int("end", axis + 1)])
+    }
+
+    /// What [`formula`](Self::formula) gives. If it fails, the graph is left as it was.
+    pub(super) fn try_formula(&mut self, dim: Dim) -> Option<String> {
+        let (nodes, initializers, sizes) = (self.nodes.len(), self.initializers.len(), self.sizes.clone());
+        let value = self.formula(dim).ok();
+        if value.is_none() {
+            self.nodes.truncate(nodes);
+            self.initializers.truncate(initializers);
+            self.sizes = sizes;
         }
+        value
+    }
+
+    fn size(&mut self, dim: Dim) -> Result<String> {
+        match self.axes.get(&dim).cloned() {
+            Some((input, axis)) => Ok(self.axis_size(&input, axis)),
+            None => self.formula(dim),
+        }
+    }
+
+    /// An unknown size, computed from its parts.
+    fn formula(&mut self, dim: Dim) -> Result<String> {
         let mut terms = Vec::new();
         for term in dim.terms().iter() {
             let mut factors = Vec::new();
@@ -55,11 +73,11 @@ impl Builder<'_> {
         Ok(self.fold("Add", terms))
     }
 
-    fn fold(&mut self, op_type: &str, values: Vec<String>) -> String {
+    pub(super) fn fold(&mut self, op_type: &str, values: Vec<String>) -> String {
         values
             .into_iter()
             .reduce(|a, b| self.node(op_type, &[a, b], []))
-            .expect("an unknown size has a term, and a term a factor")
+            .expect("there is at least one value")
     }
 
     fn atom(&mut self, atom: &Atom) -> Result<String> {
@@ -109,7 +127,9 @@ impl Builder<'_> {
                 let rest = whole - Dim::from(symbol.clone()) * own.coefficient;
                 let inputs = [self.sizes(&[whole])?, self.sizes(&[rest])?];
                 let (multiple, divisor) = (self.node("Sub", &inputs, []), self.ints([own.coefficient])?);
-                return Ok(self.node("Div", &[multiple, divisor], []));
+                // If the axis is too short for any value, this makes its check fail.
+                let inputs = [self.node("Div", &[multiple, divisor], []), self.ints([0])?];
+                return Ok(self.node("Max", &inputs, []));
             }
         }
         bail!(

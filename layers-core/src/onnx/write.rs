@@ -6,8 +6,9 @@ use std::path::Path;
 use indexmap::IndexMap;
 use prost::Message;
 
+use super::data::Destination;
 use super::proto::{self, Entry, TensorHeader};
-use crate::error::{Result, ensure, err};
+use crate::error::{Result, ensure};
 use crate::file::NewFile;
 use crate::tensor::Tensor;
 
@@ -32,16 +33,28 @@ pub(super) fn write(
     external: bool,
 ) -> Result<()> {
     let graph = graph.encode_to_vec();
-    let graph_size = |initializers: &[Initializer<'_>]| {
-        graph.len()
-            + initializers.iter().map(|it| it.prefix.len() + it.values.map_or(0, byte_count)).sum::<usize>()
-    };
-    let (mut file, mut data_file) = (NewFile::create(path)?, None);
-    let mut initializers: Vec<_> = tensors.iter().map(|(name, tensor)| inline(name, tensor)).collect();
-    if external || graph_size(&initializers) > MAX_GRAPH_BYTES {
-        data_file = Some(move_out(path, tensors, &mut initializers)?);
+    let all_inline = || tensors.iter().map(|(name, tensor)| inline(name, tensor)).collect::<Vec<_>>();
+    let has_data = external || graph_size(&graph, &all_inline()) > MAX_GRAPH_BYTES;
+    let (destination, mut files) = (Destination::open(path, has_data), Vec::new());
+    if has_data {
+        for (location, mut data) in destination.data_files()? {
+            let mut initializers = all_inline();
+            move_out(&mut data, &location, tensors, &mut initializers)?;
+            files.extend([data, model_file(path, &graph, initializers)?]);
+        }
+    } else {
+        files.push(model_file(path, &graph, all_inline())?);
     }
-    let size = graph_size(&initializers);
+    destination.publish(files, has_data)
+}
+
+fn graph_size(graph: &[u8], initializers: &[Initializer<'_>]) -> usize {
+    graph.len()
+        + initializers.iter().map(|it| it.prefix.len() + it.values.map_or(0, byte_count)).sum::<usize>()
+}
+
+fn model_file(path: &Path, graph: &[u8], initializers: Vec<Initializer<'_>>) -> Result<NewFile> {
+    let (mut file, size) = (NewFile::create(path)?, graph_size(graph, &initializers));
     ensure!(
         size <= MAX_GRAPH_BYTES,
         Value,
@@ -55,29 +68,23 @@ pub(super) fn write(
         opset_import: vec![proto::OperatorSet { domain: String::new(), version: proto::OPSET }],
     };
     file.write(|out| {
-        out.write_all(&[model.encode_to_vec(), field_start(proto::MODEL_GRAPH, size), graph].concat())
+        out.write_all(&[&model.encode_to_vec(), &field_start(proto::MODEL_GRAPH, size), graph].concat())
     })?;
     for Initializer { prefix, values } in initializers {
         let bytes = values.map_or(Ok(Vec::new()), Tensor::to_le_bytes)?;
         file.write(|out| out.write_all(&prefix).and_then(|()| out.write_all(&bytes)))?;
     }
-    // Both are whole before either replaces an old one.
-    file.sync()?;
-    data_file.map_or(Ok(()), NewFile::commit)?;
-    file.commit()
+    Ok(file)
 }
 
-/// Writes the large tensors to a file beside `path`, and makes their initializers refer to it.
+/// Writes the large tensors to `file`, and makes their initializers refer to it as `location`.
 fn move_out(
-    path: &Path,
+    file: &mut NewFile,
+    location: &str,
     tensors: &IndexMap<String, Tensor>,
     initializers: &mut [Initializer<'_>],
-) -> Result<NewFile> {
-    let name = path.file_name().and_then(|name| name.to_str());
-    let location = name.map(|name| format!("{name}.data"));
-    let location = location
-        .ok_or_else(|| err!(Io, "cannot write {}: ONNX needs a file name in UTF-8", path.display()))?;
-    let (mut file, mut end) = (NewFile::create(&path.with_file_name(&location))?, 0_usize);
+) -> Result<()> {
+    let mut end = 0_usize;
     for ((name, tensor), initializer) in tensors.iter().zip(initializers) {
         if byte_count(tensor) < MIN_EXTERNAL_BYTES {
             continue;
@@ -86,7 +93,7 @@ fn move_out(
         file.write(|out| out.write_all(&[0; PAGE][..offset - end]).and_then(|()| out.write_all(&bytes)))?;
         end = offset + bytes.len();
         let entries = [
-            ("location", location.clone()),
+            ("location", location.to_owned()),
             ("offset", offset.to_string()),
             ("length", bytes.len().to_string()),
         ];
@@ -97,7 +104,7 @@ fn move_out(
             [field_start(proto::GRAPH_INITIALIZER, header.encoded_len()), header.encode_to_vec()].concat();
         *initializer = Initializer { prefix, values: None };
     }
-    Ok(file)
+    Ok(())
 }
 
 fn inline<'a>(name: &str, tensor: &'a Tensor) -> Initializer<'a> {

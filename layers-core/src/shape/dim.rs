@@ -2,10 +2,12 @@
 
 use std::any::TypeId;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::{Add, Div, Mul, Rem, Sub};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::compared::are_equal;
 use super::expression::{self, Atom, Expression, Function};
 use super::{Bindings, simplify};
 use crate::error::{Result, bail, err};
@@ -23,7 +25,7 @@ use crate::error::{Result, bail, err};
 /// assert_eq!((h / 2 / 2).get_dynamic(&Bindings::new().with("h", 30)?)?, 7);
 /// # Ok::<(), Error>(())
 /// ```
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Eq)]
 pub struct Dim(pub(super) Size);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -153,6 +155,11 @@ impl Dim {
         }
     }
 
+    /// Whether both are one number or formula. Unlike `==` this assumes nothing, so `false` means "cannot tell".
+    pub(crate) fn is(self, other: impl Into<Self>) -> bool {
+        self.0 == other.into().0
+    }
+
     pub(crate) fn is_wildcard(self) -> bool {
         self.0 == Size::Wildcard
     }
@@ -235,10 +242,24 @@ macro_rules! operators {
 
 operators!(Add add, Sub sub, Mul mul, Div div, Rem rem);
 
-/// An unknown size equals no number. Where `forward` branches on a size, use [`Dim::size`], which fails instead.
+/// An unknown size equals only the same formula. Where data could give the other answer, a summary lists the
+/// difference as a [`Condition`](super::Condition), and an exported graph checks it.
+impl PartialEq for Dim {
+    fn eq(&self, other: &Self) -> bool {
+        are_equal(&[*self], &[*other])
+    }
+}
+
+/// An unknown size equals no number, on the same condition.
 impl PartialEq<usize> for Dim {
     fn eq(&self, size: &usize) -> bool {
-        self.get_static() == Some(*size)
+        *self == Self::from(*size)
+    }
+}
+
+impl Hash for Dim {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
     }
 }
 

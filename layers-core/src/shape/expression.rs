@@ -30,7 +30,7 @@ pub(crate) struct Term {
 }
 
 /// A factor that does not expand further.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone)]
 pub(crate) enum Atom {
     Named(Arc<str>),
     Anonymous(u64),
@@ -66,24 +66,6 @@ impl Function {
         let identity = (TypeId::of::<f64>(), factor.to_bits());
         Self { factor: Some(factor), ..Self::new(&format!("times {factor}"), identity, run) }
     }
-
-    fn key(&self) -> (&str, (TypeId, u64)) {
-        (&self.name, self.identity)
-    }
-}
-
-impl PartialEq for Function {
-    fn eq(&self, other: &Self) -> bool {
-        self.key() == other.key()
-    }
-}
-
-impl Eq for Function {}
-
-impl Hash for Function {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.key().hash(state);
-    }
 }
 
 impl Atom {
@@ -97,7 +79,7 @@ impl Atom {
     }
 
     /// Orders by content, not address, so a formula prints the same in every run.
-    fn key(&self) -> impl Ord + '_ {
+    fn key(&self) -> impl Ord + Hash + '_ {
         match self {
             Self::Named(name) => (0, &**name, None, None, None),
             Self::Anonymous(id) => (1, "", Some(Size::Anonymous(*id)), None, None),
@@ -107,6 +89,20 @@ impl Atom {
             Self::Map(function, a) => (5, &*function.name, Some(a.0), None, Some(function.identity)),
             Self::Group(a) => (6, "", Some(a.0), None, None),
         }
+    }
+}
+
+impl PartialEq for Atom {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Atom {}
+
+impl Hash for Atom {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
     }
 }
 
@@ -219,7 +215,7 @@ struct Evaluator<'a> {
     whole: Dim,
     bindings: &'a Bindings,
     /// Formulas share their parts, and visiting each anew could take exponential time.
-    done: HashMap<Dim, i128>,
+    done: HashMap<Size, i128>,
 }
 
 impl Evaluator<'_> {
@@ -231,7 +227,7 @@ impl Evaluator<'_> {
         if let Size::Invalid(fault) = dim.0 {
             return Err(self.fault(fault));
         }
-        if let Some(value) = dim.constant().map(i128::from).or_else(|| self.done.get(&dim).copied()) {
+        if let Some(value) = dim.constant().map(i128::from).or_else(|| self.done.get(&dim.0).copied()) {
             return Ok(value);
         }
         let mut sum = 0_i128;
@@ -243,7 +239,7 @@ impl Evaluator<'_> {
             }
             sum = sum.checked_add(product).ok_or_else(|| self.fault(Fault::Overflow))?;
         }
-        self.done.insert(dim, sum);
+        self.done.insert(dim.0, sum);
         Ok(sum)
     }
 

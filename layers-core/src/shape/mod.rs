@@ -1,6 +1,7 @@
 //! Sizes and shapes that may be unknown until data arrives.
 
 mod bindings;
+mod compared;
 mod condition;
 mod dim;
 mod expression;
@@ -10,7 +11,9 @@ mod simplify;
 mod text;
 
 pub use bindings::Bindings;
+pub(crate) use compared::COMPARED;
 pub use condition::Condition;
+pub(crate) use condition::Relation;
 pub use dim::Dim;
 pub(crate) use expression::Atom;
 pub use shape::Shape;

@@ -1,10 +1,12 @@
 //! The sizes of all axes.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 
 use smallvec::SmallVec;
 
+use super::compared::are_equal;
 use super::{Bindings, Dim};
 use crate::error::{Result, ensure, err};
 
@@ -21,7 +23,7 @@ use crate::error::{Result, ensure, err};
 /// assert_eq!(output.get_dynamic(&input.bind([8, 3, 21])?)?, [8, 3, 10]);
 /// # Ok::<(), Error>(())
 /// ```
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, Eq)]
 pub struct Shape(SmallVec<[Dim; 4]>);
 
 impl Shape {
@@ -125,9 +127,27 @@ impl Shape {
             .map_err(|error| error.context(format_args!("{self} is no shape")))
     }
 
+    /// [`Dim::is`], for every axis.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.len() == other.len() && self.iter().zip(other.iter()).all(|(a, b)| a.is(*b))
+    }
+
     /// Every size, if all are known.
     pub(crate) fn known(&self) -> Option<Vec<usize>> {
         self.iter().map(|dim| dim.get_static()).collect()
+    }
+}
+
+/// As for [`Dim`]. The condition is that the shapes differ on some axis.
+impl PartialEq for Shape {
+    fn eq(&self, other: &Self) -> bool {
+        are_equal(self, other)
+    }
+}
+
+impl Hash for Shape {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
     }
 }
 

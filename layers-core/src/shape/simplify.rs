@@ -146,7 +146,7 @@ fn divide_exactly(dividend: Dim, divisor: Dim) -> Option<Dim> {
     let (mut quotient, mut rest) = (known(0), dividend);
     for _ in 0..MOST_TERMS {
         let Some(mut step) = leading(rest) else {
-            return (rest == 0).then_some(quotient);
+            return rest.is(0).then_some(quotient);
         };
         for factor in &lead.factors {
             step.factors.remove(step.factors.iter().position(|it| it == factor)?);

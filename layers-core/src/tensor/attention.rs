@@ -90,6 +90,7 @@ impl Tensor {
     pub(crate) fn additive_mask(&self, hides: bool, dtype: DType) -> Result<Self> {
         ensure!(self.dtype() == DType::Bool || self.dtype().is_float(), DType, NAME =>
             "expects a mask of bool or floats, but got {}; make one with a comparison such as `mask.eq(0)`", self.dtype());
+        self.expect_polarity(hides)?;
         match self.dtype() {
             DType::Bool if hides => self.where_cond(f64::NEG_INFINITY, 0.0)?.to_dtype(dtype),
             DType::Bool => self.where_cond(0.0, f64::NEG_INFINITY)?.to_dtype(dtype),
@@ -107,7 +108,7 @@ impl Tensor {
     pub(crate) fn positions(&self, start: Dim, count: Dim) -> Result<Self> {
         let make = || Self::arange(start + count)?.to_device(self.device());
         let all = if self.is_symbolic() { super::Scope::symbolic(make) } else { make() }?;
-        if start == 0 { Ok(all) } else { all.narrow(0, start, count) }
+        if start.is(0) { Ok(all) } else { all.narrow(0, start, count) }
     }
 
     /// Whether both are clones of one tensor.
@@ -137,8 +138,8 @@ impl Tensor {
 
         let given = scoring.mask.map(|mask| mask.score_mask(&scores, self.dtype())).transpose()?;
         // One query at the last position has no future.
-        let causal_from = scoring.causal_from.filter(|&first| first + 1 != *keys);
-        let causal = fused && given.is_none() && causal_from.is_some_and(|first| first == 0);
+        let causal_from = scoring.causal_from.filter(|&first| !(first + 1).is(*keys));
+        let causal = fused && given.is_none() && causal_from.is_some_and(|first| first.is(0));
         let future = causal_from.filter(|_| !causal).map(|first| self.causal_mask(first, *queries, *keys));
         let (mask, sees_any) = match (given, future.transpose()?) {
             (None, future) => (future, None),
@@ -156,7 +157,7 @@ impl Tensor {
         let shape = self.shape();
         let misfit = || err!(Shape, NAME => "expects a mask that broadcasts to the scores {scores}, but it is {shape}");
         let missing = scores.ndims().checked_sub(shape.ndims()).ok_or_else(misfit)?;
-        for (&have, &want) in shape.iter().zip(&scores[missing..]).filter(|(have, _)| **have != 1) {
+        for (&have, &want) in shape.iter().zip(&scores[missing..]).filter(|(have, _)| !have.is(1)) {
             unify(have, want, misfit)?;
         }
         self.additive_mask(false, dtype)?.reshaped_if_needed(shape.spliced(0..0, vec![1.into(); missing]))
@@ -165,7 +166,7 @@ impl Tensor {
     /// Broadcasts all but the last two axes to `batch`.
     fn with_batch(&self, batch: &Shape) -> Result<Self> {
         let shape = self.shape().spliced(0..self.ndims() - 2, batch.iter().copied());
-        if shape == self.shape() { Ok(self.clone()) } else { self.expand(shape) }
+        if shape.is(&self.0.shape) { Ok(self.clone()) } else { self.expand(shape) }
     }
 
     fn with_four_axes(&self) -> Result<Self> {
@@ -177,7 +178,7 @@ impl Tensor {
     }
 
     fn reshaped_if_needed(&self, shape: Shape) -> Result<Self> {
-        if shape == self.shape() { Ok(self.clone()) } else { self.reshaped(NAME, shape) }
+        if shape.is(&self.0.shape) { Ok(self.clone()) } else { self.reshaped(NAME, shape) }
     }
 }
 

@@ -98,8 +98,8 @@ impl Tensor {
         let ConvOptions { stride, padding, dilation, groups } = options;
         let (shape, filters, spatial) = (self.shape(), weight.shape(), stride.len());
         ensure!(filters.ndims() == spatial + 2, Shape, name => "expects a weight of {} axes, but it is {filters}", spatial + 2);
-        ensure!(filters[0] != 0 && filters[1] != 0, Value, name => "needs at least 1 input and 1 output channel");
-        ensure!(*groups > 0 && filters[0] / *groups * *groups == filters[0], Value, name =>
+        ensure!(!filters[0].is(0) && !filters[1].is(0), Value, name => "needs at least 1 input and 1 output channel");
+        ensure!(*groups > 0 && (filters[0] / *groups * *groups).is(filters[0]), Value, name =>
             "needs groups to divide the first axis of its weight {filters}, but groups is {groups}");
         let window = |i: usize| Window {
             size: filters[i + 2],

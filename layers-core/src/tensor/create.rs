@@ -95,7 +95,10 @@ impl Tensor {
     /// These values as a constant, through which no gradient flows.
     #[must_use]
     pub fn detach(&self) -> Self {
-        self.raw("detach").map_or_else(|_| self.clone(), |raw| Self::from_raw(raw.detach(), self.shape()))
+        self.raw("detach").map_or_else(
+            |_| self.clone(),
+            |raw| Self::from_raw(raw.detach(), self.shape()).with_polarity(self.0.polarity),
+        )
     }
 
     pub(crate) fn filled(shape: Shape, value: f64, dtype: DType) -> Result<Self> {

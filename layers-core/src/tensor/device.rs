@@ -15,10 +15,11 @@ impl Tensor {
             return Ok(self.clone());
         }
         device.require(self.dtype())?;
-        Ok(match self.symbol() {
+        let moved = match self.symbol() {
             Some(id) => Self::from_symbol(id, self.shape(), self.dtype(), device),
             None => Self::from_raw(self.raw("to_device")?.to_device(device)?, self.shape()),
-        })
+        };
+        Ok(moved.with_polarity(self.0.polarity))
     }
 
     /// These values in the dtype and on the device of `other`, by way of the CPU, which has every dtype.

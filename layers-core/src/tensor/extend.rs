@@ -47,7 +47,7 @@ impl Tensor {
     }
 
     fn pad_axis(&self, axis: usize, [before, after]: [Dim; 2], fill: Fill) -> Result<Self> {
-        if before == 0 && after == 0 {
+        if before.is(0) && after.is(0) {
             return Ok(self.clone());
         }
         let (shape, size) = (self.shape(), self.0.shape[axis]);
@@ -76,8 +76,8 @@ impl Tensor {
                 self.sliced(axis, if leading { cut_before + kept - amount } else { cut_before }, amount, 1)
             }
         };
-        let side = |amount: Dim, leading| (amount.max(0) != 0).then(|| border(amount.max(0), leading));
-        let middle = if kept == size { Ok(self.clone()) } else { self.sliced(axis, cut_before, kept, 1) };
+        let side = |amount: Dim, leading| (!amount.max(0).is(0)).then(|| border(amount.max(0), leading));
+        let middle = if kept.is(size) { Ok(self.clone()) } else { self.sliced(axis, cut_before, kept, 1) };
         let parts = [side(before, true), Some(middle), side(after, false)];
         Self::cat(&parts.into_iter().flatten().collect::<Result<Vec<_>>>()?, axis.cast_signed())
     }
@@ -99,7 +99,7 @@ impl Tensor {
 
     /// Merges `axis` with a new one of `count` copies, which is `offset` places after it.
     fn repeated(&self, name: &'static str, axis: usize, count: Dim, offset: usize) -> Result<Self> {
-        if count == 1 {
+        if count.is(1) {
             return Ok(self.clone());
         }
         count.validate().map_err(|error| error.context(name))?;

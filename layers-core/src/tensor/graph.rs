@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use super::{Scope, Tensor};
 use crate::engine::{Binary, Comparison, ConvOptions, PoolOptions, Reduce, Unary};
-use crate::shape::{Condition, Dim};
+use crate::shape::{COMPARED, Condition, Dim};
 
 thread_local! {
     static GRAPH: RefCell<Option<Graph>> = const { RefCell::new(None) };
@@ -16,8 +16,19 @@ pub(crate) struct Graph {
     pub(crate) nodes: Vec<Node>,
     /// Each with the position of the node that came next.
     pub(crate) conditions: Vec<(usize, Condition)>,
+    pub(crate) ranges: Vec<IndexRange>,
+    /// A plain value that the call read, which changes with the data of its input.
+    pub(crate) read_data: Option<&'static str>,
     /// What the call does besides computing its outputs from its inputs, which a graph cannot express.
     pub(crate) training_effect: Option<&'static str>,
+}
+
+/// Symbolic indices that were taken to be in `0..count`.
+pub(crate) struct IndexRange {
+    /// The position of the node that came next.
+    pub(crate) next_node: usize,
+    pub(crate) indices: Tensor,
+    pub(crate) count: Dim,
 }
 
 /// One operation. A real input is a constant; a symbolic one is a weight, an input of the model or
@@ -31,7 +42,7 @@ pub(crate) struct Node {
 }
 
 /// What a node computes, beyond what the shape and dtype of its output tell. Axes are not negative.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(crate) enum Op {
     Full(f64),
     Arange,
@@ -137,7 +148,15 @@ pub(crate) enum Op {
 
 /// Runs `run` and records the symbolic operations that it does on this thread.
 pub(crate) fn record<T>(run: impl FnOnce() -> T) -> (T, Graph) {
-    let (result, graph) = Scope::replacing(&GRAPH, Some(Graph::default()), run);
+    let run = || {
+        let result = run();
+        Graph::edit(|_| ());
+        result
+    };
+    let (result, graph) = Scope::replacing(&COMPARED, Some(Vec::new()), || {
+        Scope::replacing(&GRAPH, Some(Graph::default()), run)
+    })
+    .0;
     (result, graph.unwrap_or_default())
 }
 
@@ -148,15 +167,9 @@ impl Graph {
     }
 
     pub(super) fn add_node(name: &'static str, op: Op, inputs: &[&Tensor], output: &Tensor) {
-        GRAPH.with_borrow_mut(|graph| {
-            if let Some(graph) = graph {
-                graph.nodes.push(Node {
-                    name,
-                    op,
-                    inputs: inputs.iter().copied().cloned().collect(),
-                    output: output.clone(),
-                });
-            }
+        Self::edit(|graph| {
+            let inputs = inputs.iter().copied().cloned().collect();
+            graph.nodes.push(Node { name, op, inputs, output: output.clone() });
         });
     }
 
@@ -165,15 +178,51 @@ impl Graph {
             .with_borrow_mut(|graph| graph.iter_mut().for_each(|graph| graph.training_effect = Some(effect)));
     }
 
-    /// Of conditions that imply one another, keeps the strongest.
-    pub(super) fn add_condition(condition: Condition) {
-        GRAPH.with_borrow_mut(|graph| {
-            let Some(graph) = graph else { return };
-            let condition = condition.simplified();
-            if !graph.conditions.iter().any(|(_, known)| known.implies(&condition)) {
-                graph.conditions.retain(|(_, known)| !condition.implies(known));
-                graph.conditions.push((graph.nodes.len(), condition));
+    pub(crate) fn note_read_data(what: &'static str) {
+        Self::edit(|graph| graph.read_data = Some(what));
+    }
+
+    pub(super) fn add_range(indices: &Tensor, count: Dim) {
+        Self::edit(|graph| {
+            if !graph.ranges.iter().any(|it| it.indices.symbol() == indices.symbol() && it.count.is(count)) {
+                graph.ranges.push(IndexRange {
+                    next_node: graph.nodes.len(),
+                    indices: indices.clone(),
+                    count,
+                });
             }
         });
+    }
+
+    /// Runs operations whose indices are in range by construction, so that nothing need check them.
+    pub(super) fn surely_in_range<T>(run: impl FnOnce() -> T) -> T {
+        let mut before = 0;
+        Self::edit(|graph| before = graph.ranges.len());
+        let result = run();
+        Self::edit(|graph| graph.ranges.truncate(before));
+        result
+    }
+
+    pub(super) fn add_condition(condition: Condition) {
+        Self::edit(|graph| graph.assume(condition));
+    }
+
+    /// Changes the graph that is being recorded, if any, once it has what comparisons of sizes have assumed.
+    fn edit(change: impl FnOnce(&mut Self)) {
+        GRAPH.with_borrow_mut(|graph| {
+            let Some(graph) = graph else { return };
+            let compared = COMPARED.replace(Some(Vec::new()));
+            compared.into_iter().flatten().for_each(|condition| graph.assume(condition));
+            change(graph);
+        });
+    }
+
+    /// Of conditions that imply one another, keeps the strongest.
+    fn assume(&mut self, condition: Condition) {
+        let condition = condition.simplified();
+        if !self.conditions.iter().any(|(_, known)| known.implies(&condition)) {
+            self.conditions.retain(|(_, known)| !condition.implies(known));
+            self.conditions.push((self.nodes.len(), condition));
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::operand::Value;
 use super::rule::require;
-use super::{Op, Operand, Tensor};
+use super::{Graph, Op, Operand, Tensor};
 use crate::engine::{DType, Raw};
 use crate::error::{Error, Result, bail, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
@@ -85,7 +85,7 @@ impl Tensor {
         )?
         .to_dtype(dtype)?;
         // What the indices do not reach is joined back on.
-        for other in (0..shape.ndims()).filter(|&other| other != axis && shape[other] != wanted[other]) {
+        for other in (0..shape.ndims()).filter(|&other| other != axis && !shape[other].is(wanted[other])) {
             let whole = output.shape().with(other, shape[other]);
             let rest = self.cropped(&whole, misfit)?.sliced(
                 other,
@@ -111,7 +111,7 @@ impl Tensor {
         if shape.ndims() != to.ndims() {
             return Err(misfit());
         }
-        (0..shape.ndims()).filter(|&axis| shape[axis] != to[axis]).try_fold(self.clone(), |x, axis| {
+        (0..shape.ndims()).filter(|&axis| !shape[axis].is(to[axis])).try_fold(self.clone(), |x, axis| {
             require(Condition::at_least(shape[axis], to[axis]), &misfit)?;
             x.sliced(axis, 0.into(), to[axis], 1)
         })
@@ -123,10 +123,21 @@ impl Tensor {
         self.expect_range(name, "index", count)
     }
 
-    /// Checks `i64` positions against `count`, if both are known.
+    /// Checks `i64` positions against `count`, and records what only data can tell.
     pub(crate) fn expect_range(&self, name: &'static str, role: &str, count: Dim) -> Result<()> {
-        match count.get_static() {
-            Some(count) if !self.is_symbolic() => check_range(name, role, &self.raw(name)?, count),
+        if self.is_symbolic() {
+            Graph::add_range(self, count);
+            return Ok(());
+        }
+        if let Some(count) = count.get_static() {
+            return check_range(name, role, &self.raw(name)?, count);
+        }
+        let outside =
+            |index| err!(Value, name => "got the {role} {index}, which is out of the range 0..{count}");
+        let indices = self.to_vec::<i64>()?;
+        match (indices.iter().min(), indices.iter().max()) {
+            (Some(&least), _) if least < 0 => Err(outside(least)),
+            (_, Some(&most)) => require(Condition::at_least(count, Dim::from(most) + 1), || outside(most)),
             _ => Ok(()),
         }
     }

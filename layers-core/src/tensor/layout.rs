@@ -78,7 +78,7 @@ impl Tensor {
         let added = asked.ndims().checked_sub(from.ndims()).ok_or_else(misfit)?;
         let size = |(axis, &want): (usize, &Dim)| match axis.checked_sub(added).map(|axis| from[axis]) {
             Some(have) if want.is_wildcard() => Ok(have),
-            Some(have) if have != 1 => unify(have, want, misfit),
+            Some(have) if !have.is(1) => unify(have, want, misfit),
             _ => Ok(want),
         };
         let to = asked.iter().enumerate().map(size).collect::<Result<Shape>>()?;
@@ -203,12 +203,12 @@ fn fit(from: &Shape, asked: &Shape) -> Result<Shape> {
     if let Some(axis) = asked.iter().position(|dim| dim.is_wildcard()) {
         let others = asked.with(axis, 1);
         others.validate().map_err(|_| misfit())?;
-        ensure!(others.numel() != 0, Shape, "reshape" => "cannot work out the -1 of {asked}, which has no elements");
+        ensure!(!others.numel().is(0), Shape, "reshape" => "cannot work out the -1 of {asked}, which has no elements");
         let (have, rest) = cancel(from, &others);
         to = asked.with(axis, have / rest);
     }
     to.validate().map_err(|error| error.context("reshape"))?;
-    if !(from.numel() == 0 && to.numel() == 0) {
+    if !(from.numel().is(0) && to.numel().is(0)) {
         let (have, want) = cancel(from, &to);
         require(Condition::equal(have, want), misfit)?;
     }
@@ -220,7 +220,7 @@ fn fit(from: &Shape, asked: &Shape) -> Result<Shape> {
 fn cancel(a: &Shape, b: &Shape) -> (Dim, Dim) {
     let (mut a, mut b) = (a.to_vec(), b.to_vec());
     a.retain(|dim| {
-        let shared = b.iter().position(|other| other == dim && dim.get_static().is_none());
+        let shared = b.iter().position(|other| other.is(*dim) && dim.get_static().is_none());
         shared.map(|position| b.remove(position)).is_none()
     });
     (Shape::from(a).numel(), Shape::from(b).numel())

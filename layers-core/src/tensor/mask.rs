@@ -4,7 +4,7 @@ use super::elementwise::common_shape;
 use super::operand::Value;
 use super::operand::sealed::Sealed;
 use super::rule::{broadcast, unify_all};
-use super::{Op, Operand, Tensor};
+use super::{Op, Operand, Polarity, Tensor};
 use crate::engine::DType;
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::Dim;
@@ -89,7 +89,7 @@ impl Tensor {
 
     /// The mask of zeros, or of a mask's false elements.
     pub fn logical_not(&self) -> Result<Self> {
-        self.eq(0)
+        Ok(self.eq(0)?.with_polarity(self.0.polarity.map(Polarity::opposite)))
     }
 
     /// The mask of where neither is zero, broadcast.

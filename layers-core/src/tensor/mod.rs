@@ -22,6 +22,7 @@ mod loss;
 mod mask;
 mod norm;
 mod operand;
+mod polarity;
 mod pool;
 mod random;
 mod read;
@@ -42,8 +43,9 @@ pub(crate) use attention::Scoring;
 pub use axes::Axes;
 pub use custom::Operation;
 pub(crate) use extend::Fill;
-pub(crate) use graph::{Graph, Node, Op, record};
+pub(crate) use graph::{Graph, IndexRange, Node, Op, record};
 pub use operand::Operand;
+pub(crate) use polarity::Polarity;
 pub(crate) use pool::Pooling;
 pub(crate) use random::{DatasetSeed, is_stream_temporary, with_temporary_stream};
 pub(crate) use random::{Distribution, ThreadPosition, draw_seed};
@@ -73,14 +75,17 @@ use crate::shape::{Dim, Shape};
 #[derive(Clone)]
 pub struct Tensor(Arc<Inner>);
 
+#[derive(Clone)]
 struct Inner {
     shape: Shape,
     dtype: DType,
     device: Device,
     data: Data,
+    polarity: Option<Polarity>,
 }
 
 #[allow(clippy::large_enum_variant, reason = "nearly every tensor is real, and it is in an `Arc` already")]
+#[derive(Clone)]
 enum Data {
     /// `tape` identifies the gradient recording that `raw` is part of, if any.
     Real { raw: Raw, tape: Option<Weak<()>> },
@@ -145,11 +150,12 @@ impl Tensor {
             dtype: raw.dtype(),
             device: raw.device(),
             data: Data::Real { raw, tape },
+            polarity: None,
         }))
     }
 
     pub(crate) fn from_symbol(id: u64, shape: Shape, dtype: DType, device: Device) -> Self {
-        Self(Arc::new(Inner { shape, dtype, device, data: Data::Symbolic { id } }))
+        Self(Arc::new(Inner { shape, dtype, device, data: Data::Symbolic { id }, polarity: None }))
     }
 
     /// Whether this is part of a recording that is still running, on another thread or around this one.

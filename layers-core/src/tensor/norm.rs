@@ -43,12 +43,10 @@ impl Tensor {
     ) -> Result<(Self, Option<[Self; 2]>)> {
         let (inputs, shape) = (self.batch_norm_inputs(&[weight, bias], eps)?, self.shape());
         let count = shape.with(1, 1).numel();
-        if count != 0 {
-            require(
-                Condition::at_least(count, 2),
-                || err!(Shape, BATCH_NORM => "needs more than one value for each channel to train, but its input is {shape}; use a larger batch or call `eval`"),
-            )?;
-        }
+        require(
+            Condition::unequal(count, 1),
+            || err!(Shape, BATCH_NORM => "needs more than one value for each channel to train, but its input is {shape}; use a larger batch or call `eval`"),
+        )?;
         let mut statistics = None;
         let output =
             Self::run(BATCH_NORM, Op::BatchNorm { eps }, &inputs, (shape.clone(), self.dtype()), |x, _| {

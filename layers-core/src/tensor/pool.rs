@@ -2,7 +2,7 @@
 
 use super::conv::Window;
 use super::rule::{require, same_float};
-use super::{Op, Tensor};
+use super::{Graph, Op, Tensor};
 use crate::engine::{DType, Device, PoolOptions};
 use crate::error::{Result, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
@@ -94,16 +94,15 @@ impl Tensor {
                 return x.mean_keepdim(axes);
             }
             // From the last axis, so that the first of equal elements in row-major order is the largest.
-            axes.iter()
-                .zip(output)
-                .rev()
-                .try_fold(x.clone(), |x, (&axis, &size)| x.adapt(axis, size, largest))
+            axes.iter().zip(output).rev().try_fold(x.clone(), |x, (&axis, &size)| {
+                Graph::surely_in_range(|| x.adapt(axis, size, largest))
+            })
         })
     }
 
     fn adapt(&self, axis: isize, count: usize, largest: bool) -> Result<Self> {
         let size = self.dim(axis)?;
-        if count == 0 || size == count {
+        if count == 0 || size.is(count) {
             return self.narrow(axis, 0, count);
         }
         // On the CPU, since not every device has `f64`.
@@ -112,7 +111,7 @@ impl Tensor {
         let start = (&scaled / count)?.to_dtype(DType::I64)?.to_device(self.device())?;
         let last = ((scaled + (size - 1))? / count)?.to_dtype(DType::I64)?.to_device(self.device())?;
         // Every window is read as if it were the widest, with its last element repeated.
-        let width = if size / count * count == size { size / count } else { size.div_ceil(count) + 1 };
+        let width = if (size / count * count).is(size) { size / count } else { size.div_ceil(count) + 1 };
         let positions = (&start + self.new_arange(width)?)?;
         let windows = self.index_select(axis, &positions.minimum(&last)?)?;
         if largest {

@@ -50,17 +50,28 @@ impl Tensor {
         axes: Vec<usize>,
         keepdim: bool,
     ) -> Result<Self> {
+        if matches!(op, Reduce::Max | Reduce::Min) {
+            axes.iter().try_for_each(|&axis| self.expect_elements(name, axis))?;
+        }
+        self.reduced(name, op, axes, keepdim)
+    }
+
+    /// The extreme of nothing is some number here, for a caller that does not mind which.
+    pub(super) fn reduced(
+        &self,
+        name: &'static str,
+        op: Reduce,
+        axes: Vec<usize>,
+        keepdim: bool,
+    ) -> Result<Self> {
         let x = match (op, self.dtype()) {
             (Reduce::Mean, _) => same_float(name, &[self]).map(|_| self.clone())?,
             (Reduce::Sum, DType::Bool | DType::U8) => self.to_dtype(DType::I64)?,
             (_, DType::Bool) => {
-                return self.to_dtype(DType::U8)?.reduce(name, op, axes, keepdim)?.to_dtype(DType::Bool);
+                return self.to_dtype(DType::U8)?.reduced(name, op, axes, keepdim)?.to_dtype(DType::Bool);
             }
             _ => self.clone(),
         };
-        if matches!(op, Reduce::Max | Reduce::Min) {
-            axes.iter().try_for_each(|&axis| self.expect_elements(name, axis))?;
-        }
         let size = |(axis, &dim): (usize, &Dim)| {
             if axes.contains(&axis) { keepdim.then_some(1.into()) } else { Some(dim) }
         };

@@ -1,7 +1,7 @@
 //! Interpolation, one axis at a time, as a weighted sum of selected elements.
 
-use super::Tensor;
 use super::rule::{one_of, require};
+use super::{Graph, Tensor};
 use crate::engine::DType;
 use crate::error::{Result, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
@@ -72,7 +72,7 @@ impl Tensor {
         align_corners: bool,
     ) -> Result<Self> {
         let (from, blends) = (self.dim(axis)?, matches!(method, Method::Linear | Method::Cubic));
-        if from == to && method != Method::Cubic {
+        if from.is(to) && method != Method::Cubic {
             return Ok(self.clone());
         }
         if let Some(factor) = factor.filter(|factor| !blends && factor.fract() == 0.0) {
@@ -98,7 +98,8 @@ impl Tensor {
         let position = if method == Method::Linear { position.clamp_min(0)? } else { position };
         let floor = position.floor()?;
         let element = |offset: i64| {
-            self.index_select(axis, &(floor.to_dtype(DType::I64)? + offset)?.clamp(0, from - 1)?)
+            let positions = (floor.to_dtype(DType::I64)? + offset)?.clamp(0, from - 1)?;
+            Graph::surely_in_range(|| self.index_select(axis, &positions))
         };
         let fraction = (position - &floor)?;
         let fraction = (axis + 1..self.ndims().cast_signed()).try_fold(fraction, |x, _| x.unsqueeze(-1))?;

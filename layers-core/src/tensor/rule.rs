@@ -38,7 +38,7 @@ pub(super) fn broadcast(a: &[Dim], b: &[Dim], otherwise: impl Fn() -> Error) -> 
     let size =
         |dims: &[Dim], axis: usize| (axis + dims.len()).checked_sub(ndims).map_or(Dim::from(1), |i| dims[i]);
     let axis = |axis| match (size(a, axis), size(b, axis)) {
-        (one, other) | (other, one) if one == 1 => Ok(other),
+        (one, other) | (other, one) if one.is(1) => Ok(other),
         (a, b) => unify(a, b, &otherwise),
     };
     (0..ndims).map(axis).collect()

@@ -1,7 +1,7 @@
 //! The one path by which an operation, once checked, is computed or recorded.
 
 use super::device::common_device;
-use super::{Graph, Op, Scope, Tensor, check_memory, fresh_id};
+use super::{Graph, Op, Polarity, Scope, Tensor, check_memory, fresh_id};
 use crate::engine::{DType, Device, Raw};
 use crate::error::{Result, ensure};
 use crate::shape::Shape;
@@ -37,12 +37,13 @@ impl Tensor {
         inputs.iter().try_for_each(|input| input.0.shape.validate())?;
         shape.validate().map_err(|error| error.context(name))?;
         let device = common_device(name, inputs, dtype)?;
+        let polarity = Polarity::after(&op, inputs);
 
         // In a symbolic call, what is made from a shape alone could be as large as a weight.
         let symbolic =
             if inputs.is_empty() { Scope::is_symbolic() } else { inputs.iter().any(|it| it.is_symbolic()) };
         let Some(sizes) = shape.known().filter(|_| !symbolic) else {
-            let output = Self::from_symbol(fresh_id(), shape, dtype, device);
+            let output = Self::from_symbol(fresh_id(), shape, dtype, device).with_polarity(polarity);
             Graph::add_node(name, op, inputs, &output);
             return Ok(output);
         };
@@ -63,7 +64,7 @@ impl Tensor {
             })?,
         };
         debug_assert_eq!(raw.dtype(), dtype, "the rule of {name} disagrees with the engine");
-        Ok(Self::from_raw(raw, shape))
+        Ok(Self::from_raw(raw, shape).with_polarity(polarity))
     }
 
     /// An output that `inputs` do not affect, because it or they are empty. They get zero gradients.

@@ -1,7 +1,7 @@
 //! Ordering elements along an axis. Equal ones keep their order, and NaN is the largest.
 
 use super::rule::require;
-use super::{Op, Tensor};
+use super::{Graph, Op, Tensor};
 use crate::engine::DType;
 use crate::error::{Result, err};
 use crate::shape::{Condition, Dim};
@@ -10,13 +10,13 @@ impl Tensor {
     /// The `k` largest elements along `axis`, largest first, and their positions.
     pub fn topk(&self, k: impl Into<Dim>, axis: isize) -> Result<(Self, Self)> {
         let positions = self.first_positions("topk", axis, Some(k.into()), true)?;
-        Ok((self.gather(axis, &positions)?, positions))
+        Ok((Graph::surely_in_range(|| self.gather(axis, &positions))?, positions))
     }
 
     /// The elements in order along `axis`, and their positions. Equal ones keep their order.
     pub fn sort(&self, axis: isize, descending: bool) -> Result<(Self, Self)> {
         let positions = self.first_positions("sort", axis, None, descending)?;
-        Ok((self.gather(axis, &positions)?, positions))
+        Ok((Graph::surely_in_range(|| self.gather(axis, &positions))?, positions))
     }
 
     /// The positions that [`sort`](Self::sort) gives.

@@ -38,7 +38,7 @@ impl Tensor {
         };
         let step = step.min(limit);
         let length = (end - start).max(0).div_ceil(step);
-        self.sliced(axis, start, length, if length == 1 { 1 } else { step })
+        self.sliced(axis, start, length, if length.is(1) { 1 } else { step })
     }
 
     /// Parts of `size` elements along `axis`, of which the last may be shorter.

@@ -97,10 +97,7 @@ fn length(name: &'static str, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
 
 fn log_sum_exp(name: &'static str, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
     x.widened(name, |x| {
-        if axes.iter().any(|&axis| x.0.shape[axis] == 0) {
-            return sum(name, x, axes)?.log();
-        }
-        let largest = x.detach().reduce(name, Reduce::Max, axes.to_vec(), true)?;
+        let largest = x.detach().reduced(name, Reduce::Max, axes.to_vec(), true)?;
         let shift = largest.masked_fill(&largest.isinf()?, 0)?;
         sum(name, &(x - &shift)?.exp()?, axes)?.log()? + shift
     })

@@ -2,6 +2,7 @@
 
 use super::history::{History, Record, names};
 use super::scores::{LR, VALIDATION};
+use crate::printable::printable;
 
 const CHART_WIDTH: f64 = 440.0;
 const CHART_HEIGHT: f64 = 280.0;
@@ -96,8 +97,7 @@ fn chart(title: &str, lines: &[Line]) -> String {
 }
 
 fn text(x: f64, y: f64, anchor: &str, content: &str) -> String {
-    let content = content.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    let content = content.replace(char::is_control, " ");
+    let content = printable(content).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     format!("<text x='{x:.1}' y='{y:.1}' text-anchor='{anchor}'>{content}</text>\n")
 }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::history::Record;
+use crate::printable::printable_lines;
 
 const BAR_WIDTH: usize = 12;
 const TIME_BETWEEN_PLAIN_LINES: Duration = Duration::from_secs(10);
@@ -34,7 +35,7 @@ impl Progress {
     pub(super) fn say(&self, line: fmt::Arguments<'_>) {
         if let Some(bar) = &self.bar {
             // A closed pipe is no reason to end a run.
-            let _ = bar.suspend(|| writeln!(std::io::stderr(), "{line}"));
+            let _ = bar.suspend(|| writeln!(std::io::stderr(), "{}", printable_lines(&line.to_string())));
         }
     }
 

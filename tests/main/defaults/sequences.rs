@@ -1,1 +1,81 @@
-//! Masks and padding.
+//! The mask of a padded batch, and attention's two meanings of a mask.
+
+use layers_core::data::{Pad, Padded};
+use layers_core::prelude::*;
+
+use crate::common::{as_f64, assert_fails};
+use crate::sequence_support::assert_close;
+
+fn batch(lengths: &[usize]) -> Result<Padded> {
+    seed(0);
+    Tensor::collate_padded(lengths.iter().map(|&it| Tensor::randn([it, 4])).collect::<Result<_>>()?, 9.0)
+}
+
+fn sequence(x: &Tensor, index: usize, length: usize) -> Result<Tensor> {
+    x.select(0, index)?.narrow(0, 0, length)
+}
+
+#[test]
+fn a_mask_that_would_hide_the_data_is_refused() -> Result<()> {
+    let attention = MultiheadAttention::new(4, 2);
+    let encoder = TransformerEncoderLayer::new(4, 2);
+    for lengths in [[3, 1], [3, 3]] {
+        let padded = batch(&lengths)?;
+        let rebuilt = padded.map_tensors(&mut |it| (it * it).unwrap());
+        let symbolic =
+            padded.map_tensors(&mut |it| Tensor::symbolic(it.shape()).to_dtype(it.dtype()).unwrap());
+        let mask = padded.mask();
+        let joined = Tensor::cat(&[mask.new_full([2, 1], 1.0)?, mask.slice(1, ..-1)?], 1)?;
+        for mask in [
+            mask,
+            padded.to_device(crate::common::device())?.to_device(Device::Cpu)?.mask(),
+            rebuilt.mask(),
+            symbolic.mask(),
+            &mask.detach(),
+            &joined,
+            &mask.to_dtype(DType::F32)?,
+            &mask.logical_not()?.to_dtype(DType::F32)?,
+        ] {
+            let masked = Masked::new(padded.values()).key_padding_mask(mask);
+            assert_fails(attention.call(&masked), &["padded.mask().logical_not()"]);
+            assert_fails(encoder.call(&masked), &["padded.mask().logical_not()"]);
+        }
+
+        let (x, spread) = (padded.values(), mask.unsqueeze(1)?);
+        let for_heads = spread.expand([2, 3, 3])?.repeat_interleave(2, 0)?;
+        assert_fails(attention.call(&Masked::new(x).attn_mask(&for_heads)), &["logical_not"]);
+        for wrong in [spread.logical_not()?, spread.to_dtype(DType::F32)?] {
+            let result = x.scaled_dot_product_attention(x, x, AttentionOptions::new().attn_mask(&wrong));
+            assert_fails(result, &["give it `padded.mask()`"]);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn each_sequence_gets_what_it_would_alone_even_beside_an_empty_one() -> Result<()> {
+    let (lengths, attention) = ([3, 0, 2], MultiheadAttention::new(4, 2));
+    let padded = batch(&lengths)?;
+    let (x, mask) = (padded.values(), padded.mask());
+    let by_hand = Tensor::arange(3)?.ge(Tensor::from_vec(vec![3_i64, 0, 2], [3, 1])?)?;
+    let additive = mask.to_dtype(DType::F32)?.log()?;
+    for hidden in [mask.logical_not()?, mask.eq(0)?, by_hand, additive] {
+        let attend =
+            |attention: &MultiheadAttention| attention.call(&Masked::new(x).key_padding_mask(&hidden));
+        let y = attend(&attention)?;
+        for index in [0, 2] {
+            let alone = sequence(x, index, lengths[index])?.apply(&attention)?;
+            assert_close(&sequence(&y, index, lengths[index])?, &alone, 1e-5);
+        }
+        assert_eq!(as_f64(&y.select(0, 1)?), [0.0; 12]);
+        let (_, grads) = attention.value_and_grad(|attention| attend(attention)?.square()?.sum(..))?;
+        assert!(grads.iter().all(|(_, grad)| as_f64(grad).iter().all(|it| it.is_finite())));
+    }
+
+    let y = x.scaled_dot_product_attention(x, x, AttentionOptions::new().attn_mask(&mask.unsqueeze(1)?))?;
+    let last = sequence(x, 2, 2)?;
+    let alone = last.scaled_dot_product_attention(&last, &last, AttentionOptions::new())?;
+    assert_close(&sequence(&y, 2, 2)?, &alone, 1e-5);
+    assert_close(&(x * mask.unsqueeze(-1)?)?.sum(1)?.select(0, 2)?, &last.sum(0)?, 1e-6);
+    Ok(())
+}

@@ -27,7 +27,8 @@ impl Masked {
         Self { attn_mask: mask.into().cloned(), ..self }
     }
 
-    /// Hides keys from all queries: `[batch, keys]`.
+    /// Hides keys from all queries: `[batch, keys]`. For a [`Padded`](crate::data::Padded) batch that is
+    /// `padded.mask().logical_not()?`, and the mask itself is an error.
     pub fn key_padding_mask<'a>(self, mask: impl Into<Option<&'a Tensor>>) -> Self {
         Self { key_padding_mask: mask.into().cloned(), ..self }
     }

@@ -83,7 +83,7 @@ impl Tensor {
 
 fn repeat_heads(x: &Tensor, heads: Dim) -> Result<Tensor> {
     let own = x.dim(-3)?;
-    if own == heads {
+    if own.is(heads) {
         return Ok(x.clone());
     }
     let misfit = || err!(Shape, "attention" => "cannot share the {own} heads of {} among {heads} query heads", x.shape());

@@ -85,7 +85,7 @@ impl RotaryEmbedding {
             Tensor::cat(&pair, -1)?
         };
         match x.dim(-1)? - self.dim {
-            rest if rest == 0 => Ok(turned),
+            rest if rest.is(0) => Ok(turned),
             rest => Tensor::cat(&[turned, x.narrow(-1, self.dim, rest)?], -1),
         }
     }
@@ -113,7 +113,7 @@ impl Forward<(Tensor, Tensor)> for RotaryEmbedding {
             unify_all(&given, &[time], misfit)?;
             return self.rotate(x, positions);
         }
-        unify_all(&given, &[if given[0] == 1 { given[0] } else { x.dim(0)? }, time], misfit)?;
+        unify_all(&given, &[if given[0].is(1) { given[0] } else { x.dim(0)? }, time], misfit)?;
         self.rotate(x, &positions.reshape(given.spliced(1..1, vec![1.into(); x.ndims() - 3]))?)
     }
 }

@@ -1,5 +1,7 @@
 //! Opening files, and replacing them so that a failure leaves the old one whole.
 
+mod access;
+
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -33,29 +35,31 @@ pub(crate) struct NewFile {
 }
 
 impl NewFile {
+    /// It has the owners and permissions of the file that it will replace.
     pub(crate) fn create(path: &Path) -> Result<Self> {
+        Self::create_like(path, &[path])
+    }
+
+    /// It is no more open than any of those `peers` that exist.
+    pub(crate) fn create_like(path: &Path, peers: &[&Path]) -> Result<Self> {
         let io = |error| Error::io("write", path, error);
         let names_folder = path.to_string_lossy().ends_with(std::path::is_separator);
         ensure!(!names_folder, Io, "cannot write {}: it is a folder, not a file", path.display());
         // A symbolic link stays one, and the file that it names is replaced.
         let target = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(io)?;
-        let old = target.metadata().ok();
-        if let Some(old) = &old {
-            require_regular("write", path, old)?;
+        if let Ok(old) = target.metadata() {
+            require_regular("write", path, &old)?;
             ensure!(!old.permissions().readonly(), Io, "cannot write {}: it is read-only", path.display());
         }
+        let peers: Vec<_> = peers.iter().filter_map(|&peer| Some((peer, peer.metadata().ok()?))).collect();
         // Not `tempfile_in`, whose files only their owner can read.
         let file = tempfile::Builder::new()
             .prefix(TEMPORARY.0)
             .suffix(TEMPORARY.1)
-            .make_in(folder_of(&target), |temporary| File::create_new(temporary))
+            .make_in(folder_of(&target), |temporary| access::create_like(temporary, &peers))
             .map_err(io)?;
         // Tells `remove_abandoned` that its writer is alive.
         file.as_file().try_lock().ok();
-        if let Some(old) = old {
-            // Some file systems have no permissions, which is no reason not to save.
-            file.as_file().set_permissions(old.permissions()).ok();
-        }
         Ok(Self { writer: BufWriter::new(file), shown: path.into(), target })
     }
 
@@ -95,6 +99,6 @@ pub(crate) fn remove_abandoned(folder: &Path) {
     }
 }
 
-fn folder_of(absolute: &Path) -> &Path {
+pub(crate) fn folder_of(absolute: &Path) -> &Path {
     absolute.parent().unwrap_or(absolute)
 }

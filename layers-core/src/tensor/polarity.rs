@@ -1,0 +1,66 @@
+//! What true means in a mask that came from padding a batch.
+//!
+//! PyTorch's attention layers want true at the padding, and its attention function true at the data. No values can
+//! tell one from the other, so such a mask remembers. That only ever turns a mistake into an error: a result never
+//! depends on it, and so is the same in an exported graph, whose inputs remember nothing.
+
+use std::sync::Arc;
+
+use super::{Op, Tensor};
+use crate::engine::DType;
+use crate::error::{Result, bail};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Polarity {
+    TrueAtData,
+    TrueAtPadding,
+}
+
+impl Polarity {
+    /// That of the output of `op`, if it only moves or converts the elements of masks that agree.
+    pub(super) fn after(op: &Op, inputs: &[&Tensor]) -> Option<Self> {
+        match op {
+            Op::Cast
+            | Op::Reshape
+            | Op::Expand
+            | Op::Permute(_)
+            | Op::Flip(_)
+            | Op::Slice { .. }
+            | Op::IndexSelect { .. }
+            | Op::Gather { .. } => inputs[0].0.polarity,
+            Op::Cat { .. } => {
+                let mut known = inputs.iter().filter_map(|input| input.0.polarity);
+                known.next().filter(|&first| known.all(|other| other == first))
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn opposite(self) -> Self {
+        if self == Self::TrueAtData { Self::TrueAtPadding } else { Self::TrueAtData }
+    }
+}
+
+impl Tensor {
+    #[must_use]
+    pub(crate) fn with_polarity(mut self, polarity: Option<Polarity>) -> Self {
+        if self.0.polarity != polarity {
+            Arc::make_mut(&mut self.0).polarity = polarity;
+        }
+        self
+    }
+
+    /// Fails if, as a mask for attention in which true `hides` or else shows, this would not hide its padding.
+    pub(super) fn expect_polarity(&self, hides: bool) -> Result<()> {
+        let mend = if hides { "`padded.mask().logical_not()?`" } else { "`padded.mask()`" };
+        match self.0.polarity {
+            Some(_) if self.dtype() != DType::Bool => bail!(Value, "attention" =>
+                "adds a mask of floats to its scores, so the ones and zeros of a padded batch's mask would hide nothing; give it {mend} as bool"),
+            Some(Polarity::TrueAtData) if hides => bail!(Value, "attention" =>
+                "would hide the data and see only the padding: the masks of `Masked` are true where a key is hidden, but a padded batch's is true at the data; give it {mend}"),
+            Some(Polarity::TrueAtPadding) if !hides => bail!(Value, "attention" =>
+                "would hide the data and see only the padding: the mask of `AttentionOptions` is true where a query may look, but this one is true at the padding; give it {mend}"),
+            _ => Ok(()),
+        }
+    }
+}
