@@ -1,4 +1,4 @@
-"""Writes the PyTorch files in tests/fixtures/checkpoint. `v1.safetensors` is ours, and is never rewritten."""
+"""Writes the PyTorch files in tests/fixtures/checkpoint. Those named `v1*` are ours, and are never rewritten."""
 
 import os
 from pathlib import Path
@@ -43,6 +43,8 @@ def write_ambiguous() -> None:
     torch.save({"a.0": one, "a": [-one]}, FOLDER / "colliding.pt")
     torch.save({"weight": one._neg_view()}, FOLDER / "negated.pt")
     torch.save({"weight": one._neg_view()}, FOLDER / "negated-protocol-4.pt", pickle_protocol=4)
+    torch.save({"weight": one._neg_view()}, FOLDER / "negated-protocol-1.pt", pickle_protocol=1)
+    torch.save({"weight": one._neg_view()}, FOLDER / "negated-legacy.pth", _use_new_zipfile_serialization=False)
     torch.save({"neg": one, "options": ({"neg": True},)}, FOLDER / "not-negated.pt")
 
 

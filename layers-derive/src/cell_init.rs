@@ -5,11 +5,11 @@ use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::parse::Parser;
 use syn::punctuated::Punctuated;
-use syn::visit::Visit;
 use syn::{Attribute, FnArg, Ident, ImplItemFn, Path, Token};
 
 use crate::attribute::{self, Value};
 use crate::errors::{Errors, suggestion};
+use crate::flow::{Flow, Flows, bound_names};
 
 /// The user's function always comes back, so that a mistake here breaks nothing else.
 pub(crate) fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
@@ -35,9 +35,13 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
     // The local takes the span of its use, so that it is visible in a body that a `macro_rules!` wrote.
     match find_local(function.block.to_token_stream()) {
         Some(local) => {
+            let flows = Flows::of(&function.block);
             let recorded = arguments.iter().map(|(name, conditions)| {
                 let (text, method) = (name.unraw().to_string(), Ident::new("text", Span::call_site().located_at(name.span())));
-                quote!(#(#conditions)* (#text, #core::__private::Probe::of(&#name).#method(&#name)))
+                let Flow { fields, escapes } = flows.of_argument(&text);
+                let fields = fields.iter().map(|names| quote!(&[#(#names),*]));
+                let flow = quote!(#core::__private::Flow { fields: &[#(#fields),*], escapes: #escapes });
+                quote!(#(#conditions)* (#text, #core::__private::Probe::of(&#name).#method(&#name), #flow))
             });
             let converted = function.sig.inputs.iter().filter_map(conversion).filter_map(|(name, target)| {
                 let (_, conditions) = arguments.iter().find(|(recorded, _)| recorded == name)?;
@@ -83,21 +87,11 @@ fn read_options(options: TokenStream, errors: &mut Errors) -> (Path, Vec<Ident>)
 
 /// Each name that the arguments bind, with the argument's `#[cfg]`s.
 fn arguments(function: &ImplItemFn, errors: &mut Errors) -> Vec<(Ident, Vec<Attribute>)> {
-    #[derive(Default)]
-    struct Names(Vec<Ident>);
-    impl Visit<'_> for Names {
-        fn visit_pat_ident(&mut self, pattern: &syn::PatIdent) {
-            self.0.push(pattern.ident.clone());
-        }
-    }
-
     let mut found = Vec::new();
     for input in &function.sig.inputs {
         // A builder's `build(self)` is a constructor too, but `self` is not an argument of the cell.
         let FnArg::Typed(typed) = input else { continue };
-        let mut names = Names::default();
-        names.visit_pat(&typed.pat);
-        for name in names.0 {
+        for name in bound_names(&typed.pat) {
             if name == "init_args" {
                 errors.at(
                     &name,

@@ -4,6 +4,7 @@ mod attribute;
 mod cell;
 mod cell_init;
 mod errors;
+mod flow;
 mod sequential;
 mod tensors;
 

@@ -45,7 +45,7 @@ pub struct EveryField {
     mask: Buffer,
     #[cell(arg)]
     settings: Vec<Setting>,
-    #[cell(skip)]
+    #[cell(skip, default)]
     _cache: Vec<u8>,
     init_args: InitArgs,
 }

@@ -38,7 +38,15 @@ pub fn join(header: &str, data: &[u8]) -> Vec<u8> {
     [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
 }
 
+/// Edits as the docs say to, without the checksums that would give the edit away.
 pub fn edit_header(path: &Path, edit: impl FnOnce(&mut Value)) {
+    edit_header_alone(path, |header| {
+        header["__metadata__"].as_object_mut().unwrap().retain(|key, _| !key.ends_with("crc32"));
+        edit(header);
+    });
+}
+
+pub fn edit_header_alone(path: &Path, edit: impl FnOnce(&mut Value)) {
     let bytes = std::fs::read(path).unwrap();
     let (header, data) = split(&bytes);
     let mut header = serde_json::from_str(header).unwrap();

@@ -174,7 +174,7 @@ fn a_rule_that_matches_nothing_is_an_error_unless_allowed() -> Result<()> {
 #[test]
 fn a_pickle_that_would_be_misread_is_refused() -> Result<()> {
     assert_fails(read_tensors(fixture("colliding.pt")), &["colliding.pt", "the key `a.0`"]);
-    for name in ["negated.pt", "negated-protocol-4.pt"] {
+    for name in ["negated.pt", "negated-protocol-1.pt", "negated-protocol-4.pt", "negated-legacy.pth"] {
         assert_fails(read_tensors(fixture(name)), &[name, "resolve_neg"]);
     }
     assert_eq!(as_f64(&read_tensors(fixture("not-negated.pt"))?["neg"]), [1.0]);

@@ -159,9 +159,8 @@ fn one_parameter_in_a_layer_field_and_a_skipped_one() {
             x.apply(&self.layer)
         }
     }
-    assert!(
-        check(&Both { layer: fc(), spare: Some(fc()) }, "Both(layer=FC)", &["layer.weight"]).spare.is_none()
-    );
+    check(&Both { layer: fc(), spare: None }, "Both(layer=FC)", &["layer.weight"]);
+    assert_fails(Both { layer: fc(), spare: Some(fc()) }.duplicate().state_dict(), &["`spare`", "freeze"]);
 }
 
 #[test]
@@ -319,19 +318,19 @@ fn attrs_choose_and_order_the_fields() {
 }
 
 #[test]
-fn skipped_fields_are_cloned_or_start_anew() -> Result<()> {
+fn skipped_fields_are_copied_and_load_as_their_default() -> Result<()> {
     #[derive(Cell)]
     struct Skipping {
-        #[cell(skip)]
+        #[cell(skip, default)]
         cloned: u8,
-        #[cell(skip)]
+        #[cell(skip, default)]
         cache: Mutex<Vec<u8>>,
         #[cell(skip, default = Arc::new(|x| x + 1))]
         function: Arc<dyn Fn(u8) -> u8 + Send + Sync>,
     }
     let cell = Skipping { cloned: 5, cache: vec![1].into(), function: Arc::new(|x| x * 2) };
     let look = |cell: Skipping| (cell.cloned, cell.cache.into_inner().unwrap().len(), (cell.function)(10));
-    assert_eq!((look(cell.duplicate()), look(reloaded(&cell)?)), ((5, 0, 20), (0, 0, 11)));
+    assert_eq!((look(cell.duplicate()), look(reloaded(&cell)?)), ((5, 1, 20), (0, 0, 11)));
     assert_fails(reloaded(&sequential![f: Lambda::new(Tensor::relu)]), &["`f`", "closure", "save_weights"]);
     Ok(())
 }

@@ -8,7 +8,7 @@ use half::{bf16, f16};
 use parking_lot::Mutex;
 use safetensors::Dtype as Stored;
 
-use super::header::CHECKSUMS_KEY;
+use super::checksums::mismatch;
 use crate::engine::{DType, Element};
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::Shape;
@@ -171,11 +171,9 @@ impl Entry {
                 file.seek(SeekFrom::Start(*offset))
                     .and_then(|_| file.read_exact(bytes))
                     .map_err(unreadable)?;
-                ensure!(
-                    checksum.is_none_or(|saved| saved == crc32fast::hash(bytes)),
-                    Checkpoint,
-                    "it is corrupt: the values of `{key}` do not match their checksum. If they were changed on purpose, remove `{CHECKSUMS_KEY}` from the metadata"
-                );
+                if checksum.is_some_and(|saved| saved != crc32fast::hash(bytes)) {
+                    return Err(mismatch(&format!("the values of `{key}` do not match their checksum")));
+                }
             }
             Place::Torch(tensor) => {
                 (&tensor.read().map_err(unreadable)?[..]).read_exact(bytes).map_err(unreadable)?

@@ -14,14 +14,14 @@ use safetensors::tensor::TensorInfo;
 use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
 
 use super::archive::Archive;
+use super::checksums;
 use super::entry::{Entry, Place};
+use super::version::{VERSION_KEY, check_version};
 use crate::error::{Result, ensure, err};
 
 /// The limit of the format's own readers.
 pub(super) const MAX_HEADER_BYTES: u64 = 100_000_000;
 pub(super) const METADATA_KEY: &str = "__metadata__";
-/// In the metadata: the CRC-32 of each tensor, by key.
-pub(super) const CHECKSUMS_KEY: &str = "layers.crc32";
 
 pub(super) fn open(mut file: File) -> Result<Archive> {
     let (mut length, file_size) = ([0; 8], file.metadata()?.len());
@@ -44,13 +44,15 @@ pub(super) fn open(mut file: File) -> Result<Archive> {
         header.map_err(|why| err!(Checkpoint, "its header is corrupt: {why}"))?;
     drop(json);
 
+    // First, since a newer version may have other checksums.
+    metadata.get(VERSION_KEY).map_or(Ok(()), |version| check_version(version))?;
     let data_start = 8 + length;
     check_layout(&tensors, file_size - data_start)?;
-    let checksums = checksums(&metadata);
+    let checksums = checksums::verify(&metadata, &tensors)?;
     let file = Arc::new(Mutex::new(file));
     let entries =
         tensors.into_iter().map(|(key, TensorInfo { dtype, shape, data_offsets: (start, end) })| {
-            let checksum = checksums.get(&key).and_then(|hex| u32::from_str_radix(hex, 16).ok());
+            let checksum = checksums.get(&key).copied();
             let place = Place::File { file: Arc::clone(&file), offset: data_start + start as u64, checksum };
             let entry = Entry::new(&key, dtype, shape, place)?;
             ensure!(
@@ -64,11 +66,6 @@ pub(super) fn open(mut file: File) -> Result<Archive> {
             Ok((key, entry))
         });
     Ok(Archive::new(entries.collect::<Result<_>>()?, metadata))
-}
-
-/// An entry that cannot be read checks nothing: a newer version may write it another way.
-fn checksums(metadata: &IndexMap<String, String>) -> IndexMap<String, String> {
-    metadata.get(CHECKSUMS_KEY).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
 /// The tensors must fill the data exactly, so together they are never larger than the file.

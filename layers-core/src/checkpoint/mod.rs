@@ -4,6 +4,7 @@
 //! mapped. `fit` matches those to a model's weights, and `saved` adds the metadata that rebuilds a model.
 
 mod archive;
+mod checksums;
 mod entry;
 mod fit;
 mod header;
@@ -12,6 +13,7 @@ mod report;
 mod saved;
 mod shards;
 mod torch;
+mod version;
 mod write;
 
 use std::path::Path;
@@ -46,7 +48,8 @@ use crate::tensor::Tensor;
 /// ```
 pub trait Checkpoint: Module {
     /// Writes the weights and the structure, from which [`load`](Self::load) rebuilds the model, as one
-    /// safetensors file. A model that could not be rebuilt, such as one with a closure, is refused.
+    /// safetensors file. A model that could not be rebuilt, such as one with a closure or with a value in a
+    /// skipped field that states no `default`, is refused.
     fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         saved::save(self.as_field(), path.as_ref())
     }

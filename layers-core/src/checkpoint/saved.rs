@@ -8,18 +8,19 @@ use serde::de::DeserializeOwned;
 
 use super::archive::Archive;
 use super::entry::Entry;
+use super::version::{VERSION, VERSION_KEY};
 use super::write::{to_json, write};
 use super::{LoadOptions, fit};
 use crate::error::{Error, Result, bail, ensure, err};
 use crate::module::field::Field;
 use crate::module::run_state::RunState;
+use crate::module::skipped::require_no_lost_weights;
 use crate::module::structure::Structure;
 use crate::module::walk;
 use crate::tensor::Tensor;
 
-const VERSION: u32 = 1;
-const VERSION_KEY: &str = "layers.version";
 const STRUCTURE_KEY: &str = "layers.structure";
+const TYPES_KEY: &str = "layers.types";
 const RUN_STATE_KEY: &str = "layers.run_state";
 /// Before the keys of [`Extras`], among tensors and in the metadata. No path begins with a dot.
 const EXTRA_PREFIX: &str = ".extra.";
@@ -32,15 +33,21 @@ pub(crate) struct Extras {
 }
 
 pub(super) fn save(model: &dyn Field, path: &Path) -> Result<()> {
-    write_model(model, path, vec![(STRUCTURE_KEY, to_json(&Structure::of(model)?)?)], &Extras::default())
+    require_no_lost_weights(model)?;
+    write_model(model, path, entries_of(&Structure::of(model)?)?, &Extras::default())
+}
+
+fn entries_of(structure: &Structure) -> Result<Vec<(&'static str, String)>> {
+    Ok(vec![(STRUCTURE_KEY, to_json(structure)?), (TYPES_KEY, to_json(&structure.types)?)])
 }
 
 /// Saves what [`Saved::restore`] needs, and `extras`, in one atomic step. A model that cannot be rebuilt is
 /// saved too, without its structure.
 pub(crate) fn save_resumable(model: &dyn Field, path: &Path, extras: &Extras) -> Result<()> {
+    require_no_lost_weights(model)?;
     let mut metadata = vec![(RUN_STATE_KEY, to_json(&RunState::of(model))?)];
     if let Ok(structure) = Structure::of(model) {
-        metadata.push((STRUCTURE_KEY, to_json(&structure)?));
+        metadata.extend(entries_of(&structure)?);
     }
     write_model(model, path, metadata, extras)
 }
@@ -65,10 +72,9 @@ pub(crate) struct Saved {
 impl Saved {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let mut weights = Archive::open(path)?;
-        let Some(version) = weights.metadata.get(VERSION_KEY) else {
+        if !weights.metadata.contains_key(VERSION_KEY) {
             return Ok(Self { weights, extras: IndexMap::new() });
-        };
-        check_version(version).map_err(|error| weights.locate(error))?;
+        }
         let extras = weights.entries.extract_if(.., |key, _| key.starts_with(EXTRA_PREFIX)).collect();
         Ok(Self { weights, extras })
     }
@@ -111,7 +117,10 @@ impl Saved {
 
     pub(super) fn build<T: Field>(&self) -> Result<T> {
         let absent = "it holds weights but no structure; construct the model, and call `load_weights` on it";
-        let structure: Structure = self.metadata(STRUCTURE_KEY, "structure", absent)?;
+        let mut structure: Structure = self.metadata(STRUCTURE_KEY, "structure", absent)?;
+        if self.weights.metadata.contains_key(TYPES_KEY) {
+            structure.types = Some(self.metadata(TYPES_KEY, "list of types", absent)?);
+        }
         let model = structure.build(&mut |key| match self.weights.entries.get(key) {
             Some(entry) => entry.read(),
             None => bail!(Checkpoint, "its structure needs the tensor `{key}`, which is missing"),
@@ -152,16 +161,5 @@ impl Saved {
             }
         };
         parsed.map_err(|error| self.locate(error))
-    }
-}
-
-fn check_version(version: &str) -> Result<()> {
-    match version.parse::<u64>() {
-        Ok(known) if (1..=VERSION.into()).contains(&known) => Ok(()),
-        Ok(newer @ 1..) => bail!(
-            Checkpoint,
-            "it has the format version {newer}, which is newer than this program's {VERSION}; update layers-core"
-        ),
-        _ => bail!(Checkpoint, "it is corrupt: its format version is {version:?}"),
     }
 }

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use indexmap::IndexMap;
-use pytorch_reader::{DType, PickleValue, PytorchReader};
+use pytorch_reader::{DType, PickleValue, PytorchMetadata, PytorchReader};
 use safetensors::Dtype as Stored;
 use zip::ZipArchive;
 
@@ -25,9 +25,7 @@ const MAX_PICKLE_BYTES: u64 = 1 << 28;
 pub(super) fn open(path: &Path) -> Result<Archive> {
     let reader = PytorchReader::new(path).map_err(unreadable)?;
     require_distinct_keys(PytorchReader::read_pickle_data(path, None).map_err(unreadable)?)?;
-    if reader.metadata().is_modern_format() {
-        require_no_lazy_sign(path)?;
-    }
+    require_no_lazy_sign(&pickle(path, reader.metadata())?)?;
     let mut tensors: Vec<_> = reader.into_tensors().into_iter().collect();
     tensors.sort_by(|a, b| a.0.cmp(&b.0));
 
@@ -84,9 +82,27 @@ fn require_distinct_keys(root: PickleValue) -> Result<()> {
     Ok(())
 }
 
+/// The bytes that describe the tensors. The tar format is older than anything that is looked for in them.
+fn pickle(path: &Path, metadata: &PytorchMetadata) -> Result<Vec<u8>> {
+    let (file, mut pickle) = (open_file(path)?, Vec::new());
+    if metadata.is_modern_format() {
+        let mut archive = ZipArchive::new(file).map_err(unreadable)?;
+        let index = archive.file_names_raw().position(|name| name.ends_with(b"data.pkl"));
+        if let Some(index) = index {
+            let entry = archive.by_index(index).map_err(unreadable)?;
+            entry.take(MAX_PICKLE_BYTES).read_to_end(&mut pickle).map_err(unreadable)?;
+        }
+    } else if metadata.is_legacy_format() {
+        // The values follow the pickles.
+        let length = file.metadata()?.len().saturating_sub(metadata.total_data_size.unwrap_or(0) as u64);
+        file.take(length.min(MAX_PICKLE_BYTES)).read_to_end(&mut pickle).map_err(unreadable)?;
+    }
+    Ok(pickle)
+}
+
 /// PyTorch may keep a tensor's negation as `{"neg": True}`, the last argument of the call that rebuilds it. The
 /// reader passes over that, and would give the values with the wrong sign.
-fn require_no_lazy_sign(path: &Path) -> Result<()> {
+fn require_no_lazy_sign(pickle: &[u8]) -> Result<()> {
     /// What follows `opcodes` and the note that the pickle may take of their result.
     fn after<'a>(bytes: &'a [u8], opcodes: &[u8]) -> Option<&'a [u8]> {
         match bytes.strip_prefix(opcodes)? {
@@ -94,19 +110,11 @@ fn require_no_lazy_sign(path: &Path) -> Result<()> {
         }
     }
 
-    let mut archive = ZipArchive::new(open_file(path)?).map_err(unreadable)?;
-    let Some(index) = archive.file_names_raw().position(|name| name.ends_with(b"data.pkl")) else {
-        return Ok(());
+    // The key, then `True`, which protocol 1 writes as text, set the item, close the tuple of arguments, and call.
+    let is_flag = |at: usize| {
+        let value = after(&pickle[at..], b"neg")?;
+        after(after(value, b"\x88st").or_else(|| after(value, b"I01\nst"))?, b"R")
     };
-    let mut pickle = Vec::new();
-    archive
-        .by_index(index)
-        .map_err(unreadable)?
-        .take(MAX_PICKLE_BYTES)
-        .read_to_end(&mut pickle)
-        .map_err(unreadable)?;
-    // The key, then `True`, set the item, close the tuple of arguments, and call.
-    let is_flag = |at: usize| after(after(after(&pickle[at..], b"neg")?, b"\x88st")?, b"R");
     ensure!(
         (0..pickle.len()).find_map(is_flag).is_none(),
         Checkpoint,

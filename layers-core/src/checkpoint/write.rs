@@ -8,18 +8,19 @@ use indexmap::IndexMap;
 use safetensors::tensor::TensorInfo;
 use serde::Serialize;
 
+use super::checksums;
 use super::entry::stored_as;
-use super::header::{CHECKSUMS_KEY, MAX_HEADER_BYTES, METADATA_KEY};
+use super::header::{MAX_HEADER_BYTES, METADATA_KEY};
 use crate::error::{Error, Result, ensure};
 use crate::file::NewFile;
 use crate::tensor::Tensor;
 
 #[derive(Serialize)]
-struct Header<'a> {
+struct Header {
     #[serde(rename = "__metadata__")]
     metadata: IndexMap<String, String>,
     #[serde(flatten)]
-    tensors: IndexMap<&'a str, TensorInfo>,
+    tensors: IndexMap<String, TensorInfo>,
 }
 
 pub(super) fn write(
@@ -44,9 +45,9 @@ pub(super) fn write(
             shape: tensor.sizes()?,
             data_offsets: (start, end),
         };
-        header.tensors.insert(key, info);
+        header.tensors.insert(key.clone(), info);
     }
-    header.tensors.sort_by_cached_key(|key, _| tensors.get_index_of(*key));
+    header.tensors.sort_by_cached_key(|key, _| tensors.get_index_of(key));
 
     // Checksums have a fixed width, so the header is written again over itself once they are known.
     let mut checksums: IndexMap<&str, u32> = tensors.keys().map(|key| (key.as_str(), 0)).collect();
@@ -62,12 +63,10 @@ pub(super) fn write(
     file.commit()
 }
 
-impl Header<'_> {
+impl Header {
     /// The length, and the JSON padded to a multiple of 8 bytes.
     fn encode(&mut self, checksums: &IndexMap<&str, u32>) -> Result<Vec<u8>> {
-        let checksums: IndexMap<_, _> =
-            checksums.iter().map(|(key, sum)| (key, format!("{sum:08x}"))).collect();
-        self.metadata.insert(CHECKSUMS_KEY.into(), to_json(&checksums)?);
+        checksums::add(&mut self.metadata, &self.tensors, checksums)?;
         let mut json = to_json(self)?.into_bytes();
         json.resize(json.len().next_multiple_of(8), b' ');
         let length = json.len() as u64;

@@ -5,10 +5,11 @@
 use std::borrow::Cow;
 
 use ciborium::Value;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Serialize, Serializer};
 
 use super::field::Part;
+use super::plain::to_value;
 use super::rebuild::Builder;
 use super::structure::{Node, NodeId};
 use super::text::to_text;
@@ -28,7 +29,7 @@ impl<T: Serialize + ?Sized> Arg for T {
     }
 
     fn encode(&self) -> Result<Node, String> {
-        encode(Value::serialized(self).map_err(|error| error.to_string())?)
+        encode(to_value(self).map_err(|ciborium::value::Error::Custom(why)| why)?)
     }
 }
 
@@ -77,20 +78,6 @@ fn encode(value: Value) -> Result<Node, String> {
     Ok(Node::Cbor(bytes))
 }
 
-/// `Value` itself writes an `f64` that fits an `f32` with only that type's digits, which read back as another.
-pub(super) fn write_exactly<S: Serializer>(value: &Value, serializer: S) -> Result<S::Ok, S::Error> {
-    #[derive(Serialize)]
-    #[serde(transparent)]
-    struct Exact<'a>(#[serde(serialize_with = "write_exactly")] &'a Value);
-
-    match value {
-        Value::Float(number) => serializer.serialize_f64(*number),
-        Value::Array(items) => serializer.collect_seq(items.iter().map(Exact)),
-        Value::Map(entries) => serializer.collect_map(entries.iter().map(|(key, item)| (key, Exact(item)))),
-        other => other.serialize(serializer),
-    }
-}
-
 /// JSON has no infinity or NaN, its keys are text, and its parser limits nesting.
 fn survives_json(value: &Value, depth: usize) -> bool {
     match value {
@@ -125,7 +112,7 @@ impl<T: Serialize + DeserializeOwned> ArgField for T {
     }
 
     fn arg_copy(&self, cloned: Option<Self>) -> Self {
-        let reread = || Value::serialized(self)?.deserialized();
+        let reread = || to_value(self)?.deserialized();
         cloned
             .map_or_else(reread, Ok)
             .expect("a `#[cell(arg)]` type without `Clone` must read back what it writes")

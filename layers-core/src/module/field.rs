@@ -7,7 +7,9 @@ use std::borrow::Cow;
 
 use super::arg::{Arg, UserArg};
 use super::copy::Copier;
+use super::parameters::Parameter;
 use super::rebuild::Builder;
+use super::skipped::Skipped;
 use super::structure::NodeId;
 use super::{Buffer, InitArgs, Mode, Module, Param};
 use crate::error::Result;
@@ -60,6 +62,14 @@ pub trait Field: AsField + Any + Send + Sync {
     /// Gives `visit` the position and the default of each saved field that has a `#[cell(default)]`.
     #[doc(hidden)]
     fn field_defaults(&self, _visit: &mut dyn FnMut(usize, Part<'_>)) {}
+
+    /// Gives `visit` each field that is marked `#[cell(skip)]`.
+    #[doc(hidden)]
+    fn field_skipped(&self, _visit: &mut dyn FnMut(Skipped<'_>)) {}
+
+    /// Gives `visit` each generic parameter that the saved fields do not show, with its name.
+    #[doc(hidden)]
+    fn field_parameters(&self, _visit: &mut dyn FnMut(&'static str, Parameter<'_>)) {}
 
     #[doc(hidden)]
     fn field_part(&self) -> Part<'_>
@@ -163,7 +173,7 @@ pub struct FieldInfo {
 pub enum Part<'a> {
     Field(&'a dyn Field, Kind),
     Arg(&'a dyn UserArg),
-    Skipped { has_default: bool },
+    Skipped,
 }
 
 impl CellInfo {
@@ -174,6 +184,11 @@ impl CellInfo {
 
     pub(crate) fn registered_name(&self) -> String {
         super::registry::qualified(self.name, self.module_path)
+    }
+
+    /// The crate that defines the cell, unless it is built in.
+    pub(crate) fn origin(&self) -> Option<&'static str> {
+        super::registry::origin(self.module_path)
     }
 
     pub fn view<'a>(&'static self, module: &'a dyn Module, parts: &[Part<'a>]) -> View<'a> {

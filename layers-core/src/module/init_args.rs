@@ -1,24 +1,106 @@
 //! `cell_init_args`: a cell's constructor arguments, as text.
 
+use std::fmt::{self, Debug};
 use std::sync::Arc;
 
 use super::copy::Copier;
 use super::field::{CellView, Field, Kind, Part, View};
 use super::rebuild::Builder;
+use super::secrets::{Flow, is_secret_in};
 use super::structure::{Node, NodeId};
-use super::{text, walk};
+use super::{debug_text, text, walk};
 use crate::error::Result;
 
 /// The arguments that a constructor marked [`#[cell_init]`](crate::cell_init) was called with.
 ///
 /// Give the cell a field of this type, and fill it from the local variable `init_args`. The default
-/// value records nothing, and the cell is then described by its fields.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct InitArgs(pub(super) Option<Arc<[(String, String)]>>);
+/// value records nothing, and the cell is then described by its fields. An argument that is meant for a
+/// skipped field is never shown or saved.
+#[derive(Clone, Default)]
+pub struct InitArgs(pub(super) Option<Arc<[Argument]>>);
 
-/// What `#[cell_init]` calls, with each argument's name and text.
-pub fn record<const N: usize>(arguments: [(&str, String); N]) -> InitArgs {
-    InitArgs(Some(arguments.into_iter().map(|(name, text)| (name.to_owned(), text)).collect()))
+pub(super) struct Argument {
+    pub(super) name: String,
+    pub(super) text: Text,
+    /// `None` if it comes from a file that holds no secrets.
+    pub(super) flow: Option<Flow>,
+}
+
+/// An argument's value.
+pub struct Text {
+    pub(super) current: String,
+    /// Where it is another in [`Edition::First`].
+    first: Option<String>,
+    /// Whether it describes cells, which leave out their own secrets.
+    pub(super) is_of_cells: bool,
+}
+
+/// The rules by which a model is described.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Edition {
+    Current,
+    /// With every recorded argument as it was first written, and no generic parameters. Training checkpoints
+    /// without `layers.types` hold such a fingerprint. This text has secrets, and is only ever hashed.
+    First,
+}
+
+impl Text {
+    pub(super) fn of_value(current: String) -> Self {
+        Self { current, first: None, is_of_cells: false }
+    }
+
+    pub(super) fn of_debug(value: &dyn Debug) -> Self {
+        Self::new(debug_text::stable(value), format!("{value:?}"), false)
+    }
+
+    pub(super) fn of_cells(describe: &dyn Fn(Edition) -> String) -> Self {
+        Self::new(describe(Edition::Current), describe(Edition::First), true)
+    }
+
+    fn new(current: String, first: String, is_of_cells: bool) -> Self {
+        Self { first: (first != current).then_some(first), current, is_of_cells }
+    }
+}
+
+impl InitArgs {
+    /// The name and the text of each argument that describes `owner`, the nearest cell around this.
+    pub(super) fn shown(&self, edition: Edition, owner: Option<&dyn Field>) -> Option<Vec<(&str, &str)>> {
+        let mut arguments: Vec<&Argument> = self.0.as_deref()?.iter().collect();
+        if let (Edition::Current, Some(View::Cell(cell))) = (edition, owner.map(Field::field_view)) {
+            if cell.info.attrs.is_some() {
+                return None;
+            }
+            let is_secret = is_secret_in(&cell);
+            arguments.retain(|argument| !is_secret(argument));
+        }
+        let shown = arguments.into_iter().map(|Argument { name, text, .. }| {
+            let text = text.first.as_ref().filter(|_| edition == Edition::First).unwrap_or(&text.current);
+            (name.as_str(), text.as_str())
+        });
+        Some(shown.collect())
+    }
+}
+
+impl PartialEq for InitArgs {
+    fn eq(&self, other: &Self) -> bool {
+        self.shown(Edition::Current, None) == other.shown(Edition::Current, None)
+    }
+}
+
+impl Eq for InitArgs {}
+
+/// Only the names, since it takes the cell to tell which values are secret.
+impl Debug for InitArgs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.0.iter().flat_map(|it| it.iter()).map(|it| it.name.as_str()).collect();
+        write!(f, "InitArgs({})", names.join(", "))
+    }
+}
+
+/// What `#[cell_init]` calls.
+pub fn record<const N: usize>(arguments: [(&str, Text, Flow); N]) -> InitArgs {
+    let argument = |(name, text, flow): (&str, _, _)| Argument { name: name.into(), text, flow: Some(flow) };
+    InitArgs(Some(arguments.into_iter().map(argument).collect()))
 }
 
 /// Gives an argument of the type `impl Into<T>` that type again, after `#[cell_init]` converted it to record it.
@@ -42,7 +124,11 @@ impl Field for InitArgs {
 
     fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
         match builder.take(node)? {
-            Node::InitArgs(arguments) => Ok(Self(arguments.map(Arc::from))),
+            Node::InitArgs(arguments) => {
+                let flow = builder.may_hold_secrets().then_some(Flow::UNKNOWN);
+                let argument = |(name, text)| Argument { name, text: Text::of_value(text), flow };
+                Ok(Self(arguments.map(|all| all.into_iter().map(argument).collect())))
+            }
             other => Err(builder.mismatch("recorded arguments", &other)),
         }
     }
@@ -50,6 +136,11 @@ impl Field for InitArgs {
 
 /// A value as `cell_init_args` writes it.
 pub(crate) fn describe(field: &dyn Field) -> String {
+    describe_in(Edition::Current, field)
+}
+
+pub(super) fn describe_in(edition: Edition, field: &dyn Field) -> String {
+    let describe = |field: &dyn Field| describe_in(edition, field);
     let joined = |items: Vec<&dyn Field>| items.into_iter().map(describe).collect::<Vec<_>>().join(", ");
     match field.field_view() {
         View::Value(value) => value.text(),
@@ -68,14 +159,14 @@ pub(crate) fn describe(field: &dyn Field) -> String {
                 entries.into_iter().map(|(key, item)| format!("{key:?}: {}", describe(item))).collect();
             format!("{{{}}}", entries.join(", "))
         }
-        View::Cell(cell) => format!("{}({})", cell.info.title(), arguments(&cell, true).join(", ")),
+        View::Cell(cell) => format!("{}({})", cell.info.title(), arguments(edition, &cell, true).join(", ")),
     }
 }
 
 /// As [`describe`], without the arguments that are cells: short enough for a table or a message.
 pub(crate) fn describe_briefly(field: &dyn Field) -> String {
     match walk::unwrapped(field).field_view() {
-        View::Cell(cell) => format!("{}({})", cell.info.title(), arguments(&cell, false).join(", ")),
+        View::Cell(cell) => format!("{}({})", cell.info.title(), arguments(Edition::Current, &cell, false).join(", ")),
         View::List(_) => "List()".into(),
         View::Tuple(_) => "Tuple()".into(),
         View::Map(_) => "Map()".into(),
@@ -83,11 +174,13 @@ pub(crate) fn describe_briefly(field: &dyn Field) -> String {
     }
 }
 
-/// Each `name=value`: the recorded arguments, or else the fields in `attrs`, or else all but state.
-pub(super) fn arguments(cell: &CellView<'_>, with_cells: bool) -> Vec<String> {
+/// Each `name=value`: the fields in `attrs`, or else the recorded arguments, or else all fields but state.
+fn arguments(edition: Edition, cell: &CellView<'_>, with_cells: bool) -> Vec<String> {
+    let describe = |field: &dyn Field| describe_in(edition, field);
     for part in &cell.parts {
         if let Part::Field(field, Kind::State) = part
-            && let View::InitArgs(InitArgs(Some(recorded))) = field.field_view()
+            && let View::InitArgs(recorded) = field.field_view()
+            && let Some(recorded) = recorded.shown(edition, Some(cell.module.as_field()))
         {
             return recorded.iter().map(|(name, text)| format!("{name}={text}")).collect();
         }
@@ -99,7 +192,7 @@ pub(super) fn arguments(cell: &CellView<'_>, with_cells: bool) -> Vec<String> {
     let mut arguments = Vec::new();
     for (info, part) in chosen.into_iter().map(|index| (&cell.info.fields[index], cell.parts[index])) {
         let text = match part {
-            Part::Skipped { .. } => continue,
+            Part::Skipped => continue,
             Part::Field(_, Kind::Cell) if !with_cells => continue,
             Part::Arg(value) => value.text(),
             Part::Field(field, kind) => match field.field_view() {

@@ -11,9 +11,8 @@ use std::ops::Deref;
 
 use serde::Serialize;
 
-use super::copy::Copier;
-use super::field::Field;
-use super::init_args::describe;
+use super::field::{AsField, Field};
+use super::init_args::{Text, describe_in};
 use super::registry::Recipe;
 use super::text::to_text;
 use super::{Forward, Module};
@@ -53,25 +52,6 @@ impl<T: Clone> Probe<T> {
     pub fn try_clone(&self, value: &T) -> Option<T> {
         Some(value.clone())
     }
-
-    pub fn copy_skipped(&self, value: &T, _: &mut Copier) -> T {
-        value.clone()
-    }
-}
-
-impl<T: Field> Probe<T, 1> {
-    pub fn copy_skipped(&self, value: &T, copier: &mut Copier) -> T {
-        value.field_copy(copier)
-    }
-}
-
-impl<T> Probe<T, 2> {
-    pub fn copy_skipped(&self, _: &T, _: &mut Copier) -> T
-    where
-        T: Skippable,
-    {
-        T::fresh()
-    }
 }
 
 impl<T: Default> Probe<T> {
@@ -97,28 +77,12 @@ impl<T> Probe<T, 1> {
     }
 }
 
-#[diagnostic::on_unimplemented(
-    message = "a skipped field needs `Clone` or `Default`, and `{Self}` has neither",
-    label = "`share` and `duplicate` could not copy this",
-    note = "put it in an `Arc`, or give it a value with `#[cell(skip, default = ..)]`"
-)]
-pub trait Skippable {
-    fn fresh() -> Self;
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: Default> Skippable for T {
-    fn fresh() -> Self {
-        T::default()
-    }
-}
-
 /// The ways in which `#[cell_init]` can write an argument, best first. Serde comes before `Field`, which
 /// would choose a borrowed string and then demand that it be `'static`.
 macro_rules! argument_texts {
     ($($level:literal [$($generics:tt)*] $type:ty, |$value:ident| $text:expr;)*) => {$(
         impl<$($generics)*> Probe<$type, $level> {
-            pub fn text(&self, $value: &$type) -> String {
+            pub fn text(&self, $value: &$type) -> Text {
                 $text
             }
         }
@@ -126,18 +90,20 @@ macro_rules! argument_texts {
 }
 
 argument_texts! {
-    0 [T: Serialize, const N: usize] [T; N], |items| to_text(&items[..]);
-    1 [T: Serialize] T, |value| to_text(value);
-    2 [T: Field] T, |cell| describe(cell);
-    3 [T: Deref<Target: Field>] T, |cell| describe(super::field::AsField::as_field(&**cell));
-    4 [T: Deref<Target = [F]>, F: Field] T, |cells| format!("[{}]", cells.iter().map(|it| describe(it)).collect::<Vec<_>>().join(", "));
-    5 [T: Debug] T, |value| format!("{value:?}");
-    6 [T: AsRef<str>] T, |text| to_text(text.as_ref());
-    7 [T: Display] T, |value| to_text(&value.to_string());
+    0 [T: Serialize, const N: usize] [T; N], |items| Text::of_value(to_text(&items[..]));
+    1 [T: Serialize] T, |value| Text::of_value(to_text(value));
+    2 [T: Field] T, |cell| Text::of_cells(&|edition| describe_in(edition, cell));
+    3 [T: Deref<Target: Field>] T, |cell| Text::of_cells(&|edition| describe_in(edition, AsField::as_field(&**cell)));
+    4 [T: Deref<Target = [F]>, F: Field] T, |cells| Text::of_cells(&|edition| {
+        format!("[{}]", cells.iter().map(|it| describe_in(edition, it)).collect::<Vec<_>>().join(", "))
+    });
+    5 [T: Debug] T, |value| Text::of_debug(value);
+    6 [T: AsRef<str>] T, |text| Text::of_value(to_text(text.as_ref()));
+    7 [T: Display] T, |value| Text::of_value(to_text(&value.to_string()));
 }
 
 impl<T> Probe<T, 8> {
-    pub fn text(&self, value: &T) -> String
+    pub fn text(&self, value: &T) -> Text
     where
         T: Recordable,
     {
@@ -152,5 +118,5 @@ impl<T> Probe<T, 8> {
     note = "give the type one of those, or leave the argument out with `#[cell_init(skip(name))]`"
 )]
 pub trait Recordable {
-    fn unreachable(&self) -> String;
+    fn unreachable(&self) -> Text;
 }

@@ -12,7 +12,8 @@ use serde::de::DeserializeOwned;
 
 use super::arg::decode;
 use super::field::{CellInfo, Field};
-use super::structure::{MAX_DEPTH, Node, NodeId, Structure, WeightNode};
+use super::parameters::{difference, parameters};
+use super::structure::{MAX_DEPTH, Node, NodeId, Structure, Types, WeightNode};
 use super::walk::join;
 use super::{Slot, registry};
 use crate::error::{Error, Result, did_you_mean, err};
@@ -28,6 +29,7 @@ pub struct Builder<'a> {
     nodes: Vec<Option<Node>>,
     /// The root, and the registered name that lets it be built into a box.
     root: (NodeId, Option<String>),
+    types: Option<Types>,
     source: Source<'a>,
     slots: HashMap<String, Arc<Slot>>,
     streams: HashMap<usize, RandomStream>,
@@ -39,10 +41,10 @@ impl Structure {
     /// The model as a `T`, which may be a `Box<dyn Forward>` or a `Box<dyn Module>`.
     pub(crate) fn build<T: Field>(self, source: Source<'_>) -> Result<T> {
         let (nodes, root) = (self.nodes.into_iter().map(Some).collect(), (self.root, self.registered));
-        let (slots, streams) = (HashMap::new(), HashMap::new());
+        let (types, slots, streams) = (self.types, HashMap::new(), HashMap::new());
         T::field_build(
             self.root,
-            &mut Builder { nodes, root, source, slots, streams, path: String::new(), depth: 0 },
+            &mut Builder { nodes, root, types, source, slots, streams, path: String::new(), depth: 0 },
         )
     }
 }
@@ -167,7 +169,8 @@ impl Builder<'_> {
                 other => return Err(self.mismatch("a boxed cell", &other)),
             },
         };
-        let build = registry::builder_of(&name, TypeId::of::<Boxed>()).map_err(|why| self.error(why))?;
+        let origin = self.types.as_ref().and_then(|types| types.get(&content)).map(|it| it.origin.as_str());
+        let build = registry::builder_of(&name, origin, TypeId::of::<Boxed>()).map_err(|why| self.error(why))?;
         Ok(*self.child("", content, build)?.downcast().expect("the registry is keyed by the type of box"))
     }
 
@@ -219,6 +222,27 @@ impl Builder<'_> {
             )));
         }
         Ok(Fields { variant: position, info, nodes })
+    }
+
+    /// Gives back the `cell` that was built from `node`, if it has the generic parameters of the saved one.
+    pub fn with_parameters<T: Field>(&self, node: NodeId, cell: T) -> Result<T> {
+        self.require_parameters(node, &cell).map(|()| cell)
+    }
+
+    fn require_parameters(&self, node: NodeId, cell: &dyn Field) -> Result<()> {
+        let (saved, own) = (self.types.as_ref().and_then(|types| types.get(&node)), parameters(cell));
+        match saved.and_then(|saved| difference(&saved.parameters, &own)) {
+            None => Ok(()),
+            Some((name, then, now)) => Err(self.error(format_args!(
+                "expected a cell whose parameter `{name}` is `{now}`, but the file's is `{then}`; load it as that \
+                 type, or construct the model and call `load_weights`"
+            ))),
+        }
+    }
+
+    /// Whether the file is of the first layout, which recorded the arguments of skipped fields too.
+    pub(super) fn may_hold_secrets(&self) -> bool {
+        self.types.is_none()
     }
 
     /// Builds the field at `index`, or takes `default` if the file lacks it.

@@ -3,6 +3,7 @@
 #![allow(missing_docs, reason = "only generated code names these items")]
 
 use std::any::{Any, TypeId};
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use parking_lot::RwLock;
@@ -53,18 +54,33 @@ impl Recipe {
     }
 }
 
-static REGISTRY: LazyLock<RwLock<Vec<(String, Recipe)>>> = LazyLock::new(|| {
-    let derived = inventory::iter::<Derived>().map(|it| (qualified(it.name, it.module_path), (it.recipes)()));
+struct Entry {
+    name: String,
+    /// The crate that derived the type, unless it is built in or generic.
+    origin: Option<&'static str>,
+    /// Whether `register` chose this type for the name.
+    is_chosen: bool,
+    recipe: Recipe,
+}
+
+static REGISTRY: LazyLock<RwLock<Vec<Entry>>> = LazyLock::new(|| {
+    let derived = inventory::iter::<Derived>().map(|it| (it.name, it.module_path, (it.recipes)()));
     // What `into_boxed` makes of an `Option` or a list of layers.
     let containers = [
-        (qualified("Option", module_path!()), Recipe::layer::<Option<Box<dyn Forward>>, Tensor, Tensor>()),
-        (qualified("Vec", module_path!()), Recipe::layer::<Vec<Box<dyn Forward>>, Tensor, Tensor>()),
+        ("Option", module_path!(), Recipe::layer::<Option<Box<dyn Forward>>, Tensor, Tensor>()),
+        ("Vec", module_path!(), Recipe::layer::<Vec<Box<dyn Forward>>, Tensor, Tensor>()),
     ];
-    let named = |(name, recipes): (String, Vec<Recipe>)| {
-        recipes.into_iter().map(move |recipe| (name.clone(), recipe))
+    let entries = |(name, path, recipes): (&'static str, &'static str, Vec<Recipe>)| {
+        let entry = move |recipe| Entry { name: qualified(name, path), origin: origin(path), is_chosen: false, recipe };
+        recipes.into_iter().map(entry)
     };
-    RwLock::new(derived.chain(containers).flat_map(named).collect())
+    RwLock::new(derived.chain(containers).flat_map(entries).collect())
 });
+
+/// The crate of a module, unless it is this one.
+pub(super) fn origin(module_path: &'static str) -> Option<&'static str> {
+    module_path.split("::").next().filter(|name| *name != "layers_core")
+}
 
 /// Built-in names have a prefix, so that a layer added to the library never clashes with a user's.
 pub(super) fn qualified(name: &str, module_path: &str) -> String {
@@ -74,7 +90,8 @@ pub(super) fn qualified(name: &str, module_path: &str) -> String {
 /// Lets checkpoints rebuild one instance of a generic layer inside a `Box<dyn Forward>`, such as a
 /// [`Sequential`](crate::nn::Sequential) holds. Call it before saving and before loading, with one `name`.
 ///
-/// Layers that are not generic are registered by their derive.
+/// Layers that are not generic are registered by their derive. Where several have one name, and a file does not
+/// tell them apart by their crate, `register::<my_crate::Block>("Block")` says which is meant.
 pub fn register<T: Forward>(name: &str) -> Result<()> {
     register_with::<T, Tensor, Tensor>(name)
 }
@@ -82,45 +99,69 @@ pub fn register<T: Forward>(name: &str) -> Result<()> {
 /// As [`register`], for any cell inside a `Box<dyn Forward<In, Out>>` whose input or output is not one tensor.
 pub fn register_with<T: Forward<In, Out>, In: Tensors, Out: Tensors>(name: &str) -> Result<()> {
     let mut registry = REGISTRY.write();
-    let taken = registry.iter().any(|(known, recipe)| known == name && recipe.cell_type != TypeId::of::<T>());
-    ensure!(!taken, Value, "cannot register a type as `{name}`: another type has that name");
-    for recipe in Recipe::layer::<T, In, Out>() {
-        if !registry.iter().any(|(known, it)| known == name && it.box_type == recipe.box_type) {
-            registry.push((name.to_owned(), recipe));
-        }
+    let (own, others): (Vec<_>, Vec<_>) =
+        registry.iter_mut().filter(|it| it.name == name).partition(|it| it.recipe.cell_type == TypeId::of::<T>());
+    let is_free = others.iter().all(|other| !own.is_empty() && !other.is_chosen);
+    ensure!(is_free, Value, "cannot register a type as `{name}`: another type has that name");
+
+    let origin = own.first().and_then(|it| it.origin);
+    let mut recipes = Recipe::layer::<T, In, Out>();
+    for entry in own {
+        entry.is_chosen = true;
+        recipes.retain(|recipe| recipe.box_type != entry.recipe.box_type);
     }
+    registry.extend(recipes.into_iter().map(|recipe| Entry { name: name.into(), origin, is_chosen: true, recipe }));
     Ok(())
 }
 
-const AMBIGUOUS: &str = "shares its name with another type; give one of them `#[cell(name = \"..\")]`";
+/// The entries that a file may mean by `name`. Its crate only decides among several, so that a cell can move.
+fn meant<'a>(registry: &'a [Entry], name: &str, origin: Option<&str>) -> Vec<&'a Entry> {
+    let mut entries: Vec<&Entry> = registry.iter().filter(|it| it.name == name).collect();
+    let preferences: [&dyn Fn(&&Entry) -> bool; 2] = [&|it| origin.is_some() && it.origin == origin, &|it| it.is_chosen];
+    for is_preferred in preferences {
+        if entries.iter().any(is_preferred) {
+            entries.retain(is_preferred);
+        }
+    }
+    entries
+}
 
 /// The name that rebuilds `cell_type` into `box_type`, or the end of a sentence on why none does.
-pub(super) fn name_of(cell_type: TypeId, box_type: TypeId) -> Result<String, &'static str> {
+pub(super) fn name_of(cell_type: TypeId, origin: Option<&str>, box_type: TypeId) -> Result<String, &'static str> {
     let registry = REGISTRY.read();
-    let fitting = || registry.iter().filter(|(_, recipe)| recipe.box_type == box_type);
-    let mut names =
-        fitting().filter(|(_, recipe)| recipe.cell_type == cell_type).map(|(name, _)| name).peekable();
-    if names.peek().is_none() {
+    let fits = |entry: &&Entry| entry.recipe.box_type == box_type;
+    let mut own = registry.iter().filter(fits).filter(|it| it.recipe.cell_type == cell_type).peekable();
+    if own.peek().is_none() {
         return Err(
             "is not registered; call `register` for a generic layer, or `register_with` for one whose input or output is not one tensor",
         );
     }
-    names.find(|name| fitting().filter(|(other, _)| other == *name).count() == 1).cloned().ok_or(AMBIGUOUS)
+    let reads_back = |entry: &&Entry| {
+        meant(&registry, &entry.name, origin).into_iter().filter(fits).map(|it| it.recipe.cell_type).eq([cell_type])
+    };
+    let name = own.find(reads_back).map(|entry| entry.name.clone());
+    name.ok_or("shares its name with another type of its crate; give one of them `#[cell(name = \"..\")]`")
 }
 
-pub(super) fn builder_of(name: &str, box_type: TypeId) -> Result<BuildFn<Box<dyn Any>>, String> {
+pub(super) fn builder_of(name: &str, origin: Option<&str>, box_type: TypeId) -> Result<BuildFn<Box<dyn Any>>, String> {
     let registry = REGISTRY.read();
-    let named: Vec<&Recipe> =
-        registry.iter().filter(|(known, _)| known == name).map(|(_, recipe)| recipe).collect();
-    match named.iter().filter(|recipe| recipe.box_type == box_type).collect::<Vec<_>>()[..] {
-        [only] => Ok(only.build),
-        [_, _, ..] => Err(format!("the cell `{name}` {AMBIGUOUS}")),
+    let named = meant(&registry, name, origin);
+    match &named.iter().filter(|it| it.recipe.box_type == box_type).collect::<Vec<_>>()[..] {
+        [only] => Ok(only.recipe.build),
         [] if named.is_empty() => Err(format!(
             "the cell `{name}` is unknown to this program, which must define it, or `register` it if it is generic{}",
-            did_you_mean(name, registry.iter().map(|(known, _)| known.as_str()))
+            did_you_mean(name, registry.iter().map(|it| it.name.as_str()))
         )),
         [] => Err(format!(
             "the cell `{name}` is not registered as a layer with this input and output; load it by its type, or call `register_with`"
         )),
+        several => {
+            let origins: BTreeSet<_> = several.iter().filter_map(|it| it.origin).collect();
+            Err(format!(
+                "the cell `{name}` shares its name with another type (in `{}`); say which is meant before loading, \
+                 with `register::<path::to::Type>({name:?})`",
+                Vec::from_iter(origins).join("` and `")
+            ))
+        }
     }
 }

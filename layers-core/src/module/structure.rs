@@ -1,12 +1,14 @@
 //! A model's structure as data: what a checkpoint holds besides the weights.
 
 use std::any::{Any, TypeId};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 use super::field::{CellView, Field, Part, View};
+use super::init_args::Edition;
+use super::parameters::{Parameters, parameters};
 use super::walk::join;
 use super::{Init, Module, Slot, registry};
 use crate::error::{Error, Result, err};
@@ -25,13 +27,28 @@ pub(crate) struct Structure {
     pub(crate) registered: Option<String>,
     pub(crate) root: NodeId,
     pub(crate) nodes: Vec<Node>,
+    /// A file has these under a key of their own, which earlier readers pass over, and earlier files lack.
+    #[serde(skip)]
+    pub(crate) types: Option<Types>,
+}
+
+/// For the node of each cell that is not built in.
+pub(crate) type Types = BTreeMap<NodeId, CellType>;
+
+/// What tells a cell's type from others of its name.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CellType {
+    #[serde(rename = "crate")]
+    pub(super) origin: String,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub(super) parameters: Parameters,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Node {
     /// Written as JSON. This type keeps the order of a map's entries, which JSON's own would sort.
-    Value(#[serde(serialize_with = "super::arg::write_exactly")] ciborium::Value),
+    Value(#[serde(with = "super::plain::in_json")] ciborium::Value),
     Cbor(Vec<u8>),
     None,
     Some(NodeId),
@@ -80,10 +97,9 @@ impl Structure {
         // `Net::load` and `load_any` open the same file, so the root's own box is not part of it.
         let model = unboxed(model);
         let mut writer = Writer::default();
-        let root = writer.field(model, "", 0)?;
-        let registered =
-            registry::name_of((model as &dyn Any).type_id(), TypeId::of::<Box<dyn Module>>()).ok();
-        Ok(Self { registered, root, nodes: writer.nodes })
+        let root = writer.field(model, None, "", 0)?;
+        let registered = writer.name_of(model, root, TypeId::of::<Box<dyn Module>>()).ok();
+        Ok(Self { registered, root, nodes: writer.nodes, types: Some(writer.types) })
     }
 }
 
@@ -97,6 +113,7 @@ fn unboxed(field: &dyn Field) -> &dyn Field {
 #[derive(Default)]
 struct Writer {
     nodes: Vec<Node>,
+    types: Types,
     first_paths: HashMap<u64, String>,
     streams: IndexSet<usize>,
 }
@@ -119,12 +136,19 @@ impl Writer {
         self.nodes.len() - 1
     }
 
-    fn field(&mut self, field: &dyn Field, path: &str, depth: usize) -> Result<NodeId> {
+    /// The name that rebuilds `cell`, which was written as `node`, into a box.
+    fn name_of(&self, cell: &dyn Field, node: NodeId, box_type: TypeId) -> Result<String, &'static str> {
+        let origin = self.types.get(&node).map(|it| it.origin.as_str());
+        registry::name_of((cell as &dyn Any).type_id(), origin, box_type)
+    }
+
+    /// `owner` is the nearest cell around `field`.
+    fn field(&mut self, field: &dyn Field, owner: Option<&dyn Field>, path: &str, depth: usize) -> Result<NodeId> {
         check_depth(path, depth)?;
         field.field_check().map_err(|why| refusal(path, why))?;
-        let mut child = |key: &str, child| self.field(child, &join(path, key), depth + 1);
+        let mut child = |key: &str, child| self.field(child, owner, &join(path, key), depth + 1);
         let node = match field.field_view() {
-            View::Inner(inner) => return self.field(inner, path, depth),
+            View::Inner(inner) => return self.field(inner, owner, path, depth),
             View::Value(value) => value.encode().map_err(|why| refusal(path, why))?,
             View::None => Node::None,
             View::Some(inner) => Node::Some(child("", inner)?),
@@ -144,12 +168,12 @@ impl Writer {
             View::Boxed(inner, box_type) => {
                 let content = child("", inner)?;
                 let registered =
-                    registry::name_of((inner as &dyn Any).type_id(), box_type).map_err(|why| {
+                    self.name_of(inner, content, box_type).map_err(|why| {
                         refusal(path, format_args!("{} {why}", super::init_args::describe_briefly(inner)))
                     })?;
                 Node::Boxed { registered, content }
             }
-            View::Cell(cell) => self.cell(&cell, path, depth)?,
+            View::Cell(cell) => return self.cell(&cell, path, depth),
             View::Param(param) => {
                 Node::Param { weight: self.weight(param.slot(), path)?, training: param.mode.state().is_training() }
             }
@@ -159,39 +183,42 @@ impl Writer {
                 let (seed, draws) = stream.position();
                 Node::Stream { id: self.streams.insert_full(stream.identity()).0, seed, draws }
             }
-            View::InitArgs(recorded) => Node::InitArgs(recorded.0.as_deref().map(<[_]>::to_vec)),
+            View::InitArgs(recorded) => {
+                let owned = |(name, text): (&str, &str)| (name.to_owned(), text.to_owned());
+                let shown = recorded.shown(Edition::Current, owner);
+                Node::InitArgs(shown.map(|all| all.into_iter().map(owned).collect()))
+            }
         };
         Ok(self.add(node))
     }
 
-    fn cell(&mut self, cell: &CellView<'_>, path: &str, depth: usize) -> Result<Node> {
-        let mut fields = IndexMap::new();
+    fn cell(&mut self, cell: &CellView<'_>, path: &str, depth: usize) -> Result<NodeId> {
+        let (owner, mut fields, mut lost) = (cell.module.as_field(), IndexMap::new(), None);
+        owner.field_skipped(&mut |skipped| lost = lost.or_else(|| Some((skipped.name, skipped.loss()?))));
+        if let Some((field, why)) = lost {
+            return Err(refusal(path, format_args!("the field `{field}` of {} {why}", cell.info.title())));
+        }
         for (info, part) in cell.entries() {
             let node = match part {
-                Part::Field(field, _) => self.field(field, &join(path, info.key(field)), depth + 1)?,
+                Part::Field(field, _) => self.field(field, Some(owner), &join(path, info.key(field)), depth + 1)?,
                 Part::Arg(value) => {
                     let path = join(path, info.name);
                     check_depth(&path, depth + 1)?;
                     self.add(value.encode_checked().map_err(|why| refusal(&path, why))?)
                 }
-                Part::Skipped { has_default: true } => continue,
-                Part::Skipped { has_default: false } => {
-                    let (cell, field) = (cell.info.title(), info.name);
-                    return Err(refusal(
-                        path,
-                        format_args!(
-                            "the field `{field}` of {cell} is skipped and has no default, as a closure has none"
-                        ),
-                    ));
-                }
+                Part::Skipped => continue,
             };
             fields.insert(info.name.to_owned(), node);
         }
-        Ok(Node::Cell {
+        let node = self.add(Node::Cell {
             name: cell.info.registered_name(),
             variant: cell.info.variant.map(str::to_owned),
             fields,
-        })
+        });
+        if let Some(origin) = cell.info.origin() {
+            self.types.insert(node, CellType { origin: origin.to_owned(), parameters: parameters(owner) });
+        }
+        Ok(node)
     }
 
     fn weight(&mut self, slot: &Slot, path: &str) -> Result<WeightNode> {

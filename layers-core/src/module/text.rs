@@ -1,6 +1,9 @@
 //! Writes any serde value as `cell_init_args` shows it: `Config(width=8, name="a", sizes=[1, 2])`.
 
+use ciborium::Value;
 use serde::ser::{self, Serialize};
+
+use super::plain::{JSON_NUMBER, is_hashed, number};
 
 pub(super) fn to_text<T: Serialize + ?Sized>(value: &T) -> String {
     value.serialize(Writer).unwrap_or_else(|error| format!("<{error}>"))
@@ -94,7 +97,7 @@ impl ser::Serializer for Writer {
         open("[", ']')
     }
 
-    /// Sorts a `HashSet`, which has another order in each process. Only its type's name tells it from a list.
+    /// Sorts a `HashSet`, which has another order in each process.
     fn collect_seq<I>(self, items: I) -> Written
     where
         I: IntoIterator,
@@ -102,7 +105,7 @@ impl ser::Serializer for Writer {
     {
         let mut list = open("[", ']')?;
         list.items = items.into_iter().map(|item| item.serialize(Writer)).collect::<Result<_, _>>()?;
-        if std::any::type_name::<I>().split('<').next().is_some_and(|name| name.ends_with("HashSet")) {
+        if is_hashed::<I>() {
             list.items.sort();
         }
         list.finish()
@@ -135,7 +138,16 @@ impl ser::Serializer for Writer {
 
 impl Items {
     fn finish(self) -> Written {
-        Ok(format!("{}{}{}", self.open, self.items.join(", "), self.close))
+        Ok(self.json_number().unwrap_or_else(|| format!("{}{}{}", self.open, self.items.join(", "), self.close)))
+    }
+
+    /// The text that a number of serde_json has without its `arbitrary_precision`, if this is one.
+    fn json_number(&self) -> Option<String> {
+        let digits = self.items.first()?.strip_prefix(JSON_NUMBER)?.trim_matches(['=', '"']);
+        match number(digits)? {
+            Value::Float(number) => Some(to_text(&number)),
+            integer => Some(to_text(&integer)),
+        }
     }
 }
 

@@ -59,6 +59,7 @@ pub(super) fn parameter_count(root: &dyn Field) -> usize {
 
 #[inline(never)]
 pub(super) fn state_dict(root: &dyn Field) -> Result<IndexMap<String, Tensor>> {
+    super::skipped::require_no_lost_weights(root)?;
     keyed_weights(root)?.into_iter().map(|it| Ok((it.path, it.slot.values()?))).collect()
 }
 

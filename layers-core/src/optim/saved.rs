@@ -13,6 +13,7 @@ use crate::tensor::Tensor;
 /// All of an optimizer but its tensors.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedOptimizer {
+    #[serde(with = "crate::module::plain::in_cbor")]
     settings: Value,
     progress: Progress,
     /// By the path in the model that the optimizer steps.

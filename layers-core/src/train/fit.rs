@@ -24,6 +24,7 @@ use crate::tensor::Tensors;
 /// The trainer's own part of a checkpoint.
 #[derive(Serialize, Deserialize)]
 struct Ledger {
+    #[serde(with = "crate::module::plain::in_cbor")]
     method: serde_json::Value,
     /// Of the training and the validation data.
     marks: [DataMark; 2],

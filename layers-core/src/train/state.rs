@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 use crate::checkpoint::{self, Extras, save_resumable};
 use crate::data::{Dataset, Position, ReadDataset};
 use crate::error::{Error, Result, bail, ensure, err};
-use crate::module::Module;
 use crate::module::run_state::RunState;
+use crate::module::secrets::without_secrets;
+use crate::module::{Module, has_fingerprint};
 use crate::optim::{Optimizer, SavedOptimizer};
 use crate::tensor::{Tensor, ThreadPosition};
 
@@ -232,11 +233,14 @@ impl<'a> TrainingState<'a> {
             "its number of ranks is {then}, but this run's is {now}; resume with as many, or start afresh from its \
              weights with `load_weights`"
         );
-        if self.model.fingerprint() != state.fingerprint {
+        if !has_fingerprint(self.model.as_field(), state.fingerprint) {
             let tree = self.model.tree();
             let difference = match first_difference(&state.model, &tree) {
-                Some((then, now)) => format!("had `{then}` where this one has `{now}`"),
-                None => "differs in a field, a dtype or a tie".into(),
+                Some((then, now)) => {
+                    let then = without_secrets(then, now, self.model.as_field());
+                    format!("had `{then}` where this one has `{now}`")
+                }
+                None => "differs in a field, a generic parameter, a dtype or a tie".into(),
             };
             bail!(
                 Checkpoint,

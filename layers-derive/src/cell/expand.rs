@@ -7,7 +7,7 @@ use syn::spanned::Spanned;
 use syn::{Ident, Member};
 
 use super::model::{Cell, Field, FieldDefault, Role, Variant, binding};
-use super::{bounds, forward};
+use super::{bounds, forward, parameters};
 
 pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
     let (ident, core, private) = (cell.ident, &cell.core, cell.private());
@@ -26,10 +26,14 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
         let parts = variant.fields.iter().enumerate().map(|(index, field)| code.part_mut(index, field));
         quote!(__INFO[#index].view_mut(&mut [#(#parts),*]))
     });
-    let copy = cell.match_self(|_, variant| variant.construct(|index, field| code.copy(index, field)));
+    let copy = cell.match_self(|_, variant| variant.construct(|index, field| code.copy(&name, index, field)));
+    let parameters = parameters::expand(cell);
     let build = cell.variants.iter().enumerate().map(|(index, variant)| {
         let value = variant.construct(|index, field| code.build(index, field));
-        quote!(#index => ::core::result::Result::Ok(#value),)
+        match parameters {
+            Some(_) => quote!(#index => { let __cell = #value; __builder.with_parameters(__node, __cell) }),
+            None => quote!(#index => ::core::result::Result::Ok(#value),),
+        }
     });
     let has_default = |field: &Field<'_>| field.role != Role::Skip && field.default.is_some();
     let defaults = cell.fields().any(has_default).then(|| {
@@ -40,6 +44,18 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
         });
         quote! {
             fn field_defaults(&self, __visit: &mut dyn ::core::ops::FnMut(::core::primitive::usize, #private::Part<'_>)) {
+                #body
+            }
+        }
+    });
+    let skipped = cell.fields().any(|field| field.role == Role::Skip).then(|| {
+        let body = cell.match_self(|_, variant| {
+            let fields = variant.fields.iter().enumerate().filter(|(_, field)| field.role == Role::Skip);
+            let visits = fields.map(|(index, field)| code.visit_skipped(index, field));
+            quote!({ #(#visits)* })
+        });
+        quote! {
+            fn field_skipped(&self, __visit: &mut dyn ::core::ops::FnMut(#private::Skipped<'_>)) {
                 #body
             }
         }
@@ -84,6 +100,8 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
                 }
 
                 #defaults
+                #skipped
+                #parameters
             }
 
             #[automatically_derived]
@@ -138,10 +156,22 @@ impl FieldCode<'_> {
         match field.role {
             Role::Plain => quote!(<#ty as #private::Field>::field_part(#value)),
             Role::Arg => quote!(<#ty as #private::ArgField>::arg_part(#value)),
-            Role::Skip if field.default.is_some() => quote!(#private::Part::Skipped { has_default: true }),
-            Role::Skip => {
-                quote!(#private::Part::Skipped { has_default: #private::Probe::<#ty>::NEW.try_default().is_some() })
-            }
+            Role::Skip => quote!(#private::Part::Skipped),
+        }
+    }
+
+    fn visit_skipped(&self, index: usize, field: &Field<'_>) -> TokenStream {
+        let (private, ty, value) = (self.private, field.ty, binding(index));
+        let (name, states_default) = (field.ident(), field.default.is_some());
+        quote! {
+            __visit(#private::Skipped {
+                index: #index,
+                name: #name,
+                type_name: ::core::any::type_name::<#ty>(),
+                states_default: #states_default,
+                is_default: &|| #private::Probe::<#ty>::NEW.is_default(#value),
+                contents: &|__visit| #private::Probe::<#ty>::NEW.contents(#value, __visit),
+            });
         }
     }
 
@@ -160,17 +190,23 @@ impl FieldCode<'_> {
         option((field.role == Role::Plain).then(|| quote!(<#ty as #private::Field>::field_mut(#value))))
     }
 
-    fn copy(&self, index: usize, field: &Field<'_>) -> TokenStream {
+    fn copy(&self, cell: &str, index: usize, field: &Field<'_>) -> TokenStream {
         let (private, ty, value) = (self.private, field.ty, binding(index));
-        let cloned = quote!(#private::Probe::<#ty>::NEW.try_clone(#value));
-        match (field.role, Self::default(field)) {
-            (Role::Plain, _) => quote!(<#ty as #private::Field>::field_copy(#value, __copier)),
-            (Role::Arg, _) => quote!(<#ty as #private::ArgField>::arg_copy(#value, #cloned)),
-            (Role::Skip, Some(default)) => quote!(#cloned.unwrap_or_else(#default)),
-            (Role::Skip, None) => {
+        let probe = quote!(#private::Probe::<#ty>::NEW);
+        match field.role {
+            Role::Plain => quote!(<#ty as #private::Field>::field_copy(#value, __copier)),
+            Role::Arg => quote!(<#ty as #private::ArgField>::arg_copy(#value, #probe.try_clone(#value))),
+            Role::Skip => {
+                let name = field.ident();
+                let otherwise = match Self::default(field) {
+                    Some(default) => quote!(#private::Stated::<#ty>(#default)),
+                    None => quote! {
+                        #private::Unstated { cell: #cell, field: #name, is_default: &|| #probe.is_default(#value) }
+                    },
+                };
                 // The compiler reports a missing bound at the method's name.
                 let method = Ident::new("copy_skipped", Span::call_site().located_at(ty.span()));
-                quote!(#private::Probe::<#ty>::NEW.#method(#value, __copier))
+                quote!(#probe.#method(#value, __copier, #otherwise))
             }
         }
     }

@@ -4,6 +4,7 @@ mod bounds;
 mod expand;
 mod forward;
 mod model;
+mod parameters;
 mod parse;
 mod stub;
 mod validate;

@@ -1,0 +1,150 @@
+//! Telling which recorded arguments are meant for skipped fields, and so must be in no text and no file.
+//!
+//! An argument is secret if
+//!
+//! - it, or a part of it, fills skipped fields and no others; or
+//! - it may have reached a skipped field, here or in an inner cell, and has a value that no saved field shows.
+//!
+//! The second rule goes by strings, or by what an inner cell keeps secret, so that a `width` stays recorded.
+
+#![allow(missing_docs, reason = "only generated code names these items")]
+
+use std::cell::LazyCell;
+use std::collections::HashSet;
+
+use super::debug_text::strings;
+use super::field::{CellView, Field, Kind, Part, View};
+use super::init_args::{Argument, Edition, describe};
+use super::parameters::without_paths;
+use super::walk::walk;
+
+/// Where `#[cell_init]` saw an argument go.
+#[derive(Clone, Copy)]
+pub struct Flow {
+    /// The fields that it fills: one list for the whole, and one for each part that is read, as in `config.width`.
+    pub fields: &'static [&'static [&'static str]],
+    /// Whether it may have reached any other field too.
+    pub escapes: bool,
+}
+
+impl Flow {
+    pub(super) const UNKNOWN: Self = Self { fields: &[], escapes: true };
+
+    fn fills_only_skipped(&self, cell: &CellView<'_>) -> bool {
+        self.fields.iter().any(|names| {
+            let filled = (0..cell.parts.len()).filter(|&index| is_among(names, cell, index));
+            let are_skipped: Vec<_> = filled.map(|index| matches!(cell.parts[index], Part::Skipped)).collect();
+            are_skipped.contains(&true) && !are_skipped.contains(&false)
+        })
+    }
+
+    fn may_reach(&self, cell: &CellView<'_>, index: usize) -> bool {
+        self.escapes || self.fields.iter().any(|names| is_among(names, cell, index))
+    }
+}
+
+fn is_among(names: &[&str], cell: &CellView<'_>, index: usize) -> bool {
+    match cell.info.fields[index].ident {
+        "" => names.contains(&index.to_string().as_str()),
+        ident => names.contains(&ident),
+    }
+}
+
+/// What the skipped fields in or below one field could hold.
+#[derive(Default)]
+struct Hiding {
+    may_hold_text: bool,
+    /// The texts of the arguments that inner cells put in skipped fields.
+    inner_secrets: Vec<String>,
+}
+
+/// The test for the arguments that `cell` recorded.
+pub(super) fn is_secret_in(cell: &CellView<'_>) -> impl Fn(&Argument) -> bool {
+    let (hiding, saved) = (LazyCell::new(|| hiding(cell)), LazyCell::new(|| saved_values(cell)));
+    move |Argument { name, text, flow }| {
+        let Some(flow) = flow else { return false };
+        if flow.fills_only_skipped(cell) {
+            return true;
+        }
+        let is_unsaved = |value: &str| !saved.contains(value);
+        let reached = cell.entries().zip(&*hiding).enumerate().filter(|(index, _)| flow.may_reach(cell, *index));
+        reached.into_iter().any(|(_, ((info, part), hiding))| {
+            let is_namesake = flow.escapes && matches!(part, Part::Skipped) && info.ident == name;
+            (is_namesake || hiding.inner_secrets.contains(&text.current)) && is_unsaved(&text.current)
+                || hiding.may_hold_text && !text.is_of_cells && strings(&text.current).any(is_unsaved)
+        })
+    }
+}
+
+/// One for each field of `cell`.
+fn hiding(cell: &CellView<'_>) -> Vec<Hiding> {
+    let mut all: Vec<Hiding> = cell.parts.iter().map(|_| Hiding::default()).collect();
+    cell.module.field_skipped(&mut |it| all[it.index].may_hold_text = may_hold_text(it.type_name));
+    for (part, hiding) in cell.parts.iter().zip(&mut all) {
+        let Part::Field(field, Kind::Cell) = part else { continue };
+        walk(*field, &mut |_, field, view| {
+            // What a built-in layer skips is not the user's choice.
+            if let View::Cell(inner) = view
+                && inner.info.origin().is_some()
+            {
+                field.field_skipped(&mut |it| hiding.may_hold_text |= may_hold_text(it.type_name));
+                let secrets = recorded(inner).filter(|it| it.flow.is_some_and(|flow| flow.fills_only_skipped(inner)));
+                hiding.inner_secrets.extend(secrets.map(|it| it.text.current.clone()));
+            }
+        });
+    }
+    all
+}
+
+fn recorded<'a>(cell: &CellView<'a>) -> impl Iterator<Item = &'a Argument> {
+    cell.parts.iter().flat_map(|part| match *part {
+        Part::Field(field, Kind::State) => match field.field_view() {
+            View::InitArgs(recorded) => recorded.0.as_deref().unwrap_or_default(),
+            _ => &[],
+        },
+        _ => &[],
+    })
+}
+
+/// False for the usual caches: numbers and tensors in the standard containers. Bytes may be text.
+fn may_hold_text(type_name: &str) -> bool {
+    const TEXTLESS: &str = "bool f32 f64 i8 i16 i32 i64 isize u16 u32 u64 usize Tensor Shape Buffer KvCache Option Box \
+                            Arc Vec VecDeque HashMap BTreeMap Mutex RwLock OnceLock";
+    let name = without_paths(type_name);
+    let mut words = name.split(|c: char| !c.is_alphanumeric()).filter(|it| it.starts_with(char::is_alphabetic));
+    name != "u8" && words.any(|word| !word.starts_with("Atomic") && !TEXTLESS.split(' ').any(|it| it == word))
+}
+
+/// The text of each plain value and key that a file of `cell` holds anyway, and of each string in those.
+fn saved_values(cell: &CellView<'_>) -> HashSet<String> {
+    let mut texts = Vec::new();
+    walk(cell.module.as_field(), &mut |_, _, view| match view {
+        View::Value(value) => texts.push(value.text()),
+        View::Map(entries) => texts.extend(entries.iter().map(|(key, _)| format!("{key:?}"))),
+        View::Cell(cell) => texts.extend(cell.parts.iter().filter_map(|part| match part {
+            Part::Field(field, Kind::Plain) => Some(describe(*field)),
+            Part::Arg(value) => Some(value.text()),
+            _ => None,
+        })),
+        _ => {}
+    });
+    texts.iter().flat_map(|text| strings(text).chain([text.as_str()])).map(str::to_owned).collect()
+}
+
+/// A line of the tree in a training checkpoint, cut before any argument that `model` keeps secret, and that its
+/// own line `now` therefore lacks.
+pub(crate) fn without_secrets(then: &str, now: &str, model: &dyn Field) -> String {
+    let mut end = then.len();
+    walk(model, &mut |_, field, view| {
+        let View::Cell(cell) = view else { return };
+        for part in &cell.parts {
+            let Part::Field(state, Kind::State) = part else { continue };
+            let View::InitArgs(arguments) = state.field_view() else { continue };
+            let shown = arguments.shown(Edition::Current, Some(field)).unwrap_or_default();
+            let secret = recorded(cell).filter(|it| shown.iter().all(|(name, _)| *name != it.name));
+            let labels = secret.map(|it| format!("{}=", it.name)).filter(|label| !now.contains(label));
+            end = labels.filter_map(|label| then.find(&label)).fold(end, usize::min);
+        }
+    });
+    if end < then.len() { format!("{}..", &then[..end]) } else { then.to_owned() }
+}

@@ -1,0 +1,231 @@
+//! Fields marked `#[cell(skip)]`: copying them, and telling whether a file would lose anything without them.
+//!
+//! Their types are the user's, so generated code asks through a [`Probe`] for what each type can do.
+
+#![allow(missing_docs, reason = "only generated code names these items")]
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::{self, Debug, Write};
+use std::hash::{BuildHasher, Hash};
+use std::ops::Deref;
+use std::sync::atomic::{self, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
+
+use super::copy::Copier;
+use super::field::{Field, View};
+use super::fingerprint::{fingerprint, without_draws};
+use super::probe::Probe;
+use super::structure::Structure;
+use super::walk::{join, walk, weights};
+use crate::error::{Result, bail};
+
+type Visit<'a> = &'a mut dyn FnMut(&dyn Field);
+
+pub struct Skipped<'a> {
+    /// Among the cell's fields.
+    pub index: usize,
+    pub name: &'static str,
+    pub type_name: &'static str,
+    /// Whether it has `#[cell(default)]`, by which its author accepts that loading resets it.
+    pub states_default: bool,
+    /// Whether it is known to hold its type's default, or `None` if the type has none.
+    pub is_default: &'a dyn Fn() -> Option<bool>,
+    /// Visits the cells and weights in it, as far as its type shows them.
+    pub contents: &'a dyn Fn(Visit<'_>),
+}
+
+impl Skipped<'_> {
+    /// The end of a sentence on why the field would not come back from a file.
+    pub(super) fn loss(&self) -> Option<&'static str> {
+        if self.states_default {
+            return None;
+        }
+        match without_draws(self.is_default) {
+            Some(true) => None,
+            Some(false) => Some(
+                "is skipped, so loading would reset it; remove `skip` to save it (with `#[cell(arg)]` for a type \
+                 of your own), or write `#[cell(skip, default)]` if it may be lost, as a cache or a secret may",
+            ),
+            None => Some("is skipped and has no default, as a closure has none"),
+        }
+    }
+}
+
+/// Refuses a parameter that only a skipped field holds. A frozen one, such as a teacher's, is meant to be left out.
+pub(crate) fn require_no_lost_weights(model: &dyn Field) -> Result<()> {
+    let mut hidden = Vec::new();
+    walk(model, &mut |path, field, view| {
+        if !matches!(view, View::Cell(_)) {
+            return;
+        }
+        field.field_skipped(&mut |skipped| {
+            (skipped.contents)(&mut |content| {
+                let trainable = weights(content).into_iter().filter(|it| it.is_param && !it.slot.is_frozen());
+                hidden.extend(trainable.map(|it| (join(path, skipped.name), it.slot.id())));
+            });
+        });
+    });
+    if hidden.is_empty() {
+        return Ok(());
+    }
+    let reached: HashSet<_> = weights(model).iter().map(|it| it.slot.id()).collect();
+    if let Some((path, _)) = hidden.iter().find(|(_, id)| !reached.contains(id)) {
+        bail!(
+            Checkpoint,
+            "the weights in `{path}` would be lost, since that field has `#[cell(skip)]`; to keep them from \
+             training, remove `skip` and call `freeze()` on them. Only frozen weights may be left out"
+        );
+    }
+    Ok(())
+}
+
+/// Gives `Probe` the method `$method` at each level, for the types that fit there.
+macro_rules! probes {
+    ($method:ident $generics:tt $parameters:tt -> $output:ty; $($level:literal [$($bounds:tt)*] $type:ty, $value:pat => $body:expr;)*) => {$(
+        probes!(@one $method $generics $parameters $output, $level [$($bounds)*] $type, $value => $body);
+    )*};
+    (@one $method:ident [$($generics:tt)*] ($($parameters:tt)*) $output:ty, $level:literal [$($bounds:tt)*] $type:ty, $value:pat => $body:expr) => {
+        impl<$($bounds)*> Probe<$type, $level> {
+            #[allow(unused_variables, reason = "not every level needs every parameter")]
+            pub fn $method<$($generics)*>(&self, $value: &$type, $($parameters)*) -> $output {
+                $body
+            }
+        }
+    };
+}
+
+probes! {
+    is_default [] () -> Option<bool>;
+    0 [T: Default + PartialEq] T, value => Some(*value == T::default());
+    1 [T] Option<T>, value => Some(value.is_none());
+    1 [T] Vec<T>, value => Some(value.is_empty());
+    1 [K, V, S: Default] HashMap<K, V, S>, value => Some(value.is_empty());
+    1 [T] OnceLock<T>, value => Some(value.get().is_none());
+    1 [T] Mutex<Option<T>>, value => Some(lock(value).is_none());
+    1 [T] Mutex<Vec<T>>, value => Some(lock(value).is_empty());
+    2 [T: Default + Field] T, value => Some(is_alike(value, &T::default()));
+    3 [T: Default + Debug] T, value => Some(size_of::<T>() == 0 || is_standard::<T>() && prints_as(value, &T::default()));
+    4 [T: Default] T, _ => Some(size_of::<T>() == 0);
+    5 [T] T, _ => None;
+}
+
+probes! {
+    contents [] (visit: Visit<'_>) -> ();
+    0 [T: Field] T, value => visit(value);
+    1 [T: Field] Mutex<T>, value => visit(&*lock(value));
+    1 [T: Field] RwLock<T>, value => visit(&*read(value));
+    1 [T: Field] Arc<Mutex<T>>, value => visit(&*lock(value));
+    1 [T: Field] Arc<RwLock<T>>, value => visit(&*read(value));
+    1 [T: Field] OnceLock<T>, value => value.get().into_iter().for_each(|it| visit(it));
+    1 [T: Field] Option<Arc<T>>, value => value.iter().for_each(|it| visit(&**it));
+    1 [T: Field] Vec<Arc<T>>, value => value.iter().for_each(|it| visit(&**it));
+    1 [K, T: Field, S] HashMap<K, T, S>, value => value.values().for_each(|it| visit(it));
+    2 [T: Field + ?Sized] Arc<T>, value => visit(value.deref().as_field());
+    3 [T] T, _ => ();
+}
+
+/// Gives `Probe` the method `copy_skipped`, for the types that can be copied at each level.
+macro_rules! copies {
+    ($copier:ident; $($level:literal $bounds:tt $type:ty, $value:pat => $body:expr;)*) => {$(
+        probes!(@one copy_skipped [R] ($copier: &mut Copier, _: R) $type, $level $bounds $type, $value => $body);
+    )*};
+    ($($atomic:ident),*) => {$(
+        copies!(copier; 2 [] atomic::$atomic, value => value.load(Ordering::SeqCst).into(););
+    )*};
+}
+
+copies! {
+    copier;
+    0 [T: Clone] T, value => value.clone();
+    1 [T: Field] T, value => value.field_copy(copier);
+    2 [T: Clone] Mutex<T>, value => lock(value).clone().into();
+    2 [T: Clone] RwLock<T>, value => read(value).clone().into();
+    3 [T: Field] Mutex<T>, value => lock(value).field_copy(copier).into();
+    3 [T: Field] RwLock<T>, value => read(value).field_copy(copier).into();
+    3 [T: Field] OnceLock<T>, value => value.get().map_or_else(OnceLock::new, |it| it.field_copy(copier).into());
+    3 [K: Clone + Eq + Hash, T: Field, S: BuildHasher + Default] HashMap<K, T, S>, value =>
+        value.iter().map(|(key, it)| (key.clone(), it.field_copy(copier))).collect();
+}
+copies!(AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize);
+copies!(AtomicI8, AtomicI16, AtomicI32, AtomicI64, AtomicIsize);
+
+impl<T> Probe<T, 4> {
+    pub fn copy_skipped<R>(&self, _: &T, _: &mut Copier, otherwise: R) -> T
+    where
+        T: Skippable<R>,
+    {
+        T::fresh(otherwise)
+    }
+}
+
+/// The default that a field's attribute states.
+pub struct Stated<T>(pub fn() -> T);
+
+/// A field whose attribute states no default.
+pub struct Unstated<'a> {
+    pub cell: &'static str,
+    pub field: &'static str,
+    pub is_default: &'a dyn Fn() -> Option<bool>,
+}
+
+/// What a copy of a cell gets for a value that cannot be copied.
+#[diagnostic::on_unimplemented(
+    message = "a skipped field needs `Clone` or `Default`, and `{Self}` has neither",
+    label = "`share` and `duplicate` could not copy this",
+    note = "put it in an `Arc`, or give it a value with `#[cell(skip, default = ..)]`"
+)]
+pub trait Skippable<R> {
+    fn fresh(otherwise: R) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T> Skippable<Stated<T>> for T {
+    fn fresh(Stated(default): Stated<T>) -> Self {
+        default()
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Default> Skippable<Unstated<'_>> for T {
+    /// `share` and `duplicate` return no `Result`, and the mend is in the program's source.
+    fn fresh(Unstated { cell, field, is_default }: Unstated<'_>) -> Self {
+        assert!(
+            without_draws(is_default) == Some(true),
+            "a copy of `{cell}` would reset its skipped field `{field}`, whose type has no `Clone`; give it one, \
+             put it in an `Arc`, or write `#[cell(skip, default)]` if it may be lost"
+        );
+        T::default()
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> impl Deref<Target = T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn read<T>(lock: &RwLock<T>) -> impl Deref<Target = T> {
+    lock.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A fingerprint leaves out the values of weights and of skipped fields, so there must be none to lose.
+fn is_alike(value: &dyn Field, default: &dyn Field) -> bool {
+    weights(value).is_empty() && Structure::of(value).is_ok() && fingerprint(value) == fingerprint(default)
+}
+
+/// Whether `Debug` can be trusted to show what `T` holds. A user's own may hide it, as a secret's does.
+fn is_standard<T>() -> bool {
+    ["core::", "alloc::", "std::", "lock_api::"].iter().any(|it| std::any::type_name::<T>().starts_with(it))
+}
+
+/// Stops at the first difference, since a cache may be large.
+fn prints_as(value: &dyn Debug, default: &dyn Debug) -> bool {
+    struct Expected<'a>(&'a str);
+    impl Write for Expected<'_> {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.0 = self.0.strip_prefix(text).ok_or(fmt::Error)?;
+            Ok(())
+        }
+    }
+    let default = format!("{default:?}");
+    let mut rest = Expected(&default);
+    write!(rest, "{value:?}").is_ok() && rest.0.is_empty()
+}
