@@ -26,7 +26,7 @@ pub use report::LoadReport;
 pub(crate) use saved::{Extras, Saved, save_resumable};
 
 use crate::error::Result;
-use crate::module::{Forward, Module};
+use crate::module::{Forward, Module, modes};
 use crate::tensor::Tensor;
 
 /// Saving and loading, for every cell.
@@ -69,18 +69,23 @@ pub trait Checkpoint: Module {
 
     /// Sets every weight from any file that [`read_tensors`] reads. Keys, shapes and dtypes must all
     /// match, or one error lists every misfit.
+    ///
+    /// Unless the model or the file is in evaluation mode, call `eval()` or `train()` before predicting with dropout
+    /// or batch norm: the call is an error otherwise. Training needs neither.
     fn load_weights(&mut self, path: impl AsRef<Path>) -> Result<()> {
         self.load_weights_with(path, &LoadOptions::new()).map(drop)
     }
 
     /// As [`load_weights`](Self::load_weights), for a file whose keys, layouts or dtypes differ.
     fn load_weights_with(&mut self, path: impl AsRef<Path>, options: &LoadOptions) -> Result<LoadReport> {
-        fit::load(self.as_field(), &Saved::open(path.as_ref())?.into_weights(), options)
+        Saved::open(path.as_ref())?.load(self.as_field(), options)
     }
 
     /// As [`load_weights`](Self::load_weights), from tensors in memory.
     fn load_state_dict(&mut self, tensors: &IndexMap<String, Tensor>) -> Result<()> {
-        fit::load(self.as_field(), &Archive::of_tensors(tensors)?, &LoadOptions::new()).map(drop)
+        fit::load(self.as_field(), &Archive::of_tensors(tensors)?, &LoadOptions::new())?;
+        modes::unsettle(self.as_field(), false);
+        Ok(())
     }
 }
 

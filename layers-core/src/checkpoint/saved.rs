@@ -10,13 +10,13 @@ use super::archive::Archive;
 use super::entry::Entry;
 use super::version::{VERSION, VERSION_KEY};
 use super::write::{to_json, write};
-use super::{LoadOptions, fit};
+use super::{LoadOptions, LoadReport, fit};
 use crate::error::{Error, Result, bail, ensure, err};
 use crate::module::field::Field;
 use crate::module::run_state::RunState;
 use crate::module::skipped::require_no_lost_weights;
 use crate::module::structure::Structure;
-use crate::module::walk;
+use crate::module::{modes, walk};
 use crate::tensor::Tensor;
 
 const STRUCTURE_KEY: &str = "layers.structure";
@@ -79,8 +79,13 @@ impl Saved {
         Ok(Self { weights, extras })
     }
 
-    pub(super) fn into_weights(self) -> Archive {
-        self.weights
+    /// Sets the weights of `model`, which must then be given a mode unless the file was saved in evaluation.
+    pub(super) fn load(&self, model: &dyn Field, options: &LoadOptions) -> Result<LoadReport> {
+        let report = fit::load(model, &self.weights, options)?;
+        let is_in_evaluation = (self.metadata(RUN_STATE_KEY, "", "").map(|it: RunState| it.is_in_evaluation()))
+            .or_else(|_| self.metadata(STRUCTURE_KEY, "", "").map(|it: Structure| it.is_in_evaluation()));
+        modes::unsettle(model, is_in_evaluation.unwrap_or(false));
+        Ok(report)
     }
 
     pub(super) fn into_archive(mut self) -> Archive {

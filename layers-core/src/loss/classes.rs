@@ -122,6 +122,7 @@ impl Labels {
         classes: &Classes,
     ) -> Result<Self> {
         x.label_shape(name, labels)?;
+        let labels = &labels.presumed_samples();
         let may_ignore = labels.is_symbolic() || labels.to_vec::<i64>()?.contains(&ignore_index);
         let ignored = may_ignore.then(|| labels.eq(ignore_index)).transpose()?;
         let kept = ignored.as_ref().map_or_else(|| Ok(labels.clone()), |mask| labels.masked_fill(mask, 0))?;

@@ -79,13 +79,11 @@ impl<T: ?Sized + Send + Sync + 'static> Field for PhantomData<T> {
 }
 
 fn wrapped(inner: Option<&mut dyn Field>) -> ViewMut<'_> {
-    ViewMut::Children(inner.into_iter().map(|inner| ("".into(), inner)).collect())
+    inner.into_iter().map(|inner| ("".into(), inner)).collect()
 }
 
 fn numbered<'a>(items: impl IntoIterator<Item = &'a mut dyn Field>) -> ViewMut<'a> {
-    ViewMut::Children(
-        items.into_iter().enumerate().map(|(index, item)| (index.to_string().into(), item)).collect(),
-    )
+    items.into_iter().enumerate().map(|(index, item)| (index.to_string().into(), item)).collect()
 }
 
 #[diagnostic::do_not_recommend]
@@ -217,7 +215,7 @@ macro_rules! maps {
             }
 
             fn field_view_mut(&mut self) -> ViewMut<'_> {
-                ViewMut::Children(self.iter_mut().map(|(key, item)| (key.to_string().into(), item as _)).collect())
+                self.iter_mut().map(|(key, item)| (key.to_string().into(), item as _)).collect()
             }
 
             fn field_kind() -> Kind {

@@ -32,7 +32,7 @@ pub trait Field: AsField + Any + Send + Sync {
 
     #[doc(hidden)]
     fn field_view_mut(&mut self) -> ViewMut<'_> {
-        ViewMut::Children(Vec::new())
+        Vec::new()
     }
 
     #[doc(hidden)]
@@ -136,12 +136,8 @@ pub enum View<'a> {
     Cell(CellView<'a>),
 }
 
-pub enum ViewMut<'a> {
-    /// The flag of a [`Mode`] or a [`Param`].
-    Training(&'a mut bool),
-    /// Each with its part of a path, which is empty for a wrapper's content.
-    Children(Vec<(Cow<'static, str>, &'a mut dyn Field)>),
-}
+/// A field's children, each with its part of a path, which is empty for a wrapper's content.
+pub type ViewMut<'a> = Vec<(Cow<'static, str>, &'a mut dyn Field)>;
 
 pub struct CellView<'a> {
     pub module: &'a dyn Module,
@@ -198,7 +194,7 @@ impl CellInfo {
     /// Names the mutable parts, which come in the order of `fields`.
     pub fn view_mut<'a>(&self, parts: &mut [Option<&'a mut dyn Field>]) -> ViewMut<'a> {
         let parts = self.fields.iter().zip(parts).filter_map(|(info, part)| Some((info, part.take()?)));
-        ViewMut::Children(parts.map(|(info, part)| (info.key(part).into(), part)).collect())
+        parts.map(|(info, part)| (info.key(part).into(), part)).collect()
     }
 }
 

@@ -16,6 +16,9 @@ use crate::tensor::{Scope, Tape, Tensor};
 #[derive(Clone, Debug, Default)]
 pub struct Gradients {
     pub(crate) by_path: IndexMap<String, Gradient>,
+    /// Of the loss, while these are still of one batch.
+    #[cfg(feature = "mpi")]
+    pub(crate) formula: Option<std::sync::Arc<crate::tensor::Formula>>,
 }
 
 #[derive(Clone, Debug)]
@@ -23,6 +26,8 @@ pub(crate) struct Gradient {
     /// The id of the parameter's slot, which tells it from the same path in another model.
     pub(crate) weight: u64,
     pub(crate) tensor: Tensor,
+    /// What a half-precision `tensor` was rounded from. Sums, scaling and the step go on from this.
+    pub(crate) exact: Option<Tensor>,
 }
 
 impl Gradients {
@@ -79,20 +84,20 @@ pub(super) fn differentiate(
             Gradient,
             "the loss must be one float, but it is {shape} {dtype}; reduce it with `mean(..)` or `sum(..)`"
         );
-        Ok((loss.raw("value_and_grad")?, loss.detach()))
+        Ok((loss.raw("value_and_grad")?, loss.detach(), loss.formula().cloned()))
     });
 
     let read = trainable.iter().filter_map(|weight| Some((weight, tape.take_leaf(weight.slot.id())?)));
     let (read, leaves): (Vec<_>, Vec<_>) = read.unzip();
-    let found = engine::gradients(outcome.as_ref().ok().map(|(tracked, _)| tracked.clone()), &leaves);
-    let (_, loss) = outcome?;
+    let found = engine::gradients(outcome.as_ref().ok().map(|(tracked, ..)| tracked.clone()), &leaves);
+    let (_, loss, _formula) = outcome?;
     tape.check_backward()?;
     let found = found?;
 
     let mut by_path = IndexMap::new();
     for (weight, raw) in read.into_iter().zip(found).filter_map(|(weight, raw)| Some((weight, raw?))) {
         let tensor = Tensor::from_raw(raw, weight.slot.shape().clone());
-        by_path.insert(weight.path.clone(), Gradient { weight: weight.slot.id(), tensor });
+        by_path.insert(weight.path.clone(), Gradient { weight: weight.slot.id(), tensor, exact: None });
     }
     let unused: Vec<&str> =
         trainable.iter().map(|it| it.path.as_str()).filter(|path| !by_path.contains_key(*path)).collect();
@@ -103,5 +108,6 @@ pub(super) fn differentiate(
          or work on another thread, or else `freeze` them or use `value_and_grad_allow_unused`",
         unused.join("`, `")
     );
-    Ok((loss, Gradients { by_path }))
+    let gradients = Gradients { by_path, #[cfg(feature = "mpi")] formula: _formula };
+    Ok((loss, gradients))
 }

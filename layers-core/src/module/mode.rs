@@ -34,6 +34,8 @@ struct Shared {
 pub(crate) enum State {
     Training,
     Evaluation,
+    /// In evaluation because a run has ended, not because the user chose so.
+    Trained,
     /// Weights were loaded, and nothing has shown yet whether they are to be trained or to predict.
     Loaded,
     /// The same, from a file that was saved in evaluation mode. It predicts until it is trained.

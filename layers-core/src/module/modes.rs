@@ -34,7 +34,7 @@ pub(super) fn is_training(root: &dyn Field) -> bool {
 pub(crate) fn unsettle(root: &dyn Field, was_saved_in_evaluation: bool) {
     let state = if was_saved_in_evaluation { State::LoadedInEvaluation } else { State::Loaded };
     each_mode(root, |mode| {
-        if mode.state() != State::Evaluation {
+        if !matches!(mode.state(), State::Evaluation | State::Trained) {
             mode.set(state);
         }
     });
@@ -43,23 +43,51 @@ pub(crate) fn unsettle(root: &dyn Field, was_saved_in_evaluation: bool) {
 /// Taking a loaded model's gradients shows that it is meant for training.
 pub(crate) fn settle(root: &dyn Field) {
     each_mode(root, |mode| {
-        if mode.state() != State::Evaluation {
+        if matches!(mode.state(), State::Loaded | State::LoadedInEvaluation) {
             mode.set(State::Training);
         }
     });
 }
 
+/// Puts a model in training for a run, but for the parts that are both frozen and in evaluation.
+pub(crate) fn begin_training(root: &dyn Field) {
+    let resting = Resting::of(root);
+    each_mode(root, |mode| mode.set(State::of(!resting.0.contains(&mode.id()))));
+}
+
+/// Puts a model in evaluation at the end of a run, such that the next run still tells which parts the user put there.
+pub(crate) fn finish_training(root: &dyn Field) {
+    each_mode(root, |mode| {
+        if mode.state() != State::Evaluation {
+            mode.set(State::Trained);
+        }
+    });
+}
+
+/// Runs a callback of a training run. One that puts the whole model in evaluation, to predict, need not put it
+/// back, and a resting part that it unfreezes is put in training.
+pub(crate) fn around_callback<M: Field, T>(model: &mut M, callback: impl FnOnce(&mut M) -> T) -> T {
+    let (before, resting) = (Snapshot::of(model), Resting::of(model));
+    let result = callback(model);
+    settle(model);
+    if !is_training(model) {
+        before.restore();
+    }
+    resting.wake_the_unfrozen(model);
+    result
+}
+
 /// A model's modes as they were at one moment.
-pub(crate) struct Snapshot(Vec<(Mode, State)>);
+struct Snapshot(Vec<(Mode, State)>);
 
 impl Snapshot {
-    pub(crate) fn of(root: &dyn Field) -> Self {
+    fn of(root: &dyn Field) -> Self {
         let mut modes = Vec::new();
         each_mode(root, |mode| modes.push((mode.share(), mode.state())));
         Self(modes)
     }
 
-    pub(crate) fn restore(&self) {
+    fn restore(&self) {
         self.0.iter().for_each(|(mode, state)| mode.set(*state));
     }
 }
@@ -78,21 +106,16 @@ pub(crate) fn in_evaluation<T>(root: &dyn Field, run: impl FnOnce() -> T) -> T {
 }
 
 /// The modes that a training run leaves alone: those of parts that are both frozen and in evaluation.
-pub(crate) struct Resting(HashSet<u64>);
+struct Resting(HashSet<u64>);
 
 impl Resting {
-    pub(crate) fn of(root: &dyn Field) -> Self {
+    fn of(root: &dyn Field) -> Self {
         let frozen = frozen_modes(root).into_iter();
         Self(frozen.filter(|mode| mode.state() == State::Evaluation).map(Mode::id).collect())
     }
 
-    /// Puts all the other modes in training.
-    pub(crate) fn train_the_rest(&self, root: &dyn Field) {
-        each_mode(root, |mode| mode.set(State::of(!self.0.contains(&mode.id()))));
-    }
-
     /// Puts in training those that have been unfrozen since.
-    pub(crate) fn wake_the_unfrozen(mut self, root: &dyn Field) {
+    fn wake_the_unfrozen(mut self, root: &dyn Field) {
         if self.0.is_empty() {
             return;
         }

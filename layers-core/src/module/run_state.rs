@@ -50,6 +50,11 @@ impl RunState {
         self.training.iter().all(|(_, training)| !training)
     }
 
+    /// Whether each mode is training, and then whether each weight is frozen.
+    pub(crate) fn switches(&mut self) -> impl Iterator<Item = &mut bool> {
+        self.training.iter_mut().chain(&mut self.frozen).map(|(_, switch)| switch)
+    }
+
     /// This state with new random streams, seeded from the thread's.
     #[cfg(feature = "mpi")]
     pub(crate) fn reseeded(mut self) -> Self {

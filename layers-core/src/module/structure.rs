@@ -101,6 +101,10 @@ impl Structure {
         let registered = writer.name_of(model, root, TypeId::of::<Box<dyn Module>>()).ok();
         Ok(Self { registered, root, nodes: writer.nodes, types: Some(writer.types) })
     }
+
+    pub(crate) fn is_in_evaluation(&self) -> bool {
+        !self.nodes.iter().any(|it| matches!(it, Node::Mode { training: true } | Node::Param { training: true, .. }))
+    }
 }
 
 fn unboxed(field: &dyn Field) -> &dyn Field {

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use super::field::{Field, View, ViewMut};
+use super::field::{Field, View};
 use super::walk::{self, find, find_mut, join};
 use super::{Forward, Pattern};
 use crate::error::Result;
@@ -33,9 +33,7 @@ pub(super) fn visit_mut<T: Any>(
     path: &str,
     visit: &mut dyn FnMut(&str, &mut T) -> Result<()>,
 ) -> Result<()> {
-    if let ViewMut::Children(children) = field.field_view_mut() {
-        children.into_iter().try_for_each(|(key, child)| visit_mut(child, &join(path, &key), visit))?;
-    }
+    field.field_view_mut().into_iter().try_for_each(|(key, child)| visit_mut(child, &join(path, &key), visit))?;
     (field as &mut dyn Any).downcast_mut().map_or(Ok(()), |cell| visit(path, cell))
 }
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use super::Slot;
-use super::field::{Field, Kind, Part, View, ViewMut};
+use super::field::{Field, Kind, Part, View};
 use crate::error::{Error, Result, did_you_mean, ensure, err};
 
 /// The parts that may hold weights or cells, each with its part of a path. That is empty for the content
@@ -72,9 +72,7 @@ pub(crate) fn walk_mut(root: &mut dyn Field, visit: &mut dyn FnMut(&str, &mut dy
     let mut pending = vec![(String::new(), root)];
     while let Some((path, field)) = pending.pop() {
         visit(&path, field);
-        if let ViewMut::Children(children) = field.field_view_mut() {
-            pending.extend(children.into_iter().rev().map(|(key, child)| (join(&path, &key), child)));
-        }
+        pending.extend(field.field_view_mut().into_iter().rev().map(|(key, child)| (join(&path, &key), child)));
     }
 }
 
@@ -142,8 +140,7 @@ pub(crate) fn find_mut<'a, T: Any>(field: &'a mut dyn Field, path: &str) -> Opti
     if path.is_empty() && (field as &dyn Any).is::<T>() {
         return (field as &mut dyn Any).downcast_mut();
     }
-    let ViewMut::Children(children) = field.field_view_mut() else { return None };
-    children.into_iter().find_map(|(key, child)| find_mut(child, below(path, &key)?))
+    field.field_view_mut().into_iter().find_map(|(key, child)| find_mut(child, below(path, &key)?))
 }
 
 /// Why `path` holds no `T`.

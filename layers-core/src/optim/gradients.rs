@@ -44,7 +44,8 @@ impl Gradients {
         if factor == 1.0 { Ok(()) } else { self.change(|gradient| gradient * factor) }
     }
 
-    /// Adds the gradients of another batch of the same model. Start from `Gradients::default()`.
+    /// Adds the gradients of another batch of the same model. Start from `Gradients::default()`. Those in half
+    /// precision add up in `f32`.
     pub fn accumulate(&mut self, other: &Self) -> Result<()> {
         let mut sums = self.by_path.clone();
         for (path, gradient) in &other.by_path {
@@ -55,9 +56,13 @@ impl Gradients {
                     Gradient,
                     "the gradients at `{path}` are of two different parameters; accumulate those of one model"
                 );
-                sum.tensor = (&earlier.tensor + &gradient.tensor)?;
+                sum.set_exact((earlier.widened()? + gradient.widened()?)?)?;
             }
             sums.insert(path.clone(), sum);
+        }
+        #[cfg(feature = "mpi")]
+        {
+            self.formula = other.formula.clone().filter(|_| self.is_empty());
         }
         self.by_path = sums;
         Ok(())
@@ -65,13 +70,13 @@ impl Gradients {
 
     /// Replaces the gradient at `path`. The shape must match, and the dtype and device are converted.
     pub fn set(&mut self, path: &str, gradient: &Tensor) -> Result<()> {
-        let Some(Gradient { tensor: old, .. }) = self.by_path.get_mut(path) else {
+        let Some(Gradient { tensor: old, exact, .. }) = self.by_path.get_mut(path) else {
             return Err(self.absent(path));
         };
         let (shape, given) = (old.shape(), gradient.shape());
         ensure!(shape == given, Shape, "the gradient at `{path}` is {shape}, but the new one is {given}");
         gradient.raw("setting a gradient")?;
-        *old = gradient.detach().like(old)?;
+        (*old, *exact) = (gradient.detach().like(old)?, None);
         Ok(())
     }
 
@@ -86,15 +91,21 @@ impl Gradients {
 
     fn change(&mut self, change: impl Fn(&Tensor) -> Result<Tensor>) -> Result<()> {
         for gradient in self.by_path.values_mut() {
-            gradient.tensor = change(&gradient.widened()?)?.to_dtype(gradient.tensor.dtype())?;
+            gradient.set_exact(change(&gradient.widened()?)?)?;
         }
         Ok(())
     }
 }
 
 impl Gradient {
-    fn widened(&self) -> Result<Tensor> {
-        self.tensor.to_dtype(working_dtype(self.tensor.dtype()))
+    pub(crate) fn widened(&self) -> Result<Tensor> {
+        self.exact.as_ref().unwrap_or(&self.tensor).to_dtype(working_dtype(self.tensor.dtype()))
+    }
+
+    pub(crate) fn set_exact(&mut self, exact: Tensor) -> Result<()> {
+        self.tensor = exact.to_dtype(self.tensor.dtype())?;
+        self.exact = Some(exact).filter(|exact| exact.dtype() != self.tensor.dtype());
+        Ok(())
     }
 
     pub(super) fn is_finite(&self) -> Result<bool> {

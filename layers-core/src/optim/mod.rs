@@ -18,6 +18,7 @@
 mod algorithms;
 mod gradients;
 mod group;
+mod length;
 mod optimizer;
 mod plateau;
 mod rule;

@@ -23,8 +23,8 @@ mod sealed {
 pub trait Optimizer: Sealed + Send + Sync {
     /// Updates each parameter that has a gradient and is not frozen, and moves the schedule on.
     ///
-    /// A bad option, the gradients of another model, and a parameter that was removed or replaced since
-    /// an earlier step are errors, which change nothing.
+    /// A bad option, the gradients of another model, a parameter that was removed or replaced since an earlier
+    /// step, and a schedule that has long since lowered the rate to nothing are errors, which change nothing.
     fn step(&mut self, model: &mut dyn Module, gradients: &Gradients) -> Result<()> {
         self.stepper_mut().step(model, gradients)
     }
@@ -39,10 +39,11 @@ pub trait Optimizer: Sealed + Send + Sync {
         self.stepper().lr()
     }
 
-    /// Replaces the rate that was given to `new`. The schedule still applies, and groups keep their own.
+    /// Makes `lr` the rate of the next step, as [`lr`](Self::lr) gives it. The schedule goes on from there, unless
+    /// it has ended, and each group's rate changes by the same factor.
     fn set_lr(&mut self, lr: f64) -> Result<()> {
         super::not_negative("an optimizer", "lr", lr)?;
-        self.stepper_mut().progress.lr = Some(lr);
+        self.stepper_mut().set_lr(lr);
         Ok(())
     }
 

@@ -80,6 +80,10 @@ impl Plateau {
         }
     }
 
+    pub(super) fn undo_reductions(&mut self) {
+        self.reductions = 0;
+    }
+
     pub(super) fn reduce(&self, options: &ReduceLrOnPlateau, mut lr: f64) -> f64 {
         for _ in 0..self.reductions {
             let lower = (lr * options.factor).max(options.min_lr);

@@ -29,6 +29,13 @@ struct SavedParameter {
     moments: IndexMap<Moment, String>,
 }
 
+impl SavedOptimizer {
+    /// Whether a reader of format 1 would go on at other rates.
+    pub(crate) fn needs_format_2(&self) -> bool {
+        self.progress.group_scale.is_some() || self.progress.is_unscheduled
+    }
+}
+
 impl Stepper {
     /// Adds its tensors to `tensors`, under names that begin with `prefix`.
     pub(crate) fn save(

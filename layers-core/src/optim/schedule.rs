@@ -68,7 +68,8 @@ impl StepLr {
     }
 }
 
-/// Lowers the learning rate along half a cosine, to `eta_min` after `t_max` steps. It then stays there.
+/// Lowers the learning rate along half a cosine, to `eta_min` after `t_max` steps. It then stays there,
+/// but a run that goes on for long at a rate of nothing is an error.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[must_use]
 pub struct CosineAnnealingLr {
@@ -89,7 +90,8 @@ impl CosineAnnealingLr {
 }
 
 /// Raises the learning rate to the optimizer's own and lowers it again, along cosines, while the momentum
-/// (Adam's first beta) does the opposite. After `total_steps` both stay where they ended.
+/// (Adam's first beta) does the opposite. After `total_steps` both stay where they ended, but a run that goes on
+/// for long at a rate of nothing is an error.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[must_use]
 pub struct OneCycleLr {
@@ -173,6 +175,16 @@ impl Curve {
                 below_one("OneCycleLr", "max_momentum", cycle.max_momentum)
             }
             Self::Plateau(options) => options.check(),
+        }
+    }
+
+    /// The option that is a number of steps, and its value.
+    pub(super) fn span(&self) -> Option<(&'static str, u64)> {
+        match *self {
+            Self::Step(it) => Some(("StepLr's `step_size`", it.step_size as u64)),
+            Self::Cosine(it) => Some(("CosineAnnealingLr's `t_max`", it.t_max as u64)),
+            Self::OneCycle(it) => Some(("OneCycleLr's `total_steps`", it.total_steps as u64)),
+            Self::Constant | Self::Plateau(_) => None,
         }
     }
 

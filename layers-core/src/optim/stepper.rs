@@ -36,8 +36,14 @@ pub(super) struct Settings {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Progress {
     pub(super) steps: u64,
-    /// From `set_lr`.
+    /// What the schedule applies to since `set_lr`.
     pub(super) lr: Option<f64>,
+    /// What `set_lr` has multiplied the groups' own rates by, if there are any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) group_scale: Option<f64>,
+    /// Whether `set_lr` asked for a rate that the schedule could not give, and so ended it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_unscheduled: bool,
     pub(super) plateau: Plateau,
 }
 
@@ -56,7 +62,28 @@ impl Stepper {
     }
 
     pub(super) fn lr(&self) -> f64 {
-        self.scheduled(self.base_rule()).lr
+        self.scheduled(self.base_rule(), self.progress.steps).lr
+    }
+
+    pub(crate) fn base_lr(&self) -> Option<f64> {
+        self.progress.lr
+    }
+
+    pub(super) fn set_lr(&mut self, lr: f64) {
+        // With a plateau's reductions undone, every schedule's rate is a straight line in the base rate.
+        self.progress.plateau.undo_reductions();
+        let mut base = lr;
+        for is_unscheduled in [false, true] {
+            self.progress.is_unscheduled = is_unscheduled;
+            let rate = |lr| self.scheduled(Rule { lr, ..self.settings.rule }, self.progress.steps).lr;
+            base = (lr - rate(0.0)) / (rate(1.0) - rate(0.0));
+            if base.is_finite() && base >= 0.0 {
+                break;
+            }
+        }
+        let has_own_rates = self.settings.groups.iter().any(|group| group.lr.is_some());
+        self.progress.group_scale = Some(base / self.settings.rule.lr).filter(|it| has_own_rates && it.is_finite());
+        self.progress.lr = Some(base);
     }
 
     pub(super) fn report(&mut self, score: f64) {
@@ -78,6 +105,7 @@ impl Stepper {
     pub(super) fn step(&mut self, model: &dyn Module, gradients: &Gradients) -> Result<()> {
         let parameters = parameters(model)?;
         let rules = self.rules(&parameters)?;
+        self.require_unspent()?;
         let by_id: HashMap<_, _> =
             parameters.iter().filter(|it| !it.is_alias).map(|it| (it.slot.id(), it)).collect();
 
@@ -104,7 +132,7 @@ impl Stepper {
                 for moment in moments.filter(|it| (it.dtype(), it.device()) != (working, device)) {
                     *moment = moment.convert(working, device)?;
                 }
-                updates.push((weight, gradient.tensor.raw("step")?.to_device(device)?));
+                updates.push((weight, gradient.widened()?.raw("step")?.to_device(device)?));
             }
         }
 
@@ -144,11 +172,11 @@ impl Stepper {
                 return Err(pattern.unmatched("parameter", paths).context("a parameter group"));
             }
             for (_, rule) in rules.iter_mut().filter(|(id, _)| members.contains(id)) {
-                rule.lr = lr.unwrap_or(rule.lr);
+                rule.lr = lr.map_or(rule.lr, |lr| lr * self.progress.group_scale.unwrap_or(1.0));
                 rule.weight_decay = weight_decay.unwrap_or(rule.weight_decay);
             }
         }
-        rules.values_mut().for_each(|rule| *rule = self.scheduled(*rule));
+        rules.values_mut().for_each(|rule| *rule = self.scheduled(*rule, self.progress.steps));
         Ok(rules)
     }
 
@@ -167,13 +195,16 @@ impl Stepper {
         Ok(())
     }
 
-    fn base_rule(&self) -> Rule {
+    pub(super) fn base_rule(&self) -> Rule {
         Rule { lr: self.progress.lr.unwrap_or(self.settings.rule.lr), ..self.settings.rule }
     }
 
-    fn scheduled(&self, mut rule: Rule) -> Rule {
-        let (steps, warm_up) = (self.progress.steps, self.settings.warm_up);
-        self.settings.schedule.apply(&mut rule, steps.saturating_sub(warm_up), &self.progress.plateau);
+    /// What `rule` has become after `steps` steps.
+    pub(super) fn scheduled(&self, mut rule: Rule, steps: u64) -> Rule {
+        let warm_up = self.settings.warm_up;
+        if !self.progress.is_unscheduled {
+            self.settings.schedule.apply(&mut rule, steps.saturating_sub(warm_up), &self.progress.plateau);
+        }
         if steps < warm_up {
             rule.lr *= (steps as f64 + 1.0) / (warm_up as f64 + 1.0);
         }

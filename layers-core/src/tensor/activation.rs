@@ -2,7 +2,7 @@
 
 use std::f64::consts::FRAC_2_PI;
 
-use super::Tensor;
+use super::{Op, Tensor};
 use crate::engine::Activation;
 use crate::error::{Result, ensure};
 
@@ -14,7 +14,7 @@ impl Tensor {
         composed: impl FnOnce() -> Result<Self>,
     ) -> Result<Self> {
         let raw = self.raw("an activation").ok().and_then(|x| x.activate(activation));
-        raw.map_or_else(composed, |raw| Ok(Self::from_raw(raw, self.shape())))
+        raw.map_or_else(composed, |raw| Ok(Self::from_raw(raw, self.shape()).originating_in(&Op::Custom, &[self])))
     }
 
     /// [`gelu`](Self::gelu) approximated with `tanh`, as GPT-2 has it.

@@ -19,7 +19,7 @@ impl Tensor {
             Some(id) => Self::from_symbol(id, self.shape(), self.dtype(), device),
             None => Self::from_raw(self.raw("to_device")?.to_device(device)?, self.shape()),
         };
-        Ok(moved.with_polarity(self.0.polarity))
+        Ok(moved.with_polarity(self.0.polarity).with_origin(self.0.origin.clone()))
     }
 
     /// These values in the dtype and on the device of `other`, by way of the CPU, which has every dtype.

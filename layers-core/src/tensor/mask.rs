@@ -83,8 +83,9 @@ impl Tensor {
             return self.extreme("clamp", bound, below);
         }
         let limit = bound.to_tensor(self.dtype())?;
-        let inside = if below { self.gt(limit) } else { self.lt(limit) }?;
-        inside.where_cond(self, self.detach().extreme("clamp", bound, below)?)
+        let inside = if below { self.gt(&limit) } else { self.lt(&limit) }?;
+        let bounded = inside.where_cond(self, self.detach().extreme("clamp", bound, below)?)?;
+        Ok(bounded.originating_in(&Op::Extreme { largest: below }, &[self, &limit]))
     }
 
     /// The mask of zeros, or of a mask's false elements.

@@ -13,6 +13,7 @@ mod device;
 mod display;
 mod elementwise;
 mod extend;
+mod formula;
 mod graph;
 mod index;
 mod layer_norm;
@@ -22,6 +23,7 @@ mod loss;
 mod mask;
 mod norm;
 mod operand;
+mod origin;
 mod polarity;
 mod pool;
 mod random;
@@ -43,8 +45,10 @@ pub(crate) use attention::Scoring;
 pub use axes::Axes;
 pub use custom::Operation;
 pub(crate) use extend::Fill;
+pub(crate) use formula::{Formula, Step, TermKind};
 pub(crate) use graph::{Graph, IndexRange, Node, Op, record};
 pub use operand::Operand;
+use origin::Origin;
 pub(crate) use polarity::Polarity;
 pub(crate) use pool::Pooling;
 pub(crate) use random::{DatasetSeed, is_stream_temporary, with_temporary_stream};
@@ -82,6 +86,7 @@ struct Inner {
     device: Device,
     data: Data,
     polarity: Option<Polarity>,
+    origin: Origin,
 }
 
 #[allow(clippy::large_enum_variant, reason = "nearly every tensor is real, and it is in an `Arc` already")]
@@ -151,11 +156,12 @@ impl Tensor {
             device: raw.device(),
             data: Data::Real { raw, tape },
             polarity: None,
+            origin: Origin::Other,
         }))
     }
 
     pub(crate) fn from_symbol(id: u64, shape: Shape, dtype: DType, device: Device) -> Self {
-        Self(Arc::new(Inner { shape, dtype, device, data: Data::Symbolic { id }, polarity: None }))
+        Self(Arc::new(Inner { shape, dtype, device, data: Data::Symbolic { id }, polarity: None, origin: Origin::Other }))
     }
 
     /// Whether this is part of a recording that is still running, on another thread or around this one.

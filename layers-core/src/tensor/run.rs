@@ -64,7 +64,7 @@ impl Tensor {
             })?,
         };
         debug_assert_eq!(raw.dtype(), dtype, "the rule of {name} disagrees with the engine");
-        Ok(Self::from_raw(raw, shape).with_polarity(polarity))
+        Ok(Self::from_raw(raw, shape).with_polarity(polarity).originating_in(&op, inputs))
     }
 
     /// An output that `inputs` do not affect, because it or they are empty. They get zero gradients.

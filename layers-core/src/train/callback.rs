@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::history::{History, Record};
 use crate::error::Result;
+use crate::module::{Module, modes};
 use crate::optim::Optimizer;
 
 pub(super) type Callback<'a, M> = Box<dyn FnMut(&mut Run<'_, M>) -> Result<()> + 'a>;
@@ -20,7 +21,7 @@ pub struct Run<'a, M> {
 }
 
 impl<M> Run<'_, M> {
-    /// The model, in training mode.
+    /// The model, in training mode. After an `eval()` of the whole, training goes on in the modes that it had.
     pub fn model(&mut self) -> &mut M {
         self.model
     }
@@ -44,11 +45,19 @@ impl<M> Run<'_, M> {
     pub fn stop(&mut self) {
         self.stopped = true;
     }
+}
 
+impl<M: Module> Run<'_, M> {
     /// Calls each of `callbacks`, and tells whether one asked to stop.
-    pub(super) fn notify(mut self, callbacks: &mut [Callback<'_, M>]) -> Result<bool> {
-        callbacks.iter_mut().try_for_each(|callback| callback(&mut self))?;
-        Ok(self.stopped)
+    pub(super) fn notify(self, callbacks: &mut [Callback<'_, M>]) -> Result<bool> {
+        let Self { model, optimizer, record, history, mut stopped } = self;
+        for callback in callbacks {
+            stopped = modes::around_callback(model, |model| {
+                let mut run = Run { model, optimizer: &mut *optimizer, record, history, stopped };
+                callback(&mut run).map(|()| run.stopped)
+            })?;
+        }
+        Ok(stopped)
     }
 }
 

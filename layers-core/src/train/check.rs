@@ -1,26 +1,48 @@
 //! The mistakes that a trainer finds before its first step.
 
-use super::history::no_such_score;
-use super::scores::{LR, VALIDATION, for_model, in_eval_mode};
-use super::{Scores, Trainer};
-pub(super) use crate::data::DataMark;
-use crate::data::{Dataset, Samples, require_same_meaning};
-use crate::error::{ErrorKind, Result, ensure, err};
+use super::Trainer;
+use super::scores::VALIDATION;
+use crate::data::{DataMark, ReadDataset, require_same_meaning};
+use crate::error::{Result, ensure};
 use crate::module::{Gradients, Module};
-use crate::tensor::{Scope, Tensor, Tensors, ThreadPosition, fresh_id};
+use crate::tensor::{Tensors, ThreadPosition};
 
 impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
-    /// Gives the marks of the training and the validation data. It moves no dataset or random stream.
-    pub(super) fn check(&mut self) -> Result<[DataMark; 2]> {
+    /// Gives the marks of the training and the validation data. It never calls the loss, reads no stream, and
+    /// moves no dataset or random stream.
+    pub(super) fn check(&self) -> Result<[DataMark; 2]> {
         self.check_options()?;
-        self.validation.iter().try_for_each(|validation| require_same_meaning(&self.batches, validation))?;
         let position = ThreadPosition::current();
-        let marks = self.check_shapes().and_then(|()| {
-            let validation = self.validation.as_deref().map(DataMark::of).transpose()?;
-            Ok([DataMark::of(&*self.batches)?, validation.unwrap_or_default()])
-        });
+        let marks = self.check_data();
         position.restore();
         marks
+    }
+
+    fn check_data(&self) -> Result<[DataMark; 2]> {
+        self.validation.iter().try_for_each(|validation| require_same_meaning(&self.batches, validation))?;
+        let mut marks = <[DataMark; 2]>::default();
+        let roles = [("training", Some(&self.batches)), ("validation", self.validation.as_ref())];
+        for ((role, batches), mark) in roles.into_iter().zip(&mut marks) {
+            let Some(batches) = batches else { continue };
+            ensure!(
+                batches.size() != Some(0),
+                Data,
+                "the {role} data has no batches; check its source, filters, and `drop_last`"
+            );
+            if self.options.folder.is_some() || self.is_distributed() {
+                *mark = DataMark::of(batches)?;
+            }
+        }
+        Ok(marks)
+    }
+
+    /// Refuses a schedule that does not suit the run's length, once `epochs` are done.
+    pub(super) fn check_schedule(&self, epochs: usize) -> Result<()> {
+        let Some(size) = self.batches.size() else { return Ok(()) };
+        let steps = |batches: usize| batches.div_ceil(self.method.accumulate) as u64;
+        let (per_epoch, done) = (steps(size), steps(self.batches.status().pos()));
+        let left = per_epoch.saturating_mul(self.options.epochs.saturating_sub(epochs) as u64).saturating_sub(done);
+        self.optimizer.stepper().require_fit(self.options.epochs as u64, per_epoch, left)
     }
 
     fn check_options(&self) -> Result<()> {
@@ -53,58 +75,12 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             "the trainer is to {way}imize `{}`, but the schedule expects the opposite; use `ReduceLrOnPlateau::{way}()`",
             self.monitored()
         );
-        stepper.check(self.model)
-    }
-
-    fn check_shapes(&mut self) -> Result<()> {
-        let loss = &mut self.loss;
-        let mut names = trace(self.batches.samples(0), "training", |batch| {
-            loss(self.model, &for_model(self.model, batch)?)
-        })?;
-        if let Some(batches) = &self.validation {
-            let more = in_eval_mode(self.model, |model| {
-                trace(batches.samples(0), "validation", |batch| loss(model, &for_model(model, batch)?))
-            })?;
-            let more = more.map(|names| names.into_iter().map(|name| format!("{VALIDATION}{name}")));
-            names = names.zip(more).map(|(names, more)| names.into_iter().chain(more).collect());
-        }
         let monitored = self.monitored();
         ensure!(
             self.validation.is_some() || !monitored.starts_with(VALIDATION),
             Value,
             "`{monitored}` cannot be monitored without data for it; give the trainer `validation` batches"
         );
-        let Some(names) = names else { return Ok(()) };
-        let names: Vec<&str> = names.iter().map(String::as_str).chain([LR]).collect();
-        if names.contains(&&*monitored) { Ok(()) } else { Err(no_such_score(&monitored, &names)) }
+        stepper.check(self.model)
     }
-}
-
-/// Runs `loss` on the shapes of the first batch and of the last, which may be shorter. Gives the scores'
-/// names, unless it turns out to need data.
-fn trace<B: Tensors + Send>(
-    samples: Result<Samples<B>>,
-    role: &str,
-    mut loss: impl FnMut(B) -> Result<Scores>,
-) -> Result<Option<Vec<String>>> {
-    let samples = samples?;
-    // A stream cannot skip ahead, and a batch that cannot be read is reported when its turn comes.
-    let last = samples.size().and_then(|size| samples.get(size.checked_sub(1)?).ok());
-    let first = samples.into_iter().next().ok_or_else(|| {
-        err!(Data, "the {role} data has no batches; check its source, filters, and `drop_last`")
-    })??;
-
-    let mut names = Vec::new();
-    for (place, batch) in [("first", Some(first)), ("last", last)] {
-        let Some(batch) = batch else { continue };
-        let batch =
-            batch.map_tensors(&mut |it| Tensor::from_symbol(fresh_id(), it.shape(), it.dtype(), it.device()));
-        match Scope::symbolic(|| loss(batch)).and_then(|scores| scores.check().map(|()| scores)) {
-            Ok(scores) if names.is_empty() => names.extend(scores.iter().map(|(name, _)| name.to_owned())),
-            Ok(_) => {}
-            Err(error) if error.kind() == ErrorKind::Symbolic => return Ok(None),
-            Err(error) => return Err(error.during(format_args!("the {place} {role} batch"))),
-        }
-    }
-    Ok(Some(names))
 }

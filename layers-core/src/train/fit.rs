@@ -6,77 +6,50 @@
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
 
-use super::check::DataMark;
+use super::best::Best;
 use super::folder::{Folder, LATEST};
 use super::history::no_such_score;
+use super::ledger::{Ledger, Setup};
 use super::progress::Progress;
-use super::scores::{LOSS, Means, VALIDATION, for_model, in_eval_mode};
-use super::{History, Record, Run, Trainer, TrainingState, evaluate};
+use super::scores::{LOSS, VALIDATION, for_model, score_all};
+use super::{History, Record, Run, Trainer, TrainingState};
 use crate::data::ReadDataset;
-use crate::error::{Error, Result, ensure, err};
+use crate::error::{Error, Result, err};
 use crate::module::walk::weights;
-use crate::module::{Gradients, Module};
-use crate::optim::require_same_settings;
+use crate::module::{Module, modes};
 use crate::tensor::Tensors;
-
-/// The trainer's own part of a checkpoint.
-#[derive(Serialize, Deserialize)]
-struct Ledger {
-    #[serde(with = "crate::module::plain::in_cbor")]
-    method: serde_json::Value,
-    /// Of the training and the validation data.
-    marks: [DataMark; 2],
-    steps: u64,
-    /// The learning rate of the last step.
-    lr: f64,
-    this_epoch: Means,
-    since_logged: Means,
-    history: History,
-}
-
-impl Ledger {
-    fn require_same_run(&self, saved: &Self) -> Result<()> {
-        self.marks[0].require_same(&saved.marks[0], "training")?;
-        self.marks[1].require_same(&saved.marks[1], "validation")?;
-        require_same_settings("trainer", &saved.method, &self.method)
-    }
-}
 
 pub(super) struct Fit<'a, M, B> {
     trainer: Trainer<'a, M, B>,
     ledger: Ledger,
     folder: Option<Folder>,
     progress: Progress,
+    best: Best,
 }
 
 impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
     pub(super) fn start(mut trainer: Trainer<'a, M, B>) -> Result<Self> {
-        // All of it: a loaded model with a new head would otherwise train half in evaluation mode.
-        trainer.model.train();
+        modes::begin_training(trainer.model);
         let marks = trainer.check()?;
         trainer.method.monitor = Some(trainer.monitored());
         #[cfg(feature = "mpi")]
         let trainer = trainer.join(&marks)?;
-        let ledger = Ledger {
-            method: serde_json::to_value(&trainer.method).map_err(Error::other)?,
-            marks,
-            steps: 0,
-            lr: 0.0,
-            this_epoch: Means::default(),
-            since_logged: Means::default(),
-            history: History::default(),
-        };
+        let mut ledger = Ledger::default();
+        ledger.method = serde_json::to_value(&trainer.method).map_err(Error::other)?;
+        (ledger.marks, ledger.setup) = (marks, Some(Setup::of(trainer.model, &trainer.optimizer)));
         let (options, is_first) = (&trainer.options, trainer.is_first());
         let folder = options.folder.as_deref().filter(|_| is_first).map(Folder::open).transpose()?;
         let progress = Progress::new(options.quiet || !is_first, options.epochs, trainer.batches.size());
-        let mut fit = Self { trainer, ledger, folder, progress };
-        if !fit.resume()? {
+        let mut fit = Self { trainer, ledger, folder, progress, best: Best::default() };
+        if fit.resume()? {
+            fit.trainer.check_schedule(fit.ledger.history.epochs.len())?;
+        } else {
+            fit.trainer.batches.reset()?;
+            fit.trainer.check_schedule(0)?;
             if let Some(previous) = fit.folder.as_ref().map(Folder::set_aside).transpose()?.flatten() {
                 fit.progress.say(format_args!("moved the last run to {}", previous.display()));
             }
-            fit.trainer.batches.reset()?;
             // A model or a disk that cannot take a checkpoint should not cost an epoch.
             fit.save()?;
         }
@@ -104,10 +77,12 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
             return Ok(false);
         }
         let stored = self.trainer.state().open(&path)?;
-        let ledger: Ledger = stored.trainer()?;
-        self.ledger.require_same_run(&ledger).map_err(|error| stored.locate(error))?;
-        self.trainer.state().restore_from(&stored)?;
-        self.ledger = ledger;
+        self.ledger = self.ledger.resumed(&stored)?;
+        let trainer = &mut self.trainer;
+        let own = Setup::of(trainer.model, &trainer.optimizer);
+        trainer.state().restore_from(&stored)?;
+        let has_callbacks = !(trainer.on_step.is_empty() && trainer.on_epoch.is_empty());
+        self.ledger.honour(&own, trainer.model, &mut trainer.optimizer, has_callbacks)?;
         let (steps, epochs) = (self.ledger.steps, self.ledger.history.epochs.len());
         self.progress.say(format_args!("resumed {} at step {steps}, after epoch {epochs}", path.display()));
         Ok(true)
@@ -133,7 +108,17 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         self.require_finite_weights()?;
         #[cfg(feature = "mpi")]
         self.trainer.require_same_parameters()?;
-        self.trainer.model.eval();
+        let history = &self.ledger.history;
+        if let Some(best) = history.best().filter(|_| self.is_finished() && history.epochs_since_best() > 0)
+            && self.trainer.options.patience.is_some()
+        {
+            let epoch = best.epoch();
+            match self.best.restore(&mut self.trainer)? {
+                true => self.progress.say(format_args!("took the weights of the best epoch, {epoch}")),
+                false => self.progress.say(format_args!("the weights of the best epoch, {epoch}, are gone from the folder")),
+            }
+        }
+        modes::finish_training(self.trainer.model);
         Ok(self.ledger.history)
     }
 
@@ -152,26 +137,35 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
 
     /// Tells whether a callback asked to stop.
     fn step(&mut self, batches: &[B], step: u64) -> Result<bool> {
-        let found = self.trainer.mean_gradients(batches)?;
+        let found = self.trainer.accumulated(batches, step == 1)?;
         #[cfg(feature = "mpi")]
         let found = self.trainer.pool(found)?;
         let (means, mut gradients) = found;
+        let loss = means.loss();
+        if loss.is_undefined() {
+            self.ledger.running.this_epoch.add(&means);
+            return Ok(false);
+        }
         let (epoch, lr) = (self.epoch(), self.trainer.optimizer.lr());
         let record = Record::new(epoch, step, means.values(), lr);
         self.require_finite(LOSS, record[LOSS])?;
+        // One task of several may have nothing to score in a batch, as long as that spoils no gradient.
+        if loss.has_gap() && !gradients.norm()?.item::<f64>()?.is_finite() {
+            self.require_finite(LOSS, f64::NAN)?;
+        }
         self.trainer.clip(&mut gradients)?;
         self.trainer.optimizer.step(self.trainer.model, &gradients)?;
 
-        let Self { trainer, ledger, folder, progress } = self;
+        let Self { trainer, ledger, folder, progress, .. } = self;
         (ledger.steps, ledger.lr) = (step, lr);
-        ledger.this_epoch.add(&means);
-        ledger.since_logged.add(&means);
+        ledger.running.this_epoch.add(&means);
+        ledger.running.since_logged.add(&means);
         if step.is_multiple_of(trainer.options.log_every as u64) {
-            let logged = Record::new(epoch, step, std::mem::take(&mut ledger.since_logged).values(), lr);
+            let logged = Record::new(epoch, step, std::mem::take(&mut ledger.running.since_logged).values(), lr);
             folder.iter().try_for_each(|folder| folder.append_event("step", &logged))?;
             ledger.history.steps.push(logged);
         }
-        progress.step(epoch, batches.len(), trainer.batches.status().pos(), ledger.this_epoch.values()[LOSS]);
+        progress.step(epoch, batches.len(), trainer.batches.status().pos(), ledger.running.this_epoch.loss().value());
 
         let (model, optimizer, history) = (&mut *trainer.model, &mut *trainer.optimizer, &ledger.history);
         let stopped = Run { model, optimizer, record: &record, history, stopped: false }
@@ -186,16 +180,16 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
 
     /// Tells whether a callback asked to stop.
     fn end_epoch(&mut self) -> Result<bool> {
-        ensure!(
-            self.ledger.this_epoch.weight() > 0.0,
-            Data,
-            "the training data had no batches in this epoch"
-        );
-        let mut scores = std::mem::take(&mut self.ledger.this_epoch).values();
-        scores.extend(self.validate()?);
+        let mut scores = self.ledger.running.this_epoch.required("this epoch of the training data")?;
+        // Only now does a mistake in the validation data show, and it should not cost an epoch.
+        if self.ledger.history.epochs.is_empty() && self.trainer.validation.is_some() {
+            self.save()?;
+        }
+        self.ledger.running.this_epoch = Default::default();
+        scores.extend(self.validate().map_err(|error| error.context("validation"))?);
         let record = Record::new(self.epoch(), self.ledger.steps, scores, self.ledger.lr);
 
-        let Self { trainer, ledger: Ledger { history, .. }, folder, progress } = self;
+        let Self { trainer, ledger: Ledger { history, .. }, folder, progress, .. } = self;
         let (name, sign) = (trainer.monitored(), if trainer.method.maximize { -1.0 } else { 1.0 });
         let score = record.get(&name).ok_or_else(|| no_such_score(&name, &record.names()))?;
         let best = history.best().and_then(|best| best.get(&name));
@@ -235,27 +229,30 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         let Trainer { model, validation: Some(batches), loss, .. } = &mut self.trainer else {
             return Ok(IndexMap::new());
         };
+        let samples = batches.samples(0)?;
         #[cfg(feature = "mpi")]
-        let scores = match world {
-            Some(world) => world.evaluate(*model, batches, loss)?,
-            None => evaluate(*model, batches, loss)?,
+        let means = match world {
+            Some(world) => world.score_all(*model, samples, loss)?,
+            None => score_all(*model, samples, loss)?,
         };
         #[cfg(not(feature = "mpi"))]
-        let scores = evaluate(*model, batches, loss)?;
+        let means = score_all(*model, samples, loss)?;
+        let scores = means.required("the validation data")?;
         self.require_finite("validation loss", scores[LOSS])?;
         Ok(scores.into_iter().map(|(name, score)| (format!("{VALIDATION}{name}"), score)).collect())
     }
 
     fn save_best(&mut self) -> Result<()> {
-        let Some(folder) = &self.folder else { return Ok(()) };
+        let model = &*self.trainer.model;
+        let Some(folder) = &self.folder else { return self.best.keep(&self.trainer) };
         self.require_finite_weights()?;
-        in_eval_mode(self.trainer.model, |model| folder.write_best(model))
+        modes::in_evaluation(model, || folder.write_best(model))
     }
 
     fn save(&mut self) -> Result<()> {
         let Some(path) = self.latest() else { return Ok(()) };
         self.require_finite_weights()?;
-        self.trainer.state().save_with(&path, Some(&self.ledger))?;
+        self.trainer.state().save_with(&path, Some(self.ledger.for_saving()))?;
         self.folder.iter().try_for_each(|folder| folder.write_history(&self.ledger.history))
     }
 
@@ -292,37 +289,6 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
 }
 
 impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
-    /// The scores and gradients that `batches` would have as one batch.
-    fn mean_gradients(&mut self, batches: &[B]) -> Result<(Means, Gradients)> {
-        let (mut means, mut total, mut unit) = (Means::default(), Gradients::default(), None);
-        for batch in batches {
-            let mut scores = None;
-            let loss = |model: &M| {
-                let found = (self.loss)(model, batch)?;
-                found.check()?;
-                Ok(scores.insert(found).loss.clone())
-            };
-            let (_, mut gradients) = match self.options.allow_unused {
-                true => self.model.value_and_grad_allow_unused(loss)?,
-                false => self.model.value_and_grad(loss)?,
-            };
-            // Only now, so that a GPU has the backward pass to work on during the wait.
-            let scores = scores.expect("the loss was computed").read(batch)?;
-            // In units of the first batch, most batches need no scaling.
-            gradients.scale(scores.weight() / *unit.get_or_insert(scores.weight()))?;
-            total.accumulate(&gradients)?;
-            means.add(&scores);
-        }
-        total.scale(unit.map_or(1.0, |unit| unit / means.weight()))?;
-        Ok((means, total))
-    }
-
-    pub(super) fn clip(&self, gradients: &mut Gradients) -> Result<()> {
-        self.method.clip_value.map(|limit| gradients.clip_value(limit)).transpose()?;
-        self.method.clip_norm.map(|max_norm| gradients.clip_norm(max_norm)).transpose()?;
-        Ok(())
-    }
-
     fn state(&mut self) -> TrainingState<'_> {
         let state = TrainingState::new(self.model).optimizer(&mut self.optimizer).data(&mut self.batches);
         #[cfg(feature = "mpi")]

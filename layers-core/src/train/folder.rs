@@ -15,7 +15,7 @@ use crate::file::{NewFile, remove_abandoned};
 use crate::module::Module;
 
 pub(super) const LATEST: &str = "latest.safetensors";
-const BEST: &str = "best.safetensors";
+pub(super) const BEST: &str = "best.safetensors";
 const EPOCHS: &str = "history.csv";
 const STEPS: &str = "steps.csv";
 const PLOT: &str = "history.svg";

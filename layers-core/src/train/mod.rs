@@ -14,6 +14,8 @@
 //! # Ok::<(), Error>(())
 //! ```
 
+mod accumulate;
+mod best;
 mod callback;
 mod check;
 #[cfg(feature = "mpi")]
@@ -22,10 +24,13 @@ mod events;
 mod fit;
 mod folder;
 mod history;
+mod ledger;
+mod means;
 mod plot;
 mod progress;
 mod scores;
 mod state;
+mod tally;
 mod trainer;
 
 pub use callback::Run;

@@ -1,22 +1,28 @@
-//! The loss and metrics of a batch, and their means over many.
+//! The loss and metrics of a batch, and of a whole dataset.
+
+use std::sync::Arc;
 
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
 
+use super::means::Means;
+use super::tally::Tally;
 use crate::data::{Dataset, Samples};
 use crate::engine::{DType, Device};
-use crate::error::{Result, ensure};
-use crate::module::Module;
-use crate::module::field::ViewMut;
-use crate::module::walk::{walk_mut, weights};
-use crate::tensor::{self, Tensor, Tensors};
+use crate::error::{Result, ensure, err};
+use crate::module::walk::weights;
+use crate::module::{Module, modes};
+use crate::tensor::{self, Formula, Tensor, Tensors, TermKind};
 
 pub(super) const LOSS: &str = "loss";
 pub(super) const LR: &str = "lr";
 /// What the names of validation scores begin with.
 pub(super) const VALIDATION: &str = "val_";
 
-/// The loss of one batch, with metrics to report beside it. Each is one number, the mean over the batch.
+/// The loss of one batch, with metrics to report beside it. Each is one number.
+///
+/// Those of several batches combine to what one batch of all their samples would give: a sum adds up, and a mean
+/// keeps its divisor, be that samples, tokens or class weights. So does arithmetic on sums and means. Any other
+/// number, such as one that was computed outside tensors, weighs as the length of the batch's first tensor.
 ///
 /// A loss closure that has no metrics returns the loss alone.
 #[derive(Clone, Debug)]
@@ -39,8 +45,7 @@ impl Scores {
         self
     }
 
-    /// How many things these are means over, such as tokens. It weighs the batch against others, and is
-    /// otherwise the length of the batch's first tensor.
+    /// Takes the loss and every metric for a mean over so many things, however it was computed.
     pub fn count(self, count: usize) -> Self {
         Self { count: Some(count), ..self }
     }
@@ -50,11 +55,6 @@ impl Scores {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        ensure!(
-            self.count != Some(0),
-            Value,
-            "the scores' `count` is 0; filter out batches with nothing to score"
-        );
         for (index, (name, _)) in self.metrics.iter().enumerate() {
             let is_taken = ["", LOSS, LR, "epoch", "step"].contains(&name.as_str())
                 || name.starts_with(VALIDATION)
@@ -72,30 +72,34 @@ impl Scores {
         Ok(())
     }
 
-    /// The numbers, as the mean of this one batch.
     pub(super) fn read(&self, batch: &impl Tensors) -> Result<Means> {
         self.check()?;
         let length = || tensor::list(batch).iter().find_map(|it| it.shape().first()?.get_static());
-        let weight = self.count.or_else(length).unwrap_or(1).max(1) as f64;
-        let sum = |((name, _), value): ((&str, _), f64)| (name.into(), (value * weight, weight));
-        Ok(Means(self.iter().zip(self.numbers()?).map(sum).collect()))
-    }
-
-    /// The `f32` scores on the loss's GPU come in one transfer.
-    fn numbers(&self) -> Result<Vec<f64>> {
-        let device = self.loss.device();
-        let is_joined =
-            |it: &Tensor| device != Device::Cpu && (it.device(), it.dtype()) == (device, DType::F32);
-        let parts = self.iter().filter(|(_, it)| is_joined(it)).map(|(_, it)| it.detach().reshape([1]));
-        let parts = parts.collect::<Result<Vec<_>>>()?;
-        let mut joined =
-            if parts.is_empty() { Vec::new() } else { Tensor::cat(&parts, 0)?.to_vec::<f32>()? }.into_iter();
-        let number = |(_, it): (_, &Tensor)| match is_joined(it).then(|| joined.next()).flatten() {
-            Some(number) => Ok(number.into()),
-            None => it.item(),
+        let formula = |(_, value): (_, &Tensor)| match (self.count, value.formula()) {
+            (Some(count), _) => Arc::new(Formula::mean(value, count)),
+            (None, Some(formula)) => Arc::clone(formula),
+            (None, None) => Arc::new(Formula::term(TermKind::Averaged, value)),
         };
-        self.iter().map(number).collect()
+        let formulas: Vec<_> = self.iter().map(formula).collect();
+        let tallies = tallies(&formulas, self.count.or_else(length).unwrap_or(1).max(1))?;
+        Ok(Means(self.iter().map(|(name, _)| name.to_owned()).zip(tallies).collect()))
     }
+}
+
+/// Reads `formulas` of a batch of `length` samples. The numbers on a GPU come in one transfer.
+pub(super) fn tallies(formulas: &[Arc<Formula>], length: usize) -> Result<Vec<Tally>> {
+    let tensors: Vec<_> = formulas.iter().flat_map(|it| &it.terms).flat_map(|term| &term.tensor).collect();
+    let gpu = tensors.iter().map(|it| it.device()).find(|&it| it != Device::Cpu);
+    let is_joined = |it: &Tensor| Some(it.device()) == gpu && it.dtype() != DType::F64;
+    let parts = tensors.iter().filter(|it| is_joined(it)).map(|it| it.to_dtype(DType::F32)?.reshape([1]));
+    let parts = parts.collect::<Result<Vec<_>>>()?;
+    let mut joined = if parts.is_empty() { Vec::new() } else { Tensor::cat(&parts, 0)?.to_vec::<f32>()? }.into_iter();
+    let number = |it: &&Tensor| match is_joined(it).then(|| joined.next()).flatten() {
+        Some(number) => Ok(number.into()),
+        None => it.item(),
+    };
+    let mut numbers = tensors.iter().map(number).collect::<Result<Vec<f64>>>()?.into_iter();
+    Ok(formulas.iter().map(|formula| Tally::of(formula, length as f64, &mut numbers)).collect())
 }
 
 impl From<Tensor> for Scores {
@@ -104,48 +108,31 @@ impl From<Tensor> for Scores {
     }
 }
 
-/// The weighted sum and the weight of each score.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Means(IndexMap<String, (f64, f64)>);
-
-impl Means {
-    pub(super) fn add(&mut self, other: &Self) {
-        for (name, (sum, weight)) in &other.0 {
-            let total = self.0.entry(name.clone()).or_default();
-            *total = (total.0 + sum, total.1 + weight);
-        }
-    }
-
-    pub(super) fn weight(&self) -> f64 {
-        self.0.get(LOSS).map_or(0.0, |(_, weight)| *weight)
-    }
-
-    /// The values, as the result of an evaluation.
-    pub(super) fn evaluated(&self) -> Result<IndexMap<String, f64>> {
-        ensure!(self.weight() > 0.0, Data, "there are no batches to evaluate on");
-        Ok(self.values())
-    }
-
-    pub(super) fn values(&self) -> IndexMap<String, f64> {
-        self.0.iter().map(|(name, (sum, weight))| (name.clone(), sum / weight)).collect()
-    }
-}
-
 /// The share of samples whose largest logit is that of their label. As in `cross_entropy`, the label -100 is left out.
 ///
 /// # Shapes
-/// `logits` is `[batch, classes, ..]`, and `labels` is `[batch, ..]` of `i64`.
+/// `logits` is `[batch, classes, ..]` with at least two classes, and `labels` is `[batch, ..]` of `i64`.
 pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
+    const NAME: &str = "accuracy";
+    let classes = if logits.ndims() > 1 { logits.dim(1)? } else { 1.into() };
+    ensure!(classes.get_static() != Some(1), Shape, NAME =>
+        "expects a logit for each of two or more classes, but its logits are {}; for one logit a sample, use \
+         `logits.gt(0)?.eq(labels.reshape(logits.shape())?.gt(0)?)?.to_dtype(DType::F32)?.mean(..)`", logits.shape());
     let predicted = logits.argmax(1)?;
     let (expected, given, dtype) = (predicted.shape(), labels.shape(), labels.dtype());
-    ensure!(expected == given, Shape, "accuracy" =>
+    ensure!(expected == given, Shape, NAME =>
         "expects labels of {expected} for logits of {}, but they are {given}", logits.shape());
-    ensure!(dtype == DType::I64, DType, "accuracy" => "expects i64 labels, but they are {dtype}");
+    ensure!(dtype == DType::I64, DType, NAME => "expects i64 labels, but they are {dtype}");
+    let labels = labels.presumed_samples();
+    let ignored = labels.eq(-100)?;
+    labels.masked_fill(&ignored, 0)?.expect_range(NAME, "label", classes).map_err(|error| {
+        err!(Value, "{}; give a label that is to be left out the value -100, as with `masked_fill`", error)
+    })?;
     let count = |mask: Tensor| mask.to_dtype(DType::F32)?.sum(..);
-    count(predicted.eq(labels)?)? / count(labels.ne(-100)?)?.clamp_min(1)?
+    count(predicted.eq(&labels)?)? / count(ignored.logical_not()?)?.clamp_min(1)?
 }
 
-/// The means of the loss and of each metric over the first epoch of `batches`, by name.
+/// The loss and each metric over the first epoch of `batches`, by name, as [`Scores`] combine.
 ///
 /// The model is in evaluation mode meanwhile. Neither it nor the dataset is changed.
 pub fn evaluate<M: Module, B: Tensors + Send, S: Into<Scores>>(
@@ -153,7 +140,7 @@ pub fn evaluate<M: Module, B: Tensors + Send, S: Into<Scores>>(
     batches: &(impl Dataset<Item = B> + ?Sized),
     loss: impl FnMut(&M, &B) -> Result<S>,
 ) -> Result<IndexMap<String, f64>> {
-    score_all(model, batches.samples(0)?, loss)?.evaluated()
+    score_all(model, batches.samples(0)?, loss)?.required("the data to evaluate on")
 }
 
 pub(super) fn score_all<M: Module, B: Tensors + Send, S: Into<Scores>>(
@@ -161,7 +148,8 @@ pub(super) fn score_all<M: Module, B: Tensors + Send, S: Into<Scores>>(
     batches: Samples<B>,
     mut loss: impl FnMut(&M, &B) -> Result<S>,
 ) -> Result<Means> {
-    in_eval_mode(model, |model| {
+    let model = &*model;
+    modes::in_evaluation(model, || {
         let mut means = Means::default();
         for batch in batches {
             let batch = for_model(model, batch?)?;
@@ -171,28 +159,12 @@ pub(super) fn score_all<M: Module, B: Tensors + Send, S: Into<Scores>>(
     })
 }
 
-/// `batch` on the device of the model's first weight.
+/// `batch` on the device of the model's first weight, and marked as the samples that scores are over.
 pub(super) fn for_model<B: Tensors>(model: &impl Module, batch: B) -> Result<B> {
     let device = if cfg!(gpu) { weights(model).first().map(|it| it.slot.device()) } else { None };
+    let batch = batch.map_tensors(&mut Tensor::as_samples);
     match device {
         Some(device) => batch.to_device(device),
         None => Ok(batch),
     }
-}
-
-/// Afterwards each part has the mode that it had, so one that was kept in evaluation mode stays there.
-pub(super) fn in_eval_mode<M: Module, T>(model: &mut M, run: impl FnOnce(&M) -> T) -> T {
-    fn each_mode(model: &mut dyn Module, mut visit: impl FnMut(&mut bool)) {
-        walk_mut(model.as_field_mut(), &mut |_, field| {
-            if let ViewMut::Training(training) = field.field_view_mut() {
-                visit(training);
-            }
-        });
-    }
-    let mut modes = Vec::new();
-    each_mode(model, |training| modes.push(std::mem::take(training)));
-    let result = run(model);
-    let mut modes = modes.into_iter();
-    each_mode(model, |training| *training = modes.next().unwrap_or_default());
-    result
 }

@@ -19,7 +19,8 @@ use crate::module::{Module, has_fingerprint};
 use crate::optim::{Optimizer, SavedOptimizer};
 use crate::tensor::{Tensor, ThreadPosition};
 
-const VERSION: &str = "1";
+/// A file has the first that can hold it.
+const VERSIONS: [&str; 2] = ["1", "2"];
 const VERSION_KEY: &str = "training.version";
 const STATE_KEY: &str = "training.state";
 const TRAINER_KEY: &str = "training.trainer";
@@ -192,7 +193,8 @@ impl<'a> TrainingState<'a> {
         };
         tensors.insert(STATE_KEY.into(), encode(&state)?);
         tensors.extend(trainer.map(encode).transpose()?.map(|bytes| (TRAINER_KEY.into(), bytes)));
-        let metadata = [(VERSION_KEY.into(), VERSION.into())].into();
+        let version = VERSIONS[usize::from(state.optimizers.iter().any(SavedOptimizer::needs_format_2))];
+        let metadata = [(VERSION_KEY.into(), version.into())].into();
         save_resumable(self.model, path, &Extras { tensors, metadata })
     }
 
@@ -298,9 +300,10 @@ impl Stored {
         let file = checkpoint::Saved::open(path)?;
         let Extras { tensors, metadata } = file.extras()?;
         let why = match metadata.get(VERSION_KEY).map(String::as_str) {
-            Some(VERSION) => return Ok(Self { file, tensors, _copy: None }),
+            Some(known) if VERSIONS.contains(&known) => return Ok(Self { file, tensors, _copy: None }),
             Some(other) => format!(
-                "its training state has the format version {other}, but this program reads {VERSION}; update layers-core"
+                "its training state has the format version {other}, but this program reads {}; update layers-core",
+                VERSIONS.join(" and ")
             ),
             None => "it holds no training state to resume from; `load_weights` reads its weights".into(),
         };

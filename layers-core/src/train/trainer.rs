@@ -72,8 +72,8 @@ pub(super) struct Options {
 }
 
 impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
-    /// `loss` gives a batch's loss as a tensor, or as [`Scores`] with metrics. It is also called on symbolic
-    /// batches, to check shapes. Lend the optimizer or the dataset with `&mut` to keep it.
+    /// `loss` gives a batch's loss as a tensor, or as [`Scores`] with metrics. It is called once for each
+    /// batch. Lend the optimizer or the dataset with `&mut` to keep it.
     pub fn new<S: Into<Scores>>(
         model: &'a mut M,
         optimizer: impl Optimizer + 'a,
@@ -126,7 +126,8 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
         self
     }
 
-    /// Ends the run when `patience` epochs in a row have not improved the monitored score.
+    /// Ends the run when `patience` epochs in a row have not improved the monitored score. However the run
+    /// reaches its end, the model is then given the weights of the best epoch.
     pub fn early_stopping(mut self, patience: usize) -> Self {
         self.options.patience = Some(patience);
         self
@@ -166,7 +167,8 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     }
 
     /// Whether to go on from the folder's checkpoint, if it has one. The run then ends bit for bit where
-    /// an unbroken one would. Another model, optimizer or dataset is an error.
+    /// an unbroken one would. Another model, optimizer or dataset is an error. What was frozen, unfrozen or given
+    /// a rate with `set_lr` since the run began is honoured.
     pub fn resume(mut self, resume: bool) -> Self {
         self.options.resume = resume;
         self
@@ -202,10 +204,10 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
         self
     }
 
-    /// Checks the options and shapes, trains, and leaves the model in evaluation mode.
+    /// Checks the options, trains, and leaves the model in evaluation mode.
     ///
-    /// The whole model is put in training mode first; `freeze` keeps a part's statistics. A loss or a weight that is
-    /// not finite is an error, and is never saved.
+    /// The model is put in training mode first, but for a part that is both frozen and in evaluation. A loss or a
+    /// weight that is not finite is an error, and is never saved.
     pub fn fit(self) -> Result<History> {
         #[cfg(feature = "mpi")]
         if let Some(world) = self.world {
@@ -221,6 +223,14 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
             return world.rank() == 0;
         }
         true
+    }
+
+    pub(super) fn is_distributed(&self) -> bool {
+        #[cfg(feature = "mpi")]
+        if self.world.is_some() {
+            return true;
+        }
+        false
     }
 
     /// Whether `condition` holds here or on another rank.

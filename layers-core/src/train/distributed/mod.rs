@@ -6,4 +6,5 @@ mod replica;
 mod trainer;
 mod world;
 
+pub(super) use replica::distinct_weights;
 pub use world::World;

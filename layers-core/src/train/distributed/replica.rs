@@ -56,7 +56,7 @@ impl World {
     }
 
     /// Sets `weights` to the values that they have on `root`.
-    pub(super) fn copy_weights(&self, call: &str, root: usize, weights: &[Weight<'_>]) -> Result<()> {
+    pub(in crate::train) fn copy_weights(&self, call: &str, root: usize, weights: &[Weight<'_>]) -> Result<()> {
         for bucket in buckets(weights) {
             let mut bytes = Vec::new();
             if self.rank() == root {
@@ -100,7 +100,7 @@ impl World {
 }
 
 /// The parameters and buffers, each once.
-pub(super) fn distinct_weights(model: &dyn Module) -> Result<Vec<Weight<'_>>> {
+pub(in crate::train) fn distinct_weights(model: &dyn Module) -> Result<Vec<Weight<'_>>> {
     let mut weights = keyed_weights(model.as_field())?;
     weights.retain(|weight| !weight.is_alias);
     Ok(weights)

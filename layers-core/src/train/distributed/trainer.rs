@@ -3,13 +3,13 @@
 use indexmap::IndexMap;
 
 use super::World;
-use crate::data::{Cursor, Dataset, Samples};
+use super::average::shares;
+use crate::data::{Cursor, DataMark, Dataset, Samples};
 use crate::error::{Error, Result, bail, ensure};
 use crate::module::{Gradients, Module};
 use crate::tensor::Tensors;
 use crate::train::Trainer;
-use crate::train::check::DataMark;
-use crate::train::scores::Means;
+use crate::train::means::Means;
 
 impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     /// Trains together with the other ranks of `world`, each of which must have the same model, data and options.
@@ -76,7 +76,9 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
         (means, gradients): (Means, Gradients),
     ) -> Result<(Means, Gradients)> {
         let Some(world) = self.world else { return Ok((means, gradients)) };
-        Ok((world.pool("fit", &means)?, world.averaged(self.model, &gradients, means.weight() as usize)?))
+        let ranks = world.gather("fit", &means)?;
+        let shares = shares(ranks.iter().map(Means::loss))?;
+        Ok((ranks.iter().sum(), world.averaged(self.model, &gradients, &shares)?))
     }
 
     pub(in crate::train) fn require_same_parameters(&self) -> Result<()> {

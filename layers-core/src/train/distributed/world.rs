@@ -12,14 +12,14 @@ use serde::de::DeserializeOwned;
 use tempfile::{NamedTempFile, TempPath};
 
 use super::exchange::Link;
-use crate::data::Dataset;
+use crate::data::{DataMark, Dataset, Samples};
 use crate::engine::{num_threads, set_num_threads};
 use crate::error::{Error, Result, bail, ensure};
 use crate::module::Module;
 use crate::tensor::Tensors;
 use crate::train::Scores;
-use crate::train::check::DataMark;
-use crate::train::scores::{Means, score_all};
+use crate::train::means::Means;
+use crate::train::scores::score_all;
 
 /// About how many bytes travel at once. This bounds the memory that an exchange takes.
 pub(super) const BUCKET_BYTES: usize = 4 << 20;
@@ -110,15 +110,18 @@ impl World {
                      rank's own and combine them with `World::mean`"
                 );
             }
-            let share = batches.samples(0)?.shard(self.size(), self.rank())?;
-            self.pool("evaluate", &score_all(model, share, loss)?)?.evaluated()
+            self.score_all(model, batches.samples(0)?, loss)?.required("the data to evaluate on")
         })
     }
 
-    pub(super) fn pool(&self, call: &str, own: &Means) -> Result<Means> {
-        let mut total = Means::default();
-        self.gather(call, own)?.iter().for_each(|means| total.add(means));
-        Ok(total)
+    pub(in crate::train) fn score_all<M: Module, B: Tensors + Send, S: Into<Scores>>(
+        &self,
+        model: &mut M,
+        batches: Samples<B>,
+        loss: impl FnMut(&M, &B) -> Result<S>,
+    ) -> Result<Means> {
+        let own = score_all(model, batches.shard(self.size(), self.rank())?, loss)?;
+        Ok(self.gather("evaluate", &own)?.iter().sum())
     }
 
     /// Every rank's `value`, in order.

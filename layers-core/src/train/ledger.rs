@@ -1,0 +1,121 @@
+//! The trainer's own part of a checkpoint.
+
+use serde::{Deserialize, Serialize};
+
+use super::History;
+use super::means::{Means, Sums};
+use super::state::Stored;
+use crate::data::DataMark;
+use crate::error::Result;
+use crate::module::Module;
+use crate::module::run_state::RunState;
+use crate::optim::{Optimizer, require_same_settings};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Ledger {
+    #[serde(with = "crate::module::plain::in_cbor")]
+    pub(super) method: serde_json::Value,
+    /// Of the training and the validation data.
+    pub(super) marks: [DataMark; 2],
+    pub(super) steps: u64,
+    /// The learning rate of the last step.
+    pub(super) lr: f64,
+    /// This and the next repeat `running`, in the form that the first files have alone.
+    this_epoch: Sums,
+    since_logged: Sums,
+    #[serde(default)]
+    pub(super) running: Running,
+    pub(super) history: History,
+    #[serde(default)]
+    pub(super) setup: Option<Setup>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Running {
+    pub(super) this_epoch: Means,
+    pub(super) since_logged: Means,
+}
+
+/// What the user sets before `fit`, and a callback may change afterwards. Where a resumed run begins with another
+/// setup than the saved one began with, the user has changed it, and that wins over the checkpoint.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Setup {
+    /// The modes and frozen flags.
+    switches: Vec<bool>,
+    /// What `set_lr` left.
+    base_lr: Option<f64>,
+    #[serde(skip)]
+    lr: f64,
+    #[serde(skip)]
+    steps: u64,
+}
+
+impl Setup {
+    pub(super) fn of(model: &dyn Module, optimizer: &dyn Optimizer) -> Self {
+        Self {
+            switches: RunState::of(model.as_field()).switches().map(|it| *it).collect(),
+            base_lr: optimizer.stepper().base_lr(),
+            lr: optimizer.lr(),
+            steps: optimizer.step_count(),
+        }
+    }
+}
+
+impl Ledger {
+    /// The ledger in `stored`, if it is of this run.
+    pub(super) fn resumed(&self, stored: &Stored) -> Result<Self> {
+        let mut saved: Self = stored.trainer()?;
+        if saved.history.epochs.is_empty() {
+            // Nothing has depended on these yet, and the first validation may have shown a mistake in them.
+            saved.marks[1] = self.marks[1].clone();
+            for name in ["monitor", "maximize"] {
+                saved.method.get_mut(name).into_iter().for_each(|it| *it = self.method[name].clone());
+            }
+        }
+        (self.marks[0].require_same(&saved.marks[0], "training"))
+            .and_then(|()| self.marks[1].require_same(&saved.marks[1], "validation"))
+            .and_then(|()| require_same_settings("trainer", &saved.method, &self.method))
+            .map_err(|error| stored.locate(error))?;
+        if saved.setup.is_none() {
+            let [this_epoch, since_logged] = [&saved.this_epoch, &saved.since_logged].map(Means::from_sums);
+            saved.running = Running { this_epoch, since_logged };
+        }
+        Ok(Self { marks: self.marks.clone(), ..saved })
+    }
+
+    /// Makes again the changes that the user made before resuming, which are in `own`, to what has been restored.
+    pub(super) fn honour(
+        &mut self,
+        own: &Setup,
+        model: &mut dyn Module,
+        optimizer: &mut dyn Optimizer,
+        has_callbacks: bool,
+    ) -> Result<()> {
+        let restored = Setup::of(model, optimizer);
+        // Of a file that does not tell: without callbacks the run began as it ended.
+        let guess = if has_callbacks { own } else { &restored };
+        let begun = self.setup.get_or_insert_with(|| Setup { switches: guess.switches.clone(), ..*guess });
+
+        let mut state = RunState::of(model.as_field());
+        for ((switch, begun), &own) in state.switches().zip(&mut begun.switches).zip(&own.switches) {
+            if own != *begun && own != *switch {
+                (*switch, *begun) = (own, own);
+            }
+        }
+        state.apply(model.as_field_mut());
+
+        // An optimizer that is past the checkpoint has its rate from the steps that were lost.
+        let is_changed = own.base_lr.is_some() && ![begun.base_lr, restored.base_lr].contains(&own.base_lr);
+        if is_changed && [0, restored.steps].contains(&own.steps) {
+            begun.base_lr = own.base_lr;
+            optimizer.set_lr(own.lr)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn for_saving(&mut self) -> &Self {
+        self.this_epoch = self.running.this_epoch.to_sums();
+        self.since_logged = self.running.since_logged.to_sums();
+        self
+    }
+}

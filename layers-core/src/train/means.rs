@@ -1,0 +1,65 @@
+//! The scores of many batches, as those of one.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::scores::LOSS;
+use super::tally::Tally;
+use crate::error::{Result, ensure};
+use crate::tensor::TermKind;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Means(pub(super) IndexMap<String, Tally>);
+
+/// The weighted sum and the weight of each score: all that the first files hold, and that their readers need.
+pub(super) type Sums = IndexMap<String, (f64, f64)>;
+
+impl Means {
+    pub(super) fn add(&mut self, other: &Self) {
+        let is_undefined = other.loss().is_undefined();
+        for (name, tally) in &other.0 {
+            let total = self.0.entry(name.clone()).or_default();
+            // A metric that the user divided out by hand.
+            if !(is_undefined && tally.value().is_nan()) {
+                *total = total.plus(tally);
+            }
+        }
+    }
+
+    pub(super) fn loss(&self) -> Tally {
+        self.0.get(LOSS).cloned().unwrap_or_default()
+    }
+
+    pub(super) fn values(&self) -> IndexMap<String, f64> {
+        self.0.iter().map(|(name, tally)| (name.clone(), tally.value())).collect()
+    }
+
+    /// The values, if there was anything to score in the `data`.
+    pub(super) fn required(&self, data: &str) -> Result<IndexMap<String, f64>> {
+        ensure!(!self.0.is_empty(), Data, "{data} has no batches; check its source, filters, and `drop_last`");
+        ensure!(
+            !self.loss().is_undefined(),
+            Data,
+            "{data} has nothing to score: every label is ignored, or every mask or count is 0"
+        );
+        Ok(self.values())
+    }
+
+    pub(super) fn to_sums(&self) -> Sums {
+        let scored = self.0.iter().filter(|(_, tally)| !tally.is_undefined());
+        scored.map(|(name, it)| (name.clone(), (it.value() * it.length(), it.length()))).collect()
+    }
+
+    pub(super) fn from_sums(sums: &Sums) -> Self {
+        let tally = |&(sum, weight): &(f64, f64)| Tally::whole(TermKind::Averaged, sum / weight, weight);
+        Self(sums.iter().map(|(name, it)| (name.clone(), tally(it))).collect())
+    }
+}
+
+impl<'a> std::iter::Sum<&'a Self> for Means {
+    fn sum<I: Iterator<Item = &'a Self>>(parts: I) -> Self {
+        let mut total = Self::default();
+        parts.for_each(|part| total.add(part));
+        total
+    }
+}
