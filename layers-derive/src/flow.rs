@@ -66,7 +66,8 @@ impl Flows {
         let (mut found, mut pending) = (BTreeSet::new(), vec![start]);
         while let Some(target) = pending.pop() {
             if let (true, Target::Local(local)) = (found.insert(target), target) {
-                pending.extend(self.moves.iter().filter(|((read, _), _)| read == local).map(|(_, next)| next));
+                pending
+                    .extend(self.moves.iter().filter(|((read, _), _)| read == local).map(|(_, next)| next));
             }
         }
         found
@@ -162,7 +163,8 @@ impl Visit<'_> for Flows {
             }
             Expr::Match(choice) => {
                 choice.arms.iter().for_each(|arm| self.bind(&arm.pat, &reads(&choice.expr)));
-                return self.depending_on(&choice.expr, |it| choice.arms.iter().for_each(|arm| it.visit_arm(arm)));
+                return self
+                    .depending_on(&choice.expr, |it| choice.arms.iter().for_each(|arm| it.visit_arm(arm)));
             }
             Expr::Let(test) => self.bind(&test.pat, &reads(&test.expr)),
             Expr::Assign(assign) => is_followed = self.change(&assign.left, reads(&assign.right)),

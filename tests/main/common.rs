@@ -35,3 +35,9 @@ pub fn reloaded<M: Module>(model: &M) -> Result<M> {
     model.save(&path)?;
     M::load(&path)
 }
+
+#[track_caller]
+pub fn assert_near(name: &str, found: &[f64], expected: &[f64], tolerance: f64) {
+    let is_near = found.iter().zip(expected).all(|(a, b)| (a - b).abs() <= tolerance);
+    assert!(is_near && found.len() == expected.len(), "{name}: {found:?} is not {expected:?}");
+}

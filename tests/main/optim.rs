@@ -5,7 +5,7 @@ use layers_core::data::from_tensors;
 use layers_core::prelude::*;
 use serde::Deserialize;
 
-use crate::common::as_f64;
+use crate::common::{as_f64, assert_near};
 use crate::data_support::assert_fails;
 
 #[derive(Deserialize)]
@@ -48,12 +48,6 @@ impl Cases {
 
 pub fn weights(model: &impl Module) -> Vec<f64> {
     model.state_dict().unwrap().values().flat_map(as_f64).collect()
-}
-
-#[track_caller]
-fn assert_near(name: &str, found: &[f64], expected: &[f64], tolerance: f64) {
-    let is_near = found.iter().zip(expected).all(|(a, b)| (a - b).abs() <= tolerance);
-    assert!(is_near && found.len() == expected.len(), "{name}: {found:?} is not {expected:?}");
 }
 
 fn optimizer(case: &str) -> Box<dyn Optimizer> {

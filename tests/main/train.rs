@@ -96,6 +96,7 @@ fn stops_early_and_keeps_the_best_model() -> Result<()> {
     let best = Sequential::load(folder.path().join("best.safetensors"))?;
     assert_eq!((weights(&best), best.is_training()), (seen[1].clone(), false));
     assert_eq!(weights(&Sequential::load(folder.path().join("latest.safetensors"))?), seen[4]);
+    assert_eq!(weights(&model), seen[1]);
 
     let table = fs::read_to_string(folder.path().join("history.csv"))?;
     let second = &history.epochs()[1];
@@ -111,12 +112,9 @@ fn stops_early_and_keeps_the_best_model() -> Result<()> {
 #[test]
 fn mistakes_show_before_the_first_step() -> Result<()> {
     let mut model = net(0);
-    let before = weights(&model);
-    let narrow = points(4, 2).batch(4).collate();
-    assert_fails(
-        trainer(&mut model).validation(narrow).fit(),
-        &["0: Linear", "[4, 2]", "first validation batch"],
-    );
+    // A batch that has been seen moves the running statistics, but no parameter.
+    let parameters = |model: &Sequential| [0, 4].map(|index| weights(&model.slice(index..=index)));
+    let before = parameters(&model);
     assert_fails(trainer(&mut model).validation(batches(0, 4)).fit(), &["validation data has no batches"]);
     assert_fails(trainer(&mut model).maximize("acuracy").fit(), &["did you mean `accuracy`"]);
     assert_fails(trainer(&mut model).minimize("val_loss").fit(), &["`validation`"]);
@@ -125,10 +123,6 @@ fn mistakes_show_before_the_first_step() -> Result<()> {
     assert_fails(trainer(&mut model).resume(true).fit(), &["`folder`"]);
 
     let sgd = || Sgd::new(0.1);
-    assert_fails(
-        Trainer::new(&mut model, sgd(), batches(9, 4), score).fit(),
-        &["1: BatchNorm1d", "last training batch"],
-    );
     let rising = sgd().schedule(ReduceLrOnPlateau::max());
     assert_fails(Trainer::new(&mut model, rising, batches(8, 4), score).fit(), &["ReduceLrOnPlateau::min()"]);
     let unreduced = Trainer::new(&mut model, sgd(), batches(8, 4), |model, (x, _)| model.call(x));
@@ -138,7 +132,7 @@ fn mistakes_show_before_the_first_step() -> Result<()> {
     assert_fails(Trainer::new(&mut model, sgd(), batches(8, 4), clash).fit(), &["`lr` is taken"]);
     model.freeze();
     assert_fails(trainer(&mut model).fit(), &["no parameter to train"]);
-    assert_eq!(weights(&model), before);
+    assert_eq!(parameters(&model), before);
     Ok(())
 }
 

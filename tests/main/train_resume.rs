@@ -29,9 +29,7 @@ fn full_run<'a>(
 ) -> Trainer<'a, Sequential, Batch> {
     let optimizer = AdamW::new(0.2).warm_up(3).schedule(ReduceLrOnPlateau::min().patience(1).factor(0.5));
     let loss = |model: &Sequential, batch: &Batch| {
-        if !batch.0.is_symbolic() {
-            pass(if model.is_training() { "batch" } else { "validation" });
-        }
+        pass(if model.is_training() { "batch" } else { "validation" });
         noisy(model, batch)
     };
     Trainer::new(model, optimizer, shuffled(1).workers(2), loss)

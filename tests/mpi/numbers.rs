@@ -36,6 +36,42 @@ fn ranks_follow_one_process_with_a_larger_batch() -> Result<()> {
 }
 
 #[test]
+fn ranks_keep_the_divisor_of_a_mean() -> Result<()> {
+    let job = Job::new(|world, _, _| {
+        let weighted = CrossEntropyLoss::new().weight(&Tensor::from_vec(vec![1_f32, 9.0, 3.0], [3])?)?;
+        // With one sample for each rank, some have nothing to score.
+        let ignoring = CrossEntropyLoss::new().ignore_index(0);
+        for (loss, size) in [(&weighted, 4), (&ignoring, 1), (&CrossEntropyLoss::new().reduction("sum"), 4)] {
+            let loss = |model: &Sequential, (x, y): &crate::Batch| loss.call(&(model.call(x)?, y.clone()));
+            let train = |size: usize, world: Option<&World>| {
+                let mut model = plain(8, 0);
+                let trainer = Trainer::new(&mut model, Sgd::new(0.1), batches(22, size), loss);
+                let trainer =
+                    trainer.validation(batches(9, size)).epochs(4).early_stopping(9).maximize("val_loss");
+                let history = if let Some(world) = world { trainer.distributed(world) } else { trainer }
+                    .quiet(true)
+                    .fit()?;
+                Result::<_>::Ok([parameters(&model)?, vec![history.epochs()[3]["val_loss"]]].concat())
+            };
+            assert_near(&train(size, Some(world))?, &train(2 * size, None)?, 1e-5);
+        }
+
+        let model = plain(8, 0);
+        let gradients = |(x, y): crate::Batch| {
+            Result::<_>::Ok(model.value_and_grad(|model| weighted.call(&(model.call(&x)?, y)))?.1)
+        };
+        let mut own = gradients(batches(8, 4).skip(world.rank()).next()?.unwrap())?;
+        world.average(&model, &mut own, 4)?;
+        let [own, whole] = [own, gradients(batches(8, 8).next()?.unwrap())?]
+            .map(|it| numbers(it.iter().map(|(_, gradient)| Ok(gradient.clone()))));
+        assert_near(&own?, &whole?, 1e-6);
+        Ok(())
+    })?;
+    job.run(2, "")?.succeeds();
+    Ok(())
+}
+
+#[test]
 fn a_loop_by_hand_follows_one_process_on_a_stream() -> Result<()> {
     let job = Job::new(|world, _, _| {
         let (mut alone, mut model) = (plain(8, 0), plain(8, world.rank()));

@@ -23,7 +23,8 @@ pub(super) fn add(metadata: &mut Metadata, tensors: &Tensors, of_values: &IndexM
     if metadata.keys().any(|key| key.starts_with("layers.") && key != TENSORS_KEY) {
         metadata.insert(OWN_METADATA_KEY.into(), hex(of_metadata(metadata)));
     }
-    let all = of_values.iter().map(|(key, sum)| (*key, *sum)).chain([(HEADER_ENTRY, of_header(metadata, tensors))]);
+    let all =
+        of_values.iter().map(|(key, sum)| (*key, *sum)).chain([(HEADER_ENTRY, of_header(metadata, tensors))]);
     let all: IndexMap<_, _> = all.map(|(key, sum)| (key, hex(sum))).collect();
     metadata.insert(TENSORS_KEY.into(), serde_json::to_string(&all).map_err(Error::other)?);
     Ok(())
@@ -32,7 +33,9 @@ pub(super) fn add(metadata: &mut Metadata, tensors: &Tensors, of_values: &IndexM
 /// Checks the header, and gives the checksum of each tensor's values if the file has those.
 pub(super) fn verify(metadata: &Metadata, tensors: &Tensors) -> Result<IndexMap<String, u32>> {
     for own in [TENSORS_KEY, OWN_METADATA_KEY].into_iter().filter(|own| !metadata.contains_key(*own)) {
-        if let Some(key) = metadata.keys().find(|key| key.len() <= own.len() + 1 && strsim::levenshtein(key, own) == 1) {
+        if let Some(key) =
+            metadata.keys().find(|key| key.len() <= own.len() + 1 && strsim::levenshtein(key, own) == 1)
+        {
             bail!(Checkpoint, "it is corrupt: the key of its checksum is `{key}`, not `{own}`");
         }
     }

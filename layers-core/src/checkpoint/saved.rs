@@ -82,8 +82,9 @@ impl Saved {
     /// Sets the weights of `model`, which must then be given a mode unless the file was saved in evaluation.
     pub(super) fn load(&self, model: &dyn Field, options: &LoadOptions) -> Result<LoadReport> {
         let report = fit::load(model, &self.weights, options)?;
-        let is_in_evaluation = (self.metadata(RUN_STATE_KEY, "", "").map(|it: RunState| it.is_in_evaluation()))
-            .or_else(|_| self.metadata(STRUCTURE_KEY, "", "").map(|it: Structure| it.is_in_evaluation()));
+        let is_in_evaluation =
+            (self.metadata(RUN_STATE_KEY, "", "").map(|it: RunState| it.is_in_evaluation()))
+                .or_else(|_| self.metadata(STRUCTURE_KEY, "", "").map(|it: Structure| it.is_in_evaluation()));
         modes::unsettle(model, is_in_evaluation.unwrap_or(false));
         Ok(report)
     }

@@ -133,7 +133,10 @@ fn enter(
     let mut callee = Callee { identity: Identity::of(cell), earlier_calls: 0, is_of_chain: false };
     if size_of_val(cell) == 0 {
         (callee.earlier_calls, callee.is_of_chain) = CALLER.with_borrow_mut(|caller| {
-            (*caller.unit_calls.entry(callee.identity).and_modify(|it| *it += 1).or_default(), caller.is_chain)
+            (
+                *caller.unit_calls.entry(callee.identity).and_modify(|it| *it += 1).or_default(),
+                caller.is_chain,
+            )
         });
     }
     let (result, inner) = Scope::replacing(&CALLER, Caller::default(), || {
@@ -151,8 +154,8 @@ fn locate(mut error: Error, cell: &dyn Field, inputs: &[Tensor], failed: Option<
     match error.place_mut() {
         Some(place) => {
             // A temporary copy, such as a slice, is no part of the model, and paths inside it mean nothing.
-            let inner =
-                failed.and_then(|failed| Paths::of(cell).find(failed, "").map(|(it, _)| join(it, &place.path)));
+            let inner = failed
+                .and_then(|failed| Paths::of(cell).find(failed, "").map(|(it, _)| join(it, &place.path)));
             place.path = inner.unwrap_or_default();
         }
         place => {

@@ -18,7 +18,8 @@ pub(super) fn stable(value: &dyn Debug) -> String {
                     && !out[at..].starts_with("{ ")
                 {
                     let ends = items[1..].iter().map(|next| next - 1).chain([out.len()]);
-                    let mut sorted: Vec<_> = items.iter().zip(ends).map(|(&at, end)| out[at..end].trim()).collect();
+                    let mut sorted: Vec<_> =
+                        items.iter().zip(ends).map(|(&at, end)| out[at..end].trim()).collect();
                     sorted.sort_unstable();
                     out.replace_range(at + 1.., &sorted.join(", "));
                 }
@@ -53,7 +54,9 @@ fn tokens(mut text: &str) -> impl Iterator<Item = &str> {
             '"' => quoted_length(text, first).unwrap_or(text.len()),
             // Only a character that could be taken for a mark matters, and an apostrophe opens nothing.
             '\'' => quoted_length(text, first).filter(|&length| length <= 4).unwrap_or(1),
-            _ if first.is_alphanumeric() => text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len()),
+            _ if first.is_alphanumeric() => {
+                text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len())
+            }
             _ => first.len_utf8(),
         };
         let (token, rest) = text.split_at(length);

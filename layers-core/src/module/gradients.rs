@@ -108,6 +108,10 @@ pub(super) fn differentiate(
          or work on another thread, or else `freeze` them or use `value_and_grad_allow_unused`",
         unused.join("`, `")
     );
-    let gradients = Gradients { by_path, #[cfg(feature = "mpi")] formula: _formula };
+    let gradients = Gradients {
+        by_path,
+        #[cfg(feature = "mpi")]
+        formula: _formula,
+    };
     Ok((loss, gradients))
 }

@@ -166,7 +166,9 @@ pub(super) fn describe_in(edition: Edition, field: &dyn Field) -> String {
 /// As [`describe`], without the arguments that are cells: short enough for a table or a message.
 pub(crate) fn describe_briefly(field: &dyn Field) -> String {
     match walk::unwrapped(field).field_view() {
-        View::Cell(cell) => format!("{}({})", cell.info.title(), arguments(Edition::Current, &cell, false).join(", ")),
+        View::Cell(cell) => {
+            format!("{}({})", cell.info.title(), arguments(Edition::Current, &cell, false).join(", "))
+        }
         View::List(_) => "List()".into(),
         View::Tuple(_) => "Tuple()".into(),
         View::Map(_) => "Map()".into(),

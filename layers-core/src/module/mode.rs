@@ -81,7 +81,10 @@ impl Mode {
 
     /// The mode of a file's cell.
     pub(super) fn loaded(training: bool) -> Self {
-        Self::new(fresh_id(), Shared { state: if training { State::Loaded } else { State::Evaluation }, is_frozen: false })
+        Self::new(
+            fresh_id(),
+            Shared { state: if training { State::Loaded } else { State::Evaluation }, is_frozen: false },
+        )
     }
 
     fn new(id: u64, shared: Shared) -> Self {

@@ -140,7 +140,8 @@ fn frozen_modes(root: &dyn Field) -> Vec<&Mode> {
     }
     let mut frozen = Vec::new();
     walk(root, &mut |path, _, view| {
-        let is_among_frozen = || with_parents(path).filter_map(|it| is_all_frozen.get(it)).last() == Some(&true);
+        let is_among_frozen =
+            || with_parents(path).filter_map(|it| is_all_frozen.get(it)).last() == Some(&true);
         let was_frozen = matches!(view, View::Mode(mode) if mode.is_frozen());
         frozen.extend(mode_in(view).filter(|_| was_frozen || is_among_frozen()));
     });

@@ -8,7 +8,9 @@ use indexmap::IndexMap;
 use super::copy::{Copier, CopyAsModule};
 use super::field::Field;
 use super::walk::{self, walk};
-use super::{Buffer, Forward, Gradients, Param, fingerprint, gradients, init_args, modes, surgery, tree, whole};
+use super::{
+    Buffer, Forward, Gradients, Param, fingerprint, gradients, init_args, modes, surgery, tree, whole,
+};
 use crate::engine::{DType, Device};
 use crate::error::Result;
 use crate::tensor::Tensor;

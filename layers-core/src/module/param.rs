@@ -203,9 +203,8 @@ impl Field for Param {
 
     fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
         match builder.take(node)? {
-            Node::Param { weight, training } => {
-                Self::checked(builder.slot(weight)?, Mode::loaded(training)).map_err(|error| builder.error(error))
-            }
+            Node::Param { weight, training } => Self::checked(builder.slot(weight)?, Mode::loaded(training))
+                .map_err(|error| builder.error(error)),
             other => Err(builder.mismatch("a parameter", &other)),
         }
     }

@@ -44,7 +44,10 @@ pub(super) fn without_paths(type_name: &str) -> String {
 }
 
 /// The name, the saved text and the own text of a parameter in which a cell differs from the one that was saved.
-pub(super) fn difference<'a>(saved: &'a Parameters, own: &'a Parameters) -> Option<(&'a str, &'a str, &'a str)> {
+pub(super) fn difference<'a>(
+    saved: &'a Parameters,
+    own: &'a Parameters,
+) -> Option<(&'a str, &'a str, &'a str)> {
     own.iter().enumerate().find_map(|(index, (name, now))| {
         // A parameter may have been renamed or added since.
         let renamed = || saved.get_index(index).filter(|_| saved.len() == own.len()).map(|(_, then)| then);

@@ -44,7 +44,10 @@ pub(super) mod in_json {
     use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
     /// `Value` itself writes an `f64` that fits an `f32` with only that type's digits, which read back as another.
-    pub(in crate::module) fn serialize<S: Serializer>(value: &Value, serializer: S) -> Result<S::Ok, S::Error> {
+    pub(in crate::module) fn serialize<S: Serializer>(
+        value: &Value,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
         #[serde(transparent)]
         struct Exact<'a>(#[serde(serialize_with = "serialize")] &'a Value);
@@ -52,12 +55,16 @@ pub(super) mod in_json {
         match value {
             Value::Float(number) => serializer.serialize_f64(*number),
             Value::Array(items) => serializer.collect_seq(items.iter().map(Exact)),
-            Value::Map(entries) => serializer.collect_map(entries.iter().map(|(key, item)| (key, Exact(item)))),
+            Value::Map(entries) => {
+                serializer.collect_map(entries.iter().map(|(key, item)| (key, Exact(item))))
+            }
             other => other.serialize(serializer),
         }
     }
 
-    pub(in crate::module) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
+    pub(in crate::module) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Value, D::Error> {
         super::to_value(&Value::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }
@@ -66,11 +73,16 @@ pub(super) mod in_json {
 pub(crate) mod in_cbor {
     use serde::{Deserializer, Serialize, Serializer, de, ser};
 
-    pub(crate) fn serialize<S: Serializer>(json: &serde_json::Value, serializer: S) -> Result<S::Ok, S::Error> {
+    pub(crate) fn serialize<S: Serializer>(
+        json: &serde_json::Value,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         super::to_value(json).map_err(ser::Error::custom)?.serialize(serializer)
     }
 
-    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<serde_json::Value, D::Error> {
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<serde_json::Value, D::Error> {
         super::in_json::deserialize(deserializer)?.deserialized().map_err(de::Error::custom)
     }
 }
@@ -150,7 +162,13 @@ impl ser::Serializer for Writer {
         to_value(value)
     }
 
-    fn serialize_newtype_variant<T: Serialize + ?Sized>(self, _: &str, _: u32, variant: &str, value: &T) -> Written {
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        _: &str,
+        _: u32,
+        variant: &str,
+        value: &T,
+    ) -> Written {
         in_variant(Some(variant), to_value(value)?)
     }
 
@@ -166,7 +184,13 @@ impl ser::Serializer for Writer {
         open(None)
     }
 
-    fn serialize_tuple_variant(self, _: &str, _: u32, variant: &'static str, _: usize) -> Result<Items, Error> {
+    fn serialize_tuple_variant(
+        self,
+        _: &str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Result<Items, Error> {
         open(Some(variant))
     }
 
@@ -178,7 +202,13 @@ impl ser::Serializer for Writer {
         open(None)
     }
 
-    fn serialize_struct_variant(self, _: &str, _: u32, variant: &'static str, _: usize) -> Result<Items, Error> {
+    fn serialize_struct_variant(
+        self,
+        _: &str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Result<Items, Error> {
         open(Some(variant))
     }
 
@@ -207,7 +237,10 @@ impl Items {
 
     fn map(self) -> Written {
         let mut items = self.items.into_iter();
-        in_variant(self.variant, map_or_number(std::iter::from_fn(|| items.next().zip(items.next())).collect()))
+        in_variant(
+            self.variant,
+            map_or_number(std::iter::from_fn(|| items.next().zip(items.next())).collect()),
+        )
     }
 }
 

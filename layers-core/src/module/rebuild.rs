@@ -170,7 +170,8 @@ impl Builder<'_> {
             },
         };
         let origin = self.types.as_ref().and_then(|types| types.get(&content)).map(|it| it.origin.as_str());
-        let build = registry::builder_of(&name, origin, TypeId::of::<Boxed>()).map_err(|why| self.error(why))?;
+        let build =
+            registry::builder_of(&name, origin, TypeId::of::<Boxed>()).map_err(|why| self.error(why))?;
         Ok(*self.child("", content, build)?.downcast().expect("the registry is keyed by the type of box"))
     }
 

@@ -71,7 +71,12 @@ static REGISTRY: LazyLock<RwLock<Vec<Entry>>> = LazyLock::new(|| {
         ("Vec", module_path!(), Recipe::layer::<Vec<Box<dyn Forward>>, Tensor, Tensor>()),
     ];
     let entries = |(name, path, recipes): (&'static str, &'static str, Vec<Recipe>)| {
-        let entry = move |recipe| Entry { name: qualified(name, path), origin: origin(path), is_chosen: false, recipe };
+        let entry = move |recipe| Entry {
+            name: qualified(name, path),
+            origin: origin(path),
+            is_chosen: false,
+            recipe,
+        };
         recipes.into_iter().map(entry)
     };
     RwLock::new(derived.chain(containers).flat_map(entries).collect())
@@ -99,8 +104,10 @@ pub fn register<T: Forward>(name: &str) -> Result<()> {
 /// As [`register`], for any cell inside a `Box<dyn Forward<In, Out>>` whose input or output is not one tensor.
 pub fn register_with<T: Forward<In, Out>, In: Tensors, Out: Tensors>(name: &str) -> Result<()> {
     let mut registry = REGISTRY.write();
-    let (own, others): (Vec<_>, Vec<_>) =
-        registry.iter_mut().filter(|it| it.name == name).partition(|it| it.recipe.cell_type == TypeId::of::<T>());
+    let (own, others): (Vec<_>, Vec<_>) = registry
+        .iter_mut()
+        .filter(|it| it.name == name)
+        .partition(|it| it.recipe.cell_type == TypeId::of::<T>());
     let is_free = others.iter().all(|other| !own.is_empty() && !other.is_chosen);
     ensure!(is_free, Value, "cannot register a type as `{name}`: another type has that name");
 
@@ -110,14 +117,20 @@ pub fn register_with<T: Forward<In, Out>, In: Tensors, Out: Tensors>(name: &str)
         entry.is_chosen = true;
         recipes.retain(|recipe| recipe.box_type != entry.recipe.box_type);
     }
-    registry.extend(recipes.into_iter().map(|recipe| Entry { name: name.into(), origin, is_chosen: true, recipe }));
+    registry.extend(recipes.into_iter().map(|recipe| Entry {
+        name: name.into(),
+        origin,
+        is_chosen: true,
+        recipe,
+    }));
     Ok(())
 }
 
 /// The entries that a file may mean by `name`. Its crate only decides among several, so that a cell can move.
 fn meant<'a>(registry: &'a [Entry], name: &str, origin: Option<&str>) -> Vec<&'a Entry> {
     let mut entries: Vec<&Entry> = registry.iter().filter(|it| it.name == name).collect();
-    let preferences: [&dyn Fn(&&Entry) -> bool; 2] = [&|it| origin.is_some() && it.origin == origin, &|it| it.is_chosen];
+    let preferences: [&dyn Fn(&&Entry) -> bool; 2] =
+        [&|it| origin.is_some() && it.origin == origin, &|it| it.is_chosen];
     for is_preferred in preferences {
         if entries.iter().any(is_preferred) {
             entries.retain(is_preferred);
@@ -127,7 +140,11 @@ fn meant<'a>(registry: &'a [Entry], name: &str, origin: Option<&str>) -> Vec<&'a
 }
 
 /// The name that rebuilds `cell_type` into `box_type`, or the end of a sentence on why none does.
-pub(super) fn name_of(cell_type: TypeId, origin: Option<&str>, box_type: TypeId) -> Result<String, &'static str> {
+pub(super) fn name_of(
+    cell_type: TypeId,
+    origin: Option<&str>,
+    box_type: TypeId,
+) -> Result<String, &'static str> {
     let registry = REGISTRY.read();
     let fits = |entry: &&Entry| entry.recipe.box_type == box_type;
     let mut own = registry.iter().filter(fits).filter(|it| it.recipe.cell_type == cell_type).peekable();
@@ -137,13 +154,21 @@ pub(super) fn name_of(cell_type: TypeId, origin: Option<&str>, box_type: TypeId)
         );
     }
     let reads_back = |entry: &&Entry| {
-        meant(&registry, &entry.name, origin).into_iter().filter(fits).map(|it| it.recipe.cell_type).eq([cell_type])
+        meant(&registry, &entry.name, origin)
+            .into_iter()
+            .filter(fits)
+            .map(|it| it.recipe.cell_type)
+            .eq([cell_type])
     };
     let name = own.find(reads_back).map(|entry| entry.name.clone());
     name.ok_or("shares its name with another type of its crate; give one of them `#[cell(name = \"..\")]`")
 }
 
-pub(super) fn builder_of(name: &str, origin: Option<&str>, box_type: TypeId) -> Result<BuildFn<Box<dyn Any>>, String> {
+pub(super) fn builder_of(
+    name: &str,
+    origin: Option<&str>,
+    box_type: TypeId,
+) -> Result<BuildFn<Box<dyn Any>>, String> {
     let registry = REGISTRY.read();
     let named = meant(&registry, name, origin);
     match &named.iter().filter(|it| it.recipe.box_type == box_type).collect::<Vec<_>>()[..] {

@@ -33,7 +33,8 @@ impl Flow {
     fn fills_only_skipped(&self, cell: &CellView<'_>) -> bool {
         self.fields.iter().any(|names| {
             let filled = (0..cell.parts.len()).filter(|&index| is_among(names, cell, index));
-            let are_skipped: Vec<_> = filled.map(|index| matches!(cell.parts[index], Part::Skipped)).collect();
+            let are_skipped: Vec<_> =
+                filled.map(|index| matches!(cell.parts[index], Part::Skipped)).collect();
             are_skipped.contains(&true) && !are_skipped.contains(&false)
         })
     }
@@ -67,7 +68,8 @@ pub(super) fn is_secret_in(cell: &CellView<'_>) -> impl Fn(&Argument) -> bool {
             return true;
         }
         let is_unsaved = |value: &str| !saved.contains(value);
-        let reached = cell.entries().zip(&*hiding).enumerate().filter(|(index, _)| flow.may_reach(cell, *index));
+        let reached =
+            cell.entries().zip(&*hiding).enumerate().filter(|(index, _)| flow.may_reach(cell, *index));
         reached.into_iter().any(|(_, ((info, part), hiding))| {
             let is_namesake = flow.escapes && matches!(part, Part::Skipped) && info.ident == name;
             (is_namesake || hiding.inner_secrets.contains(&text.current)) && is_unsaved(&text.current)
@@ -88,7 +90,8 @@ fn hiding(cell: &CellView<'_>) -> Vec<Hiding> {
                 && inner.info.origin().is_some()
             {
                 field.field_skipped(&mut |it| hiding.may_hold_text |= may_hold_text(it.type_name));
-                let secrets = recorded(inner).filter(|it| it.flow.is_some_and(|flow| flow.fills_only_skipped(inner)));
+                let secrets =
+                    recorded(inner).filter(|it| it.flow.is_some_and(|flow| flow.fills_only_skipped(inner)));
                 hiding.inner_secrets.extend(secrets.map(|it| it.text.current.clone()));
             }
         });
@@ -111,7 +114,8 @@ fn may_hold_text(type_name: &str) -> bool {
     const TEXTLESS: &str = "bool f32 f64 i8 i16 i32 i64 isize u16 u32 u64 usize Tensor Shape Buffer KvCache Option Box \
                             Arc Vec VecDeque HashMap BTreeMap Mutex RwLock OnceLock";
     let name = without_paths(type_name);
-    let mut words = name.split(|c: char| !c.is_alphanumeric()).filter(|it| it.starts_with(char::is_alphabetic));
+    let mut words =
+        name.split(|c: char| !c.is_alphanumeric()).filter(|it| it.starts_with(char::is_alphabetic));
     name != "u8" && words.any(|word| !word.starts_with("Atomic") && !TEXTLESS.split(' ').any(|it| it == word))
 }
 

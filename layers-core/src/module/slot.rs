@@ -58,7 +58,13 @@ impl Slot {
     }
 
     fn new(shape: Shape, state: State) -> Arc<Self> {
-        Arc::new(Self { id: fresh_id(), shape, state: Mutex::new(state), writes: 0.into(), turn: ReentrantMutex::new(()) })
+        Arc::new(Self {
+            id: fresh_id(),
+            shape,
+            state: Mutex::new(state),
+            writes: 0.into(),
+            turn: ReentrantMutex::new(()),
+        })
     }
 
     /// Also the id of the symbolic tensor that stands for this weight.

@@ -103,7 +103,10 @@ impl Structure {
     }
 
     pub(crate) fn is_in_evaluation(&self) -> bool {
-        !self.nodes.iter().any(|it| matches!(it, Node::Mode { training: true } | Node::Param { training: true, .. }))
+        !self
+            .nodes
+            .iter()
+            .any(|it| matches!(it, Node::Mode { training: true } | Node::Param { training: true, .. }))
     }
 }
 
@@ -147,7 +150,13 @@ impl Writer {
     }
 
     /// `owner` is the nearest cell around `field`.
-    fn field(&mut self, field: &dyn Field, owner: Option<&dyn Field>, path: &str, depth: usize) -> Result<NodeId> {
+    fn field(
+        &mut self,
+        field: &dyn Field,
+        owner: Option<&dyn Field>,
+        path: &str,
+        depth: usize,
+    ) -> Result<NodeId> {
         check_depth(path, depth)?;
         field.field_check().map_err(|why| refusal(path, why))?;
         let mut child = |key: &str, child| self.field(child, owner, &join(path, key), depth + 1);
@@ -171,16 +180,16 @@ impl Writer {
             ),
             View::Boxed(inner, box_type) => {
                 let content = child("", inner)?;
-                let registered =
-                    self.name_of(inner, content, box_type).map_err(|why| {
-                        refusal(path, format_args!("{} {why}", super::init_args::describe_briefly(inner)))
-                    })?;
+                let registered = self.name_of(inner, content, box_type).map_err(|why| {
+                    refusal(path, format_args!("{} {why}", super::init_args::describe_briefly(inner)))
+                })?;
                 Node::Boxed { registered, content }
             }
             View::Cell(cell) => return self.cell(&cell, path, depth),
-            View::Param(param) => {
-                Node::Param { weight: self.weight(param.slot(), path)?, training: param.mode.state().is_training() }
-            }
+            View::Param(param) => Node::Param {
+                weight: self.weight(param.slot(), path)?,
+                training: param.mode.state().is_training(),
+            },
             View::Buffer(buffer) => Node::Buffer(self.weight(buffer.slot(), path)?),
             View::Mode(mode) => Node::Mode { training: mode.state().is_training() },
             View::Stream(stream) => {
@@ -204,7 +213,9 @@ impl Writer {
         }
         for (info, part) in cell.entries() {
             let node = match part {
-                Part::Field(field, _) => self.field(field, Some(owner), &join(path, info.key(field)), depth + 1)?,
+                Part::Field(field, _) => {
+                    self.field(field, Some(owner), &join(path, info.key(field)), depth + 1)?
+                }
                 Part::Arg(value) => {
                     let path = join(path, info.name);
                     check_depth(&path, depth + 1)?;

@@ -33,7 +33,10 @@ pub(super) fn visit_mut<T: Any>(
     path: &str,
     visit: &mut dyn FnMut(&str, &mut T) -> Result<()>,
 ) -> Result<()> {
-    field.field_view_mut().into_iter().try_for_each(|(key, child)| visit_mut(child, &join(path, &key), visit))?;
+    field
+        .field_view_mut()
+        .into_iter()
+        .try_for_each(|(key, child)| visit_mut(child, &join(path, &key), visit))?;
     (field as &mut dyn Any).downcast_mut().map_or(Ok(()), |cell| visit(path, cell))
 }
 

@@ -138,7 +138,9 @@ impl ser::Serializer for Writer {
 
 impl Items {
     fn finish(self) -> Written {
-        Ok(self.json_number().unwrap_or_else(|| format!("{}{}{}", self.open, self.items.join(", "), self.close)))
+        Ok(self
+            .json_number()
+            .unwrap_or_else(|| format!("{}{}{}", self.open, self.items.join(", "), self.close)))
     }
 
     /// The text that a number of serde_json has without its `arbitrary_precision`, if this is one.

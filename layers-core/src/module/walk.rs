@@ -72,7 +72,8 @@ pub(crate) fn walk_mut(root: &mut dyn Field, visit: &mut dyn FnMut(&str, &mut dy
     let mut pending = vec![(String::new(), root)];
     while let Some((path, field)) = pending.pop() {
         visit(&path, field);
-        pending.extend(field.field_view_mut().into_iter().rev().map(|(key, child)| (join(&path, &key), child)));
+        pending
+            .extend(field.field_view_mut().into_iter().rev().map(|(key, child)| (join(&path, &key), child)));
     }
 }
 

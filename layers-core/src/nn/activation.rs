@@ -1,8 +1,8 @@
 //! Activation functions.
 
 use crate::error::{ensure, err};
-use crate::tensor::{one_of, require, same_float};
 use crate::module::Heritage;
+use crate::tensor::{one_of, require, same_float};
 use crate::{Cell, Condition, Forward, Init, Param, Result, Shape, Tensor};
 
 /// A layer whose options all have defaults, used as a unit struct would be: `Relu`, or `Elu.alpha(0.5)`.

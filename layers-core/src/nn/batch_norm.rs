@@ -3,8 +3,8 @@
 use super::group_norm::scale_and_shift;
 use super::options::tensor_of;
 use crate::error::{ensure, err};
-use crate::tensor::require;
 use crate::module::Heritage;
+use crate::tensor::require;
 use crate::{Buffer, Cell, Condition, Forward, Init, Mode, Param, Result, Tensor};
 
 /// `$default` is that of both `affine` and `track_running_stats`.

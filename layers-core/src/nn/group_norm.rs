@@ -2,8 +2,8 @@
 
 use super::options::{kept_or_new, tensor_of};
 use crate::error::{ensure, err};
-use crate::tensor::unify_all;
 use crate::module::Heritage;
+use crate::tensor::unify_all;
 use crate::{Cell, Forward, Init, Param, Result, Tensor};
 
 /// Normalises each sample's channels in groups: `(x - mean) / sqrt(var + eps) * weight + bias`, with a

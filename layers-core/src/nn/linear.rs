@@ -30,7 +30,8 @@ impl Linear {
 
     /// As [`bias`](Self::bias), where a new one starts from `init`.
     pub(super) fn bias_from(self, bias: bool, init: Init) -> Self {
-        Heritage::of(&self).passed_to(Self { bias: kept_or_new(self.bias, bias, [self.out_features], init), ..self })
+        Heritage::of(&self)
+            .passed_to(Self { bias: kept_or_new(self.bias, bias, [self.out_features], init), ..self })
     }
 
     /// The size of the input's last axis.

@@ -7,8 +7,8 @@ use super::depth::{MAX_LAYERS, check_num_layers};
 use super::options::kept_or_new;
 use crate::engine::Recurrence;
 use crate::error::{ensure, err};
-use crate::tensor::{one_of, unify_all};
 use crate::module::Heritage;
+use crate::tensor::{one_of, unify_all};
 use crate::{Cell, Dim, Forward, Init, Param, Result, Shape, Tensor};
 
 macro_rules! recurrent_layers {

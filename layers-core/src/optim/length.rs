@@ -14,7 +14,9 @@ impl Stepper {
         let (steps, warm_up) = (self.progress.steps.saturating_add(steps_left), self.settings.warm_up);
         let may_be_epochs = span <= epochs && per_epoch > 1;
         let (is_too_short, wanted) = match self.settings.schedule {
-            Curve::Step(_) => (may_be_epochs && self.is_nothing_at(steps / 2), span.saturating_mul(per_epoch)),
+            Curve::Step(_) => {
+                (may_be_epochs && self.is_nothing_at(steps / 2), span.saturating_mul(per_epoch))
+            }
             _ => (
                 self.is_spent_at(steps - 1) || (may_be_epochs && self.is_long_over_at(steps - 1)),
                 steps.saturating_sub(warm_up),
@@ -54,7 +56,9 @@ impl Stepper {
 
     /// A tenth is allowed for a length that was rounded down, or that left out the short batches.
     fn is_long_over_at(&self, steps: u64) -> bool {
-        let is_over = |(_, span): (_, u64)| steps.saturating_sub(self.settings.warm_up) > span.saturating_add(span / 10);
+        let is_over = |(_, span): (_, u64)| {
+            steps.saturating_sub(self.settings.warm_up) > span.saturating_add(span / 10)
+        };
         !matches!(self.settings.schedule, Curve::Step(_)) && self.span().is_some_and(is_over)
     }
 

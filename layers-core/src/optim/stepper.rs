@@ -82,7 +82,8 @@ impl Stepper {
             }
         }
         let has_own_rates = self.settings.groups.iter().any(|group| group.lr.is_some());
-        self.progress.group_scale = Some(base / self.settings.rule.lr).filter(|it| has_own_rates && it.is_finite());
+        self.progress.group_scale =
+            Some(base / self.settings.rule.lr).filter(|it| has_own_rates && it.is_finite());
         self.progress.lr = Some(base);
     }
 

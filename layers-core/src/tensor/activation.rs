@@ -14,7 +14,9 @@ impl Tensor {
         composed: impl FnOnce() -> Result<Self>,
     ) -> Result<Self> {
         let raw = self.raw("an activation").ok().and_then(|x| x.activate(activation));
-        raw.map_or_else(composed, |raw| Ok(Self::from_raw(raw, self.shape()).originating_in(&Op::Custom, &[self])))
+        raw.map_or_else(composed, |raw| {
+            Ok(Self::from_raw(raw, self.shape()).originating_in(&Op::Custom, &[self]))
+        })
     }
 
     /// [`gelu`](Self::gelu) approximated with `tanh`, as GPT-2 has it.

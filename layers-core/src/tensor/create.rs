@@ -97,7 +97,11 @@ impl Tensor {
     pub fn detach(&self) -> Self {
         self.raw("detach").map_or_else(
             |_| self.clone(),
-            |raw| Self::from_raw(raw.detach(), self.shape()).with_polarity(self.0.polarity).with_origin(self.0.origin.detached()),
+            |raw| {
+                Self::from_raw(raw.detach(), self.shape())
+                    .with_polarity(self.0.polarity)
+                    .with_origin(self.0.origin.detached())
+            },
         )
     }
 

@@ -114,7 +114,9 @@ impl Formula {
             right.formula().is_none() && !right.has_gradient() && !is_halving
         };
         let (first, second) = match step {
-            Step::Div if first.degree == 1.0 && is_plain_count() => (first, Self::term(TermKind::Total, right)),
+            Step::Div if first.degree == 1.0 && is_plain_count() => {
+                (first, Self::term(TermKind::Total, right))
+            }
             Step::Div if second.degree == 1.0 && matches!(left.0.origin, Origin::Mixed) => {
                 (Self::term(TermKind::Total, left), second)
             }

@@ -161,7 +161,14 @@ impl Tensor {
     }
 
     pub(crate) fn from_symbol(id: u64, shape: Shape, dtype: DType, device: Device) -> Self {
-        Self(Arc::new(Inner { shape, dtype, device, data: Data::Symbolic { id }, polarity: None, origin: Origin::Other }))
+        Self(Arc::new(Inner {
+            shape,
+            dtype,
+            device,
+            data: Data::Symbolic { id },
+            polarity: None,
+            origin: Origin::Other,
+        }))
     }
 
     /// Whether this is part of a recording that is still running, on another thread or around this one.

@@ -37,7 +37,9 @@ impl Origin {
         let is_per_sample = |factor: f64| length != 2 && (factor * length as f64 - 1.0).abs() < 1e-3;
         let is_mixed = match op {
             Op::Mse => return Self::pooled(Formula::mean(output, inputs[0].element_count())),
-            Op::Reduce { op, axes, .. } if output.element_count() == 1 && axes.first().is_none_or(|_| axes.contains(&0)) => {
+            Op::Reduce { op, axes, .. }
+                if output.element_count() == 1 && axes.first().is_none_or(|_| axes.contains(&0)) =>
+            {
                 let count = inputs[0].element_count();
                 return match op {
                     Reduce::Sum => Self::pooled(Formula::sum(output, [length, count])),
@@ -51,9 +53,17 @@ impl Origin {
             }),
             Op::Softmax { axis: 0, .. } => may_hold_samples(size(0, 0)),
             Op::Slice { axis: 0, .. } => !keeps_samples(),
-            Op::Matmul => inputs[1].sample_count().is_some() && inputs[1].ndims() == 2 && size(1, 0) == length,
-            Op::Binary(Binary::Div) if inputs[1].plain_number().is_some_and(|it| is_per_sample(1.0 / it)) => true,
-            Op::Binary(Binary::Mul) if length > 1 && inputs.iter().filter_map(|it| it.plain_number()).any(is_per_sample) => true,
+            Op::Matmul => {
+                inputs[1].sample_count().is_some() && inputs[1].ndims() == 2 && size(1, 0) == length
+            }
+            Op::Binary(Binary::Div) if inputs[1].plain_number().is_some_and(|it| is_per_sample(1.0 / it)) => {
+                true
+            }
+            Op::Binary(Binary::Mul)
+                if length > 1 && inputs.iter().filter_map(|it| it.plain_number()).any(is_per_sample) =>
+            {
+                true
+            }
             _ => inputs.iter().any(|it| it.formula().is_some_and(|formula| formula.degree != 0.0)),
         };
         if is_mixed { Self::Mixed } else { Self::Samples(length) }
@@ -121,7 +131,8 @@ impl Tensor {
 
     /// The value of an operand such as the 2 of `x / 2`.
     pub(super) fn plain_number(&self) -> Option<f64> {
-        let is_plain = self.ndims() == 0 && self.device() == Device::Cpu && matches!(self.0.origin, Origin::Other);
+        let is_plain =
+            self.ndims() == 0 && self.device() == Device::Cpu && matches!(self.0.origin, Origin::Other);
         (is_plain && !self.has_gradient()).then(|| self.item().ok()).flatten()
     }
 }

@@ -22,7 +22,10 @@ impl Best {
     }
 
     /// Tells whether they were still to be had: a checkpoint also resumes without the rest of its folder.
-    pub(super) fn restore<M: Module, B: Tensors + Send>(&self, trainer: &mut Trainer<'_, M, B>) -> Result<bool> {
+    pub(super) fn restore<M: Module, B: Tensors + Send>(
+        &self,
+        trainer: &mut Trainer<'_, M, B>,
+    ) -> Result<bool> {
         let Some(folder) = &trainer.options.folder else {
             return trainer.model.load_state_dict(&self.0).map(|()| true);
         };

@@ -41,7 +41,8 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
         let Some(size) = self.batches.size() else { return Ok(()) };
         let steps = |batches: usize| batches.div_ceil(self.method.accumulate) as u64;
         let (per_epoch, done) = (steps(size), steps(self.batches.status().pos()));
-        let left = per_epoch.saturating_mul(self.options.epochs.saturating_sub(epochs) as u64).saturating_sub(done);
+        let left =
+            per_epoch.saturating_mul(self.options.epochs.saturating_sub(epochs) as u64).saturating_sub(done);
         self.optimizer.stepper().require_fit(self.options.epochs as u64, per_epoch, left)
     }
 

@@ -115,7 +115,9 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
             let epoch = best.epoch();
             match self.best.restore(&mut self.trainer)? {
                 true => self.progress.say(format_args!("took the weights of the best epoch, {epoch}")),
-                false => self.progress.say(format_args!("the weights of the best epoch, {epoch}, are gone from the folder")),
+                false => self
+                    .progress
+                    .say(format_args!("the weights of the best epoch, {epoch}, are gone from the folder")),
             }
         }
         modes::finish_training(self.trainer.model);
@@ -161,11 +163,17 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         ledger.running.this_epoch.add(&means);
         ledger.running.since_logged.add(&means);
         if step.is_multiple_of(trainer.options.log_every as u64) {
-            let logged = Record::new(epoch, step, std::mem::take(&mut ledger.running.since_logged).values(), lr);
+            let logged =
+                Record::new(epoch, step, std::mem::take(&mut ledger.running.since_logged).values(), lr);
             folder.iter().try_for_each(|folder| folder.append_event("step", &logged))?;
             ledger.history.steps.push(logged);
         }
-        progress.step(epoch, batches.len(), trainer.batches.status().pos(), ledger.running.this_epoch.loss().value());
+        progress.step(
+            epoch,
+            batches.len(),
+            trainer.batches.status().pos(),
+            ledger.running.this_epoch.loss().value(),
+        );
 
         let (model, optimizer, history) = (&mut *trainer.model, &mut *trainer.optimizer, &ledger.history);
         let stopped = Run { model, optimizer, record: &record, history, stopped: false }

@@ -36,7 +36,11 @@ impl Means {
 
     /// The values, if there was anything to score in the `data`.
     pub(super) fn required(&self, data: &str) -> Result<IndexMap<String, f64>> {
-        ensure!(!self.0.is_empty(), Data, "{data} has no batches; check its source, filters, and `drop_last`");
+        ensure!(
+            !self.0.is_empty(),
+            Data,
+            "{data} has no batches; check its source, filters, and `drop_last`"
+        );
         ensure!(
             !self.loss().is_undefined(),
             Data,

@@ -93,7 +93,8 @@ pub(super) fn tallies(formulas: &[Arc<Formula>], length: usize) -> Result<Vec<Ta
     let is_joined = |it: &Tensor| Some(it.device()) == gpu && it.dtype() != DType::F64;
     let parts = tensors.iter().filter(|it| is_joined(it)).map(|it| it.to_dtype(DType::F32)?.reshape([1]));
     let parts = parts.collect::<Result<Vec<_>>>()?;
-    let mut joined = if parts.is_empty() { Vec::new() } else { Tensor::cat(&parts, 0)?.to_vec::<f32>()? }.into_iter();
+    let mut joined =
+        if parts.is_empty() { Vec::new() } else { Tensor::cat(&parts, 0)?.to_vec::<f32>()? }.into_iter();
     let number = |it: &&Tensor| match is_joined(it).then(|| joined.next()).flatten() {
         Some(number) => Ok(number.into()),
         None => it.item(),

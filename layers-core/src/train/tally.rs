@@ -89,11 +89,12 @@ impl Tally {
         let shares = parts.each_ref().map(|part| {
             let by_length = part.length / whole.length;
             // A part's gradient holds that of each term times the part's slope, where the whole's slope is wanted.
-            let mut ratios = trained().filter(|(_, (kind, _))| is_of_batch(*kind)).filter_map(|(term, (kind, _))| {
-                let (wanted, had) = (whole.slope(term), part.slope(term));
-                let weight = if kind == TermKind::Total { 1.0 } else { by_length };
-                (wanted != 0.0 || had != 0.0).then_some(weight * wanted / had)
-            });
+            let mut ratios =
+                trained().filter(|(_, (kind, _))| is_of_batch(*kind)).filter_map(|(term, (kind, _))| {
+                    let (wanted, had) = (whole.slope(term), part.slope(term));
+                    let weight = if kind == TermKind::Total { 1.0 } else { by_length };
+                    (wanted != 0.0 || had != 0.0).then_some(weight * wanted / had)
+                });
             let share = ratios.next().unwrap_or(by_length);
             is_exact &= share.is_finite() && ratios.all(|ratio| is_near(ratio, share));
             share
@@ -123,7 +124,8 @@ impl Tally {
         if self.steps == other.steps && terms.all(|((kind, _), (a, b))| kind != TermKind::Number || a == b) {
             return [self.clone(), other.clone()];
         }
-        let kind = if self.degree == 1.0 && other.degree == 1.0 { TermKind::Total } else { TermKind::Averaged };
+        let kind =
+            if self.degree == 1.0 && other.degree == 1.0 { TermKind::Total } else { TermKind::Averaged };
         [self, other].map(|it| Self::whole(kind, it.value(), it.length))
     }
 
@@ -162,7 +164,9 @@ impl Tally {
                 Step::Div if x == 0.0 && y == 0.0 => (gap, 0.0, 0.0),
                 Step::Div => (x / y, 1.0 / y, -x / y / y),
                 Step::Pow => (x.powf(y), y * x.powf(y - 1.0), x.powf(y) * x.ln()),
-                Step::Max | Step::Min if x.is_nan() || (x > y) == (*step == Step::Max) && !y.is_nan() => (x, 1.0, 0.0),
+                Step::Max | Step::Min if x.is_nan() || (x > y) == (*step == Step::Max) && !y.is_nan() => {
+                    (x, 1.0, 0.0)
+                }
                 Step::Max | Step::Min | Step::Term { .. } => (y, 0.0, 1.0),
             };
             // A partial derivative that is not finite must not spoil a side that does not hold the term.

@@ -18,7 +18,8 @@ pub(super) fn expand(cell: &Cell<'_>) -> Option<TokenStream> {
         }
         GenericParam::Type(syn::TypeParam { ident, .. }) => {
             let holders = |role| {
-                let fields = cell.fields().filter(move |it| it.role == role && holds(it.ty, ident, cell.ident));
+                let fields =
+                    cell.fields().filter(move |it| it.role == role && holds(it.ty, ident, cell.ident));
                 fields.map(|field| field.ty)
             };
             // An argument of no size, such as a unit struct, is saved as nothing.

@@ -1,1 +1,250 @@
-//! Modes, and weights out of a model's reach.
+//! Modes, weights out of a model's reach, and the correct programs that look like those mistakes.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use layers_core::prelude::*;
+
+use crate::common::{as_f64, assert_fails, reloaded, values};
+use crate::optim::weights;
+use crate::train::{Batch, batches, net, score};
+
+fn dropping() -> Sequential {
+    sequential![Linear::new(4, 32), Dropout::new(0.5), Linear::new(32, 2)]
+}
+
+fn is_random(model: &impl Forward) -> Result<bool> {
+    let x = Tensor::ones([8, 4])?;
+    Ok(values(&model.call(&x)?) != values(&model.call(&x)?))
+}
+
+fn step(model: &mut impl Forward, x: &Tensor) -> Result<()> {
+    let (_, gradients) = model.value_and_grad(|model| model.call(x)?.square()?.mean(..))?;
+    Sgd::new(0.1).step(model, &gradients)
+}
+
+#[test]
+fn a_share_follows_its_cells_mode_and_a_duplicate_does_not() -> Result<()> {
+    let mut net = dropping();
+    let (features, share, duplicate) = (net.slice(..-1), net.share(), net.duplicate());
+    net.eval();
+    assert_eq!([is_random(&features)?, is_random(&share)?, is_random(&duplicate)?], [false, false, true]);
+    net.train();
+    assert!(is_random(&features)?);
+    Ok(())
+}
+
+#[test]
+fn a_loaded_model_predicts_only_once_it_has_a_mode() -> Result<()> {
+    let (folder, mut saved) = (tempfile::tempdir()?, dropping());
+    let [whole, bare] = ["whole", "bare"].map(|name| folder.path().join(name));
+    saved.save(&whole)?;
+    saved.save_weights(&bare)?;
+    let with = |load: &dyn Fn(&mut Sequential) -> Result<()>| {
+        let mut model = dropping();
+        load(&mut model).map(|()| model)
+    };
+    let loaded = || {
+        let state = saved.state_dict()?;
+        let by_weights = [with(&|it| it.load_weights(&whole))?, with(&|it| it.load_weights(&bare))?];
+        Result::<_>::Ok(
+            by_weights
+                .into_iter()
+                .chain([Sequential::load(&whole)?, with(&|it| it.load_state_dict(&state))?]),
+        )
+    };
+    for mut model in loaded()? {
+        assert_fails(is_random(&model), &["1: Dropout", "`eval()`", "`train()`"]);
+        model.eval();
+        assert!(!is_random(&model)?);
+        // Monte Carlo dropout.
+        model.train();
+        assert!(is_random(&model)?);
+    }
+    for mut model in loaded()? {
+        step(&mut model, &Tensor::ones([2, 4])?)?;
+        assert!(is_random(&model)?);
+    }
+
+    saved.eval();
+    saved.save(&whole)?;
+    let mut model = with(&|it| it.load_weights(&whole))?;
+    assert!(!is_random(&Sequential::load(&whole)?)? && !is_random(&model)?);
+    step(&mut model, &Tensor::ones([2, 4])?)?;
+    assert!(is_random(&model)?, "weights that are loaded to be trained keep their dropout");
+    Ok(())
+}
+
+#[test]
+fn a_model_that_needs_no_mode_is_not_asked_for_one() -> Result<()> {
+    assert!(is_random(&dropping())?, "a new model is in training");
+    assert!(!is_random(&reloaded(&sequential![Linear::new(4, 2), Dropout::new(0.0), LayerNorm::new([2])])?)?);
+    Ok(())
+}
+
+#[test]
+fn a_frozen_body_in_evaluation_stays_there_until_it_is_unfrozen() -> Result<()> {
+    let mut model = sequential![body: net(0), head: Linear::new(2, 2)];
+    let modes = |model: &mut Sequential| {
+        let mut seen = Vec::new();
+        let loss = |model: &Sequential, batch: &Batch| {
+            seen.push(model["body"].is_training());
+            score(model, batch)
+        };
+        let trainer = Trainer::new(model, Sgd::new(0.1), batches(8, 8), loss).epochs(3).on_epoch(|run| {
+            if run.record().epoch() == 2 {
+                run.model().unfreeze();
+            } else {
+                // As a callback that prints samples does.
+                run.model().eval();
+            }
+            Ok(())
+        });
+        trainer.quiet(true).fit().map(|_| seen)
+    };
+    model.get_mut("body")?.freeze();
+    model.get_mut("body")?.eval();
+    assert_eq!(modes(&mut model)?, [false, false, true]);
+
+    let mut model = sequential![body: net(0), head: Linear::new(2, 2)];
+    Trainer::new(&mut model, Sgd::new(0.1), batches(8, 8), score).quiet(true).fit()?;
+    model.get_mut("body")?.freeze();
+    assert_eq!(modes(&mut model)?, [true; 3], "it was `fit` that left this body in evaluation");
+    Ok(())
+}
+
+#[test]
+fn a_setter_keeps_a_layer_frozen() -> Result<()> {
+    fn frozen<M: Module>(mut layer: M) -> M {
+        layer.freeze();
+        layer
+    }
+    let layers: [Box<dyn Module>; 5] = [
+        Box::new(frozen(Lstm::new(2, 2)).num_layers(2).bidirectional(true)),
+        Box::new(frozen(Linear::new(2, 2).bias(false)).bias(true)),
+        Box::new(frozen(Conv2d::new(2, 2, 1)).groups(2)),
+        Box::new(frozen(BatchNorm1d::new(2).affine(false)).affine(true)),
+        Box::new(frozen(MultiheadAttention::new(2, 1)).kdim(4)),
+    ];
+    for layer in layers {
+        assert!(layer.named_parameters().values().all(|it| it.is_frozen()), "{}", layer.tree());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_layer_that_the_model_cannot_reach_is_refused() -> Result<()> {
+    #[derive(Cell)]
+    struct Skipping {
+        #[cell(skip)]
+        body: Vec<Linear>,
+    }
+    impl Forward for Skipping {
+        fn forward(&self, x: &Tensor) -> Result<Tensor> {
+            self.body.call(x)
+        }
+    }
+    let x = Tensor::ones([1, 4])?;
+    assert_fails(Lambda::new(|x| Linear::new(4, 4).call(x)).call(&x), &["make it a field"]);
+    assert_fails(Lambda::new(|x| Dropout::new(0.5).call(x)).call(&x), &["make it a field", "`eval()`"]);
+    let mut model = Skipping { body: vec![Linear::new(4, 4)] };
+    assert_fails(model.call(&x), &["`freeze`"]);
+    assert_fails(reloaded(&model), &["`freeze()`"]);
+    model.body.freeze();
+    assert_eq!(model.call(&x)?.shape(), x.shape());
+    Lambda::new(|x| Relu.call(&MaxPool1d::new(2).call(x)?)).call(&x.unsqueeze(0)?).map(drop)
+}
+
+#[test]
+fn a_hook_never_gets_another_fields_output() -> Result<()> {
+    #[derive(Cell)]
+    struct Unit;
+    impl Forward for Unit {
+        fn forward(&self, x: &Tensor) -> Result<Tensor> {
+            x.relu()
+        }
+    }
+    #[derive(Cell)]
+    struct Swapped<A> {
+        first: A,
+        second: A,
+    }
+    impl<A: Forward> Forward for Swapped<A> {
+        fn forward(&self, x: &Tensor) -> Result<Tensor> {
+            self.first.call(&(self.second.call(x)? * 2)?)
+        }
+    }
+    let x = Tensor::ones([1])?;
+    assert_fails(Swapped { first: Unit, second: Unit }.capture(&x, ["first"]), &["put each in a `Box`"]);
+    let (_, captured) = Swapped { first: Box::new(Unit), second: Box::new(Unit) }.capture(&x, ["first"])?;
+    assert_eq!(values(&captured["first"]), [2.0]);
+    Ok(())
+}
+
+#[test]
+fn threads_lose_no_batch_of_a_batch_norm() -> Result<()> {
+    let (norm, x) = (BatchNorm1d::new(2), Tensor::randn([4, 2])?);
+    std::thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| (0..200).for_each(|_| drop(norm.call(&x).unwrap())));
+        }
+    });
+    assert_eq!(as_f64(&norm.state_dict()?["num_batches_tracked"]), [1600.0]);
+    Ok(())
+}
+
+#[test]
+fn a_panic_in_evaluate_restores_the_modes() {
+    let mut model = net(0);
+    let loss = |_: &Sequential, _: &Batch| -> Result<Tensor> { std::panic::resume_unwind(Box::new(())) };
+    assert!(catch_unwind(AssertUnwindSafe(|| evaluate(&mut model, &batches(4, 4), loss))).is_err());
+    assert!(model.is_training());
+}
+
+#[test]
+fn a_gan_trains_each_side_through_the_other() -> Result<()> {
+    let (mut generator, mut critic) = (dropping(), sequential![Dropout::new(0.1), Linear::new(2, 1)]);
+    let (noise, before) = (Tensor::randn([8, 4])?, [weights(&generator), weights(&critic)]);
+    let fake = generator.call(&noise)?;
+    let (_, gradients) = critic.value_and_grad(|critic| critic.call(&fake)?.mean(..))?;
+    Sgd::new(0.1).step(&mut critic, &gradients)?;
+    let (_, gradients) =
+        generator.value_and_grad(|generator| (-critic.call(&generator.call(&noise)?)?)?.mean(..))?;
+    Sgd::new(0.1).step(&mut generator, &gradients)?;
+    assert!(weights(&generator) != before[0] && weights(&critic) != before[1] && gradients.len() == 4);
+    Ok(())
+}
+
+#[test]
+fn a_target_may_come_from_the_model_itself_or_a_teacher() -> Result<()> {
+    let (model, x) = (Linear::new(4, 2), Tensor::randn([8, 4])?);
+    let target = (model.call(&x)? + 1)?;
+    let (_, gradients) = model.value_and_grad(|model| mse_loss(&model.call(&x)?, &target))?;
+    assert!(values(&gradients["bias"]).iter().all(|it| (it + 1.0).abs() < 1e-5));
+
+    let mut teacher = reloaded(&dropping())?;
+    teacher.freeze();
+    teacher.eval();
+    let (_, gradients) = model.value_and_grad(|model| mse_loss(&model.call(&x)?, &teacher.call(&x)?))?;
+    assert_eq!(gradients.len(), 2);
+    let mut held = sequential![Lambda::new(move |x| teacher.call(x)), Linear::new(2, 2)];
+    step(&mut held, &x)
+}
+
+#[test]
+fn a_hidden_state_is_carried_between_steps() -> Result<()> {
+    let (mut model, mut state, mut states) = (Linear::new(2, 2), Tensor::zeros([4, 2])?, Vec::new());
+    let batches = InMemory::new(vec![Tensor::ones([4, 2])?; 6]);
+    let loss = |model: &Linear, x: &Tensor| {
+        state = model.call(&(x + &state)?)?.tanh()?;
+        states.push(values(&state));
+        mse_loss(&state, x)
+    };
+    let history =
+        Trainer::new(&mut model, Sgd::new(0.3), batches, loss).accumulate(2).epochs(3).quiet(true).fit()?;
+    assert!(
+        states.len() == 18
+            && states[0] != states[1]
+            && history.epochs()[2]["loss"] < history.epochs()[0]["loss"]
+    );
+    Ok(())
+}

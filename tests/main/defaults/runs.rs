@@ -1,1 +1,248 @@
-//! Training runs, and resuming them.
+//! Runs, their rates, and resuming them.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
+
+use layers_core::data::from_generator;
+use layers_core::prelude::*;
+use layers_core::train::History;
+
+use crate::checkpoint_support::fixture;
+use crate::common::{assert_fails, assert_near};
+use crate::optim::weights;
+use crate::train::{Batch, batches, net, points, score};
+
+fn trainer<'a>(model: &'a mut Sequential, optimizer: impl Optimizer + 'a) -> Trainer<'a, Sequential, Batch> {
+    Trainer::new(model, optimizer, batches(24, 8), score).quiet(true)
+}
+
+fn resumable<'a>(model: &'a mut Sequential, folder: &Path, epochs: usize) -> Trainer<'a, Sequential, Batch> {
+    trainer(model, AdamW::new(0.05)).folder(folder).resume(true).epochs(epochs)
+}
+
+fn two() -> [Param; 2] {
+    [(); 2].map(|()| Param::new([1], Init::zeros()))
+}
+
+/// Takes a step with gradients of 1, and tells how far each weight went.
+fn rates(model: &mut [Param; 2], optimizer: &mut Sgd) -> Result<Vec<f64>> {
+    model.set_dtype(DType::F64)?;
+    model.reset_parameters();
+    let (_, gradients) = model.value_and_grad(|[a, b]| a.tensor()? + b.tensor()?)?;
+    optimizer.step(model, &gradients)?;
+    Ok(weights(model).iter().map(|it| -it).collect())
+}
+
+#[test]
+fn the_trainer_reads_each_sample_and_calls_the_loss_once() -> Result<()> {
+    #[derive(Cell)]
+    struct Cached {
+        fc: Linear,
+        #[cell(skip, default)]
+        table: OnceLock<Tensor>,
+    }
+    let (sender, receiver) = mpsc::channel();
+    (0..10).for_each(|number| sender.send(number).unwrap());
+    let (receiver, folder, mut seen) = (Arc::new(Mutex::new(receiver)), tempfile::tempdir()?, Vec::new());
+    let stream = from_generator(move |_| {
+        let receiver = Arc::clone(&receiver);
+        Ok(std::iter::from_fn(move || {
+            receiver.lock().unwrap().try_recv().ok().map(|it: i32| Tensor::full([1], it.into()))
+        }))
+    });
+    let mut model = Cached { fc: Linear::new(1, 1), table: OnceLock::new() };
+    let loss = |model: &Cached, x: &Tensor| {
+        seen.extend(x.to_vec::<f32>()?);
+        (model.fc.call(x)? * model.table.get_or_init(|| x.ones_like().unwrap()))?.mean(..)
+    };
+    Trainer::new(&mut model, Sgd::new(0.1), stream.batch(2).collate(), loss)
+        .folder(folder.path())
+        .quiet(true)
+        .fit()?;
+    assert!(seen.into_iter().eq((0..10).map(|it| it as f32)));
+    Ok(())
+}
+
+#[test]
+fn a_mistake_in_the_validation_data_costs_no_epoch() -> Result<()> {
+    let (folder, mut model, mut unbroken) = (tempfile::tempdir()?, net(0), net(0));
+    let narrow = resumable(&mut model, folder.path(), 2).validation(points(4, 2).batch(4).collate());
+    assert_fails(narrow.fit(), &["0: Linear", "[4, 2]", "validation"]);
+    let misspelt = resumable(&mut model, folder.path(), 2).validation(batches(4, 4)).maximize("val_acuracy");
+    assert_fails(misspelt.fit(), &["did you mean `val_accuracy`"]);
+
+    let mut steps = Vec::new();
+    let mended = resumable(&mut model, folder.path(), 2).validation(batches(4, 4)).on_step(|run| {
+        steps.push(run.record().step());
+        Ok(())
+    });
+    let expected = trainer(&mut unbroken, AdamW::new(0.05)).validation(batches(4, 4)).epochs(2).fit()?;
+    assert_eq!((mended.fit()?, steps), (expected, vec![4, 5, 6]));
+    assert_eq!(weights(&model), weights(&unbroken));
+    Ok(())
+}
+
+#[test]
+fn early_stopping_ends_with_the_best_weights() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    // The weight goes up by 1 in each epoch, past the validation data's 2. The last run resumes a finished one.
+    for (folder, epochs) in [(None, 20), (None, 4), (Some(folder.path()), 20), (Some(folder.path()), 20)] {
+        let mut model = Param::new([1], Init::zeros());
+        let data = |target: f64| Result::<_>::Ok(InMemory::new([Tensor::full([1], target)?]));
+        let loss = |model: &Param, target: &Tensor| l1_loss(&model.tensor()?, target);
+        let trainer = Trainer::new(&mut model, Sgd::new(1.0), data(100.0)?, loss).validation(data(2.0)?);
+        let trainer = if let Some(folder) = folder { trainer.folder(folder).resume(true) } else { trainer };
+        let history = trainer.epochs(epochs).early_stopping(5).quiet(true).fit()?;
+        assert_eq!((weights(&model), history.epochs().len()), (vec![2.0], epochs.min(7)));
+    }
+    Ok(())
+}
+
+#[test]
+fn set_lr_sets_the_rate_of_the_next_step() -> Result<()> {
+    let schedules: [fn(Sgd) -> Sgd; 6] = [
+        |it| it,
+        |it| it.schedule(StepLr::new(2)),
+        |it| it.schedule(CosineAnnealingLr::new(9)),
+        |it| it.schedule(OneCycleLr::new(9).cycle_momentum(false)),
+        |it| it.schedule(ReduceLrOnPlateau::min().patience(1)),
+        |it| it.warm_up(9),
+    ];
+    for schedule in schedules {
+        let optimizer = || schedule(Sgd::new(0.1).group(ParamGroup::new("1").lr(0.01)));
+        let (mut model, mut halved, mut plain) = (two(), optimizer(), optimizer());
+        for step in 0..6 {
+            if step == 3 {
+                halved.set_lr(halved.lr() * 0.5)?;
+            }
+            let expected: Vec<_> =
+                rates(&mut model, &mut plain)?.iter().map(|it| it * [1.0, 0.5][step / 3]).collect();
+            assert_near("the rates", &rates(&mut model, &mut halved)?, &expected, 1e-15);
+            [&mut plain, &mut halved].into_iter().for_each(|it| it.report(1.0));
+        }
+    }
+    Ok(())
+}
+
+/// Past the end of its schedule, with a group, and at a rate from `set_lr`.
+fn revived(model: &mut [Param; 2]) -> Result<Sgd> {
+    let mut optimizer = short_cosine();
+    (0..3).try_for_each(|_| rates(model, &mut optimizer).map(drop))?;
+    assert_fails(rates(model, &mut optimizer), &["`t_max` is 2", "steps, not epochs", "`set_lr`"]);
+    optimizer.set_lr(0.001)?;
+    Ok(optimizer)
+}
+
+fn short_cosine() -> Sgd {
+    Sgd::new(0.1).group(ParamGroup::new("1").lr(0.01)).schedule(CosineAnnealingLr::new(2))
+}
+
+#[test]
+fn a_rate_that_was_set_is_restored() -> Result<()> {
+    let (folder, mut model) = (tempfile::tempdir()?, two());
+    let (path, mut optimizer) = (folder.path().join("run.safetensors"), revived(&mut model)?);
+    TrainingState::new(&mut model).optimizer(&mut optimizer).save(&path)?;
+    for path in [path, fixture(SECOND_FORMAT)] {
+        let mut optimizer = short_cosine();
+        TrainingState::new(&mut model).optimizer(&mut optimizer).restore(&path)?;
+        assert_near("the rates", &rates(&mut model, &mut optimizer)?, &[0.001, 0.0001], 1e-15);
+        assert!(std::fs::read(path)?.escape_ascii().to_string().contains(r#"training.version\":\"2"#));
+    }
+    Ok(())
+}
+
+const SECOND_FORMAT: &str = "v2-run.safetensors";
+
+#[test]
+#[ignore = "writes a kept file"]
+fn write_the_run_of_the_second_format() -> Result<()> {
+    assert!(!fixture(SECOND_FORMAT).exists(), "a kept file is never rewritten");
+    let mut model = two();
+    let mut optimizer = revived(&mut model)?;
+    TrainingState::new(&mut model).optimizer(&mut optimizer).save(fixture(SECOND_FORMAT))
+}
+
+#[test]
+fn a_schedule_that_counts_epochs_is_refused_before_the_first_step() -> Result<()> {
+    let fit = |mut optimizer: Sgd| {
+        let result =
+            Trainer::new(&mut net(0), &mut optimizer, batches(32, 2), score).epochs(5).quiet(true).fit();
+        assert_eq!(optimizer.step_count(), if result.is_ok() { 80 } else { 0 });
+        result
+    };
+    let sgd = || Sgd::new(0.01);
+    assert_fails(
+        fit(sgd().schedule(CosineAnnealingLr::new(5))),
+        &["`t_max` is 5", "counts steps", "make it 80"],
+    );
+    assert_fails(fit(sgd().schedule(CosineAnnealingLr::new(5).eta_min(0.001))), &["make it 80"]);
+    assert_fails(
+        fit(sgd().schedule(OneCycleLr::new(16)).warm_up(10)),
+        &["`total_steps` is 16", "make it 70"],
+    );
+    assert_fails(fit(sgd().schedule(StepLr::new(2))), &["`step_size` is 2", "make it 32"]);
+    fit(sgd().schedule(CosineAnnealingLr::new(75)))?;
+    fit(sgd().schedule(CosineAnnealingLr::new(40).eta_min(0.001)))?;
+    fit(sgd().schedule(StepLr::new(1).gamma(0.99)))?;
+    Ok(())
+}
+
+#[test]
+fn what_the_user_changes_before_resuming_is_honoured() -> Result<()> {
+    let (folder, mut model) = (tempfile::tempdir()?, net(0));
+    let body = |model: &Sequential| weights(&model.slice(..1));
+    model.get_mut(0)?.freeze();
+    let start = body(&model);
+    resumable(&mut model, folder.path(), 1).fit()?;
+    assert_eq!(body(&model), start);
+
+    model.unfreeze();
+    resumable(&mut model, folder.path(), 2).fit()?;
+    let thawed = body(&model);
+    assert_ne!(thawed, start);
+
+    // As a new process would.
+    let (mut model, mut optimizer) = (net(1), AdamW::new(0.05));
+    model.get_mut(0)?.freeze();
+    optimizer.set_lr(0.002)?;
+    let history = trainer(&mut model, optimizer).folder(folder.path()).resume(true).epochs(3).fit()?;
+    assert_eq!((body(&model), history.epochs()[2]["lr"]), (thawed, 0.002));
+    Ok(())
+}
+
+/// Its body rests for an epoch. The file `v1-trainer.safetensors` holds step 5 of it.
+fn thawing(folder: &Path, stop_at: u64) -> Result<(Vec<f64>, History)> {
+    let mut model = net(0);
+    model.get_mut(0)?.freeze();
+    let trainer = resumable(&mut model, folder, 3).validation(batches(6, 4)).log_every(4);
+    let trainer = trainer.on_epoch(|run| {
+        run.model().unfreeze();
+        Ok(())
+    });
+    let trainer = trainer.on_step(|run| {
+        if run.record().step() == stop_at {
+            run.stop();
+        }
+        Ok(())
+    });
+    let history = trainer.fit()?;
+    Ok((weights(&model), history))
+}
+
+#[test]
+fn a_run_that_unfreezes_in_a_callback_resumes() -> Result<()> {
+    let [unbroken, broken, old] = [(); 3].map(|()| tempfile::tempdir().unwrap());
+    let expected = thawing(unbroken.path(), 0)?;
+    for stop_at in [2, 5, 7] {
+        thawing(broken.path(), stop_at)?;
+    }
+    assert_eq!(thawing(broken.path(), 0)?, expected);
+
+    std::fs::copy(fixture("v1-trainer.safetensors"), old.path().join("latest.safetensors"))?;
+    let numbers = |(weights, history): (Vec<f64>, History)| {
+        let records = history.epochs().iter().chain(history.steps());
+        records.flat_map(|it| it.iter().map(|(_, score)| score)).chain(weights).collect::<Vec<_>>()
+    };
+    assert_near("the first format", &numbers(thawing(old.path(), 0)?), &numbers(expected), 1e-5);
+    Ok(())
+}

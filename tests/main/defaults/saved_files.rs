@@ -96,7 +96,8 @@ fn disclosures<M: Forward>(model: &mut M) -> Result<String> {
     let ((_folder, path), x) = (scratch(), Tensor::symbolic([1, 2]));
     let mut all = [model.cell_init_args(), model.tree(), model.summary(&x)?.to_string()].concat();
     all += &model.call(&Tensor::symbolic([7])).expect_err("the width is 2").to_string();
-    let written = |result: Result<()>| result.map(|()| std::fs::read(&path).unwrap().escape_ascii().to_string());
+    let written =
+        |result: Result<()>| result.map(|()| std::fs::read(&path).unwrap().escape_ascii().to_string());
     all += &written(model.save(&path))?;
     assert_eq!(M::load(&path)?.fingerprint(), model.fingerprint());
     all += &written(save_run(model, &path))?;
@@ -401,7 +402,8 @@ struct Setting<T>(#[cell(arg)] T);
 fn hash_maps_in_arguments_give_equal_bytes() -> Result<()> {
     let (_folder, path) = scratch();
     let bytes = || {
-        let map: HashMap<u8, HashSet<String>> = (0..9).map(|i| (i, (0..i).map(|j| j.to_string()).collect())).collect();
+        let map: HashMap<u8, HashSet<String>> =
+            (0..9).map(|i| (i, (0..i).map(|j| j.to_string()).collect())).collect();
         Setting(vec![Some(map)]).save(&path).map(|()| std::fs::read(&path).unwrap())
     };
     assert!(bytes()? == bytes()?);
@@ -441,7 +443,11 @@ fn no_changed_byte_of_a_header_goes_unnoticed() -> Result<()> {
     let (_folder, path) = scratch();
     let mut model = (Linear::new(1, 2), Dropout::new(0.5), Pow::<2>);
     for is_run in [true, false] {
-        if is_run { save_run(&mut model, &path)? } else { model.save_weights(&path)? }
+        if is_run {
+            save_run(&mut model, &path)?
+        } else {
+            model.save_weights(&path)?
+        }
         let bytes = std::fs::read(&path)?;
         for at in 0..8 + split(&bytes).0.len() {
             let mut changed = bytes.clone();

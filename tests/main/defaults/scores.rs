@@ -1,1 +1,204 @@
-//! Losses, metrics and the steps that follow from them.
+//! Scores and steps do not depend on how the samples were batched.
+
+use layers_core::data::from_tensors;
+use layers_core::prelude::*;
+
+use crate::common::{as_f64, assert_fails, assert_near};
+use crate::optim::weights;
+use crate::train::Batch;
+
+type Loss = fn(&Linear, &Batch) -> Result<Tensor>;
+
+fn labels(labels: &[i64]) -> Result<Tensor> {
+    Tensor::from_vec(labels.to_vec(), [labels.len()])
+}
+
+fn zeros() -> Result<Linear> {
+    let model = Linear::new(1, 2).bias(false);
+    model.submodule::<Param>("weight")?.set(&Tensor::zeros([2, 1])?)?;
+    Ok(model)
+}
+
+/// Eleven samples of three classes, of which a run of four is ignored.
+fn samples(size: usize) -> Result<Pipeline<Batch>> {
+    let x = (Tensor::arange(33)?.to_dtype(DType::F64)? * 1.7)?.sin()?.reshape([11, 3])?;
+    Ok(from_tensors(&x, &labels(&[0, 1, 2, 1, -100, -100, -100, -100, 1, 0, -100])?)?.batch(size).collate())
+}
+
+fn model() -> Result<Linear> {
+    seed(0);
+    let mut model = Linear::new(3, 3);
+    model.set_dtype(DType::F64)?;
+    Ok(model)
+}
+
+/// The weights after a step on all the samples, and the step's loss.
+fn stepped<S: Into<Scores>>(size: usize, loss: impl Fn(&Linear, &Batch) -> Result<S>) -> Result<Vec<f64>> {
+    let mut model = model()?;
+    let history =
+        Trainer::new(&mut model, Sgd::new(1.0), samples(size)?, loss).accumulate(11).quiet(true).fit()?;
+    Ok([weights(&model), vec![history.epochs()[0]["loss"]]].concat())
+}
+
+fn entropy(model: &Linear, (x, y): &Batch) -> Result<Tensor> {
+    cross_entropy(&model.call(x)?, y)
+}
+
+fn squares(model: &Linear, (x, _): &Batch) -> Result<Tensor> {
+    (model.call(x)? - x)?.square()
+}
+
+fn mask((_, y): &Batch) -> Result<Tensor> {
+    y.ne(-100)?.to_dtype(DType::F64)
+}
+
+fn masked_sum(model: &Linear, batch: &Batch) -> Result<Tensor> {
+    (squares(model, batch)?.sum(1)? * mask(batch)?)?.sum(..)
+}
+
+fn penalty(model: &Linear) -> Result<Tensor> {
+    model.submodule::<Param>("weight")?.tensor()?.square()?.sum(..)? * 0.1
+}
+
+const LOSSES: &[(&str, Loss)] = &[
+    ("ignored labels", entropy),
+    ("class weights", |model, (x, y)| {
+        let loss = CrossEntropyLoss::new().weight(&Tensor::from_vec(vec![1.0, 9.0, 0.5], [3])?)?;
+        loss.label_smoothing(0.1).call(&(model.call(x)?, y.clone()))
+    }),
+    ("nll", |model, (x, y)| nll_loss(&model.call(x)?.log_softmax(1)?, y)),
+    ("a sum", |model, (x, y)| CrossEntropyLoss::new().reduction("sum").call(&(model.call(x)?, y.clone()))),
+    ("a sum of squares", |model, (x, _)| MseLoss::new().reduction("sum").call(&(model.call(x)?, x.clone()))),
+    ("half a sum", |model, batch| squares(model, batch)?.sum(..)? * 0.5),
+    ("a scaled mean", |model, batch| (entropy(model, batch)? / 2_f64.ln())? + 1),
+    ("two heads", |model, batch @ (x, y)| entropy(model, batch)? + cross_entropy(&(model.call(x)? * 2)?, y)?),
+    ("a penalty", |model, batch| entropy(model, batch)? + penalty(model)?),
+    ("a masked mean", |model, batch| masked_sum(model, batch)? / mask(batch)?.sum(..)?),
+    ("a guarded one", |model, batch| masked_sum(model, batch)? / mask(batch)?.sum(..)?.clamp_min(1)?),
+    ("one with an epsilon", |model, batch| masked_sum(model, batch)? / (mask(batch)?.sum(..)? + 1e-8)?),
+    ("a root", |model, (x, _)| mse_loss(&model.call(x)?, x)?.sqrt()),
+    ("a perplexity", |model, batch| entropy(model, batch)?.exp()),
+    ("a sum over its length", |model, batch| squares(model, batch)?.sum(..)? / batch.0.dim(0)?),
+    ("a sum of shares", |model, batch| (squares(model, batch)? / batch.0.dim(0)?)?.sum(..)),
+    ("a mean of rows", |model, batch| squares(model, batch)?.mean(0)?.sum(..)),
+    ("a batch mean", |model, (x, _)| {
+        KlDivLoss::new().reduction("batchmean").call(&(model.call(x)?.log_softmax(1)?, x.softmax(1)?))
+    }),
+];
+
+#[test]
+fn a_loss_and_its_step_are_those_of_one_batch() -> Result<()> {
+    for (name, loss) in LOSSES {
+        let (mut by_hand, whole) = (model()?, samples(11)?.next()?.unwrap());
+        let (value, gradients) = by_hand.value_and_grad(|model| loss(model, &whole))?;
+        Sgd::new(1.0).step(&mut by_hand, &gradients)?;
+        let expected = [weights(&by_hand), as_f64(&value)].concat();
+        for size in [1, 3, 4, 11] {
+            let name = format!("{name} in batches of {size}");
+            let evaluated = evaluate(&mut model()?, &samples(size)?, loss)?["loss"];
+            assert_near(&name, &[evaluated], &as_f64(&value), 1e-12);
+            assert_near(&name, &stepped(size, loss)?, &expected, 1e-12);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn tokens_weigh_alike_in_every_sequence() -> Result<()> {
+    let logits = Tensor::from_vec([[2_f32; 4], [0.0; 4]].repeat(2).concat(), [2, 2, 4])?;
+    let tokens = labels(&[0, 0, 0, 0, 1, -100, -100, -100])?.reshape([2, 4])?;
+    let scores =
+        evaluate(&mut model()?, &from_tensors(&logits, &tokens)?.batch(1).collate(), |_, (x, y)| {
+            let (right, predicted) =
+                (x.argmax(1)?.eq(y)?.sum(..)?, x.argmax(1)?.eq(0)?.logical_and(&y.ge(0)?)?.sum(..)?);
+            let scores = Scores::new(cross_entropy(x, y)?).metric("accuracy", accuracy(x, y)?);
+            Ok(scores.metric("precision", (&right / predicted)?).metric("right", right))
+        })?;
+    assert_near("scores", &Vec::from_iter(scores.into_values()), &[0.526_928, 0.8, 0.8, 4.0], 1e-6);
+    Ok(())
+}
+
+#[test]
+fn class_weights_do_not_cancel_over_batches() -> Result<()> {
+    let (mut model, loss) =
+        (zeros()?, CrossEntropyLoss::new().weight(&Tensor::from_vec(vec![1_f32, 9.0], [2])?)?);
+    let batches = from_tensors(&Tensor::ones([4, 1])?, &labels(&[0, 0, 1, 1])?)?.batch(2).collate();
+    let loss = |model: &Linear, (x, y): &Batch| loss.call(&(model.call(x)?, y.clone()));
+    Trainer::new(&mut model, Sgd::new(1.0), batches, loss).accumulate(2).quiet(true).fit()?;
+    assert_near("the step", &weights(&model), &[-0.4, 0.4], 1e-6);
+    Ok(())
+}
+
+#[test]
+fn parts_with_other_divisors_are_refused_only_where_gradients_add_up() -> Result<()> {
+    let both = |model: &Linear, batch: &Batch| entropy(model, batch)? + squares(model, batch)?.mean(..)?;
+    let [parts, whole] = [2, 11].map(|size| evaluate(&mut model()?, &samples(size)?, both));
+    assert_near("evaluated", &[parts?["loss"]], &[whole?["loss"]], 1e-12);
+    Trainer::new(&mut model()?, Sgd::new(0.1), samples(2)?, both).quiet(true).fit()?;
+
+    assert_fails(stepped(3, both), &["one divisor", "`Scores::new(loss).count(n)`"]);
+    let summed = |model: &Linear, batch: &Batch| squares(model, batch)?.sum(..)? + penalty(model)?;
+    assert_fails(stepped(3, summed), &["count(n)"]);
+    let counted = |model: &Linear, batch: &Batch| Ok(Scores::new(both(model, batch)?).count(1));
+    let losses = samples(3)?
+        .epoch()
+        .map(|batch| both(&model()?, &batch?)?.item::<f64>())
+        .collect::<Result<Vec<_>>>()?;
+    assert_near("the mend", &stepped(3, counted)?[12..], &[losses.iter().sum::<f64>() / 4.0], 1e-12);
+    Ok(())
+}
+
+#[test]
+fn a_factor_that_is_drawn_for_each_batch_weighs_by_length() -> Result<()> {
+    let count = std::cell::Cell::new(0.0);
+    let factor = || count.replace(count.get() + 1.0) + 1.0;
+    let scores = evaluate(&mut model()?, &samples(4)?, |_, (x, _)| {
+        x.ge(-2)?.to_dtype(DType::F64)?.mean(..)? * factor()
+    })?;
+    assert_near("the mean", &[scores["loss"]], &[(4.0 + 8.0 + 9.0) / 11.0], 1e-12);
+    Ok(())
+}
+
+#[test]
+fn a_batch_with_nothing_to_score_counts_for_nothing() -> Result<()> {
+    let fit = |targets: &[i64]| {
+        let batches = from_tensors(&Tensor::ones([targets.len(), 1])?, &labels(targets)?)?.batch(2).collate();
+        let (mut model, mut optimizer) = (zeros()?, AdamW::new(0.1));
+        let history =
+            Trainer::new(&mut model, &mut optimizer, batches, entropy).epochs(2).quiet(true).fit()?;
+        Result::<_>::Ok((weights(&model), optimizer.step_count(), history))
+    };
+    assert_eq!(fit(&[1, 1, -100, -100])?, fit(&[1, 1])?);
+    assert_eq!(fit(&[-100, -100, 1, 1])?, fit(&[1, 1])?);
+    assert_fails(fit(&[-100, -100]), &["nothing to score"]);
+    Ok(())
+}
+
+#[test]
+fn half_precision_gradients_add_up_exactly() -> Result<()> {
+    for dtype in [DType::BF16, DType::F16] {
+        let mut model = Param::new([1], Init::zeros());
+        model.set_dtype(dtype)?;
+        let batches = InMemory::new(vec![Tensor::ones([1])?.to_dtype(dtype)?; 512]);
+        let loss = |model: &Param, x: &Tensor| (model.tensor()? * x)?.mean(..);
+        Trainer::new(&mut model, Sgd::new(1.0), batches, loss).accumulate(512).quiet(true).fit()?;
+        assert_eq!(weights(&model), [-1.0]);
+
+        let (mut sum, (_, one)) = (Gradients::default(), model.value_and_grad(|it| it.tensor()? * 200)?);
+        (0..512).try_for_each(|_| sum.accumulate(&one))?;
+        sum.scale(1.0 / 512.0)?;
+        assert_eq!((as_f64(&sum[""]), sum[""].dtype()), (vec![200.0], dtype));
+    }
+    Ok(())
+}
+
+#[test]
+fn accuracy_refuses_what_it_could_never_get_right() -> Result<()> {
+    let (logits, labels) = (Tensor::from_vec(vec![5_f32, 5.0, 5.0, -5.0], [4, 1])?, labels(&[1, 1, 1, 0])?);
+    assert_fails(accuracy(&logits, &labels), &["two or more classes", "`logits.gt(0)?.eq(labels.reshape("]);
+    assert_fails(accuracy(&logits.squeeze(1)?, &labels), &["two or more classes"]);
+    let mended = logits.gt(0)?.eq(labels.reshape(logits.shape())?.gt(0)?)?.to_dtype(DType::F32)?.mean(..)?;
+    assert_eq!(mended.item::<f32>()?, 1.0);
+    assert_fails(accuracy(&Tensor::eye(4)?, &(labels * 255)?), &["label 255", "-100"]);
+    Ok(())
+}

@@ -2,10 +2,10 @@
 
 use super::{AttentionOptions, KvCache, Masked};
 use crate::error::{ensure, err};
+use crate::module::Heritage;
 use crate::nn::options::{kept_or_new, tensor_of};
 use crate::nn::{Dropout, Linear};
 use crate::tensor::unify_all;
-use crate::module::Heritage;
 use crate::{Cell, Dim, Forward, Init, Param, Result, Shape, Tensor};
 
 const NAME: &str = "multihead_attention";

@@ -1,7 +1,7 @@
 //! One layer of an encoder or a decoder.
 
-use crate::nn::{Dropout, KvCache, LayerNorm, Linear, Masked, MultiheadAttention, Relu};
 use crate::module::Heritage;
+use crate::nn::{Dropout, KvCache, LayerNorm, Linear, Masked, MultiheadAttention, Relu};
 use crate::{Cell, Forward, Result, Tensor};
 
 /// Self-attention, then a feed-forward network, each with a residual connection and a [`LayerNorm`].

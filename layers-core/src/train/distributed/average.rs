@@ -75,8 +75,7 @@ impl World {
         if ranks.iter().any(|used| used.len() != parameters.len()) {
             return Err(out_of_step(CALL));
         }
-        let used =
-            parameters.into_iter().enumerate().filter(|(at, _)| ranks.iter().any(|used| used[*at]));
+        let used = parameters.into_iter().enumerate().filter(|(at, _)| ranks.iter().any(|used| used[*at]));
         let used: Vec<_> = used.map(|(_, weight)| weight).collect();
 
         let mut mean = Gradients::default();
@@ -105,7 +104,9 @@ impl World {
         for Weight { slot, .. } in bucket {
             match own.get(&slot.id()) {
                 Some(gradient) => {
-                    values.extend(gradient.widened()?.to_dtype(T::DTYPE)?.to_vec::<T>()?.into_iter().map(|x| x * share));
+                    values.extend(
+                        gradient.widened()?.to_dtype(T::DTYPE)?.to_vec::<T>()?.into_iter().map(|x| x * share),
+                    );
                 }
                 None => values.resize(values.len() + slot.numel(), T::default()),
             }
@@ -116,7 +117,9 @@ impl World {
             let part;
             (part, rest) = rest.split_at(slot.numel());
             let mut gradient = Gradient { weight: slot.id(), tensor: slot.values()?, exact: None };
-            gradient.set_exact(Tensor::from_vec(part.to_vec(), slot.shape().clone())?.to_device(slot.device())?)?;
+            gradient.set_exact(
+                Tensor::from_vec(part.to_vec(), slot.shape().clone())?.to_device(slot.device())?,
+            )?;
             mean.by_path.insert(path.clone(), gradient);
         }
         Ok(())

@@ -56,7 +56,12 @@ impl World {
     }
 
     /// Sets `weights` to the values that they have on `root`.
-    pub(in crate::train) fn copy_weights(&self, call: &str, root: usize, weights: &[Weight<'_>]) -> Result<()> {
+    pub(in crate::train) fn copy_weights(
+        &self,
+        call: &str,
+        root: usize,
+        weights: &[Weight<'_>],
+    ) -> Result<()> {
         for bucket in buckets(weights) {
             let mut bytes = Vec::new();
             if self.rank() == root {
