@@ -1,4 +1,4 @@
-"""Writes the PyTorch files in tests/fixtures/checkpoint. Those named `v1*` are ours, and are never rewritten."""
+"""Writes the PyTorch files in tests/fixtures/checkpoint. Those named `v1*` and so on are ours, and are never rewritten."""
 
 import os
 from pathlib import Path

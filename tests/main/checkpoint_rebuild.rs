@@ -107,11 +107,12 @@ fn the_version_1_file_still_loads() -> Result<()> {
 fn modes_frozen_flags_and_random_streams_come_back() -> Result<()> {
     let (model, x) = (EveryField::new("")?, Tensor::randn([64, 2, 3, 3])?);
     model.body.call(&x)?;
-    let loaded = reloaded(&model)?;
+    let mut loaded = reloaded(&model)?;
     assert!(!loaded.body["z"].is_training() && loaded.body["drop"].is_training());
     for (path, param) in loaded.named_parameters() {
         assert_eq!(param.is_frozen(), path.starts_with("net.z."), "{path}");
     }
+    loaded.body.get_mut("drop")?.train();
     assert_eq!(as_f64(&loaded.body.call(&x)?), as_f64(&model.body.call(&x)?));
     Ok(())
 }

@@ -213,8 +213,8 @@ fn unit_layers_have_their_own_paths() -> Result<()> {
     struct Units {
         first: Relu,
         second: Relu,
-        a: Double,
-        b: Double,
+        a: Box<Double>,
+        b: Box<Double>,
         list: Sequential,
     }
     impl Forward for Units {
@@ -223,7 +223,13 @@ fn unit_layers_have_their_own_paths() -> Result<()> {
             x.apply(&self.list)?.apply(&self.list)?.apply(&Double)
         }
     }
-    let net = Units { first: Relu, second: Relu, a: Double, b: Double, list: sequential![Double, Double] };
+    let net = Units {
+        first: Relu,
+        second: Relu,
+        a: Box::new(Double),
+        b: Box::new(Double),
+        list: sequential![Double, Double],
+    };
     let (_, taps) = net.capture(&Tensor::ones([1])?, ["first", "second", "a", "b", "list.*", "list.1"])?;
     let taps: Vec<_> = taps.iter().map(|(path, tap)| (path.as_str(), values(tap)[0])).collect();
     let expected = [

@@ -196,7 +196,7 @@ fn training_mode_is_refused() {
     assert_fails(model.export_onnx(&x, &path), &["`3` is in training mode"]);
 
     let inline = Lambda::new(|x| x.apply(&Dropout::new(0.5)));
-    assert_fails(inline.export_onnx(&x, &path), &["dropout", "make it a field"]);
+    assert_fails(inline.export_onnx(&x, &path), &["Dropout", "make it a field"]);
     let total = Buffer::new([1], Init::zeros());
     let counting = Lambda::new(move |x| total.update(&x.sum(..)?.unsqueeze(0)?).map(|()| x.clone()));
     assert_fails(counting.export_onnx(&x, &path), &["updates a buffer"]);
@@ -219,7 +219,8 @@ fn what_cannot_be_exported_is_named_with_its_path() {
             Ok(vec![Some(gradient.clone())])
         }
     }
-    let hidden = Linear::new(2, 2);
+    let mut hidden = Linear::new(2, 2);
+    hidden.freeze();
     for (layer, parts) in [
         (Lambda::new(|x| Tensor::custom(Opaque, &[x])), ["`opaque`", "no ONNX operator"]),
         (Lambda::new(|x| x.narrow(0, 0, x.dim(0)?.map("isqrt", usize::isqrt))), ["`slice`", "isqrt(n)"]),

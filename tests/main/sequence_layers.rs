@@ -44,7 +44,8 @@ fn a_saved_model_goes_on_with_the_same_dropout() -> Result<()> {
     let (tokens, folder) = (Tensor::arange(5)?.unsqueeze(0)?, tempfile::tempdir()?);
     let first = as_f64(&tokens.apply(&model)?);
     model.save(folder.path().join("model.safetensors"))?;
-    let loaded = load_any(folder.path().join("model.safetensors"))?;
+    let mut loaded = load_any(folder.path().join("model.safetensors"))?;
+    loaded.train();
     let second = as_f64(&tokens.apply(&model)?);
     assert_ne!(first, second);
     assert_eq!(as_f64(&tokens.apply(&loaded)?), second);

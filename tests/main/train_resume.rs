@@ -8,6 +8,7 @@ use std::{env, fs, thread};
 
 use layers_core::prelude::*;
 
+use crate::checkpoint_support::edit_header;
 use crate::data_support::assert_fails;
 use crate::optim::weights;
 use crate::train::{Batch, batches, net, points, score};
@@ -244,11 +245,11 @@ fn another_run_is_refused_and_nothing_changes() -> Result<()> {
     assert!(contents(folder.path())? == saved);
 
     let whole = fs::read(&latest)?;
-    let at = whole.windows(20).position(|it| it == br#"training.version":"1"#).unwrap() + 19;
-    let newer = [&whole[..at], b"2", &whole[at + 1..]].concat();
+    edit_header(&latest, |header| header["__metadata__"][".extra.training.version"] = "3".into());
+    let newer = fs::read(&latest)?;
     let flipped = [&whole[..whole.len() - 1], &[!whole[whole.len() - 1]]].concat();
     for (bytes, cause) in
-        [(&newer[..], "format version 2"), (&flipped, "corrupt"), (&whole[..99], "cannot load")]
+        [(&newer[..], "format version 3"), (&flipped, "corrupt"), (&whole[..99], "cannot load")]
     {
         fs::write(&latest, bytes)?;
         assert_fails(fit(&mut model, &mut adam, shuffled(1), 1), &[cause]);

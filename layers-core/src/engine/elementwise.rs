@@ -117,6 +117,8 @@ impl Raw {
             Binary::Add => B::float_add_scalar(x, number),
             Binary::Sub => B::float_sub_scalar(x, number),
             Binary::Mul => B::float_mul_scalar(x, number),
+            // The gradient of Burn's multiplies by a reciprocal in `f32`.
+            Binary::Div if self.dtype() == DType::F64 => return self.binary(op, &self.full_like(value)),
             Binary::Div => B::float_div_scalar(x, number),
             Binary::Pow if value != 2.0 && self.is_on_gpu() => {
                 return self.power(&self.full_like(value));

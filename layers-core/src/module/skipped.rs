@@ -152,9 +152,9 @@ copies!(AtomicI8, AtomicI16, AtomicI32, AtomicI64, AtomicIsize);
 impl<T> Probe<T, 4> {
     pub fn copy_skipped<R>(&self, _: &T, _: &mut Copier, otherwise: R) -> T
     where
-        T: Skippable<R>,
+        R: Skippable<T>,
     {
-        T::fresh(otherwise)
+        otherwise.fresh()
     }
 }
 
@@ -170,25 +170,26 @@ pub struct Unstated<'a> {
 
 /// What a copy of a cell gets for a value that cannot be copied.
 #[diagnostic::on_unimplemented(
-    message = "a skipped field needs `Clone` or `Default`, and `{Self}` has neither",
+    message = "a skipped field needs `Clone` or `Default`, and `{T}` has neither",
     label = "`share` and `duplicate` could not copy this",
     note = "put it in an `Arc`, or give it a value with `#[cell(skip, default = ..)]`"
 )]
-pub trait Skippable<R> {
-    fn fresh(otherwise: R) -> Self;
+pub trait Skippable<T> {
+    fn fresh(self) -> T;
 }
 
 #[diagnostic::do_not_recommend]
-impl<T> Skippable<Stated<T>> for T {
-    fn fresh(Stated(default): Stated<T>) -> Self {
-        default()
+impl<T> Skippable<T> for Stated<T> {
+    fn fresh(self) -> T {
+        self.0()
     }
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: Default> Skippable<Unstated<'_>> for T {
+impl<T: Default> Skippable<T> for Unstated<'_> {
     /// `share` and `duplicate` return no `Result`, and the mend is in the program's source.
-    fn fresh(Unstated { cell, field, is_default }: Unstated<'_>) -> Self {
+    fn fresh(self) -> T {
+        let Self { cell, field, is_default } = self;
         assert!(
             without_draws(is_default) == Some(true),
             "a copy of `{cell}` would reset its skipped field `{field}`, whose type has no `Clone`; give it one, \

@@ -204,9 +204,12 @@ impl FieldCode<'_> {
                         #private::Unstated { cell: #cell, field: #name, is_default: &|| #probe.is_default(#value) }
                     },
                 };
-                // The compiler reports a missing bound at the method's name.
-                let method = Ident::new("copy_skipped", Span::call_site().located_at(ty.span()));
-                quote!(#probe.#method(#value, __copier, #otherwise))
+                // The compiler reports a missing bound at this argument.
+                let argument = Ident::new("__otherwise", Span::call_site().located_at(ty.span()));
+                quote!({
+                    let #argument = #otherwise;
+                    #probe.copy_skipped(#value, __copier, #argument)
+                })
             }
         }
     }

@@ -57,7 +57,7 @@ impl KeptBlock {
 }
 
 #[derive(Debug)]
-struct DebugOnly<T>(#[expect(dead_code, reason = "it is only printed")] T);
+struct DebugOnly<T>(T);
 
 #[derive(Cell)]
 #[cell(chain)]
@@ -196,7 +196,7 @@ fn the_argument_of_a_skipped_field_is_neither_shown_nor_saved() -> Result<()> {
     fn check<M: Forward>(make: impl Fn(&str, u64) -> M, text: &str) -> Result<()> {
         let mut model = make(SECRET, 918_273_645);
         assert_eq!(model.cell_init_args(), text);
-        assert_eq!(model.fingerprint(), make("another", 1).fingerprint());
+        assert_eq!(model.fingerprint(), make("another", 4711).fingerprint());
         let all = disclosures(&mut model)?;
         assert!(!all.contains(SECRET) && !all.contains("918273645"), "{all}");
         Ok(())

@@ -129,6 +129,7 @@ impl Rows {
         let text = DecodeReaderBytesBuilder::new()
             .encoding(encoding)
             .bom_override(true)
+            .strip_bom(true)
             .utf8_passthru(encoding.is_none())
             .build(input);
         let text = BufReader::new(Box::new(text) as _);
