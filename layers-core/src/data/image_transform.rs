@@ -91,6 +91,13 @@ impl ImageTransform {
         let [channels @ 1..=usize::MAX, height, width] = image.sizes()?[..] else {
             bail!(Shape, "an image transform expects [channels, height, width], but got {}", image.shape())
         };
+        ensure!(
+            channels <= 4 || ![1, 3, 4].contains(&width),
+            Shape,
+            "an image transform expects [channels, height, width], but {} seems to have its channels last; use \
+             `permute([2, 0, 1])`",
+            image.shape()
+        );
         let dtype = image.dtype();
         ensure!(
             dtype == DType::F32,

@@ -49,6 +49,7 @@ pub use pipeline::Pipeline;
 pub use position::{Position, Status};
 pub use random::Random;
 pub use reading::ReadDataset;
+pub(crate) use reading::samples_of;
 pub use samples::Samples;
 pub use sources::csv::{Csv, Table};
 pub use sources::idx::Idx;

@@ -118,6 +118,6 @@ pub trait ReadDataset: Dataset {
 impl<D: Dataset + ?Sized> ReadDataset for D {}
 
 /// The items of `epoch`. Whatever a user's `samples` draws, the thread's random stream stays where it is.
-pub(super) fn samples_of<D: Dataset + ?Sized>(dataset: &D, epoch: u64) -> Result<Samples<D::Item>> {
+pub(crate) fn samples_of<D: Dataset + ?Sized>(dataset: &D, epoch: u64) -> Result<Samples<D::Item>> {
     dataset.cursor().opening(epoch, || dataset.samples(epoch))
 }

@@ -39,6 +39,8 @@ pub(super) struct Plan {
     pub(super) reordered_by: Option<&'static str>,
     /// The adaptor that gives a sample more than once in an epoch, if any.
     pub(super) repeated_by: Option<&'static str>,
+    /// The adaptor that leaves items out by their values, if any.
+    pub(super) sifted_by: Option<&'static str>,
     /// Right after a `cycle`, how many items come before the first copy. Otherwise 0.
     pub(super) first_pass: usize,
     /// Whether the items never run out, so that a `take` of them has a known size.
@@ -84,6 +86,7 @@ impl Plan {
             schedule,
             reordered_by: self.reordered_by.or(other.reordered_by),
             repeated_by: self.repeated_by.or(other.repeated_by),
+            sifted_by: self.sifted_by.or(other.sifted_by),
             first_pass: 0,
             endless: false,
             seeded_steps: self.seeded_steps.max(other.seeded_steps),
@@ -175,6 +178,16 @@ impl<T: Send + 'static> Samples<T> {
             Access::Indexed(size, _) => Some(size),
             Access::Stream(size, _) => size,
         }
+    }
+
+    /// Refuses items that never run out, for a `reader` that goes on to their end.
+    pub(crate) fn require_end(&self, reader: &str) -> Result<()> {
+        ensure!(
+            !self.plan.endless,
+            Data,
+            "{reader} would never end, since its data has a `cycle`; remove that, or add `take(count)` after it"
+        );
+        Ok(())
     }
 
     /// Computes one item. It is an error on a stream.

@@ -32,7 +32,7 @@ impl Draw {
 pub(super) struct Origin {
     noun: &'static str,
     /// A sample's place in its source, however it was moved since, or a batch's in its epoch.
-    index: usize,
+    pub(super) index: usize,
     /// Tells the item from all others of its epoch, copies of the same sample included.
     pub(super) key: u64,
     /// The label, where the source knows it without reading the sample.

@@ -86,7 +86,7 @@ macro_rules! probes {
     )*};
     (@one $method:ident [$($generics:tt)*] ($($parameters:tt)*) $output:ty, $level:literal [$($bounds:tt)*] $type:ty, $value:pat => $body:expr) => {
         impl<$($bounds)*> Probe<$type, $level> {
-            #[allow(unused_variables, reason = "not every level needs every parameter")]
+            #[allow(unused_variables, clippy::ptr_arg, reason = "every level has one signature")]
             pub fn $method<$($generics)*>(&self, $value: &$type, $($parameters)*) -> $output {
                 $body
             }

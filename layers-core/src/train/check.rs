@@ -2,7 +2,7 @@
 
 use super::Trainer;
 use super::scores::VALIDATION;
-use crate::data::{DataMark, ReadDataset, require_same_meaning};
+use crate::data::{DataMark, ReadDataset, require_same_meaning, samples_of};
 use crate::error::{Result, ensure};
 use crate::module::{Gradients, Module};
 use crate::tensor::{Tensors, ThreadPosition};
@@ -24,8 +24,13 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
         let roles = [("training", Some(&self.batches)), ("validation", self.validation.as_ref())];
         for ((role, batches), mark) in roles.into_iter().zip(&mut marks) {
             let Some(batches) = batches else { continue };
+            let samples = samples_of(batches, 0)?;
+            // A callback may be what ends the run.
+            if role == "validation" || self.on_step.is_empty() {
+                samples.require_end(&format!("an epoch of {role}"))?;
+            }
             ensure!(
-                batches.size() != Some(0),
+                samples.size() != Some(0),
                 Data,
                 "the {role} data has no batches; check its source, filters, and `drop_last`"
             );

@@ -149,6 +149,7 @@ pub(super) fn score_all<M: Module, B: Tensors + Send, S: Into<Scores>>(
     batches: Samples<B>,
     mut loss: impl FnMut(&M, &B) -> Result<S>,
 ) -> Result<Means> {
+    batches.require_end("the evaluation")?;
     let model = &*model;
     modes::in_evaluation(model, || {
         let mut means = Means::default();

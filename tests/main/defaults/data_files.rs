@@ -284,3 +284,53 @@ fn a_damaged_npz_directory_loses_no_array() -> Result<()> {
     assert_eq!(content(&empty)?, []);
     Ok(())
 }
+
+#[test]
+fn an_image_folder_a_level_too_high_is_refused() -> Result<()> {
+    let open = |folders: &[&str]| {
+        let (root, image) = (tempfile::tempdir()?, std::fs::read(fixture("images/rgb.png"))?);
+        folders.iter().for_each(|folder| drop(write(root.path(), &format!("{folder}/1.png"), &image)));
+        ImageFolder::open(root.path()).map(|it| it.classes().len())
+    };
+    assert_fails(open(&["pets/cat", "pets/dog"]), &["pets is no class", "open that folder"]);
+    assert_fails(open(&["cat", "dog", "copy/cat", "copy/dog"]), &["copy is no class"]);
+    assert_fails(open(&["seg_train/cat", "seg_test/cat"]), &["holds the splits"]);
+    assert_eq!(open(&["cat/in", "cat/out", "dog/in", "dog/out"])?, 2);
+    assert_eq!((open(&["faces/all"])?, open(&["train", "test"])?), (1, 2));
+    Ok(())
+}
+
+#[test]
+fn no_class_is_dropped_whole() -> Result<()> {
+    let dropping = |labels, classes: &[&str]| {
+        let listed = |csv: Csv| if classes.is_empty() { csv } else { csv.with_classes(classes) };
+        read_with(file(labels), |csv| listed(csv.label("kind").drop_missing())).map(|it| it.dropped())
+    };
+    assert_fails(dropping("Mild None Severe", &[]), &["line 3", "`None` may be a class", "with_classes"]);
+    assert_eq!(dropping("Mild None Severe", &["None", "Mild", "Severe"])?, 0);
+    assert_eq!((dropping("Mild None Severe", &["Mild", "Severe"])?, dropping("1 None 2", &[])?), (1, 1));
+
+    let (root, image) = (tempfile::tempdir()?, std::fs::read(fixture("images/rgb.png"))?);
+    for index in 0..3 {
+        write(root.path(), &format!("cat/{index}.png"), &image);
+        write(root.path(), &format!("dog/{index}.webp"), "RIFF");
+    }
+    let samples: Result<Vec<_>> = ImageFolder::open(root.path())?.drop_failed().epoch().collect();
+    assert_fails(samples, &["every item of class 1", "0.webp"]);
+    Ok(())
+}
+
+#[test]
+fn a_doubtful_layout_names_its_option() -> Result<()> {
+    let names = |text: &str, delimiter| {
+        read_with(text, |csv| csv.delimiter(delimiter)).map(|it| it.feature_names().to_vec())
+    };
+    for (text, delimiter, expected) in
+        [("a b\n10 200\n30 400\n", ' ', &["a", "b"][..]), ("temp\n21,5\n22,7\n", ';', &["temp"])]
+    {
+        assert_fails(read_with(text, |csv| csv), &["`delimiter"]);
+        assert_eq!(names(text, delimiter)?, expected);
+    }
+    assert_eq!(names(",Unnamed: 0.1,Unnamed: 0,a\n0,0,0,1.5\n", ',')?, ["a"]);
+    Ok(())
+}

@@ -10,6 +10,7 @@ use layers_core::prelude::*;
 use crate::common::as_f64;
 use crate::data_support::{all, assert_fails, numbers, stream};
 use crate::optim::weights;
+use crate::train::{batches, net, points, score};
 
 type Batches = Pipeline<(Tensor, Tensor)>;
 
@@ -229,4 +230,44 @@ fn a_run_with_noise_in_its_pipeline_resumes_exactly() -> Result<()> {
     fit(batches.clone(), folder.path(), 1, 1)?;
     assert_eq!(fit(batches, folder.path(), 1, 2)?.1.len(), 2);
     Ok(())
+}
+
+#[test]
+fn zip_pairs_no_sides_that_left_out_other_samples() {
+    let zipped =
+        |a: i64, b: i64| numbers(4).filter(move |it| *it != a).zip(numbers(4).filter(move |it| *it != b));
+    assert_eq!(all(&mut zipped(1, 1)), [(0, 0), (2, 2), (3, 3)]);
+    assert_fails(
+        zipped(1, 3).epoch().collect::<Result<Vec<_>>>(),
+        &["sample 2 with sample 1", "`zip` before `filter`"],
+    );
+}
+
+#[test]
+fn an_image_with_its_channels_last_is_not_transformed() -> Result<()> {
+    let flip = ImageTransform::new().random_horizontal_flip(1.0);
+    assert_fails(
+        InMemory::new([(Tensor::ones([8, 8, 3])?, 0_i64)]).transform(flip, 0).next(),
+        &["`permute([2, 0, 1])`"],
+    );
+    Ok(())
+}
+
+#[test]
+fn data_without_end_is_refused_unless_a_callback_can_stop_it() -> Result<()> {
+    let (mut model, endless) = (net(0), || points(8, 3).cycle().batch(4).collate());
+    assert_fails(evaluate(&mut model, &endless(), score), &["never end", "`take(count)`"]);
+    assert_fails(
+        Trainer::new(&mut model, Sgd::new(0.1), batches(8, 4), score).validation(endless()).fit(),
+        &["of validation"],
+    );
+    assert_fails(
+        Trainer::new(&mut model, Sgd::new(0.1), endless(), score).fit(),
+        &["of training would never end"],
+    );
+    let trainer = Trainer::new(&mut model, Sgd::new(0.1), endless(), score).quiet(true).on_step(|run| {
+        run.stop();
+        Ok(())
+    });
+    trainer.fit().map(drop)
 }

@@ -53,6 +53,8 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
                  before `{cause}`, or shuffle both sides if they are unrelated"
             );
         }
+        let sifted_by =
+            left.plan.sifted_by.and(right.plan.sifted_by).filter(|_| left.plan.reordered_by.is_none());
         let plan = left.plan.join("zip", right.plan);
         let pair = |a: Task<A::Item>, b: Task<B::Item>| {
             Task::new(a.origin.without_class(), |draw| Ok((a.run_for(draw)?, b.run_for(draw)?)))
@@ -66,15 +68,23 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
         let mut streams = Some((left, right));
         let pairs = (0..).map_while(move |index| {
             let (left, right) = streams.as_mut()?;
-            match (left.next(), right.next()) {
-                (Some(a), Some(b)) => Some(pair(a, b)),
-                (None, None) => None,
-                _ => {
-                    streams = None;
-                    let error = err!(Data, "`zip` expects datasets of one size, but one ends after {index}");
-                    Some(Task::done(Origin::sample(index), Err(error)))
-                }
-            }
+            let error = match (left.next(), right.next(), sifted_by) {
+                (Some(a), Some(b), Some(cause)) if a.origin.index != b.origin.index => err!(
+                    Data,
+                    "`zip` would pair {} with {}, since each side left out others; call `zip` before `{cause}`, or \
+                     shuffle both sides if they are unrelated",
+                    a.origin,
+                    b.origin
+                ),
+                (Some(a), Some(b), _) => return Some(pair(a, b)),
+                (None, None, _) => return None,
+                _ => err!(
+                    Data,
+                    "`zip` expects datasets of one size, but one ends after {index}; `take` as many of the other"
+                ),
+            };
+            streams = None;
+            Some(Task::done(Origin::sample(index), Err(error)))
         });
         Ok(Samples::queue(plan, sizes.map(|(size, _)| size), pairs))
     })

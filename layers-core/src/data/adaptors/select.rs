@@ -1,12 +1,17 @@
 //! Adaptors that leave some items out.
 
+use std::collections::{BTreeMap, HashSet};
+
 use super::transform;
 use crate::Result;
 use crate::data::samples::{Access, Plan};
-use crate::data::task::Task;
+use crate::data::task::{Origin, Task};
 use crate::data::workers::{self, Schedule, is_abandoned};
 use crate::data::{Dataset, Pipeline, Samples};
 use crate::error::{Error, ensure};
+
+/// Fewer failures than this may be all that a small part of a dataset has of a class.
+const FEW: usize = 3;
 
 pub(in crate::data) fn filter<D: Dataset + 'static>(
     name: &str,
@@ -35,30 +40,43 @@ enum Verdict<T> {
 /// Computes each item, since only its value tells whether it stays. The workers so far do that.
 fn sift<T: Send + 'static, U: Send + 'static>(
     Samples { access, plan }: Samples<T>,
-    adaptor: &str,
+    adaptor: &'static str,
     verdict: fn(Result<T>) -> Verdict<U>,
 ) -> Samples<U> {
     let dropped = plan.dropped.clone();
     let results = workers::run(access.into_tasks(), plan.schedule).take_while(|_| !is_abandoned());
     let mut results = results.fuse();
-    let (mut any_kept, mut first_failure) = (false, None);
+    // By class, where that is known: whether any was kept, and the number and the first of the failures.
+    let (mut kept_classes, mut failures) = (HashSet::new(), BTreeMap::<_, (usize, Origin, Error)>::new());
     let tasks = std::iter::from_fn(move || {
         for (origin, result) in results.by_ref() {
             match verdict(result) {
                 Verdict::Keep(kept) => {
-                    any_kept = true;
+                    kept_classes.insert(origin.class);
                     return Some(Task::done(origin, kept));
                 }
                 Verdict::Drop => {}
-                Verdict::DropFailed(error) => _ = first_failure.get_or_insert((origin, error)),
+                Verdict::DropFailed(error) => {
+                    failures.entry(origin.class).or_insert((0, origin, error)).0 += 1
+                }
             }
             dropped.add(1);
         }
-        // When nothing works, the fault is in the pipeline, and an empty epoch would hide it.
-        let (origin, error) = first_failure.take().filter(|_| !any_kept)?;
-        Some(Task::done(origin, Err(error.context("every item before `drop_failed` failed"))))
+        // When nothing works, or nothing of a class, the fault is in the pipeline, and dropping would hide it.
+        let (class, (_, origin, error)) =
+            std::mem::take(&mut failures).into_iter().find(|(class, (count, ..))| {
+                kept_classes.is_empty() || (class.is_some() && *count >= FEW && !kept_classes.contains(class))
+            })?;
+        let which = class
+            .filter(|_| !kept_classes.is_empty())
+            .map(|it| format!(" of class {it}"))
+            .unwrap_or_default();
+        Some(Task::done(
+            origin,
+            Err(error.context(format_args!("every item{which} before `drop_failed` failed"))),
+        ))
     });
-    let plan = Plan { schedule: Schedule::default(), ..plan };
+    let plan = Plan { schedule: Schedule::default(), sifted_by: Some(adaptor), ..plan };
     Samples::queue(plan.step(format_args!("{adaptor}()")), None, tasks)
 }
 

@@ -1,6 +1,7 @@
 //! A folder of images with one subfolder for each class.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
 use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -16,9 +17,9 @@ use crate::file::open_file;
 use crate::tensor::Tensor;
 
 /// Some of these cannot be decoded. They are listed so that they fail aloud, and do not go missing.
-const IMAGE_EXTENSIONS: [&str; 16] = [
+const IMAGE_EXTENSIONS: [&str; 22] = [
     "jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "webp", "tif", "tiff", "heic", "heif", "avif", "ppm",
-    "pgm", "jxl",
+    "pgm", "pbm", "jxl", "jp2", "tga", "mpo", "exr", "dcm",
 ];
 const SYSTEM_FOLDERS: [&str; 4] = ["__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"];
 const SPLIT_NAMES: [&str; 7] = ["train", "training", "val", "valid", "validation", "test", "testing"];
@@ -122,7 +123,11 @@ impl ImageFolder {
 }
 
 fn list(root: &Path) -> Result<Listing> {
-    let folders: Vec<PathBuf> = visible_entries(root)?.into_iter().filter(|path| path.is_dir()).collect();
+    let entries = visible_entries(root)?;
+    if let Some(link) = entries.iter().find(|path| !path.exists()) {
+        bail!(Data, "{} is a link to nothing, and may be a class; mend or remove it", link.display());
+    }
+    let folders: Vec<PathBuf> = entries.into_iter().filter(|path| path.is_dir()).collect();
     let shown = root.display();
     ensure!(
         !folders.is_empty(),
@@ -142,14 +147,38 @@ fn list(root: &Path) -> Result<Listing> {
         );
         files.extend(images.into_iter().map(|image| (image, label)));
     }
-    let is_split = |name: &String| SPLIT_NAMES.contains(&&*name.to_lowercase());
-    let is_nested = |(file, label): &(PathBuf, i64)| file.parent() != Some(&folders[*label as usize]);
-    ensure!(
-        !(classes.iter().all(is_split) && files.iter().any(is_nested)),
-        Data,
-        "{shown} holds the splits {classes:?}, not classes; open each of them on its own"
-    );
+    require_classes(root, &folders, &files)?;
     Ok(Listing::new(classes, files))
+}
+
+/// Refuses `folders` that are a level above the classes, as unpacking an archive often leaves them.
+fn require_classes(root: &Path, folders: &[PathBuf], files: &[(PathBuf, i64)]) -> Result<()> {
+    // For each, the names of its subfolders that hold images, and `None` if it holds some itself.
+    let mut parts = vec![HashSet::new(); folders.len()];
+    for (file, label) in files {
+        let inner = file.parent().and_then(|it| it.strip_prefix(&folders[*label as usize]).ok());
+        parts[*label as usize].insert(inner.and_then(|it| it.iter().next()));
+    }
+    let names: Vec<String> = folders.iter().map(|folder| name_of(folder)).collect();
+    let is_split = |name: &String| {
+        name.to_lowercase().split(|c: char| !c.is_alphabetic()).any(|it| SPLIT_NAMES.contains(&it))
+    };
+    ensure!(
+        !(names.iter().all(is_split) && parts.iter().flatten().any(Option::is_some)),
+        Data,
+        "{} holds the splits {names:?}, not classes; open each of them on its own",
+        root.display()
+    );
+    for (folder, parts) in folders.iter().zip(&parts).filter(|(_, it)| it.len() > 1 && !it.contains(&None)) {
+        let is_class = |part: &&OsStr| root.join(part).is_dir();
+        ensure!(
+            folders.len() > 1 && !parts.iter().flatten().all(is_class),
+            Data,
+            "{} is no class, but has a subfolder for each class; open that folder, or move it away",
+            folder.display()
+        );
+    }
+    Ok(())
 }
 
 /// `visited` keeps links from leading in a circle.

@@ -30,7 +30,8 @@ impl<'a> Columns<'a> {
             None => (0..names.len()).filter(|it| !labels.contains(it)).partition(|it| !names[*it].is_empty()),
         };
         // pandas and R number the rows in a first column without a name, which pandas then reads as this.
-        let is_index = |column: usize| csv.features.is_none() && column == 0 && names[0] == "Unnamed: 0";
+        let is_index =
+            |column: usize| csv.features.is_none() && names[column].split('.').next() == Some("Unnamed: 0");
         features.retain(|column| !ignored.contains(column) && !is_index(*column));
         nameless.retain(|column| *column > 0);
         if let Some(label) = labels.iter().copied().find(|label| features.contains(label)) {
@@ -49,7 +50,10 @@ impl<'a> Columns<'a> {
         let (line, expected) = (row.line, self.names.len());
         let (found, advice) = match row.len() < expected {
             true => (row.len(), "complete or remove the line"),
-            false => (row.width().max(expected), "put quotes around a cell that holds the delimiter"),
+            false => (
+                row.width().max(expected),
+                "give the header a name for each column, or put quotes around a cell that holds the delimiter",
+            ),
         };
         ensure!(
             found == expected,

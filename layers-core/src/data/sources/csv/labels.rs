@@ -41,6 +41,8 @@ pub(super) struct Labels {
     first_text: Option<(usize, String)>,
     first_fraction: Option<(usize, String)>,
     first_too_large: Option<String>,
+    /// The first that was dropped as missing, but may be a class.
+    first_doubt: Option<(usize, String)>,
     rows: usize,
     text_rows: usize,
 }
@@ -53,6 +55,7 @@ impl Labels {
             first_text: None,
             first_fraction: None,
             first_too_large: None,
+            first_doubt: None,
             rows: 0,
             text_rows: 0,
         }
@@ -84,6 +87,12 @@ impl Labels {
                 .get_or_insert_with(|| format!("line {line} has `{cell:.40}`, which is too large for f32"));
         }
         Ok((spelling as u32, value.unwrap_or(0.0) as f32))
+    }
+
+    pub(super) fn note_dropped(&mut self, cell: &str, line: usize) {
+        if may_be_a_class(cell) {
+            self.first_doubt.get_or_insert_with(|| (line, cell.into()));
+        }
     }
 
     pub(super) fn finish(self, given: Option<&[String]>) -> Result<LabelColumn, AtLine> {
@@ -143,6 +152,13 @@ impl Labels {
         {
             return Err((*line, err!(Data, "the label is `{text}`; fill it in, or use `drop_missing()`")));
         }
+        if let Some((line, cell)) = &self.first_doubt {
+            let why = err!(
+                Data,
+                "`{cell}` may be a class, which `drop_missing()` would drop; {LIST_THEM}, with or without it"
+            );
+            return Err((*line, why));
+        }
         let is_text_rare = self.rows > 2 && (self.text_rows == 1 || self.text_rows * ROWS_A_SLIP < self.rows);
         let mut seen = HashMap::new();
         for (cell, &(line, value)) in &self.spellings {
@@ -152,8 +168,7 @@ impl Labels {
                 .filter(|other| [cell, other].iter().any(|it| it.chars().count() > 1));
             let doubt = match twin {
                 Some(other) => format!("`{cell}` and `{other}` look like one class; spell them alike"),
-                // These two are common names of classes, as in none, mild and severe, or + and -.
-                None if is_missing(cell) && !["none", "-"].contains(&&*plain(cell)) => {
+                None if is_missing(cell) && !may_be_a_class(cell) => {
                     format!("`{cell}` may be a missing label or a class; use `drop_missing()`")
                 }
                 None if value.is_none()
@@ -219,6 +234,11 @@ impl Whole {
         let near = value as i128;
         Self(near, if value.abs() < LEAST_INEXACT { near.to_string() } else { cell.into() })
     }
+}
+
+/// Of the words for a missing value, these are common names of classes, as in none, mild and severe, or + and -.
+fn may_be_a_class(cell: &str) -> bool {
+    cell.eq_ignore_ascii_case("none") || cell == "-"
 }
 
 fn is_zero_padded(cell: &str) -> bool {

@@ -89,6 +89,12 @@ impl Head {
             return Err(failure);
         }
         ensure!(!rows.is_empty(), Data, "the file is empty");
+        ensure!(
+            csv.delimiter.is_some()
+                || !rows.iter().all(|row| row.len() == 1 && row.cells().all(|it| it.contains(' '))),
+            Data,
+            "every line has spaces, but no other delimiter; set `delimiter(' ')`, or `delimiter(';')` for one column"
+        );
         if csv.header == Some(false) {
             let width = rows.iter().map(Row::width).max().unwrap_or(0).min(rows[0].len());
             let names = (1..=width).map(|column| column.to_string()).collect();
@@ -114,13 +120,16 @@ impl Head {
             );
         }
         let has_wordy_label = named.is_some() && !csv.labels.iter().any(|it| is_number(it));
-        ensure!(
-            csv.header.is_some() || has_wordy_label || !looks_like_data(header, rows.get(at + 1)),
-            Data,
-            "line {} looks like data, not like names of columns; add a header, or set `header(false)` \
-             or `header(true)`",
-            header.line
-        );
+        if csv.header.is_none() && !has_wordy_label && looks_like_data(header, rows.get(at + 1)) {
+            let mend = match at.checked_sub(1).map(|above| rows[above].line) {
+                Some(line) => format!(
+                    "if line {line} is the header, give it a name for each column or set `delimiter`, and if it is a \
+                     title, set `skip_lines({line})`"
+                ),
+                None => "add a header, or set `header(false)` or `header(true)`".into(),
+            };
+            bail!(Data, "line {} looks like data, not like names of columns; {mend}", header.line);
+        }
         let names = header.cells().take(header.width()).map(String::from).collect();
         Ok(Layout { delimiter, names, header_line: header.line })
     }

@@ -27,6 +27,7 @@ pub(super) fn read_table(csv: &Csv) -> Result<Table> {
                 || columns.labels.iter().any(|column| is_missing_label(csv, cell(*column)))
         };
         if csv.drop_missing && is_incomplete() {
+            labels.iter_mut().for_each(|(column, labels)| labels.note_dropped(cell(*column), row.line));
             dropped += 1;
             return Ok(true);
         }
