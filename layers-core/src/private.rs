@@ -8,7 +8,7 @@ pub use crate::module::arg::ArgField;
 pub use crate::module::copy::Copier;
 pub use crate::module::field::{CellInfo, Field, FieldInfo, Part, View, ViewMut};
 pub use crate::module::forward::ChainStep;
-pub use crate::module::init_args::{convertible, record};
+pub use crate::module::init_args::{construct, convertible, record};
 pub use crate::module::parameters::{Parameter, have_no_size};
 pub use crate::module::probe::Probe;
 pub use crate::module::rebuild::{Builder, no_such_variant};

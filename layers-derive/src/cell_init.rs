@@ -57,6 +57,7 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
                 let #local = #core::__private::record([#(#recorded),*]);
                 #after
             });
+            seal_result(&mut function, &core);
             function.block.stmts.splice(..0, start.stmts);
         }
         None => errors.at(&function.sig.ident,
@@ -64,6 +65,20 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
     }
     let errors = errors.into_tokens();
     quote!(#errors #function)
+}
+
+/// Shows the library the finished cell. Through a closure, so that this sees what a `return` or a `?` gives too.
+fn seal_result(function: &mut ImplItemFn, core: &Path) {
+    let syn::ReturnType::Type(_, output) = &function.sig.output else { return };
+    let is_nameable = |token: TokenTree| !matches!(token, TokenTree::Ident(it) if it == "impl");
+    if function.sig.asyncness.is_none() && output.to_token_stream().into_iter().all(is_nameable) {
+        let body = &function.block;
+        function.block = syn::parse_quote!({
+            let __cell = #core::__private::construct(|| -> #output #body);
+            #core::__private::Probe::of(&__cell).seal(&__cell);
+            __cell
+        });
+    }
 }
 
 fn read_options(options: TokenStream, errors: &mut Errors) -> (Path, Vec<Ident>) {

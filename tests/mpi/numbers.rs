@@ -60,7 +60,7 @@ fn ranks_keep_the_divisor_of_a_mean() -> Result<()> {
         let gradients = |(x, y): crate::Batch| {
             Result::<_>::Ok(model.value_and_grad(|model| weighted.call(&(model.call(&x)?, y)))?.1)
         };
-        let mut own = gradients(batches(8, 4).skip(world.rank()).next()?.unwrap())?;
+        let mut own = gradients(batches(8, 4).shard(2, world.rank()).next()?.unwrap())?;
         world.average(&model, &mut own, 4)?;
         let [own, whole] = [own, gradients(batches(8, 8).next()?.unwrap())?]
             .map(|it| numbers(it.iter().map(|(_, gradient)| Ok(gradient.clone()))));

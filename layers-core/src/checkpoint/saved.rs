@@ -127,11 +127,14 @@ impl Saved {
         if self.weights.metadata.contains_key(TYPES_KEY) {
             structure.types = Some(self.metadata(TYPES_KEY, "list of types", absent)?);
         }
+        let is_in_evaluation = structure.is_in_evaluation();
         let model = structure.build(&mut |key| match self.weights.entries.get(key) {
             Some(entry) => entry.read(),
             None => bail!(Checkpoint, "its structure needs the tensor `{key}`, which is missing"),
         });
         let checked = model.and_then(|model: T| self.check_all_used(&model).map(|()| model));
+        // Also a field that the file lacks, and that got its default.
+        checked.iter().filter(|_| is_in_evaluation).for_each(|model| modes::finish_training(model));
         checked.map_err(|error| self.locate(error))
     }
 

@@ -20,7 +20,7 @@ pub(super) struct State<T> {
     pub(super) pos: usize,
     /// `None` before the first epoch, and in one that could not be opened.
     pub(super) open: Option<OpenEpoch<T>>,
-    /// `None` before the first epoch.
+    /// `None` until it is first opened.
     pub(super) seed: Option<DatasetSeed>,
     /// Whether it was restored, and nothing has been read since.
     pub(super) is_restored: bool,
@@ -42,8 +42,13 @@ impl<T> Cursor<T> {
         if is_stream_temporary() {
             return open();
         }
-        let seed = self.state().seed.filter(DatasetSeed::is_current).unwrap_or_else(DatasetSeed::upcoming);
-        in_epoch(seed.value, epoch, open)
+        in_epoch(self.seed().value, epoch, open)
+    }
+
+    /// A dataset takes its seed when it is first opened, and again once the thread has been seeded.
+    pub(super) fn seed(&self) -> DatasetSeed {
+        let seed = &mut self.state().seed;
+        *seed.insert(seed.filter(DatasetSeed::is_current).unwrap_or_else(|| DatasetSeed::upcoming().take()))
     }
 
     pub(super) fn next(&self) -> Option<Result<T>> {

@@ -34,8 +34,7 @@ pub trait ReadDataset: Dataset {
     /// Begins the next epoch, even midway through one.
     fn reset(&mut self) -> Result<()> {
         let epoch = self.epoch_id().map_or(0, |epoch| epoch.wrapping_add(1));
-        let seed = self.cursor().state().seed.filter(DatasetSeed::is_current);
-        let seed = seed.unwrap_or_else(|| DatasetSeed::upcoming().take());
+        let seed = self.cursor().seed();
         *self.cursor().state() =
             State { epoch: Some(epoch), pos: 0, open: None, seed: Some(seed), is_restored: false };
         let open = OpenEpoch::new(in_epoch(seed.value, epoch, || self.samples(epoch))?, 0)?;
@@ -88,7 +87,7 @@ pub trait ReadDataset: Dataset {
     /// The place after the last item that was handed out, whatever workers have read ahead.
     fn position(&self) -> Result<Position> {
         let state = self.cursor().state();
-        let (epoch, pos, seed) = (state.epoch, state.pos, state.seed);
+        let (epoch, pos, seed) = (state.epoch, state.pos, state.epoch.and(state.seed));
         let plan = state.open.as_ref().map(|open| open.plan.clone());
         drop(state);
         let plan = match plan {

@@ -95,6 +95,7 @@ impl Reduction {
     }
 
     fn apply(self, losses: Tensor) -> Result<Tensor> {
+        let losses = losses.scaled_by_constants();
         match self {
             Self::Mean => losses.mean(..),
             Self::Sum => losses.sum(..),

@@ -18,7 +18,7 @@ pub struct Gradients {
     pub(crate) by_path: IndexMap<String, Gradient>,
     /// Of the loss, while these are still of one batch.
     #[cfg(feature = "mpi")]
-    pub(crate) formula: Option<std::sync::Arc<crate::tensor::Formula>>,
+    pub(crate) formula: Option<crate::tensor::Formula>,
 }
 
 #[derive(Clone, Debug)]

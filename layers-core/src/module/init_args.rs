@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Debug};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::copy::Copier;
 use super::field::{CellView, Field, Kind, Part, View};
@@ -24,6 +25,7 @@ pub(super) struct Argument {
     pub(super) text: Text,
     /// `None` if it comes from a file that holds no secrets.
     pub(super) flow: Option<Flow>,
+    pub(super) was_secret: AtomicBool,
 }
 
 /// An argument's value.
@@ -97,9 +99,19 @@ impl Debug for InitArgs {
     }
 }
 
+/// Runs a constructor's body.
+pub fn construct<T>(body: impl FnOnce() -> T) -> T {
+    body()
+}
+
 /// What `#[cell_init]` calls.
 pub fn record<const N: usize>(arguments: [(&str, Text, Flow); N]) -> InitArgs {
-    let argument = |(name, text, flow): (&str, _, _)| Argument { name: name.into(), text, flow: Some(flow) };
+    let argument = |(name, text, flow): (&str, _, _)| Argument {
+        name: name.into(),
+        text,
+        flow: Some(flow),
+        was_secret: false.into(),
+    };
     InitArgs(Some(arguments.into_iter().map(argument).collect()))
 }
 
@@ -126,7 +138,12 @@ impl Field for InitArgs {
         match builder.take(node)? {
             Node::InitArgs(arguments) => {
                 let flow = builder.may_hold_secrets().then_some(Flow::UNKNOWN);
-                let argument = |(name, text)| Argument { name, text: Text::of_value(text), flow };
+                let argument = |(name, text)| Argument {
+                    name,
+                    text: Text::of_value(text),
+                    flow,
+                    was_secret: false.into(),
+                };
                 Ok(Self(arguments.map(|all| all.into_iter().map(argument).collect())))
             }
             other => Err(builder.mismatch("recorded arguments", &other)),

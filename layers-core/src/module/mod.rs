@@ -53,6 +53,7 @@ pub use module::Module;
 pub(crate) use observe::{Call, Observer, observe};
 pub use param::{Buffer, Param};
 pub(crate) use pattern::Pattern;
+pub(crate) use reach::in_loss_of;
 pub use registry::{register, register_with};
 pub(crate) use slot::Slot;
 pub(crate) use trace::Trace;

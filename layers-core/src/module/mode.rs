@@ -32,9 +32,11 @@ struct Shared {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
+    /// In training, though `train` has not been called.
+    New,
     Training,
     Evaluation,
-    /// In evaluation because a run has ended, not because the user chose so.
+    /// In evaluation because a run has ended or a file said so, not because the user chose it.
     Trained,
     /// Weights were loaded, and nothing has shown yet whether they are to be trained or to predict.
     Loaded,
@@ -48,7 +50,7 @@ impl State {
     }
 
     pub(crate) fn is_training(self) -> bool {
-        matches!(self, Self::Training | Self::Loaded)
+        matches!(self, Self::New | Self::Training | Self::Loaded)
     }
 }
 
@@ -68,7 +70,7 @@ impl Mode {
             // So that the call, which runs to its end, changes no statistics.
             return false;
         }
-        if state.is_training() && !reach::is_of_model(self.id) {
+        if state.is_training() && !reach::is_of_model(self.id) && !(self.is_frozen() && reach::is_in_loss()) {
             reach::fail_call(err!(
                 Value,
                 "it is in training mode but is no part of the model, whose `eval()` cannot reach it; make it a \
@@ -118,7 +120,7 @@ impl Mode {
 
 impl Default for Mode {
     fn default() -> Self {
-        Self::new(fresh_id(), Shared { state: State::Training, is_frozen: false })
+        Self::new(fresh_id(), Shared { state: State::New, is_frozen: false })
     }
 }
 

@@ -6,6 +6,7 @@ use super::Mode;
 use super::field::{Field, View};
 use super::mode::State;
 use super::walk::{each, walk, weights, with_parents};
+use crate::error::{Result, ensure};
 
 /// A parameter has a mode too, so that a model with no other still knows which it was put in.
 pub(super) fn mode_in<'a>(view: &View<'a>) -> Option<&'a Mode> {
@@ -30,13 +31,13 @@ pub(super) fn is_training(root: &dyn Field) -> bool {
     training
 }
 
-/// After a load, a model that was not in evaluation mode could be meant for either.
+/// After a load, a model that was not in evaluation mode could be meant for either. A file that was saved in
+/// evaluation decides that, unless the user has asked for training.
 pub(crate) fn unsettle(root: &dyn Field, was_saved_in_evaluation: bool) {
-    let state = if was_saved_in_evaluation { State::LoadedInEvaluation } else { State::Loaded };
-    each_mode(root, |mode| {
-        if !matches!(mode.state(), State::Evaluation | State::Trained) {
-            mode.set(state);
-        }
+    each_mode(root, |mode| match mode.state() {
+        State::Evaluation | State::Trained => {}
+        State::Training => mode.set(State::Loaded),
+        _ => mode.set(if was_saved_in_evaluation { State::LoadedInEvaluation } else { State::Loaded }),
     });
 }
 
@@ -44,7 +45,7 @@ pub(crate) fn unsettle(root: &dyn Field, was_saved_in_evaluation: bool) {
 pub(crate) fn settle(root: &dyn Field) {
     each_mode(root, |mode| {
         if matches!(mode.state(), State::Loaded | State::LoadedInEvaluation) {
-            mode.set(State::Training);
+            mode.set(State::New);
         }
     });
 }
@@ -55,13 +56,31 @@ pub(crate) fn begin_training(root: &dyn Field) {
     each_mode(root, |mode| mode.set(State::of(!resting.0.contains(&mode.id()))));
 }
 
-/// Puts a model in evaluation at the end of a run, such that the next run still tells which parts the user put there.
+/// Puts a model in evaluation without the user's choosing so.
 pub(crate) fn finish_training(root: &dyn Field) {
-    each_mode(root, |mode| {
-        if mode.state() != State::Evaluation {
-            mode.set(State::Trained);
+    each_mode(root, |mode| mode.set(State::Trained));
+}
+
+/// Refuses to step a layer that is in evaluation only since `fit` or `load` left it there.
+pub(crate) fn require_chosen(root: &dyn Field) -> Result<()> {
+    let mut unchosen = HashSet::new();
+    each(root, &mut |view| {
+        if let View::Mode(mode) = view
+            && mode.state() == State::Trained
+        {
+            unchosen.insert(mode.id());
         }
     });
+    if !unchosen.is_empty() {
+        frozen_modes(root).iter().for_each(|mode| _ = unchosen.remove(&mode.id()));
+    }
+    ensure!(
+        unchosen.is_empty(),
+        Value,
+        "the model is being trained, but `fit` or `load` left it in evaluation mode, without dropout and batch \
+         statistics; call `train()` on it first, or `eval()` if that is meant"
+    );
+    Ok(())
 }
 
 /// Runs a callback of a training run. One that puts the whole model in evaluation, to predict, need not put it
@@ -110,8 +129,10 @@ struct Resting(HashSet<u64>);
 
 impl Resting {
     fn of(root: &dyn Field) -> Self {
-        let frozen = frozen_modes(root).into_iter();
-        Self(frozen.filter(|mode| mode.state() == State::Evaluation).map(Mode::id).collect())
+        let mut may_rest = false;
+        each_mode(root, |mode| may_rest |= !mode.state().is_training());
+        let frozen = may_rest.then(|| frozen_modes(root)).into_iter().flatten();
+        Self(frozen.filter(|mode| !mode.state().is_training()).map(Mode::id).collect())
     }
 
     /// Puts in training those that have been unfrozen since.

@@ -67,7 +67,7 @@ impl Param {
             Value,
             "it uses a parameter that is no part of the model, and so would be neither trained nor saved; make it \
              a field, not one that is skipped, held by a closure or constructed in `forward`; to keep a part from \
-             training, `freeze` it"
+             training, as a teacher, `freeze` it"
         );
         self.slot.tensor()
     }

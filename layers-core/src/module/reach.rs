@@ -18,6 +18,8 @@ thread_local! {
 struct Reach {
     /// Of the parameters and modes, sorted. `None` on a pool's thread, which takes up unrelated calls while it waits.
     ids: Option<Vec<u64>>,
+    /// Whether this is a trainer's loss, and not the model's own call.
+    is_loss: bool,
     /// Of the innermost call, from code that has no `Result` to return it in.
     failure: Option<Error>,
     /// For each buffer, how often it had been written when the call last read it.
@@ -36,7 +38,7 @@ impl Reach {
             ids.sort_unstable();
             ids
         });
-        Self { ids, failure: None, reads: HashMap::new() }
+        Self { ids, is_loss: false, failure: None, reads: HashMap::new() }
     }
 }
 
@@ -51,6 +53,16 @@ pub(super) fn during(cell: &dyn Field, run: &mut dyn FnMut() -> Result<()>) -> R
     };
     let result = run();
     in_call(|reach| std::mem::replace(&mut reach.failure, of_caller)).flatten().map_or(result, Err)
+}
+
+/// Runs a trainer's loss as if it were a call of `model`: any other trainable weight in it would never be trained.
+pub(crate) fn in_loss_of<T>(model: &dyn Field, loss: impl FnOnce() -> Result<T>) -> Result<T> {
+    let (result, reach) = Scope::replacing(&REACH, Some(Reach { is_loss: true, ..Reach::of(model) }), loss);
+    reach.and_then(|reach| reach.failure).map_or(result, Err)
+}
+
+pub(super) fn is_in_loss() -> bool {
+    in_call(|reach| reach.is_loss).unwrap_or(false)
 }
 
 /// Runs code that is no part of the model, such as a hook, in the middle of its call.

@@ -11,12 +11,14 @@
 
 use std::cell::LazyCell;
 use std::collections::HashSet;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::debug_text::strings;
 use super::field::{CellView, Field, Kind, Part, View};
 use super::init_args::{Argument, Edition, describe};
 use super::parameters::without_paths;
-use super::walk::walk;
+use super::probe::Probe;
+use super::walk::{unwrapped, walk};
 
 /// Where `#[cell_init]` saw an argument go.
 #[derive(Clone, Copy)]
@@ -62,20 +64,44 @@ struct Hiding {
 /// The test for the arguments that `cell` recorded.
 pub(super) fn is_secret_in(cell: &CellView<'_>) -> impl Fn(&Argument) -> bool {
     let (hiding, saved) = (LazyCell::new(|| hiding(cell)), LazyCell::new(|| saved_values(cell)));
-    move |Argument { name, text, flow }| {
+    move |Argument { name, text, flow, was_secret }| {
         let Some(flow) = flow else { return false };
-        if flow.fills_only_skipped(cell) {
+        if was_secret.load(Relaxed) || flow.fills_only_skipped(cell) {
             return true;
         }
         let is_unsaved = |value: &str| !saved.contains(value);
         let reached =
             cell.entries().zip(&*hiding).enumerate().filter(|(index, _)| flow.may_reach(cell, *index));
         reached.into_iter().any(|(_, ((info, part), hiding))| {
-            let is_namesake = flow.escapes && matches!(part, Part::Skipped) && info.ident == name;
-            (is_namesake || hiding.inner_secrets.contains(&text.current)) && is_unsaved(&text.current)
+            let is_bytes = hiding.may_hold_text && !flow.escapes && text.current.starts_with('[');
+            let is_itself = matches!(part, Part::Skipped) && (info.ident == name || is_bytes);
+            (is_itself || hiding.inner_secrets.contains(&text.current)) && is_unsaved(&text.current)
                 || hiding.may_hold_text && !text.is_of_cells && strings(&text.current).any(is_unsaved)
         })
     }
+}
+
+/// Keeps secret what is so in a cell that has just been constructed, whatever parts it loses later.
+fn seal(cell: &dyn Field) {
+    let View::Cell(cell) = unwrapped(cell).field_view() else { return };
+    let is_secret = is_secret_in(&cell);
+    recorded(&cell).filter(|it| is_secret(it)).for_each(|it| it.was_secret.store(true, Relaxed));
+}
+
+impl<T: Field> Probe<T> {
+    pub fn seal(&self, cell: &T) {
+        seal(cell);
+    }
+}
+
+impl<T: Field, E> Probe<Result<T, E>, 1> {
+    pub fn seal(&self, cell: &Result<T, E>) {
+        cell.iter().for_each(|cell| seal(cell));
+    }
+}
+
+impl<T> Probe<T, 2> {
+    pub fn seal(&self, _: &T) {}
 }
 
 /// One for each field of `cell`.

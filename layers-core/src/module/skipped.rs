@@ -11,6 +11,7 @@ use std::ops::Deref;
 use std::sync::atomic::{self, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
+use super::Forward;
 use super::copy::Copier;
 use super::field::{Field, View};
 use super::fingerprint::{fingerprint, without_draws};
@@ -28,7 +29,7 @@ pub struct Skipped<'a> {
     pub type_name: &'static str,
     /// Whether it has `#[cell(default)]`, by which its author accepts that loading resets it.
     pub states_default: bool,
-    /// Whether it is known to hold its type's default, or `None` if the type has none.
+    /// Whether it holds its type's default, or `None` if the type has none, or no way to compare.
     pub is_default: &'a dyn Fn() -> Option<bool>,
     /// Visits the cells and weights in it, as far as its type shows them.
     pub contents: &'a dyn Fn(Visit<'_>),
@@ -46,7 +47,9 @@ impl Skipped<'_> {
                 "is skipped, so loading would reset it; remove `skip` to save it (with `#[cell(arg)]` for a type \
                  of your own), or write `#[cell(skip, default)]` if it may be lost, as a cache or a secret may",
             ),
-            None => Some("is skipped and has no default, as a closure has none"),
+            None => Some(
+                "is skipped and has no default, as a closure has none, or none that it can be compared with; if it may be lost, write `#[cell(skip, default)]` or `default = ..`",
+            ),
         }
     }
 }
@@ -104,9 +107,15 @@ probes! {
     1 [T] Mutex<Option<T>>, value => Some(lock(value).is_none());
     1 [T] Mutex<Vec<T>>, value => Some(lock(value).is_empty());
     2 [T: Default + Field] T, value => Some(is_alike(value, &T::default()));
-    3 [T: Default + Debug] T, value => Some(size_of::<T>() == 0 || is_standard::<T>() && prints_as(value, &T::default()));
-    4 [T: Default] T, _ => Some(size_of::<T>() == 0);
+    3 [T: Default + Debug] T, value => Some(prints_as(value, &T::default()));
+    4 [T: Default] T, _ => (size_of::<T>() == 0).then_some(true);
     5 [T] T, _ => None;
+}
+
+probes! {
+    require_no_layer [] (name: &str) -> Result<()>;
+    0 [T: Forward] T, _ => bail!(Value, "`{name}` is a layer, but has `#[cell(skip)]`, so `chain` would not call it; to keep it from training, remove `skip` and `freeze` it, or else write `forward` by hand");
+    1 [T] T, _ => Ok(());
 }
 
 probes! {
@@ -191,7 +200,7 @@ impl<T: Default> Skippable<T> for Unstated<'_> {
     fn fresh(self) -> T {
         let Self { cell, field, is_default } = self;
         assert!(
-            without_draws(is_default) == Some(true),
+            without_draws(is_default) != Some(false),
             "a copy of `{cell}` would reset its skipped field `{field}`, whose type has no `Clone`; give it one, \
              put it in an `Arc`, or write `#[cell(skip, default)]` if it may be lost"
         );
@@ -210,11 +219,6 @@ fn read<T>(lock: &RwLock<T>) -> impl Deref<Target = T> {
 /// A fingerprint leaves out the values of weights and of skipped fields, so there must be none to lose.
 fn is_alike(value: &dyn Field, default: &dyn Field) -> bool {
     weights(value).is_empty() && Structure::of(value).is_ok() && fingerprint(value) == fingerprint(default)
-}
-
-/// Whether `Debug` can be trusted to show what `T` holds. A user's own may hide it, as a secret's does.
-fn is_standard<T>() -> bool {
-    ["core::", "alloc::", "std::", "lock_api::"].iter().any(|it| std::any::type_name::<T>().starts_with(it))
 }
 
 /// Stops at the first difference, since a cache may be large.

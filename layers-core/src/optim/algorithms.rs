@@ -2,6 +2,7 @@
 
 use super::optimizer::Sealed;
 use super::rule::{Algorithm, Rule};
+use super::schedule::Curve;
 use super::stepper::Stepper;
 use super::{Optimizer, ParamGroup, Schedule};
 
@@ -34,6 +35,7 @@ macro_rules! optimizers {
 
             /// Changes the learning rate from step to step.
             pub fn schedule(mut self, schedule: impl Schedule) -> Self {
+                self.0.settings.has_two_schedules = !matches!(self.0.settings.schedule, Curve::Constant);
                 self.0.settings.schedule = schedule.curve();
                 self
             }

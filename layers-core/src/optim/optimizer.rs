@@ -40,11 +40,11 @@ pub trait Optimizer: Sealed + Send + Sync {
     }
 
     /// Makes `lr` the rate of the next step, as [`lr`](Self::lr) gives it. The schedule goes on from there, unless
-    /// it has ended, and each group's rate changes by the same factor.
+    /// it has ended, and each group's rate changes by the same factor. While the rate is still rising, one that would
+    /// take it past its peak is an error.
     fn set_lr(&mut self, lr: f64) -> Result<()> {
         super::not_negative("an optimizer", "lr", lr)?;
-        self.stepper_mut().set_lr(lr);
-        Ok(())
+        self.stepper_mut().set_lr(lr)
     }
 
     /// Tells a [`ReduceLrOnPlateau`](super::ReduceLrOnPlateau) schedule the latest score, usually once an

@@ -12,7 +12,7 @@ use super::schedule::Curve;
 use super::{ParamGroup, not_negative};
 use crate::error::{Result, bail, ensure};
 use crate::module::walk::{Weight, keyed_weights};
-use crate::module::{Gradients, Module, Pattern};
+use crate::module::{Gradients, Module, Pattern, modes};
 
 /// The inside of an optimizer.
 pub struct Stepper {
@@ -30,6 +30,8 @@ pub(super) struct Settings {
     pub(super) groups: Vec<ParamGroup>,
     pub(super) schedule: Curve,
     pub(super) warm_up: u64,
+    #[serde(skip)]
+    pub(super) has_two_schedules: bool,
 }
 
 /// Where the schedule stands.
@@ -57,7 +59,13 @@ pub(super) struct State {
 
 impl Stepper {
     pub(super) fn new(rule: Rule) -> Self {
-        let settings = Settings { rule, groups: Vec::new(), schedule: Curve::Constant, warm_up: 0 };
+        let settings = Settings {
+            rule,
+            groups: Vec::new(),
+            schedule: Curve::Constant,
+            warm_up: 0,
+            has_two_schedules: false,
+        };
         Self { settings, progress: Progress::default(), states: IndexMap::new() }
     }
 
@@ -69,7 +77,8 @@ impl Stepper {
         self.progress.lr
     }
 
-    pub(super) fn set_lr(&mut self, lr: f64) {
+    pub(super) fn set_lr(&mut self, lr: f64) -> Result<()> {
+        let (before, old_base) = (self.progress.clone(), self.base_rule().lr);
         // With a plateau's reductions undone, every schedule's rate is a straight line in the base rate.
         self.progress.plateau.undo_reductions();
         let mut base = lr;
@@ -81,10 +90,24 @@ impl Stepper {
                 break;
             }
         }
+        let rate = |ahead: u64| {
+            self.scheduled(Rule { lr: base, ..self.settings.rule }, self.progress.steps.saturating_add(ahead))
+                .lr
+        };
+        if base > lr.max(old_base) * (1.0 + 1e-9) && rate(1) > rate(0) {
+            self.progress = before;
+            bail!(
+                Value,
+                "`set_lr` sets the rate of the next step, and the warm-up or the schedule would go on to raise {lr} \
+                 to {base:.3e}; give the peak rate to the optimizer's `new`, or scale the curve with \
+                 `set_lr(optimizer.lr() * factor)`, by a factor of at most 1"
+            );
+        }
         let has_own_rates = self.settings.groups.iter().any(|group| group.lr.is_some());
         self.progress.group_scale =
             Some(base / self.settings.rule.lr).filter(|it| has_own_rates && it.is_finite());
         self.progress.lr = Some(base);
+        Ok(())
     }
 
     pub(super) fn report(&mut self, score: f64) {
@@ -107,6 +130,7 @@ impl Stepper {
         let parameters = parameters(model)?;
         let rules = self.rules(&parameters)?;
         self.require_unspent()?;
+        modes::require_chosen(model.as_field())?;
         let by_id: HashMap<_, _> =
             parameters.iter().filter(|it| !it.is_alias).map(|it| (it.slot.id(), it)).collect();
 
@@ -158,6 +182,11 @@ impl Stepper {
     fn rules(&self, parameters: &[Weight<'_>]) -> Result<HashMap<u64, Rule>> {
         self.settings.rule.check()?;
         self.settings.schedule.check()?;
+        ensure!(
+            !self.settings.has_two_schedules,
+            Value,
+            "an optimizer follows one schedule, but `schedule` was called twice; keep one, and `warm_up` beside it"
+        );
         self.check_unedited(parameters)?;
 
         let mut rules: HashMap<_, _> = parameters.iter().map(|it| (it.slot.id(), self.base_rule())).collect();

@@ -4,10 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::origin::Origin;
 use super::{Op, Tensor};
-use crate::engine::{Binary, Unary};
+use crate::engine::{Binary, Reduce, Unary};
 
 /// A running total of losses would otherwise grow without end.
 const MAX_STEPS: usize = 256;
+const MAX_STACKED: usize = 64;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Formula {
@@ -18,8 +19,12 @@ pub(crate) struct Formula {
     /// With `n` copies of each sample, the value is `n` to this power times as large: 1 for a sum, 0 for a mean.
     /// NaN if there is no such power.
     pub(crate) degree: f64,
-    /// The numbers of samples and of elements in a sum, by which the user may yet divide it.
+    /// Whether a sum was multiplied by a number that may be a constant, or one over the size of the batch.
+    pub(crate) is_doubtful: bool,
+    /// The numbers of samples and of elements in a sum.
     counts: [usize; 2],
+    /// Whether this ends by dividing a sum by a plain number, which is taken for a count.
+    ends_in_count: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,37 +66,61 @@ pub(crate) struct Term {
 
 impl Formula {
     pub(crate) fn term(kind: TermKind, value: &Tensor) -> Self {
+        Self::of_term(kind, Term { factor: 1.0, tensor: Some(value.bare()) }, value.has_gradient())
+    }
+
+    fn of_term(kind: TermKind, term: Term, has_gradient: bool) -> Self {
         Self {
-            steps: vec![Step::Term { kind, has_gradient: value.has_gradient() }],
-            terms: vec![Term { factor: 1.0, tensor: Some(value.detach().with_origin(Origin::Other)) }],
+            steps: vec![Step::Term { kind, has_gradient }],
+            terms: vec![term],
             degree: if kind == TermKind::Total { 1.0 } else { 0.0 },
+            is_doubtful: false,
             counts: [0; 2],
+            ends_in_count: false,
         }
     }
 
-    pub(super) fn sum(value: &Tensor, counts: [usize; 2]) -> Self {
-        Self { counts, ..Self::term(TermKind::Total, value) }
+    pub(super) fn sum(value: &Tensor, has_gradient: bool, counts: [usize; 2]) -> Self {
+        Self {
+            counts,
+            ..Self::of_term(TermKind::Total, Term { factor: 1.0, tensor: Some(value.bare()) }, has_gradient)
+        }
+    }
+
+    fn known(kind: TermKind, number: usize) -> Self {
+        Self::of_term(kind, Term { factor: number as f64, tensor: None }, false)
     }
 
     /// For a `value` that is the mean of `count` things.
     pub(crate) fn mean(value: &Tensor, count: usize) -> Self {
-        let (mut mean, factor) = (Self::term(TermKind::Total, value), count as f64);
         // The mean of nothing is NaN, but its sum is 0.
-        mean.terms[0] = Term { factor, tensor: mean.terms[0].tensor.take().filter(|_| count > 0) };
-        mean.terms.push(Term { factor, tensor: None });
-        mean.steps.extend([Step::Term { kind: TermKind::Total, has_gradient: false }, Step::Div]);
-        Self { degree: 0.0, ..mean }
+        let sum = Term { factor: count as f64, tensor: (count > 0).then(|| value.bare()) };
+        Self::of_term(TermKind::Total, sum, value.has_gradient())
+            .then(Step::Div, Some(Self::known(TermKind::Total, count)))
     }
 
-    /// That of the `output` of `op`, none of whose `inputs` holds single samples.
-    pub(super) fn after(op: &Op, inputs: &[&Tensor], output: &Tensor) -> Option<Self> {
-        if output.element_count() != 1 || inputs.iter().all(|input| input.formula().is_none()) {
+    /// That of each element of the `output` of `op`, none of whose `inputs` holds single samples.
+    pub(super) fn after(op: &Op, inputs: &[&Tensor], output: &Tensor) -> Option<Vec<Self>> {
+        let count = output.element_count();
+        if count > MAX_STACKED || !inputs.iter().any(|input| matches!(input.0.origin, Origin::Pooled(_))) {
             return None;
         }
-        let first = Self::of(inputs[0]);
+        let elements = |input: &Tensor| {
+            (0..input.element_count()).map(|index| Self::of(input, index)).collect::<Option<Vec<_>>>()
+        };
         let step = match op {
-            Op::Cast if output.dtype().is_float() => return Some(first),
-            Op::Reshape | Op::Expand | Op::Reduce { .. } => return Some(first),
+            Op::Cast if output.dtype().is_float() => return elements(inputs[0]),
+            Op::Reshape => return elements(inputs[0]),
+            Op::Cat { axis: 0 } => {
+                return Some(inputs.iter().map(|it| elements(it)).collect::<Option<Vec<_>>>()?.concat());
+            }
+            Op::Reduce { op: op @ (Reduce::Sum | Reduce::Mean), .. } if count == 1 => {
+                let (parts, count) = (elements(inputs[0])?, inputs[0].element_count());
+                let sum = parts.into_iter().reduce(|sum, part| sum.then(Step::Add, Some(part)))?;
+                let divisor =
+                    (*op == Reduce::Mean && count > 1).then(|| Self::known(TermKind::Number, count));
+                return Some(vec![if divisor.is_some() { sum.then(Step::Div, divisor) } else { sum }]);
+            }
             Op::Unary(Unary::Neg) => Step::Neg,
             Op::Unary(Unary::Abs) => Step::Abs,
             Op::Unary(Unary::Exp) => Step::Exp,
@@ -106,24 +135,45 @@ impl Formula {
             Op::Extreme { largest: false } => Step::Min,
             _ => return None,
         };
-        let &[left, right] = inputs else { return Some(first.then(step, None)) };
-        let second = Self::of(right);
-        let is_plain_count = || {
-            // Half a sum of squares is still a sum.
-            let is_halving = right.plain_number() == Some(2.0) && !first.counts.contains(&2);
-            right.formula().is_none() && !right.has_gradient() && !is_halving
+        let element = |index| {
+            let of = |input: &Tensor| Self::of(input, if input.element_count() == count { index } else { 0 });
+            let first = of(inputs[0])?;
+            let &[left, right] = inputs else { return Some(first.then(step, None)) };
+            let formula = match (step, of(right)?) {
+                (Step::Div, second)
+                    if second.degree == 1.0 && count == 1 && matches!(left.0.origin, Origin::Mixed) =>
+                {
+                    Self::term(TermKind::Total, left).then(step, Some(second))
+                }
+                (Step::Div, _) if right.element_count() == 1 => first.over(right),
+                (Step::Mul, second) => first.doubting(right).then(step, Some(second.doubting(left))),
+                (_, second) => first.then(step, Some(second)),
+            };
+            Some(formula).filter(|formula| formula.steps.len() <= MAX_STEPS)
         };
-        let (first, second) = match step {
-            Step::Div if first.degree == 1.0 && is_plain_count() => {
-                (first, Self::term(TermKind::Total, right))
-            }
-            Step::Div if second.degree == 1.0 && matches!(left.0.origin, Origin::Mixed) => {
-                (Self::term(TermKind::Total, left), second)
-            }
-            Step::Mul if first.is_divided_by(right) || second.is_divided_by(left) => return None,
-            _ => (first, second),
-        };
-        Some(first.then(step, Some(second))).filter(|formula| formula.steps.len() <= MAX_STEPS)
+        let is_elementwise = inputs.iter().all(|input| [1, count].contains(&input.element_count()));
+        is_elementwise.then(|| (0..count).map(element).collect())?
+    }
+
+    /// This over the one number `divisor`. Nothing shows where a plain number came from, and what a sum is divided
+    /// by is mostly a count, of samples or of tokens. The usual exception is half a sum of squares.
+    pub(super) fn over(self, divisor: &Tensor) -> Self {
+        let is_half = || self.counts[0] > 2 && divisor.plain_number() == Some(2.0);
+        if self.degree == 1.0 && divisor.formula().is_none() && !divisor.has_gradient() && !is_half() {
+            return Self {
+                ends_in_count: true,
+                ..self.then(Step::Div, Some(Self::term(TermKind::Total, divisor)))
+            };
+        }
+        self.then(Step::Div, Self::of(divisor, 0))
+    }
+
+    /// Notes whether `factor` would make this sum a mean, as in `sum * (1.0 / n)`.
+    pub(super) fn doubting(self, factor: &Tensor) -> Self {
+        let is_inverse = |it: f64| self.counts.iter().any(|&count| (it * count as f64 - 1.0).abs() < 1e-6);
+        let is_doubtful =
+            self.is_doubtful || (self.degree == 1.0 && factor.plain_number().is_some_and(is_inverse));
+        Self { is_doubtful, ..self }
     }
 
     pub(super) fn detached(&self) -> Self {
@@ -136,22 +186,37 @@ impl Formula {
         formula
     }
 
-    fn of(operand: &Tensor) -> Self {
-        match &operand.0.origin {
-            Origin::Pooled(formula) => Self::clone(formula),
-            Origin::Other if operand.has_gradient() => Self::term(TermKind::OfWeights, operand),
-            Origin::Other => Self::term(TermKind::Number, operand),
-            Origin::Samples(_) | Origin::Mixed => Self::term(TermKind::Averaged, operand),
+    /// That of one element of `operand`.
+    fn of(operand: &Tensor, index: usize) -> Option<Self> {
+        let kind = match &operand.0.origin {
+            Origin::Pooled(formulas) => return formulas.get(index).cloned(),
+            Origin::Other if operand.has_gradient() => TermKind::OfWeights,
+            Origin::Other => TermKind::Number,
+            Origin::Samples(_) | Origin::Mixed => TermKind::Averaged,
+        };
+        let tensor = match operand.element_count() {
+            1 => operand.bare(),
+            count => operand.bare().reshape([count]).and_then(|it| it.select(0, index)).ok()?,
+        };
+        Some(Self::of_term(kind, Term { factor: 1.0, tensor: Some(tensor) }, operand.has_gradient()))
+    }
+
+    /// What is added to a sum is one too, so its divisor was a constant.
+    fn beside(mut self, other: &Self) -> Self {
+        if self.ends_in_count
+            && other.degree == 1.0
+            && let [.., Step::Term { kind, .. }, _] = &mut self.steps[..]
+        {
+            (*kind, self.degree) = (TermKind::Number, 1.0);
         }
+        self
     }
 
-    /// Whether this is a sum that `factor` makes a mean, as in `sum * (1.0 / n)`.
-    fn is_divided_by(&self, factor: &Tensor) -> bool {
-        let is_inverse = |it: f64| self.counts.iter().any(|&n| n > 2 && (it * n as f64 - 1.0).abs() < 1e-3);
-        self.degree == 1.0 && factor.plain_number().is_some_and(is_inverse)
-    }
-
-    fn then(mut self, step: Step, second: Option<Self>) -> Self {
+    fn then(mut self, step: Step, mut second: Option<Self>) -> Self {
+        if let (Step::Add | Step::Sub, Some(other)) = (step, &second) {
+            self = self.beside(other);
+            second = second.map(|it| it.beside(&self));
+        }
         let (own, other) = (self.degree, second.as_ref().map_or(0.0, |it| it.degree));
         self.degree = match step {
             _ if own.is_nan() || other.is_nan() => f64::NAN,
@@ -164,10 +229,12 @@ impl Formula {
         };
         if let Some(second) = second {
             self.counts = self.counts.max(second.counts);
+            self.is_doubtful |= second.is_doubtful;
             self.steps.extend(second.steps);
             self.terms.extend(second.terms);
         }
         self.steps.push(step);
+        self.ends_in_count = false;
         self
     }
 }

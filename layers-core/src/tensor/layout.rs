@@ -55,7 +55,7 @@ impl Tensor {
         let (shape, one) = (self.shape(), [Dim::from(1)]);
         let misfit = |_| err!(Shape, "unsqueeze" => "cannot insert axis {axis} into {shape}");
         let axis = shape.spliced(0..0, one).axis("unsqueeze", axis).map_err(misfit)?;
-        self.reshaped("unsqueeze", shape.spliced(axis..axis, one))
+        Ok(self.reshaped("unsqueeze", shape.spliced(axis..axis, one))?.unsqueezed_from(self, axis))
     }
 
     /// Removes `axis`. Unlike in PyTorch, it is an error if its size is not 1.

@@ -95,12 +95,14 @@ impl Tensor {
 
     /// The mask of where neither is zero, broadcast.
     pub fn logical_and(&self, other: &Self) -> Result<Self> {
-        self.to_dtype(DType::Bool)? * other.to_dtype(DType::Bool)?
+        let both = (self.to_dtype(DType::Bool)? * other.to_dtype(DType::Bool)?)?;
+        Ok(both.with_polarity(Polarity::TrueAtData.if_of_any([self, other])))
     }
 
     /// The mask of where either is not zero, broadcast.
     pub fn logical_or(&self, other: &Self) -> Result<Self> {
-        self.to_dtype(DType::Bool)? + other.to_dtype(DType::Bool)?
+        let either = (self.to_dtype(DType::Bool)? + other.to_dtype(DType::Bool)?)?;
+        Ok(either.with_polarity(Polarity::TrueAtPadding.if_of_any([self, other])))
     }
 
     /// The mask of where just one is not zero, broadcast.

@@ -24,6 +24,7 @@ mod mask;
 mod norm;
 mod operand;
 mod origin;
+mod per_sample;
 mod polarity;
 mod pool;
 mod random;

@@ -45,7 +45,7 @@ impl Tensor {
         let count = shape.with(1, 1).numel();
         require(
             Condition::unequal(count, 1),
-            || err!(Shape, BATCH_NORM => "needs more than one value for each channel to train, but its input is {shape}; use a larger batch or call `eval`"),
+            || err!(Shape, BATCH_NORM => "needs more than one value for each channel to train, but its input is {shape}; use a larger batch, or call `eval` on a layer that tracks running statistics"),
         )?;
         let mut statistics = None;
         let output =

@@ -7,77 +7,41 @@
 use std::sync::Arc;
 
 use super::formula::Formula;
+use super::per_sample::PerSample;
 use super::{Data, Op, Tensor};
-use crate::engine::{Binary, Device, Reduce};
+use crate::engine::Device;
 
 #[derive(Clone)]
 pub(super) enum Origin {
     /// From weights and constants alone.
     Other,
-    /// Each element belongs to one of so many samples.
-    Samples(usize),
+    Samples(PerSample),
     /// From several samples, in a way that has no formula.
     Mixed,
-    Pooled(Arc<Formula>),
+    /// A formula for each element: one score, or a stack of them.
+    Pooled(Arc<[Formula]>),
 }
 
 impl Origin {
     /// That of the `output` of `op`.
-    pub(super) fn after(op: &Op, inputs: &[&Tensor], output: &Tensor) -> Self {
+    fn after(op: &Op, inputs: &[&Tensor], output: &Tensor) -> Self {
         if inputs.iter().all(|input| matches!(input.0.origin, Self::Other)) {
             return Self::Other;
         }
-        let Some(length) = inputs.iter().find_map(|input| input.sample_count()) else {
-            return Formula::after(op, inputs, output).map_or(Self::Mixed, Self::pooled);
-        };
-        let size = |input: usize, axis: usize| inputs[input].0.shape[axis].get_static().unwrap_or(0);
-        let may_hold_samples = |size: usize| size.is_multiple_of(length);
-        let keeps_samples = || output.0.shape.iter().filter_map(|it| it.get_static()).any(may_hold_samples);
-        // `(losses / n).sum(..)` is a mean. A half is more often a constant.
-        let is_per_sample = |factor: f64| length != 2 && (factor * length as f64 - 1.0).abs() < 1e-3;
-        let is_mixed = match op {
-            Op::Mse => return Self::pooled(Formula::mean(output, inputs[0].element_count())),
-            Op::Reduce { op, axes, .. }
-                if output.element_count() == 1 && axes.first().is_none_or(|_| axes.contains(&0)) =>
-            {
-                let count = inputs[0].element_count();
-                return match op {
-                    Reduce::Sum => Self::pooled(Formula::sum(output, [length, count])),
-                    Reduce::Mean => Self::pooled(Formula::mean(output, count)),
-                    Reduce::Max | Reduce::Min => Self::Mixed,
-                };
-            }
-            Op::Reduce { axes, .. } => axes.iter().any(|&axis| match axis {
-                0 => may_hold_samples(size(0, 0)),
-                _ => size(0, axis) == length && !keeps_samples(),
-            }),
-            Op::Softmax { axis: 0, .. } => may_hold_samples(size(0, 0)),
-            Op::Slice { axis: 0, .. } => !keeps_samples(),
-            Op::Matmul => {
-                inputs[1].sample_count().is_some() && inputs[1].ndims() == 2 && size(1, 0) == length
-            }
-            Op::Binary(Binary::Div) if inputs[1].plain_number().is_some_and(|it| is_per_sample(1.0 / it)) => {
-                true
-            }
-            Op::Binary(Binary::Mul)
-                if length > 1 && inputs.iter().filter_map(|it| it.plain_number()).any(is_per_sample) =>
-            {
-                true
-            }
-            _ => inputs.iter().any(|it| it.formula().is_some_and(|formula| formula.degree != 0.0)),
-        };
-        if is_mixed { Self::Mixed } else { Self::Samples(length) }
+        // What has been summed over the samples is, beside single ones, just another operand.
+        let marked = inputs.iter().enumerate().filter_map(|(at, input)| Some((at, input.per_sample()?)));
+        match marked.min_by_key(|(_, samples)| samples.axis.is_none()) {
+            Some((at, samples)) => samples.after(op, inputs, at, output),
+            None => Formula::after(op, inputs, output).map(|formulas| Self::Pooled(formulas.into())),
+        }
+        .unwrap_or(Self::Mixed)
     }
 
     pub(super) fn detached(&self) -> Self {
         match self {
-            Self::Pooled(formula) => Self::pooled(formula.detached()),
+            Self::Pooled(formulas) => Self::Pooled(formulas.iter().map(Formula::detached).collect()),
             other => other.clone(),
         }
-    }
-
-    fn pooled(formula: Formula) -> Self {
-        Self::Pooled(Arc::new(formula))
     }
 }
 
@@ -86,7 +50,7 @@ impl Tensor {
     #[must_use]
     pub(crate) fn as_samples(&self) -> Self {
         match self.0.shape.first().and_then(|it| it.get_static()) {
-            Some(length @ 1..) => self.clone().with_origin(Origin::Samples(length)),
+            Some(length @ 1..) => self.clone().with_origin(Origin::Samples(PerSample::new(length))),
             _ => self.clone(),
         }
     }
@@ -97,9 +61,21 @@ impl Tensor {
         if matches!(self.0.origin, Origin::Other) { self.as_samples() } else { self.clone() }
     }
 
+    /// Says that the numbers by which this was scaled are constants, and not the size of the batch.
+    #[must_use]
+    pub(crate) fn scaled_by_constants(self) -> Self {
+        self.with_samples(|it| it.scaling = None)
+    }
+
     /// How this one number follows from sums over its batch, if that is known.
-    pub(crate) fn formula(&self) -> Option<&Arc<Formula>> {
-        if let Origin::Pooled(formula) = &self.0.origin { Some(formula) } else { None }
+    pub(crate) fn formula(&self) -> Option<&Formula> {
+        if let Origin::Pooled(formulas) = &self.0.origin
+            && let [only] = &formulas[..]
+        {
+            Some(only)
+        } else {
+            None
+        }
     }
 
     #[must_use]
@@ -110,15 +86,33 @@ impl Tensor {
         self
     }
 
-    /// Gives this the origin that `op` of `inputs` would have, for a result that was computed in another way.
+    /// Gives this the origin that `op` of `inputs` has.
     #[must_use]
     pub(super) fn originating_in(self, op: &Op, inputs: &[&Self]) -> Self {
         let origin = Origin::after(op, inputs, &self);
         self.with_origin(origin)
     }
 
-    fn sample_count(&self) -> Option<usize> {
-        if let Origin::Samples(length) = self.0.origin { Some(length) } else { None }
+    /// For `self` as `input` with a new `axis`. In a batch of one, sizes do not tell that from the samples' axis.
+    #[must_use]
+    pub(super) fn unsqueezed_from(self, input: &Self, axis: usize) -> Self {
+        let before = input.per_sample().and_then(|it| it.axis);
+        self.with_samples(|it| it.axis = before.map(|before| before + usize::from(axis <= before)))
+    }
+
+    fn with_samples(self, change: impl FnOnce(&mut PerSample)) -> Self {
+        let Some(mut samples) = self.per_sample().cloned() else { return self };
+        change(&mut samples);
+        self.with_origin(Origin::Samples(samples))
+    }
+
+    pub(super) fn per_sample(&self) -> Option<&PerSample> {
+        if let Origin::Samples(samples) = &self.0.origin { Some(samples) } else { None }
+    }
+
+    /// These values, with neither a gradient nor an origin.
+    pub(super) fn bare(&self) -> Self {
+        self.raw("reading").map_or_else(|_| self.clone(), |raw| Self::from_raw(raw.detach(), self.shape()))
     }
 
     pub(super) fn element_count(&self) -> usize {

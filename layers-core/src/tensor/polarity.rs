@@ -36,6 +36,11 @@ impl Polarity {
         }
     }
 
+    /// For a combination of `masks` that leaves the padding as one of this polarity has it.
+    pub(super) fn if_of_any(self, masks: [&Tensor; 2]) -> Option<Self> {
+        masks.iter().any(|mask| mask.0.polarity == Some(self)).then_some(self)
+    }
+
     pub(super) fn opposite(self) -> Self {
         if self == Self::TrueAtData { Self::TrueAtPadding } else { Self::TrueAtData }
     }

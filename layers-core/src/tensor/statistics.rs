@@ -3,7 +3,7 @@
 use super::axes::{Axes, resolve};
 use super::rule::same_float;
 use super::{Op, Tensor};
-use crate::engine::{DType, Reduce};
+use crate::engine::{DType, Reduce, Unary};
 use crate::error::Result;
 use crate::shape::Shape;
 
@@ -76,7 +76,7 @@ fn sum(name: &'static str, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
 /// A square root whose gradient at 0 is 0.
 fn root(x: &Tensor) -> Result<Tensor> {
     let zero = x.eq(0)?;
-    x.masked_fill(&zero, 1)?.sqrt()?.masked_fill(&zero, 0)
+    Ok(x.masked_fill(&zero, 1)?.sqrt()?.masked_fill(&zero, 0)?.originating_in(&Op::Unary(Unary::Sqrt), &[x]))
 }
 
 fn variance(name: &'static str, x: &Tensor, axes: &[usize], correction: usize) -> Result<Tensor> {

@@ -5,7 +5,7 @@ use super::means::Means;
 use super::scores::{LR, VALIDATION};
 use super::{Scores, Trainer};
 use crate::error::Result;
-use crate::module::{Gradients, Module};
+use crate::module::{Gradients, Module, in_loss_of};
 use crate::tensor::Tensors;
 
 impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
@@ -20,8 +20,9 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             }
             // Only now, so that a GPU has the backward pass to work on during the wait.
             let scores = scores.read(batch)?;
-            let [kept, share] = means.loss().shares(&scores.loss())?;
-            means.add(&scores);
+            let earlier = means.loss();
+            means.add(&scores)?;
+            let [kept, share] = earlier.shares(&scores.loss())?;
             factor *= kept;
             if factor == 0.0 {
                 (total, factor) = (gradients, share);
@@ -37,7 +38,7 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
     fn differentiate(&mut self, batch: &B) -> Result<(Scores, Gradients)> {
         let mut scores = None;
         let loss = |model: &M| {
-            let found = (self.loss)(model, batch)?;
+            let found = in_loss_of(model, || (self.loss)(model, batch))?;
             found.check()?;
             Ok(scores.insert(found).loss.clone())
         };

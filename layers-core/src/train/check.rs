@@ -5,20 +5,12 @@ use super::scores::VALIDATION;
 use crate::data::{DataMark, ReadDataset, require_same_meaning, samples_of};
 use crate::error::{Result, ensure};
 use crate::module::{Gradients, Module};
-use crate::tensor::{Tensors, ThreadPosition};
+use crate::tensor::Tensors;
 
 impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
-    /// Gives the marks of the training and the validation data. It never calls the loss, reads no stream, and
-    /// moves no dataset or random stream.
+    /// Gives the marks of the training and the validation data. It never calls the loss, and reads no batch.
     pub(super) fn check(&self) -> Result<[DataMark; 2]> {
         self.check_options()?;
-        let position = ThreadPosition::current();
-        let marks = self.check_data();
-        position.restore();
-        marks
-    }
-
-    fn check_data(&self) -> Result<[DataMark; 2]> {
         self.validation.iter().try_for_each(|validation| require_same_meaning(&self.batches, validation))?;
         let mut marks = <[DataMark; 2]>::default();
         let roles = [("training", Some(&self.batches)), ("validation", self.validation.as_ref())];
@@ -35,7 +27,8 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
                 "the {role} data has no batches; check its source, filters, and `drop_last`"
             );
             if self.options.folder.is_some() || self.is_distributed() {
-                *mark = DataMark::of(batches)?;
+                let next_epoch = batches.epoch_id().map_or(0, |epoch| epoch.wrapping_add(1));
+                *mark = DataMark::of(batches, if role == "training" { next_epoch } else { 0 })?;
             }
         }
         Ok(marks)

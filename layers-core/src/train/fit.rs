@@ -13,9 +13,10 @@ use super::history::no_such_score;
 use super::ledger::{Ledger, Setup};
 use super::progress::Progress;
 use super::scores::{LOSS, VALIDATION, for_model, score_all};
+use super::state::Stored;
 use super::{History, Record, Run, Trainer, TrainingState};
 use crate::data::ReadDataset;
-use crate::error::{Error, Result, err};
+use crate::error::{Error, Result, ensure, err};
 use crate::module::walk::weights;
 use crate::module::{Module, modes};
 use crate::tensor::Tensors;
@@ -31,22 +32,31 @@ pub(super) struct Fit<'a, M, B> {
 impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
     pub(super) fn start(mut trainer: Trainer<'a, M, B>) -> Result<Self> {
         modes::begin_training(trainer.model);
-        let marks = trainer.check()?;
+        #[cfg_attr(not(feature = "mpi"), expect(unused_mut, reason = "only other ranks change them"))]
+        let mut marks = trainer.check()?;
         trainer.method.monitor = Some(trainer.monitored());
         #[cfg(feature = "mpi")]
-        let trainer = trainer.join(&marks)?;
+        trainer.join(&mut marks)?;
         let mut ledger = Ledger::default();
         ledger.method = serde_json::to_value(&trainer.method).map_err(Error::other)?;
         (ledger.marks, ledger.setup) = (marks, Some(Setup::of(trainer.model, &trainer.optimizer)));
         let (options, is_first) = (&trainer.options, trainer.is_first());
         let folder = options.folder.as_deref().filter(|_| is_first).map(Folder::open).transpose()?;
+        let stored = Self::checkpoint(&mut trainer, folder.is_some(), &mut ledger)?;
+        #[cfg(feature = "mpi")]
+        let trainer = trainer.sharded();
+        let options = &trainer.options;
         let progress = Progress::new(options.quiet || !is_first, options.epochs, trainer.batches.size());
         let mut fit = Self { trainer, ledger, folder, progress, best: Best::default() };
-        if fit.resume()? {
-            fit.trainer.check_schedule(fit.ledger.history.epochs.len())?;
+        if let Some(stored) = stored {
+            fit.resume(&stored)?;
         } else {
             fit.trainer.batches.reset()?;
             fit.trainer.check_schedule(0)?;
+            if let Some(path) = fit.trainer.latest().filter(|_| fit.trainer.options.resume) {
+                fit.progress
+                    .say(format_args!("there is no {} yet, so the run starts afresh", path.display()));
+            }
             if let Some(previous) = fit.folder.as_ref().map(Folder::set_aside).transpose()?.flatten() {
                 fit.progress.say(format_args!("moved the last run to {}", previous.display()));
             }
@@ -60,41 +70,48 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         Ok(fit)
     }
 
-    /// Where the checkpoint is, if the run keeps one.
-    fn latest(&self) -> Option<PathBuf> {
-        self.trainer.options.folder.as_ref().map(|folder| folder.join(LATEST))
+    /// The checkpoint to resume from, if there is one. The `ledger` becomes the one in it.
+    fn checkpoint(
+        trainer: &mut Trainer<'a, M, B>,
+        has_folder: bool,
+        ledger: &mut Ledger,
+    ) -> Result<Option<Stored>> {
+        let Some(path) = trainer.latest().filter(|_| trainer.options.resume) else { return Ok(None) };
+        let exists = has_folder && path.try_exists().map_err(|error| Error::io("read", &path, error))?;
+        if !trainer.on_any_rank(exists)? {
+            return Ok(None);
+        }
+        let stored = trainer.state().open(&path)?;
+        *ledger = ledger.resumed(&stored)?;
+        let [training, validation] = &ledger.marks;
+        (training.require_values(&trainer.batches, "training"))
+            .and_then(|()| {
+                trainer.validation.iter().try_for_each(|it| validation.require_values(it, "validation"))
+            })
+            .map_err(|error| stored.locate(error))?;
+        Ok(Some(stored))
     }
 
-    /// Restores the run, if it is to be resumed and has a checkpoint.
-    fn resume(&mut self) -> Result<bool> {
-        let Some(path) = self.latest().filter(|_| self.trainer.options.resume) else {
-            return Ok(false);
-        };
-        let exists =
-            self.folder.is_some() && path.try_exists().map_err(|error| Error::io("read", &path, error))?;
-        if !self.trainer.on_any_rank(exists)? {
-            self.progress.say(format_args!("there is no {} yet, so the run starts afresh", path.display()));
-            return Ok(false);
-        }
-        let stored = self.trainer.state().open(&path)?;
-        self.ledger = self.ledger.resumed(&stored)?;
-        let trainer = &mut self.trainer;
+    fn resume(&mut self, stored: &Stored) -> Result<()> {
+        let Self { trainer, ledger, progress, .. } = self;
         let own = Setup::of(trainer.model, &trainer.optimizer);
-        trainer.state().restore_from(&stored)?;
+        trainer.state().restore_from(stored)?;
         let has_callbacks = !(trainer.on_step.is_empty() && trainer.on_epoch.is_empty());
-        self.ledger.honour(&own, trainer.model, &mut trainer.optimizer, has_callbacks)?;
-        let (steps, epochs) = (self.ledger.steps, self.ledger.history.epochs.len());
-        self.progress.say(format_args!("resumed {} at step {steps}, after epoch {epochs}", path.display()));
-        Ok(true)
+        ledger.honour(&own, trainer.model, &mut trainer.optimizer, has_callbacks)?;
+        let (path, epochs) = (trainer.latest().unwrap_or_default(), ledger.history.epochs.len());
+        progress.say(format_args!(
+            "resumed {} at step {}, after epoch {epochs}",
+            path.display(),
+            ledger.steps
+        ));
+        trainer.check_schedule(epochs)
     }
 
     pub(super) fn run(mut self) -> Result<History> {
         let mut stopped = false;
         while !stopped && !self.is_finished() {
-            let (accumulate, epoch) = (self.trainer.method.accumulate, self.epoch());
-            let (model, batches) = (&*self.trainer.model, self.trainer.batches.remaining().take(accumulate));
-            let batches: Result<Vec<B>> = batches.map(|batch| for_model(model, batch?)).collect();
-            stopped = match batches? {
+            let epoch = self.epoch();
+            stopped = match self.next_batches()? {
                 batches if !self.trainer.on_any_rank(!batches.is_empty())? => self
                     .end_epoch()
                     .map_err(|error| error.during(format_args!("the end of epoch {epoch}")))?,
@@ -109,7 +126,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         #[cfg(feature = "mpi")]
         self.trainer.require_same_parameters()?;
         let history = &self.ledger.history;
-        if let Some(best) = history.best().filter(|_| self.is_finished() && history.epochs_since_best() > 0)
+        if let Some(best) = history.best().filter(|best| best.step() != self.ledger.steps)
             && self.trainer.options.patience.is_some()
         {
             let epoch = best.epoch();
@@ -122,6 +139,18 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         }
         modes::finish_training(self.trainer.model);
         Ok(self.ledger.history)
+    }
+
+    /// Those of the next step.
+    fn next_batches(&mut self) -> Result<Vec<B>> {
+        let Trainer { model, batches, method, .. } = &mut self.trainer;
+        let (epoch, done) = (batches.epoch_id().unwrap_or(0), batches.status().pos());
+        let read = batches.remaining().take(method.accumulate).zip(done..).map(|(batch, index)| {
+            let batch = batch?;
+            self.ledger.marks[0].note(epoch, index, &batch);
+            for_model(*model, batch)
+        });
+        read.collect()
     }
 
     /// The epoch that is under way, from 1.
@@ -145,7 +174,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         let (means, mut gradients) = found;
         let loss = means.loss();
         if loss.is_undefined() {
-            self.ledger.running.this_epoch.add(&means);
+            self.ledger.running.this_epoch.add(&means)?;
             return Ok(false);
         }
         let (epoch, lr) = (self.epoch(), self.trainer.optimizer.lr());
@@ -160,8 +189,8 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
 
         let Self { trainer, ledger, folder, progress, .. } = self;
         (ledger.steps, ledger.lr) = (step, lr);
-        ledger.running.this_epoch.add(&means);
-        ledger.running.since_logged.add(&means);
+        ledger.running.this_epoch.add(&means)?;
+        ledger.running.since_logged.add(&means)?;
         if step.is_multiple_of(trainer.options.log_every as u64) {
             let logged =
                 Record::new(epoch, step, std::mem::take(&mut ledger.running.since_logged).values(), lr);
@@ -226,6 +255,11 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         self.save()?;
         if self.is_out_of_patience() {
             let epochs = self.ledger.history.epochs_since_best();
+            ensure!(
+                self.ledger.history.best.is_some(),
+                Value,
+                "`{name}` was NaN in every epoch; mend it, or monitor another score"
+            );
             self.progress.say(format_args!("stopped early: {name} has not improved in {epochs} epochs"));
         }
         Ok(stopped)
@@ -237,7 +271,12 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         let Trainer { model, validation: Some(batches), loss, .. } = &mut self.trainer else {
             return Ok(IndexMap::new());
         };
-        let samples = batches.samples(0)?;
+        let (mark, mut index) = (&mut self.ledger.marks[1], 0..);
+        let samples = mark.samples(batches)?;
+        let loss = |model: &M, batch: &B| {
+            mark.note(0, index.next().unwrap_or_default(), batch);
+            loss(model, batch)
+        };
         #[cfg(feature = "mpi")]
         let means = match world {
             Some(world) => world.score_all(*model, samples, loss)?,
@@ -258,7 +297,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
     }
 
     fn save(&mut self) -> Result<()> {
-        let Some(path) = self.latest() else { return Ok(()) };
+        let Some(path) = self.trainer.latest() else { return Ok(()) };
         self.require_finite_weights()?;
         self.trainer.state().save_with(&path, Some(self.ledger.for_saving()))?;
         self.folder.iter().try_for_each(|folder| folder.write_history(&self.ledger.history))
@@ -285,7 +324,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
     }
 
     fn diverged(&self, symptom: &str) -> Error {
-        let latest = self.latest().filter(|path| path.exists());
+        let latest = self.trainer.latest().filter(|path| path.exists());
         let kept =
             latest.map(|path| format!(", and {} is left as it was", path.display())).unwrap_or_default();
         err!(
@@ -297,6 +336,11 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
 }
 
 impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
+    /// Where the checkpoint is, if the run keeps one.
+    fn latest(&self) -> Option<PathBuf> {
+        self.options.folder.as_ref().map(|folder| folder.join(LATEST))
+    }
+
     fn state(&mut self) -> TrainingState<'_> {
         let state = TrainingState::new(self.model).optimizer(&mut self.optimizer).data(&mut self.batches);
         #[cfg(feature = "mpi")]

@@ -67,7 +67,9 @@ impl Ledger {
         let mut saved: Self = stored.trainer()?;
         if saved.history.epochs.is_empty() {
             // Nothing has depended on these yet, and the first validation may have shown a mistake in them.
-            saved.marks[1] = self.marks[1].clone();
+            if self.marks[1].require_same(&saved.marks[1], "").is_err() {
+                saved.marks[1] = self.marks[1].clone();
+            }
             for name in ["monitor", "maximize"] {
                 saved.method.get_mut(name).into_iter().for_each(|it| *it = self.method[name].clone());
             }
@@ -80,7 +82,7 @@ impl Ledger {
             let [this_epoch, since_logged] = [&saved.this_epoch, &saved.since_logged].map(Means::from_sums);
             saved.running = Running { this_epoch, since_logged };
         }
-        Ok(Self { marks: self.marks.clone(), ..saved })
+        Ok(saved)
     }
 
     /// Makes again the changes that the user made before resuming, which are in `own`, to what has been restored.

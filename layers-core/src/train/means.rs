@@ -15,15 +15,22 @@ pub(super) struct Means(pub(super) IndexMap<String, Tally>);
 pub(super) type Sums = IndexMap<String, (f64, f64)>;
 
 impl Means {
-    pub(super) fn add(&mut self, other: &Self) {
+    pub(super) fn add(&mut self, other: &Self) -> Result<()> {
         let is_undefined = other.loss().is_undefined();
         for (name, tally) in &other.0 {
             let total = self.0.entry(name.clone()).or_default();
             // A metric that the user divided out by hand.
             if !(is_undefined && tally.value().is_nan()) {
-                *total = total.plus(tally);
+                *total = total.plus(tally).map_err(|error| error.context(format_args!("`{name}`")))?;
             }
         }
+        Ok(())
+    }
+
+    #[cfg(feature = "mpi")]
+    pub(super) fn of_all(parts: &[Self]) -> Result<Self> {
+        let mut total = Self::default();
+        parts.iter().try_for_each(|part| total.add(part)).map(|()| total)
     }
 
     pub(super) fn loss(&self) -> Tally {
@@ -57,13 +64,5 @@ impl Means {
     pub(super) fn from_sums(sums: &Sums) -> Self {
         let tally = |&(sum, weight): &(f64, f64)| Tally::whole(TermKind::Averaged, sum / weight, weight);
         Self(sums.iter().map(|(name, it)| (name.clone(), tally(it))).collect())
-    }
-}
-
-impl<'a> std::iter::Sum<&'a Self> for Means {
-    fn sum<I: Iterator<Item = &'a Self>>(parts: I) -> Self {
-        let mut total = Self::default();
-        parts.for_each(|part| total.add(part));
-        total
     }
 }

@@ -1,12 +1,10 @@
 //! The loss and metrics of a batch, and of a whole dataset.
 
-use std::sync::Arc;
-
 use indexmap::IndexMap;
 
 use super::means::Means;
 use super::tally::Tally;
-use crate::data::{Dataset, Samples};
+use crate::data::{Dataset, Samples, samples_of};
 use crate::engine::{DType, Device};
 use crate::error::{Result, ensure, err};
 use crate::module::walk::weights;
@@ -21,7 +19,8 @@ pub(super) const VALIDATION: &str = "val_";
 /// The loss of one batch, with metrics to report beside it. Each is one number.
 ///
 /// Those of several batches combine to what one batch of all their samples would give: a sum adds up, and a mean
-/// keeps its divisor, be that samples, tokens or class weights. So does arithmetic on sums and means. Any other
+/// keeps its divisor, be that samples, tokens or class weights. So does arithmetic on sums and means. A sum that is
+/// multiplied by a number is still a sum, and one that is divided by a number is a mean over so many. Any other
 /// number, such as one that was computed outside tensors, weighs as the length of the batch's first tensor.
 ///
 /// A loss closure that has no metrics returns the loss alone.
@@ -31,12 +30,13 @@ pub struct Scores {
     pub(super) loss: Tensor,
     metrics: Vec<(String, Tensor)>,
     count: Option<usize>,
+    is_summed: bool,
 }
 
 impl Scores {
     /// The number that training makes smaller.
     pub fn new(loss: Tensor) -> Self {
-        Self { loss, metrics: Vec::new(), count: None }
+        Self { loss, metrics: Vec::new(), count: None, is_summed: false }
     }
 
     /// Adds a number that is reported and has no gradient.
@@ -48,6 +48,11 @@ impl Scores {
     /// Takes the loss and every metric for a mean over so many things, however it was computed.
     pub fn count(self, count: usize) -> Self {
         Self { count: Some(count), ..self }
+    }
+
+    /// Takes the loss for a sum, which batches add up, however it was computed.
+    pub fn summed(self) -> Self {
+        Self { is_summed: true, ..self }
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
@@ -75,10 +80,11 @@ impl Scores {
     pub(super) fn read(&self, batch: &impl Tensors) -> Result<Means> {
         self.check()?;
         let length = || tensor::list(batch).iter().find_map(|it| it.shape().first()?.get_static());
-        let formula = |(_, value): (_, &Tensor)| match (self.count, value.formula()) {
-            (Some(count), _) => Arc::new(Formula::mean(value, count)),
-            (None, Some(formula)) => Arc::clone(formula),
-            (None, None) => Arc::new(Formula::term(TermKind::Averaged, value)),
+        let formula = |(name, value): (_, &Tensor)| match (self.count, value.formula()) {
+            _ if self.is_summed && name == LOSS => Formula::term(TermKind::Total, value),
+            (Some(count), _) => Formula::mean(value, count),
+            (None, Some(formula)) => formula.clone(),
+            (None, None) => Formula::term(TermKind::Averaged, value),
         };
         let formulas: Vec<_> = self.iter().map(formula).collect();
         let tallies = tallies(&formulas, self.count.or_else(length).unwrap_or(1).max(1))?;
@@ -87,7 +93,7 @@ impl Scores {
 }
 
 /// Reads `formulas` of a batch of `length` samples. The numbers on a GPU come in one transfer.
-pub(super) fn tallies(formulas: &[Arc<Formula>], length: usize) -> Result<Vec<Tally>> {
+pub(super) fn tallies(formulas: &[Formula], length: usize) -> Result<Vec<Tally>> {
     let tensors: Vec<_> = formulas.iter().flat_map(|it| &it.terms).flat_map(|term| &term.tensor).collect();
     let gpu = tensors.iter().map(|it| it.device()).find(|&it| it != Device::Cpu);
     let is_joined = |it: &Tensor| Some(it.device()) == gpu && it.dtype() != DType::F64;
@@ -141,7 +147,7 @@ pub fn evaluate<M: Module, B: Tensors + Send, S: Into<Scores>>(
     batches: &(impl Dataset<Item = B> + ?Sized),
     loss: impl FnMut(&M, &B) -> Result<S>,
 ) -> Result<IndexMap<String, f64>> {
-    score_all(model, batches.samples(0)?, loss)?.required("the data to evaluate on")
+    score_all(model, samples_of(batches, 0)?, loss)?.required("the data to evaluate on")
 }
 
 pub(super) fn score_all<M: Module, B: Tensors + Send, S: Into<Scores>>(
@@ -155,7 +161,7 @@ pub(super) fn score_all<M: Module, B: Tensors + Send, S: Into<Scores>>(
         let mut means = Means::default();
         for batch in batches {
             let batch = for_model(model, batch?)?;
-            means.add(&loss(model, &batch)?.into().read(&batch)?);
+            means.add(&loss(model, &batch)?.into().read(&batch)?)?;
         }
         Ok(means)
     })

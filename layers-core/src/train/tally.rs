@@ -11,6 +11,7 @@ pub(super) struct Tally {
     steps: Vec<Step>,
     terms: Vec<f64>,
     degree: f64,
+    is_doubtful: bool,
     /// The number of samples.
     length: f64,
 }
@@ -20,14 +21,26 @@ impl Tally {
     pub(super) fn of(formula: &Formula, length: f64, numbers: &mut impl Iterator<Item = f64>) -> Self {
         let mut number = |it: &Option<_>| it.as_ref().and_then(|_| numbers.next()).unwrap_or(1.0);
         let terms = formula.terms.iter().map(|term| term.factor * number(&term.tensor)).collect();
-        let tally = Self { steps: formula.steps.clone(), terms, degree: formula.degree, length };
+        let tally = Self {
+            steps: formula.steps.clone(),
+            terms,
+            degree: formula.degree,
+            is_doubtful: formula.is_doubtful && formula.degree == 1.0,
+            length,
+        };
         if tally.degree >= 0.0 { tally } else { Self::whole(TermKind::Averaged, tally.value(), length) }
     }
 
     /// A `value` that is one term.
     pub(super) fn whole(kind: TermKind, value: f64, length: f64) -> Self {
         let degree = if kind == TermKind::Total { 1.0 } else { 0.0 };
-        Self { steps: vec![Step::Term { kind, has_gradient: true }], terms: vec![value], degree, length }
+        Self {
+            steps: vec![Step::Term { kind, has_gradient: true }],
+            terms: vec![value],
+            degree,
+            is_doubtful: false,
+            length,
+        }
     }
 
     pub(super) fn length(&self) -> f64 {
@@ -61,11 +74,11 @@ impl Tally {
     }
 
     /// The score of both's batches as one.
-    pub(super) fn plus(&self, other: &Self) -> Self {
+    pub(super) fn plus(&self, other: &Self) -> Result<Self> {
         if self.is_empty() || other.is_empty() {
-            return if self.keeps_over(other) { self } else { other }.clone();
+            return Ok(if self.keeps_over(other) { self } else { other }.clone());
         }
-        let [mut sum, other] = self.aligned(other);
+        let [mut sum, other] = self.aligned(other)?;
         let share = other.length / (sum.length + other.length);
         for ((own, term), (kind, _)) in sum.terms.iter_mut().zip(&other.terms).zip(other.kinds()) {
             match kind {
@@ -74,7 +87,7 @@ impl Tally {
                 TermKind::Number => {}
             }
         }
-        Self { length: sum.length + other.length, ..sum }
+        Ok(Self { length: sum.length + other.length, is_doubtful: false, ..sum })
     }
 
     /// What to multiply the gradient of each by, so that they add up to the gradient of [`plus`](Self::plus).
@@ -82,7 +95,7 @@ impl Tally {
         if self.is_empty() || other.is_empty() {
             return Ok(if self.keeps_over(other) { [1.0, 0.0] } else { [0.0, 1.0] });
         }
-        let (parts, whole) = (self.aligned(other), self.plus(other));
+        let (parts, whole) = (self.aligned(other)?, self.plus(other)?);
         let trained = || whole.kinds().enumerate().filter(|(_, (_, has_gradient))| *has_gradient);
         let is_near = |a: f64, b: f64| (a - b).abs() <= 1e-4 * a.abs().max(b.abs());
         let mut is_exact = true;
@@ -95,7 +108,7 @@ impl Tally {
                     let weight = if kind == TermKind::Total { 1.0 } else { by_length };
                     (wanted != 0.0 || had != 0.0).then_some(weight * wanted / had)
                 });
-            let share = ratios.next().unwrap_or(by_length);
+            let share = ratios.next().unwrap_or(if whole.degree == 1.0 { 1.0 } else { by_length });
             is_exact &= share.is_finite() && ratios.all(|ratio| is_near(ratio, share));
             share
         });
@@ -106,9 +119,9 @@ impl Tally {
             // A loss that is not finite has a message of its own.
             is_exact || !whole.value().is_finite(),
             Gradient,
-            "the parts of the loss weigh these batches differently, as a mean over tokens and one over samples do, \
-             so no sum of their gradients is that of one batch; give the parts one divisor, or say how much each \
-             batch weighs with `Scores::new(loss).count(n)`"
+            "the parts of the loss weigh these batches differently, as a mean over tokens, one over samples, a root \
+             and a sum do, so no sum of their gradients is that of one batch; make the parts alike, or say that each \
+             batch's loss is a mean over `n` things with `Scores::new(loss).count(n)`, or a sum with `.summed()`"
         );
         Ok(shares.map(|share| if share.is_finite() { share } else { 0.0 }))
     }
@@ -119,14 +132,44 @@ impl Tally {
     }
 
     /// Both with one formula. Where theirs differ, as with a factor that is drawn for each batch, that is the simplest.
-    fn aligned(&self, other: &Self) -> [Self; 2] {
-        let mut terms = self.kinds().zip(self.terms.iter().zip(&other.terms));
-        if self.steps == other.steps && terms.all(|((kind, _), (a, b))| kind != TermKind::Number || a == b) {
-            return [self.clone(), other.clone()];
+    fn aligned(&self, other: &Self) -> Result<[Self; 2]> {
+        let are_doubtful = self.is_doubtful && other.is_doubtful;
+        ensure!(
+            !(are_doubtful && self.length == other.length),
+            Value,
+            "it is a sum times one over the size of the batch, which may be meant as a mean or as a sum times a \
+             constant; for a mean, divide by the size; for a loss that is a sum, give `Scores::new(loss).summed()`"
+        );
+        if let Some(like) = self.common_formula(other).filter(|_| !are_doubtful) {
+            return Ok([self, other].map(|it| Self {
+                terms: it.terms.clone(),
+                length: it.length,
+                ..like.clone()
+            }));
         }
-        let kind =
-            if self.degree == 1.0 && other.degree == 1.0 { TermKind::Total } else { TermKind::Averaged };
-        [self, other].map(|it| Self::whole(kind, it.value(), it.length))
+        let are_sums = self.degree == 1.0 && other.degree == 1.0 && !are_doubtful;
+        let kind = if are_sums { TermKind::Total } else { TermKind::Averaged };
+        Ok([self, other].map(|it| Self::whole(kind, it.value(), it.length)))
+    }
+
+    /// The one whose steps serve both. A divisor that one batch took for a constant and the other for a count is
+    /// the first if both have the same.
+    fn common_formula<'a>(&'a self, other: &'a Self) -> Option<&'a Self> {
+        let blurred = |step: &Step| match *step {
+            Step::Term { kind: TermKind::Number, has_gradient } => {
+                Step::Term { kind: TermKind::Total, has_gradient }
+            }
+            step => step,
+        };
+        let fits = |like: &&Self| {
+            let mut terms = like.kinds().zip(self.terms.iter().zip(&other.terms));
+            terms.all(|((kind, _), (a, b))| kind != TermKind::Number || a == b)
+        };
+        let by_degree = if self.degree >= other.degree { [self, other] } else { [other, self] };
+        by_degree
+            .into_iter()
+            .find(fits)
+            .filter(|_| self.steps.iter().map(blurred).eq(other.steps.iter().map(blurred)))
     }
 
     fn kinds(&self) -> impl Iterator<Item = (TermKind, bool)> {

@@ -127,7 +127,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     }
 
     /// Ends the run when `patience` epochs in a row have not improved the monitored score. However the run
-    /// reaches its end, the model is then given the weights of the best epoch.
+    /// ends, the model is then given the weights of the best epoch.
     pub fn early_stopping(mut self, patience: usize) -> Self {
         self.options.patience = Some(patience);
         self
@@ -160,7 +160,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     /// Keeps the run in this folder: `latest.safetensors` to resume from, the best epoch's model as
     /// `best.safetensors`, and the history as CSV, SVG and TensorBoard events.
     ///
-    /// A run that is there already, and is not resumed, moves to the subfolder `previous`.
+    /// A run that is there already, and is not resumed, moves to the subfolder `previous-1`, or the next.
     pub fn folder(mut self, folder: impl Into<PathBuf>) -> Self {
         self.options.folder = Some(folder.into());
         self

@@ -19,12 +19,16 @@ fn chain(cell: &Cell<'_>, is_residual: bool) -> TokenStream {
     let generics =
         bounds::with(cell, |field| (field.role == Role::Plain).then(|| quote!(#private::ChainStep)));
     let chained = cell.match_self(|_, variant| {
-        let steps = variant.fields.iter().enumerate().filter(|(_, field)| field.role == Role::Plain).map(
-            |(index, field)| {
-                let (ty, layer) = (field.ty, binding(index));
-                quote!(let __value = <#ty as #private::ChainStep>::chain_step(#layer, __value)?;)
-            },
-        );
+        let steps = variant.fields.iter().enumerate().map(|(index, field)| {
+            let (ty, name, layer) = (field.ty, field.ident(), binding(index));
+            match field.role {
+                Role::Plain => {
+                    quote!(let __value = <#ty as #private::ChainStep>::chain_step(#layer, __value)?;)
+                }
+                Role::Skip => quote!(#private::Probe::<#ty>::NEW.require_no_layer(#layer, #name)?;),
+                Role::Arg => quote!(),
+            }
+        });
         let result =
             if is_residual { quote!(__input + __value) } else { quote!(::core::result::Result::Ok(__value)) };
         quote!({

@@ -71,7 +71,34 @@ fn a_loaded_model_predicts_only_once_it_has_a_mode() -> Result<()> {
     assert!(!is_random(&Sequential::load(&whole)?)? && !is_random(&model)?);
     step(&mut model, &Tensor::ones([2, 4])?)?;
     assert!(is_random(&model)?, "weights that are loaded to be trained keep their dropout");
+    model.train();
+    model.load_weights(&whole)?;
+    assert_fails(is_random(&model), &["`eval()`", "`train()`"]);
     Ok(())
+}
+
+#[test]
+fn a_loop_does_not_train_what_was_left_in_evaluation() -> Result<()> {
+    let (mut fitted, x) = (net(0), Tensor::randn([4, 3])?);
+    Trainer::new(&mut fitted, Sgd::new(0.1), batches(8, 8), score).quiet(true).fit()?;
+    let mut wrapped = sequential![reloaded(&fitted)?, Linear::new(2, 2)];
+    assert_fails(step(&mut fitted, &x), &["call `train()`"]);
+    assert_fails(step(&mut wrapped, &x), &["call `train()`"]);
+    fitted.eval();
+    wrapped.get_mut(0)?.freeze();
+    step(&mut fitted, &x).and_then(|()| step(&mut wrapped, &x))
+}
+
+#[test]
+fn a_trainers_loss_uses_no_weight_that_it_would_not_train() -> Result<()> {
+    let mut other = sequential![Linear::new(2, 2), Dropout::new(0.1)];
+    let fit = |other: &Sequential| {
+        let loss = |model: &Sequential, (x, y): &Batch| cross_entropy(&other.call(&model.call(x)?)?, y);
+        Trainer::new(&mut net(0), Sgd::new(0.1), batches(8, 8), loss).quiet(true).fit()
+    };
+    assert_fails(fit(&other), &["no part of the model", "`freeze` it"]);
+    other.freeze();
+    fit(&other).map(drop)
 }
 
 #[test]
@@ -105,10 +132,9 @@ fn a_frozen_body_in_evaluation_stays_there_until_it_is_unfrozen() -> Result<()> 
     model.get_mut("body")?.eval();
     assert_eq!(modes(&mut model)?, [false, false, true]);
 
-    let mut model = sequential![body: net(0), head: Linear::new(2, 2)];
-    Trainer::new(&mut model, Sgd::new(0.1), batches(8, 8), score).quiet(true).fit()?;
+    model.train();
     model.get_mut("body")?.freeze();
-    assert_eq!(modes(&mut model)?, [true; 3], "it was `fit` that left this body in evaluation");
+    assert_eq!(modes(&mut model)?, [true; 3]);
     Ok(())
 }
 
@@ -150,6 +176,10 @@ fn a_layer_that_the_model_cannot_reach_is_refused() -> Result<()> {
     assert_fails(model.call(&x), &["`freeze`"]);
     assert_fails(reloaded(&model), &["`freeze()`"]);
     model.body.freeze();
+    #[derive(Cell)]
+    #[cell(chain)]
+    struct Chained(#[cell(skip)] Linear, Relu);
+    assert_fails(Chained(model.body[0].share(), Relu).call(&x), &["`chain` would not call it", "`freeze`"]);
     assert_eq!(model.call(&x)?.shape(), x.shape());
     Lambda::new(|x| Relu.call(&MaxPool1d::new(2).call(x)?)).call(&x.unsqueeze(0)?).map(drop)
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use layers_core::data::{Cursor, Position, Random, Samples};
+use layers_core::data::{Cursor, Position, Random, Samples, from_generator};
 use layers_core::prelude::*;
 
 use crate::common::as_f64;
@@ -84,6 +84,16 @@ fn no_two_steps_or_datasets_draw_the_same() {
     let mut both = data().zip(data()).map(|(a, b)| Ok([a, b, noise()?]));
     let drawn = [all(&mut both).concat(), all(&mut data()), all(&mut data())].concat();
     assert_eq!(distinct(drawn), 20);
+}
+
+#[test]
+fn datasets_that_are_only_evaluated_on_draw_their_own() -> Result<()> {
+    let sets = [(); 3].map(|()| from_fn(1, |_| Tensor::rand([1])));
+    let drawn =
+        |set| evaluate(&mut Linear::new(1, 1), set, |_, x: &Tensor| x.sum(..)).map(|it| it["loss"].to_bits());
+    let first = sets.iter().map(drawn).collect::<Result<Vec<_>>>()?;
+    assert_eq!((drawn(&sets[0])?, distinct(first.clone())), (first[0], 3));
+    Ok(())
 }
 
 #[test]
@@ -194,7 +204,8 @@ fn a_run_is_not_resumed_on_other_targets() -> Result<()> {
     fn sample(index: usize, later: f64) -> Result<(Tensor, Tensor)> {
         Ok((Tensor::ones([1])?, Tensor::full([1], if index < 2 { 0.0 } else { later })?))
     }
-    let sources: [fn(f64) -> Batches; 4] = [
+    let sources: [fn(f64) -> Batches; 5] = [
+        |later| from_generator(move |_| Ok((2..8).map(move |index| sample(index, later)))),
         |later| Pipeline::new(InMemory::new((0..8).map(|index| sample(index, later).unwrap()))),
         |later| from_fn(8, move |index| sample(index, if index == 5 { later } else { 0.0 })),
         |later| numbers(8).map(move |index| sample(index as usize, later)),

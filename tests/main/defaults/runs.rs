@@ -1,6 +1,7 @@
 //! Runs, their rates, and resuming them.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 
 use layers_core::data::from_generator;
@@ -160,6 +161,29 @@ fn write_the_run_of_the_second_format() -> Result<()> {
     let mut model = two();
     let mut optimizer = revived(&mut model)?;
     TrainingState::new(&mut model).optimizer(&mut optimizer).save(fixture(SECOND_FORMAT))
+}
+
+#[test]
+fn a_rate_or_a_schedule_is_not_taken_for_another() -> Result<()> {
+    let mut rising = Sgd::new(0.1).warm_up(99);
+    assert_fails(rising.set_lr(0.01), &["raise 0.01 to 1.000e0", "`new`"]);
+    assert_eq!(rising.lr(), 0.001);
+    assert_fails(rates(&mut two(), &mut short_cosine().schedule(StepLr::new(1))), &["called twice"]);
+    Ok(())
+}
+
+#[test]
+fn a_run_with_a_folder_computes_each_sample_once() -> Result<()> {
+    let (folder, count) = (tempfile::tempdir()?, Arc::new(AtomicUsize::new(0)));
+    let counter = Arc::clone(&count);
+    let data = points(24, 3).map(move |it| Ok((counter.fetch_add(1, SeqCst), it).1)).batch(8).collate();
+    Trainer::new(&mut net(0), Sgd::new(0.1), data.clone(), score)
+        .validation(data)
+        .folder(folder.path())
+        .quiet(true)
+        .fit()?;
+    assert_eq!(count.load(SeqCst), 48);
+    Ok(())
 }
 
 #[test]

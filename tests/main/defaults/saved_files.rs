@@ -160,6 +160,12 @@ impl Vault {
         Self::empty(width, init_args).holding(key)
     }
 
+    #[cell_init]
+    fn locked(width: usize, secret: u64) -> Self {
+        let fc = Linear::new(width, 1).bias(secret != 0);
+        Self { fc, label: String::new(), secret: Some(secret.to_string()), init_args }
+    }
+
     fn empty(width: usize, init_args: InitArgs) -> Self {
         Self { fc: Linear::new(width, 1), label: String::new(), secret: None, init_args }
     }
@@ -190,6 +196,16 @@ impl Around {
     }
 }
 
+#[derive(Cell)]
+struct Optional(Option<Client>, InitArgs);
+
+impl Optional {
+    #[cell_init]
+    fn new(key: &str) -> Result<Self> {
+        Ok(Self(Some(Client::new(2, key)), init_args))
+    }
+}
+
 #[test]
 fn the_argument_of_a_skipped_field_is_neither_shown_nor_saved() -> Result<()> {
     #[track_caller]
@@ -211,6 +227,10 @@ fn the_argument_of_a_skipped_field_is_neither_shown_nor_saved() -> Result<()> {
     check(|key, _| Around::given(Vault::chained(2, key)), "Around(vault=Vault(width=2))")?;
     check(|key, _| Around::passing(2, key), "Around(width=2)")?;
     check(|_, pin| Around::passing_a_number(2, pin), "Around(width=2)")?;
+    check(|_, pin| Vault::locked(2, pin), "Vault(width=2)")?;
+    let mut emptied = Optional::new(SECRET)?;
+    emptied.0 = None;
+    assert_eq!(emptied.cell_init_args(), "Optional()");
     assert_eq!(format!("{:?}", Client::new(2, SECRET).init_args), "InitArgs(width, key)");
     Ok(())
 }
@@ -504,8 +524,12 @@ fn a_changed_key_is_noticed_in_the_first_layout_too() -> Result<()> {
 fn a_skipped_value_is_lost_only_where_its_field_says_so() -> Result<()> {
     #[derive(Default)]
     struct Opaque;
+    #[derive(Default, Debug)]
+    struct Statistics(#[expect(dead_code, reason = "it is only printed")] AtomicUsize);
     #[derive(Cell, Default)]
     struct Scaled {
+        #[cell(skip)]
+        _untouched: Statistics,
         #[cell(skip)]
         scale: f64,
         #[cell(skip)]

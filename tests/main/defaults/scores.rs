@@ -80,6 +80,28 @@ const LOSSES: &[(&str, Loss)] = &[
     ("a perplexity", |model, batch| entropy(model, batch)?.exp()),
     ("a sum over its length", |model, batch| squares(model, batch)?.sum(..)? / batch.0.dim(0)?),
     ("a sum of shares", |model, batch| (squares(model, batch)? / batch.0.dim(0)?)?.sum(..)),
+    ("shares of a mask", |model, batch| {
+        ((squares(model, batch)?.sum(1)? * mask(batch)?)? / mask(batch)?.sum(..)?.clamp_min(1)?)?.sum(..)
+    }),
+    ("a count that was read", |model, batch| {
+        masked_sum(model, batch)? / mask(batch)?.sum(..)?.item::<f64>()?
+    }),
+    ("a scaled error", |model, (x, _)| (model.call(x)? / 4)?.square()?.sum(..)),
+    ("a sum of columns", |model, batch| squares(model, batch)?.sum(0)?.sum(..)),
+    ("a smooth sum", |model, (x, _)| SmoothL1Loss::new().reduction("sum").call(&(model.call(x)?, x.clone()))),
+    ("weighted sums over the length", |model, batch| {
+        let (sum, other) = (squares(model, batch)?.sum(..)?, model.call(&batch.0)?.abs()?.sum(..)?);
+        (((&other * 0.25)? + sum)? + (other / 4)?)? / batch.0.dim(0)?
+    }),
+    ("a stack of means", |model, batch| {
+        let parts = Tensor::stack(&[entropy(model, batch)?, (entropy(model, batch)? * 3)?], 0)?;
+        (parts * Tensor::from_vec(vec![0.5, 2.0], [2])?)?.mean(..)
+    }),
+    ("a stack of layers", |model, batch| {
+        Tensor::stack(&vec![squares(model, batch)?; 4], 0)?.mean([1, 2])?.sum(..)
+    }),
+    ("time first", |model, batch| squares(model, batch)?.t()?.mean(1)?.sum(..)),
+    ("a norm", |model, batch| model.call(&batch.0)?.norm(..)),
     ("a mean of rows", |model, batch| squares(model, batch)?.mean(0)?.sum(..)),
     ("a batch mean", |model, (x, _)| {
         KlDivLoss::new().reduction("batchmean").call(&(model.call(x)?.log_softmax(1)?, x.softmax(1)?))
@@ -136,7 +158,7 @@ fn parts_with_other_divisors_are_refused_only_where_gradients_add_up() -> Result
     assert_near("evaluated", &[parts?["loss"]], &[whole?["loss"]], 1e-12);
     Trainer::new(&mut model()?, Sgd::new(0.1), samples(2)?, both).quiet(true).fit()?;
 
-    assert_fails(stepped(3, both), &["one divisor", "`Scores::new(loss).count(n)`"]);
+    assert_fails(stepped(3, both), &["make the parts alike", "`Scores::new(loss).count(n)`"]);
     let summed = |model: &Linear, batch: &Batch| squares(model, batch)?.sum(..)? + penalty(model)?;
     assert_fails(stepped(3, summed), &["count(n)"]);
     let counted = |model: &Linear, batch: &Batch| Ok(Scores::new(both(model, batch)?).count(1));
@@ -145,6 +167,21 @@ fn parts_with_other_divisors_are_refused_only_where_gradients_add_up() -> Result
         .map(|batch| both(&model()?, &batch?)?.item::<f64>())
         .collect::<Result<Vec<_>>>()?;
     assert_near("the mend", &stepped(3, counted)?[12..], &[losses.iter().sum::<f64>() / 4.0], 1e-12);
+    Ok(())
+}
+
+#[test]
+fn a_number_that_may_be_the_batch_size_is_settled_or_refused() -> Result<()> {
+    let total = |size, loss: Loss| Result::<_>::Ok(evaluate(&mut model()?, &samples(size)?, loss)?["loss"]);
+    let halved: Loss = |model, batch| squares(model, batch)?.sum(..)? / 2;
+    let quarter: Loss = |model, batch| squares(model, batch)?.sum(..)? * 0.25;
+    let mean: Loss = |model, batch| squares(model, batch)?.sum(..)? * (1.0 / batch.0.sizes()?[0] as f64);
+    for (loss, size) in [(halved, 3), (quarter, 7), (mean, 7)] {
+        assert_near("settled", &[total(size, loss)?], &[total(11, loss)?], 1e-12);
+    }
+    assert_fails(total(4, quarter), &["`loss`", "divide by the size", "`Scores::new(loss).summed()`"]);
+    let summed = |model: &Linear, batch: &Batch| Ok(Scores::new(quarter(model, batch)?).summed());
+    assert_near("the mend", &stepped(4, summed)?, &stepped(11, quarter)?, 1e-12);
     Ok(())
 }
 

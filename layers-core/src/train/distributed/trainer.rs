@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::World;
 use super::average::shares;
 use crate::data::{Cursor, DataMark, Dataset, Samples};
-use crate::error::{Error, Result, bail, ensure};
+use crate::error::{Error, Result, bail};
 use crate::module::{Gradients, Module};
 use crate::tensor::Tensors;
 use crate::train::Trainer;
@@ -21,33 +21,38 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
         self
     }
 
-    /// Compares the run with the other ranks', takes rank 0's weights, and keeps only this rank's batches.
-    pub(in crate::train) fn join(mut self, marks: &[DataMark; 2]) -> Result<Self> {
-        let Some(world) = self.world else { return Ok(self) };
+    /// Compares the run with the other ranks', and takes rank 0's weights and marks.
+    pub(in crate::train) fn join(&mut self, marks: &mut [DataMark; 2]) -> Result<()> {
+        let Some(world) = self.world else { return Ok(()) };
         world.broadcast(self.model)?;
-        let all = world.gather("fit", &(self.settings()?, marks.clone()))?;
-        let (first_settings, first_marks) = &all[0];
-        for (rank, (settings, marks)) in all.iter().enumerate() {
-            if let Some(((name, first), (_, other))) =
-                first_settings.iter().zip(settings).find(|(a, b)| a != b)
-            {
+        let all = world.gather("fit", &self.settings()?)?;
+        for (rank, settings) in all.iter().enumerate() {
+            if let Some(((name, first), (_, other))) = all[0].iter().zip(settings).find(|(a, b)| a != b) {
                 bail!(
                     Value,
                     "`{name}` is {first} on rank 0, but {other} on rank {rank}; give all ranks the same"
                 );
             }
-            for ((first, other), role) in first_marks.iter().zip(marks).zip(["training", "validation"]) {
-                ensure!(
-                    other.require_same(first, role).is_ok(),
+        }
+        let roles = [("training", Some(&self.batches)), ("validation", self.validation.as_ref())];
+        for ((role, batches), mark) in roles.into_iter().zip(marks) {
+            if let Some(rank) = world.first_with_other_data("fit", mark, batches)? {
+                bail!(
                     Data,
                     "rank {rank} has other {role} data than rank 0; give each rank all of the data, with the same \
                      seeds and batch size, and the trainer will shard it"
                 );
             }
         }
+        Ok(())
+    }
+
+    /// Keeps only this rank's batches.
+    pub(in crate::train) fn sharded(mut self) -> Self {
+        let Some(world) = self.world else { return self };
         let (count, index) = (world.size(), world.rank());
         self.batches = Box::new(Shard { whole: self.batches, count, index, cursor: Cursor::default() });
-        Ok(self)
+        self
     }
 
     /// All that decides a step, or when the ranks next meet.
@@ -77,8 +82,8 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     ) -> Result<(Means, Gradients)> {
         let Some(world) = self.world else { return Ok((means, gradients)) };
         let ranks = world.gather("fit", &means)?;
-        let shares = shares(ranks.iter().map(Means::loss))?;
-        Ok((ranks.iter().sum(), world.averaged(self.model, &gradients, &shares)?))
+        let (means, shares) = (Means::of_all(&ranks)?, shares(ranks.iter().map(Means::loss))?);
+        Ok((means, world.averaged(self.model, &gradients, &shares)?))
     }
 
     pub(in crate::train) fn require_same_parameters(&self) -> Result<()> {

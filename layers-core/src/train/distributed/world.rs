@@ -102,16 +102,32 @@ impl World {
         loss: impl FnMut(&M, &B) -> Result<S>,
     ) -> Result<IndexMap<String, f64>> {
         self.together("evaluate", || {
-            let marks = self.gather("evaluate", &DataMark::of(batches)?)?;
-            if let Some(rank) = marks.iter().position(|mark| mark.require_same(&marks[0], "").is_err()) {
+            let mut mark = DataMark::of(batches, 0)?;
+            if let Some(rank) = self.first_with_other_data("evaluate", &mut mark, Some(batches))? {
                 bail!(
                     Data,
                     "rank {rank} has other data than rank 0; give each rank all of the batches, or `evaluate` each \
                      rank's own and combine them with `World::mean`"
                 );
             }
-            self.score_all(model, batches.samples(0)?, loss)?.required("the data to evaluate on")
+            self.score_all(model, mark.samples(batches)?, loss)?.required("the data to evaluate on")
         })
+    }
+
+    /// The first rank whose `batches` are not rank 0's. Their `mark` becomes rank 0's.
+    pub(super) fn first_with_other_data<B: Tensors + Send>(
+        &self,
+        call: &str,
+        mark: &mut DataMark,
+        batches: Option<&(impl Dataset<Item = B> + ?Sized)>,
+    ) -> Result<Option<usize>> {
+        // No rank will read another's share, so these must be read ahead.
+        batches.iter().for_each(|batches| mark.read_ahead(*batches));
+        let first = self.gather(call, mark)?.swap_remove(0);
+        let is_same = mark.require_same(&first, "").is_ok()
+            && (self.rank() == 0 || batches.is_none_or(|batches| first.require_values(batches, "").is_ok()));
+        *mark = first;
+        Ok(self.gather(call, &is_same)?.iter().position(|is_same| !is_same))
     }
 
     pub(in crate::train) fn score_all<M: Module, B: Tensors + Send, S: Into<Scores>>(
@@ -121,7 +137,7 @@ impl World {
         loss: impl FnMut(&M, &B) -> Result<S>,
     ) -> Result<Means> {
         let own = score_all(model, batches.shard(self.size(), self.rank())?, loss)?;
-        Ok(self.gather("evaluate", &own)?.iter().sum())
+        Means::of_all(&self.gather("evaluate", &own)?)
     }
 
     /// Every rank's `value`, in order.

@@ -1,0 +1,140 @@
+//! Following a batch's samples through the operations on them, until they are summed to one number.
+
+use super::formula::Formula;
+use super::origin::Origin;
+use super::{Op, Tensor};
+use crate::engine::{Binary, DType, Reduce, Unary};
+
+#[derive(Clone)]
+pub(super) struct PerSample {
+    /// The number of samples.
+    length: usize,
+    /// Where they lie, perhaps merged with other axes. `None` once each element is a sum over them.
+    pub(super) axis: Option<usize>,
+    /// The last number by which all elements were multiplied or divided, if only linear operations have followed.
+    /// `(losses / n).sum(..)` is then the same as `losses.sum(..) / n`.
+    pub(super) scaling: Option<(Binary, Tensor)>,
+}
+
+impl PerSample {
+    pub(super) fn new(length: usize) -> Self {
+        Self { length, axis: Some(0), scaling: None }
+    }
+
+    /// The origin of the `output` of `op`, of whose `inputs` this describes the one `at`. `None` is for a mixture.
+    pub(super) fn after(&self, op: &Op, inputs: &[&Tensor], at: usize, output: &Tensor) -> Option<Origin> {
+        let (input, pooled) = (inputs[at], |formula| Some(Origin::Pooled([formula].into())));
+        let is_one_number = output.element_count() == 1;
+        let is_reduced =
+            |axes: &[usize]| input.ndims() == 0 || self.axis.is_some_and(|it| axes.contains(&it));
+        match op {
+            Op::Mse => return pooled(Formula::mean(output, input.element_count())),
+            Op::Reduce { op: Reduce::Mean, axes, .. } if is_one_number && is_reduced(axes) => {
+                return pooled(Formula::mean(output, input.element_count()));
+            }
+            Op::Reduce { op: Reduce::Sum, axes, .. } if is_one_number && is_reduced(axes) => {
+                return pooled(self.total(input, output)?);
+            }
+            _ => {}
+        }
+        let is_linear = matches!(
+            op,
+            Op::Reshape
+                | Op::Permute(_)
+                | Op::Slice { .. }
+                | Op::Unary(Unary::Neg)
+                | Op::Reduce { op: Reduce::Sum, .. }
+        ) || matches!(op, Op::Cast if output.dtype().is_float());
+        let others = || inputs.iter().enumerate().filter(|(index, _)| *index != at).map(|(_, it)| *it);
+        let is_extensive = |it: &Tensor| it.formula().is_some_and(|formula| formula.degree != 0.0);
+        let scaling = match (op, inputs) {
+            (Op::Binary(op @ (Binary::Mul | Binary::Div)), [_, _]) if *op == Binary::Mul || at == 0 => {
+                let other = inputs[1 - at];
+                let is_count = *op == Binary::Div && is_extensive(other);
+                let is_plain =
+                    other.ndims() == 0 && matches!(other.0.origin, Origin::Other) && !other.has_gradient();
+                let of_other =
+                    other.per_sample().and_then(|it| it.scaling.clone()).filter(|_| *op == Binary::Mul);
+                match &self.scaling {
+                    _ if is_count => Some((*op, other.clone())),
+                    _ if is_extensive(other) || (self.axis.is_none() && !is_plain) => return None,
+                    Some(_) if of_other.is_some() => None,
+                    // A weight after a divisor does not undo that.
+                    Some((Binary::Div, _)) if *op == Binary::Mul => self.scaling.clone(),
+                    _ if is_plain => Some((*op, other.clone())),
+                    _ => self.scaling.clone().or(of_other),
+                }
+            }
+            _ if is_linear => self.scaling.clone(),
+            _ if self.axis.is_none() || others().any(is_extensive) => return None,
+            (Op::Where, _) => self.scaling.clone(),
+            _ => None,
+        };
+        let axis = match (op, self.axis) {
+            (Op::Reduce { op: Reduce::Sum, axes, .. }, Some(axis)) if axes.contains(&axis) => None,
+            (_, Some(axis)) => Some(self.axis_after(op, input, at, output, axis)?),
+            (_, None) => None,
+        };
+        let samples = Self { length: self.length, axis, scaling };
+        match axis {
+            None if is_one_number => pooled(samples.total(input, output)?),
+            _ => Some(Origin::Samples(samples)),
+        }
+    }
+
+    /// The formula of `sum`, which adds up all of `input`.
+    fn total(&self, input: &Tensor, sum: &Tensor) -> Option<Formula> {
+        let counts = [self.length, input.element_count()];
+        match &self.scaling {
+            Some((Binary::Div, divisor)) => {
+                let wide = |it: &Tensor| {
+                    it.bare().to_dtype(if it.dtype() == DType::F64 { DType::F64 } else { DType::F32 })
+                };
+                let undivided = (wide(sum).ok()? * wide(divisor).ok()?).ok()?;
+                Some(Formula::sum(&undivided, sum.has_gradient(), counts).over(divisor))
+            }
+            Some((_, factor)) => Some(Formula::sum(sum, sum.has_gradient(), counts).doubting(factor)),
+            None => Some(Formula::sum(sum, sum.has_gradient(), counts)),
+        }
+    }
+
+    /// Where `op` puts the samples that `input` has on `axis`, unless it mixes them.
+    fn axis_after(&self, op: &Op, input: &Tensor, at: usize, output: &Tensor, axis: usize) -> Option<usize> {
+        let size = |tensor: &Tensor, axis: usize| {
+            tensor.0.shape.get(axis).and_then(|it| it.get_static()).unwrap_or(1)
+        };
+        let broadcast = || (axis + output.ndims()).checked_sub(input.ndims());
+        let found = match op {
+            _ if input.ndims() == 0 => 0,
+            Op::Binary(_) | Op::Compare(_) | Op::Extreme { .. } | Op::Where | Op::Expand => broadcast()?,
+            Op::Permute(order) => order.iter().position(|&from| from == axis)?,
+            Op::Reshape => {
+                let (outer, mut passed) = ((0..axis).map(|it| size(input, it)).product::<usize>(), 1);
+                let holds_them = |to: &usize| {
+                    let is_only_one = passed == outer && size(input, axis) == 1;
+                    passed *= size(output, *to);
+                    is_only_one || passed > outer
+                };
+                (0..output.ndims()).find(holds_them).unwrap_or(0)
+            }
+            Op::Reduce { axes, .. } if axes.contains(&axis) => return None,
+            Op::Reduce { axes, keepdim: false, .. } => axis - axes.iter().filter(|&&it| it < axis).count(),
+            Op::Softmax { axis: along, .. }
+            | Op::Cumsum { axis: along }
+            | Op::ArgExtreme { axis: along, .. }
+                if *along == axis =>
+            {
+                return None;
+            }
+            Op::ArgExtreme { axis: along, .. } => axis - usize::from(*along < axis),
+            Op::IndexSelect { axis: along } if at == 1 => along + axis,
+            Op::IndexSelect { axis: along } if *along < axis => broadcast()?,
+            // The left side loses its last axis, and the right side the one before.
+            Op::Matmul | Op::Linear if axis + 1 + at == input.ndims() => return None,
+            Op::Matmul => broadcast()?,
+            _ => axis,
+        };
+        // Rows that were picked or cut out are no longer the whole batch.
+        size(output, found).is_multiple_of(self.length).then_some(found)
+    }
+}
