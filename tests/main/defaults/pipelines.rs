@@ -45,7 +45,9 @@ const NOISY: [fn(usize) -> Pipeline<u64>; 10] = [
     |workers| from_fn(6, |_| noise()).workers(workers),
     |workers| from_generator(|_| Ok((0..6).map(|_| noise()))).workers(workers),
     |workers| Noise::default().workers(workers),
-    |workers| stream(30).workers(workers).filter(|_| noise().unwrap() % 2 == 0).take(6).map(|_| noise()),
+    |workers| {
+        stream(30).workers(workers).filter(|_| noise().unwrap().is_multiple_of(2)).take(6).map(|_| noise())
+    },
     |workers| from_fn(2, |_| noise()).repeat(2).chain(from_fn(2, |_| noise())).workers(workers),
     |workers| from_fn(2, |_| noise()).cycle().take(6).workers(workers),
     |workers| from_fn(1, |_| noise()).weighted(&[1.0], 6, 0).workers(workers),
