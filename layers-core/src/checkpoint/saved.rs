@@ -134,7 +134,7 @@ impl Saved {
         });
         let checked = model.and_then(|model: T| self.check_all_used(&model).map(|()| model));
         // Also a field that the file lacks, and that got its default.
-        checked.iter().filter(|_| is_in_evaluation).for_each(|model| modes::finish_training(model));
+        checked.iter().filter(|_| is_in_evaluation).for_each(|model| modes::rebuilt_in_evaluation(model));
         checked.map_err(|error| self.locate(error))
     }
 

@@ -35,7 +35,7 @@ pub(super) fn is_training(root: &dyn Field) -> bool {
 /// evaluation decides that, unless the user has asked for training.
 pub(crate) fn unsettle(root: &dyn Field, was_saved_in_evaluation: bool) {
     each_mode(root, |mode| match mode.state() {
-        State::Evaluation | State::Trained => {}
+        State::Evaluation | State::Trained | State::Rebuilt => {}
         State::Training => mode.set(State::Loaded),
         _ => mode.set(if was_saved_in_evaluation { State::LoadedInEvaluation } else { State::Loaded }),
     });
@@ -56,9 +56,17 @@ pub(crate) fn begin_training(root: &dyn Field) {
     each_mode(root, |mode| mode.set(State::of(!resting.0.contains(&mode.id()))));
 }
 
-/// Puts a model in evaluation without the user's choosing so.
+/// Puts a model in evaluation at the end of a run, such that the next run still tells which parts the user put there.
 pub(crate) fn finish_training(root: &dyn Field) {
-    each_mode(root, |mode| mode.set(State::Trained));
+    each_mode(root, |mode| {
+        if mode.state() != State::Evaluation {
+            mode.set(State::Trained);
+        }
+    });
+}
+
+pub(crate) fn rebuilt_in_evaluation(root: &dyn Field) {
+    each_mode(root, |mode| mode.set(State::Rebuilt));
 }
 
 /// Refuses to step a layer that is in evaluation only since `fit` or `load` left it there.
@@ -66,7 +74,7 @@ pub(crate) fn require_chosen(root: &dyn Field) -> Result<()> {
     let mut unchosen = HashSet::new();
     each(root, &mut |view| {
         if let View::Mode(mode) = view
-            && mode.state() == State::Trained
+            && matches!(mode.state(), State::Trained | State::Rebuilt)
         {
             unchosen.insert(mode.id());
         }
@@ -124,7 +132,8 @@ pub(crate) fn in_evaluation<T>(root: &dyn Field, run: impl FnOnce() -> T) -> T {
     run()
 }
 
-/// The modes that a training run leaves alone: those of parts that are both frozen and in evaluation.
+/// The modes that a training run leaves alone: those of parts that are both frozen and in evaluation,
+/// unless it was an earlier run that left them so.
 struct Resting(HashSet<u64>);
 
 impl Resting {
@@ -132,7 +141,12 @@ impl Resting {
         let mut may_rest = false;
         each_mode(root, |mode| may_rest |= !mode.state().is_training());
         let frozen = may_rest.then(|| frozen_modes(root)).into_iter().flatten();
-        Self(frozen.filter(|mode| !mode.state().is_training()).map(Mode::id).collect())
+        Self(
+            frozen
+                .filter(|mode| !mode.state().is_training() && mode.state() != State::Trained)
+                .map(Mode::id)
+                .collect(),
+        )
     }
 
     /// Puts in training those that have been unfrozen since.

@@ -10,103 +10,24 @@ use indexmap::IndexMap;
 use super::best::Best;
 use super::folder::{Folder, LATEST};
 use super::history::no_such_score;
-use super::ledger::{Ledger, Setup};
+use super::ledger::Ledger;
 use super::progress::Progress;
 use super::scores::{LOSS, VALIDATION, for_model, score_all};
-use super::state::Stored;
 use super::{History, Record, Run, Trainer, TrainingState};
 use crate::data::ReadDataset;
-use crate::error::{Error, Result, ensure, err};
-use crate::module::walk::weights;
+use crate::error::{Result, ensure};
 use crate::module::{Module, modes};
 use crate::tensor::Tensors;
 
 pub(super) struct Fit<'a, M, B> {
-    trainer: Trainer<'a, M, B>,
-    ledger: Ledger,
-    folder: Option<Folder>,
-    progress: Progress,
-    best: Best,
+    pub(super) trainer: Trainer<'a, M, B>,
+    pub(super) ledger: Ledger,
+    pub(super) folder: Option<Folder>,
+    pub(super) progress: Progress,
+    pub(super) best: Best,
 }
 
-impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
-    pub(super) fn start(mut trainer: Trainer<'a, M, B>) -> Result<Self> {
-        modes::begin_training(trainer.model);
-        #[cfg_attr(not(feature = "mpi"), expect(unused_mut, reason = "only other ranks change them"))]
-        let mut marks = trainer.check()?;
-        trainer.method.monitor = Some(trainer.monitored());
-        #[cfg(feature = "mpi")]
-        trainer.join(&mut marks)?;
-        let mut ledger = Ledger::default();
-        ledger.method = serde_json::to_value(&trainer.method).map_err(Error::other)?;
-        (ledger.marks, ledger.setup) = (marks, Some(Setup::of(trainer.model, &trainer.optimizer)));
-        let (options, is_first) = (&trainer.options, trainer.is_first());
-        let folder = options.folder.as_deref().filter(|_| is_first).map(Folder::open).transpose()?;
-        let stored = Self::checkpoint(&mut trainer, folder.is_some(), &mut ledger)?;
-        #[cfg(feature = "mpi")]
-        let trainer = trainer.sharded();
-        let options = &trainer.options;
-        let progress = Progress::new(options.quiet || !is_first, options.epochs, trainer.batches.size());
-        let mut fit = Self { trainer, ledger, folder, progress, best: Best::default() };
-        if let Some(stored) = stored {
-            fit.resume(&stored)?;
-        } else {
-            fit.trainer.batches.reset()?;
-            fit.trainer.check_schedule(0)?;
-            if let Some(path) = fit.trainer.latest().filter(|_| fit.trainer.options.resume) {
-                fit.progress
-                    .say(format_args!("there is no {} yet, so the run starts afresh", path.display()));
-            }
-            if let Some(previous) = fit.folder.as_ref().map(Folder::set_aside).transpose()?.flatten() {
-                fit.progress.say(format_args!("moved the last run to {}", previous.display()));
-            }
-            // A model or a disk that cannot take a checkpoint should not cost an epoch.
-            fit.save()?;
-        }
-        if let Some(folder) = &fit.folder {
-            folder.write_history(&fit.ledger.history)?;
-            folder.restart_events(&fit.ledger.history)?;
-        }
-        Ok(fit)
-    }
-
-    /// The checkpoint to resume from, if there is one. The `ledger` becomes the one in it.
-    fn checkpoint(
-        trainer: &mut Trainer<'a, M, B>,
-        has_folder: bool,
-        ledger: &mut Ledger,
-    ) -> Result<Option<Stored>> {
-        let Some(path) = trainer.latest().filter(|_| trainer.options.resume) else { return Ok(None) };
-        let exists = has_folder && path.try_exists().map_err(|error| Error::io("read", &path, error))?;
-        if !trainer.on_any_rank(exists)? {
-            return Ok(None);
-        }
-        let stored = trainer.state().open(&path)?;
-        *ledger = ledger.resumed(&stored)?;
-        let [training, validation] = &ledger.marks;
-        (training.require_values(&trainer.batches, "training"))
-            .and_then(|()| {
-                trainer.validation.iter().try_for_each(|it| validation.require_values(it, "validation"))
-            })
-            .map_err(|error| stored.locate(error))?;
-        Ok(Some(stored))
-    }
-
-    fn resume(&mut self, stored: &Stored) -> Result<()> {
-        let Self { trainer, ledger, progress, .. } = self;
-        let own = Setup::of(trainer.model, &trainer.optimizer);
-        trainer.state().restore_from(stored)?;
-        let has_callbacks = !(trainer.on_step.is_empty() && trainer.on_epoch.is_empty());
-        ledger.honour(&own, trainer.model, &mut trainer.optimizer, has_callbacks)?;
-        let (path, epochs) = (trainer.latest().unwrap_or_default(), ledger.history.epochs.len());
-        progress.say(format_args!(
-            "resumed {} at step {}, after epoch {epochs}",
-            path.display(),
-            ledger.steps
-        ));
-        trainer.check_schedule(epochs)
-    }
-
+impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
     pub(super) fn run(mut self) -> Result<History> {
         let mut stopped = false;
         while !stopped && !self.is_finished() {
@@ -296,52 +217,21 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         modes::in_evaluation(model, || folder.write_best(model))
     }
 
-    fn save(&mut self) -> Result<()> {
+    pub(super) fn save(&mut self) -> Result<()> {
         let Some(path) = self.trainer.latest() else { return Ok(()) };
         self.require_finite_weights()?;
         self.trainer.state().save_with(&path, Some(self.ledger.for_saving()))?;
         self.folder.iter().try_for_each(|folder| folder.write_history(&self.ledger.history))
     }
-
-    /// A finite loss can have a gradient that is not, which the next loss would show too late.
-    fn require_finite_weights(&self) -> Result<()> {
-        for weight in
-            weights(self.trainer.model).iter().filter(|it| !it.is_alias && it.slot.dtype().is_float())
-        {
-            // On the CPU, since a shader's compiler may assume that all is finite.
-            let values = weight.slot.values()?.to_device(crate::Device::Cpu)?;
-            // Times zero, an infinity is NaN too. A buffer or a frozen parameter may have them on purpose, as a mask.
-            let values = if weight.is_param && !weight.slot.is_frozen() { (values * 0)? } else { values };
-            if values.ne(&values)?.to_dtype(crate::DType::F32)?.sum(..)?.item::<f32>()? > 0.0 {
-                return Err(self.diverged(&format!("`{}` is not finite", weight.path)));
-            }
-        }
-        Ok(())
-    }
-
-    fn require_finite(&self, name: &str, value: f64) -> Result<()> {
-        if value.is_finite() { Ok(()) } else { Err(self.diverged(&format!("the {name} is {value}"))) }
-    }
-
-    fn diverged(&self, symptom: &str) -> Error {
-        let latest = self.trainer.latest().filter(|path| path.exists());
-        let kept =
-            latest.map(|path| format!(", and {} is left as it was", path.display())).unwrap_or_default();
-        err!(
-            Value,
-            "{symptom}, so training stopped{kept}; look for NaN or huge values in the data, or begin a new run, \
-             perhaps from those weights, with a lower learning rate or `clip_norm`"
-        )
-    }
 }
 
 impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
     /// Where the checkpoint is, if the run keeps one.
-    fn latest(&self) -> Option<PathBuf> {
+    pub(super) fn latest(&self) -> Option<PathBuf> {
         self.options.folder.as_ref().map(|folder| folder.join(LATEST))
     }
 
-    fn state(&mut self) -> TrainingState<'_> {
+    pub(super) fn state(&mut self) -> TrainingState<'_> {
         let state = TrainingState::new(self.model).optimizer(&mut self.optimizer).data(&mut self.batches);
         #[cfg(feature = "mpi")]
         if let Some(world) = self.world {

@@ -20,6 +20,7 @@ mod callback;
 mod check;
 #[cfg(feature = "mpi")]
 mod distributed;
+mod divergence;
 mod events;
 mod fit;
 mod folder;
@@ -29,6 +30,7 @@ mod means;
 mod plot;
 mod progress;
 mod scores;
+mod start;
 mod state;
 mod tally;
 mod trainer;

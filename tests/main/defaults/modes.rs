@@ -132,9 +132,12 @@ fn a_frozen_body_in_evaluation_stays_there_until_it_is_unfrozen() -> Result<()> 
     model.get_mut("body")?.eval();
     assert_eq!(modes(&mut model)?, [false, false, true]);
 
-    model.train();
     model.get_mut("body")?.freeze();
-    assert_eq!(modes(&mut model)?, [true; 3]);
+    assert_eq!(modes(&mut model)?, [true; 3], "it was `fit` that left this body in evaluation");
+
+    let mut model = reloaded(&model)?;
+    model.get_mut("body")?.freeze();
+    assert_eq!(modes(&mut model)?, [false, false, true]);
     Ok(())
 }
 

@@ -1,0 +1,40 @@
+//! Ending a run whose numbers are no longer finite, before they reach a checkpoint.
+
+use super::fit::Fit;
+use crate::error::{Error, Result, err};
+use crate::module::Module;
+use crate::module::walk::weights;
+use crate::tensor::Tensors;
+
+impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
+    /// A finite loss can have a gradient that is not, which the next loss would show too late.
+    pub(super) fn require_finite_weights(&self) -> Result<()> {
+        for weight in
+            weights(self.trainer.model).iter().filter(|it| !it.is_alias && it.slot.dtype().is_float())
+        {
+            // On the CPU, since a shader's compiler may assume that all is finite.
+            let values = weight.slot.values()?.to_device(crate::Device::Cpu)?;
+            // Times zero, an infinity is NaN too. A buffer or a frozen parameter may have them on purpose, as a mask.
+            let values = if weight.is_param && !weight.slot.is_frozen() { (values * 0)? } else { values };
+            if values.ne(&values)?.to_dtype(crate::DType::F32)?.sum(..)?.item::<f32>()? > 0.0 {
+                return Err(self.diverged(&format!("`{}` is not finite", weight.path)));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn require_finite(&self, name: &str, value: f64) -> Result<()> {
+        if value.is_finite() { Ok(()) } else { Err(self.diverged(&format!("the {name} is {value}"))) }
+    }
+
+    fn diverged(&self, symptom: &str) -> Error {
+        let latest = self.trainer.latest().filter(|path| path.exists());
+        let kept =
+            latest.map(|path| format!(", and {} is left as it was", path.display())).unwrap_or_default();
+        err!(
+            Value,
+            "{symptom}, so training stopped{kept}; look for NaN or huge values in the data, or begin a new run, \
+             perhaps from those weights, with a lower learning rate or `clip_norm`"
+        )
+    }
+}

@@ -1,0 +1,92 @@
+//! How a run begins: afresh, or from its checkpoint.
+
+use super::Trainer;
+use super::best::Best;
+use super::fit::Fit;
+use super::folder::Folder;
+use super::ledger::{Ledger, Setup};
+use super::progress::Progress;
+use super::state::Stored;
+use crate::data::ReadDataset;
+use crate::error::{Error, Result};
+use crate::module::{Module, modes};
+use crate::tensor::Tensors;
+
+impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
+    pub(super) fn start(mut trainer: Trainer<'a, M, B>) -> Result<Self> {
+        modes::begin_training(trainer.model);
+        #[cfg_attr(not(feature = "mpi"), expect(unused_mut, reason = "only other ranks change them"))]
+        let mut marks = trainer.check()?;
+        trainer.method.monitor = Some(trainer.monitored());
+        #[cfg(feature = "mpi")]
+        trainer.join(&mut marks)?;
+        let mut ledger = Ledger::default();
+        ledger.method = serde_json::to_value(&trainer.method).map_err(Error::other)?;
+        (ledger.marks, ledger.setup) = (marks, Some(Setup::of(trainer.model, &trainer.optimizer)));
+        let (options, is_first) = (&trainer.options, trainer.is_first());
+        let folder = options.folder.as_deref().filter(|_| is_first).map(Folder::open).transpose()?;
+        let stored = Self::checkpoint(&mut trainer, folder.is_some(), &mut ledger)?;
+        #[cfg(feature = "mpi")]
+        let trainer = trainer.sharded();
+        let options = &trainer.options;
+        let progress = Progress::new(options.quiet || !is_first, options.epochs, trainer.batches.size());
+        let mut fit = Self { trainer, ledger, folder, progress, best: Best::default() };
+        if let Some(stored) = stored {
+            fit.resume(&stored)?;
+        } else {
+            fit.trainer.batches.reset()?;
+            fit.trainer.check_schedule(0)?;
+            if let Some(path) = fit.trainer.latest().filter(|_| fit.trainer.options.resume) {
+                fit.progress
+                    .say(format_args!("there is no {} yet, so the run starts afresh", path.display()));
+            }
+            if let Some(previous) = fit.folder.as_ref().map(Folder::set_aside).transpose()?.flatten() {
+                fit.progress.say(format_args!("moved the last run to {}", previous.display()));
+            }
+            // A model or a disk that cannot take a checkpoint should not cost an epoch.
+            fit.save()?;
+        }
+        if let Some(folder) = &fit.folder {
+            folder.write_history(&fit.ledger.history)?;
+            folder.restart_events(&fit.ledger.history)?;
+        }
+        Ok(fit)
+    }
+
+    /// The checkpoint to resume from, if there is one. The `ledger` becomes the one in it.
+    fn checkpoint(
+        trainer: &mut Trainer<'a, M, B>,
+        has_folder: bool,
+        ledger: &mut Ledger,
+    ) -> Result<Option<Stored>> {
+        let Some(path) = trainer.latest().filter(|_| trainer.options.resume) else { return Ok(None) };
+        let exists = has_folder && path.try_exists().map_err(|error| Error::io("read", &path, error))?;
+        if !trainer.on_any_rank(exists)? {
+            return Ok(None);
+        }
+        let stored = trainer.state().open(&path)?;
+        *ledger = ledger.resumed(&stored)?;
+        let [training, validation] = &ledger.marks;
+        (training.require_values(&trainer.batches, "training"))
+            .and_then(|()| {
+                trainer.validation.iter().try_for_each(|it| validation.require_values(it, "validation"))
+            })
+            .map_err(|error| stored.locate(error))?;
+        Ok(Some(stored))
+    }
+
+    fn resume(&mut self, stored: &Stored) -> Result<()> {
+        let Self { trainer, ledger, progress, .. } = self;
+        let own = Setup::of(trainer.model, &trainer.optimizer);
+        trainer.state().restore_from(stored)?;
+        let has_callbacks = !(trainer.on_step.is_empty() && trainer.on_epoch.is_empty());
+        ledger.honour(&own, trainer.model, &mut trainer.optimizer, has_callbacks)?;
+        let (path, epochs) = (trainer.latest().unwrap_or_default(), ledger.history.epochs.len());
+        progress.say(format_args!(
+            "resumed {} at step {}, after epoch {epochs}",
+            path.display(),
+            ledger.steps
+        ));
+        trainer.check_schedule(epochs)
+    }
+}
