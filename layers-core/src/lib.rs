@@ -37,7 +37,6 @@ mod engine;
 mod error;
 mod file;
 pub mod inspect;
-mod kernels;
 pub mod loss;
 mod module;
 pub mod nn;

@@ -30,7 +30,7 @@ mod sort;
 mod transfer;
 mod update;
 
-pub(crate) use crate::kernels::elementwise::Activation;
+pub(crate) use layers_kernels::elementwise::Activation;
 pub(crate) use autodiff::gradients;
 pub(crate) use conv::ConvOptions;
 pub use device::Device;

@@ -3,7 +3,7 @@
 use super::affordable;
 use super::floats::{Floats, Format};
 use crate::engine::Raw;
-use crate::kernels::attention::{Attention, Heads, Sizes};
+use layers_kernels::attention::{Attention, Heads, Sizes};
 
 /// `inputs` are the queries, keys and values, `[batch, heads, time, width]`. `mask` is added to the scores.
 pub(in crate::engine) fn attention(

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::floats::{Dense, Floats, Format};
 use super::{affordable, cache, present};
 use crate::engine::{Binary, ConvOptions, Raw};
-use crate::kernels::conv::Conv;
-use crate::kernels::reduce;
+use layers_kernels::conv::Conv;
+use layers_kernels::reduce;
 
 pub(in crate::engine) fn conv(
     x: &Raw,

@@ -4,8 +4,8 @@ use super::affordable;
 use super::floats::{Floats, Format, List};
 use super::layout::broadcast_sizes;
 use crate::engine::{Binary, Raw, Unary};
-use crate::kernels::elementwise::{Activation, Arithmetic};
-use crate::kernels::{Buffer, threads};
+use layers_kernels::elementwise::{Activation, Arithmetic};
+use layers_kernels::{Buffer, threads};
 
 pub(in crate::engine) fn unary(x: &Raw, op: Unary) -> Option<Raw> {
     let activation = match op {

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{affordable, storage};
 use crate::engine::Raw;
-use crate::kernels::{Buffer, copy};
+use layers_kernels::{Buffer, copy};
 
 pub(super) type List<T = usize> = SmallVec<[T; 6]>;
 

@@ -2,7 +2,7 @@
 
 use super::floats::{Floats, Format, List};
 use crate::engine::{Binary, Raw, Reduce};
-use crate::kernels::{copy, reduce};
+use layers_kernels::{copy, reduce};
 
 pub(in crate::engine) fn reshape(x: &Raw, sizes: &[usize]) -> Option<Raw> {
     let y = reshaped(&Floats::of(x)?, if sizes.is_empty() { &[1] } else { sizes }).raw();

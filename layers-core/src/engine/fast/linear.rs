@@ -7,8 +7,8 @@ use super::layout::broadcast_sizes;
 use super::{affordable, cache, present};
 use crate::engine::Raw;
 use crate::engine::raw::WeightCache;
-use crate::kernels::gemm::{self, Addend, Matrix, Output, Packed, Right};
-use crate::kernels::{Axis, reduce};
+use layers_kernels::gemm::{self, Addend, Matrix, Output, Packed, Right};
+use layers_kernels::{Axis, reduce};
 
 pub(in crate::engine) fn linear(x: &Raw, weight: &Raw, bias: Option<&Raw>) -> Option<Raw> {
     times_matrix(x, weight, true, bias)
@@ -54,7 +54,7 @@ impl Factor {
 
 fn product(left: &Matrix, right: Right, cols: usize, bias: Option<&[f32]>) -> Raw {
     let rows = left.sizes()[0];
-    let mut out = crate::kernels::Buffer::new(rows * cols);
+    let mut out = layers_kernels::Buffer::new(rows * cols);
     gemm::multiply(left, right, Addend::bias(bias), Output::row_major(&mut out, rows, cols));
     Format::row_major(&[rows, cols]).raw(out)
 }

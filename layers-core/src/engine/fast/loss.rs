@@ -2,7 +2,7 @@
 
 use super::floats::{Dense, Floats, Format, vector};
 use crate::engine::Raw;
-use crate::kernels::{elementwise, reduce, softmax};
+use layers_kernels::{elementwise, reduce, softmax};
 
 pub(in crate::engine) fn cross_entropy(logits: &Raw, labels: &Raw) -> Option<Raw> {
     let (input, labels) = (Dense::of(logits)?, labels.to_vec::<i64>().ok()?);

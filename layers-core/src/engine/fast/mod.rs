@@ -28,7 +28,7 @@ pub(super) use update::adam_update;
 
 use super::Raw;
 use crate::error::{Result, ensure};
-use crate::kernels::threads;
+use layers_kernels::threads;
 
 /// Sets how many threads one operation on the CPU may use, the calling thread included.
 ///

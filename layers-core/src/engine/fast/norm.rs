@@ -3,9 +3,9 @@
 use super::floats::{Dense, Floats, Format, vector};
 use super::present;
 use crate::engine::Raw;
-use crate::kernels::batch_norm::{self, BatchNorm};
-use crate::kernels::layer_norm::LayerNorm;
-use crate::kernels::softmax;
+use layers_kernels::batch_norm::{self, BatchNorm};
+use layers_kernels::layer_norm::LayerNorm;
+use layers_kernels::softmax;
 
 pub(in crate::engine) fn batch_norm_train(x: &Raw, weight: &Raw, bias: &Raw, eps: f64) -> Option<[Raw; 3]> {
     let input = Floats::of(x)?;

@@ -2,7 +2,7 @@
 
 use super::floats::{Floats, Format};
 use crate::engine::{PoolOptions, Raw};
-use crate::kernels::pool::{Pool, Window};
+use layers_kernels::pool::{Pool, Window};
 
 pub(in crate::engine) fn max_pool(x: &Raw, options: PoolOptions) -> Option<Raw> {
     let input = Floats::of(x)?;

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 
 use burn_std::{AccessError, AccessPolicy, AllocationController, AllocationProperty, Bytes};
 
-use crate::kernels::Buffer;
+use layers_kernels::Buffer;
 
 struct Pooled(Buffer);
 

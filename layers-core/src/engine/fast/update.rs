@@ -2,7 +2,7 @@
 
 use super::floats::Dense;
 use crate::engine::{AdamStep, Raw};
-use crate::kernels::adam::Adam;
+use layers_kernels::adam::Adam;
 
 /// `state` is the weight and its two moments.
 pub(in crate::engine) fn adam_update(state: [&mut Raw; 3], gradient: &Raw, step: AdamStep) -> Option<()> {

@@ -1,0 +1,235 @@
+//! Scaled dot-product attention, a block of queries at a time, so that memory is linear in the length.
+//!
+//! The backward pass computes the probabilities again. Results are laid out as `[batch, time, heads, width]`,
+//! where merging the heads costs nothing.
+
+use std::ops::Range;
+
+use super::axis::{even_size, pieces};
+use super::gemm::{self, Addend, Matrix, Output, Packed, Right, Shared};
+use super::simd::vectorized;
+use super::{Axis, Buffer, softmax, threads};
+
+/// The most queries in a block.
+const BLOCK: usize = if cfg!(test) { 6 } else { 72 };
+
+/// A `[batch, heads, rows, columns]` array with any strides.
+#[derive(Clone, Copy)]
+pub struct Heads<'a> {
+    pub data: &'a [f32],
+    pub strides: [usize; 4],
+}
+
+/// The sizes of an attention, none of them zero.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    pub batch: usize,
+    pub heads: usize,
+    pub queries: usize,
+    pub keys: usize,
+    pub key_width: usize,
+    pub value_width: usize,
+}
+
+pub struct Attention<'a> {
+    pub sizes: Sizes,
+    pub query: Heads<'a>,
+    pub key: Heads<'a>,
+    pub value: Heads<'a>,
+    /// Added to the scaled scores. Its last stride is one.
+    pub mask: Option<Heads<'a>>,
+    /// Whether query `i` sees only the keys up to `i`.
+    pub causal: bool,
+    /// Greater than zero.
+    pub scale: f32,
+}
+
+impl Attention<'_> {
+    pub fn forward(&self) -> Buffer {
+        let Sizes { batch, heads, queries, keys, key_width, value_width } = self.sizes;
+        let mut y = Buffer::new(batch * queries * heads * value_width);
+        let out = Shared::new(&mut y);
+        // With few heads, their blocks are dealt out in turn, which is fair under a causal mask too.
+        let hands = (2 * threads::free()).div_ceil(batch * heads).min(self.blocks().count());
+        self.for_tasks(batch * heads * hands, &|task| {
+            let head = task / hands;
+            let key = Packed::new(&self.matrix(self.key, head, 0..keys, key_width).transposed());
+            let value = Packed::new(&self.matrix(self.value, head, 0..keys, value_width));
+            let mut scores = self.scratch();
+            for rows in self.blocks().skip(task % hands).step_by(hands) {
+                let weights = self.probabilities(head, rows.clone(), &key, &mut scores);
+                // SAFETY: each block of each head belongs to one task.
+                let out = unsafe { self.part(out, head, queries, rows, value_width) };
+                gemm::multiply(&weights, Right::Packed(value.panels()), Addend::Zero, out);
+            }
+        });
+        y
+    }
+
+    /// The gradients of the queries, the keys and the values.
+    pub fn backward(&self, grad: Heads) -> [Buffer; 3] {
+        let Sizes { batch, heads, queries, keys, key_width, value_width } = self.sizes;
+        let mut gradients = [queries * key_width, keys * key_width, keys * value_width]
+            .map(|len| Buffer::new(batch * heads * len));
+        let [dq, dk, dv] = gradients.each_mut().map(|gradient| Shared::new(gradient));
+        self.for_tasks(batch * heads, &|head| {
+            let key = self.matrix(self.key, head, 0..keys, key_width);
+            let (key_columns, key) = (Packed::new(&key.transposed()), Packed::new(&key));
+            let value_columns =
+                Packed::new(&self.matrix(self.value, head, 0..keys, value_width).transposed());
+            let (mut scores, mut slopes) = (self.scratch(), self.scratch());
+            // SAFETY: each head belongs to one task, which drops each part before it asks for another.
+            let part = |out, time, rows, width| unsafe { self.part(out, head, time, rows, width) };
+            // The last block sees the most keys, so it goes first and the others add to what it wrote.
+            for (index, rows) in self.blocks().collect::<Vec<_>>().into_iter().rev().enumerate() {
+                let (seen, addend) =
+                    (self.seen(&rows), if index == 0 { Addend::Zero } else { Addend::Output });
+                let grad = self.matrix(grad, head, rows.clone(), value_width);
+                let query = self.matrix(self.query, head, rows.clone(), key_width);
+                let weights = self.probabilities(head, rows.clone(), &key_columns, &mut scores);
+                gemm::multiply(
+                    &weights.transposed(),
+                    Right::Plain(&grad),
+                    addend,
+                    part(dv, keys, 0..seen, value_width),
+                );
+
+                let lines = Axis::new(rows.len(), self.stride());
+                gemm::multiply(
+                    &grad,
+                    Right::Packed(value_columns.panels()),
+                    Addend::Zero,
+                    Output::new(&mut slopes, lines, seen),
+                );
+                pull_back(
+                    &scores,
+                    self.stride(),
+                    seen,
+                    self.scale,
+                    &mut slopes[..rows.len() * self.stride()],
+                );
+                let slopes = Matrix::new(&slopes, lines, Axis::new(seen, 1));
+                gemm::multiply(
+                    &slopes,
+                    Right::Packed(key.panels()),
+                    Addend::Zero,
+                    part(dq, queries, rows, key_width),
+                );
+                gemm::multiply(
+                    &slopes.transposed(),
+                    Right::Plain(&query),
+                    addend,
+                    part(dk, keys, 0..seen, key_width),
+                );
+            }
+            for (gradient, width) in [(dk, key_width), (dv, value_width)] {
+                (self.seen(&(0..queries))..keys)
+                    .for_each(|unseen| part(gradient, keys, unseen..unseen + 1, width).row(0).fill(0.0));
+            }
+        });
+        gradients
+    }
+
+    fn for_tasks(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+        let share = threads::share(tasks, self.sizes.queries * self.sizes.keys * 8 + 1024);
+        threads::run(tasks.div_ceil(share), &|part| (part * share..tasks).take(share).for_each(task));
+    }
+
+    fn blocks(&self) -> impl Iterator<Item = Range<usize>> {
+        pieces(0..self.sizes.queries, even_size(self.sizes.queries, BLOCK, 6))
+    }
+
+    /// How many keys any of these queries sees.
+    fn seen(&self, rows: &Range<usize>) -> usize {
+        if self.causal { rows.end.min(self.sizes.keys) } else { self.sizes.keys }
+    }
+
+    /// The floats in a row of scores: an odd number of cache lines, so that columns spread over the cache.
+    fn stride(&self) -> usize {
+        (self.sizes.keys.div_ceil(16) | 1) * 16
+    }
+
+    fn scratch(&self) -> Buffer {
+        Buffer::new(self.sizes.queries.min(BLOCK) * self.stride())
+    }
+
+    fn start(&self, array: Heads, head: usize, row: usize) -> usize {
+        let [batch, heads, rows, _] = array.strides;
+        head / self.sizes.heads * batch + head % self.sizes.heads * heads + row * rows
+    }
+
+    fn matrix<'a>(&self, array: Heads<'a>, head: usize, rows: Range<usize>, cols: usize) -> Matrix<'a> {
+        let lines = Axis::new(rows.len(), array.strides[2]).shifted(self.start(array, head, rows.start));
+        Matrix::new(array.data, lines, Axis::new(cols, array.strides[3]))
+    }
+
+    /// Some rows of one head of a result.
+    ///
+    /// # Safety
+    /// As for [`Shared::part`].
+    unsafe fn part<'a>(
+        &self,
+        out: Shared<'a>,
+        head: usize,
+        time: usize,
+        rows: Range<usize>,
+        width: usize,
+    ) -> Output<'a> {
+        let heads = self.sizes.heads;
+        let start = ((head / heads * time + rows.start) * heads + head % heads) * width;
+        // SAFETY: the caller's promise.
+        unsafe { out.part(Axis::new(rows.len(), heads * width).shifted(start), width) }
+    }
+
+    /// How much each query of a block attends to each key that the block sees.
+    fn probabilities<'a>(
+        &self,
+        head: usize,
+        rows: Range<usize>,
+        key: &Packed,
+        scores: &'a mut [f32],
+    ) -> Matrix<'a> {
+        let (seen, lines) = (self.seen(&rows), Axis::new(rows.len(), self.stride()));
+        let query = self.matrix(self.query, head, rows.clone(), self.sizes.key_width);
+        gemm::multiply(&query, Right::Packed(key.panels()), Addend::Zero, Output::new(scores, lines, seen));
+        normalise(self, head, rows, scores);
+        Matrix::new(scores, lines, Axis::new(seen, 1))
+    }
+}
+
+vectorized!(
+    /// Turns a block of scores into probabilities. A query that sees no key attends to nothing.
+    fn normalise<V>(attention: &Attention, head: usize, rows: Range<usize>, scores: &mut [f32]) {
+        let (seen, stride) = (attention.seen(&rows), attention.stride());
+        let (whole, scores) = (seen.next_multiple_of(V::LANES), &mut scores[..rows.len() * stride]);
+        // Each step goes over all the rows, so that one row's latency is hidden behind the next.
+        let mut per_row = [0.0; BLOCK];
+        for ((query, row), largest) in rows.zip(scores.chunks_exact_mut(stride)).zip(&mut per_row) {
+            if let Some(mask) = attention.mask {
+                let mask = &mask.data[attention.start(mask, head, query)..][..seen];
+                for at in V::starts(seen) {
+                    V::load(row, at).mul_add(V::splat(attention.scale), V::load(mask, at)).store(row, at);
+                }
+            }
+            row[attention.seen(&(query..query + 1))..whole].fill(f32::NEG_INFINITY);
+            let found = softmax::largest::<V>(&row[..whole]);
+            *largest = if found == f32::NEG_INFINITY { 0.0 } else { found };
+        }
+        let scale = if attention.mask.is_some() { 1.0 } else { attention.scale };
+        for (row, value) in scores.chunks_exact_mut(stride).zip(&mut per_row) {
+            *value = softmax::exponentiate::<V>(&mut row[..whole], *value, scale);
+        }
+        for (row, sum) in scores.chunks_exact_mut(stride).zip(per_row) {
+            softmax::rescale::<V>(&mut row[..whole], if sum == 0.0 { 0.0 } else { 1.0 / sum });
+        }
+    }
+);
+
+vectorized!(
+    fn pull_back<V>(probabilities: &[f32], stride: usize, seen: usize, scale: f32, slopes: &mut [f32]) {
+        for (probabilities, slopes) in probabilities.chunks_exact(stride).zip(slopes.chunks_exact_mut(stride))
+        {
+            softmax::pull_back::<V>(&probabilities[..seen], &mut slopes[..seen], scale);
+        }
+    }
+);

@@ -1,0 +1,146 @@
+//! Memory that is used again.
+//!
+//! The system's allocator hands large blocks back to the kernel, and faulting them in again costs more than
+//! most operations on them. A model asks for the same sizes at every step, so freed blocks are kept.
+
+use std::ops::{Deref, DerefMut};
+
+use parking_lot::Mutex;
+
+/// Floats in a cache line.
+const LINE: usize = 16;
+/// The system's allocator is quick for fewer floats than this.
+const SMALLEST_KEPT: usize = 4 * 1024;
+/// The most floats that are kept unused: 1 GiB.
+const MOST_KEPT: usize = 1 << 28;
+/// A block is released once this many requests have passed it over.
+const PATIENCE: u64 = 4096;
+
+static POOL: Mutex<Pool> = Mutex::new(Pool::new());
+
+/// Floats that start on a cache line, and go back to the pool when dropped.
+pub struct Buffer {
+    block: Vec<f32>,
+    start: usize,
+    len: usize,
+}
+
+impl Buffer {
+    /// A buffer to be overwritten: it holds whatever its last user left.
+    pub fn new(len: usize) -> Self {
+        let size = len + LINE;
+        let kept = if size < SMALLEST_KEPT { None } else { POOL.lock().take(size) };
+        // Tests get NaN, to expose a kernel that reads what it has not written.
+        let block = kept.unwrap_or_else(|| vec![if cfg!(test) { f32::NAN } else { 0.0 }; size]);
+        let start = block.as_ptr().addr().wrapping_neg() / size_of::<f32>() % LINE;
+        Self { block, start, len }
+    }
+
+    pub fn zeros(len: usize) -> Self {
+        let mut buffer = Self::new(len);
+        super::threads::for_rows(&mut buffer, LINE, 1, &|_, part| part.fill(0.0));
+        buffer
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        &self.block[self.start..][..self.len]
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [f32] {
+        &mut self.block[self.start..][..self.len]
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if self.block.len() >= SMALLEST_KEPT {
+            POOL.lock().give_back(std::mem::take(&mut self.block));
+        }
+    }
+}
+
+/// Sizes are in floats.
+pub(super) struct Pool {
+    /// Unused blocks with the request count at which each came back, the oldest first.
+    unused: Vec<(u64, Vec<f32>)>,
+    kept: usize,
+    in_use: usize,
+    most_in_use: usize,
+    requests: u64,
+    /// The sizes of the latest blocks to be released.
+    released: [usize; 16],
+    /// The total of released blocks that were soon asked for again.
+    regretted: usize,
+}
+
+impl Pool {
+    pub(super) const fn new() -> Self {
+        Self {
+            unused: Vec::new(),
+            kept: 0,
+            in_use: 0,
+            most_in_use: 0,
+            requests: 0,
+            released: [0; 16],
+            regretted: 0,
+        }
+    }
+
+    /// The closest fit, and of those the latest, which may still be in the cache. On `None` the caller
+    /// allocates `size` floats.
+    pub(super) fn take(&mut self, size: usize) -> Option<Vec<f32>> {
+        self.requests += 1;
+        let sizes = self.unused.iter().map(|(_, block)| block.len()).enumerate().rev();
+        let best =
+            sizes.filter(|&(_, len)| len >= size && len - size <= size / 2).min_by_key(|&(_, len)| len);
+        let block = best.map(|(index, _)| self.remove(index));
+        if let (None, Some(released)) = (&block, self.released.iter_mut().find(|released| **released == size))
+        {
+            self.regretted = (self.regretted + std::mem::take(released)).min(self.most_in_use * 3 / 2);
+        }
+        self.in_use += block.as_ref().map_or(size, Vec::len);
+        self.most_in_use = self.most_in_use.max(self.in_use);
+        self.trim();
+        block
+    }
+
+    pub(super) fn give_back(&mut self, block: Vec<f32>) {
+        self.in_use -= block.len();
+        if block.len() <= MOST_KEPT {
+            self.kept += block.len();
+            self.unused.push((self.requests, block));
+            self.trim();
+        }
+    }
+
+    /// Keeps the total within one and a half times the most that was ever needed at once. A model that goes
+    /// through many sizes in turn would lose some at every step, so it earns up to twice that.
+    fn trim(&mut self) {
+        let limit = (self.most_in_use * 3 / 2 + self.regretted - self.in_use).min(MOST_KEPT);
+        while self
+            .unused
+            .first()
+            .is_some_and(|(since, _)| self.kept > limit || self.requests - since > PATIENCE)
+        {
+            self.released.rotate_right(1);
+            self.released[0] = self.remove(0).len();
+        }
+    }
+
+    fn remove(&mut self, index: usize) -> Vec<f32> {
+        let (_, block) = self.unused.remove(index);
+        self.kept -= block.len();
+        block
+    }
+
+    #[cfg(test)]
+    pub(super) fn kept(&self) -> usize {
+        self.kept
+    }
+}

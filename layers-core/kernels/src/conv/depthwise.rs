@@ -1,0 +1,130 @@
+//! Convolution in which each channel has a filter of its own. There is at least a vector of channels.
+
+use super::sweep::Sweep;
+use crate::axis::pieces;
+use crate::gemm::Shared;
+use crate::simd::{Vector, vectorized};
+use crate::{Axis, Buffer, reduce, threads};
+
+/// The pixels whose offsets are tabulated at a time.
+const BATCH: usize = if cfg!(test) { 11 } else { 96 };
+
+/// Picks the taps at `used` from `[channels, taps]`, as `[used, channels]`.
+pub(super) fn filter(weight: &[f32], used: Axis, taps: usize) -> Buffer {
+    let channels = weight.len() / taps;
+    let mut filter = Buffer::new(used.len() * channels);
+    for (row, tap) in filter.chunks_mut(channels).zip(used.table(0..used.len())) {
+        row.iter_mut().zip(weight.chunks(taps)).for_each(|(out, weights)| *out = weights[tap as usize]);
+    }
+    filter
+}
+
+/// Some pixels of a sweep, all of whose taps are known to be within `source`.
+struct Pixels<'a> {
+    source: &'a [f32],
+    channels: usize,
+    taps: &'a [isize],
+    origins: Vec<isize>,
+    targets: Vec<isize>,
+}
+
+impl<'a> Pixels<'a> {
+    /// Calls `task` with each batch of the pixels in one of `share`-sized parts.
+    fn for_each(sweep: &Sweep, source: &[f32], part: usize, share: usize, task: &mut dyn FnMut(&Pixels)) {
+        let channels = sweep.channels[0];
+        // Making the matrix checks the bounds.
+        sweep.patches(source, 0, channels);
+        let taps = sweep.taps(1).table(0..sweep.taps(1).len());
+        let mut pixels = Pixels { source, channels, taps: &taps, origins: Vec::new(), targets: Vec::new() };
+        for batch in pieces(part * share..sweep.origins.len().min((part + 1) * share), BATCH) {
+            sweep.origins.tabulate(batch.clone(), &mut pixels.origins);
+            sweep.targets.tabulate(batch, &mut pixels.targets);
+            task(&pixels);
+        }
+    }
+
+    /// # Safety
+    /// The arguments must come from `origins`, `taps` and `V::whole_starts(channels)`.
+    #[inline(always)]
+    unsafe fn read<V: Vector>(&self, origin: isize, tap: isize, channel: usize) -> V {
+        // SAFETY: `for_each` checked that every channel under every tap is within the source.
+        unsafe { V::read(self.source.as_ptr().add(channel).offset(origin + tap)) }
+    }
+}
+
+pub(super) fn apply(sweep: &Sweep, source: &[f32], filter: &[f32], bias: Option<&[f32]>, out: Shared) {
+    let count = sweep.origins.len();
+    let share = threads::share(count, filter.len().max(1));
+    threads::run(count.div_ceil(share), &|part| {
+        Pixels::for_each(sweep, source, part, share, &mut |pixels| convolve(pixels, filter, bias, out));
+    });
+}
+
+vectorized!(
+    fn convolve<V>(pixels: &Pixels, filter: &[f32], bias: Option<&[f32]>, out: Shared) {
+        /// Enough independent sums to hide the latency of a multiply-add.
+        const TOGETHER: usize = 6;
+        let channels = pixels.channels;
+        for (origins, targets) in pixels.origins.chunks(TOGETHER).zip(pixels.targets.chunks(TOGETHER)) {
+            let origins: [isize; TOGETHER] = std::array::from_fn(|at| origins[at.min(origins.len() - 1)]);
+            for channel in V::whole_starts(pixels.channels) {
+                let mut sums =
+                    [if let Some(bias) = bias { V::load(bias, channel) } else { V::zero() }; TOGETHER];
+                for (index, &tap) in pixels.taps.iter().enumerate() {
+                    let weight = V::load(filter, index * channels + channel);
+                    for at in 0..TOGETHER {
+                        // SAFETY: the arguments come from where they must.
+                        sums[at] =
+                            unsafe { pixels.read::<V>(origins[at], tap, channel) }.mul_add(weight, sums[at]);
+                    }
+                }
+                for (at, sum) in sums.into_iter().enumerate() {
+                    if let Some(&target) = targets.get(at) {
+                        // SAFETY: each target pixel belongs to one task.
+                        sum.store(unsafe { out.slice(target as usize + channel, V::LANES) }, 0);
+                    }
+                }
+            }
+        }
+    }
+);
+
+/// The gradient of the weights, as `[taps, channels]`.
+pub(super) fn weight_gradient(sweep: &Sweep, x: &[f32], grad: &[f32]) -> Buffer {
+    let (count, size) = (sweep.origins.len(), sweep.taps(sweep.channels[0]).len());
+    let share = threads::share(count, size);
+    let mut sums = Buffer::zeros(count.div_ceil(share) * size);
+    threads::for_each(sums.chunks_mut(size).enumerate(), |(part, sums)| {
+        let mut terms = Buffer::new(size);
+        Pixels::for_each(sweep, x, part, share, &mut |pixels| {
+            correlate(pixels, grad, &mut terms);
+            reduce::accumulate(sums, &terms);
+        });
+    });
+    reduce::column_sums(&sums, size)
+}
+
+vectorized!(
+    fn correlate<V>(pixels: &Pixels, grad: &[f32], out: &mut [f32]) {
+        const TOGETHER: usize = 5;
+        for channel in V::whole_starts(pixels.channels) {
+            for (group, given) in pixels.taps.chunks(TOGETHER).enumerate() {
+                let taps: [isize; TOGETHER] = std::array::from_fn(|at| given[at.min(given.len() - 1)]);
+                let mut sums = [V::zero(); TOGETHER];
+                for (&origin, &target) in pixels.origins.iter().zip(&pixels.targets) {
+                    let grad = V::load(grad, target as usize + channel);
+                    for at in 0..TOGETHER {
+                        // SAFETY: the arguments come from where they must.
+                        sums[at] =
+                            unsafe { pixels.read::<V>(origin, taps[at], channel) }.mul_add(grad, sums[at]);
+                    }
+                }
+                for (at, sum) in sums.into_iter().enumerate() {
+                    if at < given.len() {
+                        sum.store(out, (group * TOGETHER + at) * pixels.channels + channel);
+                    }
+                }
+            }
+        }
+    }
+);

@@ -1,0 +1,171 @@
+//! Activations and arithmetic, element by element.
+
+use super::simd::vectorized;
+use super::{Buffer, math, reduce, threads};
+
+/// Tasks start on a cache line.
+const LINE: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activation {
+    Relu,
+    /// With the slope below zero.
+    LeakyRelu(f32),
+    /// With the lower and the upper bound.
+    Hardtanh(f32, f32),
+    Gelu,
+    GeluTanh,
+    Silu,
+    Sigmoid,
+    Tanh,
+}
+
+impl Activation {
+    pub fn forward(self, x: &[f32]) -> Buffer {
+        let mut y = Buffer::new(x.len());
+        threads::for_rows(&mut y, LINE, self.cost(), &|first, y| {
+            activate(self, &x[first * LINE..][..y.len()], y)
+        });
+        y
+    }
+
+    /// Whether [`Self::backward`] is given the output of the forward pass, and not its input.
+    pub fn remembers_output(self) -> bool {
+        matches!(self, Self::Relu | Self::Sigmoid | Self::Tanh)
+    }
+
+    /// Turns the gradient of the output into that of the input.
+    pub fn backward(self, remembered: &[f32], grad: &mut [f32]) {
+        threads::for_rows(grad, LINE, self.cost(), &|first, grad| {
+            differentiate(self, &remembered[first * LINE..][..grad.len()], grad);
+        });
+    }
+
+    fn cost(self) -> usize {
+        if matches!(self, Self::Relu | Self::LeakyRelu(_) | Self::Hardtanh(..)) { 1 } else { 4 }
+    }
+}
+
+/// Twice the argument of `tanh` in the approximate GELU is `x * (LINEAR + CUBIC * x * x)`.
+const LINEAR: f32 = 1.595_769_2;
+const CUBIC: f32 = LINEAR * 0.044_715;
+
+/// Sets each vector of `$out` to `$value`, in which `$x` is the matching vector of `$input`.
+macro_rules! assign {
+    ($out:ident, $input:ident, |$x:ident $(, $old:ident)?| $value:expr) => {
+        for at in V::starts($out.len()) {
+            let $x = V::load(&$input[..$out.len()], at);
+            $(let $old = V::load($out, at);)?
+            $value.store($out, at);
+        }
+    };
+}
+
+vectorized!(
+    fn activate<V>(activation: Activation, input: &[f32], out: &mut [f32]) {
+        let (zero, linear, cubic) = (V::zero(), V::splat(LINEAR), V::splat(CUBIC));
+        match activation {
+            Activation::Relu => assign!(out, input, |x| V::select(x.less(zero), zero, x)),
+            Activation::LeakyRelu(slope) => {
+                assign!(out, input, |x| V::select(zero.less(x), x, x * V::splat(slope)))
+            }
+            Activation::Hardtanh(low, high) => assign!(out, input, |x| {
+                let (low, high) = (V::splat(low), V::splat(high));
+                V::select(x.less(low), low, V::select(high.less(x), high, x))
+            }),
+            Activation::Gelu => assign!(out, input, |x| x * math::normal(x).0),
+            Activation::GeluTanh => {
+                assign!(out, input, |x| x * math::sigmoid(x * (x * x).mul_add(cubic, linear)))
+            }
+            Activation::Silu => assign!(out, input, |x| x * math::sigmoid(x)),
+            Activation::Sigmoid => assign!(out, input, |x| math::sigmoid(x)),
+            Activation::Tanh => assign!(out, input, |x| math::tanh(x)),
+        }
+    }
+);
+
+vectorized!(
+    fn differentiate<V>(activation: Activation, remembered: &[f32], out: &mut [f32]) {
+        let (zero, one, linear, cubic) = (V::zero(), V::splat(1.0), V::splat(LINEAR), V::splat(CUBIC));
+        match activation {
+            Activation::Relu => assign!(out, remembered, |y, grad| {
+                // Adding zero keeps the compiler from making this a masked store, which is slow on AMD.
+                V::select(y.equal(zero), zero, grad + zero)
+            }),
+            Activation::LeakyRelu(slope) => {
+                assign!(out, remembered, |x, grad| grad * V::select(zero.less(x), one, V::splat(slope)));
+            }
+            Activation::Hardtanh(low, high) => assign!(out, remembered, |x, grad| {
+                V::select(V::splat(low).less(x), V::select(x.less(V::splat(high)), grad + zero, zero), zero)
+            }),
+            Activation::Gelu => assign!(out, remembered, |x, grad| {
+                let (below, density) = math::normal(x);
+                grad * x.mul_add(density, below)
+            }),
+            Activation::GeluTanh => assign!(out, remembered, |x, grad| {
+                let gate = math::sigmoid(x * (x * x).mul_add(cubic, linear));
+                let slope = (x * x).mul_add(V::splat(3.0 * CUBIC), linear);
+                grad * (gate * (one - gate) * x).mul_add(slope, gate)
+            }),
+            Activation::Silu => assign!(out, remembered, |x, grad| {
+                let gate = math::sigmoid(x);
+                grad * gate * x.mul_add(one - gate, one)
+            }),
+            Activation::Sigmoid => assign!(out, remembered, |y, grad| grad * y * (one - y)),
+            Activation::Tanh => assign!(out, remembered, |y, grad| grad * (one - y * y)),
+        }
+    }
+);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Arithmetic {
+    Add,
+    Sub,
+    Mul,
+    Div,
+}
+
+impl Arithmetic {
+    /// Combines `left` with `right`, which is repeated if it is shorter. Neither is empty.
+    pub fn apply(self, left: &[f32], right: &[f32]) -> Buffer {
+        let mut out = Buffer::new(left.len());
+        if left.len() == right.len() {
+            threads::for_rows(&mut out, LINE, 1, &|first, out| {
+                combine(self, &left[first * LINE..], &right[first * LINE..], out);
+            });
+        } else {
+            let right = right.repeat(reduce::widened(right.len()) / right.len());
+            threads::for_rows(&mut out, right.len(), 1, &|first, out| {
+                combine(self, &left[first * right.len()..], &right, out);
+            });
+        }
+        out
+    }
+}
+
+vectorized!(
+    fn combine<V>(arithmetic: Arithmetic, left: &[f32], right: &[f32], out: &mut [f32]) {
+        for (left, out) in left.chunks(right.len()).zip(out.chunks_mut(right.len())) {
+            for at in V::starts(out.len()) {
+                let (a, b) = (V::load(left, at), V::load(right, at));
+                let value = match arithmetic {
+                    Arithmetic::Add => a + b,
+                    Arithmetic::Sub => a - b,
+                    Arithmetic::Mul => a * b,
+                    Arithmetic::Div => a / b,
+                };
+                value.store(out, at);
+            }
+        }
+    }
+);
+
+/// `(a - b) * factor`.
+pub fn scaled_difference(a: &[f32], b: &[f32], factor: f32) -> Buffer {
+    let mut out = Buffer::new(a.len());
+    threads::for_rows(&mut out, LINE, 1, &|first, out| {
+        let pairs = a[first * LINE..].iter().zip(&b[first * LINE..]);
+        out.iter_mut().zip(pairs).for_each(|(out, (a, b))| *out = (a - b) * factor);
+    });
+    out
+}

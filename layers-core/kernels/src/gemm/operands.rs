@@ -1,0 +1,119 @@
+//! The matrices of a product. Their constructors check the bounds that the inner loops rely on.
+
+use std::marker::PhantomData;
+
+use super::{Panels, panel_width};
+use crate::Axis;
+
+/// A matrix whose element is at the sum of a row's offset and a column's.
+#[derive(Clone, Copy)]
+pub struct Matrix<'a> {
+    pub(super) data: &'a [f32],
+    pub(super) rows: Axis,
+    pub(super) cols: Axis,
+}
+
+impl<'a> Matrix<'a> {
+    pub fn new(data: &'a [f32], rows: Axis, cols: Axis) -> Self {
+        assert!(fits(data.len(), rows, cols), "a matrix reaches outside its storage");
+        Self { data, rows, cols }
+    }
+
+    #[cfg(test)]
+    pub fn row_major(data: &'a [f32], rows: usize, cols: usize) -> Self {
+        Self::new(data, Axis::new(rows, cols), Axis::new(cols, 1))
+    }
+
+    pub fn sizes(&self) -> [usize; 2] {
+        [self.rows.len(), self.cols.len()]
+    }
+
+    pub fn transposed(self) -> Self {
+        Self { rows: self.cols, cols: self.rows, ..self }
+    }
+
+    pub(super) fn offset(&self, row: usize, col: usize) -> usize {
+        (self.rows.offset(row) + self.cols.offset(col)) as usize
+    }
+}
+
+fn fits(len: usize, rows: Axis, cols: Axis) -> bool {
+    let (down, across) = (rows.bounds(), cols.bounds());
+    rows.len() == 0 || cols.len() == 0 || (down.0 + across.0 >= 0 && down.1 + across.1 < len as isize)
+}
+
+/// The right operand. A product may use only the leading rows and columns of a packed one.
+#[derive(Clone, Copy)]
+pub enum Right<'a> {
+    Plain(&'a Matrix<'a>),
+    Packed(Panels<'a>),
+}
+
+impl Right<'_> {
+    pub(super) fn has(&self, rows: usize, cols: usize) -> bool {
+        match self {
+            Self::Plain(matrix) => rows <= matrix.rows.len() && cols <= matrix.cols.len(),
+            Self::Packed(panels) => {
+                rows <= panels.rows && panels.rows * cols.next_multiple_of(panel_width()) <= panels.data.len()
+            }
+        }
+    }
+}
+
+/// Where a product goes: rows of adjacent floats, which nothing else is using.
+pub struct Output<'a> {
+    pub(super) data: Shared<'a>,
+    pub(super) rows: Axis,
+    pub(super) cols: usize,
+}
+
+impl<'a> Output<'a> {
+    pub fn new(data: &'a mut [f32], rows: Axis, cols: usize) -> Self {
+        // SAFETY: the whole slice is borrowed exclusively, for this one output.
+        unsafe { Shared::new(data).part(rows, cols) }
+    }
+
+    pub fn row_major(data: &'a mut [f32], rows: usize, cols: usize) -> Self {
+        Self::new(data, Axis::new(rows, cols), cols)
+    }
+
+    pub(crate) fn row(&mut self, row: usize) -> &mut [f32] {
+        assert!(row < self.rows.len());
+        // SAFETY: the row was checked to be in bounds when `self` was made, and `self` has sole use of it.
+        unsafe { self.data.slice(self.rows.offset(row) as usize, self.cols) }
+    }
+}
+
+/// A slice whose interleaved parts are written by different threads.
+#[derive(Clone, Copy)]
+pub(crate) struct Shared<'a> {
+    pub(super) start: *mut f32,
+    len: usize,
+    borrow: PhantomData<&'a mut [f32]>,
+}
+
+// SAFETY: the floats are reached only through `part` and `slice`, whose callers keep threads apart.
+unsafe impl Sync for Shared<'_> {}
+
+impl<'a> Shared<'a> {
+    pub(crate) fn new(data: &'a mut [f32]) -> Self {
+        Self { start: data.as_mut_ptr(), len: data.len(), borrow: PhantomData }
+    }
+
+    /// # Safety
+    /// No two parts that are in use at once may overlap.
+    pub(crate) unsafe fn part(self, rows: Axis, cols: usize) -> Output<'a> {
+        let sound = rows.len() == 0 || (fits(self.len, rows, Axis::new(cols, 1)) && rows.keeps_apart(cols));
+        assert!(sound, "the rows of an output overlap or reach outside its storage");
+        Output { data: self, rows, cols }
+    }
+
+    /// # Safety
+    /// As for [`Self::part`].
+    #[inline(always)]
+    pub(crate) unsafe fn slice(self, start: usize, len: usize) -> &'a mut [f32] {
+        assert!(start <= self.len && len <= self.len - start);
+        // SAFETY: it is in bounds, and the caller promises that nothing else uses it.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(start), len) }
+    }
+}

@@ -1,0 +1,110 @@
+use super::{Random, assert_close, check, dot, doubles, indices};
+use crate::gemm::{self, Addend, Matrix, Output, Packed, Right};
+use crate::{Axis, copy};
+
+/// A matrix that is row-major, column-major or has gaps in both directions.
+struct Strided {
+    data: Vec<f32>,
+    sizes: [usize; 2],
+    strides: [usize; 2],
+}
+
+impl Strided {
+    fn new(random: &mut Random, rows: usize, cols: usize) -> Self {
+        let gap = random.size(0..=2);
+        let strides = [[cols + gap, 1], [1, rows + gap], [2 * cols + gap, 2]][random.size(0..=2)];
+        let len = if rows * cols == 0 { 0 } else { dot([rows - 1, cols - 1], strides) + 1 };
+        Self { data: random.floats(len), sizes: [rows, cols], strides }
+    }
+
+    fn matrix(&self) -> Matrix<'_> {
+        let [rows, cols] = [0, 1].map(|axis| Axis::new(self.sizes[axis], self.strides[axis]));
+        Matrix::new(&self.data, rows, cols)
+    }
+
+    fn times(&self, other: &Self, [row, col]: [usize; 2]) -> f64 {
+        let at = |of: &Self, row, col| f64::from(of.data[row * of.strides[0] + col * of.strides[1]]);
+        (0..self.sizes[1]).map(|inner| at(self, row, inner) * at(other, inner, col)).sum()
+    }
+}
+
+fn check_product(random: &mut Random, rows: usize, depth: usize, cols: usize) {
+    let (left, right, bias) =
+        (Strided::new(random, rows, depth), Strided::new(random, depth, cols), random.floats(cols));
+    let stride = cols + random.size(0..=3);
+    let mut out = random.floats(rows * stride);
+    let addend = [Addend::Zero, Addend::Bias(&bias), Addend::Output][random.size(0..=2)];
+    let mut expected = doubles(&out);
+    for [row, col] in indices([rows, cols]) {
+        let term = match addend {
+            Addend::Zero => 0.0,
+            Addend::Bias(bias) => bias[col],
+            Addend::Output => out[row * stride + col],
+        };
+        expected[row * stride + col] = left.times(&right, [row, col]) + f64::from(term);
+    }
+    let (plain, packed) = (right.matrix(), Packed::new(&right.matrix()));
+    let right = if random.flip() { Right::Plain(&plain) } else { Right::Packed(packed.panels()) };
+    gemm::multiply(&left.matrix(), right, addend, Output::new(&mut out, Axis::new(rows, stride), cols));
+    assert_close(&out, &expected);
+}
+
+#[test]
+fn products_match() {
+    check(36, |random| {
+        let (rows, depth, cols) = (random.size(0..=40), random.size(0..=25), random.size(0..=70));
+        check_product(random, rows, depth, cols);
+    });
+}
+
+#[test]
+fn deep_and_flat_products_match() {
+    check(18, |random| {
+        let (rows, depth, cols) = (random.size(1..=7), random.size(60..=90), random.size(1..=7));
+        check_product(random, rows, depth, cols);
+        check_product(random, 1 + rows % 3, depth / 2, depth);
+    });
+}
+
+#[test]
+fn batches_of_products_match() {
+    check(6, |random| {
+        let [count, rows, depth, cols] = [(); 4].map(|()| random.size(1..=9));
+        let mut pair = || [Strided::new(random, rows, depth), Strided::new(random, depth, cols)];
+        let pairs: Vec<_> = (0..count).map(|_| pair()).collect();
+        let matrices: Vec<_> = pairs.iter().map(|pair| pair.each_ref().map(Strided::matrix)).collect();
+        let naive = |[at, row, col]: [usize; 3]| pairs[at][0].times(&pairs[at][1], [row, col]);
+        assert_close(
+            &gemm::multiply_each(&matrices),
+            &indices([count, rows, cols]).map(naive).collect::<Vec<_>>(),
+        );
+    });
+}
+
+#[test]
+#[should_panic = "outside its storage"]
+fn a_matrix_must_fit_its_storage() {
+    Matrix::row_major(&[0.0; 5], 2, 3);
+}
+
+#[test]
+#[should_panic = "overlap"]
+fn the_rows_of_an_output_must_not_overlap() {
+    Output::new(&mut [0.0; 9], Axis::new(2, 2), 3);
+}
+
+#[test]
+fn gathering_matches_any_order_of_axes() {
+    check(24, |random| {
+        let sizes = [random.size(1..=3), random.size(1..=37), random.size(1..=3), random.size(1..=9)];
+        let (mut order, mut strides, mut len) = (vec![0, 1, 2, 3], [0; 4], 1);
+        while !order.is_empty() {
+            let axis = order.remove(random.size(0..=order.len() - 1));
+            strides[axis] = len * [1, 1, 1, 1, 0, 2][random.size(0..=5)];
+            len = len.max(strides[axis] * sizes[axis]);
+        }
+        let source = random.floats(len);
+        let expected: Vec<f32> = indices(sizes).map(|index| source[dot(index, strides)]).collect();
+        assert_eq!(*copy::gather(&source, &sizes.into_iter().zip(strides).collect::<Vec<_>>()), expected);
+    });
+}

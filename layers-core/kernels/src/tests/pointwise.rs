@@ -1,0 +1,99 @@
+use std::f64::consts::PI;
+
+use super::{assert_close, assert_within, check, doubles};
+use crate::adam::Adam;
+use crate::elementwise::{self, Activation, Arithmetic};
+
+/// The normal distribution function, by its power series.
+fn normal(x: f64) -> f64 {
+    let x = x.clamp(-9.0, 9.0);
+    let terms =
+        (1..200).scan(x, |term, n| Some(std::mem::replace(term, *term * x * x / f64::from(2 * n + 1))));
+    0.5 + terms.sum::<f64>() * (-x * x / 2.0).exp() / (2.0 * PI).sqrt()
+}
+
+#[test]
+fn activations_match() {
+    type Naive = fn(f64) -> f64;
+    let cases: [(Activation, Naive); 8] = [
+        (Activation::LeakyRelu(0.25), |x| if x > 0.0 { x } else { x / 4.0 }),
+        (Activation::Hardtanh(-0.25, 2.0), |x| x.clamp(-0.25, 2.0)),
+        (Activation::Relu, |x| if x < 0.0 { 0.0 } else { x }),
+        (Activation::Gelu, |x| x * normal(x)),
+        (Activation::GeluTanh, |x| x / 2.0 * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())),
+        (Activation::Silu, |x| x / (1.0 + (-x).exp())),
+        (Activation::Sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
+        (Activation::Tanh, f64::tanh),
+    ];
+    check(6, |random| {
+        let (len, spread) = (random.size(1..=90), [0.3, 3.0, 9.0, 200.0][random.size(0..=3)]);
+        let mut x: Vec<f32> = random.floats(len).iter().map(|x| x * spread).collect();
+        x.extend([f32::NAN, f32::INFINITY]);
+        for (activation, naive) in cases {
+            let y = activation.forward(&x);
+            assert_within(4e-7, &y, &doubles(&x).into_iter().map(naive).collect::<Vec<_>>());
+            let mut grad = random.floats(len);
+            let slope = |(x, grad): (f64, f64)| grad * (naive(x + 1e-6) - naive(x - 1e-6)) / 2e-6;
+            let expected: Vec<f64> = doubles(&x).into_iter().zip(doubles(&grad)).map(slope).collect();
+            activation.backward(if activation.remembers_output() { &y } else { &x }, &mut grad);
+            assert_close(&grad, &expected);
+        }
+    });
+}
+
+#[test]
+fn arithmetic_matches() {
+    type Naive = fn(f32, f32) -> f32;
+    let cases: [(Arithmetic, Naive); 4] = [
+        (Arithmetic::Add, |a, b| a + b),
+        (Arithmetic::Sub, |a, b| a - b),
+        (Arithmetic::Mul, |a, b| a * b),
+        (Arithmetic::Div, |a, b| a / b),
+    ];
+    check(9, |random| {
+        let (width, repeats) = (random.size(1..=40), [1, 2, 19][random.size(0..=2)]);
+        let (left, right) = (random.floats(width * repeats), random.floats(width));
+        let each = |naive: Naive| {
+            left.iter().zip(right.iter().cycle()).map(|(&a, &b)| naive(a, b)).collect::<Vec<_>>()
+        };
+        for (arithmetic, naive) in cases {
+            assert_eq!(*arithmetic.apply(&left, &right), each(naive));
+        }
+        assert_eq!(
+            *elementwise::scaled_difference(&left, &right.repeat(repeats), 0.3),
+            each(|a, b| (a - b) * 0.3)
+        );
+    });
+}
+
+#[test]
+fn adam_matches() {
+    check(6, |random| {
+        let len = random.size(1..=150);
+        let [mut weights, grad, mut mean, root] = [(); 4].map(|()| random.floats(len));
+        let mut square: Vec<f32> = root.iter().map(|root| root * root).collect();
+        let mut expected = [&weights, &mean, &square].map(|values| doubles(values));
+        for (at, grad) in doubles(&grad).into_iter().enumerate() {
+            expected[1][at] = 0.9 * expected[1][at] + 0.1 * grad;
+            expected[2][at] = 0.99 * expected[2][at] + 0.01 * grad * grad;
+            expected[0][at] =
+                0.95 * expected[0][at] - 0.3 * expected[1][at] / (expected[2][at].sqrt() * 2.0 + 1e-3);
+        }
+        let adam = Adam { rates: [0.1, 0.01], step_size: 0.3, deviation_scale: 2.0, eps: 1e-3, shrink: 0.95 };
+        adam.update(&mut weights, &grad, &mut mean, &mut square);
+        [weights, mean, square]
+            .iter()
+            .zip(&expected)
+            .for_each(|(found, expected)| assert_close(found, expected));
+    });
+}
+
+#[test]
+fn the_moments_of_an_idle_weight_never_become_denormal() {
+    let adam = Adam { rates: [0.1, 0.1], step_size: 1e-3, deviation_scale: 1.0, eps: 1e-8, shrink: 1.0 };
+    let (mut mean, mut square) = ([1.0], [1.0]);
+    for _ in 0..1000 {
+        adam.update(&mut [1.0], &[0.0], &mut mean, &mut square);
+        assert!(!mean[0].is_subnormal() && !square[0].is_subnormal());
+    }
+}
