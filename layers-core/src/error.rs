@@ -90,6 +90,11 @@ impl Error {
         self
     }
 
+    /// Puts `operation: ` before a message that does not name one yet.
+    pub(crate) fn about(self, operation: &'static str) -> Self {
+        if self.0.operation.is_some() { self } else { self.context(operation) }
+    }
+
     /// Puts `(at moment)` after the message, where it reads well whether or not a cell is named.
     pub(crate) fn during(mut self, moment: fmt::Arguments<'_>) -> Self {
         let moment = format!(" (at {moment})");

@@ -32,8 +32,9 @@ extern crate self as layers_core;
 mod macros;
 
 mod checkpoint;
+mod context;
 pub mod data;
-mod engine;
+mod device;
 mod error;
 mod file;
 pub mod inspect;
@@ -52,7 +53,7 @@ pub mod train;
 pub mod __private;
 
 pub use checkpoint::{Checkpoint, LoadOptions, LoadReport, load_any, read_tensors, write_tensors};
-pub use engine::{DType, Device, Element, num_threads, set_num_threads};
+pub use device::{DType, Device, Element, num_threads, set_num_threads};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use indexmap::IndexMap;
@@ -60,7 +61,7 @@ pub use layers_derive::{Cell, Tensors, cell_init};
 pub use module::{Buffer, Forward, Gradients, Init, InitArgs, Mode, Module, Param, register, register_with};
 pub use onnx::{ExportOnnx, OnnxOptions};
 pub use shape::{Bindings, Condition, Dim, Shape, StaticDynamicAxis, StaticDynamicShape};
-pub use tensor::{Axes, Operand, Operation, RandomStream, Tensor, Tensors, seed};
+pub use tensor::{Axes, Operand, Operation, RandomStream, Tensor, Tensors, grad, hessian, jacobian, jvp, seed, vjp};
 
 /// Everything that a model's code commonly names: `use layers_core::prelude::*;`
 pub mod prelude {
@@ -82,4 +83,5 @@ pub mod prelude {
     pub use crate::{DType, Device, Operation, RandomStream, Tensor, Tensors, seed};
     pub use crate::{Error, ErrorKind, IndexMap, Result};
     pub use crate::{ExportOnnx, OnnxOptions};
+    pub use crate::{grad, hessian, jacobian, jvp, vjp};
 }

@@ -3,7 +3,7 @@
 pub use inventory::submit;
 pub use layers_derive::sequential as sequential_macro;
 
-pub use crate::engine::device_reads;
+pub use crate::device::device_reads;
 pub use crate::module::arg::ArgField;
 pub use crate::module::copy::Copier;
 pub use crate::module::field::{CellInfo, Field, FieldInfo, Part, View, ViewMut};

@@ -4,6 +4,7 @@
 //! most operations on them. A model asks for the same sizes at every step, so freed blocks are kept.
 
 use std::ops::{Deref, DerefMut};
+use std::panic::resume_unwind;
 
 use parking_lot::Mutex;
 
@@ -28,19 +29,57 @@ pub struct Buffer {
 impl Buffer {
     /// A buffer to be overwritten: it holds whatever its last user left.
     pub fn new(len: usize) -> Self {
+        if len > isize::MAX as usize / 8 {
+            resume_unwind(Box::new(OutOfMemory { bytes: len.saturating_mul(size_of::<f32>()) }));
+        }
         let size = len + LINE;
         let kept = if size < SMALLEST_KEPT { None } else { POOL.lock().take(size) };
-        // Tests get NaN, to expose a kernel that reads what it has not written.
-        let block = kept.unwrap_or_else(|| vec![if cfg!(test) { f32::NAN } else { 0.0 }; size]);
+        let block = kept.unwrap_or_else(|| allocate(size));
         let start = block.as_ptr().addr().wrapping_neg() / size_of::<f32>() % LINE;
         Self { block, start, len }
     }
 
     pub fn zeros(len: usize) -> Self {
+        Self::generate(len, 1, &|_, part| part.fill(0.0))
+    }
+
+    /// Threads call `fill` with a position and the floats from there on, each of which costs `cost` cheap steps.
+    pub fn generate(len: usize, cost: usize, fill: &(dyn Fn(usize, &mut [f32]) + Sync)) -> Self {
         let mut buffer = Self::new(len);
-        super::threads::for_rows(&mut buffer, LINE, 1, &|_, part| part.fill(0.0));
+        super::threads::for_rows(&mut buffer, LINE, cost, &|first, part| fill(first * LINE, part));
         buffer
     }
+
+    /// The same memory, for elements of another type.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        bytemuck::cast_slice_mut(self)
+    }
+}
+
+/// What a kernel unwinds with, printing nothing, when the system refuses it memory. Its caller can catch that, so
+/// no kernel needs a `Result`.
+#[derive(Debug)]
+pub struct OutOfMemory {
+    pub bytes: usize,
+}
+
+fn allocate(size: usize) -> Vec<f32> {
+    let attempt = || bytemuck::allocation::try_zeroed_vec(size).ok();
+    let again = || {
+        POOL.lock().release_all();
+        attempt()
+    };
+    let Some(mut block) = attempt().or_else(again) else {
+        if size >= SMALLEST_KEPT {
+            POOL.lock().cancel(size);
+        }
+        resume_unwind(Box::new(OutOfMemory { bytes: size * size_of::<f32>() }))
+    };
+    // Tests get NaN, to expose a kernel that reads what it has not written.
+    if cfg!(test) {
+        block.fill(f32::NAN);
+    }
+    block
 }
 
 impl Deref for Buffer {
@@ -117,6 +156,16 @@ impl Pool {
             self.unused.push((self.requests, block));
             self.trim();
         }
+    }
+
+    fn release_all(&mut self) {
+        (self.unused, self.kept) = (Vec::new(), 0);
+    }
+
+    /// Forgets a request that the system refused.
+    fn cancel(&mut self, size: usize) {
+        self.in_use -= size;
+        (self.most_in_use, self.regretted) = (self.in_use, 0);
     }
 
     /// Keeps the total within one and a half times the most that was ever needed at once. A model that goes

@@ -4,7 +4,7 @@ use super::axis::pieces;
 use super::{Buffer, threads};
 
 /// Gathers a strided array, given by the size and stride of each axis, in row-major order.
-pub fn gather(source: &[f32], axes: &[(usize, usize)]) -> Buffer {
+pub(super) fn gather(source: &[f32], axes: &[(usize, usize)]) -> Buffer {
     let mut out = Buffer::new(axes.iter().map(|&(size, _)| size).product());
     let mut loops: Vec<Loop> = Vec::with_capacity(axes.len());
     let mut to = out.len();
@@ -36,19 +36,18 @@ pub fn gather(source: &[f32], axes: &[(usize, usize)]) -> Buffer {
     out
 }
 
-/// Puts matrices of `rows` rows side by side. Each comes with its width, and `None` stands for zeros.
-pub fn join(rows: usize, parts: &[(Option<&[f32]>, usize)]) -> Buffer {
-    let width: usize = parts.iter().map(|&(_, width)| width).sum();
-    let mut out = Buffer::new(rows * width);
-    threads::for_rows(&mut out, width, 1, &|first, out| {
+/// Puts matrices of `rows` rows of bytes side by side.
+pub fn join(rows: usize, parts: &[&[u8]]) -> Buffer {
+    assert!(parts.iter().all(|part| part.len() % rows == 0), "each part has whole rows");
+    let len: usize = parts.iter().map(|part| part.len()).sum();
+    let (mut out, width) = (Buffer::new(len.div_ceil(size_of::<f32>())), len / rows);
+    let widths: Vec<usize> = parts.iter().map(|part| part.len() / rows).collect();
+    threads::for_rows(&mut out.bytes_mut()[..len], width, 1, &|first, out| {
         for (row, mut rest) in (first..).zip(out.chunks_exact_mut(width)) {
-            for &(part, width) in parts {
+            for (part, &width) in parts.iter().zip(&widths) {
                 let own;
                 (own, rest) = rest.split_at_mut(width);
-                match part {
-                    Some(part) => own.copy_from_slice(&part[row * width..][..width]),
-                    None => own.fill(0.0),
-                }
+                own.copy_from_slice(&part[row * width..][..width]);
             }
         }
     });

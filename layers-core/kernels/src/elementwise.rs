@@ -1,4 +1,4 @@
-//! Activations and arithmetic, element by element.
+//! Activations and their gradients, element by element.
 
 use super::simd::vectorized;
 use super::{Buffer, math, reduce, threads};
@@ -22,11 +22,7 @@ pub enum Activation {
 
 impl Activation {
     pub fn forward(self, x: &[f32]) -> Buffer {
-        let mut y = Buffer::new(x.len());
-        threads::for_rows(&mut y, LINE, self.cost(), &|first, y| {
-            activate(self, &x[first * LINE..][..y.len()], y)
-        });
-        y
+        Buffer::generate(x.len(), self.cost(), &|first, y| activate(self, &x[first..][..y.len()], y))
     }
 
     /// Whether [`Self::backward`] is given the output of the forward pass, and not its input.
@@ -34,15 +30,21 @@ impl Activation {
         matches!(self, Self::Relu | Self::Sigmoid | Self::Tanh)
     }
 
+    /// Whether the slope is constant between the kinks, so that there is no second derivative to find.
+    pub fn is_piecewise_linear(self) -> bool {
+        matches!(self, Self::Relu | Self::LeakyRelu(_) | Self::Hardtanh(..))
+    }
+
     /// Turns the gradient of the output into that of the input.
     pub fn backward(self, remembered: &[f32], grad: &mut [f32]) {
+        assert_eq!(remembered.len(), grad.len());
         threads::for_rows(grad, LINE, self.cost(), &|first, grad| {
             differentiate(self, &remembered[first * LINE..][..grad.len()], grad);
         });
     }
 
     fn cost(self) -> usize {
-        if matches!(self, Self::Relu | Self::LeakyRelu(_) | Self::Hardtanh(..)) { 1 } else { 4 }
+        if self.is_piecewise_linear() { 1 } else { 4 }
     }
 }
 
@@ -62,7 +64,7 @@ macro_rules! assign {
 }
 
 vectorized!(
-    fn activate<V>(activation: Activation, input: &[f32], out: &mut [f32]) {
+    pub(super) fn activate<V>(activation: Activation, input: &[f32], out: &mut [f32]) {
         let (zero, linear, cubic) = (V::zero(), V::splat(LINEAR), V::splat(CUBIC));
         match activation {
             Activation::Relu => assign!(out, input, |x| V::select(x.less(zero), zero, x)),
@@ -117,55 +119,16 @@ vectorized!(
     }
 );
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Arithmetic {
-    Add,
-    Sub,
-    Mul,
-    Div,
+/// Adds `terms` to `sums`.
+pub fn add_to(sums: &mut [f32], terms: &[f32]) {
+    assert_eq!(sums.len(), terms.len());
+    threads::for_rows(sums, LINE, 1, &|first, sums| reduce::accumulate(sums, &terms[first * LINE..][..sums.len()]));
 }
-
-impl Arithmetic {
-    /// Combines `left` with `right`, which is repeated if it is shorter. Neither is empty.
-    pub fn apply(self, left: &[f32], right: &[f32]) -> Buffer {
-        let mut out = Buffer::new(left.len());
-        if left.len() == right.len() {
-            threads::for_rows(&mut out, LINE, 1, &|first, out| {
-                combine(self, &left[first * LINE..], &right[first * LINE..], out);
-            });
-        } else {
-            let right = right.repeat(reduce::widened(right.len()) / right.len());
-            threads::for_rows(&mut out, right.len(), 1, &|first, out| {
-                combine(self, &left[first * right.len()..], &right, out);
-            });
-        }
-        out
-    }
-}
-
-vectorized!(
-    fn combine<V>(arithmetic: Arithmetic, left: &[f32], right: &[f32], out: &mut [f32]) {
-        for (left, out) in left.chunks(right.len()).zip(out.chunks_mut(right.len())) {
-            for at in V::starts(out.len()) {
-                let (a, b) = (V::load(left, at), V::load(right, at));
-                let value = match arithmetic {
-                    Arithmetic::Add => a + b,
-                    Arithmetic::Sub => a - b,
-                    Arithmetic::Mul => a * b,
-                    Arithmetic::Div => a / b,
-                };
-                value.store(out, at);
-            }
-        }
-    }
-);
 
 /// `(a - b) * factor`.
 pub fn scaled_difference(a: &[f32], b: &[f32], factor: f32) -> Buffer {
-    let mut out = Buffer::new(a.len());
-    threads::for_rows(&mut out, LINE, 1, &|first, out| {
-        let pairs = a[first * LINE..].iter().zip(&b[first * LINE..]);
-        out.iter_mut().zip(pairs).for_each(|(out, (a, b))| *out = (a - b) * factor);
-    });
-    out
+    assert_eq!(a.len(), b.len());
+    Buffer::generate(a.len(), 1, &|first, out| {
+        out.iter_mut().zip(a[first..].iter().zip(&b[first..])).for_each(|(out, (a, b))| *out = (a - b) * factor);
+    })
 }

@@ -1,4 +1,4 @@
-//! Tuned CPU kernels over plain slices of `f32`. They know nothing of tensors or the engine.
+//! CPU kernels over plain slices: tuned ones for `f32`, and in [`typed`] simple ones for every type.
 //!
 //! Images are channels-last, so that a vector holds neighbouring channels of one pixel. Sizes that do not
 //! fit the slices are a bug in the caller, and panic.
@@ -9,7 +9,7 @@ mod axis;
 pub mod batch_norm;
 mod buffer;
 pub mod conv;
-pub mod copy;
+mod copy;
 pub mod elementwise;
 pub mod gemm;
 pub mod layer_norm;
@@ -21,6 +21,11 @@ pub mod softmax;
 #[cfg(test)]
 mod tests;
 pub mod threads;
+pub mod typed;
 
 pub use axis::Axis;
-pub use buffer::Buffer;
+pub use copy::join;
+pub use buffer::{Buffer, OutOfMemory};
+
+/// Whether the compiler optimised this crate. If not, it is about a hundred times slower.
+pub const IS_OPTIMISED: bool = !cfg!(unoptimised);

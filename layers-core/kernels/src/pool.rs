@@ -55,9 +55,25 @@ impl Pool {
         y
     }
 
+    /// The elements of `x` that are where the `winners` of [`Self::max`] were: the transpose of its gradient.
+    pub fn pick(&self, x: &[f32], winners: &[f32]) -> Buffer {
+        let (mut y, row) = (Buffer::new(self.output_len(x)), self.windows[2].len() * self.channels);
+        assert_eq!(y.len(), winners.len());
+        threads::for_rows(&mut y, row, 4, &|first, y| {
+            self.for_windows(first, y.len() / row, &mut |at, pixels, _| {
+                let lanes = y[at..][..self.channels].iter_mut().zip(&winners[first * row + at..]);
+                for (channel, (y, &winner)) in lanes.enumerate() {
+                    *y = pixels.get(winner as usize).map_or(0.0, |pixel| x[pixel + channel]);
+                }
+            });
+        });
+        y
+    }
+
     /// The gradient of the input: of [`Self::max`] given its winners, and else of [`Self::average`].
     pub fn backward(&self, grad: &[f32], winners: Option<&[f32]>) -> Buffer {
         let (image, pooled) = (self.image_len(), self.pooled_len());
+        assert!(grad.len().is_multiple_of(pooled), "the gradient is of whole images");
         let mut dx = Buffer::new(grad.len() / pooled * image);
         threads::for_rows(&mut dx, image, 2, &|first, dx| {
             for (index, dx) in (first..).zip(dx.chunks_exact_mut(image)) {
@@ -90,6 +106,7 @@ impl Pool {
     }
 
     fn output_len(&self, x: &[f32]) -> usize {
+        assert!(x.len().is_multiple_of(self.image_len()), "the input is of whole images");
         x.len() / self.image_len() * self.pooled_len()
     }
 

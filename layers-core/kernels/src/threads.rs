@@ -76,17 +76,18 @@ pub(super) fn for_each<T: Send>(items: impl Iterator<Item = T>, task: impl Fn(T)
     });
 }
 
-/// Divides `data` into groups of whole rows, and calls `task` with each group's first row and its floats.
-pub fn for_rows(
-    data: &mut [f32],
-    width: usize,
-    cost: usize,
-    task: &(dyn Fn(usize, &mut [f32]) + Sync),
-) {
-    if !data.is_empty() {
-        let rows = share(data.len().div_ceil(width), width * cost);
-        for_each(data.chunks_mut(rows * width).enumerate(), |(index, part)| task(index * rows, part));
+/// Divides `data` into groups of whole rows, and calls `task` with each group's first row and its elements.
+pub(super) fn for_rows<T: Send>(data: &mut [T], width: usize, cost: usize, task: &(dyn Fn(usize, &mut [T]) + Sync)) {
+    if data.is_empty() {
+        return;
     }
+    // Single elements go by the cache line.
+    let rows = share(data.len().div_ceil(width), width.saturating_mul(cost));
+    let rows = if width == 1 && cost < 16 { rows.next_multiple_of(16) } else { rows };
+    if rows * width >= data.len() {
+        return task(0, data);
+    }
+    for_each(data.chunks_mut(rows * width).enumerate(), |(index, part)| task(index * rows, part));
 }
 
 /// Calls `task` with each of `0..tasks`, in parallel.

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use safetensors::Dtype as Stored;
 
 use super::checksums::mismatch;
-use crate::engine::{DType, Element};
+use crate::device::{DType, Element};
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::Shape;
 use crate::tensor::{Tensor, check_memory};

@@ -8,7 +8,7 @@ use super::archive::Archive;
 use super::entry::Entry;
 use super::options::{LoadOptions, Rule, renamed};
 use super::report::{LoadReport, Misfits};
-use crate::engine::DType;
+use crate::device::DType;
 use crate::error::{Result, bail, did_you_mean};
 use crate::module::Slot;
 use crate::module::field::Field;
@@ -64,17 +64,9 @@ impl Source<'_> {
     }
 
     fn read(&self, dtype: DType) -> Result<Tensor> {
-        let tensor = self.entry.read()?;
-        let (shape, mut raw) = (self.shape(), tensor.raw("loading")?.detach());
-        drop(tensor);
-        raw = raw.cast(dtype);
-        if let [rows, columns] = *self.entry.sizes()
-            && self.transposed
-        {
-            // Flattening copies the view into row-major order, which the kernels want.
-            raw = raw.permute(&[1, 0]).reshape(&[rows * columns]).reshape(&[columns, rows]);
-        }
-        Ok(Tensor::from_raw(raw, shape))
+        let tensor = self.entry.read()?.to_dtype(dtype)?;
+        // Flattening copies the view into row-major order, which the kernels want.
+        if self.transposed && tensor.ndims() == 2 { tensor.t()?.flatten(0, 1)?.reshape(self.shape()) } else { Ok(tensor) }
     }
 
     fn equals(&self, other: &Self, dtype: DType) -> Result<bool> {

@@ -1,6 +1,5 @@
 //! Runs tasks in order, here or on threads.
 
-use std::cell::OnceCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
@@ -9,6 +8,7 @@ use std::thread::{self, JoinHandle};
 use parking_lot::Mutex;
 
 use super::task::{Origin, Task, Tasks, catch_panic};
+use crate::context::{Key, Part};
 use crate::error::{Result, err};
 
 const MAX_WORKERS: usize = 256;
@@ -23,13 +23,11 @@ pub(super) struct Schedule {
     pub(super) ahead: usize,
 }
 
-thread_local! {
-    static STOP: OnceCell<Arc<AtomicBool>> = const { OnceCell::new() };
-}
+const STOP: Part<Option<Arc<AtomicBool>>> = Part::new(Key::Stop);
 
 /// Whether this thread is a worker whose results nobody wants any more. Long loops then give up.
 pub(super) fn is_abandoned() -> bool {
-    STOP.with(|stop| stop.get().is_some_and(|stop| stop.load(Ordering::Relaxed)))
+    STOP.with(|stop| stop.as_ref().is_some_and(|stop| stop.load(Ordering::Relaxed)))
 }
 
 /// The results of `tasks`, in order. Threads start at the first read.
@@ -77,7 +75,7 @@ impl<T: Send + 'static> Pool<T> {
 }
 
 fn work<T: Send + 'static>(feed: &Mutex<Feed<T>>, stop: Arc<AtomicBool>) {
-    STOP.with(|cell| drop(cell.set(stop)));
+    STOP.replace(Some(stop));
     while let Some((task, slot)) = take_task(feed) {
         // The reader may be gone by now, and then so is the need for this result.
         let _ = slot.send(catch_panic(|| task.run()));

@@ -1,6 +1,6 @@
 //! Checking gradients against central differences.
 
-use crate::engine::{DType, Device};
+use crate::device::{DType, Device};
 use crate::error::{Result, ensure};
 use crate::module::copy::Copier;
 use crate::module::walk::weights;

@@ -4,7 +4,6 @@
 //! cell that called it, and only when an error or an observer needs it.
 
 use std::any::{Any, TypeId};
-use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::field::{Field, View};
@@ -12,13 +11,12 @@ use super::init_args::describe_briefly;
 use super::observe::Watch;
 use super::reach;
 use super::walk::{below, join, walk};
+use crate::context::{Key, Part};
 use crate::error::{Error, Place, Result, ensure};
-use crate::tensor::{self, Scope, Tensor, Tensors};
+use crate::tensor::{self, Scope, Tensor, Tensors, refill};
 
-thread_local! {
-    /// The calls that the innermost running cell has made so far.
-    static CALLER: RefCell<Caller> = RefCell::default();
-}
+/// The calls that the innermost running cell has made so far.
+const CALLER: Part<Caller> = Part::new(Key::Caller);
 
 #[derive(Default)]
 struct Caller {
@@ -108,20 +106,15 @@ pub(super) fn call<In: Tensors, Out: Tensors>(
     Ok(output.expect("a call that succeeds has an output"))
 }
 
-fn refill<T: Tensors>(value: &T, tensors: &[Tensor]) -> T {
-    let mut tensors = tensors.iter();
-    value.map_tensors(&mut |old| tensors.next().unwrap_or(old).clone())
-}
-
 /// Runs `run` as if inside a cell that has called nothing yet.
 pub(super) fn in_new_caller<T>(run: impl FnOnce() -> T) -> T {
-    Scope::replacing(&CALLER, Caller::default(), run).0
+    CALLER.during(Caller::default(), run).0
 }
 
 /// Says that the running cell calls its parts in their order, which tells those of type `L` apart if it has no size.
 pub(super) fn declare_chain<L>() {
     if size_of::<L>() == 0 {
-        CALLER.with_borrow_mut(|caller| caller.is_chain = true);
+        CALLER.with(|caller| caller.is_chain = true);
     }
 }
 
@@ -132,19 +125,19 @@ fn enter(
 ) -> Result<()> {
     let mut callee = Callee { identity: Identity::of(cell), earlier_calls: 0, is_of_chain: false };
     if size_of_val(cell) == 0 {
-        (callee.earlier_calls, callee.is_of_chain) = CALLER.with_borrow_mut(|caller| {
+        (callee.earlier_calls, callee.is_of_chain) = CALLER.with(|caller| {
             (
                 *caller.unit_calls.entry(callee.identity).and_modify(|it| *it += 1).or_default(),
                 caller.is_chain,
             )
         });
     }
-    let (result, inner) = Scope::replacing(&CALLER, Caller::default(), || {
+    let (result, inner) = CALLER.during(Caller::default(), || {
         let mut run = || reach::during(cell, &mut || Watch::during(callee, run));
         if inputs.iter().any(Tensor::is_symbolic) { Scope::symbolic(run) } else { run() }
     });
     result.map_err(|error| {
-        CALLER.with_borrow_mut(|caller| caller.last_failed = Some(callee));
+        CALLER.with(|caller| caller.last_failed = Some(callee));
         locate(error, cell, inputs, inner.last_failed)
     })
 }

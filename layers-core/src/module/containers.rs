@@ -16,8 +16,8 @@ use super::copy::Copier;
 use super::field::{Field, Kind, View, ViewMut};
 use super::rebuild::Builder;
 use super::structure::NodeId;
-use super::{Forward, Init, Module};
-use crate::engine::DType;
+use super::{Forward, Init, Module, Recompute};
+use crate::device::DType;
 use crate::error::Result;
 use crate::shape::{Dim, Shape};
 use crate::tensor::Tensors;
@@ -149,7 +149,7 @@ macro_rules! boxed {
             }
 
             fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
-                builder.boxed(node)
+                builder.boxed(node, |block: Self| Box::new(Recompute::new(block)))
             }
         }
 

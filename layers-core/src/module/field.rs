@@ -71,6 +71,12 @@ pub trait Field: AsField + Any + Send + Sync {
     #[doc(hidden)]
     fn field_parameters(&self, _visit: &mut dyn FnMut(&'static str, Parameter<'_>)) {}
 
+    /// Whether this is a `Recompute`, which otherwise shows as a box does.
+    #[doc(hidden)]
+    fn field_is_recomputed(&self) -> bool {
+        false
+    }
+
     #[doc(hidden)]
     fn field_part(&self) -> Part<'_>
     where

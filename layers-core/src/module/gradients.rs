@@ -1,16 +1,14 @@
 //! `value_and_grad`, and what it gives.
 
 use std::ops::Index;
-use std::rc::Rc;
 
 use indexmap::IndexMap;
 
 use super::field::Field;
 use super::modes;
 use super::walk::keyed_weights;
-use crate::engine;
 use crate::error::{Result, did_you_mean, ensure};
-use crate::tensor::{Scope, Tape, Tensor};
+use crate::tensor::{Recording, Tensor};
 
 /// The gradient of each parameter, under the parameter's first path.
 #[derive(Clone, Debug, Default)]
@@ -75,43 +73,33 @@ pub(super) fn differentiate(
     modes::settle(model);
     let mut trainable = keyed_weights(model)?;
     trainable.retain(|weight| weight.is_param && !weight.is_alias && !weight.slot.is_frozen());
-    let tape = Tape::new(trainable.iter().map(|weight| weight.slot.id()));
-    let outcome = Scope::recording(Some(Rc::clone(&tape)), || {
-        let loss = loss()?;
-        let (shape, dtype) = (loss.shape(), loss.dtype());
-        ensure!(
-            shape.numel() == 1 && dtype.is_float(),
-            Gradient,
-            "the loss must be one float, but it is {shape} {dtype}; reduce it with `mean(..)` or `sum(..)`"
-        );
-        Ok((loss.raw("value_and_grad")?, loss.detach(), loss.formula().cloned()))
-    });
-
-    let read = trainable.iter().filter_map(|weight| Some((weight, tape.take_leaf(weight.slot.id())?)));
-    let (read, leaves): (Vec<_>, Vec<_>) = read.unzip();
-    let found = engine::gradients(outcome.as_ref().ok().map(|(tracked, ..)| tracked.clone()), &leaves);
-    let (_, loss, _formula) = outcome?;
-    tape.check_backward()?;
-    let found = found?;
+    let recording = Recording::of_weights(trainable.iter().map(|weight| weight.slot.id()));
+    let loss = recording.during(loss)?;
+    let seed = loss.unit_gradient("the loss")?;
+    loss.raw("value_and_grad")?;
+    let mut record = recording.finish();
+    let mut found = record.backward([(loss.clone(), seed)], false)?;
 
     let mut by_path = IndexMap::new();
-    for (weight, raw) in read.into_iter().zip(found).filter_map(|(weight, raw)| Some((weight, raw?))) {
-        let tensor = Tensor::from_raw(raw, weight.slot.shape().clone());
-        by_path.insert(weight.path.clone(), Gradient { weight: weight.slot.id(), tensor, exact: None });
+    for weight in &trainable {
+        if let Some(tensor) = found.of_weight(weight.slot.id())? {
+            by_path.insert(weight.path.clone(), Gradient { weight: weight.slot.id(), tensor, exact: None });
+        }
     }
     let unused: Vec<&str> =
         trainable.iter().map(|it| it.path.as_str()).filter(|path| !by_path.contains_key(*path)).collect();
     ensure!(
         allow_unused || unused.is_empty(),
         Gradient,
-        "the loss does not depend on `{}`, so they get no gradient; look for a layer that is not called, a `detach` \
-         or work on another thread, or else `freeze` them or use `value_and_grad_allow_unused`",
+        "the loss does not depend on `{}`, so they get no gradient; look for a layer that is not called or a `detach`, \
+         or else `freeze` them or use `value_and_grad_allow_unused`",
         unused.join("`, `")
     );
     let gradients = Gradients {
         by_path,
         #[cfg(feature = "mpi")]
-        formula: _formula,
+        formula: loss.formula().cloned(),
     };
-    Ok((loss, gradients))
+    // Inside another recording, the loss is still part of that one.
+    Ok((if loss.has_gradient() { loss } else { loss.detach() }, gradients))
 }

@@ -4,7 +4,7 @@ use super::field::{Field, View};
 use super::mode::State;
 use super::modes::mode_in;
 use super::walk::{each, slot_in};
-use crate::engine::{DType, Device};
+use crate::device::{DType, Device};
 use crate::tensor::fresh_id;
 
 /// How a layer stood before a setter changed it.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::init_draw::{orthonormal, truncated_normal};
-use crate::engine::{Binary, DType, Device, Raw};
+use crate::device::{Binary, DType, Device, Raw};
 use crate::error::{Result, bail, ensure};
 use crate::tensor::{Distribution, one_of};
 

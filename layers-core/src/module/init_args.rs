@@ -168,6 +168,7 @@ pub(super) fn describe_in(edition: Edition, field: &dyn Field) -> String {
         View::InitArgs(_) => "InitArgs".into(),
         View::None => "None".into(),
         View::Some(inner) => text::some(describe(inner)),
+        View::Inner(inner) if field.field_is_recomputed() => format!("Recompute(block={})", describe(inner)),
         View::Boxed(inner, _) | View::Inner(inner) => describe(inner),
         View::List(items) => format!("[{}]", joined(items)),
         View::Tuple(items) => format!("({})", joined(items)),

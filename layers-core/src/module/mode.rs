@@ -62,6 +62,10 @@ impl Mode {
     /// The call that asks fails if `eval` could not reach this mode, or if the model was loaded and has not
     /// been given one. So ask only where the answer matters.
     pub fn is_training(&self) -> bool {
+        crate::tensor::replayed(|| self.checked_is_training())
+    }
+
+    fn checked_is_training(&self) -> bool {
         let state = self.state();
         if state == State::Loaded && !Scope::is_symbolic() {
             reach::fail_call(err!(

@@ -11,7 +11,7 @@ use super::walk::{self, walk};
 use super::{
     Buffer, Forward, Gradients, Param, fingerprint, gradients, init_args, modes, surgery, tree, whole,
 };
-use crate::engine::{DType, Device};
+use crate::device::{DType, Device};
 use crate::error::Result;
 use crate::tensor::Tensor;
 

@@ -8,6 +8,7 @@ use super::reach;
 use crate::error::Result;
 use crate::tensor::Tensor;
 
+// Apart from the context, which holds nothing borrowed: a hook may borrow from its caller.
 scoped_tls_hkt::scoped_thread_local!(static WATCHERS: for<'a> &'a [&'a Watcher<'a>]);
 
 /// A call of a part of the observed model.
@@ -34,6 +35,10 @@ struct Watcher<'a> {
 
 fn with_watchers<T>(run: impl FnOnce(&[&Watcher<'_>]) -> T) -> T {
     if WATCHERS.is_set() { WATCHERS.with(|watchers| run(watchers)) } else { run(&[]) }
+}
+
+pub(super) fn is_observed() -> bool {
+    WATCHERS.is_set()
 }
 
 /// Runs `run`, and shows `observer` each `call` that this thread makes of `model` or a part of it.

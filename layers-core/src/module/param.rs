@@ -8,10 +8,10 @@ use super::field::{Field, Kind, View};
 use super::rebuild::Builder;
 use super::structure::{Node, NodeId};
 use super::{Init, Mode, Module, Slot, reach};
-use crate::engine::{DType, Device};
+use crate::device::{DType, Device};
 use crate::error::{Result, ensure};
 use crate::shape::Shape;
-use crate::tensor::{Scope, Tensor};
+use crate::tensor::{Recording, Scope, Tensor, is_repeating, replayed};
 
 /// A weight that training changes.
 ///
@@ -63,7 +63,7 @@ impl Param {
     pub fn tensor(&self) -> Result<Tensor> {
         let id = self.slot.id();
         ensure!(
-            reach::is_of_model(id) || self.is_frozen() || Scope::follows(id),
+            reach::is_of_model(id) || self.is_frozen() || Recording::follows(id),
             Value,
             "it uses a parameter that is no part of the model, and so would be neither trained nor saved; make it \
              a field, not one that is skipped, held by a closure or constructed in `forward`; to keep a part from \
@@ -102,7 +102,7 @@ impl Buffer {
     /// The values, for use in `forward`. In a symbolic call the tensor is symbolic.
     pub fn tensor(&self) -> Result<Tensor> {
         reach::note_read(self.slot.id(), self.slot.writes());
-        self.slot.tensor()
+        self.slot.tensor().map(|now| replayed(|| now))
     }
 
     /// [`update`](Self::update)s to `change` of the values, while other threads' updates wait.
@@ -114,7 +114,7 @@ impl Buffer {
     /// [`set`](Self::set) for use in `forward`: it does nothing if the buffer is frozen or the call is
     /// symbolic. It is an error if another thread has changed the buffer since this call read it.
     pub fn update(&self, tensor: &Tensor) -> Result<()> {
-        if self.is_frozen() {
+        if self.is_frozen() || is_repeating() {
             Ok(())
         } else if Scope::is_symbolic() || tensor.is_symbolic() {
             crate::tensor::Graph::note_training_effect(
@@ -141,7 +141,7 @@ macro_rules! weights {
             /// and device are converted.
             pub fn set(&self, tensor: &Tensor) -> Result<()> {
                 reach::take_read(self.slot.id());
-                self.slot.set(tensor)
+                if is_repeating() { Ok(()) } else { self.slot.set(tensor) }
             }
 
             /// Has the values drawn from `init` at their next use.

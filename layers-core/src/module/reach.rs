@@ -3,17 +3,14 @@
 //! The model is the outermost cell of a thread's calls. A parameter or a mode that such a call uses must be its
 //! own, or else beyond change: frozen, or in evaluation.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::field::{Field, View};
 use super::walk::each;
+use crate::context::{Key, Part};
 use crate::error::{Error, Result};
-use crate::tensor::Scope;
 
-thread_local! {
-    static REACH: RefCell<Option<Reach>> = const { RefCell::new(None) };
-}
+const REACH: Part<Option<Reach>> = Part::new(Key::Reach);
 
 struct Reach {
     /// Of the parameters and modes, sorted. `None` on a pool's thread, which takes up unrelated calls while it waits.
@@ -43,13 +40,13 @@ impl Reach {
 }
 
 fn in_call<T>(visit: impl FnOnce(&mut Reach) -> T) -> Option<T> {
-    REACH.with_borrow_mut(|reach| reach.as_mut().map(visit))
+    REACH.with(|reach| reach.as_mut().map(visit))
 }
 
 /// Runs `run` as a call of `cell`.
 pub(super) fn during(cell: &dyn Field, run: &mut dyn FnMut() -> Result<()>) -> Result<()> {
     let Some(of_caller) = in_call(|reach| reach.failure.take()) else {
-        return Scope::replacing(&REACH, Some(Reach::of(cell)), || during(cell, run)).0;
+        return REACH.during(Some(Reach::of(cell)), || during(cell, run)).0;
     };
     let result = run();
     in_call(|reach| std::mem::replace(&mut reach.failure, of_caller)).flatten().map_or(result, Err)
@@ -57,7 +54,7 @@ pub(super) fn during(cell: &dyn Field, run: &mut dyn FnMut() -> Result<()>) -> R
 
 /// Runs a trainer's loss as if it were a call of `model`: any other trainable weight in it would never be trained.
 pub(crate) fn in_loss_of<T>(model: &dyn Field, loss: impl FnOnce() -> Result<T>) -> Result<T> {
-    let (result, reach) = Scope::replacing(&REACH, Some(Reach { is_loss: true, ..Reach::of(model) }), loss);
+    let (result, reach) = REACH.during(Some(Reach { is_loss: true, ..Reach::of(model) }), loss);
     reach.and_then(|reach| reach.failure).map_or(result, Err)
 }
 
@@ -67,7 +64,7 @@ pub(super) fn is_in_loss() -> bool {
 
 /// Runs code that is no part of the model, such as a hook, in the middle of its call.
 pub(super) fn apart<T>(run: impl FnOnce() -> T) -> T {
-    Scope::replacing(&REACH, None, run).0
+    REACH.during(None, run).0
 }
 
 /// Whether the parameter or mode of this id is the called model's. Outside a call, all are.

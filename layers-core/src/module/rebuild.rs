@@ -158,7 +158,7 @@ impl Builder<'_> {
         }
     }
 
-    pub(super) fn boxed<Boxed: Any>(&mut self, node: NodeId) -> Result<Boxed> {
+    pub(super) fn boxed<Boxed: Any>(&mut self, node: NodeId, recomputed: fn(Boxed) -> Boxed) -> Result<Boxed> {
         let (name, content) = match &self.root {
             (root, Some(name)) if self.depth == 0 => (name.clone(), *root),
             (_, None) if self.depth == 0 => {
@@ -170,9 +170,11 @@ impl Builder<'_> {
             },
         };
         let origin = self.types.as_ref().and_then(|types| types.get(&content)).map(|it| it.origin.as_str());
-        let build =
-            registry::builder_of(&name, origin, TypeId::of::<Boxed>()).map_err(|why| self.error(why))?;
-        Ok(*self.child("", content, build)?.downcast().expect("the registry is keyed by the type of box"))
+        let inside = name.strip_prefix(super::structure::RECOMPUTED);
+        let build = registry::builder_of(inside.unwrap_or(&name), origin, TypeId::of::<Boxed>());
+        let built = self.child("", content, build.map_err(|why| self.error(why))?)?;
+        let built = *built.downcast().expect("the registry is keyed by the type of box");
+        Ok(if inside.is_some() { recomputed(built) } else { built })
     }
 
     pub(super) fn slot(&mut self, weight: WeightNode) -> Result<Arc<Slot>> {

@@ -7,10 +7,10 @@ use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 
 use super::Init;
 use super::walk::Weight;
-use crate::engine::{DType, Device, Raw};
+use crate::device::{DType, Device, Raw};
 use crate::error::{Result, ensure};
 use crate::shape::Shape;
-use crate::tensor::{Scope, Tensor, check_memory, draw_seed, fresh_id};
+use crate::tensor::{Recording, Scope, Tensor, check_memory, draw_seed, fresh_id};
 
 pub(crate) struct Slot {
     id: u64,
@@ -46,7 +46,7 @@ impl Slot {
     }
 
     pub(super) fn filled(tensor: &Tensor, init: Option<Init>) -> Result<Arc<Self>> {
-        let values = Values::Filled(tensor.raw("a weight")?.detach().into_weight());
+        let values = Values::Filled(tensor.raw("a weight")?.into_weight());
         Ok(Self::new(
             tensor.shape(),
             State { init, dtype: tensor.dtype(), device: tensor.device(), frozen: false, values },
@@ -107,16 +107,12 @@ impl Slot {
             let state = self.state.lock();
             return Ok(Tensor::from_symbol(self.id, self.shape.clone(), state.dtype, state.device));
         }
-        Ok(Tensor::from_raw(Scope::follow(self.id, self.raw()?)?, self.shape.clone()))
+        Ok(Recording::read(self.id, self.values()?))
     }
 
     /// The values as a constant, whatever the thread is doing.
     pub(crate) fn values(&self) -> Result<Tensor> {
-        Ok(Tensor::from_raw(self.raw()?, self.shape.clone()))
-    }
-
-    fn raw(&self) -> Result<Raw> {
-        self.fill(&mut self.state.lock()).cloned()
+        Ok(Tensor::from_raw(self.fill(&mut self.state.lock())?.clone()))
     }
 
     fn fill<'a>(&self, state: &'a mut State) -> Result<&'a mut Raw> {
@@ -124,8 +120,8 @@ impl Slot {
             self.shape.validate()?;
             let sizes = self.shape.iter().map(|dim| dim.size()).collect::<Result<Vec<_>>>()?;
             check_memory(&self.shape, state.dtype)?;
-            state.values =
-                Values::Filled(init.fill(&sizes, state.dtype, seed)?.to_device(state.device)?.into_weight());
+            let values = Device::Cpu.guard(|| init.fill(&sizes, state.dtype, seed))?;
+            state.values = Values::Filled(values.to_device(state.device)?.into_weight());
         }
         let Values::Filled(raw) = &mut state.values else { unreachable!("it was just filled") };
         Ok(raw)
@@ -144,15 +140,20 @@ impl Slot {
     pub(crate) fn set(&self, tensor: &Tensor) -> Result<()> {
         let (shape, given) = (&self.shape, tensor.shape());
         ensure!(*shape == given, Shape, "a weight of {shape} cannot be set to a tensor of {given}");
+        self.require_idle()?;
+        let mut state = self.state.lock();
+        let raw = tensor.raw("setting a weight")?.convert(state.dtype, state.device)?;
+        state.values = Values::Filled(raw.into_weight());
+        self.writes.fetch_add(1, Ordering::Release);
+        Ok(())
+    }
+
+    pub(crate) fn require_idle(&self) -> Result<()> {
         ensure!(
-            !Scope::has_read(self.id),
+            !Recording::has_read(self.id),
             Gradient,
             "a parameter cannot be set while `value_and_grad` is using it; set it before or after"
         );
-        let mut state = self.state.lock();
-        let raw = tensor.raw("setting a weight")?.detach().convert(state.dtype, state.device)?;
-        state.values = Values::Filled(raw.into_weight());
-        self.writes.fetch_add(1, Ordering::Release);
         Ok(())
     }
 

@@ -19,6 +19,9 @@ pub(crate) const MAX_DEPTH: usize = 256;
 /// A position in `Structure::nodes`.
 pub type NodeId = usize;
 
+/// Before the registered name of a boxed cell that is inside a `Recompute`.
+pub(super) const RECOMPUTED: &str = "layers.Recompute of ";
+
 /// The nodes are a flat list, so that parsing a file needs no recursion however deep the model is.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -179,11 +182,12 @@ impl Writer {
                     .collect::<Result<_>>()?,
             ),
             View::Boxed(inner, box_type) => {
+                let (prefix, inner) = if inner.field_is_recomputed() { (RECOMPUTED, unboxed(inner)) } else { ("", inner) };
                 let content = child("", inner)?;
                 let registered = self.name_of(inner, content, box_type).map_err(|why| {
                     refusal(path, format_args!("{} {why}", super::init_args::describe_briefly(inner)))
                 })?;
-                Node::Boxed { registered, content }
+                Node::Boxed { registered: prefix.to_owned() + &registered, content }
             }
             View::Cell(cell) => return self.cell(&cell, path, depth),
             View::Param(param) => Node::Param {

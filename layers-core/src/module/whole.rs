@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use super::field::{Field, View};
 use super::walk::{keyed_weights, walk, weights};
 use super::{Buffer, Module, Param, Slot};
-use crate::engine::{DType, Device};
+use crate::device::{DType, Device};
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 

@@ -3,7 +3,7 @@
 use super::conv_operation::{Padding, both_sides};
 use super::options::{kept_or_new, tensor_of};
 use super::{ConvOptions, ConvPadding, PerAxis};
-use crate::engine;
+use crate::device;
 use crate::error::ensure;
 use crate::module::Heritage;
 use crate::{Cell, Forward, Init, Param, Result, Shape, Tensor};
@@ -172,7 +172,7 @@ macro_rules! convolutions {
             fn forward(&self, x: &Tensor) -> Result<Tensor> {
                 check_groups("conv_transpose", self.groups, self.in_channels, self.out_channels)?;
                 let (stride, dilation) = (self.stride.into(), self.dilation.into());
-                let options = engine::ConvOptions { stride, padding: both_sides(&self.padding), dilation, groups: self.groups };
+                let options = device::ConvOptions { stride, padding: both_sides(&self.padding), dilation, groups: self.groups };
                 x.conv_transpose(&self.weight.tensor()?, tensor_of(&self.bias)?.as_ref(), &options, &self.output_padding)
             }
         }

@@ -1,7 +1,7 @@
 //! Convolution with a weight that the caller gives.
 
 use super::PerAxis;
-use crate::engine;
+use crate::device;
 use crate::error::ensure;
 use crate::tensor::{Fill, one_of};
 use crate::{Result, Shape, Tensor};
@@ -53,7 +53,7 @@ impl<const N: usize> ConvOptions<N> {
 
     pub(super) fn convolve(self, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
         let fill = Fill::named("conv", "padding_mode", &self.padding_mode, "zeros")?;
-        let options = engine::ConvOptions {
+        let options = device::ConvOptions {
             padding: self.padding.sides(&weight.shape(), &self.stride, &self.dilation)?,
             stride: self.stride.into(),
             dilation: self.dilation.into(),

@@ -80,7 +80,7 @@ impl Tensor {
         let padding = padding_idx.map(|index| row(index, rows.size()?).ok_or_else(outside)).transpose()?;
         let vectors = weight.index_select(0, self)?;
         match padding {
-            Some(row) if vectors.raw(NAME).is_ok_and(|raw| raw.is_tracked()) => {
+            Some(row) if vectors.has_gradient() => {
                 self.eq(row)?.unsqueeze(-1)?.where_cond(vectors.detach(), &vectors)
             }
             _ => Ok(vectors),

@@ -56,3 +56,5 @@ pub use transformer::{
     TransformerDecoder, TransformerDecoderLayer, TransformerEncoder, TransformerEncoderLayer,
 };
 pub use upsample::Upsample;
+
+pub use crate::module::Recompute;

@@ -1,8 +1,7 @@
 //! Pooling layers. Each takes `[batch, channels, ..]`, with or without the batch axis.
 
 use super::PerAxis;
-use crate::engine::PoolOptions;
-use crate::tensor::Pooling;
+use crate::device::{PoolOptions, Pooling};
 use crate::{Cell, Forward, Result, Tensor};
 
 /// The options of a window over one or two axes, as those of one over two.
@@ -22,7 +21,7 @@ fn options<const N: usize>(
 
 /// A pooling layer with the options that all have, and others with their defaults.
 macro_rules! pool {
-    ($(#[$doc:meta])* $name:ident $n:literal { $($option:ident: $type:ty = $default:expr),* } |$layer:ident| $pooling:expr, $dilation:expr) => {
+    ($(#[$doc:meta])* $name:ident $n:literal { $($option:ident: $type:ty = $default:expr),* } |$layer:ident| $pooling:expr, $dilation:expr, $divisor:expr) => {
         $(#[$doc])*
         #[derive(Cell, Clone)]
         pub struct $name {
@@ -60,7 +59,7 @@ macro_rules! pool {
             /// is optional.
             fn forward(&self, x: &Tensor) -> Result<Tensor> {
                 let $layer = self;
-                x.pool($n, $pooling, options([self.kernel_size, self.stride, self.padding, $dilation], self.ceil_mode))
+                x.pool($n, $pooling, options([self.kernel_size, self.stride, self.padding, $dilation], self.ceil_mode), $divisor)
             }
         }
 
@@ -72,7 +71,7 @@ macro_rules! max_pools {
     ($($name:ident $n:literal),*) => {$(
         pool! {
             /// The largest element of each window. The first of equal ones gets the gradient.
-            $name $n { dilation: [usize; $n] = [1; $n], ceil_mode: bool = false } |layer| Pooling::Max, layer.dilation
+            $name $n { dilation: [usize; $n] = [1; $n], ceil_mode: bool = false } |layer| Pooling::Max, layer.dilation, None
         }
 
         impl $name {
@@ -91,7 +90,7 @@ macro_rules! average_pools {
         pool! {
             /// The mean of each window.
             $name $n { ceil_mode: bool = false, count_include_pad: bool = true, divisor_override: Option<usize> = None }
-            |layer| Pooling::Average { count_include_pad: layer.count_include_pad, divisor: layer.divisor_override }, [1; $n]
+            |layer| Pooling::Average { count_include_pad: layer.count_include_pad }, [1; $n], layer.divisor_override
         }
 
         impl $name {

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::Dropout;
 use super::depth::{MAX_LAYERS, check_num_layers};
 use super::options::kept_or_new;
-use crate::engine::Recurrence;
+use crate::tensor::op::Recurrent;
 use crate::error::{ensure, err};
 use crate::module::Heritage;
 use crate::tensor::{one_of, unify_all};
@@ -87,7 +87,7 @@ macro_rules! recurrent_layers {
             fn checked_stack(&self) -> Result<Stack<'_>> {
                 let stack = self.stack();
                 $(
-                    let choices = [("tanh", Recurrence::Tanh), ("relu", Recurrence::Relu)];
+                    let choices = [("tanh", Recurrent::Tanh), ("relu", Recurrent::Relu)];
                     let stack = Stack { kind: one_of($name, stringify!($option), &self.$option, &choices)?, ..stack };
                 )?
                 Ok(stack)
@@ -102,7 +102,7 @@ macro_rules! recurrent_layers {
             fn stack(&self) -> Stack<'_> {
                 Stack {
                     name: $name,
-                    kind: Recurrence::$kind,
+                    kind: Recurrent::$kind,
                     input_size: self.input_size,
                     hidden_size: self.hidden_size,
                     num_layers: self.num_layers,
@@ -175,7 +175,7 @@ impl Forward<(Tensor, Option<(Tensor, Tensor)>), (Tensor, (Tensor, Tensor))> for
 /// What the three layers have in common.
 struct Stack<'a> {
     name: &'static str,
-    kind: Recurrence,
+    kind: Recurrent,
     input_size: usize,
     hidden_size: usize,
     num_layers: usize,

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 
 use super::proto::{self, Attribute};
-use crate::engine::{DType, Device};
+use crate::device::{DType, Device};
 use crate::error::{Result, bail};
 use crate::module::walk::Weight;
 use crate::shape::{Dim, Shape};

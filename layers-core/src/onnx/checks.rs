@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use super::builder::Builder;
 use super::proto::Attribute;
-use crate::engine::DType;
+use crate::device::DType;
 use crate::error::{Result, ensure};
 use crate::module::Trace;
 use crate::shape::{Condition, Dim, Relation};

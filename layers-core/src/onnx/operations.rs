@@ -1,16 +1,15 @@
 //! Each of our operations in ONNX's operators.
 //!
-//! A new `Op` needs an arm in `Builder::operation`: a `node` if ONNX has the operator, or else a `compose` of
-//! our other operations.
+//! A new `Op` needs an arm in `Builder::operation`: a `node` if ONNX has the operator, or else its decomposition.
 
 use std::f64::consts::SQRT_2;
 
 use super::builder::Builder;
 use super::proto::Attribute;
-use crate::engine::{Binary, Comparison, DType, Reduce, Unary};
+use crate::device::{Binary, Comparison, DType, Pooling, Reduce, Unary};
 use crate::error::{Result, bail};
 use crate::shape::Shape;
-use crate::tensor::{Distribution, Node, Op, Tensor};
+use crate::tensor::{Distribution, Node, Op, Tensor, op};
 
 /// The type that arithmetic on `dtype` is done in. Many operators are not defined for `bf16` and `u8`.
 fn widened(dtype: DType) -> DType {
@@ -22,16 +21,17 @@ fn widened(dtype: DType) -> DType {
 }
 
 impl Builder<'_> {
-    pub(super) fn convert(&mut self, Node { op, inputs, output, .. }: &Node) -> Result<()> {
+    pub(super) fn convert(&mut self, Node { name, op, inputs, output }: &Node) -> Result<()> {
         let moves_only = matches!(
             op,
-            Op::Cast
-                | Op::Reshape
+            Op::Cast(_)
+                | Op::Detach(_)
+                | Op::Reshape(_)
                 | Op::Permute(_)
                 | Op::Flip(_)
-                | Op::Slice { .. }
-                | Op::Cat { .. }
-                | Op::IndexSelect { .. }
+                | Op::Slice(_)
+                | Op::Cat(_)
+                | Op::IndexSelect(_)
         );
         let working = |dtype| if moves_only { dtype } else { widened(dtype) };
         let inputs = inputs
@@ -39,7 +39,7 @@ impl Builder<'_> {
             .map(|input| self.converted(input, working(input.dtype())))
             .collect::<Result<Vec<_>>>()?;
         let dtype = output.dtype();
-        let value = self.operation(op, &inputs, &output.shape(), working(dtype))?;
+        let value = self.operation(name, op, &inputs, &output.shape(), working(dtype))?;
         let value = if working(dtype) == dtype { value } else { self.cast(&value, dtype) };
         self.bind(output, value);
         Ok(())
@@ -66,53 +66,53 @@ impl Builder<'_> {
     }
 
     /// The value of `op` on `x`, which has `shape` and `dtype`.
-    fn operation(&mut self, op: &Op, x: &[Tensor], shape: &Shape, dtype: DType) -> Result<String> {
+    fn operation(&mut self, name: &'static str, op: &Op, x: &[Tensor], shape: &Shape, dtype: DType) -> Result<String> {
         let on = |axis: usize| Attribute::int("axis", axis);
         match *op {
-            Op::Full(value) => self.full(value, shape, dtype),
-            Op::Arange => {
+            Op::Full(op::Full(value)) => self.full(value, shape, dtype),
+            Op::Arange(_) => {
                 let inputs =
                     [self.scalar(0.0, dtype)?, self.scalar_size(shape[0])?, self.scalar(1.0, dtype)?];
                 Ok(self.node("Range", &inputs, []))
             }
-            Op::Size(size) => self.scalar_size(size),
-            Op::Random(distribution) => self.random(distribution, shape),
-            Op::Custom => bail!(
+            Op::Size(op::Size(size)) => self.scalar_size(size),
+            Op::Random(ref random) => self.random(random.distribution, shape),
+            Op::Custom(_) => bail!(
                 Value,
                 "a custom `Operation` has no ONNX operator; write it with tensor operations instead"
             ),
-            Op::Cast => self.apply("Cast", x, &[], [Attribute::dtype("to", dtype)]),
+            Op::Cast(_) => self.apply("Cast", x, &[], [Attribute::dtype("to", dtype)]),
+            Op::Detach(_) => self.value(&x[0]),
             Op::Unary(op) => self.unary(op, &x[0]),
             Op::Binary(op) => self.apply(binary(op), x, &[], []),
-            Op::Compare(op) => {
+            Op::Comparison(op) => {
                 let value = self.apply(comparison(op), x, &[], [])?;
                 Ok(if op == Comparison::NotEqual { self.node("Not", &[value], []) } else { value })
             }
-            Op::Extreme { largest } => self.apply(if largest { "Max" } else { "Min" }, x, &[], []),
             // ONNX Runtime has no `Where` for `bool`.
-            Op::Where if dtype == DType::Bool => self.compose(|| {
+            Op::Where(_) if dtype == DType::Bool => self.compose(|| {
                 x[0].where_cond(x[1].to_dtype(DType::I64)?, x[2].to_dtype(DType::I64)?)?.to_dtype(dtype)
             }),
-            Op::Where => self.apply("Where", x, &[], []),
-            Op::Reshape => {
+            Op::Where(_) => self.apply("Where", x, &[], []),
+            Op::Reshape(_) => {
                 let sizes = self.sizes(shape)?;
                 self.apply("Reshape", x, &[sizes], [Attribute::flag("allowzero", true)])
             }
-            Op::Expand => {
+            Op::Expand(_) => {
                 let sizes = self.sizes(shape)?;
                 self.apply("Expand", x, &[sizes], [])
             }
-            Op::Permute(ref axes) | Op::Flip(ref axes) | Op::Reduce { ref axes, .. } if axes.is_empty() => {
+            Op::Permute(op::Permute(ref axes)) | Op::Flip(op::Flip(ref axes)) | Op::Reduction(op::Reduction { ref axes, .. }) if axes.is_empty() => {
                 self.value(&x[0])
             }
-            Op::Permute(ref order) => self.apply("Transpose", x, &[], [Attribute::ints("perm", order)]),
-            Op::Flip(ref axes) => {
+            Op::Permute(op::Permute(ref order)) => self.apply("Transpose", x, &[], [Attribute::ints("perm", order)]),
+            Op::Flip(op::Flip(ref axes)) => {
                 let (back, past_first) =
                     (self.ints(axes.iter().map(|_| -1))?, self.ints(axes.iter().map(|_| -i64::MAX))?);
                 let more = [back.clone(), past_first, self.axes(axes)?, back];
                 self.apply("Slice", x, &more, [])
             }
-            Op::Slice { axis, start, step } => {
+            Op::Slice(op::Slice { axis, start, step }) => {
                 let end = start + shape[axis] * step;
                 let more = [
                     self.sizes(&[start])?,
@@ -122,67 +122,72 @@ impl Builder<'_> {
                 ];
                 self.apply("Slice", x, &more, [])
             }
-            Op::Cat { axis } => self.apply("Concat", x, &[], [on(axis)]),
-            Op::IndexSelect { axis } => self.apply("Gather", x, &[], [on(axis)]),
-            Op::Gather { axis } => self.apply("GatherElements", x, &[], [on(axis)]),
-            Op::Scatter { axis, add } => self.apply(
+            Op::Cat(op::Cat { axis }) => self.apply("Concat", x, &[], [on(axis)]),
+            Op::IndexSelect(op::IndexSelect { axis }) => self.apply("Gather", x, &[], [on(axis)]),
+            Op::SelectAdd(op::SelectAdd { axis }) => self.compose(|| {
+                let along = Shape::from(vec![1; shape.ndims()]).with(axis, x[1].numel());
+                let positions = x[1].reshape(along)?.expand(x[0].shape())?;
+                x[0].new_full(shape, 0.0)?.scatter_add(axis.cast_signed(), &positions, &x[0])
+            }),
+            Op::Gather(op::Gather { axis }) => self.apply("GatherElements", x, &[], [on(axis)]),
+            Op::Scatter(op::Scatter { axis, add }) => self.apply(
                 "ScatterElements",
                 x,
                 &[],
                 [on(axis), Attribute::text("reduction", if add { "add" } else { "none" })],
             ),
-            Op::Cumsum { axis } => {
+            Op::Cumsum(op::Cumsum { axis }) => {
                 let axis = self.scalar(axis as f64, DType::I64)?;
                 self.apply("CumSum", x, &[axis], [])
             }
             // `TopK` must take at least one.
-            Op::ArgTopK { axis, .. } if shape[axis] == 0 => self.full(0.0, shape, dtype),
-            Op::ArgTopK { axis, largest } => {
+            Op::ArgTopK(op::ArgTopK { axis, .. }) if shape[axis] == 0 => self.full(0.0, shape, dtype),
+            Op::ArgTopK(op::ArgTopK { axis, largest }) => {
                 let inputs = [self.value(&x[0])?, self.sizes(&[shape[axis]])?];
                 let [_, positions] =
                     self.node_with_outputs("TopK", &inputs, [on(axis), Attribute::flag("largest", largest)]);
                 Ok(positions)
             }
-            Op::Reduce { op, ref axes, keepdim } => {
+            Op::Reduction(op::Reduction { op, ref axes, keepdim }) => {
                 let axes = self.axes(axes)?;
                 self.apply(reduction(op), x, &[axes], [Attribute::flag("keepdims", keepdim)])
             }
-            Op::ArgExtreme { axis, largest } => self.apply(
+            Op::ArgExtreme(op::ArgExtreme { axis, largest }) => self.apply(
                 if largest { "ArgMax" } else { "ArgMin" },
                 x,
                 &[],
                 [on(axis), Attribute::flag("keepdims", false)],
             ),
-            Op::Softmax { axis, log } => {
+            Op::Softmax(op::Softmax { axis, log }) => {
                 self.apply(if log { "LogSoftmax" } else { "Softmax" }, x, &[], [on(axis)])
             }
-            Op::LayerNorm { eps, centred: true } => {
+            Op::LayerNorm(op::LayerNorm { eps, centred: true }) => {
                 self.apply("LayerNormalization", x, &[], [Attribute::float("epsilon", eps)])
             }
-            Op::LayerNorm { eps, centred: false } => self.compose(|| rms_norm(x, eps)),
-            Op::Attention { causal, scale } => self.compose(|| attention(x, causal, scale)),
-            Op::Matmul => self.apply("MatMul", x, &[], []),
-            Op::Linear if shape.ndims() == 2 => self.apply("Gemm", x, &[], [Attribute::flag("transB", true)]),
+            Op::Matmul(_) => self.apply("MatMul", x, &[], []),
+            Op::Linear(_) if shape.ndims() == 2 => self.apply("Gemm", x, &[], [Attribute::flag("transB", true)]),
             // The weight keeps its name and layout, and a runtime transposes it once, when it loads the model.
-            Op::Linear => self.compose(|| add_bias(x[0].matmul(&x[1].transpose(0, 1)?)?, x.get(2))),
-            Op::Conv(ref options) => self.conv(x, options),
-            Op::ConvTranspose { ref options, ref output_padding } => {
+            Op::Linear(_) => self.compose(|| x[2..].iter().try_fold(x[0].matmul(&x[1].t()?)?, |y, bias| y + bias)),
+            Op::Conv(op::Conv(ref options)) => self.conv(x, options),
+            Op::ConvTranspose(op::ConvTranspose { ref options, ref output_padding }) => {
                 self.conv_transpose(x, options, output_padding)
             }
-            Op::MaxPool(options) => self.max_pool(&x[0], options, shape),
-            Op::AvgPool { options, count_include_pad } => {
+            Op::ConvWeight(_) => bail!(Value, "the gradient of a convolution's weight has no ONNX operator"),
+            Op::Pool(op::Pool { pooling: Pooling::Max, options }) => self.max_pool(&x[0], options, shape),
+            Op::Pool(op::Pool { pooling: Pooling::Average { count_include_pad }, options }) => {
                 self.avg_pool(&x[0], options, count_include_pad, shape)
             }
-            Op::BatchNorm { eps } if x.len() == 5 => {
+            Op::BatchNorm(op::BatchNorm { eps, .. }) if x.len() == 5 => {
                 self.apply("BatchNormalization", x, &[], [Attribute::float("epsilon", eps)])
             }
-            Op::BatchNorm { eps } => self.compose(|| batch_norm_of_batch(x, eps)),
             Op::Recurrent(kind) => self.recurrent(kind, x),
-            Op::CrossEntropy => self.compose(|| {
-                let classes = isize::from(x[0].ndims() > 1);
-                x[0].log_softmax(classes)?.gather(classes, &x[1].unsqueeze(classes)?)?.squeeze(classes)? * -1
-            }),
-            Op::Mse => self.compose(|| square(&(&x[0] - &x[1])?)?.mean(..)),
+            Op::Attention(_)
+            | Op::BatchNorm(_)
+            | Op::ChannelMoments(_)
+            | Op::CrossEntropy(_)
+            | Op::Curve(_)
+            | Op::LayerNorm(_)
+            | Op::Mse(_) => self.compose(|| Tensor::decompose(name, op, &Vec::from_iter(x), (shape.clone(), dtype))),
         }
     }
 
@@ -203,6 +208,7 @@ impl Builder<'_> {
     fn unary(&mut self, op: Unary, x: &Tensor) -> Result<String> {
         let op_type = match op {
             Unary::Gelu => return self.compose(|| (x * ((x / SQRT_2)?.erf()? + 1)?)? * 0.5),
+            Unary::Expm1 => return self.compose(|| (x * 0.5)?.tanh()? * (x.exp()? + 1)?),
             Unary::Log1p => return self.compose(|| log1p(x)),
             Unary::Relu if !x.dtype().is_float() => return self.compose(|| x.maximum(0)),
             Unary::Relu => "Relu",
@@ -231,6 +237,8 @@ fn binary(op: Binary) -> &'static str {
         Binary::Mul => "Mul",
         Binary::Div => "Div",
         Binary::Pow => "Pow",
+        Binary::Max => "Max",
+        Binary::Min => "Min",
     }
 }
 
@@ -254,39 +262,10 @@ fn reduction(op: Reduce) -> &'static str {
     }
 }
 
-fn square(x: &Tensor) -> Result<Tensor> {
-    x * x
-}
-
-fn add_bias(x: Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-    bias.into_iter().try_fold(x, |x, bias| x + bias)
-}
-
 /// `1 + x` loses the low digits of a small `x`, and the ratio of `x` to what is left of it restores them.
 fn log1p(x: &Tensor) -> Result<Tensor> {
     let sum = (x + 1)?;
     let plain = sum.log()?;
     let corrected = (&plain * (x / (&sum - 1)?)?)?;
     sum.eq(1)?.where_cond(x, x.gt(1)?.where_cond(plain, corrected)?)
-}
-
-fn rms_norm(x: &[Tensor], eps: f64) -> Result<Tensor> {
-    // Squares overflow `f16`.
-    let wide = x[0].to_dtype(if x[0].dtype() == DType::F16 { DType::F32 } else { x[0].dtype() })?;
-    let normalized = (&wide / (square(&wide)?.mean_keepdim(-1)? + eps)?.sqrt()?)?;
-    add_bias((normalized.to_dtype(x[0].dtype())? * &x[1])?, x.get(2))
-}
-
-fn attention(x: &[Tensor], causal: bool, scale: f64) -> Result<Tensor> {
-    let scores = (&x[0] * scale)?.matmul(&x[1].transpose(2, 3)?)?;
-    let future = causal.then(|| scores.causal_mask(0.into(), scores.dim(2)?, scores.dim(3)?)).transpose()?;
-    add_bias(scores, future.as_ref().or(x.get(3)))?.softmax(-1)?.matmul(&x[2])
-}
-
-fn batch_norm_of_batch(x: &[Tensor], eps: f64) -> Result<Tensor> {
-    let others: Vec<isize> = (0..x[0].ndims().cast_signed()).filter(|&axis| axis != 1).collect();
-    let centred = (&x[0] - x[0].mean_keepdim(others.clone())?)?;
-    let deviation = (square(&centred)?.mean_keepdim(others)? + eps)?.sqrt()?;
-    let [weight, bias] = [&x[1], &x[2]].map(|it| it.reshape(deviation.shape()));
-    ((centred / &deviation)? * weight?)? + bias?
 }

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use crate::engine::DType;
+use crate::device::DType;
 
 /// The oldest pair that has every operator we use, so that the most runtimes can load the file.
 pub(super) const OPSET: i64 = 18;

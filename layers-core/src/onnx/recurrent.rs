@@ -2,13 +2,13 @@
 
 use super::builder::Builder;
 use super::proto::Attribute;
-use crate::engine::Recurrence;
+use crate::tensor::op::Recurrent;
 use crate::error::Result;
 use crate::tensor::Tensor;
 
 impl Builder<'_> {
-    /// `x` and the result are as `Op::Recurrent` has them.
-    pub(super) fn recurrent(&mut self, kind: Recurrence, x: &[Tensor]) -> Result<String> {
+    /// `x` and the result are as [`Recurrent`] has them.
+    pub(super) fn recurrent(&mut self, kind: Recurrent, x: &[Tensor]) -> Result<String> {
         let (input, initial, weights) = (&x[0], &x[1], &x[2..]);
         let ([given, time, _], directions, hidden) = (input.dims()?, initial.dim(1)?, weights[1].dim(1)?);
         // ONNX Runtime aborts its process on an empty batch, so that gets one row of zeros.
@@ -21,10 +21,10 @@ impl Builder<'_> {
         let mut attributes = vec![Attribute::int("hidden_size", size), direction];
         // Where each of ONNX's gates is among PyTorch's.
         let (op_type, gates, option): (_, &[i64], _) = match kind {
-            Recurrence::Tanh => ("RNN", &[0], None),
-            Recurrence::Relu => ("RNN", &[0], Some(Attribute::texts("activations", &vec!["Relu"; count]))),
-            Recurrence::Gru => ("GRU", &[1, 0, 2], Some(Attribute::flag("linear_before_reset", true))),
-            Recurrence::Lstm => ("LSTM", &[0, 3, 1, 2], None),
+            Recurrent::Tanh => ("RNN", &[0], None),
+            Recurrent::Relu => ("RNN", &[0], Some(Attribute::texts("activations", &vec!["Relu"; count]))),
+            Recurrent::Gru => ("GRU", &[1, 0, 2], Some(Attribute::flag("linear_before_reset", true))),
+            Recurrent::Lstm => ("LSTM", &[0, 3, 1, 2], None),
         };
         attributes.extend(option);
         let gates = Tensor::from_vec(gates.to_vec(), [gates.len()])?.to_device(input.device())?;
@@ -55,7 +55,7 @@ impl Builder<'_> {
             inputs.push(self.compose(|| filled(initial.select(0, state)?))?);
         }
         let outputs = match kind {
-            Recurrence::Lstm => self.node_with_outputs::<3>(op_type, &inputs, attributes).to_vec(),
+            Recurrent::Lstm => self.node_with_outputs::<3>(op_type, &inputs, attributes).to_vec(),
             _ => self.node_with_outputs::<2>(op_type, &inputs, attributes).to_vec(),
         };
 

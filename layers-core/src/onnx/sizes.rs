@@ -2,7 +2,7 @@
 
 use super::builder::Builder;
 use super::proto::Attribute;
-use crate::engine::DType;
+use crate::device::DType;
 use crate::error::{Result, bail};
 use crate::shape::{Atom, Dim};
 

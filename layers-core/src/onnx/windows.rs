@@ -7,7 +7,7 @@ use std::slice::from_ref;
 
 use super::builder::Builder;
 use super::proto::Attribute;
-use crate::engine::{ConvOptions, PoolOptions};
+use crate::device::{ConvOptions, PoolOptions};
 use crate::error::Result;
 use crate::shape::{Dim, Shape};
 use crate::tensor::{Pooling, Tensor};

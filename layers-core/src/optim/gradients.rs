@@ -1,7 +1,6 @@
 //! Clipping, accumulating and editing gradients.
 
 use super::positive;
-use super::rule::working_dtype;
 use crate::error::{Error, Result, did_you_mean, ensure, err};
 use crate::module::{Gradient, Gradients};
 use crate::tensor::Tensor;
@@ -99,7 +98,7 @@ impl Gradients {
 
 impl Gradient {
     pub(crate) fn widened(&self) -> Result<Tensor> {
-        self.exact.as_ref().unwrap_or(&self.tensor).to_dtype(working_dtype(self.tensor.dtype()))
+        self.exact.as_ref().unwrap_or(&self.tensor).to_dtype(self.tensor.dtype().for_sums())
     }
 
     pub(crate) fn set_exact(&mut self, exact: Tensor) -> Result<()> {

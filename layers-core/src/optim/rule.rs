@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{below_one, not_negative, positive, require};
-use crate::engine::{AdamStep, Binary, Comparison, DType, Raw, Unary};
+use crate::device::{AdamStep, Binary, Comparison, Raw, Unary};
 use crate::error::{Result, ensure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -46,12 +46,6 @@ pub(super) enum Moment {
 
 pub(super) type Moments = BTreeMap<Moment, Raw>;
 
-/// The type in which a weight of `dtype` is updated. In half precision, `eps` and most squared gradients
-/// would round to zero.
-pub(super) fn working_dtype(dtype: DType) -> DType {
-    if dtype == DType::F64 { dtype } else { DType::F32 }
-}
-
 impl Rule {
     pub(super) fn new(algorithm: Algorithm, lr: f64) -> Self {
         Self {
@@ -87,9 +81,10 @@ impl Rule {
         Ok(())
     }
 
-    /// Takes step number `count`, from 1. The moments have the working dtype, and all is on one device.
+    /// Takes step number `count`, from 1, with all on one device. It is done, and the moments are kept, in at least
+    /// `f32`: in half precision, `eps` and most squared gradients would round to zero.
     pub(super) fn apply(&self, weight: &mut Raw, gradient: &Raw, moments: &mut Moments, count: u64) {
-        let (dtype, working) = (weight.dtype(), working_dtype(weight.dtype()));
+        let (dtype, working) = (weight.dtype(), weight.dtype().for_sums());
         let (gradient, kept) = (gradient.cast(working), moments.remove(&Moment::Exact));
         if dtype == working {
             return self.update(weight, gradient, moments, count);
@@ -99,7 +94,7 @@ impl Rule {
         let mut exact = weight.cast(working);
         if let Some(kept) = kept {
             exact =
-                kept.cast(dtype).compare(Comparison::Equal, weight).choose(&kept, &exact, &weight.sizes());
+                kept.cast(dtype).compare(Comparison::Equal, weight).choose(&kept, &exact);
         }
         self.update(&mut exact, gradient, moments, count);
         *weight = exact.cast(dtype);

@@ -58,7 +58,7 @@ impl Stepper {
             for (moment, raw) in &state.moments {
                 let kind = serde_json::to_value(moment).map_err(Error::other)?;
                 let name = format!("{prefix}.{}.{}", weight.path, kind.as_str().unwrap_or_default());
-                tensors.insert(name.clone(), Tensor::from_raw(raw.clone(), weight.slot.shape().clone()));
+                tensors.insert(name.clone(), Tensor::from_raw(raw.clone()));
                 moments.insert(*moment, name);
             }
             saved.insert(

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::plateau::Plateau;
-use super::rule::{Moments, Rule, working_dtype};
+use super::rule::{Moments, Rule};
 use super::schedule::Curve;
 use super::{ParamGroup, not_negative};
 use crate::error::{Result, bail, ensure};
@@ -145,13 +145,14 @@ impl Stepper {
             };
             let dtype = gradient.tensor.dtype();
             ensure!(
-                dtype == working_dtype(dtype) || gradient.is_finite()?,
+                dtype == dtype.for_sums() || gradient.is_finite()?,
                 Gradient,
                 "the gradient at `{path}` is not finite in {dtype}; scale the loss down, or train in bf16 or f32"
             );
             if !weight.slot.is_frozen() {
+                weight.slot.require_idle()?;
                 // The weight may have been converted or moved since the last step.
-                let (working, device) = (working_dtype(weight.slot.dtype()), weight.slot.device());
+                let (working, device) = (weight.slot.dtype().for_sums(), weight.slot.device());
                 let moments =
                     self.states.get_mut(&weight.path).into_iter().flat_map(|it| it.moments.values_mut());
                 for moment in moments.filter(|it| (it.dtype(), it.device()) != (working, device)) {

@@ -3,14 +3,11 @@
 //! The answer is "different" unless the formulas are the same, and the code that asked may branch on it. This
 //! crate's own shortcuts, which are right either way, ask [`Dim::is`] instead.
 
-use std::cell::RefCell;
-
 use super::{Condition, Dim};
+use crate::context::{Key, Part};
 
-thread_local! {
-    /// Present while a symbolic call is recorded, whose graph takes what gathers here.
-    pub(crate) static COMPARED: RefCell<Option<Vec<Condition>>> = const { RefCell::new(None) };
-}
+/// Present while a symbolic call is recorded, whose graph takes what gathers here.
+pub(crate) const COMPARED: Part<Option<Vec<Condition>>> = Part::new(Key::Compared);
 
 /// Whether each size is its partner. If only data could tell, notes that some were taken to differ.
 pub(super) fn are_equal(left: &[Dim], right: &[Dim]) -> bool {
@@ -21,11 +18,11 @@ pub(super) fn are_equal(left: &[Dim], right: &[Dim]) -> bool {
     if unlike().next().is_none() {
         return true;
     }
-    if COMPARED.with_borrow(Option::is_some) {
+    if COMPARED.with(|noted| noted.is_some()) {
         let pairs: Vec<_> = unlike().map(|(a, b)| Condition::unequal(*a, *b)).collect();
         if pairs.iter().all(|pair| pair.decide().is_none()) {
             COMPARED
-                .with_borrow_mut(|noted| noted.iter_mut().for_each(|it| it.extend(Condition::any(&pairs))));
+                .with(|noted| noted.iter_mut().for_each(|it| it.extend(Condition::any(&pairs))));
         }
     }
     false

@@ -2,44 +2,36 @@
 
 use std::f64::consts::FRAC_2_PI;
 
-use super::{Op, Tensor};
-use crate::engine::Activation;
+use super::Tensor;
+use super::op::Definition;
+use super::rule::same_float;
+use super::run::Call;
+use crate::device::{Activation, Fused, Raw, Unary, cpu};
 use crate::error::{Result, ensure};
 
 impl Tensor {
-    /// An activation in one pass if there is data and a kernel for it, and else as `composed` builds it.
-    pub(super) fn fused(
-        &self,
-        activation: Activation,
-        composed: impl FnOnce() -> Result<Self>,
-    ) -> Result<Self> {
-        let raw = self.raw("an activation").ok().and_then(|x| x.activate(activation));
-        raw.map_or_else(composed, |raw| {
-            Ok(Self::from_raw(raw, self.shape()).originating_in(&Op::Custom, &[self]))
-        })
+    /// `x * sigmoid(x)`.
+    pub fn silu(&self) -> Result<Self> {
+        self.to_dtype(super::elementwise::float_for(self.dtype()))?.curved("silu", Curve::Silu)
     }
 
     /// [`gelu`](Self::gelu) approximated with `tanh`, as GPT-2 has it.
     pub fn gelu_tanh(&self) -> Result<Self> {
-        // `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`.
-        let scale = 2.0 * FRAC_2_PI.sqrt();
-        self.fused(Activation::GeluTanh, || {
-            self.widened("gelu", |x| x * (x * ((x.square()? * (0.044_715 * scale))? + scale)?)?.sigmoid()?)
-        })
+        same_float("gelu", &[self])?;
+        self.curved("gelu", Curve::GeluTanh)
     }
 
     /// `x` where it is positive, and `negative_slope * x` elsewhere.
     pub fn leaky_relu(&self, negative_slope: f64) -> Result<Self> {
-        self.fused(Activation::LeakyRelu(negative_slope as f32), || {
-            self.widened("leaky_relu", |x| x.gt(0)?.where_cond(x, (x * negative_slope)?))
-        })
+        same_float("leaky_relu", &[self])?;
+        self.curved("leaky_relu", Curve::LeakyRelu(negative_slope))
     }
 
     /// `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere.
     pub fn elu(&self, alpha: f64) -> Result<Self> {
         self.widened("elu", |x| {
             let positive = x.gt(0)?;
-            positive.where_cond(x, ((x.masked_fill(&positive, 0)?.exp()? - 1)? * alpha)?)
+            positive.where_cond(x, (x.masked_fill(&positive, 0)?.unary("elu", Unary::Expm1)? * alpha)?)
         })
     }
 
@@ -65,8 +57,55 @@ impl Tensor {
     /// As [`clamp`](Self::clamp), but the dtype is kept and the bounds must be in order.
     pub(crate) fn hardtanh(&self, min: f64, max: f64) -> Result<Self> {
         ensure!(min <= max, Value, "hardtanh" => "needs a min_val of at most its max_val, but got {min} and {max}");
-        self.fused(Activation::Hardtanh(min as f32, max as f32), || {
-            self.masked_fill(&self.le(min)?, min)?.masked_fill(&self.ge(max)?, max)
-        })
+        self.curved("hardtanh", Curve::Hardtanh(min, max))
+    }
+
+    fn curved(&self, name: &'static str, curve: Curve) -> Result<Self> {
+        Self::run(name, curve, &[self], (self.shape(), self.dtype()))
+    }
+}
+
+/// The activations that are made of other operations, but have a kernel.
+#[derive(Clone, Copy)]
+pub(crate) enum Curve {
+    Silu,
+    GeluTanh,
+    LeakyRelu(f64),
+    Hardtanh(f64, f64),
+}
+
+impl Curve {
+    fn activation(self) -> Activation {
+        match self {
+            Self::Silu => Activation::Silu,
+            Self::GeluTanh => Activation::GeluTanh,
+            Self::LeakyRelu(slope) => Activation::LeakyRelu(slope as f32),
+            Self::Hardtanh(min, max) => Activation::Hardtanh(min as f32, max as f32),
+        }
+    }
+
+    fn formula(self, x: &Tensor) -> Result<Tensor> {
+        // `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`.
+        let scale = 2.0 * FRAC_2_PI.sqrt();
+        match self {
+            Self::Silu => x * x.sigmoid()?,
+            Self::GeluTanh => x * (x * ((x.square()? * (0.044_715 * scale))? + scale)?)?.sigmoid()?,
+            Self::LeakyRelu(slope) => x.gt(0)?.where_cond(x, (x * slope)?),
+            Self::Hardtanh(min, max) => x.masked_fill(&x.le(min)?, min)?.masked_fill(&x.ge(max)?, max),
+        }
+    }
+}
+
+impl Definition for Curve {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.composite(&|x| self.formula(&x[0]))
+    }
+
+    fn kernel(&self, x: &[Raw], _: &Call<'_>) -> Option<Fused> {
+        cpu::activate(&x[0], self.activation())
+    }
+
+    fn is_piecewise_linear(&self) -> bool {
+        self.activation().is_piecewise_linear()
     }
 }

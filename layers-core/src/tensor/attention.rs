@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use super::op::Definition;
+use super::run::Call;
 use super::rule::{broadcast, check_memory, require, same_float, unify};
-use super::{Op, Tensor};
-use crate::engine::DType;
+use super::{Tensor};
+use crate::device::{DType, Fused, Raw, cpu};
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 
@@ -70,13 +72,12 @@ impl Tensor {
         let Plan { causal, scale, .. } = plan;
         let result = (inputs[0].shape().with(3, *width), dtype);
         let inputs: Vec<&Self> = inputs.iter().collect();
-        let output = Self::run(NAME, Op::Attention { causal, scale }, &inputs, result, |x, sizes| {
-            if x[1].numel() == 0 {
-                return Ok(Self::constant(x, sizes, 0.0, dtype));
-            }
-            check_memory(&inputs[0].shape().with(3, *count), dtype)?;
-            Ok(x[0].attention(&x[1], &x[2], x.get(3), causal, scale))
-        })?;
+        let scores = inputs[0].shape().with(3, *count);
+        if !self.is_symbolic() && scores.known().is_some() && !width.is(0) {
+            // The kernel does not store the scores, but would never finish more than could be.
+            check_memory(&scores, dtype)?;
+        }
+        let output = Self::run(NAME, Attention { causal, scale }, &inputs, result)?;
         plan.silence(output.reshaped_if_needed(batch.iter().chain([queries, width]).copied().collect())?)
     }
 
@@ -182,13 +183,38 @@ impl Tensor {
     }
 }
 
+/// The inputs are the queries, keys and values, each `[batch, heads, time, width]`, and unless `causal` perhaps an
+/// additive mask of four axes that hides no whole row. With `causal`, query `i` sees the keys `0..=i`.
+#[derive(Clone)]
+pub(crate) struct Attention {
+    causal: bool,
+    scale: f64,
+}
+
+impl Definition for Attention {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.composite(&|x| {
+            let future = self.causal.then(|| x[0].causal_mask(0.into(), x[0].dim(2)?, x[1].dim(2)?)).transpose()?;
+            weights(&x[0], &x[1], self.scale, future.as_ref().or(x.get(3)))?.matmul(&x[2])
+        })
+    }
+
+    fn kernel(&self, x: &[Raw], call: &Call<'_>) -> Option<Fused> {
+        let fused = || cpu::attention([&x[0], &x[1], &x[2]], x.get(3), self.causal, self.scale);
+        if call.links.needs_gradient(3) { None } else { fused() }
+    }
+}
+
+/// In at least `f32`, since scores overflow half precision.
+fn weights(query: &Tensor, key: &Tensor, scale: f64, mask: Option<&Tensor>) -> Result<Tensor> {
+    let wide = query.dtype().for_sums();
+    let scores = (query.to_dtype(wide)? * scale)?.matmul(&key.to_dtype(wide)?.transpose(-2, -1)?)?;
+    mask.into_iter().try_fold(scores, |scores, mask| scores + mask)?.softmax(-1)?.to_dtype(query.dtype())
+}
+
 impl Plan {
     fn weights(&self, query: &Tensor, key: &Tensor) -> Result<Tensor> {
-        let mut scores = (query * self.scale)?.matmul(&key.transpose(-2, -1)?)?;
-        if let Some(mask) = &self.mask {
-            scores = (scores + mask)?;
-        }
-        self.silence(scores.softmax(-1)?)
+        self.silence(weights(query, key, self.scale, self.mask.as_ref())?)
     }
 
     /// Zeroes the rows of queries that see no key.

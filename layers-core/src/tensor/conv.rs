@@ -1,8 +1,13 @@
 //! Convolution.
 
+use std::sync::Arc;
+
+use super::op::Definition;
+use super::run::Call;
+use super::tape::Rule;
 use super::rule::{require, unify};
-use super::{Fill, Op, Tensor, check_memory};
-use crate::engine::ConvOptions;
+use super::{Fill, Tensor, check_memory};
+use crate::device::{ConvOptions, Raw, Reduce};
 use crate::error::{Result, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 
@@ -33,10 +38,7 @@ impl Tensor {
         x.batched(channel_axis, |x| {
             let inputs = x.with_weight_and_bias(NAME, weight, bias, outputs)?;
             let shape = [x.0.shape[0], outputs].into_iter().chain(counts).collect();
-            Self::run(NAME, Op::Conv(options.clone()), &inputs, (shape, x.dtype()), |x, _| {
-                require_short_windows(&x[1], options.groups)?;
-                Ok(x[0].conv(&x[1], x.get(2), &options))
-            })
+            Self::run(NAME, Conv(options.clone()), &inputs, (shape, x.dtype()))
         })
     }
 
@@ -66,15 +68,11 @@ impl Tensor {
         self.batched(channel_axis, |x| {
             let inputs = x.with_weight_and_bias(NAME, weight, bias, outputs)?;
             if windows.iter().zip(output_padding).all(|(window, &extra)| extra < window.stride) {
-                let op =
-                    Op::ConvTranspose { options: options.clone(), output_padding: output_padding.into() };
+                let op = ConvTranspose { options: options.clone(), output_padding: output_padding.into() };
                 let shape = [x.0.shape[0], outputs].into_iter().chain(sizes).collect();
-                return Self::run(NAME, op, &inputs, (shape, x.dtype()), |x, _| {
-                    require_short_windows(&x[1], options.groups)?;
-                    Ok(x[0].conv_transpose(&x[1], x.get(2), options, output_padding))
-                });
+                return Self::run(NAME, op, &inputs, (shape, x.dtype()));
             }
-            // Engines assume the case above. Otherwise the whole output is computed, and cut to size.
+            // Devices assume the case above. Otherwise the whole output is computed, and cut to size.
             let whole = ConvOptions { padding: vec![(0, 0); sizes.len()], ..options.clone() };
             let sides = options.padding.iter().zip(output_padding).rev();
             let sides: Shape = sides
@@ -165,6 +163,99 @@ impl Tensor {
     }
 }
 
+/// The inputs are `x`, the weight and perhaps a bias. The padding is equal on both sides.
+#[derive(Clone)]
+pub(crate) struct Conv(pub(crate) ConvOptions);
+
+/// The gradient of a [`Conv`]'s input. It has that one's inputs, and each output padding is less than its stride.
+#[derive(Clone)]
+pub(crate) struct ConvTranspose {
+    pub(crate) options: ConvOptions,
+    pub(crate) output_padding: Vec<usize>,
+}
+
+/// The gradient of a [`Conv`]'s weight. The inputs are that one's input and its output's gradient.
+#[derive(Clone)]
+pub(crate) struct ConvWeight(ConvOptions);
+
+impl Definition for Conv {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        let compute = |x: &[Raw], sizes: &[usize]| {
+            require_short_windows(&x[1], self.0.groups)?;
+            Ok(x[0].conv(&x[1], x.get(2), &self.0, sizes))
+        };
+        call.primitive(&compute, &|x, _| {
+            let form = Form::of(&self.0, x[0], x[1], &call.shape);
+            vec![form.rule(x[1], |it, g, weight| it.wide(g, weight)), form.rule(x[0], |it, g, x| it.weight(x, g)), bias_rule()]
+        })
+    }
+}
+
+impl Definition for ConvTranspose {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        let compute = |x: &[Raw], sizes: &[usize]| {
+            require_short_windows(&x[1], self.options.groups)?;
+            Ok(x[0].conv_transpose(&x[1], x.get(2), &self.options, sizes))
+        };
+        call.primitive(&compute, &|x, y| {
+            let form = Form::of(&self.options, y, x[1], &x[0].0.shape);
+            vec![form.rule(x[1], |it, g, weight| it.narrow(g, weight)), form.rule(x[0], |it, g, x| it.weight(g, x)), bias_rule()]
+        })
+    }
+}
+
+impl Definition for ConvWeight {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.primitive(&|x, sizes| Ok(x[0].conv_weight(&x[1], &self.0, sizes)), &|x, y| {
+            let form = Form::of(&self.0, x[0], y, &x[1].0.shape);
+            vec![form.rule(x[1], |it, g, narrow| it.wide(narrow, g)), form.rule(x[0], |it, g, wide| it.narrow(wide, g))]
+        })
+    }
+}
+
+/// The shapes of a convolution's wide input, its weight and its narrow output. Each follows from the other two by
+/// one of the three operations, which are thus each other's derivatives.
+struct Form {
+    options: ConvOptions,
+    wide: Shape,
+    weight: Shape,
+    narrow: Shape,
+}
+
+impl Form {
+    fn of(options: &ConvOptions, wide: &Tensor, weight: &Tensor, narrow: &Shape) -> Arc<Self> {
+        Arc::new(Self { options: options.clone(), wide: wide.shape(), weight: weight.shape(), narrow: narrow.clone() })
+    }
+
+    fn rule(self: &Arc<Self>, saved: &Tensor, rule: fn(&Self, &Tensor, &Tensor) -> Result<Tensor>) -> Rule {
+        let form = Arc::clone(self);
+        Rule::new([saved], move |gradient, [saved]| rule(&form, gradient, saved))
+    }
+
+    fn narrow(&self, wide: &Tensor, weight: &Tensor) -> Result<Tensor> {
+        Tensor::run("conv", Conv(self.options.clone()), &[wide, weight], (self.narrow.clone(), wide.dtype()))
+    }
+
+    fn wide(&self, narrow: &Tensor, weight: &Tensor) -> Result<Tensor> {
+        let ConvOptions { stride, padding, dilation, .. } = &self.options;
+        let unread = |axis: usize| {
+            let reach = (self.narrow[axis + 2] - 1) * stride[axis] + (self.weight[axis + 2] - 1) * dilation[axis];
+            (self.wide[axis + 2] + 2 * padding[axis].0 - reach - 1).size()
+        };
+        let output_padding = (0..stride.len()).map(unread).collect::<Result<_>>()?;
+        let op = ConvTranspose { options: self.options.clone(), output_padding };
+        Tensor::run("conv_transpose", op, &[narrow, weight], (self.wide.clone(), narrow.dtype()))
+    }
+
+    fn weight(&self, wide: &Tensor, narrow: &Tensor) -> Result<Tensor> {
+        Tensor::run("conv_weight", ConvWeight(self.options.clone()), &[wide, narrow], (self.weight.clone(), wide.dtype()))
+    }
+}
+
+fn bias_rule() -> Rule {
+    Rule::new([], |g, []| g.reduced("sum", Reduce::Sum, (0..g.ndims()).filter(|&axis| axis != 1).collect(), false))
+}
+
 /// A kernel's travel along one axis.
 #[derive(Clone, Copy)]
 pub(super) struct Window {
@@ -200,7 +291,7 @@ impl Window {
 }
 
 /// A convolution sums over one of its weight's first two axes, and its input's gradient over the other.
-fn require_short_windows(weight: &crate::engine::Raw, groups: usize) -> Result<()> {
+fn require_short_windows(weight: &Raw, groups: usize) -> Result<()> {
     let sizes = weight.sizes();
     weight
         .device()

@@ -1,7 +1,10 @@
 //! Making tensors, and changing their type or place.
 
-use super::{Op, Tensor, fresh_id};
-use crate::engine::{DType, Device, Element, Raw};
+use super::op::Definition;
+use super::run::Call;
+use super::tape::Rule;
+use super::{Graph, Tensor, fresh_id};
+use crate::device::{DType, Device, Element, Raw};
 use crate::error::{Result, ensure};
 use crate::shape::{Dim, Shape};
 
@@ -10,12 +13,12 @@ impl Tensor {
     pub fn from_vec<T: Element>(values: Vec<T>, shape: impl Into<Shape>) -> Result<Self> {
         let shape = shape.into();
         let sizes = sizes_for("from_vec", &shape, values.len())?;
-        Ok(Self::from_raw(Raw::from_vec(values, &sizes), shape))
+        Ok(Self::from_raw(Raw::from_vec(values, &sizes)))
     }
 
     /// A tensor with no axes, holding one value.
     pub fn scalar<T: Element>(value: T) -> Self {
-        Self::from_raw(Raw::from_vec(vec![value], &[]), Shape::default())
+        Self::from_raw(Raw::from_vec(vec![value], &[]))
     }
 
     /// An `f32` tensor with no data. Follow it with [`to_dtype`](Self::to_dtype) for another type.
@@ -54,9 +57,7 @@ impl Tensor {
         // A GPU fills floats itself. Integers come from the CPU, where they keep a copy.
         let is_real = !self.is_symbolic() && !super::Scope::is_symbolic();
         if device != Device::Cpu && dtype.is_float() && is_real && shape.known().is_some() {
-            return Self::run("full", Op::Full(value), &[&self.detach()], (shape, dtype), |_, sizes| {
-                Ok(Raw::full(sizes, value, dtype, device))
-            });
+            return Self::run("full", Full(value), &[&self.detach()], (shape, dtype));
         }
         self.alongside(|| Self::filled(shape, value, dtype))
     }
@@ -79,37 +80,31 @@ impl Tensor {
 
     /// The `i64` numbers from 0 up to `end`, which is left out.
     pub fn arange(end: impl Into<Dim>) -> Result<Self> {
-        Self::run("arange", Op::Arange, &[], ([end.into()].into(), DType::I64), |_, sizes| {
-            Ok(Raw::from_vec((0_i64..).take(sizes[0]).collect(), sizes))
-        })
+        Self::run("arange", Arange, &[], ([end.into()].into(), DType::I64))
     }
 
-    /// These values as another type. Floats become integers by dropping the fraction.
+    /// These values as another type. Floats become integers by dropping the fraction, and integers wrap.
     pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
         if dtype == self.dtype() {
             return Ok(self.clone());
         }
-        Self::run("to_dtype", Op::Cast, &[self], (self.shape(), dtype), |x, _| Ok(x[0].cast(dtype)))
+        Self::run("to_dtype", Cast, &[self], (self.shape(), dtype))
     }
 
     /// These values as a constant, through which no gradient flows.
     #[must_use]
     pub fn detach(&self) -> Self {
-        self.raw("detach").map_or_else(
-            |_| self.clone(),
-            |raw| {
-                Self::from_raw(raw.detach(), self.shape())
-                    .with_polarity(self.0.polarity)
-                    .with_origin(self.0.origin.detached())
-            },
-        )
+        let constant = self.raw("detach").map(Self::from_raw).unwrap_or_else(|_| {
+            let cut = Self::from_symbol(fresh_id(), self.shape(), self.dtype(), self.device());
+            Graph::add_node("detach", Detach.into(), &[self], &cut);
+            cut
+        });
+        constant.with_polarity(self.0.polarity).with_origin(self.0.origin.detached())
     }
 
     pub(crate) fn filled(shape: Shape, value: f64, dtype: DType) -> Result<Self> {
         ensure!(holds(dtype, value), Value, "full" => "cannot store {value} as {dtype}");
-        Self::run("full", Op::Full(value), &[], (shape, dtype), |_, sizes| {
-            Ok(Raw::full(sizes, value, dtype, Device::Cpu))
-        })
+        Self::run("full", Full(value), &[], (shape, dtype))
     }
 
     /// A tensor from little-endian elements in row-major order.
@@ -122,10 +117,54 @@ impl Tensor {
             bytes.len()
         );
         sizes_for("a tensor", &shape, bytes.len() / width)?;
-        Ok(Self::from_raw(
-            Raw::from_bytes(&super::read::swap_if_big_endian(bytes, dtype), dtype, sizes),
-            shape,
-        ))
+        Ok(Self::from_raw(Raw::from_bytes(&super::read::swap_if_big_endian(bytes, dtype), dtype, sizes)))
+    }
+}
+
+/// An input, if there is one, only says on which device.
+#[derive(Clone)]
+pub(crate) struct Full(pub(crate) f64);
+
+#[derive(Clone)]
+pub(crate) struct Arange;
+
+/// An unknown size, as an `i64` with no axes.
+#[derive(Clone)]
+pub(crate) struct Size(pub(crate) Dim);
+
+#[derive(Clone)]
+pub(crate) struct Cast;
+
+#[derive(Clone)]
+pub(crate) struct Detach;
+
+impl Definition for Full {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.constant(self.0)
+    }
+}
+
+impl Definition for Arange {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.inert(&|_, sizes| Ok(Raw::from_vec((0..sizes[0] as i64).collect(), sizes)))
+    }
+}
+
+impl Definition for Size {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.constant(self.0.size()? as f64)
+    }
+}
+
+impl Definition for Cast {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.primitive(&|x, _| Ok(x[0].cast(call.dtype)), &|_, _| vec![Rule::Same])
+    }
+}
+
+impl Definition for Detach {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        Ok(call.inputs[0].detach())
     }
 }
 

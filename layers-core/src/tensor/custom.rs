@@ -1,7 +1,12 @@
 //! Operations that users add.
 
-use super::{Op, Scope, Tensor};
-use crate::engine::{DType, Raw};
+use std::sync::Arc;
+
+use super::Tensor;
+use super::op::Definition;
+use super::run::Call;
+use super::tape::{Gap, Links, Recording};
+use crate::device::DType;
 use crate::error::{Result, ensure};
 use crate::shape::Shape;
 
@@ -43,6 +48,10 @@ pub trait Operation: Send + Sync + 'static {
     /// The name in errors and diagrams.
     const NAME: &str;
 
+    /// Whether [`backward`](Self::backward) uses nothing but tensor operations on its arguments. Those are then
+    /// recorded, which gives derivatives of any order. Otherwise a second derivative is an error.
+    const IS_DIFFERENTIABLE: bool = false;
+
     /// Checks the inputs' shapes, whose sizes may be unknown, and gives the output's.
     fn shape(&self, inputs: &[Shape]) -> Result<Shape>;
 
@@ -68,61 +77,79 @@ impl Tensor {
         let named = |error: crate::Error| error.context(O::NAME);
         let (shape, dtype) =
             (operation.shape(&shapes).map_err(named)?, operation.dtype(&dtypes).map_err(named)?);
-
-        Self::run(O::NAME, Op::Custom, inputs, (shape.clone(), dtype), |raws, _| {
-            let device = raws[0].device();
-            let inputs =
-                inputs.iter().map(|input| input.detach().to_device(device)).collect::<Result<Vec<_>>>()?;
-            let output =
-                Scope::recording(None, || operation.forward(&inputs)?.to_device(device)).map_err(named)?;
-            ensure!(output.shape() == shape && output.dtype() == dtype, Shape, O::NAME =>
-                "gave {} {}, but its rules promise {shape} {dtype}", output.shape(), output.dtype());
-            let raw = output.raw(O::NAME)?;
-            let Some(failure) = Scope::backward_failure().filter(|_| dtype.is_float()) else {
-                return Ok(raw);
-            };
-            Ok(Raw::with_backward(&raws.iter().collect::<Vec<_>>(), raw, move |gradient, _| {
-                let gradient = Self::from_raw(gradient, output.shape());
-                Scope::recording(None, || checked_backward(&operation, &inputs, &output, &gradient))
-                    .unwrap_or_else(|error| {
-                        failure
-                            .lock()
-                            .get_or_insert(error.context(format_args!("the backward pass of {}", O::NAME)));
-                        Vec::new()
-                    })
-            }))
-        })
+        let operation = Arc::new(operation);
+        let same = Arc::clone(&operation);
+        let op = Custom {
+            forward: Arc::new(move |inputs| operation.forward(inputs)),
+            backward: Arc::new(move |inputs, output, gradient| same.backward(inputs, output, gradient)),
+            is_differentiable: O::IS_DIFFERENTIABLE,
+        };
+        Self::run(O::NAME, op, inputs, (shape, dtype))
     }
 }
 
-fn checked_backward(
-    operation: &impl Operation,
-    inputs: &[Tensor],
-    output: &Tensor,
-    gradient: &Tensor,
-) -> Result<Vec<Option<Raw>>> {
-    let gradients = operation.backward(inputs, output, gradient)?;
-    ensure!(
-        gradients.len() == inputs.len(),
-        Gradient,
-        "it gave {} gradients for {} inputs",
-        gradients.len(),
-        inputs.len()
-    );
-    let check = |position: usize, gradient: Tensor| {
-        let input = &inputs[position];
-        ensure!(
-            gradient.shape() == input.shape(),
-            Gradient,
-            "it gave a gradient of {} for input {position}, which is {}",
-            gradient.shape(),
-            input.shape()
-        );
-        gradient.to_dtype(input.dtype())?.to_device(input.device())?.raw("a gradient")
-    };
-    gradients
-        .into_iter()
-        .enumerate()
-        .map(|(position, gradient)| gradient.map(|it| check(position, it)).transpose())
-        .collect()
+type Forward = dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync;
+type Backward = dyn Fn(&[Tensor], &Tensor, &Tensor) -> Result<Vec<Option<Tensor>>> + Send + Sync;
+
+/// A user's [`Operation`].
+#[derive(Clone)]
+pub(crate) struct Custom {
+    forward: Arc<Forward>,
+    backward: Arc<Backward>,
+    is_differentiable: bool,
+}
+
+impl Definition for Custom {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        let Call { name, ref shape, dtype, device, .. } = *call;
+        let inputs = call.inputs.iter().map(|input| input.unmarked().to_device(device)).collect::<Result<Vec<_>>>()?;
+        let mut outputs = [match call.is_symbolic() {
+            true => call.symbol(),
+            false => {
+                let compute = || (self.forward)(&constants(&inputs))?.to_device(device);
+                let output = Recording::paused(compute).map_err(|error| error.context(name))?;
+                ensure!(output.shape() == *shape && output.dtype() == dtype, Shape, name =>
+                    "gave {} {}, but its rules promise {shape} {dtype}", output.shape(), output.dtype());
+                Tensor::from_raw(output.raw(name)?)
+            }
+        }];
+        call.links.jointly(&mut outputs, &mut |outputs| {
+            let (op, inputs, output) = (self.clone(), inputs.clone(), outputs[0].clone());
+            Box::new(move |gradients| {
+                let gradient = gradients[0].as_ref().expect("there is one output");
+                let found = op.gradients(name, &inputs, [&output, gradient]);
+                found.map_err(|error| error.context(format_args!("the backward pass of {name}")))
+            })
+        });
+        let [output] = outputs;
+        Ok(output)
+    }
+}
+
+impl Custom {
+    fn gradients(&self, name: &'static str, inputs: &[Tensor], given: [&Tensor; 2]) -> Result<Vec<Option<Tensor>>> {
+        let ([output, gradient], links) = (given, Links::of(&inputs.iter().chain(given).collect::<Vec<_>>()));
+        let gradients = match self.is_differentiable {
+            true => (self.backward)(inputs, output, gradient),
+            false => Recording::paused(|| (self.backward)(&constants(inputs), &output.detach(), &gradient.detach())),
+        }?;
+        ensure!(gradients.len() == inputs.len(), Gradient, "it gave {} gradients for {} inputs", gradients.len(), inputs.len());
+        let check = |(position, (gradient, input)): (usize, (Option<Tensor>, &Tensor))| {
+            let gradient = gradient.map_or_else(|| input.zeros_like(), Ok)?;
+            ensure!(
+                gradient.shape() == input.shape(),
+                Gradient,
+                "it gave a gradient of {} for input {position}, which is {}",
+                gradient.shape(),
+                input.shape()
+            );
+            let gradient = gradient.unmarked().like(input)?;
+            Ok(Some(if self.is_differentiable { gradient } else { links.with_gap(gradient, Gap::Custom(name)) }))
+        };
+        gradients.into_iter().zip(inputs).enumerate().map(check).collect()
+    }
+}
+
+fn constants(tensors: &[Tensor]) -> Vec<Tensor> {
+    tensors.iter().map(Tensor::detach).collect()
 }

@@ -1,7 +1,8 @@
 //! Which device an operation runs on, and moving tensors.
 
 use super::Tensor;
-use crate::engine::{DType, Device};
+use super::tape::{Links, Rule};
+use crate::device::{DType, Device};
 use crate::error::{Result, ensure};
 
 impl Tensor {
@@ -17,8 +18,9 @@ impl Tensor {
         device.require(self.dtype())?;
         let moved = match self.symbol() {
             Some(id) => Self::from_symbol(id, self.shape(), self.dtype(), device),
-            None => Self::from_raw(self.raw("to_device")?.to_device(device)?, self.shape()),
+            None => Self::from_raw(self.raw("to_device")?.to_device(device)?),
         };
+        let moved = Links::of(&[self]).by_rules(moved, &|_| vec![Rule::Same]);
         Ok(moved.with_polarity(self.0.polarity).with_origin(self.0.origin.clone()))
     }
 

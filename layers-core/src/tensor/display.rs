@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Tensor;
-use crate::engine::{DType, Device};
+use crate::device::{DType, Device};
 use crate::error::{Result, ensure};
 
 /// A tensor of more elements shows only the edges of each axis.

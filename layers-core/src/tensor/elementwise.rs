@@ -1,23 +1,17 @@
-//! Arithmetic, comparisons and functions of each element.
+//! Arithmetic and comparisons, which broadcast.
 
-use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::ops::{Add, Div, Mul, Sub};
 
+use super::Tensor;
+use super::op::Definition;
 use super::operand::sealed::Sealed;
 use super::operand::{Operand, Value};
 use super::rule::broadcast;
-use super::{Op, Tensor};
-use crate::engine::{Activation, Binary, Comparison, DType, Unary};
+use super::run::Call;
+use super::tape::Rule;
+use crate::device::{Binary, Comparison, DType, Device};
 use crate::error::{Result, ensure, err};
 use crate::shape::Shape;
-
-macro_rules! functions {
-    ($($(#[$doc:meta])* $name:ident $op:ident;)*) => {$(
-        $(#[$doc])*
-        pub fn $name(&self) -> Result<Self> {
-            self.unary(stringify!($name), Unary::$op)
-        }
-    )*};
-}
 
 macro_rules! comparisons {
     ($($name:ident $op:ident $symbol:literal;)*) => {$(
@@ -29,39 +23,6 @@ macro_rules! comparisons {
 }
 
 impl Tensor {
-    functions! {
-        /// The absolute value.
-        abs Abs;
-        /// `e` to the power of each element.
-        exp Exp;
-        /// The natural logarithm.
-        log Log;
-        /// `log(1 + x)`, exact near 0.
-        log1p Log1p;
-        /// The nearest whole number below.
-        floor Floor;
-        /// The nearest whole number above.
-        ceil Ceil;
-        /// The nearest whole number, or the even one of two.
-        round Round;
-        /// The square root.
-        sqrt Sqrt;
-        /// The sine.
-        sin Sin;
-        /// The cosine.
-        cos Cos;
-        /// The error function.
-        erf Erf;
-        /// The hyperbolic tangent.
-        tanh Tanh;
-        /// `1 / (1 + exp(-x))`.
-        sigmoid Sigmoid;
-        /// `max(x, 0)`.
-        relu Relu;
-        /// `x * Φ(x)`, where `Φ` is the standard normal distribution function.
-        gelu Gelu;
-    }
-
     comparisons! {
         eq Equal "==";
         ne NotEqual "!=";
@@ -71,27 +32,7 @@ impl Tensor {
         ge GreaterOrEqual ">=";
     }
 
-    /// `x * sigmoid(x)`.
-    pub fn silu(&self) -> Result<Self> {
-        self.fused(Activation::Silu, || self * self.sigmoid()?)
-    }
-
-    /// `x * x`.
-    pub fn square(&self) -> Result<Self> {
-        self * self
-    }
-
-    /// `1 / x`.
-    pub fn reciprocal(&self) -> Result<Self> {
-        1.0 / self
-    }
-
-    /// `1 / sqrt(x)`.
-    pub fn rsqrt(&self) -> Result<Self> {
-        self.sqrt()?.reciprocal()
-    }
-
-    /// Each element to the power of `exponent`, as floats.
+    /// Each element to the power of `exponent`. Integers give integers, unless `exponent` is a negative number.
     pub fn pow(&self, exponent: impl Operand) -> Result<Self> {
         binary("pow", Binary::Pow, &self.value(), &exponent.value())
     }
@@ -108,26 +49,24 @@ impl Tensor {
         let dtype = yes.promote(&no);
         let (yes, no) = (yes.stored_as(NAME, dtype)?, no.stored_as(NAME, dtype)?);
         let shape = common_shape(NAME, &self.shape(), &common_shape(NAME, &yes.shape(), &no.shape())?)?;
-        Self::run(NAME, Op::Where, &[self, &yes, &no], (shape, dtype), |x, sizes| {
-            Ok(x[0].choose(&x[1], &x[2], sizes))
-        })
-    }
-
-    fn unary(&self, name: &'static str, op: Unary) -> Result<Self> {
-        if matches!(op, Unary::Floor | Unary::Ceil | Unary::Round) && !self.dtype().is_float() {
-            return Ok(self.clone());
-        }
-        let x = if matches!(op, Unary::Neg | Unary::Abs | Unary::Relu) {
-            ensure!(self.dtype() != DType::Bool, DType, name => "expects numbers, but its input is bool");
-            self.clone()
-        } else {
-            self.to_dtype(float_for(self.dtype()))?
-        };
-        Self::run(name, Op::Unary(op), &[&x], (x.shape(), x.dtype()), |x, _| Ok(x[0].unary(op)))
+        Self::run(NAME, Where, &[self, &yes, &no], (shape, dtype))
     }
 }
 
-fn float_for(dtype: DType) -> DType {
+/// The inputs are the mask, the value where it holds and the value elsewhere.
+#[derive(Clone)]
+pub(crate) struct Where;
+
+impl Definition for Where {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.primitive(&|x, _| Ok(x[0].choose(&x[1], &x[2])), &|x, _| {
+            let yes = Rule::new([x[0]], |g, [mask]| mask.where_cond(g, 0));
+            vec![Rule::Zero, yes, Rule::new([x[0]], |g, [mask]| mask.where_cond(0, g))]
+        })
+    }
+}
+
+pub(super) fn float_for(dtype: DType) -> DType {
     if dtype.is_float() { dtype } else { DType::F32 }
 }
 
@@ -141,6 +80,13 @@ pub(super) fn common_shape(name: &'static str, a: &Shape, b: &Shape) -> Result<S
 
 fn binary(name: &'static str, op: Binary, left: &Value, right: &Value) -> Result<Tensor> {
     let dtype = match (op, left.promote(right)) {
+        (Binary::Pow, dtype @ (DType::I64 | DType::U8)) if !matches!(right, Value::Int(..0)) => {
+            // A GPU's powers are of floats.
+            let (a, b) = (left.to_tensor(dtype)?, right.stored_as(name, dtype)?);
+            let device = super::device::common_device(name, &[&a, &b], dtype)?;
+            let (a, b) = (a.to_device(Device::Cpu)?, b.to_device(Device::Cpu)?);
+            return Tensor::run(name, op, &[&a, &b], (common_shape(name, &a.shape(), &b.shape())?, dtype))?.to_device(device);
+        }
         (Binary::Div | Binary::Pow, dtype) => float_for(dtype),
         (Binary::Sub, DType::Bool) => {
             return Err(err!(DType, name => "expects numbers, but both sides are bool"));
@@ -162,13 +108,49 @@ fn binary(name: &'static str, op: Binary, left: &Value, right: &Value) -> Result
     }
     let (a, b) = (left.to_tensor(dtype)?, right.to_tensor(dtype)?);
     let shape = common_shape(name, &a.shape(), &b.shape())?;
-    Tensor::run(name, Op::Binary(op), &[&a, &b], (shape, dtype), |x, _| {
-        Ok(match *right {
-            Value::Float(number) => x[0].binary_scalar(op, number),
-            Value::Int(number) if dtype.is_float() => x[0].binary_scalar(op, number as f64),
-            _ => x[0].binary(op, &x[1]),
+    Tensor::run(name, op, &[&a, &b], (shape, dtype))
+}
+
+/// Both inputs have the output's dtype.
+impl Definition for Binary {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.primitive(&|x, _| Ok(x[0].binary(*self, &x[1])), &|x, y| gradients(*self, x[0], x[1], y).into())
+    }
+}
+
+fn gradients(op: Binary, a: &Tensor, b: &Tensor, y: &Tensor) -> [Rule; 2] {
+    let times = |factor| Rule::new([factor], |g, [factor]| g * factor);
+    // Equal ones share the gradient.
+    let wins = |own, rival| {
+        Rule::new([own, rival], move |g, [own, rival]| {
+            let loses = if op == Binary::Max { own.lt(rival) } else { own.gt(rival) };
+            loses?.where_cond(0, own.eq(rival)?.where_cond((g * 0.5)?, g)?)
         })
-    })
+    };
+    match op {
+        Binary::Add => [Rule::Same, Rule::Same],
+        Binary::Sub => [Rule::Same, Rule::new([], |g, []| -g)],
+        Binary::Mul => [times(b), times(a)],
+        Binary::Div => [Rule::new([b], |g, [b]| g / b), Rule::new([b, y], |g, [b, y]| g * (y / (-b)?)?)],
+        Binary::Pow => [
+            Rule::new([a, b], |g, [a, b]| g * power_slope(a, b)?),
+            // A power of 0 is constant in its exponent, unless that is negative.
+            Rule::new([a, b, y], |g, [a, b, y]| {
+                (g * y)? * a.eq(0)?.logical_and(&b.ge(0)?)?.where_cond(1, a)?.log()?
+            }),
+        ],
+        Binary::Max | Binary::Min => [wins(a, b), wins(b, a)],
+    }
+}
+
+/// `n * x.pow(n - 1)`, which is 0 for an `n` of 0 even where that power is infinite.
+fn power_slope(x: &Tensor, n: &Tensor) -> Result<Tensor> {
+    match n.plain_number() {
+        Some(0.0) => x.new_full([0; 0], 0.0),
+        Some(2.0) => x * 2,
+        Some(n) => x.pow(n - 1.0)? * n,
+        None => n.eq(0)?.logical_and(&x.abs()?.gt(0)?.logical_not()?)?.where_cond(1, x)?.pow((n - 1)?)? * n,
+    }
 }
 
 fn compare(name: &'static str, op: Comparison, left: &Value, right: &Value) -> Result<Tensor> {
@@ -176,7 +158,13 @@ fn compare(name: &'static str, op: Comparison, left: &Value, right: &Value) -> R
     let dtype = Some(left.promote(right)).filter(|dtype| dtype.is_float()).unwrap_or(DType::I64);
     let (a, b) = (left.to_tensor(dtype)?, right.to_tensor(dtype)?);
     let shape = common_shape(name, &a.shape(), &b.shape())?;
-    Tensor::run(name, Op::Compare(op), &[&a, &b], (shape, DType::Bool), |x, _| Ok(x[0].compare(op, &x[1])))
+    Tensor::run(name, op, &[&a, &b], (shape, DType::Bool))
+}
+
+impl Definition for Comparison {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.inert(&|x, _| Ok(x[0].compare(*self, &x[1])))
+    }
 }
 
 macro_rules! operators {
@@ -204,17 +192,3 @@ macro_rules! operators {
 }
 
 operators!(Add add, Sub sub, Mul mul, Div div);
-
-impl Neg for &Tensor {
-    type Output = Result<Tensor>;
-    fn neg(self) -> Result<Tensor> {
-        self.unary("neg", Unary::Neg)
-    }
-}
-
-impl Neg for Tensor {
-    type Output = Result<Tensor>;
-    fn neg(self) -> Result<Tensor> {
-        -&self
-    }
-}

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::origin::Origin;
-use super::{Op, Tensor};
-use crate::engine::{Binary, Reduce, Unary};
+use super::{Op, Tensor, op};
+use crate::device::{Binary, Reduce, Unary};
 
 /// A running total of losses would otherwise grow without end.
 const MAX_STEPS: usize = 256;
@@ -109,12 +109,12 @@ impl Formula {
             (0..input.element_count()).map(|index| Self::of(input, index)).collect::<Option<Vec<_>>>()
         };
         let step = match op {
-            Op::Cast if output.dtype().is_float() => return elements(inputs[0]),
-            Op::Reshape => return elements(inputs[0]),
-            Op::Cat { axis: 0 } => {
+            Op::Cast(_) if output.dtype().is_float() => return elements(inputs[0]),
+            Op::Reshape(_) => return elements(inputs[0]),
+            Op::Cat(op::Cat { axis: 0 }) => {
                 return Some(inputs.iter().map(|it| elements(it)).collect::<Option<Vec<_>>>()?.concat());
             }
-            Op::Reduce { op: op @ (Reduce::Sum | Reduce::Mean), .. } if count == 1 => {
+            Op::Reduction(op::Reduction { op: op @ (Reduce::Sum | Reduce::Mean), .. }) if count == 1 => {
                 let (parts, count) = (elements(inputs[0])?, inputs[0].element_count());
                 let sum = parts.into_iter().reduce(|sum, part| sum.then(Step::Add, Some(part)))?;
                 let divisor =
@@ -131,8 +131,8 @@ impl Formula {
             Op::Binary(Binary::Mul) => Step::Mul,
             Op::Binary(Binary::Div) => Step::Div,
             Op::Binary(Binary::Pow) => Step::Pow,
-            Op::Extreme { largest: true } => Step::Max,
-            Op::Extreme { largest: false } => Step::Min,
+            Op::Binary(Binary::Max) => Step::Max,
+            Op::Binary(Binary::Min) => Step::Min,
             _ => return None,
         };
         let element = |index| {

@@ -1,14 +1,10 @@
 //! The record of a symbolic call.
 
-use std::cell::RefCell;
-
-use super::{Scope, Tensor};
-use crate::engine::{Binary, Comparison, ConvOptions, PoolOptions, Reduce, Unary};
+use super::{Op, Tensor};
+use crate::context::{Key, Part};
 use crate::shape::{COMPARED, Condition, Dim};
 
-thread_local! {
-    static GRAPH: RefCell<Option<Graph>> = const { RefCell::new(None) };
-}
+const GRAPH: Part<Option<Graph>> = Part::new(Key::Graph);
 
 /// The operations of a symbolic call, in order.
 #[derive(Default)]
@@ -41,111 +37,6 @@ pub(crate) struct Node {
     pub(crate) output: Tensor,
 }
 
-/// What a node computes, beyond what the shape and dtype of its output tell. Axes are not negative.
-#[derive(Clone, Debug)]
-pub(crate) enum Op {
-    Full(f64),
-    Arange,
-    /// An unknown size, as an `i64` with no axes.
-    Size(Dim),
-    Random(super::Distribution),
-    /// A user's [`Operation`](super::Operation).
-    Custom,
-    Cast,
-    Unary(Unary),
-    /// Both inputs have the output's dtype.
-    Binary(Binary),
-    Compare(Comparison),
-    /// The larger or smaller of two inputs of the output's dtype, broadcast.
-    Extreme {
-        largest: bool,
-    },
-    /// The inputs are the mask, the value where it holds and the value elsewhere.
-    Where,
-    Reshape,
-    Expand,
-    Permute(Vec<usize>),
-    Flip(Vec<usize>),
-    Slice {
-        axis: usize,
-        start: Dim,
-        step: usize,
-    },
-    Cat {
-        axis: usize,
-    },
-    IndexSelect {
-        axis: usize,
-    },
-    Gather {
-        axis: usize,
-    },
-    /// The inputs are the target, the indices and values of their shape, which is the target's off `axis`.
-    Scatter {
-        axis: usize,
-        add: bool,
-    },
-    Cumsum {
-        axis: usize,
-    },
-    /// The positions of as many extremes as the output holds, in order, with the first of equal ones first.
-    ArgTopK {
-        axis: usize,
-        largest: bool,
-    },
-    Reduce {
-        op: Reduce,
-        axes: Vec<usize>,
-        keepdim: bool,
-    },
-    ArgExtreme {
-        axis: usize,
-        largest: bool,
-    },
-    Softmax {
-        axis: usize,
-        log: bool,
-    },
-    /// Over the last axis. The inputs are `x`, the weight and perhaps a bias. RMS norm is not `centred`.
-    LayerNorm {
-        eps: f64,
-        centred: bool,
-    },
-    /// The inputs are the queries, keys and values, each `[batch, heads, time, width]`, and unless `causal`
-    /// perhaps an additive mask of four axes that hides no whole row. With `causal`, query `i` sees the keys
-    /// `0..=i`.
-    Attention {
-        causal: bool,
-        scale: f64,
-    },
-    /// One layer. The inputs are `x` as `[batch, time, features]`, the state as `[states, directions, batch,
-    /// hidden]`, and for each direction `weight_ih`, `weight_hh`, and perhaps `bias_ih` and `bias_hh`. The
-    /// output is `[batch, time + states, directions * hidden]`: that of each step, then the final state.
-    Recurrent(crate::engine::Recurrence),
-    Matmul,
-    /// The inputs are `x`, the weight and perhaps a bias.
-    Linear,
-    /// The inputs are `x`, the weight and perhaps a bias.
-    Conv(ConvOptions),
-    /// The inputs are those of `Conv`. Each output padding is less than its stride.
-    ConvTranspose {
-        options: ConvOptions,
-        output_padding: Vec<usize>,
-    },
-    MaxPool(PoolOptions),
-    AvgPool {
-        options: PoolOptions,
-        count_include_pad: bool,
-    },
-    /// The inputs are `x`, the weight, the bias, and unless the batch's own are used, the mean and variance.
-    BatchNorm {
-        eps: f64,
-    },
-    /// The loss of each row.
-    CrossEntropy,
-    Mse,
-}
-
 /// Runs `run` and records the symbolic operations that it does on this thread.
 pub(crate) fn record<T>(run: impl FnOnce() -> T) -> (T, Graph) {
     let run = || {
@@ -153,17 +44,14 @@ pub(crate) fn record<T>(run: impl FnOnce() -> T) -> (T, Graph) {
         Graph::edit(|_| ());
         result
     };
-    let (result, graph) = Scope::replacing(&COMPARED, Some(Vec::new()), || {
-        Scope::replacing(&GRAPH, Some(Graph::default()), run)
-    })
-    .0;
+    let (result, graph) = COMPARED.during(Some(Vec::new()), || GRAPH.during(Some(Graph::default()), run)).0;
     (result, graph.unwrap_or_default())
 }
 
 impl Graph {
     /// The number of nodes recorded so far.
     pub(crate) fn position() -> usize {
-        GRAPH.with_borrow(|graph| graph.as_ref().map_or(0, |graph| graph.nodes.len()))
+        GRAPH.with(|graph| graph.as_ref().map_or(0, |graph| graph.nodes.len()))
     }
 
     pub(super) fn add_node(name: &'static str, op: Op, inputs: &[&Tensor], output: &Tensor) {
@@ -174,8 +62,7 @@ impl Graph {
     }
 
     pub(crate) fn note_training_effect(effect: &'static str) {
-        GRAPH
-            .with_borrow_mut(|graph| graph.iter_mut().for_each(|graph| graph.training_effect = Some(effect)));
+        GRAPH.with(|graph| graph.iter_mut().for_each(|graph| graph.training_effect = Some(effect)));
     }
 
     pub(crate) fn note_read_data(what: &'static str) {
@@ -209,7 +96,7 @@ impl Graph {
 
     /// Changes the graph that is being recorded, if any, once it has what comparisons of sizes have assumed.
     fn edit(change: impl FnOnce(&mut Self)) {
-        GRAPH.with_borrow_mut(|graph| {
+        GRAPH.with(|graph| {
             let Some(graph) = graph else { return };
             let compared = COMPARED.replace(Some(Vec::new()));
             compared.into_iter().flatten().for_each(|condition| graph.assume(condition));

@@ -1,9 +1,12 @@
 //! Picking elements by a tensor of positions.
 
+use super::op::Definition;
+use super::run::Call;
+use super::tape::Rule;
 use super::operand::Value;
 use super::rule::require;
-use super::{Graph, Op, Operand, Tensor};
-use crate::engine::{DType, Raw};
+use super::{Graph, Operand, Tensor};
+use crate::device::{DType, Raw};
 use crate::error::{Error, Result, bail, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 
@@ -14,10 +17,13 @@ impl Tensor {
         let shape = self.shape();
         let axis = shape.axis(NAME, axis)?;
         indices.expect_positions(NAME, shape[axis])?;
-        let result = (shape.spliced(axis..axis + 1, indices.shape().iter().copied()), self.dtype());
-        Self::run(NAME, Op::IndexSelect { axis }, &[self, indices], result, |x, _| {
-            Ok(x[0].index_select(axis, &x[1].reshape(&[x[1].numel()])))
-        })
+        self.picked(axis, indices)
+    }
+
+    /// The same, for `indices` that are known to be in range.
+    pub(super) fn picked(&self, axis: usize, indices: &Self) -> Result<Self> {
+        let shape = self.0.shape.spliced(axis..axis + 1, indices.shape().iter().copied());
+        Self::run("index_select", IndexSelect { axis }, &[self, indices], (shape, self.dtype()))
     }
 
     /// One element for each of `indices`, which give its position along `axis`: on axis 1,
@@ -31,10 +37,12 @@ impl Tensor {
         if shape.ndims() != wanted.ndims() {
             return Err(misfit());
         }
-        let source = self.cropped(&wanted.with(axis, shape[axis]), misfit)?;
-        Self::run(NAME, Op::Gather { axis }, &[&source, indices], (wanted.clone(), self.dtype()), |x, _| {
-            Ok(x[0].gather(axis, &x[1]))
-        })
+        self.cropped(&wanted.with(axis, shape[axis]), misfit)?.gathered(axis, indices)
+    }
+
+    /// The same, for `indices` that are known to be in range, and have this tensor's sizes off `axis`.
+    pub(super) fn gathered(&self, axis: usize, indices: &Self) -> Result<Self> {
+        Self::run("gather", Gather { axis }, &[self, indices], (indices.shape(), self.dtype()))
     }
 
     /// The inverse of [`gather`](Self::gather): on axis 1, `out[i][indices[i][j]] = source[i][j]`, and
@@ -71,19 +79,7 @@ impl Tensor {
         let numeric = if dtype == DType::Bool { DType::I64 } else { dtype };
         let values = source.cropped(&wanted, misfit)?.to_dtype(numeric)?;
         let target = self.cropped(&wanted.with(axis, shape[axis]), misfit)?.to_dtype(numeric)?;
-        let mut output = Self::run(
-            name,
-            Op::Scatter { axis, add },
-            &[&target, indices, &values],
-            (target.shape(), numeric),
-            |x, _| {
-                if x[1].numel() > 0 {
-                    return Ok(x[0].scatter(axis, &x[1], &x[2], add));
-                }
-                Ok(Raw::with_backward(&[&x[0], &x[2]], x[0].detach(), |gradient, _| vec![Some(gradient)]))
-            },
-        )?
-        .to_dtype(dtype)?;
+        let mut output = Scatter { axis, add }.of(name, &target, indices, &values)?.to_dtype(dtype)?;
         // What the indices do not reach is joined back on.
         for other in (0..shape.ndims()).filter(|&other| other != axis && !shape[other].is(wanted[other])) {
             let whole = output.shape().with(other, shape[other]);
@@ -146,6 +142,81 @@ impl Tensor {
         let dtype = self.dtype();
         ensure!(dtype == DType::I64, DType, name => "expects i64 {role}, but got {dtype}; convert them with `to_dtype`");
         Ok(())
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct IndexSelect {
+    pub(crate) axis: usize,
+}
+
+impl Definition for IndexSelect {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        let axis = self.axis;
+        call.primitive(&|x, _| Ok(x[0].select(axis, &x[1].reshape(&[x[1].numel()]))), &|x, _| {
+            let shape = x[0].shape();
+            let rule = Rule::new([x[1]], move |g, [indices]| {
+                let rows = g.reshaped("reshape", shape.with(axis, indices.numel()))?;
+                let inputs = [&rows, &indices.flatten(0, -1)?];
+                Tensor::run("index_add", SelectAdd { axis }, &inputs, (shape.clone(), g.dtype()))
+            });
+            vec![rule, Rule::Zero]
+        })
+    }
+}
+
+/// The gradient of an [`IndexSelect`]: sums its first input's parts into the places that its second lists.
+#[derive(Clone)]
+pub(crate) struct SelectAdd {
+    pub(crate) axis: usize,
+}
+
+impl Definition for SelectAdd {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        let axis = self.axis;
+        call.primitive(&|x, sizes| Ok(x[0].select_add(axis, &x[1], sizes[axis])), &|x, _| {
+            vec![Rule::new([x[1]], move |g, [indices]| g.picked(axis, indices)), Rule::Zero]
+        })
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Gather {
+    pub(crate) axis: usize,
+}
+
+impl Definition for Gather {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        let axis = self.axis;
+        call.primitive(&|x, _| Ok(x[0].gather(axis, &x[1])), &|x, _| {
+            let (shape, add) = (x[0].shape(), Scatter { axis, add: true });
+            let rule = Rule::new([x[1]], move |g, [indices]| add.of("scatter_add", &g.new_full(&shape, 0.0)?, indices, g));
+            vec![rule, Rule::Zero]
+        })
+    }
+}
+
+/// The inputs are the target, the indices and values of their shape, which is the target's off `axis`.
+#[derive(Clone, Copy)]
+pub(crate) struct Scatter {
+    pub(crate) axis: usize,
+    pub(crate) add: bool,
+}
+
+impl Scatter {
+    fn of(self, name: &'static str, target: &Tensor, indices: &Tensor, values: &Tensor) -> Result<Tensor> {
+        Tensor::run(name, self, &[target, indices, values], (target.shape(), target.dtype()))
+    }
+}
+
+impl Definition for Scatter {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        let op @ Self { axis, add } = *self;
+        call.primitive(&|x, _| Ok(x[0].scatter(axis, &x[1], &x[2], add)), &|x, _| {
+            let unwritten = Rule::new([x[1]], move |g, [indices]| op.of("scatter", g, indices, &g.new_full(indices.shape(), 0.0)?));
+            let written = Rule::new([x[1]], move |g, [indices]| g.gathered(axis, indices));
+            vec![if add { Rule::Same } else { unwritten }, Rule::Zero, written]
+        })
     }
 }
 

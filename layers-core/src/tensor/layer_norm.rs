@@ -1,7 +1,10 @@
 //! Normalisation over the last axes.
 
+use super::op::Definition;
+use super::run::Call;
 use super::rule::{same_float, unify_all};
-use super::{Op, Tensor};
+use super::{Tensor};
+use crate::device::{Fused, Raw, cpu};
 use crate::error::{Result, ensure, err};
 use crate::shape::Shape;
 
@@ -62,9 +65,29 @@ impl Tensor {
                 .normalize_last(&weight.shape(), Some(&weight), bias.as_ref(), eps, centred)?
                 .reshaped(name, shape);
         }
-        let inputs = self.with_weight_and_bias(name, weight, bias, normalized[0])?;
-        Self::run(name, Op::LayerNorm { eps, centred }, &inputs, (shape, self.dtype()), |x, _| {
-            Ok(x[0].layer_norm(&x[1], x.get(2), eps, centred))
+        let x = self.beside(weight)?;
+        let inputs = x.with_weight_and_bias(name, weight, bias, normalized[0])?;
+        Self::run(name, LayerNorm { eps, centred }, &inputs, (shape, x.dtype()))?.to_dtype(self.dtype())
+    }
+}
+
+/// Over the last axis. The inputs are `x`, the weight and perhaps a bias. RMS norm is not `centred`.
+#[derive(Clone)]
+pub(crate) struct LayerNorm {
+    pub(crate) eps: f64,
+    pub(crate) centred: bool,
+}
+
+impl Definition for LayerNorm {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.composite(&|x| {
+            let centred = if self.centred { (&x[0] - x[0].mean_keepdim(-1)?)? } else { x[0].clone() };
+            let deviation = (centred.square()?.mean_keepdim(-1)? + self.eps)?.sqrt()?;
+            x[2..].iter().try_fold(((centred / deviation)? * &x[1])?, |y, bias| y + bias)
         })
+    }
+
+    fn kernel(&self, x: &[Raw], _: &Call<'_>) -> Option<Fused> {
+        cpu::layer_norm(&x[0], &x[1], x.get(2), self.eps, self.centred)
     }
 }

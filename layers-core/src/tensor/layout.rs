@@ -2,11 +2,14 @@
 
 use std::borrow::Borrow;
 
+use super::op::{Definition, SelectAdd};
+use super::run::Call;
+use super::tape::Rule;
 use super::axes::{Axes, resolve};
 use super::operand::Value;
 use super::rule::{require, unify, unify_all};
-use super::{Op, Tensor};
-use crate::engine::Raw;
+use super::{Tensor};
+use crate::device::Raw;
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 
@@ -82,7 +85,7 @@ impl Tensor {
             _ => Ok(want),
         };
         let to = asked.iter().enumerate().map(size).collect::<Result<Shape>>()?;
-        Self::run("expand", Op::Expand, &[self], (to, self.dtype()), |x, sizes| Ok(x[0].expand(sizes)))
+        Self::run("expand", Expand, &[self], (to, self.dtype()))
     }
 
     /// Reorders the axes: the result's axis `i` is this tensor's `axes[i]`.
@@ -104,9 +107,7 @@ impl Tensor {
     /// Reverses the order of the elements along `axes`.
     pub fn flip(&self, axes: impl Axes) -> Result<Self> {
         let axes = resolve("flip", &axes, &self.shape())?;
-        Self::run("flip", Op::Flip(axes.clone()), &[self], (self.shape(), self.dtype()), |x, _| {
-            Ok(x[0].flip(&axes))
-        })
+        Self::run("flip", Flip(axes), &[self], (self.shape(), self.dtype()))
     }
 
     /// `length` elements along `axis`, from `start`. A negative `start` counts from the end.
@@ -149,9 +150,7 @@ impl Tensor {
         }
         let parts = tensors.iter().map(|it| it.to_dtype(widest.dtype())).collect::<Result<Vec<_>>>()?;
         let parts: Vec<&Self> = parts.iter().collect();
-        Self::run("cat", Op::Cat { axis }, &parts, (shape, widest.dtype()), |parts, _| {
-            Ok(Raw::cat(parts, axis))
-        })
+        Self::run("cat", Cat { axis }, &parts, (shape, widest.dtype()))
     }
 
     /// Joins tensors of one shape along a new axis.
@@ -176,21 +175,102 @@ impl Tensor {
 
     /// For a shape that is known to hold this tensor's elements.
     pub(crate) fn reshaped(&self, name: &'static str, shape: Shape) -> Result<Self> {
-        Self::run(name, Op::Reshape, &[self], (shape, self.dtype()), |x, _| Ok(x[0].clone()))
+        Self::run(name, Reshape, &[self], (shape, self.dtype()))
     }
 
     /// For a range that is known to be inside the axis.
     pub(crate) fn sliced(&self, axis: usize, start: Dim, length: Dim, step: usize) -> Result<Self> {
         let result = (self.shape().with(axis, length), self.dtype());
-        Self::run("slice", Op::Slice { axis, start, step }, &[self], result, |x, sizes| {
-            Ok(x[0].slice(axis, start.size()?, sizes[axis], step))
-        })
+        Self::run("slice", Slice { axis, start, step }, &[self], result)
     }
 
     fn permuted(&self, order: Vec<usize>) -> Result<Self> {
         let shape = order.iter().map(|&axis| self.0.shape[axis]).collect();
-        Self::run("permute", Op::Permute(order.clone()), &[self], (shape, self.dtype()), |x, _| {
-            Ok(x[0].permute(&order))
+        Self::run("permute", Permute(order), &[self], (shape, self.dtype()))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Reshape;
+
+impl Definition for Reshape {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.primitive(&|x, sizes| Ok(x[0].reshape(sizes)), &|_, _| vec![Rule::Same])
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Expand;
+
+impl Definition for Expand {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.primitive(&|x, sizes| Ok(x[0].expand(sizes)), &|_, _| vec![Rule::Same])
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Permute(pub(crate) Vec<usize>);
+
+impl Definition for Permute {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.primitive(&|x, _| Ok(x[0].permute(&self.0)), &|_, _| {
+            let mut inverse: Vec<usize> = (0..self.0.len()).collect();
+            inverse.sort_by_key(|&axis| self.0[axis]);
+            vec![Rule::new([], move |g, []| g.permuted(inverse.clone()))]
+        })
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Flip(pub(crate) Vec<usize>);
+
+impl Definition for Flip {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.primitive(&|x, _| Ok(self.0.iter().fold(x[0].clone(), |x, &axis| x.flip(axis))), &|_, _| {
+            let op = self.clone();
+            vec![Rule::new([], move |g, []| Tensor::run("flip", op.clone(), &[g], (g.shape(), g.dtype())))]
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Slice {
+    pub(crate) axis: usize,
+    pub(crate) start: Dim,
+    pub(crate) step: usize,
+}
+
+impl Definition for Slice {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        let Self { axis, start, step } = *self;
+        call.primitive(&|x, sizes| Ok(x[0].slice(axis, start.size()?, sizes[axis], step)), &|x, y| {
+            let (whole, length) = (x[0].shape(), y.0.shape[axis]);
+            vec![match [start, length, whole[axis]].map(Dim::get_static) {
+                [Some(start), Some(1..), Some(_)] if step == 1 => Rule::Part { axis, start },
+                _ => Rule::new([], move |g, []| {
+                    let positions = ((g.new_arange(length)? * step)? + start)?;
+                    Tensor::run("index_add", SelectAdd { axis }, &[g, &positions], (whole.clone(), g.dtype()))
+                }),
+            }]
+        })
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Cat {
+    pub(crate) axis: usize,
+}
+
+impl Definition for Cat {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        let axis = self.axis;
+        call.primitive(&|parts, _| Ok(Raw::cat(parts, axis)), &|parts, _| {
+            let rule = |end: &mut Dim, part: &&Tensor| {
+                let (start, length) = (*end, part.0.shape[axis]);
+                *end = start + length;
+                Some(Rule::new([], move |g, []| g.sliced(axis, start, length, 1)))
+            };
+            parts.iter().scan(0.into(), rule).collect()
         })
     }
 }

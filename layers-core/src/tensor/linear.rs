@@ -1,8 +1,11 @@
 //! Matrix products.
 
+use super::op::Definition;
+use super::run::Call;
+use super::tape::Rule;
 use super::rule::{broadcast, same_float, unify, unify_all};
-use super::{Op, Tensor};
-use crate::engine::{Binary, DType};
+use super::{Tensor};
+use crate::device::DType;
 use crate::error::{Result, bail, ensure, err};
 
 impl Tensor {
@@ -29,9 +32,7 @@ impl Tensor {
         };
         let batch = broadcast(left_batch, right_batch, || misfit("their leading axes do not broadcast"))?;
         let shape = batch.iter().chain([rows, columns]).copied().collect();
-        Self::run(NAME, Op::Matmul, &[self, other], (shape, dtype), |x, sizes| {
-            Ok(if x[0].numel() == 0 { Self::constant(x, sizes, 0.0, dtype) } else { x[0].matmul(&x[1]) })
-        })
+        Self::run(NAME, Matmul, &[self, other], (shape, dtype))
     }
 
     /// `self · weightᵀ + bias`, for `[.., in]`, a weight `[out, in]` and a bias `[out]`.
@@ -45,14 +46,7 @@ impl Tensor {
             || err!(Shape, NAME => "expects {features} features on the last axis, but its input is {shape}");
         unify(*shape.last().ok_or_else(misfit)?, features, misfit)?;
         let inputs = self.with_weight_and_bias(NAME, weight, bias, outputs)?;
-        let dtype = self.dtype();
-        Self::run(NAME, Op::Linear, &inputs, (shape.with(shape.ndims() - 1, outputs), dtype), |x, sizes| {
-            if x[0].numel() > 0 {
-                return Ok(x[0].linear(&x[1], x.get(2)));
-            }
-            let zeros = Self::constant(&x[..2], sizes, 0.0, dtype);
-            Ok(x.get(2).map_or(zeros.clone(), |bias| zeros.binary(Binary::Add, bias)))
-        })
+        Self::run(NAME, Linear, &inputs, (shape.with(shape.ndims() - 1, outputs), self.dtype()))
     }
 
     /// The inputs of a weighted operation, checked to be floats of one type with a bias for each output.
@@ -74,4 +68,50 @@ impl Tensor {
         same_float(name, &inputs)?;
         Ok(inputs)
     }
+}
+
+/// Both inputs have at least two axes.
+#[derive(Clone)]
+pub(crate) struct Matmul;
+
+impl Definition for Matmul {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        if call.inputs[0].numel().is(0) {
+            return call.constant(0.0);
+        }
+        call.primitive(&|x, _| Ok(x[0].matmul(&x[1])), &|x, _| match x[1].ndims() {
+            // One matrix may be a weight, whose packed form is kept, and its gradient is one product.
+            2 => vec![Rule::new([x[1]], |g, [b]| g.linear(b, None)), Rule::new([x[0]], |g, [a]| outer_products(a, g))],
+            _ => vec![
+                Rule::new([x[1]], |g, [b]| g.matmul(&b.transpose(-2, -1)?)),
+                Rule::new([x[0]], |g, [a]| a.transpose(-2, -1)?.matmul(g)),
+            ],
+        })
+    }
+}
+
+/// The inputs are `x`, the weight and perhaps a bias.
+#[derive(Clone)]
+pub(crate) struct Linear;
+
+impl Definition for Linear {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        if call.inputs[1].numel().is(0) {
+            return call.composite(&|x| x[2..].iter().try_fold(x[0].matmul(&x[1].t()?)?, |y, bias| y + bias));
+        }
+        call.primitive(&|x, _| Ok(x[0].linear(&x[1], x.get(2))), &|x, _| {
+            let of_weight = Rule::new([x[0]], |g, [x]| outer_products(g, x));
+            vec![Rule::new([x[1]], |g, [weight]| g.matmul(weight)), of_weight, Rule::Same]
+        })
+    }
+}
+
+/// The sum of the outer products of the vectors along the last axes.
+fn outer_products(left: &Tensor, right: &Tensor) -> Result<Tensor> {
+    let rows = |x: &Tensor| match x.ndims() {
+        1 => x.unsqueeze(0),
+        2 => Ok(x.clone()),
+        _ => x.flatten(0, -2),
+    };
+    rows(left)?.t()?.matmul(&rows(right)?)
 }

@@ -1,7 +1,10 @@
-//! The losses that the engine computes in one pass.
+//! The losses that have a kernel.
 
+use super::op::Definition;
+use super::run::Call;
 use super::rule::unify_all;
-use super::{Op, Tensor};
+use super::{Tensor};
+use crate::device::{Fused, Raw, cpu};
 use crate::error::{Result, err};
 use crate::shape::Shape;
 
@@ -18,21 +21,41 @@ impl Tensor {
     /// The loss of each label, for float logits and labels that are all in range.
     pub(crate) fn cross_entropy(&self, labels: &Self) -> Result<Self> {
         const NAME: &str = "cross_entropy";
-        let (result, class_axis) =
-            ((self.label_shape(NAME, labels)?, self.dtype()), usize::from(self.ndims() > 1));
-        Self::run(NAME, Op::CrossEntropy, &[self, labels], result, |x, _| {
-            let (rows, classes) = (x[1].numel(), x[0].sizes()[class_axis]);
-            let classes_last: Vec<usize> =
-                (0..self.ndims()).filter(|&axis| axis != class_axis).chain([class_axis]).collect();
-            Ok(x[0].permute(&classes_last).reshape(&[rows, classes]).cross_entropy(&x[1].reshape(&[rows])))
-        })
+        Self::run(NAME, CrossEntropy, &[self, labels], (self.label_shape(NAME, labels)?, self.dtype()))
     }
 
     /// The mean squared difference from a target of the same shape and float type.
     pub(crate) fn mse(&self, target: &Self) -> Result<Self> {
-        let dtype = self.dtype();
-        Self::run("mse_loss", Op::Mse, &[self, target], (Shape::default(), dtype), |x, sizes| {
-            Ok(if x[0].numel() == 0 { Self::constant(x, sizes, f64::NAN, dtype) } else { x[0].mse(&x[1]) })
+        Self::run("mse_loss", Mse, &[self, target], (Shape::default(), self.dtype()))
+    }
+}
+
+/// The inputs are the logits, with the classes on axis 1 or else on their only one, and the labels.
+#[derive(Clone)]
+pub(crate) struct CrossEntropy;
+
+impl Definition for CrossEntropy {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.composite(&|x| {
+            let (classes, axis) = (usize::from(x[0].ndims() > 1), isize::from(x[0].ndims() > 1));
+            -x[0].log_softmax(axis)?.gathered(classes, &x[1].unsqueeze(axis)?)?.squeeze(axis)?
         })
+    }
+
+    fn kernel(&self, x: &[Raw], _: &Call<'_>) -> Option<Fused> {
+        cpu::cross_entropy(&x[0], usize::from(x[0].sizes().len() > 1), &x[1])
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Mse;
+
+impl Definition for Mse {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.composite(&|x| (&x[0] - &x[1])?.square()?.mean(..))
+    }
+
+    fn kernel(&self, x: &[Raw], call: &Call<'_>) -> Option<Fused> {
+        cpu::mse(&x[0], &x[1], [0, 1].map(|input| call.links.needs_gradient(input)))
     }
 }

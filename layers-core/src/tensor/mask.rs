@@ -5,7 +5,7 @@ use super::operand::Value;
 use super::operand::sealed::Sealed;
 use super::rule::{broadcast, unify_all};
 use super::{Op, Operand, Polarity, Tensor};
-use crate::engine::DType;
+use crate::device::{Binary, DType};
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::Dim;
 
@@ -42,23 +42,20 @@ impl Tensor {
 
     /// The larger of each pair, broadcast. NaN wins, and equal ones share the gradient.
     pub fn maximum(&self, other: impl Operand) -> Result<Self> {
-        self.extreme("maximum", &other.value(), true)
+        self.extreme("maximum", &other.value(), Binary::Max)
     }
 
     /// The smaller of each pair, broadcast. NaN wins, and equal ones share the gradient.
     pub fn minimum(&self, other: impl Operand) -> Result<Self> {
-        self.extreme("minimum", &other.value(), false)
+        self.extreme("minimum", &other.value(), Binary::Min)
     }
 
-    fn extreme(&self, name: &'static str, other: &Value, largest: bool) -> Result<Self> {
+    fn extreme(&self, name: &'static str, other: &Value, op: Binary) -> Result<Self> {
         let result = self.value().promote(other);
         let dtype = if result == DType::Bool { DType::U8 } else { result };
         let (a, b) = (self.to_dtype(dtype)?, other.stored_as(name, dtype)?);
         let shape = common_shape(name, &a.shape(), &b.shape())?;
-        Self::run(name, Op::Extreme { largest }, &[&a, &b], (shape, dtype), |x, sizes| {
-            Ok(x[0].expand(sizes).extreme(&x[1].expand(sizes), largest))
-        })?
-        .to_dtype(result)
+        Self::run(name, op, &[&a, &b], (shape, dtype))?.to_dtype(result)
     }
 
     /// Each element, raised to `min` and then lowered to `max`. One that equals a number given as a bound
@@ -70,22 +67,22 @@ impl Tensor {
 
     /// Each element, raised to `min`.
     pub fn clamp_min(&self, min: impl Operand) -> Result<Self> {
-        self.bounded(&min.value(), true)
+        self.bounded(&min.value(), Binary::Max)
     }
 
     /// Each element, lowered to `max`.
     pub fn clamp_max(&self, max: impl Operand) -> Result<Self> {
-        self.bounded(&max.value(), false)
+        self.bounded(&max.value(), Binary::Min)
     }
 
-    fn bounded(&self, bound: &Value, below: bool) -> Result<Self> {
+    fn bounded(&self, bound: &Value, op: Binary) -> Result<Self> {
         if matches!(bound, Value::Tensor(_)) || !self.dtype().is_float() {
-            return self.extreme("clamp", bound, below);
+            return self.extreme("clamp", bound, op);
         }
         let limit = bound.to_tensor(self.dtype())?;
-        let inside = if below { self.gt(&limit) } else { self.lt(&limit) }?;
-        let bounded = inside.where_cond(self, self.detach().extreme("clamp", bound, below)?)?;
-        Ok(bounded.originating_in(&Op::Extreme { largest: below }, &[self, &limit]))
+        let inside = if op == Binary::Max { self.gt(&limit) } else { self.lt(&limit) }?;
+        let bounded = inside.where_cond(self, self.detach().extreme("clamp", bound, op)?)?;
+        Ok(bounded.originating_in(&Op::Binary(op), &[self, &limit]))
     }
 
     /// The mask of zeros, or of a mask's false elements.

@@ -1,7 +1,8 @@
 //! [`Tensor`], real or symbolic, and its operations.
 //!
-//! An operation is a method that applies its shape rule and then calls `Tensor::run`, which either
-//! computes or records. The rule thus validates real calls and answers symbolic ones.
+//! An operation is a method that applies its shape rule and then calls `Tensor::run`, which either computes or
+//! records. The rule thus validates real calls and answers symbolic ones. Beside the method is the operation's
+//! `Definition`: its gradient or its decomposition, and its kernel.
 
 mod activation;
 mod attention;
@@ -9,6 +10,7 @@ mod axes;
 mod conv;
 mod create;
 mod custom;
+mod derivatives;
 mod device;
 mod display;
 mod elementwise;
@@ -22,6 +24,7 @@ mod linear;
 mod loss;
 mod mask;
 mod norm;
+pub(crate) mod op;
 mod operand;
 mod origin;
 mod per_sample;
@@ -29,6 +32,7 @@ mod polarity;
 mod pool;
 mod random;
 mod read;
+mod recompute;
 mod recurrent;
 mod reduce;
 mod resize;
@@ -38,29 +42,35 @@ mod scope;
 mod sort;
 mod split;
 mod statistics;
+mod tape;
 mod tensors;
+mod unary;
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 pub(crate) use attention::Scoring;
 pub use axes::Axes;
 pub use custom::Operation;
 pub(crate) use extend::Fill;
 pub(crate) use formula::{Formula, Step, TermKind};
-pub(crate) use graph::{Graph, IndexRange, Node, Op, record};
+pub(crate) use graph::{Graph, IndexRange, Node, record};
+pub(crate) use op::Op;
 pub use operand::Operand;
 use origin::Origin;
 pub(crate) use polarity::Polarity;
-pub(crate) use pool::Pooling;
 pub(crate) use random::{DatasetSeed, is_stream_temporary, with_temporary_stream};
 pub(crate) use random::{Distribution, ThreadPosition, draw_seed};
 pub use random::{RandomStream, seed};
 pub(crate) use rule::{check_memory, one_of, require, same_float, unify_all};
-pub(crate) use scope::{Scope, Tape, fresh_id};
+pub(crate) use scope::{Scope, fresh_id};
+pub(crate) use tape::Recording;
+pub(crate) use recompute::{is_repeating, recomputed, replayed};
+pub use derivatives::{grad, hessian, jacobian, jvp, vjp};
+use smallvec::SmallVec;
 pub use tensors::Tensors;
-pub(crate) use tensors::{describe, list};
+pub(crate) use tensors::{describe, list, refill};
 
-use crate::engine::{DType, Device, Raw};
+use crate::device::{DType, Device, Raw};
 use crate::error::{Result, err};
 use crate::shape::{Dim, Shape};
 
@@ -86,6 +96,8 @@ struct Inner {
     dtype: DType,
     device: Device,
     data: Data,
+    /// Its place in each gradient recording that it is part of.
+    tracks: SmallVec<[tape::Track; 1]>,
     polarity: Option<Polarity>,
     origin: Origin,
 }
@@ -93,8 +105,7 @@ struct Inner {
 #[allow(clippy::large_enum_variant, reason = "nearly every tensor is real, and it is in an `Arc` already")]
 #[derive(Clone)]
 enum Data {
-    /// `tape` identifies the gradient recording that `raw` is part of, if any.
-    Real { raw: Raw, tape: Option<Weak<()>> },
+    Real(Raw),
     /// `id` is that of the weight which this stands for, or else new.
     Symbolic { id: u64 },
 }
@@ -145,46 +156,33 @@ impl Tensor {
     pub(crate) fn symbol(&self) -> Option<u64> {
         match self.0.data {
             Data::Symbolic { id } => Some(id),
-            Data::Real { .. } => None,
+            Data::Real(_) => None,
         }
     }
 
-    pub(crate) fn from_raw(raw: Raw, shape: Shape) -> Self {
-        let tape = if raw.is_tracked() { Scope::tape_token() } else { None };
-        Self(Arc::new(Inner {
-            shape,
-            dtype: raw.dtype(),
-            device: raw.device(),
-            data: Data::Real { raw, tape },
-            polarity: None,
-            origin: Origin::Other,
-        }))
+    pub(crate) fn from_raw(raw: Raw) -> Self {
+        Self::new(raw.sizes().into(), raw.dtype(), raw.device(), Data::Real(raw))
     }
 
     pub(crate) fn from_symbol(id: u64, shape: Shape, dtype: DType, device: Device) -> Self {
-        Self(Arc::new(Inner {
-            shape,
-            dtype,
-            device,
-            data: Data::Symbolic { id },
-            polarity: None,
-            origin: Origin::Other,
-        }))
+        Self::new(shape, dtype, device, Data::Symbolic { id })
     }
 
-    /// Whether this is part of a recording that is still running, on another thread or around this one.
-    fn is_recorded_elsewhere(&self) -> bool {
-        matches!(&self.0.data, Data::Real { tape: Some(tape), .. } if tape.strong_count() > 0 && !Scope::is_current(tape))
+    fn new(shape: Shape, dtype: DType, device: Device, data: Data) -> Self {
+        Self(Arc::new(Inner { shape, dtype, device, data, tracks: SmallVec::new(), polarity: None, origin: Origin::Other }))
     }
 
     /// The data, for `operation` to read.
     pub(crate) fn raw(&self, operation: &'static str) -> Result<Raw> {
         match &self.0.data {
-            // A tensor kept from an earlier `value_and_grad` is a constant: its graph is gone.
-            Data::Real { raw, tape: Some(tape) } if !Scope::is_current(tape) => Ok(raw.detach()),
-            Data::Real { raw, .. } => Ok(raw.clone()),
+            Data::Real(raw) => Ok(raw.clone()),
             Data::Symbolic { .. } => Err(err!(Symbolic, operation =>
                 "needs data, but the tensor {} is symbolic: it has only a shape and a dtype", self.0.shape)),
         }
+    }
+
+    /// Gives up this handle, so that the data can be changed in place if there is no other.
+    fn into_raw(self) -> Result<Raw> {
+        self.raw("a gradient")
     }
 }

@@ -1,7 +1,10 @@
 //! Normalisation and softmax.
 
+use super::op::Definition;
+use super::run::Call;
 use super::rule::{require, same_float, unify_all};
-use super::{Op, Tensor};
+use super::{Tensor};
+use crate::device::{DType, Fused, Raw, cpu};
 use crate::error::{Result, ensure, err};
 use crate::shape::{Condition, Shape};
 
@@ -20,17 +23,14 @@ impl Tensor {
 
     fn normalized_exponential(&self, name: &'static str, axis: isize, log: bool) -> Result<Self> {
         let (axis, dtype) = (self.0.shape.axis(name, axis)?, same_float(name, &[self])?);
-        Self::run(name, Op::Softmax { axis, log }, &[self], (self.shape(), dtype), |x, _| {
-            Ok(if log { x[0].log_softmax(axis) } else { x[0].softmax(axis) })
-        })
+        Self::run(name, Softmax { axis, log }, &[self], (self.shape(), dtype))
     }
 
     /// Normalises axis 1 by `[weight, bias, mean, variance]`.
     pub(crate) fn batch_norm(&self, operands: [&Self; 4], eps: f64) -> Result<Self> {
-        let inputs = self.batch_norm_inputs(&operands, eps)?;
-        Self::run(BATCH_NORM, Op::BatchNorm { eps }, &inputs, (self.shape(), self.dtype()), |x, _| {
-            Ok(x[0].batch_norm(&x[1], &x[2], &x[3], &x[4], eps))
-        })
+        let x = self.checked_for_batch_norm(&operands, eps)?;
+        let inputs = [&[&x], &operands[..]].concat();
+        Self::run(BATCH_NORM, BatchNorm { eps, of_batch: None }, &inputs, (x.shape(), x.dtype()))?.to_dtype(self.dtype())
     }
 
     /// Normalises axis 1 by the batch's own statistics. With data, also gives the mean and the unbiased
@@ -41,26 +41,25 @@ impl Tensor {
         bias: &Self,
         eps: f64,
     ) -> Result<(Self, Option<[Self; 2]>)> {
-        let (inputs, shape) = (self.batch_norm_inputs(&[weight, bias], eps)?, self.shape());
+        let (x, shape) = (self.checked_for_batch_norm(&[weight, bias], eps)?, self.shape());
         let count = shape.with(1, 1).numel();
         require(
             Condition::unequal(count, 1),
             || err!(Shape, BATCH_NORM => "needs more than one value for each channel to train, but its input is {shape}; use a larger batch, or call `eval` on a layer that tracks running statistics"),
         )?;
-        let mut statistics = None;
-        let output =
-            Self::run(BATCH_NORM, Op::BatchNorm { eps }, &inputs, (shape.clone(), self.dtype()), |x, _| {
-                let [output, mean, variance] = x[0].batch_norm_train(&x[1], &x[2], eps);
-                let [mean, variance] =
-                    [mean, variance].map(|raw| Self::from_raw(raw, Shape::from([shape[1]])));
-                let count = count.size()? as f64;
-                statistics = Some([mean, (variance * (count / (count - 1.0)))?]);
-                Ok(output)
-            })?;
-        Ok((output, statistics))
+        let has_data = !x.is_symbolic() && !weight.is_symbolic() && !shape.numel().is(0);
+        let moments = || Self::run(BATCH_NORM, ChannelMoments, &[&x.bare()], ([2.into(), shape[1]].into(), x.dtype().for_sums()));
+        let moments = has_data.then(moments).transpose()?;
+        let op = BatchNorm { eps, of_batch: moments.clone() };
+        let output = Self::run(BATCH_NORM, op, &[&x, weight, bias], (shape.clone(), x.dtype()))?;
+        let unbiased = |moments: Self| -> Result<_> {
+            let count = count.size()? as f64;
+            Ok([moments.select(0, 0)?, (moments.select(0, 1)? * (count / (count - 1.0)))?])
+        };
+        Ok((output.to_dtype(self.dtype())?, moments.map(unbiased).transpose()?))
     }
 
-    fn batch_norm_inputs<'a>(&'a self, operands: &[&'a Self], eps: f64) -> Result<Vec<&'a Self>> {
+    fn checked_for_batch_norm(&self, operands: &[&Self], eps: f64) -> Result<Self> {
         let shape = self.shape();
         ensure!(eps >= 0.0, Value, BATCH_NORM => "needs an eps of at least 0");
         for channels in operands.iter().map(|operand| operand.shape()) {
@@ -70,9 +69,14 @@ impl Tensor {
                 || err!(Shape, BATCH_NORM => "expects {} channels on axis 1, but its input is {shape}", channels.numel()),
             )?;
         }
-        let inputs = [&[self], operands].concat();
-        same_float(BATCH_NORM, &inputs)?;
-        Ok(inputs)
+        let x = self.beside(operands[0])?;
+        same_float(BATCH_NORM, &[&[&x], operands].concat())?;
+        Ok(x)
+    }
+
+    /// This input of a norm, widened if it is in half precision and the norm's `weight` is `f32`.
+    pub(super) fn beside(&self, weight: &Self) -> Result<Self> {
+        self.to_dtype(if weight.dtype() == DType::F32 { self.dtype().for_sums() } else { self.dtype() })
     }
 
     /// Normalises each sample of `[batch, channels, ..]` in `groups`, which divides the channels.
@@ -84,7 +88,8 @@ impl Tensor {
         eps: f64,
     ) -> Result<Self> {
         ensure!(eps >= 0.0, Value, name => "needs an eps of at least 0");
-        same_float(name, &[Some(self), weight, bias].into_iter().flatten().collect::<Vec<_>>())?;
+        let x = self.beside(weight.or(bias).unwrap_or(self))?;
+        same_float(name, &[Some(&x), weight, bias].into_iter().flatten().collect::<Vec<_>>())?;
         let shape = self.shape();
         for channels in [weight, bias].into_iter().flatten().map(Self::shape) {
             unify_all(
@@ -94,16 +99,95 @@ impl Tensor {
             )?;
         }
         let length = shape[1] / groups * Shape::from(&shape[2..]).numel();
-        self.widened(name, |x| {
+        x.widened(name, |x| {
             let rows = x.reshaped(name, [shape[0], groups.into(), length].into())?;
             let y = rows.layer_norm([length], None, None, eps)?.reshaped(name, shape.clone())?;
             let y = weight.iter().try_fold(y, |y, weight| y * weight.per_channel(shape.ndims())?)?;
             bias.iter().try_fold(y, |y, bias| y + bias.per_channel(shape.ndims())?)
-        })
+        })?
+        .to_dtype(self.dtype())
     }
 
     /// One value for each channel, shaped to broadcast along axis 1 of a tensor of `ndims` axes.
     pub(crate) fn per_channel(&self, ndims: usize) -> Result<Self> {
         self.reshaped("reshape", Shape::from(vec![1; ndims.max(2) - 1]).with(0, self.numel()))
     }
+}
+
+#[derive(Clone)]
+pub(crate) struct Softmax {
+    pub(crate) axis: usize,
+    pub(crate) log: bool,
+}
+
+impl Definition for Softmax {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        let axis = self.axis.cast_signed();
+        call.composite(&|x| {
+            let shifted = (&x[0] - x[0].detach().max_keepdim(axis)?)?;
+            let powers = shifted.exp()?;
+            let total = powers.sum_keepdim(axis)?;
+            if self.log { shifted - total.log()? } else { powers / total }
+        })
+    }
+
+    fn kernel(&self, x: &[Raw], _: &Call<'_>) -> Option<Fused> {
+        cpu::softmax(&x[0], self.axis, self.log)
+    }
+}
+
+/// The inputs are `x`, the weight, the bias, and unless the batch's own are used, the mean and the variance.
+#[derive(Clone)]
+pub(crate) struct BatchNorm {
+    pub(crate) eps: f64,
+    /// The [`ChannelMoments`] of `x`, which the layer needs too.
+    of_batch: Option<Tensor>,
+}
+
+impl Definition for BatchNorm {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.composite(&|x| {
+            let spread = |it: &Tensor| it.per_channel(x[0].ndims());
+            let (centred, variance) = match x {
+                [x, _, _, mean, variance] => ((x - spread(mean)?)?, spread(variance)?),
+                _ => centre_channels(&x[0]).map(|[_, centred, variance]| (centred, variance))?,
+            };
+            (centred * (spread(&x[1])? / (variance + self.eps)?.sqrt()?)?)? + spread(&x[2])?
+        })
+    }
+
+    fn kernel(&self, x: &[Raw], call: &Call<'_>) -> Option<Fused> {
+        let [mean, variance] = match x {
+            _ if call.links.needs_gradient(3) || call.links.needs_gradient(4) => return None,
+            [_, _, _, mean, variance] => [mean.clone(), variance.clone()],
+            _ => self.of_batch.as_ref()?.raw(BATCH_NORM).map(|both| [0, 1].map(|row| both.slice(0, row, 1, 1))).ok()?,
+        };
+        cpu::batch_norm([&x[0], &x[1], &x[2], &mean, &variance], self.eps, x.len() == 3)
+    }
+}
+
+/// The mean and the biased variance of each channel of a constant, as `[2, channels]` in at least `f32`.
+#[derive(Clone)]
+pub(crate) struct ChannelMoments;
+
+impl Definition for ChannelMoments {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.composite(&|x| {
+            let [mean, _, variance] = centre_channels(&x[0])?;
+            Tensor::cat(&[mean, variance], 0)?.reshaped(BATCH_NORM, call.shape.clone())
+        })
+    }
+
+    fn kernel(&self, x: &[Raw], _: &Call<'_>) -> Option<Fused> {
+        cpu::channel_moments(&x[0]).map(|moments| Fused::once(moments, |_| Vec::new()))
+    }
+}
+
+/// Each channel's mean, the differences from it, and its biased variance.
+fn centre_channels(x: &Tensor) -> Result<[Tensor; 3]> {
+    let others: Vec<isize> = (0..x.ndims().cast_signed()).filter(|&axis| axis != 1).collect();
+    let mean = x.mean_keepdim(&others[..])?;
+    let centred = (x - &mean)?;
+    let variance = centred.square()?.mean_keepdim(others)?;
+    Ok([mean, centred, variance])
 }

@@ -1,7 +1,8 @@
 //! The other side of an elementwise operation, and the type that the result has.
 
-use super::{Op, Scope, Tensor};
-use crate::engine::DType;
+use super::op::Size;
+use super::{Scope, Tensor};
+use crate::device::{DType, Device, Raw};
 use crate::error::{Result, ensure};
 use crate::shape::{Dim, Shape};
 
@@ -59,14 +60,13 @@ impl Value {
     pub(super) fn to_tensor(&self, dtype: DType) -> Result<Tensor> {
         match self {
             Self::Tensor(tensor) => tensor.clone(),
-            Self::Float(number) => Tensor::scalar(*number),
+            Self::Float(number) => Tensor::from_raw(Raw::full(&[], *number, dtype, Device::Cpu)),
+            Self::Int(number) if dtype.is_float() => return Self::Float(*number as f64).to_tensor(dtype),
             Self::Int(number) => Tensor::scalar(*number),
             Self::Size(size) => {
                 size.validate()?;
                 let result = (Shape::default(), DType::I64);
-                Scope::symbolic(|| {
-                    Tensor::run("size", Op::Size(*size), &[], result, |_, _| unreachable!("it is symbolic"))
-                })?
+                Scope::symbolic(|| Tensor::run("size", Size(*size), &[], result))?
             }
         }
         .to_dtype(dtype)

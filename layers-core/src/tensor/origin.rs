@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use super::formula::Formula;
 use super::per_sample::PerSample;
-use super::{Data, Op, Tensor};
-use crate::engine::Device;
+use super::{Op, Tensor};
+use crate::device::Device;
 
 #[derive(Clone)]
 pub(super) enum Origin {
@@ -112,15 +112,27 @@ impl Tensor {
 
     /// These values, with neither a gradient nor an origin.
     pub(super) fn bare(&self) -> Self {
-        self.raw("reading").map_or_else(|_| self.clone(), |raw| Self::from_raw(raw.detach(), self.shape()))
+        self.raw("reading").map_or_else(|_| self.clone(), Self::from_raw)
+    }
+
+    /// This with no origin, for use inside an operation or its gradient.
+    pub(super) fn unmarked(&self) -> Self {
+        self.clone().with_origin(Origin::Other)
+    }
+
+    /// For a derivative, whose first axes are those of `other` and hold the same samples.
+    #[must_use]
+    pub(super) fn in_place_of(self, other: &Self) -> Self {
+        let origin = match &other.0.origin {
+            Origin::Samples(samples) if samples.axis.is_some() => Origin::Samples(samples.clone()),
+            Origin::Other => Origin::Other,
+            _ => Origin::Mixed,
+        };
+        self.with_origin(origin).scaled_by_constants()
     }
 
     pub(super) fn element_count(&self) -> usize {
         self.0.shape.numel().get_static().unwrap_or(0)
-    }
-
-    pub(super) fn has_gradient(&self) -> bool {
-        matches!(&self.0.data, Data::Real { tape: Some(tape), .. } if tape.strong_count() > 0)
     }
 
     /// The value of an operand such as the 2 of `x / 2`.

@@ -2,8 +2,8 @@
 
 use super::formula::Formula;
 use super::origin::Origin;
-use super::{Op, Tensor};
-use crate::engine::{Binary, DType, Reduce, Unary};
+use super::{Op, Tensor, op};
+use crate::device::{Binary, DType, Reduce, Unary};
 
 #[derive(Clone)]
 pub(super) struct PerSample {
@@ -28,23 +28,23 @@ impl PerSample {
         let is_reduced =
             |axes: &[usize]| input.ndims() == 0 || self.axis.is_some_and(|it| axes.contains(&it));
         match op {
-            Op::Mse => return pooled(Formula::mean(output, input.element_count())),
-            Op::Reduce { op: Reduce::Mean, axes, .. } if is_one_number && is_reduced(axes) => {
+            Op::Mse(_) => return pooled(Formula::mean(output, input.element_count())),
+            Op::Reduction(op::Reduction { op: Reduce::Mean, axes, .. }) if is_one_number && is_reduced(axes) => {
                 return pooled(Formula::mean(output, input.element_count()));
             }
-            Op::Reduce { op: Reduce::Sum, axes, .. } if is_one_number && is_reduced(axes) => {
+            Op::Reduction(op::Reduction { op: Reduce::Sum, axes, .. }) if is_one_number && is_reduced(axes) => {
                 return pooled(self.total(input, output)?);
             }
             _ => {}
         }
         let is_linear = matches!(
             op,
-            Op::Reshape
+            Op::Reshape(_)
                 | Op::Permute(_)
-                | Op::Slice { .. }
+                | Op::Slice(_)
                 | Op::Unary(Unary::Neg)
-                | Op::Reduce { op: Reduce::Sum, .. }
-        ) || matches!(op, Op::Cast if output.dtype().is_float());
+                | Op::Reduction(op::Reduction { op: Reduce::Sum, .. })
+        ) || matches!(op, Op::Cast(_) if output.dtype().is_float());
         let others = || inputs.iter().enumerate().filter(|(index, _)| *index != at).map(|(_, it)| *it);
         let is_extensive = |it: &Tensor| it.formula().is_some_and(|formula| formula.degree != 0.0);
         let scaling = match (op, inputs) {
@@ -67,11 +67,11 @@ impl PerSample {
             }
             _ if is_linear => self.scaling.clone(),
             _ if self.axis.is_none() || others().any(is_extensive) => return None,
-            (Op::Where, _) => self.scaling.clone(),
+            (Op::Where(_), _) => self.scaling.clone(),
             _ => None,
         };
         let axis = match (op, self.axis) {
-            (Op::Reduce { op: Reduce::Sum, axes, .. }, Some(axis)) if axes.contains(&axis) => None,
+            (Op::Reduction(op::Reduction { op: Reduce::Sum, axes, .. }), Some(axis)) if axes.contains(&axis) => None,
             (_, Some(axis)) => Some(self.axis_after(op, input, at, output, axis)?),
             (_, None) => None,
         };
@@ -106,9 +106,9 @@ impl PerSample {
         let broadcast = || (axis + output.ndims()).checked_sub(input.ndims());
         let found = match op {
             _ if input.ndims() == 0 => 0,
-            Op::Binary(_) | Op::Compare(_) | Op::Extreme { .. } | Op::Where | Op::Expand => broadcast()?,
-            Op::Permute(order) => order.iter().position(|&from| from == axis)?,
-            Op::Reshape => {
+            Op::Binary(_) | Op::Comparison(_) | Op::Where(_) | Op::Expand(_) => broadcast()?,
+            Op::Permute(op::Permute(order)) => order.iter().position(|&from| from == axis)?,
+            Op::Reshape(_) => {
                 let (outer, mut passed) = ((0..axis).map(|it| size(input, it)).product::<usize>(), 1);
                 let holds_them = |to: &usize| {
                     let is_only_one = passed == outer && size(input, axis) == 1;
@@ -117,21 +117,21 @@ impl PerSample {
                 };
                 (0..output.ndims()).find(holds_them).unwrap_or(0)
             }
-            Op::Reduce { axes, .. } if axes.contains(&axis) => return None,
-            Op::Reduce { axes, keepdim: false, .. } => axis - axes.iter().filter(|&&it| it < axis).count(),
-            Op::Softmax { axis: along, .. }
-            | Op::Cumsum { axis: along }
-            | Op::ArgExtreme { axis: along, .. }
+            Op::Reduction(op::Reduction { axes, .. }) if axes.contains(&axis) => return None,
+            Op::Reduction(op::Reduction { axes, keepdim: false, .. }) => axis - axes.iter().filter(|&&it| it < axis).count(),
+            Op::Softmax(op::Softmax { axis: along, .. })
+            | Op::Cumsum(op::Cumsum { axis: along })
+            | Op::ArgExtreme(op::ArgExtreme { axis: along, .. })
                 if *along == axis =>
             {
                 return None;
             }
-            Op::ArgExtreme { axis: along, .. } => axis - usize::from(*along < axis),
-            Op::IndexSelect { axis: along } if at == 1 => along + axis,
-            Op::IndexSelect { axis: along } if *along < axis => broadcast()?,
+            Op::ArgExtreme(op::ArgExtreme { axis: along, .. }) => axis - usize::from(*along < axis),
+            Op::IndexSelect(op::IndexSelect { axis: along }) if at == 1 => along + axis,
+            Op::IndexSelect(op::IndexSelect { axis: along }) if *along < axis => broadcast()?,
             // The left side loses its last axis, and the right side the one before.
-            Op::Matmul | Op::Linear if axis + 1 + at == input.ndims() => return None,
-            Op::Matmul => broadcast()?,
+            Op::Matmul(_) | Op::Linear(_) if axis + 1 + at == input.ndims() => return None,
+            Op::Matmul(_) => broadcast()?,
             _ => axis,
         };
         // Rows that were picked or cut out are no longer the whole batch.

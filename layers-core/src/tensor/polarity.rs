@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use super::{Op, Tensor};
-use crate::engine::DType;
+use crate::device::DType;
 use crate::error::{Result, bail};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -20,15 +20,15 @@ impl Polarity {
     /// That of the output of `op`, if it only moves or converts the elements of masks that agree.
     pub(super) fn after(op: &Op, inputs: &[&Tensor]) -> Option<Self> {
         match op {
-            Op::Cast
-            | Op::Reshape
-            | Op::Expand
+            Op::Cast(_)
+            | Op::Reshape(_)
+            | Op::Expand(_)
             | Op::Permute(_)
             | Op::Flip(_)
-            | Op::Slice { .. }
-            | Op::IndexSelect { .. }
-            | Op::Gather { .. } => inputs[0].0.polarity,
-            Op::Cat { .. } => {
+            | Op::Slice(_)
+            | Op::IndexSelect(_)
+            | Op::Gather(_) => inputs[0].0.polarity,
+            Op::Cat(_) => {
                 let mut known = inputs.iter().filter_map(|input| input.0.polarity);
                 known.next().filter(|&first| known.all(|other| other == first))
             }

@@ -1,22 +1,18 @@
 //! Pooling over the last one or two axes.
 
+use super::op::Definition;
+use super::run::Call;
 use super::conv::Window;
 use super::rule::{require, same_float};
-use super::{Graph, Op, Tensor};
-use crate::engine::{DType, Device, PoolOptions};
+use super::{Tensor};
+use crate::device::{DType, Device, Fused, PoolOptions, Pooling, Raw, cpu};
 use crate::error::{Result, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 
-/// How a window becomes one element.
-#[derive(Clone, Copy)]
-pub(crate) enum Pooling {
-    Max,
-    Average { count_include_pad: bool, divisor: Option<usize> },
-}
-
 impl Tensor {
-    /// Pools the last `spatial` axes. With one, `options` describe a window of height 1.
-    pub(crate) fn pool(&self, spatial: usize, pooling: Pooling, options: PoolOptions) -> Result<Self> {
+    /// Pools the last `spatial` axes. With one, `options` describe a window of height 1. With a `divisor`,
+    /// an average is the window's sum over that.
+    pub(crate) fn pool(&self, spatial: usize, pooling: Pooling, options: PoolOptions, divisor: Option<usize>) -> Result<Self> {
         let name = if matches!(pooling, Pooling::Max) { "max_pool" } else { "avg_pool" };
         let dtype = same_float(name, &[self])?;
         let channel_axis = self.channel_axis(name, spatial)?;
@@ -31,16 +27,9 @@ impl Tensor {
         self.batched(channel_axis, |x| {
             let x = if spatial == 1 { x.unsqueeze(2)? } else { x.clone() };
             let result = (x.shape().spliced(2..4, counts), dtype);
-            let y = match pooling {
-                Pooling::Max => {
-                    Self::run(name, Op::MaxPool(options), &[&x], result, |x, _| Ok(x[0].max_pool(options)))
-                }
-                Pooling::Average { divisor: Some(divisor), .. } => x.divided_sums(options, counts, divisor),
-                Pooling::Average { count_include_pad, .. } => {
-                    Self::run(name, Op::AvgPool { options, count_include_pad }, &[&x], result, |x, _| {
-                        Ok(x[0].avg_pool(options, count_include_pad))
-                    })
-                }
+            let y = match divisor {
+                Some(divisor) => x.divided_sums(options, counts, divisor),
+                None => Self::run(name, Pool { pooling, options }, &[&x], result),
             }?;
             if spatial == 1 { y.squeeze(2) } else { Ok(y) }
         })
@@ -67,9 +56,7 @@ impl Tensor {
         };
         let whole = PoolOptions { padding: [0; 2], ceil_mode: false, ..options };
         let means = self.pad([sides(1), sides(0)].concat(), 0.0)?.pool(
-            2,
-            Pooling::Average { count_include_pad: true, divisor: None },
-            whole,
+            2,Pooling::Average { count_include_pad: true }, whole, None
         )?;
         means * (kernel[0] as f64 * kernel[1] as f64 / divisor as f64)
     }
@@ -94,9 +81,7 @@ impl Tensor {
                 return x.mean_keepdim(axes);
             }
             // From the last axis, so that the first of equal elements in row-major order is the largest.
-            axes.iter().zip(output).rev().try_fold(x.clone(), |x, (&axis, &size)| {
-                Graph::surely_in_range(|| x.adapt(axis, size, largest))
-            })
+            axes.iter().zip(output).rev().try_fold(x.clone(), |x, (&axis, &size)| x.adapt(axis, size, largest))
         })
     }
 
@@ -113,14 +98,60 @@ impl Tensor {
         // Every window is read as if it were the widest, with its last element repeated.
         let width = if (size / count * count).is(size) { size / count } else { size.div_ceil(count) + 1 };
         let positions = (&start + self.new_arange(width)?)?;
-        let windows = self.index_select(axis, &positions.minimum(&last)?)?;
-        if largest {
-            return windows
-                .gather(axis + 1, &windows.argmax(axis + 1)?.unsqueeze(axis + 1)?)?
-                .squeeze(axis + 1);
+        let (axis, beyond) = (axis.unsigned_abs(), positions.gt(&last)?);
+        self.fold_windows(axis, &positions.minimum(&last)?, &beyond, (!largest).then_some(&beyond))
+    }
+
+    /// Reduces the elements at each row of `positions` along `axis`, but for those that are `outside`. Gives their
+    /// first maximum, or with `uncounted`, their sum over the number of the row's places that it leaves.
+    fn fold_windows(&self, axis: usize, positions: &Self, outside: &Self, uncounted: Option<&Self>) -> Result<Self> {
+        let aligned = |x: &Self| (axis + 1..self.ndims()).try_fold(x.clone(), |x, _| x.unsqueeze(-1));
+        let (fill, within) = (if uncounted.is_some() { 0.0 } else { f64::NEG_INFINITY }, axis.cast_signed() + 1);
+        let windows = self.picked(axis, positions)?.masked_fill(&aligned(outside)?, fill)?;
+        match uncounted {
+            Some(uncounted) => windows.sum(within)? / aligned(&uncounted.logical_not()?.sum(1)?)?,
+            None => windows.gathered(axis + 1, &windows.argmax(within)?.unsqueeze(within)?)?.squeeze(within),
         }
-        let aligned = |x: Self| (axis + 1..self.ndims().cast_signed()).try_fold(x, |x, _| x.unsqueeze(-1));
-        let sums = windows.masked_fill(&aligned(positions.gt(&last)?)?, 0)?.sum(axis + 1)?;
-        sums / aligned(((last - start)? + 1)?.squeeze(1)?)?
+    }
+}
+
+/// Over the last two axes of four.
+#[derive(Clone)]
+pub(crate) struct Pool {
+    pub(crate) pooling: Pooling,
+    pub(crate) options: PoolOptions,
+}
+
+impl Pool {
+    /// Pools the first or the second spatial axis to `count`.
+    fn along(&self, x: &Tensor, i: usize, count: Dim) -> Result<Tensor> {
+        let (PoolOptions { kernel, stride, padding, dilation, .. }, size) = (self.options, x.0.shape[i + 2]);
+        let starts = ((x.new_arange(count)?.unsqueeze(1)? * stride[i])? - padding[i])?;
+        let positions = (starts + (x.new_arange(kernel[i])? * dilation[i])?)?;
+        let inside = positions.clamp(0, size - 1)?;
+        let outside = positions.ne(&inside)?;
+        let uncounted = match self.pooling {
+            Pooling::Max => None,
+            Pooling::Average { count_include_pad: true } => Some(positions.ge(size + padding[i])?),
+            Pooling::Average { count_include_pad: false } => Some(outside.clone()),
+        };
+        x.fold_windows(i + 2, &inside, &outside, uncounted.as_ref())
+    }
+}
+
+impl Definition for Pool {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.composite(&|x| self.along(&self.along(&x[0], 1, call.shape[3])?, 0, call.shape[2]))
+    }
+
+    fn kernel(&self, x: &[Raw], call: &Call<'_>) -> Option<Fused> {
+        let fused = cpu::pool(&x[0], self.pooling, self.options, call.links.needs_gradient(0));
+        #[cfg(gpu)]
+        let fused = fused.or_else(|| crate::device::gpu::pool(&x[0], self.pooling, self.options));
+        fused
+    }
+
+    fn is_piecewise_linear(&self) -> bool {
+        true
     }
 }

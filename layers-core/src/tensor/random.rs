@@ -1,20 +1,20 @@
 //! Random numbers. All come from ChaCha on the CPU, so a seed gives the same values on every device.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rand::{Rng, RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{Op, Tensor};
-use crate::engine::{DType, Raw};
+use super::{Tensor, replayed};
+use super::op::Definition;
+use super::run::Call;
+use crate::context::{Key, Part};
+use crate::device::{DType, Raw};
 use crate::error::Result;
 use crate::shape::Shape;
 
-thread_local! {
-    static THREAD_STREAM: RefCell<ThreadStream> = RefCell::new(ThreadStream::new(unpredictable()));
-}
+const THREAD_STREAM: Part<ThreadStream> = Part::new(Key::Stream);
 
 /// Counts the calls of [`seed`] on all threads.
 static SEEDINGS: AtomicU64 = AtomicU64::new(0);
@@ -40,9 +40,12 @@ impl ThreadStream {
     }
 }
 
-fn unpredictable() -> u64 {
-    use std::hash::BuildHasher;
-    std::hash::RandomState::new().hash_one(0)
+/// An unpredictable one.
+impl Default for ThreadStream {
+    fn default() -> Self {
+        use std::hash::BuildHasher;
+        Self::new(std::hash::RandomState::new().hash_one(0))
+    }
 }
 
 /// Seeds this thread's random stream, which [`Tensor::randn`] and the constructors of layers draw from.
@@ -51,30 +54,23 @@ fn unpredictable() -> u64 {
 /// What a dataset's closures draw follows from the stream of the thread that reads it, whatever the workers.
 pub fn seed(seed: u64) {
     let seeded_at = SEEDINGS.fetch_add(1, Ordering::Relaxed) + 1;
-    THREAD_STREAM.with_borrow_mut(|it| {
+    THREAD_STREAM.with(|it| {
         *it = ThreadStream { seeded_at, is_temporary: it.is_temporary, ..ThreadStream::new(seed) };
     });
 }
 
 /// The next number of this thread's stream.
 pub(crate) fn draw_seed() -> u64 {
-    THREAD_STREAM.with_borrow_mut(|it| it.generator().next_u64())
+    replayed(|| THREAD_STREAM.with(|it| it.generator().next_u64()))
 }
 
 /// Runs `work` with the stream of `seed` in place of this thread's.
 pub(crate) fn with_temporary_stream<T>(seed: u64, work: impl FnOnce() -> T) -> T {
-    struct PutBack(ThreadStream);
-    impl Drop for PutBack {
-        fn drop(&mut self) {
-            THREAD_STREAM.with_borrow_mut(|it| std::mem::swap(it, &mut self.0));
-        }
-    }
-    let _own = PutBack(THREAD_STREAM.replace(ThreadStream { is_temporary: true, ..ThreadStream::new(seed) }));
-    work()
+    THREAD_STREAM.during(ThreadStream { is_temporary: true, ..ThreadStream::new(seed) }, work).0
 }
 
 pub(crate) fn is_stream_temporary() -> bool {
-    THREAD_STREAM.with_borrow(|it| it.is_temporary)
+    THREAD_STREAM.with(|it| it.is_temporary)
 }
 
 /// The seed of all that one dataset's closures draw.
@@ -87,7 +83,7 @@ pub(crate) struct DatasetSeed {
 impl DatasetSeed {
     /// The seed that this thread's next dataset gets.
     pub(crate) fn upcoming() -> Self {
-        THREAD_STREAM.with_borrow_mut(|it| {
+        THREAD_STREAM.with(|it| {
             let mut aside = ChaCha8Rng::from_seed(it.generator().get_seed());
             aside.set_stream(it.datasets.wrapping_add(1));
             // It is saved in a position, and 53 bits are whole in every format.
@@ -101,13 +97,13 @@ impl DatasetSeed {
 
     /// Makes the next dataset get another.
     pub(crate) fn take(self) -> Self {
-        THREAD_STREAM.with_borrow_mut(|it| it.datasets = it.datasets.wrapping_add(1));
+        THREAD_STREAM.with(|it| it.datasets = it.datasets.wrapping_add(1));
         self
     }
 
     /// Whether this thread has not been seeded since.
     pub(crate) fn is_current(&self) -> bool {
-        THREAD_STREAM.with_borrow(|it| it.seeded_at <= self.taken_at)
+        THREAD_STREAM.with(|it| it.seeded_at <= self.taken_at)
     }
 }
 
@@ -122,7 +118,7 @@ pub(crate) struct ThreadPosition {
 
 impl ThreadPosition {
     pub(crate) fn current() -> Self {
-        THREAD_STREAM.with_borrow_mut(|it| Self {
+        THREAD_STREAM.with(|it| Self {
             seed: it.generator().get_seed(),
             words: it.generator().get_word_pos() as u64,
             datasets: it.datasets,
@@ -132,8 +128,7 @@ impl ThreadPosition {
     pub(crate) fn restore(&self) {
         let mut generator = ChaCha8Rng::from_seed(self.seed);
         generator.set_word_pos(self.words.into());
-        THREAD_STREAM
-            .with_borrow_mut(|it| (it.generator, it.datasets) = (Some(generator.into()), self.datasets));
+        THREAD_STREAM.with(|it| (it.generator, it.datasets) = (Some(generator.into()), self.datasets));
     }
 }
 
@@ -166,11 +161,25 @@ impl Distribution {
         }
     }
 
-    /// `position` is asked for only if values are made, so a symbolic call moves no stream.
-    fn tensor(self, shape: Shape, position: impl FnOnce() -> (u64, u64)) -> Result<Tensor> {
-        Tensor::run("random", Op::Random(self), &[], (shape, DType::F32), |_, sizes| {
-            let (seed, draw) = position();
-            Ok(self.sample(sizes, seed, draw))
+    fn tensor(self, shape: Shape, stream: Option<&RandomStream>) -> Result<Tensor> {
+        let stream = stream.map(|stream| Arc::new(stream.share()));
+        Tensor::run("random", Random { distribution: self, stream }, &[], (shape, DType::F32))
+    }
+}
+
+/// A stream moves only if values are made, so not in a symbolic call.
+#[derive(Clone)]
+pub(crate) struct Random {
+    pub(crate) distribution: Distribution,
+    /// `None` for the thread's.
+    stream: Option<Arc<RandomStream>>,
+}
+
+impl Definition for Random {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.inert(&|_, sizes| {
+            let (seed, draw) = self.stream.as_deref().map_or_else(|| (draw_seed(), 0), RandomStream::advance);
+            Ok(self.distribution.sample(sizes, seed, draw))
         })
     }
 }
@@ -178,12 +187,12 @@ impl Distribution {
 impl Tensor {
     /// `f32` values uniform in `[0, 1)`, from the thread's stream.
     pub fn rand(shape: impl Into<Shape>) -> Result<Self> {
-        Distribution::UNIT.tensor(shape.into(), || (draw_seed(), 0))
+        Distribution::UNIT.tensor(shape.into(), None)
     }
 
     /// Standard normal `f32` values, from the thread's stream.
     pub fn randn(shape: impl Into<Shape>) -> Result<Self> {
-        Distribution::STANDARD.tensor(shape.into(), || (draw_seed(), 0))
+        Distribution::STANDARD.tensor(shape.into(), None)
     }
 }
 
@@ -200,16 +209,16 @@ impl RandomStream {
 
     /// `f32` values uniform in `[0, 1)`.
     pub fn rand(&self, shape: impl Into<Shape>) -> Result<Tensor> {
-        Distribution::UNIT.tensor(shape.into(), || self.advance())
+        Distribution::UNIT.tensor(shape.into(), Some(self))
     }
 
     /// Standard normal `f32` values.
     pub fn randn(&self, shape: impl Into<Shape>) -> Result<Tensor> {
-        Distribution::STANDARD.tensor(shape.into(), || self.advance())
+        Distribution::STANDARD.tensor(shape.into(), Some(self))
     }
 
     fn advance(&self) -> (u64, u64) {
-        (self.0.0, self.0.1.fetch_add(1, Ordering::Relaxed))
+        replayed(|| (self.0.0, self.0.1.fetch_add(1, Ordering::Relaxed)))
     }
 
     /// The stream of a seed after a number of draws.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Tensor, check_memory};
-use crate::engine::{DType, Device, Element};
+use crate::device::{DType, Device, Element};
 use crate::error::{Result, ensure};
 
 impl Tensor {
@@ -22,7 +22,7 @@ impl Tensor {
         ensure!(raw.numel() == 1, Shape, "item" => "expects one element, but the tensor is {}", self.0.shape);
         ensure!(T::DTYPE == dtype || T::DTYPE.is_float(), DType, "item" =>
             "was asked for {}, but the tensor holds {dtype}", T::DTYPE);
-        Ok(raw.detach().convert(T::DTYPE, Device::Cpu)?.to_vec()?[0])
+        Ok(raw.convert(T::DTYPE, Device::Cpu)?.to_vec()?[0])
     }
 
     /// The elements in row-major order, each little-endian.

@@ -1,13 +1,14 @@
 //! One recurrent layer as one operation.
 
-use super::rule::{check_memory, require, same_float, unify_all};
-use super::{Op, Tensor};
-use crate::engine::{Raw, Recurrence};
+use super::op::Definition;
+use super::run::Call;
+use super::rule::{require, same_float, unify_all};
+use super::{Tensor};
 use crate::error::{Result, err};
 use crate::shape::{Condition, Dim, Shape};
 
 impl Tensor {
-    /// Runs a layer over `[batch, time, features]`. See [`Op::Recurrent`] for `weights`, of which each
+    /// Runs a layer over `[batch, time, features]`. See [`Recurrent`] for `weights`, of which each
     /// direction has two or four.
     ///
     /// The state is `[states, directions, batch, hidden]`. Gives `[batch, time, directions * hidden]` and the
@@ -15,7 +16,7 @@ impl Tensor {
     pub(crate) fn recurrent(
         &self,
         name: &'static str,
-        kind: Recurrence,
+        kind: Recurrent,
         initial: &Self,
         weights: &[Self],
     ) -> Result<(Self, Self)> {
@@ -33,15 +34,81 @@ impl Tensor {
         let inputs: Vec<&Self> = [self, initial].into_iter().chain(weights).collect();
         let dtype = same_float(name, &inputs)?;
         let result = (Shape::from([batch, time + states, directions * hidden]), dtype);
-        let all = Self::run(name, Op::Recurrent(kind), &inputs, result, |x, _| {
-            check_memory(&[batch, time, gates].into(), dtype)?;
-            let run = |(direction, weights)| {
-                x[0].recurrent(kind, &x[1].slice(1, direction, 1, 1), weights, direction == 1)
-            };
-            Ok(Raw::cat(&x[2..].chunks(each).enumerate().map(run).collect::<Vec<_>>(), 2))
-        })?;
+        let all = Self::run(name, kind, &inputs, result)?;
         let last =
             all.sliced(1, time, states, 1)?.reshaped(name, [batch, states, directions, hidden].into())?;
         Ok((all.sliced(1, 0.into(), time, 1)?, last.permute([1, 2, 0, 3])?))
+    }
+}
+
+/// One layer, by the function from an input and a state to the next state. Gates are in PyTorch's order.
+///
+/// The inputs are `x` as `[batch, time, features]`, the state as `[states, directions, batch, hidden]`, and for each
+/// direction `weight_ih`, `weight_hh`, and perhaps `bias_ih` and `bias_hh`. The output is
+/// `[batch, time + states, directions * hidden]`: that of each step, then the final state.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Recurrent {
+    Tanh,
+    Relu,
+    /// Reset, update, new. The reset gate applies after the hidden state's projection.
+    Gru,
+    /// Input, forget, cell, output.
+    Lstm,
+}
+
+impl Recurrent {
+    pub(crate) fn gates(self) -> usize {
+        match self {
+            Self::Tanh | Self::Relu => 1,
+            Self::Gru => 3,
+            Self::Lstm => 4,
+        }
+    }
+
+    /// The number of tensors in the state, of which the first is the output.
+    pub(crate) fn states(self) -> usize {
+        if self == Self::Lstm { 2 } else { 1 }
+    }
+
+    /// `input` and `hidden` are the projections of the step's input and of `state[0]`.
+    fn step(self, input: &Tensor, hidden: &Tensor, state: &[Tensor]) -> Result<Vec<Tensor>> {
+        let gate = |gate: &Tensor, x: &Tensor| gate.sigmoid()? * x;
+        Ok(match self {
+            Self::Tanh => vec![(input + hidden)?.tanh()?],
+            Self::Relu => vec![(input + hidden)?.relu()?],
+            Self::Gru => {
+                let (input, hidden) = (input.chunk_array::<3>(1)?, hidden.chunk_array::<3>(1)?);
+                let new = (&input[2] + gate(&(&input[0] + &hidden[0])?, &hidden[2])?)?.tanh()?;
+                vec![(&new + gate(&(&input[1] + &hidden[1])?, &(&state[0] - &new)?)?)?]
+            }
+            Self::Lstm => {
+                let [admit, forget, new, show] = (input + hidden)?.chunk_array(1)?;
+                let cell = (gate(&forget, &state[1])? + gate(&admit, &new.tanh()?)?)?;
+                vec![gate(&show, &cell.tanh()?)?, cell]
+            }
+        })
+    }
+
+    /// One direction, from the state `[states, batch, hidden]`, as `[time + states, batch, hidden]`.
+    fn sweep(self, x: &Tensor, initial: &Tensor, weights: &[Tensor], reverse: bool) -> Result<Tensor> {
+        let mut rows = x.transpose(0, 1)?.linear(&weights[0], weights.get(2))?.unbind(0)?;
+        let (mut state, time) = (initial.unbind(0)?, rows.len());
+        for at in (0..time).map(|step| if reverse { time - 1 - step } else { step }) {
+            state = self.step(&rows[at], &state[0].linear(&weights[1], weights.get(3))?, &state)?;
+            rows[at] = state[0].clone();
+        }
+        rows.extend(state);
+        Tensor::stack(&rows, 0)
+    }
+}
+
+impl Definition for Recurrent {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.composite(&|x| {
+            let states = x[1].unbind(1)?;
+            let directions = states.iter().zip(x[2..].chunks(x[2..].len() / states.len())).enumerate();
+            let sweeps = directions.map(|(at, (state, weights))| self.sweep(&x[0], state, weights, at == 1));
+            Tensor::cat(&sweeps.collect::<Result<Vec<_>>>()?, 2)?.transpose(0, 1)
+        })
     }
 }

@@ -1,11 +1,14 @@
 //! Sums, means and extremes.
 
+use super::op::Definition;
+use super::run::Call;
+use super::tape::Rule;
 use super::axes::{Axes, resolve};
 use super::rule::{require, same_float};
-use super::{Op, Tensor};
-use crate::engine::{DType, Reduce};
+use super::{Tensor};
+use crate::device::{DType, Reduce};
 use crate::error::{Result, err};
-use crate::shape::{Condition, Dim};
+use crate::shape::{Condition, Dim, Shape};
 
 macro_rules! reductions {
     ($($(#[$doc:meta])* $name:ident $keeping:ident $op:ident;)*) => {$(
@@ -76,12 +79,15 @@ impl Tensor {
             if axes.contains(&axis) { keepdim.then_some(1.into()) } else { Some(dim) }
         };
         let result = (self.0.shape.iter().enumerate().filter_map(size).collect(), x.dtype());
-        Self::run(name, Op::Reduce { op, axes: axes.clone(), keepdim }, &[&x], result, |raws, sizes| {
-            Ok(match raws[0].numel() {
-                0 => Self::constant(raws, sizes, if op == Reduce::Mean { f64::NAN } else { 0.0 }, x.dtype()),
-                _ => raws[0].reduce(op, &axes),
-            })
-        })
+        Self::run(name, Reduction { op, axes, keepdim }, &[&x], result)
+    }
+
+    /// The running sum along `axis`. Bytes and masks sum to `i64`.
+    pub fn cumsum(&self, axis: isize) -> Result<Self> {
+        let x = if self.dtype().is_float() { self.clone() } else { self.to_dtype(DType::I64)? };
+        let axis = self.0.shape.axis("cumsum", axis)?;
+        let wide = x.to_dtype(x.dtype().for_sums())?;
+        Self::run("cumsum", Cumsum { axis }, &[&wide], (wide.shape(), wide.dtype()))?.to_dtype(x.dtype())
     }
 
     fn arg_extreme(&self, name: &'static str, axis: isize, largest: bool) -> Result<Self> {
@@ -89,9 +95,7 @@ impl Tensor {
         self.expect_elements(name, axis)?;
         let x = if self.dtype().is_float() { self.clone() } else { self.to_dtype(DType::I64)? };
         let result = (self.0.shape.spliced(axis..axis + 1, []), DType::I64);
-        Self::run(name, Op::ArgExtreme { axis, largest }, &[&x], result, |x, _| {
-            Ok(x[0].arg_extreme(axis, largest))
-        })
+        Self::run(name, ArgExtreme { axis, largest }, &[&x], result)
     }
 
     fn expect_elements(&self, name: &'static str, axis: usize) -> Result<()> {
@@ -100,5 +104,58 @@ impl Tensor {
             Condition::at_least(shape[axis], 1),
             || err!(Shape, name => "has nothing to choose from on axis {axis} of {shape}"),
         )
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Reduction {
+    pub(crate) op: Reduce,
+    pub(crate) axes: Vec<usize>,
+    pub(crate) keepdim: bool,
+}
+
+impl Definition for Reduction {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.primitive(&|x, _| Ok(x[0].reduce(self.op, &self.axes)), &|x, y| {
+            let (whole, axes) = (x[0].shape(), self.axes.clone());
+            let kept = axes.iter().fold(whole.clone(), |shape, &axis| shape.with(axis, 1));
+            let count = axes.iter().map(|&axis| whole[axis]).collect::<Shape>().numel();
+            let kept = move |it: &Tensor| it.reshaped("reshape", kept.clone());
+            vec![match self.op {
+                Reduce::Sum => Rule::new([], move |g, []| kept(g)?.expand(&whole)),
+                Reduce::Mean => Rule::new([], move |g, []| kept(&(g / count)?)?.expand(&whole)),
+                // Equal extremes share the gradient.
+                Reduce::Max | Reduce::Min => Rule::new([x[0], y], move |g, [x, y]| {
+                    let hits = x.eq(kept(y)?)?.to_dtype(x.dtype().for_sums())?;
+                    (kept(g)? / hits.reduced("sum", Reduce::Sum, axes.clone(), true)?)? * hits
+                }),
+            }]
+        })
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct ArgExtreme {
+    pub(crate) axis: usize,
+    pub(crate) largest: bool,
+}
+
+impl Definition for ArgExtreme {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.inert(&|x, _| Ok(x[0].arg_extreme(self.axis, self.largest)))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Cumsum {
+    pub(crate) axis: usize,
+}
+
+impl Definition for Cumsum {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        let axis = self.axis.cast_signed();
+        call.primitive(&|x, _| Ok(x[0].cumsum(self.axis)), &|_, _| {
+            vec![Rule::new([], move |g, []| g.flip(axis)?.cumsum(axis)?.flip(axis))]
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::rule::{one_of, require};
 use super::{Graph, Tensor};
-use crate::engine::DType;
+use crate::device::DType;
 use crate::error::{Result, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 

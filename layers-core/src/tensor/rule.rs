@@ -1,7 +1,7 @@
 //! Checks that many shape rules share.
 
 use super::{Graph, Tensor};
-use crate::engine::DType;
+use crate::device::DType;
 use crate::error::{Error, Result, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 
@@ -56,7 +56,7 @@ pub(crate) fn same_float(name: &'static str, tensors: &[&Tensor]) -> Result<DTyp
 
 /// Refuses a tensor that the allocator would abort the process over.
 pub(crate) fn check_memory(shape: &Shape, dtype: DType) -> Result<()> {
-    const SURELY_FITS: usize = 1 << 30;
+    const SURELY_FITS: usize = 1 << 26;
     match (shape.numel() * dtype.size_in_bytes()).get_static() {
         Some(bytes) if bytes <= SURELY_FITS || can_allocate(bytes) => Ok(()),
         _ => Err(err!(Memory, "a tensor of {shape} {dtype} is too large for this machine's memory")),

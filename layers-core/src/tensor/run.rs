@@ -1,81 +1,129 @@
 //! The one path by which an operation, once checked, is computed or recorded.
 
+use smallvec::SmallVec;
+
 use super::device::common_device;
+use super::tape::{Links, Rule};
 use super::{Graph, Op, Polarity, Scope, Tensor, check_memory, fresh_id};
-use crate::engine::{DType, Device, Raw};
-use crate::error::{Result, ensure};
+use crate::device::{DType, Device, List, Raw};
+use crate::error::Result;
 use crate::shape::Shape;
 
+/// One operation on given inputs, with the result that its shape rule promised.
+pub(super) struct Call<'a> {
+    pub(super) name: &'static str,
+    op: &'a Op,
+    pub(super) inputs: &'a [&'a Tensor],
+    pub(super) shape: Shape,
+    pub(super) dtype: DType,
+    pub(super) device: Device,
+    /// The result's. `None` if it is symbolic.
+    sizes: Option<List>,
+    pub(super) links: Links,
+}
+
 impl Tensor {
-    /// Finishes the operation `name`, whose rule gave `shape` and `dtype`.
-    ///
-    /// With a symbolic input or an unknown size, it records `op`. Otherwise `compute` gets the inputs'
-    /// data and the output's sizes; its result is reshaped to those. It is not called for an output
-    /// with no elements.
-    pub(crate) fn run(
-        name: &'static str,
-        op: Op,
-        inputs: &[&Self],
-        (shape, dtype): (Shape, DType),
-        compute: impl FnOnce(&[Raw], &[usize]) -> Result<Raw>,
-    ) -> Result<Self> {
-        let mut compute = Some(compute);
-        // Through `dyn`, so that the body is compiled once and not for each operation.
-        Self::run_dyn(name, op, inputs, shape, dtype, &mut |raws, sizes| {
-            compute.take().expect("called once")(raws, sizes)
-        })
+    /// Finishes the operation `name`, whose rule gave `shape` and `dtype`. With a symbolic input or an unknown size it
+    /// is recorded, and otherwise computed. Calls, backward passes and decompositions all come through here.
+    pub(crate) fn run(name: &'static str, op: impl Into<Op>, inputs: &[&Self], result: (Shape, DType)) -> Result<Self> {
+        let op = op.into();
+        let output = Call::new(name, &op, inputs, result)?.evaluate()?;
+        Ok(output.with_polarity(Polarity::after(&op, inputs)).originating_in(&op, inputs))
     }
 
-    fn run_dyn(
-        name: &'static str,
-        op: Op,
-        inputs: &[&Self],
-        shape: Shape,
-        dtype: DType,
-        compute: &mut Compute<'_>,
-    ) -> Result<Self> {
-        inputs.iter().try_for_each(|input| input.0.shape.validate())?;
-        shape.validate().map_err(|error| error.context(name))?;
-        let device = common_device(name, inputs, dtype)?;
-        let polarity = Polarity::after(&op, inputs);
-
-        // In a symbolic call, what is made from a shape alone could be as large as a weight.
-        let symbolic =
-            if inputs.is_empty() { Scope::is_symbolic() } else { inputs.iter().any(|it| it.is_symbolic()) };
-        let Some(sizes) = shape.known().filter(|_| !symbolic) else {
-            let output = Self::from_symbol(fresh_id(), shape, dtype, device).with_polarity(polarity);
-            Graph::add_node(name, op, inputs, &output);
-            return Ok(output);
-        };
-
-        check_memory(&shape, dtype)?;
-        ensure!(!(dtype.is_float() && inputs.iter().any(|input| input.is_recorded_elsewhere())), Gradient, name =>
-            "got a tensor from a `value_and_grad` on another thread or around this one, whose gradient would be lost; \
-             keep the work in that closure, or `detach` the tensor");
-        let raws = inputs.iter().map(|input| input.raw(name)).collect::<Result<Vec<_>>>()?;
-        let mut finish = |raws: &[Raw]| match sizes.contains(&0) {
-            true => Ok(Self::constant(raws, &sizes, 0.0, dtype)),
-            false => Ok(compute(raws, &sizes)?.reshape(&sizes)),
-        };
-        let raw = match device {
-            Device::Cpu => finish(&raws)?,
-            _ => Raw::compute_on(device, &raws, (&sizes, dtype), &mut finish).map_err(|error| {
-                if error.to_string().starts_with(name) { error } else { error.context(name) }
-            })?,
-        };
-        debug_assert_eq!(raw.dtype(), dtype, "the rule of {name} disagrees with the engine");
-        Ok(Self::from_raw(raw, shape).with_polarity(polarity).originating_in(&op, inputs))
-    }
-
-    /// An output that `inputs` do not affect, because it or they are empty. They get zero gradients.
-    pub(crate) fn constant(inputs: &[Raw], sizes: &[usize], value: f64, dtype: DType) -> Raw {
-        let output = Raw::full(sizes, value, dtype, inputs.first().map_or(Device::Cpu, Raw::device));
-        if dtype.is_float() {
-            Raw::with_backward(&inputs.iter().collect::<Vec<_>>(), output, |_, _| vec![])
-        } else {
-            output
-        }
+    /// A composite operation as the operations that it is made of.
+    pub(crate) fn decompose(name: &'static str, op: &Op, inputs: &[&Self], result: (Shape, DType)) -> Result<Self> {
+        op.definition().define(&Call::new(name, op, inputs, result)?)
     }
 }
 
-type Compute<'a> = dyn FnMut(&[Raw], &[usize]) -> Result<Raw> + 'a;
+impl<'a> Call<'a> {
+    fn new(name: &'static str, op: &'a Op, inputs: &'a [&'a Tensor], (shape, dtype): (Shape, DType)) -> Result<Self> {
+        inputs.iter().try_for_each(|input| input.0.shape.validate())?;
+        shape.validate().map_err(|error| error.context(name))?;
+        let device = common_device(name, inputs, dtype)?;
+        // In a symbolic call, what is made from a shape alone could be as large as a weight.
+        let is_symbolic =
+            if inputs.is_empty() { Scope::is_symbolic() } else { inputs.iter().any(|it| it.is_symbolic()) };
+        let sizes = shape.iter().map(|dim| dim.get_static().filter(|_| !is_symbolic)).collect::<Option<List>>();
+        let links = if dtype.is_float() { Links::of(inputs) } else { Links::default() };
+        Ok(Self { name, op, inputs, shape, dtype, device, sizes: sizes.filter(|_| !is_symbolic), links })
+    }
+
+    fn evaluate(&self) -> Result<Tensor> {
+        let definition = self.op.definition();
+        let Some(sizes) = &self.sizes else {
+            // A symbolic gradient is made of the primitives' rules.
+            return if self.links.is_empty() { Ok(self.symbol()) } else { definition.define(self) };
+        };
+        check_memory(&self.shape, self.dtype)?;
+        if sizes.contains(&0) {
+            return self.constant(0.0);
+        }
+        if self.dtype == DType::F32 && (definition.is_piecewise_linear() || !self.links.is_deep()) {
+            self.device.require_room((sizes.len(), sizes.iter().product()), self.dtype).map_err(|it| it.about(self.name))?;
+            let inputs = self.raws()?;
+            if let Some(fused) = self.device.guard(|| Ok(definition.kernel(&inputs, self)))? {
+                debug_assert_eq!(fused.output.sizes(), &sizes[..], "the rule of {} disagrees with its kernel", self.name);
+                return Ok(self.links.fused(fused));
+            }
+        }
+        definition.define(self)
+    }
+
+    pub(super) fn is_symbolic(&self) -> bool {
+        self.sizes.is_none()
+    }
+
+    /// The result as a new node of the graph.
+    pub(super) fn symbol(&self) -> Tensor {
+        let output = Tensor::from_symbol(fresh_id(), self.shape.clone(), self.dtype, self.device);
+        Graph::add_node(self.name, self.op.clone(), self.inputs, &output);
+        output
+    }
+
+    fn raws(&self) -> Result<SmallVec<[Raw; 3]>> {
+        self.inputs.iter().map(|input| input.raw(self.name)).collect()
+    }
+
+    /// An operation that every device has. `compute` gets the inputs' data and the result's sizes, which it is
+    /// reshaped to. `rules` gets the inputs and the result, and gives a [`Rule`] for each input.
+    pub(super) fn primitive(
+        &self,
+        compute: &dyn Fn(&[Raw], &[usize]) -> Result<Raw>,
+        rules: &dyn Fn(&[&Tensor], &Tensor) -> Vec<Rule>,
+    ) -> Result<Tensor> {
+        let output = match &self.sizes {
+            None => self.symbol(),
+            Some(sizes) => {
+                let compute = |inputs: &[Raw]| Ok(compute(inputs, sizes)?.reshape(sizes));
+                let raw = Raw::compute_on(self.device, &self.raws()?, (sizes, self.dtype), &compute);
+                Tensor::from_raw(raw.map_err(|error| error.about(self.name))?)
+            }
+        };
+        debug_assert_eq!(output.dtype(), self.dtype, "the rule of {} disagrees with the device", self.name);
+        Ok(self.links.by_rules(output, &|output| rules(self.inputs, output)))
+    }
+
+    /// A primitive whose result has no gradient.
+    pub(super) fn inert(&self, compute: &dyn Fn(&[Raw], &[usize]) -> Result<Raw>) -> Result<Tensor> {
+        self.primitive(compute, &|inputs, _| vec![Rule::Zero; inputs.len()])
+    }
+
+    /// A result that the inputs do not affect.
+    pub(super) fn constant(&self, value: f64) -> Result<Tensor> {
+        self.inert(&|inputs, sizes| Ok(Raw::full(sizes, value, self.dtype, inputs.first().map_or(Device::Cpu, Raw::device))))
+    }
+
+    /// An operation that `formula` makes of others, where it has no kernel. In half precision it is done in `f32`,
+    /// by its kernel if it can, and rounded once.
+    pub(super) fn composite(&self, formula: &dyn Fn(&[Tensor]) -> Result<Tensor>) -> Result<Tensor> {
+        let widen = |input: &&Tensor| input.unmarked().to_dtype(input.dtype().for_sums());
+        let (inputs, wide) = (self.inputs.iter().map(widen).collect::<Result<Vec<_>>>()?, self.dtype.for_sums());
+        let output = match self.is_symbolic() || self.inputs.iter().zip(&inputs).all(|(a, b)| a.dtype() == b.dtype()) {
+            true => formula(&inputs),
+            false => Tensor::run(self.name, self.op.clone(), &inputs.iter().collect::<Vec<_>>(), (self.shape.clone(), wide)),
+        };
+        output?.to_dtype(self.dtype)
+    }
+}

@@ -1,8 +1,10 @@
 //! Ordering elements along an axis. Equal ones keep their order, and NaN is the largest.
 
+use super::op::Definition;
+use super::run::Call;
 use super::rule::require;
-use super::{Graph, Op, Tensor};
-use crate::engine::DType;
+use super::{Graph, Tensor};
+use crate::device::DType;
 use crate::error::{Result, err};
 use crate::shape::{Condition, Dim};
 
@@ -39,12 +41,19 @@ impl Tensor {
             || err!(Shape, name => "cannot take {k} elements from axis {axis} of {shape}"),
         )?;
         let x = if self.dtype().is_float() { self.clone() } else { self.to_dtype(DType::I64)? };
-        Self::run(
-            name,
-            Op::ArgTopK { axis, largest },
-            &[&x],
-            (shape.with(axis, k), DType::I64),
-            |x, sizes| x[0].arg_top_k(axis, sizes[axis], largest),
-        )
+        Self::run(name, ArgTopK { axis, largest }, &[&x], (shape.with(axis, k), DType::I64))
+    }
+}
+
+/// The positions of as many extremes as the output holds, in order, with the first of equal ones first.
+#[derive(Clone)]
+pub(crate) struct ArgTopK {
+    pub(crate) axis: usize,
+    pub(crate) largest: bool,
+}
+
+impl Definition for ArgTopK {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.inert(&|x, sizes| x[0].arg_top_k(self.axis, sizes[self.axis], self.largest))
     }
 }

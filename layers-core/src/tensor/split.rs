@@ -4,7 +4,7 @@ use std::ops::{Bound, RangeBounds};
 
 use super::rule::require;
 use super::{Tensor, check_memory};
-use crate::engine::DType;
+use crate::device::DType;
 use crate::error::{Result, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 

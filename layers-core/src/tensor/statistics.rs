@@ -3,7 +3,7 @@
 use super::axes::{Axes, resolve};
 use super::rule::same_float;
 use super::{Op, Tensor};
-use crate::engine::{DType, Reduce, Unary};
+use crate::device::{DType, Reduce, Unary};
 use crate::error::Result;
 use crate::shape::Shape;
 
@@ -44,16 +44,6 @@ impl Tensor {
     pub fn normalize(&self, axis: isize) -> Result<Self> {
         let axis = self.0.shape.axis("normalize", axis)?;
         self.widened("normalize", |x| x / length("normalize", x, &[axis])?.clamp_min(1e-12)?)
-    }
-
-    /// The running sum along `axis`. Bytes and masks sum to `i64`.
-    pub fn cumsum(&self, axis: isize) -> Result<Self> {
-        const NAME: &str = "cumsum";
-        let axis = self.0.shape.axis(NAME, axis)?;
-        let sum = |x: &Self| {
-            Self::run(NAME, Op::Cumsum { axis }, &[x], (x.shape(), x.dtype()), |x, _| Ok(x[0].cumsum(axis)))
-        };
-        if self.dtype().is_float() { self.widened(NAME, sum) } else { sum(&self.to_dtype(DType::I64)?) }
     }
 
     /// Computes a formula of floats in at least 32 bits, so that its steps neither overflow nor round.

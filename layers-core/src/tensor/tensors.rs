@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 
 use super::Tensor;
-use crate::engine::Device;
+use crate::device::Device;
 use crate::error::Result;
 use crate::shape::{Dim, Shape};
 
@@ -18,7 +18,7 @@ use crate::shape::{Dim, Shape};
     note = "use a `Tensor`, a plain value, or a tuple, `Option`, `Vec`, array or ordered map of those",
     note = "for a type of your own, put `#[derive(Tensors)]` on it"
 )]
-pub trait Tensors: Sized + 'static {
+pub trait Tensors: Sized + Send + 'static {
     /// A copy in which each tensor, in order, is replaced by `replace` of it.
     fn map_tensors(&self, replace: &mut dyn FnMut(&Tensor) -> Tensor) -> Self;
 
@@ -43,6 +43,12 @@ pub(crate) fn list(value: &impl Tensors) -> Vec<Tensor> {
         tensor.clone()
     });
     tensors
+}
+
+/// `value` with `tensors` in place of its own, in order.
+pub(crate) fn refill<T: Tensors>(value: &T, tensors: &[Tensor]) -> T {
+    let mut tensors = tensors.iter();
+    value.map_tensors(&mut |old| tensors.next().unwrap_or(old).clone())
 }
 
 /// `[n, 3]` for one tensor, and `([n, 3], [n])` for any other number.

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::means::Means;
 use super::tally::Tally;
 use crate::data::{Dataset, Samples, samples_of};
-use crate::engine::{DType, Device};
+use crate::device::{DType, Device};
 use crate::error::{Result, ensure, err};
 use crate::module::walk::weights;
 use crate::module::{Module, modes};

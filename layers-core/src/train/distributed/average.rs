@@ -8,7 +8,7 @@ use mpi::traits::Equivalence;
 use super::World;
 use super::exchange::out_of_step;
 use super::replica::{buckets, distinct_weights};
-use crate::engine::{DType, Element};
+use crate::device::{DType, Element};
 use crate::error::{Result, ensure};
 use crate::module::walk::Weight;
 use crate::module::{Gradient, Gradients, Module};

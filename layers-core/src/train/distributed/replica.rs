@@ -3,7 +3,7 @@
 use super::World;
 use super::exchange::out_of_step;
 use super::world::BUCKET_BYTES;
-use crate::engine::{DType, Device};
+use crate::device::{DType, Device};
 use crate::error::{Result, bail, ensure};
 use crate::module::Module;
 use crate::module::run_state::RunState;

@@ -13,7 +13,7 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::exchange::Link;
 use crate::data::{DataMark, Dataset, Samples};
-use crate::engine::{num_threads, set_num_threads};
+use crate::device::{num_threads, set_num_threads};
 use crate::error::{Error, Result, bail, ensure};
 use crate::module::Module;
 use crate::tensor::Tensors;

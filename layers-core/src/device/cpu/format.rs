@@ -1,0 +1,207 @@
+//! Tensors in main memory as the slices and strides that kernels take.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use layers_kernels::Buffer;
+use layers_kernels::typed::{self, Along, View};
+
+use crate::device::raw::{Block, Memory, Strided};
+use crate::device::{DType, Device, List, Raw};
+
+/// The sizes of an array without gaps, and the order of its axes in memory, the outermost first.
+#[derive(Clone)]
+pub(in crate::device) struct Format {
+    pub(super) sizes: List,
+    pub(super) order: List,
+}
+
+impl Format {
+    pub(super) fn new(sizes: &[usize], order: impl IntoIterator<Item = usize>) -> Self {
+        Self { sizes: sizes.into(), order: order.into_iter().collect() }
+    }
+
+    pub(in crate::device) fn row_major(sizes: &[usize]) -> Self {
+        Self::new(sizes, 0..sizes.len())
+    }
+
+    pub(super) fn with_innermost(sizes: &[usize], last: usize) -> Self {
+        Self::new(sizes, (0..sizes.len()).filter(|&axis| axis != last).chain([last]))
+    }
+
+    pub(super) fn channels_last(sizes: &[usize]) -> Self {
+        Self::with_innermost(sizes, 1)
+    }
+
+    /// This order, with another size on `axis`.
+    pub(super) fn with(&self, axis: usize, size: usize) -> Self {
+        let mut format = self.clone();
+        format.sizes[axis] = size;
+        format
+    }
+
+    pub(super) fn strides(&self) -> List {
+        let (mut strides, mut stride) = (self.sizes.clone(), 1_usize);
+        for &axis in self.order.iter().rev() {
+            let size = self.sizes[axis];
+            (strides[axis], stride) = (if size == 1 { 0 } else { stride }, stride.wrapping_mul(size));
+        }
+        strides
+    }
+
+    /// One number for each axis, put in this order.
+    pub(super) fn ordered(&self, numbers: &[usize]) -> List {
+        self.order.iter().map(|&axis| numbers[axis]).collect()
+    }
+
+    /// How many elements lie between neighbours on `axis`.
+    pub(super) fn inner(&self, axis: usize) -> usize {
+        self.order.iter().rev().take_while(|&&it| it != axis).map(|&it| self.sizes[it]).product()
+    }
+
+    pub(in crate::device) fn of(&self, dtype: DType, block: impl Block + 'static) -> Raw {
+        let memory = Memory::Cpu(Strided { block: Arc::new(block), start: 0, strides: self.strides() });
+        Raw { memory, dtype, sizes: self.sizes.clone(), cache: None }
+    }
+
+    pub(in crate::device) fn raw(&self, floats: Buffer) -> Raw {
+        debug_assert_eq!(floats.len(), self.sizes.iter().product::<usize>());
+        self.of(DType::F32, floats)
+    }
+
+    pub(super) fn dense(&self, floats: Buffer) -> Dense {
+        Dense(self.raw(floats))
+    }
+
+    /// The elements of `x` in this format, copied only if they are not in it already.
+    pub(super) fn arrange(&self, x: Raw) -> Dense {
+        debug_assert_eq!(x.sizes, self.sizes);
+        Dense(if x.strides() == &self.strides()[..] { x } else { self.copy_of(&x) })
+    }
+
+    pub(in crate::device) fn copy_of(&self, x: &Raw) -> Raw {
+        self.of(x.dtype, typed::dense(&self.ordered(&self.sizes), x.view(&self.ordered(x.strides()))))
+    }
+}
+
+impl Raw {
+    /// This, if it suits the tuned kernels.
+    pub(in crate::device) fn tunable(&self) -> Option<&Self> {
+        Some(self).filter(|x| x.dtype == DType::F32 && x.device() == Device::Cpu && x.numel() > 0)
+    }
+
+    fn strided(&self) -> &Strided {
+        match &self.memory {
+            Memory::Cpu(strided) => strided,
+            #[cfg(gpu)]
+            Memory::Gpu(_) => unreachable!("the operands are on one device"),
+        }
+    }
+
+    pub(super) fn strides(&self) -> &[usize] {
+        &self.strided().strides
+    }
+
+    /// The memory, from the first element on.
+    fn storage(&self) -> &[u8] {
+        let Strided { block, start, .. } = self.strided();
+        &block.bytes()[start * self.dtype.size_in_bytes()..]
+    }
+
+    /// The same as `f32`.
+    pub(super) fn floats(&self) -> &[f32] {
+        bytemuck::cast_slice(self.storage())
+    }
+
+    pub(super) fn view<'a>(&'a self, strides: &'a [usize]) -> View<'a> {
+        View { kind: self.dtype.kind(), bytes: self.storage(), strides }
+    }
+
+    /// Another view of the memory, starting `skip` elements later.
+    pub(super) fn restrided(&self, sizes: List, mut strides: List, skip: usize) -> Self {
+        strides.iter_mut().zip(&sizes).filter(|(_, size)| **size == 1).for_each(|(stride, _)| *stride = 0);
+        let Strided { block, start, .. } = self.strided();
+        let memory = Memory::Cpu(Strided { block: Arc::clone(block), start: start + skip, strides });
+        Self { memory, dtype: self.dtype, sizes, cache: None }
+    }
+
+    /// Whether an axis shows one element several times.
+    pub(super) fn repeats(&self) -> bool {
+        self.sizes.iter().zip(self.strides()).any(|(&size, &stride)| size > 1 && stride == 0)
+    }
+
+    /// The format nearest to how the elements lie now.
+    pub(super) fn format(&self) -> Format {
+        let (strides, mut format) = (self.strides(), Format::row_major(&self.sizes));
+        if !self.repeats() && !strides.iter().filter(|&&it| it > 0).is_sorted_by(|a, b| a >= b) {
+            format.order.sort_by_key(|&axis| (self.sizes[axis] > 1, std::cmp::Reverse(strides[axis])));
+        }
+        format
+    }
+
+    /// The elements, which have no gaps, to write to. `None` if another tensor shares them.
+    pub(super) fn unique_floats(&mut self) -> Option<&mut [f32]> {
+        let len = self.numel();
+        match &mut self.memory {
+            Memory::Cpu(Strided { block, start, .. }) => {
+                Some(&mut bytemuck::cast_slice_mut(Arc::get_mut(block)?.bytes_mut())[*start..][..len])
+            }
+            #[cfg(gpu)]
+            Memory::Gpu(_) => None,
+        }
+    }
+
+    /// The floats in `format` to write to, copied first if they lie otherwise or another tensor shares them.
+    pub(in crate::device) fn make_mut(&mut self, format: &Format) -> &mut [f32] {
+        if self.strides() != &format.strides()[..] || self.unique_floats().is_none() {
+            *self = format.copy_of(self);
+        }
+        self.unique_floats().expect("a copy is not shared")
+    }
+}
+
+/// Elements without gaps, in the order of their [`Format`]. Those of `f32` dereference to a slice.
+#[derive(Clone)]
+pub(in crate::device) struct Dense(pub(super) Raw);
+
+impl Dense {
+    pub(in crate::device) fn row_major(x: Raw) -> Self {
+        Format::row_major(&x.sizes).arrange(x)
+    }
+
+    /// `x` in row-major order, if it suits the tuned kernels.
+    pub(in crate::device) fn of(x: &Raw) -> Option<Self> {
+        x.tunable().cloned().map(Self::row_major)
+    }
+
+    /// `None` if the tensor is there but does not suit them.
+    pub(super) fn optional(x: Option<&Raw>) -> Option<Option<Self>> {
+        x.map_or(Some(None), |x| Self::of(x).map(Some))
+    }
+
+    pub(in crate::device) fn bytes(&self) -> &[u8] {
+        &self.0.storage()[..self.0.numel() * self.0.dtype.size_in_bytes()]
+    }
+
+    pub(super) fn positions(&self) -> &[i64] {
+        bytemuck::cast_slice(self.bytes())
+    }
+
+    /// These elements, which are in `format`, around `axis`.
+    pub(super) fn along(&self, format: &Format, axis: usize) -> Along<'_> {
+        Along { kind: self.0.dtype.kind(), bytes: self.bytes(), size: format.sizes[axis], inner: format.inner(axis) }
+    }
+}
+
+impl Deref for Dense {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        &self.0.floats()[..self.0.numel()]
+    }
+}
+
+/// A tensor of one axis.
+pub(super) fn vector(values: &[f32]) -> Raw {
+    Raw::from_vec(values.to_vec(), &[values.len()])
+}

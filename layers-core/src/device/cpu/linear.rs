@@ -1,0 +1,62 @@
+//! Matrix products.
+
+use layers_kernels::gemm::{self, Addend, Matrix, Output, Packed, Right};
+use layers_kernels::{Axis, Buffer, typed};
+
+use super::{Dense, Format, cache};
+use crate::device::raw::broadcast_sizes;
+use crate::device::{DType, Device, Raw};
+
+/// `[rows, in]` by `[out, in]`.
+pub(in crate::device) fn linear(rows: &Raw, weight: &Raw, bias: Option<&Raw>) -> Option<Raw> {
+    let is_tuned = rows.device() == Device::Cpu && rows.dtype.for_sums() == DType::F32;
+    let bias = bias.filter(|_| is_tuned).map(|bias| Dense::row_major(bias.wide()));
+    is_tuned.then(|| times_matrix(&rows.wide(), &weight.wide(), true, bias.as_deref()).cast(rows.dtype))
+}
+
+/// A matrix times the last two axes of `weight`, or their transpose.
+fn times_matrix(rows: &Raw, weight: &Raw, transposed: bool, bias: Option<&[f32]>) -> Raw {
+    let plain = if transposed { matrix(weight, 0).transposed() } else { matrix(weight, 0) };
+    let packed = cache::reused(weight.cache.as_deref(), transposed, || Packed::new(&plain));
+    let right = packed.as_ref().map_or(Right::Plain(&plain), |packed| Right::Packed(packed.panels()));
+    let [height, width] = [rows.sizes[0], plain.sizes()[1]];
+    let mut out = Buffer::new(height * width);
+    gemm::multiply(&matrix(rows, 0), right, Addend::bias(bias), Output::row_major(&mut out, height, width));
+    Format::row_major(&[height, width]).raw(out)
+}
+
+/// The last two axes, starting `skip` floats into the storage.
+fn matrix(x: &Raw, skip: usize) -> Matrix<'_> {
+    let [rows, cols] = [2, 1].map(|back| Axis::new(x.sizes[x.rank() - back], x.strides()[x.rank() - back]));
+    Matrix::new(x.floats(), rows.shifted(skip), cols)
+}
+
+pub(in crate::device) fn matmul(left: &Raw, right: &Raw) -> Raw {
+    let ((a_batch, &[rows, depth]), (b_batch, &[_, cols])) = (split(left), split(right));
+    let (a, b, batch) = (left.wide(), right.wide(), broadcast_sizes([a_batch, b_batch]));
+    let sizes = |rows, cols| [&batch[..], &[rows, cols]].concat();
+    if a.dtype == DType::F32 && b_batch.iter().all(|&size| size == 1) {
+        let product = times_matrix(&a.reshape(&[a.numel() / depth, depth]), &b, false, None);
+        return product.reshape(&sizes(rows, cols)).cast(left.dtype);
+    }
+    let (a, b) = (a.expand(&sizes(rows, depth)), b.expand(&sizes(depth, cols)));
+    let products = match a.dtype {
+        DType::F32 => gemm::multiply_each(&pairs([&a, &b])),
+        _ => typed::product(&batch, [rows, depth, cols], a.view(a.strides()), b.view(b.strides())),
+    };
+    Format::row_major(&sizes(rows, cols)).of(a.dtype, products).cast(left.dtype)
+}
+
+fn split(x: &Raw) -> (&[usize], &[usize; 2]) {
+    x.sizes.split_last_chunk().expect("a matrix has two axes")
+}
+
+/// The matrices of two tensors whose leading sizes are equal.
+fn pairs(sides: [&Raw; 2]) -> Vec<[Matrix<'_>; 2]> {
+    let mut starts = vec![[0, 0]];
+    for (axis, &size) in split(sides[0]).0.iter().enumerate() {
+        let moved = |start: [usize; 2], at: usize| [0, 1].map(|side| start[side] + at * sides[side].strides()[axis]);
+        starts = starts.into_iter().flat_map(|start| (0..size).map(move |at| moved(start, at))).collect();
+    }
+    starts.into_iter().map(|start| [0, 1].map(|side| matrix(sides[side], start[side]))).collect()
+}

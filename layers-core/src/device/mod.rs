@@ -1,0 +1,29 @@
+//! Data on a device, and the primitive operations on it. `cpu/` hands slices to the kernels, and `gpu/` is the only
+//! code that names Burn.
+//!
+//! Nothing here checks its arguments or knows of gradient recordings. The rules in `tensor/` run first.
+
+mod conv;
+pub(crate) mod cpu;
+mod dtype;
+mod fused;
+#[cfg(gpu)]
+pub(crate) mod gpu;
+mod place;
+mod primitives;
+mod raw;
+mod sort;
+mod transfer;
+mod update;
+
+pub(crate) use conv::ConvOptions;
+pub use cpu::{num_threads, set_num_threads};
+pub use dtype::{DType, Element};
+pub(crate) use fused::{Backward, Fused, LinearMap, PoolOptions, Pooling};
+pub(crate) use layers_kernels::elementwise::Activation;
+pub(crate) use layers_kernels::typed::{Binary, Comparison, Unary};
+pub use place::Device;
+pub(crate) use primitives::Reduce;
+pub(crate) use raw::{List, Raw};
+pub use transfer::device_reads;
+pub(crate) use update::AdamStep;

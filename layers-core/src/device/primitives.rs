@@ -1,0 +1,164 @@
+//! The operations that every device has, and what they share whatever the device. Each result has elements.
+
+use layers_kernels::typed::Fold;
+
+use super::{Binary, Comparison, DType, List, Raw, Unary, cpu};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Reduce {
+    Sum,
+    Mean,
+    Max,
+    Min,
+}
+
+/// Calls the function of this name for the device of its first argument.
+macro_rules! on_device {
+    ($function:ident($x:expr $(, $argument:expr)*)) => {
+        match $x.device() {
+            #[cfg(gpu)]
+            super::Device::Wgpu(_) | super::Device::Cuda(_) => super::gpu::$function($x $(, $argument)*),
+            _ => cpu::$function($x $(, $argument)*),
+        }
+    };
+}
+
+impl Raw {
+    pub(crate) fn cast(&self, to: DType) -> Self {
+        if self.dtype == to { self.clone() } else { on_device!(cast(self, to)) }
+    }
+
+    /// Half-precision floats as `f32`, in which they are summed.
+    pub(super) fn wide(&self) -> Self {
+        self.cast(self.dtype.for_sums())
+    }
+
+    /// Takes floats, or for `Neg`, `Abs` and `Relu` integers too.
+    pub(crate) fn unary(&self, op: Unary) -> Self {
+        on_device!(unary(self, op))
+    }
+
+    /// Broadcasts two tensors of one numeric type. `Div` takes floats, and on a GPU so does `Pow`.
+    pub(crate) fn binary(&self, op: Binary, other: &Self) -> Self {
+        on_device!(binary(self, op, other))
+    }
+
+    pub(crate) fn binary_scalar(&self, op: Binary, value: f64) -> Self {
+        self.binary(op, &self.number(value))
+    }
+
+    /// Broadcasts two tensors of one numeric type.
+    pub(crate) fn compare(&self, op: Comparison, other: &Self) -> Self {
+        on_device!(compare(self, op, other))
+    }
+
+    /// `yes` where this mask is true and `no` elsewhere, all broadcast.
+    pub(crate) fn choose(&self, yes: &Self, no: &Self) -> Self {
+        on_device!(choose(self, yes, no))
+    }
+
+    pub(crate) fn reshape(&self, sizes: &[usize]) -> Self {
+        if self.sizes() == sizes { self.clone() } else { on_device!(reshape(self, sizes)) }
+    }
+
+    pub(crate) fn expand(&self, sizes: &[usize]) -> Self {
+        if self.sizes() == sizes { self.clone() } else { on_device!(expand(self, sizes)) }
+    }
+
+    pub(crate) fn permute(&self, axes: &[usize]) -> Self {
+        if axes.is_sorted() { self.clone() } else { on_device!(permute(self, axes)) }
+    }
+
+    pub(crate) fn transpose(&self, a: usize, b: usize) -> Self {
+        let mut axes: List = (0..self.rank()).collect();
+        axes.swap(a, b);
+        self.permute(&axes)
+    }
+
+    pub(crate) fn flip(&self, axis: usize) -> Self {
+        let size = self.sizes[axis];
+        let backwards = Self::from_vec((0..size as i64).rev().collect(), &[size]);
+        self.select(axis, &backwards.upload(self.device()))
+    }
+
+    /// `length` elements along `axis`, `step` apart from `start`.
+    pub(crate) fn slice(&self, axis: usize, start: usize, length: usize, step: usize) -> Self {
+        on_device!(slice(self, axis, start, length, step))
+    }
+
+    pub(crate) fn cat(parts: &[Self], axis: usize) -> Self {
+        match &parts.iter().filter(|part| part.numel() > 0).collect::<Vec<_>>()[..] {
+            [only] => (*only).clone(),
+            parts => on_device!(cat(parts[0], &parts[1..], axis)),
+        }
+    }
+
+    /// The parts at `positions`, which have one axis. Here and below, positions are `i64`s in range.
+    pub(crate) fn select(&self, axis: usize, positions: &Self) -> Self {
+        on_device!(select(self, axis, positions))
+    }
+
+    /// The transpose of [`select`](Self::select): sums these floats into an axis of `size`.
+    pub(crate) fn select_add(&self, axis: usize, positions: &Self, size: usize) -> Self {
+        on_device!(select_add(&self.wide(), axis, positions, size)).cast(self.dtype)
+    }
+
+    /// `positions` have this tensor's sizes on every other axis.
+    pub(crate) fn gather(&self, axis: usize, positions: &Self) -> Self {
+        on_device!(gather(self, axis, positions))
+    }
+
+    /// Writes or adds numbers at `positions`, which have their sizes, and this tensor's on every other axis.
+    pub(crate) fn scatter(&self, axis: usize, positions: &Self, values: &Self, add: bool) -> Self {
+        if positions.numel() == 0 {
+            return self.clone();
+        }
+        on_device!(scatter(&self.wide(), axis, positions, &values.wide(), add)).cast(self.dtype)
+    }
+
+    /// Keeps `axes` with size 1. Takes numbers, and for `Mean` floats. The extreme of nothing is 0.
+    pub(crate) fn reduce(&self, op: Reduce, axes: &[usize]) -> Self {
+        let mut sizes = self.sizes.clone();
+        let axes: List = axes.iter().copied().filter(|&axis| sizes[axis] != 1).collect();
+        let count: usize = axes.iter().map(|&axis| std::mem::replace(&mut sizes[axis], 1)).product();
+        let kind = match op {
+            _ if axes.is_empty() => return self.clone(),
+            _ if count == 0 => return self.number(if op == Reduce::Mean { f64::NAN } else { 0.0 }).expand(&sizes),
+            Reduce::Sum | Reduce::Mean => Fold::Sum,
+            Reduce::Max => Fold::Max,
+            Reduce::Min => Fold::Min,
+        };
+        let folded = on_device!(fold(&self.wide(), kind, &axes));
+        if op == Reduce::Mean { folded.binary_scalar(Binary::Div, count as f64) } else { folded }.cast(self.dtype)
+    }
+
+    /// The position of the first largest or smallest float or `i64` along `axis`, which is kept with size 1.
+    pub(crate) fn arg_extreme(&self, axis: usize, largest: bool) -> Self {
+        on_device!(arg_extreme(&self.wide(), axis, largest))
+    }
+
+    /// The running sum of numbers along `axis`.
+    pub(crate) fn cumsum(&self, axis: usize) -> Self {
+        on_device!(cumsum(&self.wide(), axis)).cast(self.dtype)
+    }
+
+    /// Both have at least two axes and some elements. Leading axes broadcast.
+    pub(crate) fn matmul(&self, other: &Self) -> Self {
+        on_device!(matmul(self, other))
+    }
+
+    /// `[.., in]` by `[out, in]` to `[rows, out]`, for operands that have elements.
+    pub(crate) fn linear(&self, weight: &Self, bias: Option<&Self>) -> Self {
+        let features = weight.sizes[1];
+        let rows = self.reshape(&[self.numel() / features, features]);
+        cpu::linear(&rows, weight, bias).unwrap_or_else(|| {
+            let product = rows.matmul(&weight.transpose(0, 1));
+            bias.map_or_else(|| product.clone(), |bias| product.binary(Binary::Add, bias))
+        })
+    }
+
+    /// Adds `other`, which has these sizes and this type, in place where it can.
+    pub(crate) fn plus(mut self, other: &Self) -> Self {
+        if cpu::add_in_place(&mut self, other) { self } else { self.binary(Binary::Add, other) }
+    }
+}

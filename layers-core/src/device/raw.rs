@@ -1,0 +1,170 @@
+//! An array on a device: making one, and what it is.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+use layers_kernels::Buffer;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::cpu::Format;
+use super::{DType, Device, Element};
+
+/// One number for each axis.
+pub(crate) type List<T = usize> = SmallVec<[T; 5]>;
+
+/// Data on a device. Clones and views share memory, which is copied before a write.
+#[derive(Clone)]
+pub(crate) struct Raw {
+    pub(super) memory: Memory,
+    pub(super) dtype: DType,
+    pub(super) sizes: List,
+    /// Present on a weight, and replaced by an empty one whenever the weight changes.
+    pub(super) cache: Option<Arc<WeightCache>>,
+}
+
+#[derive(Clone)]
+pub(super) enum Memory {
+    Cpu(Strided),
+    #[cfg(gpu)]
+    Gpu(Arc<super::gpu::Memory>),
+}
+
+/// Where the elements lie in main memory. Both numbers count elements, and an axis of size 1 has the stride 0.
+#[derive(Clone)]
+pub(super) struct Strided {
+    pub(super) block: Arc<dyn Block>,
+    pub(super) start: usize,
+    pub(super) strides: List,
+}
+
+/// Memory that is aligned for the elements in it.
+pub(super) trait Block: Send + Sync {
+    fn bytes(&self) -> &[u8];
+    fn bytes_mut(&mut self) -> &mut [u8];
+}
+
+impl Block for Buffer {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(self)
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        Self::bytes_mut(self)
+    }
+}
+
+impl<T: Pod + Send + Sync> Block for Vec<T> {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(self)
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        bytemuck::cast_slice_mut(self)
+    }
+}
+
+/// Forms of one weight that are costly to make, such as a packed matrix.
+pub(super) type WeightCache = Mutex<Vec<Arc<dyn Any + Send + Sync>>>;
+
+impl Raw {
+    /// Data on the CPU, which keeps the vector's memory.
+    pub(crate) fn from_vec<T: Element>(values: Vec<T>, sizes: &[usize]) -> Self {
+        Format::row_major(sizes).of(T::DTYPE, T::into_stored(values))
+    }
+
+    /// `f32` data on the CPU. Several threads call `fill` with a row-major position and the values from there on.
+    pub(crate) fn generate(sizes: &[usize], fill: &(dyn Fn(usize, &mut [f32]) + Sync)) -> Self {
+        Format::row_major(sizes).raw(Buffer::generate(sizes.iter().product(), 4, fill))
+    }
+
+    /// Copies elements of the machine's byte order to the CPU.
+    pub(crate) fn from_bytes(bytes: &[u8], dtype: DType, sizes: &[usize]) -> Self {
+        fn read<T: Element>(bytes: &[u8], sizes: &[usize]) -> Raw {
+            Raw::from_vec(T::from_bytes(bytes), sizes)
+        }
+        match dtype {
+            DType::F32 => read::<f32>(bytes, sizes),
+            DType::F64 => read::<f64>(bytes, sizes),
+            DType::F16 => read::<f16>(bytes, sizes),
+            DType::BF16 => read::<bf16>(bytes, sizes),
+            DType::I64 => read::<i64>(bytes, sizes),
+            DType::U8 => read::<u8>(bytes, sizes),
+            DType::Bool => read::<bool>(bytes, sizes),
+        }
+    }
+
+    pub(crate) fn full(sizes: &[usize], value: f64, dtype: DType, device: Device) -> Self {
+        fn one<T: Element>(value: T) -> Raw {
+            Raw::from_vec(vec![value], &[])
+        }
+        #[cfg(gpu)]
+        if device != Device::Cpu {
+            return super::gpu::full(sizes, value, dtype, device);
+        }
+        debug_assert_eq!(device, Device::Cpu);
+        let number = match dtype {
+            DType::F32 => one(value as f32),
+            DType::F64 => one(value),
+            DType::F16 => one(f16::from_f32(value as f32)),
+            DType::BF16 => one(bf16::from_f32(value as f32)),
+            DType::I64 => one(value as i64),
+            DType::U8 => one(value as u8),
+            DType::Bool => one(value != 0.0),
+        };
+        if sizes.is_empty() { number } else { Format::row_major(sizes).copy_of(&number.expand(sizes)) }
+    }
+
+    /// A tensor of this one's sizes, type and device.
+    pub(crate) fn full_like(&self, value: f64) -> Self {
+        Self::full(self.sizes(), value, self.dtype, self.device())
+    }
+
+    /// One number of this tensor's type and device.
+    pub(super) fn number(&self, value: f64) -> Self {
+        Self::full(&[], value, self.dtype, self.device())
+    }
+
+    pub(crate) fn sizes(&self) -> &[usize] {
+        &self.sizes
+    }
+
+    pub(super) fn rank(&self) -> usize {
+        self.sizes.len()
+    }
+
+    pub(crate) fn numel(&self) -> usize {
+        // The other sizes of an empty tensor may have a product that overflows.
+        self.sizes.iter().fold(1, |product, &size| product.wrapping_mul(size))
+    }
+
+    pub(crate) fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub(crate) fn device(&self) -> Device {
+        match &self.memory {
+            Memory::Cpu(_) => Device::Cpu,
+            #[cfg(gpu)]
+            Memory::Gpu(memory) => memory.device,
+        }
+    }
+
+    /// Marks this as a weight whose values have just been set, which kernels may keep forms of.
+    pub(crate) fn into_weight(self) -> Self {
+        Self { cache: Some(Arc::default()), ..self }
+    }
+}
+
+/// The sizes that all of `inputs` broadcast to.
+pub(super) fn broadcast_sizes<'a>(inputs: impl IntoIterator<Item = &'a [usize]>) -> List {
+    inputs.into_iter().fold(List::new(), |known, more| {
+        let (mut sizes, shorter) =
+            if known.len() < more.len() { (List::from(more), &known[..]) } else { (known.clone(), more) };
+        let pairs = sizes.iter_mut().rev().zip(shorter.iter().rev());
+        pairs.filter(|(size, _)| **size == 1).for_each(|(size, &other)| *size = other);
+        sizes
+    })
+}

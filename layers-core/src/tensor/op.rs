@@ -1,0 +1,72 @@
+//! What an operation is, and the list of them all.
+
+use super::Tensor;
+use super::run::Call;
+pub(crate) use super::activation::{Curve};
+pub(crate) use super::attention::{Attention};
+pub(crate) use super::conv::{Conv, ConvTranspose, ConvWeight};
+pub(crate) use super::create::{Arange, Cast, Detach, Full, Size};
+pub(crate) use super::custom::{Custom};
+pub(crate) use super::elementwise::{Where};
+pub(crate) use super::index::{Gather, IndexSelect, Scatter, SelectAdd};
+pub(crate) use super::layer_norm::{LayerNorm};
+pub(crate) use super::layout::{Cat, Expand, Flip, Permute, Reshape, Slice};
+pub(crate) use super::linear::{Linear, Matmul};
+pub(crate) use super::loss::{CrossEntropy, Mse};
+pub(crate) use super::norm::{BatchNorm, ChannelMoments, Softmax};
+pub(crate) use super::pool::{Pool};
+pub(crate) use super::random::{Random};
+pub(crate) use super::recurrent::{Recurrent};
+pub(crate) use super::reduce::{ArgExtreme, Cumsum, Reduction};
+pub(crate) use super::sort::{ArgTopK};
+pub(crate) use crate::device::{Binary, Comparison, Unary};
+use crate::device::{Fused, Raw};
+use crate::error::Result;
+
+/// What an operation computes. The method beside each definition holds its shape rule.
+pub(super) trait Definition {
+    /// Its result, on any device and for any dtype. It is either a [`primitive`](Call::primitive), with a rule for
+    /// each input's gradient, or a [`composite`](Call::composite) of other operations.
+    fn define(&self, call: &Call<'_>) -> Result<Tensor>;
+
+    /// Its result and its first gradient from one tuned kernel, where there is one for these inputs.
+    fn kernel(&self, _inputs: &[Raw], _call: &Call<'_>) -> Option<Fused> {
+        None
+    }
+
+    /// Whether that kernel's gradient is [`Linear`](crate::device::Backward::Linear), and so serves any order.
+    fn is_piecewise_linear(&self) -> bool {
+        false
+    }
+}
+
+macro_rules! operations {
+    ($($name:ident)*) => {
+        /// What a node computes, beyond what the shape and dtype of its output tell. Axes are not negative.
+        #[derive(Clone)]
+        pub(crate) enum Op {
+            $($name($name),)*
+        }
+
+        impl Op {
+            pub(super) fn definition(&self) -> &dyn Definition {
+                match self {
+                    $(Self::$name(it) => it,)*
+                }
+            }
+        }
+
+        $(impl From<$name> for Op {
+            fn from(it: $name) -> Self {
+                Self::$name(it)
+            }
+        })*
+    };
+}
+
+operations! {
+    Arange ArgExtreme ArgTopK Attention BatchNorm Binary Cast Cat ChannelMoments Comparison Conv
+    ConvTranspose ConvWeight CrossEntropy Cumsum Curve Custom Detach Expand Flip Full Gather IndexSelect
+    LayerNorm Linear Matmul Mse Permute Pool Random Recurrent Reduction Reshape Scatter SelectAdd Size Slice
+    Softmax Unary Where
+}

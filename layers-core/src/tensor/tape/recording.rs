@@ -1,0 +1,116 @@
+//! Beginning and ending a recording, and the weights that it follows.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::{Gap, Record, Tape};
+use crate::context::{Key, Part};
+use crate::tensor::Tensor;
+
+/// The recordings whose closures this thread is in, the outermost first, each with whether it is paused.
+const ENTERED: Part<Vec<(Arc<Tape>, bool)>> = Part::new(Key::Recordings);
+
+/// The open recordings of all threads that follow weights.
+static FOLLOWING: RwLock<Vec<Arc<Tape>>> = RwLock::new(Vec::new());
+
+/// An open recording.
+pub(crate) struct Recording(Arc<Tape>);
+
+impl Recording {
+    /// One that follows the weights of these ids.
+    pub(crate) fn of_weights(weights: impl IntoIterator<Item = u64>) -> Self {
+        Self::begin(Arc::new(weights.into_iter().collect()), !active().is_empty())
+    }
+
+    /// One that follows only what it is told to [`watch`](Self::watch). Inside another it is deep anyway.
+    pub(in crate::tensor) fn of_inputs(is_deep: bool) -> Self {
+        Self::begin(Arc::default(), is_deep || !active().is_empty())
+    }
+
+    fn begin(weights: Arc<HashSet<u64>>, is_deep: bool) -> Self {
+        let tape = Arc::new(Tape { nodes: Default::default(), weights, leaves: Default::default(), is_deep });
+        if !tape.weights.is_empty() {
+            FOLLOWING.write().push(Arc::clone(&tape));
+        }
+        Self(tape)
+    }
+
+    /// If the thread is in just one recording, which is not deep and is all that `inputs` are part of: a maker of
+    /// others that follow the same weights.
+    pub(in crate::tensor) fn sole(inputs: &[Tensor]) -> Option<impl Fn() -> Self + Send + use<>> {
+        let [tape] = &active()[..] else { return None };
+        let is_foreign = |track: &super::Track| {
+            track.node.is_ok() && track.tape.strong_count() > 0 && track.tape.as_ptr() != Arc::as_ptr(tape)
+        };
+        let weights = Arc::clone(&tape.weights);
+        let is_sole = !tape.is_deep && !inputs.iter().any(|input| input.0.tracks.iter().any(is_foreign));
+        is_sole.then_some(move || Self::begin(Arc::clone(&weights), false))
+    }
+
+    /// `tensor` as a leaf of this recording. It stays what it was to the others.
+    pub(in crate::tensor) fn watch(&self, tensor: &Tensor) -> Tensor {
+        let mut leaf = [tensor.clone()];
+        self.0.admit(&mut leaf);
+        let [leaf] = leaf;
+        leaf
+    }
+
+    /// Runs `run` as this recording's closure.
+    pub(crate) fn during<T>(&self, run: impl FnOnce() -> T) -> T {
+        let mut entered = ENTERED.with(|entered| entered.clone());
+        entered.push((Arc::clone(&self.0), false));
+        ENTERED.during(entered, run).0
+    }
+
+    /// Runs `run` with the thread's recordings paused, so that the weights that it reads are constants to them.
+    pub(in crate::tensor) fn paused<T>(run: impl FnOnce() -> T) -> T {
+        let entered = ENTERED.with(|entered| entered.iter().map(|(tape, _)| (Arc::clone(tape), true)).collect());
+        ENTERED.during(entered, run).0
+    }
+
+    /// Ends it. Its tensors are constants from here on, unless they are part of another too.
+    pub(crate) fn finish(self) -> Record {
+        let (nodes, leaves) = (std::mem::take(&mut *self.0.nodes.lock()), std::mem::take(&mut *self.0.leaves.lock()));
+        Record { tape: Arc::downgrade(&self.0), nodes, leaves }
+    }
+
+    /// Whether one of the thread's recordings is to find the weight's gradient.
+    pub(crate) fn follows(weight: u64) -> bool {
+        active().iter().any(|tape| tape.weights.contains(&weight))
+    }
+
+    /// Whether one of them has read the weight, and so counts on its values.
+    pub(crate) fn has_read(weight: u64) -> bool {
+        ENTERED.with(|entered| entered.iter().any(|(tape, _)| tape.leaves.lock().contains_key(&weight)))
+    }
+
+    /// A weight's `values`, as a leaf of each of this thread's recordings that follows it. To those of other threads
+    /// the result has a gap: it may be plain inference, or be handed to them.
+    pub(crate) fn read(weight: u64, values: Tensor) -> Tensor {
+        let mut read = [values];
+        for tape in FOLLOWING.read().iter().filter(|tape| tape.weights.contains(&weight)) {
+            let node = match ENTERED.with(|all| all.iter().find(|it| Arc::ptr_eq(&it.0, tape)).map(|it| it.1)) {
+                Some(true) => continue,
+                Some(false) => Ok(*tape.leaves.lock().entry(weight).or_insert_with(|| tape.admit(&mut read))),
+                None => Err(Gap::OtherThread),
+            };
+            read[0].add_track(Arc::downgrade(tape), node);
+        }
+        let [read] = read;
+        read
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        if !self.0.weights.is_empty() {
+            FOLLOWING.write().retain(|tape| !Arc::ptr_eq(tape, &self.0));
+        }
+    }
+}
+
+fn active() -> Vec<Arc<Tape>> {
+    ENTERED.with(|entered| entered.iter().filter(|(_, is_paused)| !is_paused).map(|it| Arc::clone(&it.0)).collect())
+}

@@ -1,0 +1,142 @@
+//! Functions of each element.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::ops::Neg;
+
+use super::op::Definition;
+use super::run::Call;
+use super::tape::Rule;
+use super::{Tensor, elementwise::float_for};
+use crate::device::{Activation, DType, Fused, Raw, Unary, cpu};
+use crate::error::{Result, ensure};
+
+macro_rules! functions {
+    ($($(#[$doc:meta])* $name:ident $op:ident;)*) => {$(
+        $(#[$doc])*
+        pub fn $name(&self) -> Result<Self> {
+            self.unary(stringify!($name), Unary::$op)
+        }
+    )*};
+}
+
+impl Tensor {
+    functions! {
+        /// The absolute value.
+        abs Abs;
+        /// `e` to the power of each element.
+        exp Exp;
+        /// The natural logarithm.
+        log Log;
+        /// `log(1 + x)`, exact near 0.
+        log1p Log1p;
+        /// The nearest whole number below.
+        floor Floor;
+        /// The nearest whole number above.
+        ceil Ceil;
+        /// The nearest whole number, or the even one of two.
+        round Round;
+        /// The square root.
+        sqrt Sqrt;
+        /// The sine.
+        sin Sin;
+        /// The cosine.
+        cos Cos;
+        /// The error function.
+        erf Erf;
+        /// The hyperbolic tangent.
+        tanh Tanh;
+        /// `1 / (1 + exp(-x))`.
+        sigmoid Sigmoid;
+        /// `max(x, 0)`.
+        relu Relu;
+        /// `x * Φ(x)`, where `Φ` is the standard normal distribution function.
+        gelu Gelu;
+    }
+
+    /// `x * x`.
+    pub fn square(&self) -> Result<Self> {
+        self * self
+    }
+
+    /// `1 / x`.
+    pub fn reciprocal(&self) -> Result<Self> {
+        1.0 / self
+    }
+
+    /// `1 / sqrt(x)`.
+    pub fn rsqrt(&self) -> Result<Self> {
+        self.sqrt()?.reciprocal()
+    }
+
+
+    pub(super) fn unary(&self, name: &'static str, op: Unary) -> Result<Self> {
+        if matches!(op, Unary::Floor | Unary::Ceil | Unary::Round) && !self.dtype().is_float() {
+            return Ok(self.clone());
+        }
+        let x = if matches!(op, Unary::Neg | Unary::Abs | Unary::Relu) {
+            ensure!(self.dtype() != DType::Bool, DType, name => "expects numbers, but its input is bool");
+            self.clone()
+        } else {
+            self.to_dtype(float_for(self.dtype()))?
+        };
+        Self::run(name, op, &[&x], (x.shape(), x.dtype()))
+    }
+}
+
+impl Definition for Unary {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        call.primitive(&|x, _| Ok(x[0].unary(*self)), &|x, y| vec![gradient(*self, x[0], y)])
+    }
+
+    fn kernel(&self, x: &[Raw], _: &Call<'_>) -> Option<Fused> {
+        cpu::activate(&x[0], self.activation()?)
+    }
+
+    fn is_piecewise_linear(&self) -> bool {
+        self.activation().is_some_and(Activation::is_piecewise_linear)
+    }
+}
+
+fn gradient(op: Unary, x: &Tensor, y: &Tensor) -> Rule {
+    // A formula of several steps would round at each in half precision.
+    let of = |saved: &Tensor, formula: fn(&Tensor, &Tensor) -> Result<Tensor>| {
+        Rule::new([saved], move |g, [it]| formula(g, &it.to_dtype(it.dtype().for_sums())?))
+    };
+    fn bell(x: &Tensor) -> Result<Tensor> {
+        (-x.square()?)?.exp()? * FRAC_2_SQRT_PI
+    }
+    match op {
+        Unary::Neg => Rule::new([], |g, []| -g),
+        Unary::Abs => of(x, |g, x| g * x.detach().sign()?),
+        Unary::Exp => of(y, |g, y| g * y),
+        Unary::Expm1 => of(x, |g, x| g * x.exp()?),
+        Unary::Log => of(x, |g, x| g / x),
+        Unary::Log1p => of(x, |g, x| g / (x + 1)?),
+        Unary::Floor | Unary::Ceil | Unary::Round => Rule::Zero,
+        Unary::Sqrt => of(y, |g, y| g / (y * 2)?),
+        Unary::Sin => of(x, |g, x| g * x.cos()?),
+        Unary::Cos => of(x, |g, x| g * (-x.sin()?)?),
+        Unary::Erf => of(x, |g, x| g * bell(x)?),
+        Unary::Tanh => of(y, |g, y| g * (1.0 - y.square()?)?),
+        Unary::Sigmoid => of(y, |g, y| g * (y * (1.0 - y)?)?),
+        Unary::Relu => Rule::new([y], |g, [y]| y.le(0)?.where_cond(0, g)),
+        Unary::Gelu => of(x, |g, x| {
+            let scaled = (x * FRAC_1_SQRT_2)?;
+            g * (((scaled.erf()? + 1)? + (&scaled * bell(&scaled)?)?)? * 0.5)?
+        }),
+    }
+}
+
+impl Neg for &Tensor {
+    type Output = Result<Tensor>;
+    fn neg(self) -> Result<Tensor> {
+        self.unary("neg", Unary::Neg)
+    }
+}
+
+impl Neg for Tensor {
+    type Output = Result<Tensor>;
+    fn neg(self) -> Result<Tensor> {
+        -&self
+    }
+}
