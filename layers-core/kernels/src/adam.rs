@@ -1,5 +1,6 @@
 //! One step of Adam, in place.
 
+use super::axis::check_len;
 use super::simd::vectorized;
 use super::threads;
 
@@ -19,6 +20,9 @@ pub struct Adam {
 
 impl Adam {
     pub fn update(&self, weights: &mut [f32], grad: &[f32], mean: &mut [f32], square: &mut [f32]) {
+        check_len("gradient", grad, weights.len());
+        check_len("first moment", &*mean, weights.len());
+        check_len("second moment", &*square, weights.len());
         let size = threads::share(weights.len(), 4).next_multiple_of(16);
         let parts = weights
             .chunks_mut(size)

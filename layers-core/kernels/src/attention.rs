@@ -5,8 +5,9 @@
 
 use std::ops::Range;
 
-use super::axis::{even_size, pieces};
+use super::axis::{even_size, pieces, product, reach};
 use super::gemm::{self, Addend, Matrix, Output, Packed, Right, Shared};
+use super::reduce::Carry;
 use super::simd::vectorized;
 use super::{Axis, Buffer, softmax, threads};
 
@@ -31,6 +32,13 @@ pub struct Sizes {
     pub value_width: usize,
 }
 
+impl Heads<'_> {
+    fn check(&self, name: &str, sizes: [usize; 4]) {
+        let last = reach::<4>(std::array::from_fn(|axis| (sizes[axis], self.strides[axis])));
+        assert!(last < self.data.len(), "the {name} of {sizes:?} reaches outside its storage");
+    }
+}
+
 pub struct Attention<'a> {
     pub sizes: Sizes,
     pub query: Heads<'a>,
@@ -46,6 +54,7 @@ pub struct Attention<'a> {
 
 impl Attention<'_> {
     pub fn forward(&self) -> Buffer {
+        self.check();
         let Sizes { batch, heads, queries, keys, key_width, value_width } = self.sizes;
         let mut y = Buffer::new(batch * queries * heads * value_width);
         let out = Shared::new(&mut y);
@@ -58,9 +67,10 @@ impl Attention<'_> {
             let mut scores = self.scratch();
             for rows in self.blocks().skip(task % hands).step_by(hands) {
                 let weights = self.probabilities(head, rows.clone(), &key, &mut scores);
+                let value = value.panels().leading(self.seen(&rows), value_width);
                 // SAFETY: each block of each head belongs to one task.
                 let out = unsafe { self.part(out, head, queries, rows, value_width) };
-                gemm::multiply(&weights, Right::Packed(value.panels()), Addend::Zero, out);
+                gemm::multiply(&weights, Right::Packed(value), Addend::Zero, out);
             }
         });
         y
@@ -69,6 +79,8 @@ impl Attention<'_> {
     /// The gradients of the queries, the keys and the values.
     pub fn backward(&self, grad: Heads) -> [Buffer; 3] {
         let Sizes { batch, heads, queries, keys, key_width, value_width } = self.sizes;
+        self.check();
+        grad.check("gradient", [batch, heads, queries, value_width]);
         let mut gradients = [queries * key_width, keys * key_width, keys * value_width]
             .map(|len| Buffer::new(batch * heads * len));
         let [dq, dk, dv] = gradients.each_mut().map(|gradient| Shared::new(gradient));
@@ -78,10 +90,18 @@ impl Attention<'_> {
             let value_columns =
                 Packed::new(&self.matrix(self.value, head, 0..keys, value_width).transposed());
             let (mut scores, mut slopes) = (self.scratch(), self.scratch());
-            // SAFETY: each head belongs to one task, which drops each part before it asks for another.
+            // SAFETY: each head belongs to one task, which never holds two parts of one gradient.
             let part = |out, time, rows, width| unsafe { self.part(out, head, time, rows, width) };
+            let visible = self.seen(&(0..queries));
+            let sums = || {
+                part(dk, keys, 0..visible, key_width)
+                    .into_rows()
+                    .chain(part(dv, keys, 0..visible, value_width).into_rows())
+            };
+            let mut carry = Carry::new(visible * (key_width + value_width));
             // The last block sees the most keys, so it goes first and the others add to what it wrote.
             for (index, rows) in self.blocks().collect::<Vec<_>>().into_iter().rev().enumerate() {
+                carry.before_block(sums());
                 let (seen, addend) =
                     (self.seen(&rows), if index == 0 { Addend::Zero } else { Addend::Output });
                 let grad = self.matrix(grad, head, rows.clone(), value_width);
@@ -97,7 +117,7 @@ impl Attention<'_> {
                 let lines = Axis::new(rows.len(), self.stride());
                 gemm::multiply(
                     &grad,
-                    Right::Packed(value_columns.panels()),
+                    Right::Packed(value_columns.panels().leading(value_width, seen)),
                     Addend::Zero,
                     Output::new(&mut slopes, lines, seen),
                 );
@@ -111,7 +131,7 @@ impl Attention<'_> {
                 let slopes = Matrix::new(&slopes, lines, Axis::new(seen, 1));
                 gemm::multiply(
                     &slopes,
-                    Right::Packed(key.panels()),
+                    Right::Packed(key.panels().leading(seen, key_width)),
                     Addend::Zero,
                     part(dq, queries, rows, key_width),
                 );
@@ -122,12 +142,27 @@ impl Attention<'_> {
                     part(dk, keys, 0..seen, key_width),
                 );
             }
+            carry.finish(sums());
             for (gradient, width) in [(dk, key_width), (dv, value_width)] {
-                (self.seen(&(0..queries))..keys)
-                    .for_each(|unseen| part(gradient, keys, unseen..unseen + 1, width).row(0).fill(0.0));
+                part(gradient, keys, visible..keys, width).into_rows().for_each(|unseen| unseen.fill(0.0));
             }
         });
         gradients
+    }
+
+    fn check(&self) {
+        let Sizes { batch, heads, queries, keys, key_width, value_width } = self.sizes;
+        let sizes = [batch, heads, queries, keys, key_width, value_width];
+        assert!(!sizes.contains(&0), "a size is zero in {:?}", self.sizes);
+        product([batch, heads, queries.max(keys), key_width.max(value_width)]);
+        assert!(self.scale > 0.0, "the scale must be above zero, but is {}", self.scale);
+        self.query.check("query", [batch, heads, queries, key_width]);
+        self.key.check("key", [batch, heads, keys, key_width]);
+        self.value.check("value", [batch, heads, keys, value_width]);
+        if let Some(mask) = self.mask {
+            assert!(mask.strides[3] == 1 || keys == 1, "the last stride of a mask must be one");
+            mask.check("mask", [batch, heads, queries, keys]);
+        }
     }
 
     fn for_tasks(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
@@ -150,7 +185,7 @@ impl Attention<'_> {
     }
 
     fn scratch(&self) -> Buffer {
-        Buffer::new(self.sizes.queries.min(BLOCK) * self.stride())
+        Buffer::new(product([self.sizes.queries.min(BLOCK), self.stride()]))
     }
 
     fn start(&self, array: Heads, head: usize, row: usize) -> usize {
@@ -191,7 +226,8 @@ impl Attention<'_> {
     ) -> Matrix<'a> {
         let (seen, lines) = (self.seen(&rows), Axis::new(rows.len(), self.stride()));
         let query = self.matrix(self.query, head, rows.clone(), self.sizes.key_width);
-        gemm::multiply(&query, Right::Packed(key.panels()), Addend::Zero, Output::new(scores, lines, seen));
+        let key = key.panels().leading(self.sizes.key_width, seen);
+        gemm::multiply(&query, Right::Packed(key), Addend::Zero, Output::new(scores, lines, seen));
         normalise(self, head, rows, scores);
         Matrix::new(scores, lines, Axis::new(seen, 1))
     }

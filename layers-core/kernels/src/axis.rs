@@ -1,6 +1,9 @@
-//! Where the rows or columns of a matrix lie in memory.
+//! Where the rows or columns of a matrix lie in memory, and checks of sizes.
 
 use std::ops::Range;
+
+/// The most floats that a slice can hold. A sum of four such sizes cannot overflow.
+const MOST: usize = isize::MAX as usize / size_of::<f32>();
 
 /// A sequence of offsets, made by up to four nested loops.
 ///
@@ -22,12 +25,14 @@ pub(super) struct Run {
 
 impl Axis {
     pub fn new(len: usize, stride: usize) -> Self {
-        Self::nested([(len, stride as isize)])
+        Self::nested([(len, stride.try_into().unwrap_or(isize::MAX))])
     }
 
     /// From counts and strides, the outermost first.
     pub(super) fn nested<const N: usize>(given: [(usize, isize); N]) -> Self {
         const { assert!(N <= 4) };
+        product(given.map(|(count, _)| count));
+        reach(given.map(|(count, stride)| (count, stride.unsigned_abs())));
         let (mut loops, mut used) = ([(1, 1); 4], 0);
         for (count, stride) in given.into_iter().rev().filter(|&(count, _)| count != 1) {
             if used > 0 && loops[used - 1].0 as isize * loops[used - 1].1 == stride {
@@ -41,10 +46,10 @@ impl Axis {
     }
 
     pub fn shifted(self, by: usize) -> Self {
-        Self { start: self.start + by as isize, ..self }
+        Self { start: bounded(by.saturating_add(self.start as usize)) as isize, ..self }
     }
 
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.loops[0].0 * self.loops[1].0 * self.loops[2].0 * self.loops[3].0
     }
 
@@ -118,6 +123,40 @@ impl Axis {
         self.tabulate(range, &mut table);
         table
     }
+}
+
+#[track_caller]
+fn bounded(size: usize) -> usize {
+    assert!(size <= MOST, "a size or an offset is too large for memory");
+    size
+}
+
+/// The floats in an array of these sizes. Panics if no slice could hold them.
+#[track_caller]
+pub(super) fn product<const N: usize>(sizes: [usize; N]) -> usize {
+    bounded(sizes.into_iter().fold(1, usize::saturating_mul))
+}
+
+/// The last offset of nested loops, given their counts and strides. Panics if no slice could reach it.
+#[track_caller]
+pub(super) fn reach<const N: usize>(loops: [(usize, usize); N]) -> usize {
+    let each = loops.map(|(count, stride)| count.saturating_sub(1).saturating_mul(stride));
+    bounded(each.into_iter().fold(0, usize::saturating_add))
+}
+
+/// Panics if `floats` are given and are not `len` long.
+#[track_caller]
+pub(super) fn check_len<'a>(name: &str, floats: impl Into<Option<&'a [f32]>>, len: usize) {
+    let found = floats.into().map_or(len, <[f32]>::len);
+    assert!(found == len, "expected {len} floats for the {name}, but got {found}");
+}
+
+/// How many rows `floats` make. Panics unless they are all whole.
+#[track_caller]
+pub(super) fn whole_rows(floats: &[f32], width: usize) -> usize {
+    let len = floats.len();
+    assert!(bounded(width) > 0 && len.is_multiple_of(width), "{len} floats do not make rows of {width}");
+    len / width
 }
 
 /// Divides `range` into consecutive pieces of `size`, the last of which may be shorter.

@@ -1,5 +1,6 @@
 //! Normalisation of each column of a `[pixels, channels]` matrix.
 
+use super::axis::{check_len, whole_rows};
 use super::simd::vectorized;
 use super::{Buffer, reduce, threads};
 
@@ -8,6 +9,7 @@ const BLOCK_ROWS: usize = if cfg!(test) { 2 } else { 64 };
 
 /// The mean and the biased variance of each channel.
 pub fn statistics(x: &[f32], channels: usize) -> (Vec<f32>, Vec<f32>) {
+    assert!(whole_rows(x, channels) > 0, "statistics need at least one row");
     let wide = reduce::widened(channels);
     let block = wide * BLOCK_ROWS;
     // For each block, a centre near its mean, and the sums of the differences from it and of their squares.
@@ -83,6 +85,9 @@ pub struct BatchNorm {
 
 impl BatchNorm {
     pub fn new(mean: &[f32], variance: &[f32], weight: Option<&[f32]>, eps: f32) -> Self {
+        assert!(!mean.is_empty(), "batch norm needs at least one channel");
+        check_len("variance", variance, mean.len());
+        check_len("weight", weight, mean.len());
         let precision: Vec<f32> = variance.iter().map(|variance| 1.0 / (variance + eps).sqrt()).collect();
         let mut scale = precision.clone();
         scale.iter_mut().zip(weight.unwrap_or_default()).for_each(|(scale, weight)| *scale *= weight);
@@ -90,6 +95,8 @@ impl BatchNorm {
     }
 
     pub fn forward(&self, x: &[f32], bias: Option<&[f32]>) -> Buffer {
+        whole_rows(x, self.mean.len());
+        check_len("bias", bias, self.mean.len());
         let (mean, scale) = (widen(&self.mean), widen(&self.scale));
         let bias = bias.map_or_else(|| vec![0.0; mean.len()], widen);
         let mut y = Buffer::new(x.len());
@@ -102,6 +109,8 @@ impl BatchNorm {
     /// Turns the gradient of the output into that of `x`. Returns those of the weight and the bias, end to
     /// end. `from_batch` says that the mean and the variance are those of `x`.
     pub fn backward(&self, x: &[f32], from_batch: bool, grad: &mut [f32]) -> Buffer {
+        whole_rows(x, self.mean.len());
+        check_len("gradient", &*grad, x.len());
         let (channels, mean) = (self.mean.len(), widen(&self.mean));
         let block = mean.len() * BLOCK_ROWS;
         let mut partial = Buffer::new(x.len().div_ceil(block) * 2 * channels);

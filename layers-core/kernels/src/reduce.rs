@@ -1,10 +1,64 @@
 //! Sums. Each is taken in blocks, so that rounding errors grow slowly with the length.
 
-use super::simd::vectorized;
+use super::axis::{check_len, product, whole_rows};
+use super::simd::{Vector, vectorized};
 use super::{Buffer, threads};
 
 /// The floats that are summed in single precision before the sum joins a larger one.
 const BLOCK: usize = if cfg!(test) { 64 } else { 4096 };
+
+/// Keeps running sums accurate however many blocks are added to them, by now and then moving what they have
+/// gathered aside. Sums of few blocks are never touched.
+pub(super) struct Carry {
+    len: usize,
+    blocks: usize,
+    totals: Option<Buffer>,
+}
+
+impl Carry {
+    const PERIOD: usize = if cfg!(test) { 2 } else { 32 };
+
+    /// For `len` sums in all. They may lie in several slices, which must be the same in every call.
+    pub(super) fn new(len: usize) -> Self {
+        Self { len, blocks: 0, totals: None }
+    }
+
+    pub(super) fn before_block<'a>(&mut self, sums: impl IntoIterator<Item = &'a mut [f32]>) {
+        if self.blocks > 0 && self.blocks.is_multiple_of(Self::PERIOD) {
+            let (totals, mut at) = (self.totals.get_or_insert_with(|| Buffer::zeros(self.len)), 0);
+            for sums in sums {
+                move_aside(sums, &mut totals[at..]);
+                at += sums.len();
+            }
+        }
+        self.blocks += 1;
+    }
+
+    pub(super) fn finish<'a>(self, sums: impl IntoIterator<Item = &'a mut [f32]>) {
+        let (Some(totals), mut at) = (self.totals, 0) else { return };
+        for sums in sums {
+            accumulate(sums, &totals[at..][..sums.len()]);
+            at += sums.len();
+        }
+    }
+}
+
+vectorized!(
+    /// Adds `sums` to `totals`, and leaves in them what was lost to rounding.
+    fn move_aside<V>(sums: &mut [f32], totals: &mut [f32]) {
+        for (sum, total) in sums.iter_mut().zip(totals) {
+            let next = *total + *sum;
+            (*sum, *total) = (if next.is_finite() { *sum - (next - *total) } else { 0.0 }, next);
+        }
+    }
+);
+
+vectorized!(
+    pub(super) fn all_finite<V>(floats: &[f32]) -> bool {
+        // Stopping early would keep the loop from being vectorised.
+        floats.iter().fold(true, |all, float| all & float.is_finite())
+    }
+);
 
 vectorized!(
     /// Adds each row of `terms` to `sums`. The last row may be short.
@@ -24,7 +78,7 @@ pub(super) fn widened(width: usize) -> usize {
 
 /// Adds up the rows of a row-major matrix that is `width` wide.
 pub fn column_sums(data: &[f32], width: usize) -> Buffer {
-    let (rows, mut sums) = (data.len() / width, Buffer::new(width));
+    let (rows, mut sums) = (whole_rows(data, width), Buffer::new(width));
     if rows <= 64 {
         threads::for_rows(&mut sums, 16, rows, &|first, sums| {
             sums.fill(0.0);
@@ -49,7 +103,7 @@ pub fn column_sums(data: &[f32], width: usize) -> Buffer {
 
 /// Sums the middle axis of `[outer, terms, inner]`.
 pub fn middle_sums(data: &[f32], terms: usize, inner: usize) -> Buffer {
-    if data.len() == terms * inner {
+    if whole_rows(data, product([terms, inner])) == 1 {
         return column_sums(data, inner);
     }
     let mut sums = Buffer::new(data.len() / terms);
@@ -70,20 +124,30 @@ pub fn middle_sums(data: &[f32], terms: usize, inner: usize) -> Buffer {
     sums
 }
 
+#[inline(always)]
+pub(super) fn row_sum<V: Vector>(row: &[f32]) -> f32 {
+    let mut total = 0.0;
+    for block in V::blocks(row.len()) {
+        let mut sum = V::zero();
+        for at in block {
+            sum = sum + V::load(row, at);
+        }
+        total += f64::from(sum.sum());
+    }
+    total as f32
+}
+
 vectorized!(
     fn row_sums<V>(data: &[f32], width: usize, sums: &mut [f32]) {
         for (row, out) in data.chunks(width).zip(sums) {
-            let mut sum = V::zero();
-            for at in V::starts(width) {
-                sum = sum + V::load(row, at);
-            }
-            *out = sum.sum();
+            *out = row_sum::<V>(row);
         }
     }
 );
 
 /// The sum of the squares of `a - b`.
 pub fn squared_distance(a: &[f32], b: &[f32]) -> f64 {
+    check_len("second operand", b, a.len());
     let mut partial = Buffer::new(a.len().div_ceil(BLOCK));
     threads::for_rows(&mut partial, 1, BLOCK, &|first, partial| {
         for (sum, (a, b)) in partial.iter_mut().zip(a.chunks(BLOCK).zip(b.chunks(BLOCK)).skip(first)) {
@@ -95,11 +159,15 @@ pub fn squared_distance(a: &[f32], b: &[f32]) -> f64 {
 
 vectorized!(
     fn block_distance<V>(a: &[f32], b: &[f32]) -> f32 {
-        let mut sum = V::zero();
-        for at in V::starts(a.len()) {
-            let difference = V::load(a, at) - V::load(b, at);
-            sum = difference.mul_add(difference, sum);
+        let mut total = 0.0;
+        for block in V::blocks(a.len()) {
+            let mut sum = V::zero();
+            for at in block {
+                let difference = V::load(a, at) - V::load(b, at);
+                sum = difference.mul_add(difference, sum);
+            }
+            total += sum.sum();
         }
-        sum.sum()
+        total
     }
 );

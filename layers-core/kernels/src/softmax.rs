@@ -1,7 +1,8 @@
 //! Softmax along rows, and what is built on it.
 
+use super::axis::{check_len, whole_rows};
 use super::simd::{Vector, vectorized};
-use super::{Buffer, math, threads};
+use super::{Buffer, math, reduce, threads};
 
 /// A row costs about as much as this many cheap passes over it.
 const COST: usize = 6;
@@ -20,17 +21,17 @@ pub(super) fn largest<V: Vector>(row: &[f32]) -> f32 {
 #[inline(always)]
 pub(super) fn exponentiate<V: Vector>(row: &mut [f32], largest: f32, scale: f32) -> f32 {
     let mut total = 0.0;
-    for block in row.chunks_mut(1024) {
+    for block in V::blocks(row.len()) {
         let mut sum = V::zero();
-        for at in V::starts(block.len()) {
+        for at in block {
             let value =
-                math::decay((V::load_or(block, at, f32::NEG_INFINITY) - V::splat(largest)) * V::splat(scale));
-            value.store(block, at);
+                math::decay((V::load_or(row, at, f32::NEG_INFINITY) - V::splat(largest)) * V::splat(scale));
+            value.store(row, at);
             sum = sum + value;
         }
-        total += sum.sum();
+        total += f64::from(sum.sum());
     }
-    total
+    total as f32
 }
 
 #[inline(always)]
@@ -43,11 +44,15 @@ pub(super) fn rescale<V: Vector>(row: &mut [f32], factor: f32) {
 /// Turns the gradient of a row of probabilities into `scale` times that of its logits.
 #[inline(always)]
 pub(super) fn pull_back<V: Vector>(probabilities: &[f32], grad: &mut [f32], scale: f32) {
-    let mut sum = V::zero();
-    for at in V::starts(grad.len()) {
-        sum = V::load(probabilities, at).mul_add(V::load(grad, at), sum);
+    let mut total = 0.0;
+    for block in V::blocks(grad.len()) {
+        let mut sum = V::zero();
+        for at in block {
+            sum = V::load(probabilities, at).mul_add(V::load(grad, at), sum);
+        }
+        total += f64::from(sum.sum());
     }
-    let mean = V::splat(sum.sum());
+    let mean = V::splat(total as f32);
     for at in V::starts(grad.len()) {
         ((V::load(grad, at) - mean) * V::load(probabilities, at) * V::splat(scale)).store(grad, at);
     }
@@ -55,6 +60,7 @@ pub(super) fn pull_back<V: Vector>(probabilities: &[f32], grad: &mut [f32], scal
 
 /// The softmax of each row, or its logarithm.
 pub fn forward(x: &[f32], width: usize, log: bool) -> Buffer {
+    whole_rows(x, width);
     let mut y = Buffer::new(x.len());
     threads::for_rows(&mut y, width, COST, &|first, y| forward_rows(&x[first * width..], width, log, y));
     y
@@ -80,6 +86,8 @@ vectorized!(
 
 /// Turns the gradient of `y`, the result of [`forward`], into that of its input.
 pub fn backward(y: &[f32], width: usize, log: bool, grad: &mut [f32]) {
+    whole_rows(y, width);
+    check_len("gradient", &*grad, y.len());
     threads::for_rows(grad, width, COST, &|first, grad| backward_rows(&y[first * width..], width, log, grad));
 }
 
@@ -90,11 +98,7 @@ vectorized!(
                 pull_back::<V>(y, grad, 1.0);
                 continue;
             }
-            let mut sum = V::zero();
-            for at in V::starts(width) {
-                sum = sum + V::load(grad, at);
-            }
-            let total = V::splat(sum.sum());
+            let total = V::splat(reduce::row_sum::<V>(grad));
             for at in V::starts(width) {
                 (V::load(grad, at) - math::decay(V::load(y, at)) * total).store(grad, at);
             }
@@ -105,6 +109,9 @@ vectorized!(
 /// The gradient of the logits, given their log-softmax, of the sum of `-weight * log_softmax[class]` over
 /// the rows. `picks` has the class and the weight of each row.
 pub fn cross_entropy_gradient(log_softmax: &[f32], width: usize, picks: &[(usize, f32)]) -> Buffer {
+    let rows = whole_rows(log_softmax, width);
+    assert!(picks.len() == rows, "expected {rows} picks, but got {}", picks.len());
+    assert!(picks.iter().all(|&(class, _)| class < width), "a class is not below {width}");
     let mut grad = Buffer::new(log_softmax.len());
     threads::for_rows(&mut grad, width, COST, &|first, grad| {
         for (row, &(class, weight)) in grad.chunks_exact_mut(width).zip(&picks[first..]) {

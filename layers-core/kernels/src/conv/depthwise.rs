@@ -1,5 +1,7 @@
 //! Convolution in which each channel has a filter of its own. There is at least a vector of channels.
 
+use std::ops::Range;
+
 use super::sweep::Sweep;
 use crate::axis::pieces;
 use crate::gemm::Shared;
@@ -8,6 +10,10 @@ use crate::{Axis, Buffer, reduce, threads};
 
 /// The pixels whose offsets are tabulated at a time.
 const BATCH: usize = if cfg!(test) { 11 } else { 96 };
+/// The taps that are summed before the sum joins a larger one.
+const TAPS: usize = if cfg!(test) { 4 } else { 128 };
+/// Enough independent sums to hide the latency of a multiply-add.
+const PIXELS: usize = 6;
 
 /// Picks the taps at `used` from `[channels, taps]`, as `[used, channels]`.
 pub(super) fn filter(weight: &[f32], used: Axis, taps: usize) -> Buffer {
@@ -60,22 +66,46 @@ pub(super) fn apply(sweep: &Sweep, source: &[f32], filter: &[f32], bias: Option<
     });
 }
 
+/// Adds what some taps contribute to one vector of channels of some pixels.
+///
+/// # Safety
+/// As for [`Pixels::read`].
+#[inline(always)]
+unsafe fn add_taps<V: Vector>(
+    pixels: &Pixels,
+    origins: [isize; PIXELS],
+    channel: usize,
+    filter: &[f32],
+    taps: Range<usize>,
+    mut sums: [V; PIXELS],
+) -> [V; PIXELS] {
+    for (index, &tap) in taps.clone().zip(&pixels.taps[taps]) {
+        let weight = V::load(filter, index * pixels.channels + channel);
+        for at in 0..PIXELS {
+            // SAFETY: the caller's promise.
+            sums[at] = unsafe { pixels.read::<V>(origins[at], tap, channel) }.mul_add(weight, sums[at]);
+        }
+    }
+    sums
+}
+
 vectorized!(
     fn convolve<V>(pixels: &Pixels, filter: &[f32], bias: Option<&[f32]>, out: Shared) {
-        /// Enough independent sums to hide the latency of a multiply-add.
-        const TOGETHER: usize = 6;
-        let channels = pixels.channels;
-        for (origins, targets) in pixels.origins.chunks(TOGETHER).zip(pixels.targets.chunks(TOGETHER)) {
-            let origins: [isize; TOGETHER] = std::array::from_fn(|at| origins[at.min(origins.len() - 1)]);
+        let count = pixels.taps.len();
+        for (origins, targets) in pixels.origins.chunks(PIXELS).zip(pixels.targets.chunks(PIXELS)) {
+            let origins: [isize; PIXELS] = std::array::from_fn(|at| origins[at.min(origins.len() - 1)]);
             for channel in V::whole_starts(pixels.channels) {
+                let bias = if let Some(bias) = bias { V::load(bias, channel) } else { V::zero() };
+                // SAFETY: the arguments come from where they must.
                 let mut sums =
-                    [if let Some(bias) = bias { V::load(bias, channel) } else { V::zero() }; TOGETHER];
-                for (index, &tap) in pixels.taps.iter().enumerate() {
-                    let weight = V::load(filter, index * channels + channel);
-                    for at in 0..TOGETHER {
-                        // SAFETY: the arguments come from where they must.
-                        sums[at] =
-                            unsafe { pixels.read::<V>(origins[at], tap, channel) }.mul_add(weight, sums[at]);
+                    unsafe { add_taps(pixels, origins, channel, filter, 0..count.min(TAPS), [bias; PIXELS]) };
+                for block in 1..count.div_ceil(TAPS) {
+                    let taps = block * TAPS..count.min((block + 1) * TAPS);
+                    // SAFETY: as above.
+                    let terms =
+                        unsafe { add_taps(pixels, origins, channel, filter, taps, [V::zero(); PIXELS]) };
+                    for at in 0..PIXELS {
+                        sums[at] = sums[at] + terms[at];
                     }
                 }
                 for (at, sum) in sums.into_iter().enumerate() {
@@ -95,11 +125,13 @@ pub(super) fn weight_gradient(sweep: &Sweep, x: &[f32], grad: &[f32]) -> Buffer 
     let share = threads::share(count, size);
     let mut sums = Buffer::zeros(count.div_ceil(share) * size);
     threads::for_each(sums.chunks_mut(size).enumerate(), |(part, sums)| {
-        let mut terms = Buffer::new(size);
+        let (mut terms, mut carry) = (Buffer::new(size), reduce::Carry::new(size));
         Pixels::for_each(sweep, x, part, share, &mut |pixels| {
             correlate(pixels, grad, &mut terms);
+            carry.before_block([&mut *sums]);
             reduce::accumulate(sums, &terms);
         });
+        carry.finish([sums]);
     });
     reduce::column_sums(&sums, size)
 }

@@ -6,8 +6,9 @@ mod depthwise;
 mod sweep;
 mod winograd;
 
+use super::axis::{check_len, product, reach};
 use super::gemm::{self, Addend, Matrix, Output, Packed, Right, Shared};
-use super::{Axis, Buffer, copy, simd, threads};
+use super::{Axis, Buffer, copy, reduce, simd, threads};
 use sweep::Sweep;
 
 /// The sizes of a convolution, none of them zero. One of fewer dimensions has leading sizes of one.
@@ -35,7 +36,12 @@ pub enum Method {
 }
 
 /// Weights, arranged for one method.
-pub enum Filter {
+pub struct Filter {
+    made_for: (Method, [usize; 4]),
+    weights: Arranged,
+}
+
+enum Arranged {
     Product(Vec<Packed>),
     Depthwise(Buffer),
     Winograd(Buffer),
@@ -43,6 +49,7 @@ pub enum Filter {
 
 impl Conv {
     pub fn method(&self) -> Method {
+        self.check();
         if self.group_channels() == [1, 1] && self.groups >= simd::lanes() {
             Method::Depthwise
         } else if winograd::pays(self) {
@@ -52,59 +59,118 @@ impl Conv {
         }
     }
 
-    /// Arranges weights for [`Self::forward`]. They serve any convolution with the same method and groups.
+    /// Arranges weights for [`Self::forward`]. They serve any convolution with the same method, groups,
+    /// channels and taps.
     pub fn filter(&self, weight: &[f32]) -> Filter {
-        match self.method() {
-            Method::Winograd => Filter::Winograd(winograd::filter(self, weight, false)),
+        let made_for = self.filter_kind();
+        self.check_weight(weight);
+        let weights = match made_for.0 {
+            Method::Winograd => Arranged::Winograd(winograd::filter(self, weight, false)),
             _ => self.arrange(weight, &Sweep::forward(self, self.input), false),
-        }
+        };
+        Filter { made_for, weights }
     }
 
-    pub fn forward(&self, x: &[f32], filter: &Filter, bias: Option<&[f32]>) -> Buffer {
-        let mut y = Buffer::new(self.pixels(self.output) * self.out_channels);
-        if let Filter::Winograd(filter) = filter {
-            winograd::Tiling::forward(self).apply(x, filter, bias, &mut y);
-        } else {
-            let padded = sweep::pad_input(self, x);
-            self.apply(&Sweep::forward(self, padded.size), padded.floats(), filter, bias, &mut y);
-        }
-        y
+    /// `filter` is made from `weight`, which is read only if Winograd's method meets a value that is not finite.
+    pub fn forward(&self, x: &[f32], weight: &[f32], filter: &Filter, bias: Option<&[f32]>) -> Buffer {
+        assert!(filter.made_for == self.filter_kind(), "the filter was made for another convolution");
+        check_len("input", x, self.input_len());
+        self.check_weight(weight);
+        check_len("bias", bias, self.out_channels);
+        let direct = |weights: &Arranged| {
+            let (padded, mut y) = (sweep::pad_input(self, x), Buffer::new(self.output_len()));
+            self.apply(&Sweep::forward(self, padded.size), padded.floats(), weights, bias, &mut y);
+            y
+        };
+        let Arranged::Winograd(points) = &filter.weights else { return direct(&filter.weights) };
+        let y = winograd::Tiling::forward(self).apply(x, points, bias);
+        y.unwrap_or_else(|| direct(&self.arrange(weight, &Sweep::forward(self, self.input), false)))
     }
 
     /// The gradient of the input, which is also the transposed convolution of `grad`.
     pub fn input_gradient(&self, grad: &[f32], weight: &[f32]) -> Buffer {
-        let mut dx = Buffer::new(self.pixels(self.input) * self.in_channels);
-        if self.method() == Method::Winograd {
-            winograd::Tiling::backward(self).apply(
-                grad,
-                &winograd::filter(self, weight, true),
-                None,
-                &mut dx,
-            );
-        } else {
-            let (padded, sweeps) = sweep::backward(self, grad);
-            for sweep in sweeps {
-                self.apply(&sweep, padded.floats(), &self.arrange(weight, &sweep, true), None, &mut dx);
-            }
+        let method = self.method();
+        check_len("gradient", grad, self.output_len());
+        self.check_weight(weight);
+        if method == Method::Winograd {
+            let dx =
+                winograd::Tiling::backward(self).apply(grad, &winograd::filter(self, weight, true), None);
+            return dx.unwrap_or_else(|| self.scatter(grad, weight));
+        }
+        if !reduce::all_finite(weight) {
+            return self.scatter(grad, weight);
+        }
+        let ((padded, sweeps), mut dx) = (sweep::backward(self, grad), Buffer::new(self.input_len()));
+        for sweep in sweeps {
+            self.apply(&sweep, padded.floats(), &self.arrange(weight, &sweep, true), None, &mut dx);
         }
         dx
     }
 
     pub fn weight_gradient(&self, x: &[f32], grad: &[f32]) -> Buffer {
-        let [ins, outs] = self.group_channels();
-        let transposed = match self.method() {
-            Method::Winograd => winograd::Tiling::forward(self).weight_gradient(x, grad),
-            method => {
-                let padded = sweep::pad_input(self, x);
-                let sweep = Sweep::forward(self, padded.size);
-                if method == Method::Depthwise {
-                    depthwise::weight_gradient(&sweep, padded.floats(), grad)
-                } else {
-                    self.weight_products(&sweep, padded.floats(), grad)
-                }
+        let method = self.method();
+        check_len("input", x, self.input_len());
+        check_len("gradient", grad, self.output_len());
+        let tiled =
+            (method == Method::Winograd).then(|| winograd::Tiling::forward(self).weight_gradient(x, grad));
+        let transposed = tiled.flatten().unwrap_or_else(|| {
+            let padded = sweep::pad_input(self, x);
+            let sweep = Sweep::forward(self, padded.size);
+            if method == Method::Depthwise {
+                depthwise::weight_gradient(&sweep, padded.floats(), grad)
+            } else {
+                self.weight_products(&sweep, padded.floats(), grad)
             }
-        };
-        copy::gather(&transposed, &[(self.groups * outs, 1), (ins * self.taps(), self.out_channels)])
+        });
+        let [ins, _] = self.group_channels();
+        copy::gather(&transposed, &[(self.out_channels, 1), (ins * self.taps(), self.out_channels)])
+    }
+
+    /// Panics unless the sizes agree, and are so small that no offset made from them overflows.
+    fn check(&self) {
+        let Self {
+            batch, in_channels, out_channels, groups, input, output, kernel, stride, dilation, ..
+        } = *self;
+        let sizes = [[batch, in_channels, out_channels], input, output, kernel, stride, dilation];
+        assert!(!sizes.as_flattened().contains(&0), "a size is zero in {self:?}");
+        let divided = in_channels.is_multiple_of(groups) && out_channels.is_multiple_of(groups);
+        assert!(divided, "the groups do not divide the channels in {self:?}");
+        // No padded image is larger than this, going forward or backward.
+        let [depth, height, width] = [0, 1, 2].map(|dim| {
+            product([stride[dim].max(dilation[dim])]);
+            self.last_met(dim).saturating_add(self.padding[dim]).saturating_add(input[dim])
+        });
+        product([batch, depth, height, width, in_channels.max(out_channels)]);
+        product([out_channels, in_channels / groups, self.taps()]);
+    }
+
+    fn check_weight(&self, weight: &[f32]) {
+        check_len("weight", weight, self.out_channels * self.group_channels()[0] * self.taps());
+    }
+
+    fn filter_kind(&self) -> (Method, [usize; 4]) {
+        (self.method(), [self.groups, self.in_channels, self.out_channels, self.taps()])
+    }
+
+    /// The gradient of the input, a tap at a time. The quicker ways put zeros around `grad`, which a weight
+    /// that is not finite would turn into NaN.
+    fn scatter(&self, grad: &[f32], weight: &[f32]) -> Buffer {
+        let ([ins, outs], taps, size) = (self.group_channels(), self.taps(), sweep::padded_size(self));
+        let (sweep, strides) =
+            (Sweep::forward(self, size), sweep::strides(size, self.in_channels).map(|by| by as usize));
+        let mut padded = Buffer::zeros(self.batch * strides[0]);
+        for (group, weight) in weight.chunks(outs * ins * taps).enumerate() {
+            let grad = Matrix::new(grad, sweep.targets, Axis::new(outs, 1).shifted(group * outs));
+            for (tap, offset) in sweep.taps(1).table(0..taps).into_iter().enumerate() {
+                let weight =
+                    Matrix::new(weight, Axis::new(outs, ins * taps).shifted(tap), Axis::new(ins, taps));
+                let out = Output::new(&mut padded, sweep.origins.shifted(offset as usize + group * ins), ins);
+                gemm::multiply(&grad, Right::Plain(&weight), Addend::Output, out);
+            }
+        }
+        let first: usize = (0..3).map(|dim| self.padding[dim] * strides[dim + 1]).sum();
+        let [d, h, w] = [0, 1, 2].map(|dim| (self.input[dim], strides[dim + 1]));
+        copy::gather(&padded[first..], &[(self.batch, strides[0]), d, h, w, (self.in_channels, 1)])
     }
 
     /// The gradient of the weights, as `[in / groups, taps, out]`.
@@ -128,30 +194,32 @@ impl Conv {
     }
 
     /// Arranges the taps that `sweep` uses. Going `backward`, input and output channels change roles.
-    fn arrange(&self, weight: &[f32], sweep: &Sweep, backward: bool) -> Filter {
+    fn arrange(&self, weight: &[f32], sweep: &Sweep, backward: bool) -> Arranged {
         let ([ins, outs], taps) = (self.group_channels(), self.taps());
         if self.method() == Method::Depthwise {
-            return Filter::Depthwise(depthwise::filter(weight, sweep.weights((1, 0)), taps));
+            return Arranged::Depthwise(depthwise::filter(weight, sweep.weights((1, 0)), taps));
         }
         let (inputs, outputs) = ((ins, taps as isize), (outs, (ins * taps) as isize));
         let (from, to) = if backward { (outputs, inputs) } else { (inputs, outputs) };
         let pack = |group: &[f32]| Packed::new(&Matrix::new(group, sweep.weights(from), Axis::nested([to])));
-        Filter::Product(weight.chunks(outs * ins * taps).map(pack).collect())
+        Arranged::Product(weight.chunks(outs * ins * taps).map(pack).collect())
     }
 
-    fn apply(&self, sweep: &Sweep, source: &[f32], filter: &Filter, bias: Option<&[f32]>, out: &mut [f32]) {
+    fn apply(&self, sweep: &Sweep, source: &[f32], filter: &Arranged, bias: Option<&[f32]>, out: &mut [f32]) {
         let [from, to] = sweep.channels.map(|channels| channels / self.groups);
         let out = Shared::new(out);
         match filter {
-            Filter::Product(filters) => self.for_groups(&|group| {
+            Arranged::Product(filters) => self.for_groups(&|group| {
                 // SAFETY: each group has columns of its own.
                 let out: Output = unsafe { out.part(sweep.targets.shifted(group * to), to) };
-                let (filter, bias) =
-                    (Right::Packed(filters[group].panels()), Addend::bias(bias).skip(group * to));
+                let (filter, bias) = (
+                    Right::Packed(filters[group].panels()),
+                    Addend::bias(bias.map(|bias| &bias[group * to..][..to])),
+                );
                 gemm::multiply(&sweep.patches(source, group, from), filter, bias, out);
             }),
-            Filter::Depthwise(filter) => depthwise::apply(sweep, source, filter, bias, out),
-            Filter::Winograd(_) => unreachable!("Winograd's method does not sweep"),
+            Arranged::Depthwise(filter) => depthwise::apply(sweep, source, filter, bias, out),
+            Arranged::Winograd(_) => unreachable!("Winograd's method does not sweep"),
         }
     }
 
@@ -172,10 +240,19 @@ impl Conv {
     }
 
     fn taps(&self) -> usize {
-        self.kernel.iter().product()
+        product(self.kernel)
     }
 
-    fn pixels(&self, size: [usize; 3]) -> usize {
-        self.batch * size.iter().product::<usize>()
+    /// The last pixel of the padded input that a tap meets.
+    fn last_met(&self, dim: usize) -> usize {
+        reach([(self.output[dim], self.stride[dim]), (self.kernel[dim], self.dilation[dim])])
+    }
+
+    fn input_len(&self) -> usize {
+        self.batch * product(self.input) * self.in_channels
+    }
+
+    fn output_len(&self) -> usize {
+        self.batch * product(self.output) * self.out_channels
     }
 }

@@ -91,7 +91,7 @@ impl Sweep {
     }
 }
 
-fn strides([depth, height, width]: [usize; 3], channels: usize) -> [isize; 4] {
+pub(super) fn strides([depth, height, width]: [usize; 3], channels: usize) -> [isize; 4] {
     [depth * height * width, height * width, width, 1].map(|pixels| (pixels * channels) as isize)
 }
 
@@ -142,11 +142,13 @@ fn phase(conv: &Conv, dim: usize, at: usize) -> Line {
     }
 }
 
+/// The size of the input with the padding that the taps meet.
+pub(super) fn padded_size(conv: &Conv) -> [usize; 3] {
+    from_fn(|dim| (conv.last_met(dim) + 1).max(conv.padding[dim] + conv.input[dim]))
+}
+
 pub(super) fn pad_input<'a>(conv: &Conv, x: &'a [f32]) -> Padded<'a> {
-    let needed = from_fn(|dim| {
-        (conv.output[dim] - 1) * conv.stride[dim] + (conv.kernel[dim] - 1) * conv.dilation[dim] + 1
-    });
-    Padded::new(x, conv.input, conv.in_channels, conv.padding, needed)
+    Padded::new(x, conv.input, conv.in_channels, conv.padding, padded_size(conv))
 }
 
 /// Images with zeros around them. They are copied only if they need any.

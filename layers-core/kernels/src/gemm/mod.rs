@@ -16,13 +16,16 @@ pub use pack::{Packed, Panels};
 pub use tile::Addend;
 use tile::{Block, ROWS, Strips};
 
-use super::axis::{even_size, pieces};
+use super::axis::{check_len, even_size, pieces, product};
+use super::reduce::Carry;
 use super::{Buffer, threads};
 
 /// The most rows in a block of the right operand.
 const DEPTH: usize = if cfg!(test) { 10 } else { 384 };
 /// The most floats in such a block.
 const BLOCK: usize = if cfg!(test) { 320 } else { 48 * 1024 };
+/// A longer sum than this takes shallower blocks, which round less but store their results more often.
+const VERY_DEEP: usize = if cfg!(test) { 80 } else { 512 * 1024 };
 /// The most rows of the left operand that pass one block.
 const HEIGHT: usize = if cfg!(test) { 30 } else { 768 };
 /// The fewest multiply-adds that are worth handing to another thread.
@@ -31,12 +34,19 @@ const GRAIN: usize = if cfg!(test) { 64 } else { 96 * 1024 };
 /// Sets `out` to `left * right + addend`.
 pub fn multiply(left: &Matrix, right: Right, addend: Addend, mut out: Output) {
     let (rows, depth, cols) = (left.rows.len(), left.cols.len(), out.cols);
-    assert!(rows == out.rows.len() && right.has(depth, cols));
+    let (factor, result) = (right.sizes(), [out.rows.len(), cols]);
+    assert!(
+        factor == [depth, cols] && rows == result[0],
+        "[{rows}, {depth}] times {factor:?} does not make {result:?}"
+    );
+    if let Addend::Bias(bias) = addend {
+        check_len("bias", bias, cols);
+    }
     if rows == 0 || cols == 0 {
         return;
     }
     // A product with few rows takes as long as reading the right operand does.
-    let threads = (rows.max(ROWS) * depth * cols.max(16) / GRAIN).clamp(1, threads::free());
+    let threads = (depth.saturating_mul(rows.max(ROWS) * cols.max(16)) / GRAIN).clamp(1, threads::free());
     if threads > 1 && depth >= threads * DEPTH && depth >= 8 * rows.max(cols) {
         return multiply_deep(left, right, addend, &mut out, threads);
     }
@@ -54,7 +64,9 @@ pub fn multiply(left: &Matrix, right: Right, addend: Addend, mut out: Output) {
 pub fn multiply_each(pairs: &[[Matrix; 2]]) -> Buffer {
     let Some([left, right]) = pairs.first() else { return Buffer::new(0) };
     let (rows, depth, cols) = (left.rows.len(), left.cols.len(), right.cols.len());
-    let mut out = Buffer::new(pairs.len() * rows * cols);
+    let alike = |pair: &[Matrix; 2]| pair.each_ref().map(Matrix::sizes) == [[rows, depth], [depth, cols]];
+    assert!(pairs.iter().all(alike), "every pair must be [{rows}, {depth}] and [{depth}, {cols}]");
+    let mut out = Buffer::new(product([rows, cols, pairs.len()]));
     let multiply_from = |first: usize, out: &mut [f32]| {
         for ([left, right], out) in pairs[first..].iter().zip(out.chunks_exact_mut((rows * cols).max(1))) {
             multiply(left, Right::Plain(right), Addend::Zero, Output::row_major(out, rows, cols));
@@ -128,7 +140,8 @@ impl Product<'_> {
     /// The ranges must be within the operands, and no other thread may be using this rectangle.
     unsafe fn compute(&self, rows: Range<usize>, depths: Range<usize>, cols: Range<usize>) {
         let (left, panel) = (self.left, panel_width());
-        let depth = even_size(depths.len(), DEPTH, 1);
+        let deepest = if left.cols.len() > VERY_DEEP { DEPTH / 4 } else { DEPTH };
+        let depth = even_size(depths.len(), deepest, 1);
         let width = even_size(cols.len(), (BLOCK / depth / panel).max(1) * panel, panel);
         let height = even_size(rows.len(), HEIGHT, ROWS);
         let mut right_scratch = matches!(self.right, Right::Plain(_)).then(|| Buffer::new(depth * width));
@@ -136,9 +149,13 @@ impl Product<'_> {
         let mut runs = Vec::new();
         for rows in pieces(rows.clone(), height) {
             let (left_rows, out_rows) = (left.rows.table(rows.clone()), self.out.rows.table(rows));
+            // SAFETY: the caller vouches for the rectangle, and each slice is dropped before a block writes.
+            let sums = |&row: &isize| unsafe { self.out.data.slice(row as usize + cols.start, cols.len()) };
+            let mut carry = Carry::new(out_rows.len() * cols.len());
             // An empty sum still has its addend to store.
             for start in (depths.start..depths.end.max(depths.start + 1)).step_by(depth) {
                 let part = start..depths.end.min(start + depth);
+                carry.before_block(out_rows.iter().map(sums));
                 runs.clear();
                 runs.extend(left.cols.runs(part.clone()));
                 let strips =
@@ -175,6 +192,7 @@ impl Product<'_> {
                     unsafe { block.multiply() }
                 }
             }
+            carry.finish(out_rows.iter().map(sums));
         }
     }
 }

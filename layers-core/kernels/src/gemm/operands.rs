@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::{Panels, panel_width};
+use super::Panels;
 use crate::Axis;
 
 /// A matrix whose element is at the sum of a row's offset and a column's.
@@ -42,7 +42,7 @@ fn fits(len: usize, rows: Axis, cols: Axis) -> bool {
     rows.len() == 0 || cols.len() == 0 || (down.0 + across.0 >= 0 && down.1 + across.1 < len as isize)
 }
 
-/// The right operand. A product may use only the leading rows and columns of a packed one.
+/// The right operand.
 #[derive(Clone, Copy)]
 pub enum Right<'a> {
     Plain(&'a Matrix<'a>),
@@ -50,12 +50,10 @@ pub enum Right<'a> {
 }
 
 impl Right<'_> {
-    pub(super) fn has(&self, rows: usize, cols: usize) -> bool {
+    pub(super) fn sizes(&self) -> [usize; 2] {
         match self {
-            Self::Plain(matrix) => rows <= matrix.rows.len() && cols <= matrix.cols.len(),
-            Self::Packed(panels) => {
-                rows <= panels.rows && panels.rows * cols.next_multiple_of(panel_width()) <= panels.data.len()
-            }
+            Self::Plain(matrix) => matrix.sizes(),
+            Self::Packed(panels) => panels.sizes,
         }
     }
 }
@@ -81,6 +79,12 @@ impl<'a> Output<'a> {
         assert!(row < self.rows.len());
         // SAFETY: the row was checked to be in bounds when `self` was made, and `self` has sole use of it.
         unsafe { self.data.slice(self.rows.offset(row) as usize, self.cols) }
+    }
+
+    pub(crate) fn into_rows(self) -> impl Iterator<Item = &'a mut [f32]> {
+        // SAFETY: `self` has sole use of its rows, which do not overlap, and hands out each one once.
+        (0..self.rows.len())
+            .map(move |row| unsafe { self.data.slice(self.rows.offset(row) as usize, self.cols) })
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Matrix;
 use super::tile::{ROWS, Strips};
-use crate::axis::{Run, pieces};
+use crate::axis::{Run, pieces, product};
 use crate::simd::{self, vectorized};
 use crate::{Buffer, copy, threads};
 
@@ -16,28 +16,45 @@ pub(crate) fn panel_width() -> usize {
 /// A right operand that was packed ahead, for use in many products.
 pub struct Packed {
     panels: Buffer,
-    rows: usize,
+    sizes: [usize; 2],
 }
 
 /// Floats laid out as `[panel, row, column]`, with zeros beyond the last column.
 #[derive(Clone, Copy)]
 pub struct Panels<'a> {
     pub(crate) data: &'a [f32],
-    pub(crate) rows: usize,
+    /// The rows that each panel has room for.
+    pub(super) rows: usize,
+    /// The rows and columns that a product uses.
+    pub(super) sizes: [usize; 2],
+}
+
+impl<'a> Panels<'a> {
+    pub(crate) fn new(data: &'a [f32], sizes @ [rows, cols]: [usize; 2]) -> Self {
+        let len = product([rows, cols.next_multiple_of(panel_width())]);
+        assert!(len <= data.len(), "panels reach outside their storage");
+        Self { data, rows, sizes }
+    }
+
+    /// Only the first rows and columns.
+    pub(crate) fn leading(self, rows: usize, cols: usize) -> Self {
+        assert!(rows <= self.sizes[0] && cols <= self.sizes[1], "panels reach outside their storage");
+        Self { sizes: [rows, cols], ..self }
+    }
 }
 
 impl Packed {
     pub fn new(matrix: &Matrix) -> Self {
         let (rows, cols, width) = (matrix.rows.len(), matrix.cols.len(), panel_width());
-        let mut panels = Buffer::new(rows * cols.next_multiple_of(width));
+        let mut panels = Buffer::new(product([rows, cols.next_multiple_of(width)]));
         threads::for_rows(&mut panels, rows * width, 2, &|first, part| {
             right(matrix, 0..rows, first * width..cols.min(first * width + part.len() / rows), part);
         });
-        Self { panels, rows }
+        Self { panels, sizes: [rows, cols] }
     }
 
     pub fn panels(&self) -> Panels<'_> {
-        Panels { data: &self.panels, rows: self.rows }
+        Panels::new(&self.panels, self.sizes)
     }
 }
 

@@ -55,7 +55,7 @@ impl<'a> Addend<'a> {
     }
 
     /// The addend of the columns from `col` on.
-    pub(crate) fn skip(self, col: usize) -> Self {
+    pub(super) fn skip(self, col: usize) -> Self {
         if let Self::Bias(bias) = self { Self::Bias(&bias[col..]) } else { self }
     }
 }

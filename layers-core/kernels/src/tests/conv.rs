@@ -21,43 +21,86 @@ fn random_conv(random: &mut Random, dims: usize, groups: usize, [ins, outs]: [us
     Conv { batch, in_channels, out_channels, groups, input, output, kernel, stride, dilation, padding }
 }
 
-fn check_conv(random: &mut Random, conv: Conv) {
+/// The input, the weight, the bias and the gradient of the output.
+fn operands(random: &mut Random, conv: Conv) -> [Vec<f32>; 4] {
     println!("{conv:?}");
     let Conv { batch, in_channels, out_channels, groups, input, output, kernel, .. } = conv;
-    let (ins, outs, taps) = (in_channels / groups, out_channels / groups, kernel.iter().product::<usize>());
-    let mut x = random.floats(pixel(batch, [0; 3], input) * in_channels);
-    if random.size(0..=3) == 0 {
-        let at = random.size(0..=x.len() - 1);
-        x[at] = f32::NAN;
-    }
-    let (weight, bias) = (random.floats(out_channels * ins * taps), random.floats(out_channels));
-    let grad = random.floats(pixel(batch, [0; 3], output) * out_channels);
+    let weights = out_channels * in_channels / groups * kernel.iter().product::<usize>();
+    [
+        pixel(batch, [0; 3], input) * in_channels,
+        weights,
+        out_channels,
+        pixel(batch, [0; 3], output) * out_channels,
+    ]
+    .map(|len| random.floats(len))
+}
 
-    let mut y = doubles(&bias).repeat(grad.len() / out_channels);
+fn check_conv(random: &mut Random, conv: Conv) {
+    let mut operands = operands(random, conv);
+    compare(conv, &operands);
+    let spoilt = &mut operands[[0, 1, 3][random.size(0..=2)]];
+    let at = random.size(0..=spoilt.len() - 1);
+    spoilt[at] = [f32::NEG_INFINITY, f32::INFINITY, f32::NAN][random.size(0..=2)];
+    compare(conv, &operands);
+}
+
+/// Checks the output and both gradients against the direct sum, in which the padding is zeros.
+fn compare(conv: Conv, [x, weight, bias, grad]: &[Vec<f32>; 4]) {
+    let Conv { batch, in_channels, out_channels, groups, input, output, kernel, .. } = conv;
+    let (ins, outs, taps) = (in_channels / groups, out_channels / groups, kernel.iter().product::<usize>());
+    let mut y = doubles(bias).repeat(grad.len() / out_channels);
     let (mut dx, mut dw) = (vec![0.0; x.len()], vec![0.0; weight.len()]);
     for [image, z, row, col] in indices([batch, output[0], output[1], output[2]]) {
         for (tap, offset) in indices(kernel).enumerate() {
             let reach = |dim: usize| [z, row, col][dim] * conv.stride[dim] + offset[dim] * conv.dilation[dim];
             let at: [usize; 3] = from_fn(|dim| reach(dim).wrapping_sub(conv.padding[dim]));
-            if (0..3).any(|dim| at[dim] >= input[dim]) {
-                continue;
-            }
-            let (from, to) =
-                (pixel(image, at, input) * in_channels, pixel(image, [z, row, col], output) * out_channels);
+            let from = (0..3).all(|dim| at[dim] < input[dim]).then(|| pixel(image, at, input) * in_channels);
+            let to = pixel(image, [z, row, col], output) * out_channels;
             for pair in 0..out_channels * ins {
-                let (from, to, tap) =
-                    (from + pair / ins / outs * ins + pair % ins, to + pair / ins, pair * taps + tap);
-                y[to] += f64::from(x[from]) * f64::from(weight[tap]);
-                dx[from] += f64::from(grad[to]) * f64::from(weight[tap]);
-                dw[tap] += f64::from(grad[to]) * f64::from(x[from]);
+                let from = from.map(|from| from + pair / ins / outs * ins + pair % ins);
+                let (to, tap, x) =
+                    (to + pair / ins, pair * taps + tap, from.map_or(0.0, |from| f64::from(x[from])));
+                y[to] += x * f64::from(weight[tap]);
+                dw[tap] += x * f64::from(grad[to]);
+                if let Some(from) = from {
+                    dx[from] += f64::from(grad[to]) * f64::from(weight[tap]);
+                }
             }
         }
     }
-    assert_close(&conv.forward(&x, &conv.filter(&weight), Some(&bias)), &y);
-    assert_close(&conv.input_gradient(&grad, &weight), &dx);
-    if x.iter().all(|x| x.is_finite()) {
-        assert_close(&conv.weight_gradient(&x, &grad), &dw);
-    }
+    assert_close(&conv.forward(x, weight, &conv.filter(weight), Some(bias)), &y);
+    assert_close(&conv.input_gradient(grad, weight), &dx);
+    assert_close(&conv.weight_gradient(x, grad), &dw);
+}
+
+/// A 3×3 convolution that keeps the size of its image, by Winograd's method.
+pub(super) const SAME: Conv = Conv {
+    batch: 1,
+    in_channels: 32,
+    out_channels: 32,
+    groups: 1,
+    input: [1, 4, 4],
+    output: [1, 4, 4],
+    kernel: [1, 3, 3],
+    stride: [1; 3],
+    dilation: [1; 3],
+    padding: [0, 1, 1],
+};
+
+#[test]
+fn winograd_adds_no_nan_to_infinite_or_huge_values() {
+    check(3, |random| {
+        assert_eq!(SAME.method(), Method::Winograd);
+        for spoilt in [0, 1, 3] {
+            let mut operands = operands(random, SAME);
+            operands[spoilt][5 * 32] = f32::NEG_INFINITY;
+            compare(SAME, &operands);
+            // The sum of two such values overflows, but no direct sum does. One sign keeps terms from cancelling.
+            operands.iter_mut().flatten().for_each(|value| *value = value.abs() * 1e-4);
+            operands[spoilt].fill(3e38);
+            compare(SAME, &operands);
+        }
+    });
 }
 
 #[test]

@@ -82,18 +82,6 @@ fn batches_of_products_match() {
 }
 
 #[test]
-#[should_panic = "outside its storage"]
-fn a_matrix_must_fit_its_storage() {
-    Matrix::row_major(&[0.0; 5], 2, 3);
-}
-
-#[test]
-#[should_panic = "overlap"]
-fn the_rows_of_an_output_must_not_overlap() {
-    Output::new(&mut [0.0; 9], Axis::new(2, 2), 3);
-}
-
-#[test]
 fn gathering_matches_any_order_of_axes() {
     check(24, |random| {
         let sizes = [random.size(1..=3), random.size(1..=37), random.size(1..=3), random.size(1..=9)];

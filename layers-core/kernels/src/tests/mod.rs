@@ -5,6 +5,7 @@
 mod attention;
 mod conv;
 mod gemm;
+mod misuse;
 mod pointwise;
 mod rows;
 mod runtime;
@@ -60,7 +61,8 @@ fn doubles(values: &[f32]) -> Vec<f64> {
     values.iter().copied().map(f64::from).collect()
 }
 
-/// Each value is within `1e-5 * (1 + |expected|)`, or is the same infinity or NaN.
+/// Each value is within `1e-5 * (floor + |expected|)`, or is the same infinity or NaN. The floor allows for
+/// terms that cancel. It is the largest expected value, up to one, so that zeros never pass for small values.
 #[track_caller]
 fn assert_close(found: &[f32], expected: &[f64]) {
     assert_within(1e-5, found, expected);
@@ -69,11 +71,19 @@ fn assert_close(found: &[f32], expected: &[f64]) {
 #[track_caller]
 fn assert_within(tolerance: f64, found: &[f32], expected: &[f64]) {
     assert_eq!(found.len(), expected.len());
+    let finite = expected.iter().filter(|value| value.is_finite());
+    let floor = finite.fold(0.0, |most, value| value.abs().max(most)).min(1.0);
     for (index, (found, &expected)) in doubles(found).into_iter().zip(expected).enumerate() {
-        let near = expected.is_finite() && (found - expected).abs() <= tolerance * (1.0 + expected.abs());
+        let near = expected.is_finite() && (found - expected).abs() <= tolerance * (floor + expected.abs());
         let same = found == expected || (found.is_nan() && expected.is_nan());
         assert!(near || same, "element {index} is {found}, not {expected}");
     }
+}
+
+#[test]
+#[should_panic = "element 0 is 0"]
+fn zeros_do_not_pass_for_small_values() {
+    assert_close(&[0.0, f32::INFINITY], &[1e-30, f64::INFINITY]);
 }
 
 /// The gradient of `function(x)` weighted by `grad`, by central differences.

@@ -28,6 +28,8 @@ fn activations_match() {
     check(6, |random| {
         let (len, spread) = (random.size(1..=90), [0.3, 3.0, 9.0, 200.0][random.size(0..=3)]);
         let mut x: Vec<f32> = random.floats(len).iter().map(|x| x * spread).collect();
+        // A slope found from a saturated output is accurate only beside one that is not saturated.
+        x[0] = 0.5;
         x.extend([f32::NAN, f32::INFINITY]);
         for (activation, naive) in cases {
             let y = activation.forward(&x);
@@ -35,7 +37,7 @@ fn activations_match() {
             let mut grad = random.floats(len);
             let slope = |(x, grad): (f64, f64)| grad * (naive(x + 1e-6) - naive(x - 1e-6)) / 2e-6;
             let expected: Vec<f64> = doubles(&x).into_iter().zip(doubles(&grad)).map(slope).collect();
-            activation.backward(if activation.remembers_output() { &y } else { &x }, &mut grad);
+            activation.backward(if activation.remembers_output() { &y[..len] } else { &x[..len] }, &mut grad);
             assert_close(&grad, &expected);
         }
     });

@@ -3,10 +3,15 @@
 //! Each 4×4 tile of the input and each filter is transformed to 16 points. Each point is one matrix product
 //! over the channels, and the results transform back to 2×2 output pixels. Larger tiles would save more, but
 //! lose a digit of accuracy and spread a NaN to pixels that do not depend on it.
+//!
+//! The transforms subtract values from one another, so an infinity or an overflow becomes NaN where the plain
+//! sum has none. Neither can become finite again, so a result that is all finite is right. Any other is
+//! withheld, for the caller to compute directly.
 
 mod transform;
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Conv;
 use crate::axis::{even_size, pieces};
@@ -24,7 +29,7 @@ pub(super) fn pays(conv: &Conv) -> bool {
     let tiling = Tiling::forward(conv);
     conv.kernel == [1, 3, 3]
         && (conv.stride, conv.dilation, conv.groups) == ([1; 3], [1; 3], 1)
-        && (conv.input[0], conv.output[0]) == (1, 1)
+        && (conv.input[0], conv.output[0], conv.padding[0]) == (1, 1, 0)
         && conv.output[1].min(conv.output[2]) > 1
         && conv.in_channels.min(conv.out_channels) >= fewest_channels
         && tiling.count() >= fewest_tiles
@@ -131,8 +136,10 @@ impl Tiling {
         POINTS * self.source.channels * self.target.channels
     }
 
-    pub(super) fn apply(&self, source: &[f32], filter: &[f32], bias: Option<&[f32]>, out: &mut [f32]) {
-        let (count, out) = (self.count(), Shared::new(out));
+    pub(super) fn apply(&self, source: &[f32], filter: &[f32], bias: Option<&[f32]>) -> Option<Buffer> {
+        let Image { size: [height, width], channels, .. } = self.target;
+        let mut target = Buffer::new(self.batch * height * width * channels);
+        let (count, out, finite) = (self.count(), Shared::new(&mut target), AtomicBool::new(true));
         // Small blocks stay in a core's own cache. Large filters need more tiles to repay fetching them.
         let block = if self.filter_len() <= SMALL_FILTER { 24 } else { 96 };
         let parts = if count >= 2 * block * threads::free() {
@@ -150,10 +157,10 @@ impl Tiling {
                 self.spread(transform::inputs, self.source, source, tiles, &mut inputs);
                 let shared = Shared::new(&mut products);
                 threads::run(POINTS, &|point| {
-                    let filter = Panels {
-                        data: &filter[point * (filter.len() / POINTS)..],
-                        rows: self.source.channels,
-                    };
+                    let filter = Panels::new(
+                        &filter[point * (filter.len() / POINTS)..],
+                        [self.source.channels, channels],
+                    );
                     // SAFETY: each point has columns of its own.
                     let out = unsafe { shared.part(self.target.point(point, count), self.target.channels) };
                     gemm::multiply(
@@ -165,14 +172,17 @@ impl Tiling {
                 });
                 let stride = self.target.tile_stride();
                 threads::for_rows(&mut products[..count * stride], stride, 1, &|at, products| {
-                    transform::outputs(self, first + at, products, bias, out);
+                    if !transform::outputs(self, first + at, products, bias, out) {
+                        finite.store(false, Ordering::Relaxed);
+                    }
                 });
             }
         });
+        finite.into_inner().then_some(target)
     }
 
     /// The gradient of the weights, as `[in, taps, out]`.
-    pub(super) fn weight_gradient(&self, x: &[f32], grad: &[f32]) -> Buffer {
+    pub(super) fn weight_gradient(&self, x: &[f32], grad: &[f32]) -> Option<Buffer> {
         let (count, ins, outs) = (self.count(), self.source.channels, self.target.channels);
         let (small, stride) = (self.filter_len() <= SMALL_FILTER, point_stride(ins * outs));
         let parts = if small { threads::free().min(count.div_ceil(48)) } else { 1 };
@@ -182,7 +192,9 @@ impl Tiling {
             let block = even_size(all.len(), if small { 48 } else { 128 }, 1);
             let [mut inputs, mut grads] =
                 [self.source, self.target].map(|image| Buffer::new(block * image.tile_stride()));
+            let mut carry = reduce::Carry::new(sums.len());
             for tiles in pieces(all.clone(), block) {
+                carry.before_block([&mut *sums]);
                 let (count, addend) =
                     (tiles.len(), if tiles.start == all.start { Addend::Zero } else { Addend::Output });
                 self.spread(transform::inputs, self.source, x, tiles.clone(), &mut inputs);
@@ -198,6 +210,7 @@ impl Tiling {
                     );
                 });
             }
+            carry.finish([sums]);
         });
         if parts > 1 {
             sums = reduce::column_sums(&sums, POINTS * stride);
@@ -206,7 +219,7 @@ impl Tiling {
         threads::for_rows(&mut taps, 9 * outs, 2, &|first, taps| {
             transform::filter_gradients(&sums[first * outs..], stride, outs, taps)
         });
-        taps
+        reduce::all_finite(&taps).then_some(taps)
     }
 
     fn spread(&self, kernel: Spread, image: Image, data: &[f32], tiles: Range<usize>, out: &mut [f32]) {

@@ -132,13 +132,16 @@ fn load_points<V: Vector>(points: &[f32], stride: usize, at: usize) -> [[V; 4]; 
 }
 
 vectorized!(
+    /// Returns whether all that it wrote is finite.
     pub(super) fn outputs<V>(
         tiling: &Tiling,
         first: usize,
         products: &[f32],
         bias: Option<&[f32]>,
         out: Shared,
-    ) {
+    ) -> bool {
+        // Zero times a value is NaN unless the value is finite. One probe for each pixel hides the latency.
+        let mut probes = [V::zero(); 4];
         let (image, channels) = (tiling.target, tiling.target.channels);
         for (corner, points) in tiling.corners(first).zip(products.chunks_exact(image.tile_stride())) {
             let mut pixels: [_; 4] = from_fn(|at| {
@@ -150,11 +153,14 @@ vectorized!(
                 let bias = if let Some(bias) = bias { V::load(bias, channel) } else { V::zero() };
                 for (at, pixel) in pixels.iter_mut().enumerate() {
                     if let Some(pixel) = pixel {
-                        (values[at / 2][at % 2] + bias).store(&mut pixel[channel..][..V::LANES], 0);
+                        let value = values[at / 2][at % 2] + bias;
+                        value.store(&mut pixel[channel..][..V::LANES], 0);
+                        probes[at] = value.mul_add(V::zero(), probes[at]);
                     }
                 }
             }
         }
+        (probes[0] + probes[1] + probes[2] + probes[3]).sum() == 0.0
     }
 );
 

@@ -1,0 +1,134 @@
+//! Sizes that do not fit must be refused before any float is touched.
+
+use std::panic::catch_unwind;
+
+use super::check;
+use super::conv::SAME;
+use crate::adam::Adam;
+use crate::attention::{Attention, Heads, Sizes};
+use crate::batch_norm::{self, BatchNorm};
+use crate::conv::Conv;
+use crate::gemm::{self, Addend, Matrix, Output, Packed, Right};
+use crate::layer_norm::LayerNorm;
+use crate::{Axis, reduce, softmax};
+
+const HUGE: usize = 1 << (usize::BITS - 4);
+const IMAGE: usize = 16 * 32;
+const WEIGHT: usize = 9 * 32 * 32;
+
+fn floats(len: usize) -> &'static [f32] {
+    static ZEROS: [f32; WEIGHT] = [0.0; WEIGHT];
+    &ZEROS[..len]
+}
+
+/// Any size, from one float.
+fn matrix(rows: usize, cols: usize) -> Matrix<'static> {
+    Matrix::new(floats(1), Axis::new(rows, 0), Axis::new(cols, 0))
+}
+
+fn multiply(right: Right, addend: Addend) {
+    gemm::multiply(&matrix(2, 3), right, addend, Output::row_major(&mut [0.0; 8], 2, 4));
+}
+
+fn convolve(made_for: Conv, [x, weight, bias]: [usize; 3]) {
+    let filter = made_for.filter(floats(made_for.in_channels * made_for.out_channels * 9));
+    SAME.forward(floats(x), floats(weight), &filter, Some(floats(bias)));
+}
+
+fn heads(strides: [usize; 4]) -> Heads<'static> {
+    Heads { data: floats(9), strides }
+}
+
+fn attention(change: fn(&mut Attention)) -> Attention<'static> {
+    let sizes = Sizes { batch: 1, heads: 3, queries: 3, keys: 3, key_width: 3, value_width: 3 };
+    let [query, key, value] = [heads([0, 0, 3, 1]); 3];
+    let mut attention = Attention { sizes, query, key, value, mask: None, causal: false, scale: 1.0 };
+    change(&mut attention);
+    attention
+}
+
+fn batch_norm() -> BatchNorm {
+    BatchNorm::new(floats(3), floats(3), None, 1.0)
+}
+
+const NORM: LayerNorm = LayerNorm { width: 3, eps: 1.0, centred: true, weight: None };
+const ADAM: Adam = Adam { rates: [0.1; 2], step_size: 1.0, deviation_scale: 1.0, eps: 1.0, shrink: 1.0 };
+
+/// Part of the message, and the call that must give it.
+const CASES: &[(&str, fn())] = &[
+    ("too large", || _ = Axis::new(2, usize::MAX)),
+    ("too large", || _ = Axis::new(17, HUGE)),
+    ("too large", || _ = Axis::new(usize::MAX, 0)),
+    ("too large", || _ = Axis::new(2, 1).shifted(1).shifted(usize::MAX)),
+    ("outside its storage", || _ = Matrix::row_major(floats(5), 2, 3)),
+    ("overlap", || _ = Output::new(&mut [0.0; 9], Axis::new(2, 2), 3)),
+    ("outside its storage", || _ = Output::row_major(&mut [0.0; 5], 2, 3)),
+    ("too large", || _ = Packed::new(&matrix(HUGE, 32))),
+    ("does not make", || multiply(Right::Plain(&matrix(4, 4)), Addend::Zero)),
+    ("does not make", || multiply(Right::Packed(Packed::new(&matrix(3, 3)).panels()), Addend::Zero)),
+    ("bias", || multiply(Right::Plain(&matrix(3, 4)), Addend::Bias(floats(3)))),
+    ("every pair", || _ = gemm::multiply_each(&[[matrix(2, 2); 2], [matrix(3, 3); 2]])),
+    ("too large", || _ = gemm::multiply_each(&[[matrix(HUGE, 1), matrix(1, 16)]])),
+    ("is zero", || _ = Conv { stride: [0; 3], ..SAME }.method()),
+    ("do not divide", || _ = Conv { groups: 0, ..SAME }.method()),
+    ("do not divide", || _ = Conv { groups: 3, ..SAME }.filter(floats(WEIGHT))),
+    ("too large", || _ = Conv { batch: HUGE + 1, ..SAME }.weight_gradient(floats(IMAGE), floats(IMAGE))),
+    ("too large", || _ = Conv { padding: [usize::MAX; 3], ..SAME }.method()),
+    ("too large", || _ = Conv { stride: [usize::MAX, 1, 1], ..SAME }.method()),
+    ("weight", || _ = SAME.filter(floats(WEIGHT - 1))),
+    ("another convolution", || convolve(Conv { out_channels: 31, ..SAME }, [IMAGE, WEIGHT, 32])),
+    ("another convolution", || convolve(Conv { stride: [2; 3], ..SAME }, [IMAGE, WEIGHT, 32])),
+    ("input", || convolve(SAME, [IMAGE - 1, WEIGHT, 32])),
+    ("weight", || convolve(SAME, [IMAGE, WEIGHT - 1, 32])),
+    ("bias", || convolve(SAME, [IMAGE, WEIGHT, 31])),
+    ("gradient", || _ = SAME.input_gradient(floats(IMAGE - 1), floats(WEIGHT))),
+    ("weight", || _ = SAME.input_gradient(floats(IMAGE), floats(WEIGHT - 1))),
+    ("input", || _ = SAME.weight_gradient(floats(IMAGE - 1), floats(IMAGE))),
+    ("gradient", || _ = SAME.weight_gradient(floats(IMAGE), floats(IMAGE - 1))),
+    ("is zero", || _ = attention(|it| it.sizes.keys = 0).forward()),
+    ("too large", || _ = attention(|it| it.sizes.batch = HUGE).forward()),
+    ("too large", || _ = attention(|it| it.key.strides[1] = 8 * HUGE).forward()),
+    ("the query", || _ = attention(|it| it.sizes.queries = 4).forward()),
+    ("the key", || _ = attention(|it| it.key.data = floats(8)).forward()),
+    ("the value", || _ = attention(|it| it.sizes.value_width = 4).forward()),
+    ("the mask", || _ = attention(|it| it.mask = Some(heads([0, 1, 3, 1]))).forward()),
+    ("last stride", || _ = attention(|it| it.mask = Some(heads([0, 0, 1, 3]))).forward()),
+    ("scale", || _ = attention(|it| it.scale = 0.0).forward()),
+    ("gradient", || _ = attention(|_| ()).backward(heads([0, 1, 3, 1]))),
+    ("rows of 3", || _ = softmax::forward(floats(7), 3, false)),
+    ("rows of 0", || _ = softmax::forward(floats(7), 0, false)),
+    ("gradient", || softmax::backward(floats(6), 3, false, &mut [0.0; 9])),
+    ("picks", || _ = softmax::cross_entropy_gradient(floats(6), 3, &[(0, 1.0)])),
+    ("class", || _ = softmax::cross_entropy_gradient(floats(3), 3, &[(3, 1.0)])),
+    ("rows of 3", || _ = NORM.forward(floats(7), None)),
+    ("bias", || _ = NORM.forward(floats(6), Some(floats(2)))),
+    ("weight", || _ = LayerNorm { weight: Some(floats(2)), ..NORM }.forward(floats(6), None)),
+    ("gradient", || _ = NORM.backward(floats(6), &mut [0.0; 3])),
+    ("rows of 3", || _ = batch_norm::statistics(floats(7), 3)),
+    ("one row", || _ = batch_norm::statistics(floats(0), 3)),
+    ("one channel", || _ = BatchNorm::new(floats(0), floats(0), None, 1.0)),
+    ("variance", || _ = BatchNorm::new(floats(3), floats(2), None, 1.0)),
+    ("weight", || _ = BatchNorm::new(floats(3), floats(3), Some(floats(2)), 1.0)),
+    ("rows of 3", || _ = batch_norm().forward(floats(7), None)),
+    ("bias", || _ = batch_norm().forward(floats(6), Some(floats(2)))),
+    ("gradient", || _ = batch_norm().backward(floats(6), true, &mut [0.0; 3])),
+    ("rows of 3", || _ = reduce::column_sums(floats(7), 3)),
+    ("rows of 6", || _ = reduce::middle_sums(floats(8), 2, 3)),
+    ("too large", || _ = reduce::middle_sums(floats(16), HUGE + 1, 16)),
+    ("second operand", || _ = reduce::squared_distance(floats(3), floats(2))),
+    ("gradient", || ADAM.update(&mut [0.0; 2], floats(1), &mut [0.0; 2], &mut [0.0; 2])),
+    ("first moment", || ADAM.update(&mut [0.0; 2], floats(2), &mut [0.0], &mut [0.0; 2])),
+    ("second moment", || ADAM.update(&mut [0.0; 2], floats(2), &mut [0.0; 2], &mut [0.0])),
+];
+
+#[test]
+fn sizes_that_do_not_fit_panic_with_a_reason() {
+    check(1, |_| {
+        for (index, &(expected, call)) in CASES.iter().enumerate() {
+            let Err(panic) = catch_unwind(call) else { panic!("case {index} did not panic") };
+            let message =
+                panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+            assert!(message.is_some_and(|it| it.contains(expected)), "case {index} gave {message:?}");
+        }
+    });
+}

@@ -1,0 +1,118 @@
+//! Sums of a million like terms, whose rounding errors all lean one way, against double precision.
+//!
+//! These are not unit tests, since those shrink the block sizes that decide the error.
+
+use layers_kernels::attention::{Attention, Heads, Sizes};
+use layers_kernels::batch_norm::BatchNorm;
+use layers_kernels::conv::{Conv, Method};
+use layers_kernels::gemm::{self, Matrix};
+use layers_kernels::layer_norm::LayerNorm;
+use layers_kernels::{Axis, reduce, softmax};
+
+const LEN: usize = 1_000_000;
+const TENTH: f64 = 0.1_f32 as f64;
+const TOTAL: f64 = LEN as f64 * TENTH;
+
+#[track_caller]
+fn assert_all(found: &[f32], expected: f64) {
+    assert!(!found.is_empty());
+    for &found in found {
+        assert!((f64::from(found) / expected - 1.0).abs() <= 2e-6, "{found} is not {expected}");
+    }
+}
+
+#[test]
+fn reductions() {
+    let tenths = vec![0.1; 2 * LEN];
+    assert_all(&reduce::column_sums(&tenths, 2), TOTAL);
+    assert_all(&reduce::middle_sums(&tenths, LEN, 1), TOTAL);
+    assert_all(&[reduce::squared_distance(&tenths, &vec![0.0; 2 * LEN]) as f32], 2.0 * TOTAL * TENTH);
+}
+
+#[test]
+fn softmax_and_its_gradients() {
+    let mut x = vec![-1.0; LEN];
+    x[0] = 0.0;
+    assert_all(&softmax::forward(&x, LEN, false)[..1], 1.0 / (1.0 + (LEN - 1) as f64 * (-1.0_f64).exp()));
+    for (log, y) in [(false, 1.0), (true, 0.0)] {
+        let mut grad = vec![0.1; LEN];
+        softmax::backward(&vec![y; LEN], LEN, log, &mut grad);
+        assert_all(&grad, TENTH - TOTAL);
+    }
+}
+
+#[test]
+fn normalisations() {
+    // The mean is zero and the deviation a tenth, so each unit is plus or minus one.
+    let x = [0.1, -0.1].repeat(LEN / 2);
+    let norm = LayerNorm { width: LEN, eps: 0.0, centred: true, weight: None };
+    assert_all(&norm.forward(&x, None)[..1], 1.0);
+    let mut grad = [0.1, 0.0].repeat(LEN / 2);
+    grad[0] = 0.0;
+    norm.backward(&x, &mut grad);
+    assert_all(&grad[..1], -((LEN - 2) as f64) / LEN as f64);
+
+    let ones = vec![1.0; LEN];
+    assert_all(&LayerNorm { width: 1, centred: false, ..norm }.backward(&ones, &mut vec![0.1; LEN]), TOTAL);
+    assert_all(&BatchNorm::new(&[0.0], &[1.0], None, 0.0).backward(&ones, false, &mut vec![0.1; LEN]), TOTAL);
+}
+
+#[test]
+fn deep_products() {
+    let (few, many) = (Axis::new(3, 0), Axis::new(LEN, 0));
+    assert_all(
+        &gemm::multiply_each(&[[Matrix::new(&[0.1], few, many), Matrix::new(&[1.0], many, few)]]),
+        TOTAL,
+    );
+}
+
+fn unpadded(groups: usize, output: [usize; 3], kernel: [usize; 3]) -> Conv {
+    let input = [0, 1, 2].map(|dim| output[dim] + kernel[dim] - 1);
+    let (stride, dilation, padding) = ([1; 3], [1; 3], [0; 3]);
+    Conv {
+        batch: 1,
+        in_channels: 16,
+        out_channels: 16,
+        groups,
+        input,
+        output,
+        kernel,
+        stride,
+        dilation,
+        padding,
+    }
+}
+
+#[test]
+fn weight_gradients_of_convolutions() {
+    for (groups, method) in [(1, Method::Winograd), (8, Method::Product), (16, Method::Depthwise)] {
+        let conv = unpadded(groups, [1, 1000, 1000], [1, 3, 3]);
+        assert_eq!(conv.method(), method);
+        assert_all(&conv.weight_gradient(&vec![1.0; 1002 * 1002 * 16], &vec![0.1; LEN * 16]), TOTAL);
+    }
+}
+
+#[test]
+fn a_long_depthwise_filter() {
+    let (conv, weight) = (unpadded(16, [1; 3], [1, 1, 4096]), vec![0.1; 4096 * 16]);
+    assert_all(&conv.forward(&vec![1.0; 4096 * 16], &weight, &conv.filter(&weight), None), 4096.0 * TENTH);
+}
+
+#[test]
+fn attention_with_many_keys_or_queries() {
+    let all = |data| Heads { data, strides: [0; 4] };
+    let attention = |queries, keys, value| Attention {
+        sizes: Sizes { batch: 1, heads: 1, queries, keys, key_width: 1, value_width: 1 },
+        query: all(&[1.0]),
+        key: all(&[0.0]),
+        value,
+        mask: None,
+        causal: false,
+        scale: 1.0,
+    };
+    assert_all(&attention(1, LEN, all(&[0.1])).forward(), TENTH);
+    // Each query gives half its weight to each of two keys.
+    let values = Heads { data: &[1.0, -1.0], strides: [0, 0, 1, 0] };
+    let [_, dk, dv] = attention(LEN, 2, values).backward(all(&[0.1]));
+    assert_all(&[dk[0], -dk[1], dv[0], dv[1]], TOTAL / 2.0);
+}
