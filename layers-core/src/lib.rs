@@ -61,7 +61,9 @@ pub use layers_derive::{Cell, Tensors, cell_init};
 pub use module::{Buffer, Forward, Gradients, Init, InitArgs, Mode, Module, Param, register, register_with};
 pub use onnx::{ExportOnnx, OnnxOptions};
 pub use shape::{Bindings, Condition, Dim, Shape, StaticDynamicAxis, StaticDynamicShape};
-pub use tensor::{Axes, Operand, Operation, RandomStream, Tensor, Tensors, grad, hessian, jacobian, jvp, seed, vjp};
+pub use tensor::{
+    Axes, Operand, Operation, RandomStream, Tensor, Tensors, grad, hessian, jacobian, jvp, seed, vjp,
+};
 
 /// Everything that a model's code commonly names: `use layers_core::prelude::*;`
 pub mod prelude {

@@ -1,6 +1,6 @@
 //! Copies between layouts.
 
-use super::axis::pieces;
+use super::axis::{pieces, reach};
 use super::{Buffer, threads};
 
 /// Gathers a strided array, given by the size and stride of each axis, in row-major order.
@@ -87,7 +87,10 @@ pub(super) fn transpose(source: &[f32], stride: usize, out: &mut [f32], out_stri
     if rows == 0 || cols == 0 {
         return;
     }
-    assert!((rows - 1) * stride + cols <= source.len() && (cols - 1) * out_stride + rows <= out.len());
+    assert!(
+        reach([(rows, stride), (cols, 1)]) < source.len()
+            && reach([(cols, out_stride), (rows, 1)]) < out.len()
+    );
     let (whole_rows, whole_cols) = (rows / 4 * 4, cols / 4 * 4);
     let (from, to) = (source.as_ptr(), out.as_mut_ptr());
     // Sixteen rows fill a cache line of the output.

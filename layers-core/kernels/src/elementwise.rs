@@ -122,13 +122,17 @@ vectorized!(
 /// Adds `terms` to `sums`.
 pub fn add_to(sums: &mut [f32], terms: &[f32]) {
     assert_eq!(sums.len(), terms.len());
-    threads::for_rows(sums, LINE, 1, &|first, sums| reduce::accumulate(sums, &terms[first * LINE..][..sums.len()]));
+    threads::for_rows(sums, LINE, 1, &|first, sums| {
+        reduce::accumulate(sums, &terms[first * LINE..][..sums.len()])
+    });
 }
 
 /// `(a - b) * factor`.
 pub fn scaled_difference(a: &[f32], b: &[f32], factor: f32) -> Buffer {
     assert_eq!(a.len(), b.len());
     Buffer::generate(a.len(), 1, &|first, out| {
-        out.iter_mut().zip(a[first..].iter().zip(&b[first..])).for_each(|(out, (a, b))| *out = (a - b) * factor);
+        out.iter_mut()
+            .zip(a[first..].iter().zip(&b[first..]))
+            .for_each(|(out, (a, b))| *out = (a - b) * factor);
     })
 }

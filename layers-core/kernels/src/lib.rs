@@ -24,8 +24,8 @@ pub mod threads;
 pub mod typed;
 
 pub use axis::Axis;
-pub use copy::join;
 pub use buffer::{Buffer, OutOfMemory};
+pub use copy::join;
 
 /// Whether the compiler optimised this crate. If not, it is about a hundred times slower.
 pub const IS_OPTIMISED: bool = !cfg!(unoptimised);

@@ -1,5 +1,6 @@
 //! Max and average pooling of `[batch, depth, height, width, channels]`.
 
+use super::axis::{check_len, product, reach, whole_rows};
 use super::simd::vectorized;
 use super::{Buffer, threads};
 
@@ -24,6 +25,8 @@ pub struct Pool {
 impl Pool {
     /// The maxima, and if `remember` is set, which pixel of its window each came from.
     pub fn max(&self, x: &[f32], remember: bool) -> (Buffer, Option<Buffer>) {
+        let longest = self.windows.each_ref().map(|all| all.iter().map(|it| it.count).max().unwrap_or(0));
+        assert!(!remember || product(longest) <= 1 << 24, "a float holds each winner's place");
         let (mut y, row) = (Buffer::new(self.output_len(x)), self.windows[2].len() * self.channels);
         let mut winners = remember.then(|| Buffer::new(y.len()));
         let rows = threads::share(y.len() / row, 2 * row * x.len().div_ceil(y.len()));
@@ -58,7 +61,7 @@ impl Pool {
     /// The elements of `x` that are where the `winners` of [`Self::max`] were: the transpose of its gradient.
     pub fn pick(&self, x: &[f32], winners: &[f32]) -> Buffer {
         let (mut y, row) = (Buffer::new(self.output_len(x)), self.windows[2].len() * self.channels);
-        assert_eq!(y.len(), winners.len());
+        check_len("winners", winners, y.len());
         threads::for_rows(&mut y, row, 4, &|first, y| {
             self.for_windows(first, y.len() / row, &mut |at, pixels, _| {
                 let lanes = y[at..][..self.channels].iter_mut().zip(&winners[first * row + at..]);
@@ -73,8 +76,8 @@ impl Pool {
     /// The gradient of the input: of [`Self::max`] given its winners, and else of [`Self::average`].
     pub fn backward(&self, grad: &[f32], winners: Option<&[f32]>) -> Buffer {
         let (image, pooled) = (self.image_len(), self.pooled_len());
-        assert!(grad.len().is_multiple_of(pooled), "the gradient is of whole images");
-        let mut dx = Buffer::new(grad.len() / pooled * image);
+        check_len("winners", winners, grad.len());
+        let mut dx = Buffer::new(product([whole_rows(grad, pooled), image]));
         threads::for_rows(&mut dx, image, 2, &|first, dx| {
             for (index, dx) in (first..).zip(dx.chunks_exact_mut(image)) {
                 dx.fill(0.0);
@@ -98,16 +101,19 @@ impl Pool {
     }
 
     fn image_len(&self) -> usize {
-        self.input.iter().product::<usize>() * self.channels
+        for (windows, &size) in self.windows.iter().zip(&self.input) {
+            let fits = |it: &Window| it.count == 0 || reach([(2, it.start), (it.count, it.step)]) < size;
+            assert!(windows.iter().all(fits), "a window reaches outside the input");
+        }
+        product([product(self.input), self.channels])
     }
 
     fn pooled_len(&self) -> usize {
-        self.windows.iter().map(Vec::len).product::<usize>() * self.channels
+        product([product(self.windows.each_ref().map(Vec::len)), self.channels])
     }
 
     fn output_len(&self, x: &[f32]) -> usize {
-        assert!(x.len().is_multiple_of(self.image_len()), "the input is of whole images");
-        x.len() / self.image_len() * self.pooled_len()
+        product([whole_rows(x, self.image_len()), self.pooled_len()])
     }
 
     /// For each output pixel of `count` rows, calls `task` with its offset from the first, the offsets of
@@ -163,12 +169,16 @@ vectorized!(
     fn take_average<V>(x: &[f32], pixels: &[usize], divisor: f32, y: &mut [f32]) {
         for at in V::starts(y.len()) {
             let mut total = V::zero();
-            for block in pixels.chunks(256) {
-                let mut sum = V::zero();
-                for &pixel in block {
-                    sum = sum + V::load(x, pixel + at);
+            for blocks in pixels.chunks(1 << 14) {
+                let mut subtotal = V::zero();
+                for block in blocks.chunks(1 << 7) {
+                    let mut sum = V::zero();
+                    for &pixel in block {
+                        sum = sum + V::load(x, pixel + at);
+                    }
+                    subtotal = subtotal + sum;
                 }
-                total = total + sum;
+                total = total + subtotal;
             }
             (total / V::splat(divisor)).store(y, at);
         }

@@ -47,7 +47,7 @@ pub fn count() -> usize {
 }
 
 pub fn set_count(count: usize) {
-    COUNT.store(count.max(1), Ordering::Relaxed);
+    COUNT.store(count.clamp(1, MOST), Ordering::Relaxed);
 }
 
 /// How many threads to divide work among: one, inside work that is already divided.
@@ -77,14 +77,19 @@ pub(super) fn for_each<T: Send>(items: impl Iterator<Item = T>, task: impl Fn(T)
 }
 
 /// Divides `data` into groups of whole rows, and calls `task` with each group's first row and its elements.
-pub(super) fn for_rows<T: Send>(data: &mut [T], width: usize, cost: usize, task: &(dyn Fn(usize, &mut [T]) + Sync)) {
+pub(super) fn for_rows<T: Send>(
+    data: &mut [T],
+    width: usize,
+    cost: usize,
+    task: &(dyn Fn(usize, &mut [T]) + Sync),
+) {
     if data.is_empty() {
         return;
     }
     // Single elements go by the cache line.
     let rows = share(data.len().div_ceil(width), width.saturating_mul(cost));
     let rows = if width == 1 && cost < 16 { rows.next_multiple_of(16) } else { rows };
-    if rows * width >= data.len() {
+    if rows.saturating_mul(width) >= data.len() {
         return task(0, data);
     }
     for_each(data.chunks_mut(rows * width).enumerate(), |(index, part)| task(index * rows, part));

@@ -66,7 +66,11 @@ impl Source<'_> {
     fn read(&self, dtype: DType) -> Result<Tensor> {
         let tensor = self.entry.read()?.to_dtype(dtype)?;
         // Flattening copies the view into row-major order, which the kernels want.
-        if self.transposed && tensor.ndims() == 2 { tensor.t()?.flatten(0, 1)?.reshape(self.shape()) } else { Ok(tensor) }
+        if self.transposed && tensor.ndims() == 2 {
+            tensor.t()?.flatten(0, 1)?.reshape(self.shape())
+        } else {
+            Ok(tensor)
+        }
     }
 
     fn equals(&self, other: &Self, dtype: DType) -> Result<bool> {

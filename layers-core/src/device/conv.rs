@@ -29,7 +29,13 @@ pub(super) struct Geometry<'a> {
 
 impl Raw {
     /// The narrow tensor, which has `sizes`.
-    pub(crate) fn conv(&self, weight: &Self, bias: Option<&Self>, options: &ConvOptions, sizes: &[usize]) -> Self {
+    pub(crate) fn conv(
+        &self,
+        weight: &Self,
+        bias: Option<&Self>,
+        options: &ConvOptions,
+        sizes: &[usize],
+    ) -> Self {
         let geometry = Geometry { options, wide: self.sizes(), weight: weight.sizes(), narrow: sizes };
         let (x, weight, bias) = (self.wide(), weight.wide(), bias.map(Self::wide));
         let tuned = cpu::conv(geometry, &x, &weight, bias.as_ref());
@@ -58,7 +64,9 @@ impl Raw {
     pub(crate) fn conv_weight(&self, narrow: &Self, options: &ConvOptions, sizes: &[usize]) -> Self {
         let geometry = Geometry { options, wide: self.sizes(), weight: sizes, narrow: narrow.sizes() };
         let (x, narrow) = (self.wide(), narrow.wide());
-        cpu::conv_weight(geometry, &x, &narrow).unwrap_or_else(|| geometry.weight(&x, &narrow)).cast(self.dtype)
+        cpu::conv_weight(geometry, &x, &narrow)
+            .unwrap_or_else(|| geometry.weight(&x, &narrow))
+            .cast(self.dtype)
     }
 
     /// With a bias added to each channel.
@@ -81,7 +89,8 @@ impl Geometry<'_> {
         let (rows, [batch, channels]) = (self.by_group(narrow), [self.wide[0], self.wide[1]]);
         let spread = |taps: Range<usize>| {
             let patches = self.filters(weight, &taps).transpose(1, 2).matmul(&rows);
-            let patches = patches.reshape(&[channels, taps.len(), batch, area(self.narrow)]).permute(&[2, 0, 1, 3]);
+            let patches =
+                patches.reshape(&[channels, taps.len(), batch, area(self.narrow)]).permute(&[2, 0, 1, 3]);
             let places = self.places(&taps).upload(narrow.device());
             patches.reshape(&[batch, channels, places.numel()]).select_add(2, &places, area(self.wide) + 1)
         };
@@ -114,14 +123,16 @@ impl Geometry<'_> {
         let place = |mut tap: usize, mut output: usize| {
             let (mut place, mut unit) = (0, 1);
             for axis in (0..stride.len()).rev() {
-                let [size, kernel, count] = [self.wide, self.weight, self.narrow].map(|sizes| sizes[axis + 2]);
+                let [size, kernel, count] =
+                    [self.wide, self.weight, self.narrow].map(|sizes| sizes[axis + 2]);
                 let padded = output % count * stride[axis] + tap % kernel * dilation[axis];
                 place += unit * padded.checked_sub(padding[axis].0).filter(|&at| at < size)?;
                 (tap, output, unit) = (tap / kernel, output / count, unit * size);
             }
             Some(place)
         };
-        let places = taps.clone().flat_map(|tap| (0..area(self.narrow)).map(move |output| place(tap, output)));
+        let places =
+            taps.clone().flat_map(|tap| (0..area(self.narrow)).map(move |output| place(tap, output)));
         let places: Vec<i64> = places.map(|place| place.unwrap_or(area(self.wide)) as i64).collect();
         Raw::from_vec(places, &[taps.len() * area(self.narrow)])
     }
@@ -129,7 +140,8 @@ impl Geometry<'_> {
     /// `[groups, in / groups * taps, batch * positions]`.
     fn patches(self, x: &Raw, taps: &Range<usize>) -> Raw {
         let [batch, channels] = [self.wide[0], self.wide[1]];
-        let parts = [x.reshape(&[batch, channels, area(self.wide)]), x.number(0.0).expand(&[batch, channels, 1])];
+        let parts =
+            [x.reshape(&[batch, channels, area(self.wide)]), x.number(0.0).expand(&[batch, channels, 1])];
         let patches = Raw::cat(&parts, 2).select(2, &self.places(taps).upload(x.device()));
         let patches = patches.reshape(&[batch, channels * taps.len(), area(self.narrow)]);
         self.by_group(&patches)

@@ -73,7 +73,9 @@ impl Device {
         );
         let (most, width) = match self {
             #[cfg(gpu)]
-            Self::Wgpu(_) | Self::Cuda(_) => (super::gpu::largest_buffer(self), super::gpu::stored_as(dtype).size()),
+            Self::Wgpu(_) | Self::Cuda(_) => {
+                (super::gpu::largest_buffer(self), super::gpu::stored_as(dtype).size())
+            }
             _ => (u64::MAX, dtype.size_in_bytes()),
         };
         let bytes = (numel as u64).saturating_mul(width as u64);
@@ -111,7 +113,10 @@ impl Device {
 
     fn failure(self, panic: Box<dyn Any + Send>) -> Error {
         if let Some(OutOfMemory { bytes }) = panic.downcast_ref() {
-            return err!(Memory, "this machine's memory has no room for another {bytes} bytes; use a smaller batch");
+            return err!(
+                Memory,
+                "this machine's memory has no room for another {bytes} bytes; use a smaller batch"
+            );
         } else if self == Self::Cpu {
             resume_unwind(panic);
         }

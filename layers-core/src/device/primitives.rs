@@ -123,13 +123,16 @@ impl Raw {
         let count: usize = axes.iter().map(|&axis| std::mem::replace(&mut sizes[axis], 1)).product();
         let kind = match op {
             _ if axes.is_empty() => return self.clone(),
-            _ if count == 0 => return self.number(if op == Reduce::Mean { f64::NAN } else { 0.0 }).expand(&sizes),
+            _ if count == 0 => {
+                return self.number(if op == Reduce::Mean { f64::NAN } else { 0.0 }).expand(&sizes);
+            }
             Reduce::Sum | Reduce::Mean => Fold::Sum,
             Reduce::Max => Fold::Max,
             Reduce::Min => Fold::Min,
         };
         let folded = on_device!(fold(&self.wide(), kind, &axes));
-        if op == Reduce::Mean { folded.binary_scalar(Binary::Div, count as f64) } else { folded }.cast(self.dtype)
+        if op == Reduce::Mean { folded.binary_scalar(Binary::Div, count as f64) } else { folded }
+            .cast(self.dtype)
     }
 
     /// The position of the first largest or smallest float or `i64` along `axis`, which is kept with size 1.

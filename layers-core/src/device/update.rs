@@ -30,10 +30,22 @@ impl Raw {
         let (step_size, deviation_scale) = (lr / correction(beta1), correction(beta2).sqrt().recip());
         let shrink = 1.0 - lr * weight_decay;
         if let Some(slopes) = Dense::of(gradient) {
-            let [step_size, deviation_scale, eps, shrink] = [step_size, deviation_scale, eps, shrink].map(|it| it as f32);
-            let adam = Adam { rates: [(1.0 - beta1) as f32, (1.0 - beta2) as f32], step_size, deviation_scale, eps, shrink };
+            let [step_size, deviation_scale, eps, shrink] =
+                [step_size, deviation_scale, eps, shrink].map(|it| it as f32);
+            let adam = Adam {
+                rates: [(1.0 - beta1) as f32, (1.0 - beta2) as f32],
+                step_size,
+                deviation_scale,
+                eps,
+                shrink,
+            };
             let format = &Format::row_major(gradient.sizes());
-            return adam.update(self.make_mut(format), &slopes, mean.make_mut(format), square.make_mut(format));
+            return adam.update(
+                self.make_mut(format),
+                &slopes,
+                mean.make_mut(format),
+                square.make_mut(format),
+            );
         }
         let scaled = |x: &Self, factor| x.binary_scalar(Binary::Mul, factor);
         let blend =
@@ -41,6 +53,7 @@ impl Raw {
         *mean = blend(mean, gradient, beta1);
         *square = blend(square, &gradient.binary(Binary::Mul, gradient), beta2);
         let spread = scaled(&square.unary(Unary::Sqrt), deviation_scale).binary_scalar(Binary::Add, eps);
-        *self = scaled(self, shrink).binary(Binary::Sub, &scaled(&mean.binary(Binary::Div, &spread), step_size));
+        *self =
+            scaled(self, shrink).binary(Binary::Sub, &scaled(&mean.binary(Binary::Div, &spread), step_size));
     }
 }

@@ -158,7 +158,11 @@ impl Builder<'_> {
         }
     }
 
-    pub(super) fn boxed<Boxed: Any>(&mut self, node: NodeId, recomputed: fn(Boxed) -> Boxed) -> Result<Boxed> {
+    pub(super) fn boxed<Boxed: Any>(
+        &mut self,
+        node: NodeId,
+        recomputed: fn(Boxed) -> Boxed,
+    ) -> Result<Boxed> {
         let (name, content) = match &self.root {
             (root, Some(name)) if self.depth == 0 => (name.clone(), *root),
             (_, None) if self.depth == 0 => {

@@ -182,7 +182,8 @@ impl Writer {
                     .collect::<Result<_>>()?,
             ),
             View::Boxed(inner, box_type) => {
-                let (prefix, inner) = if inner.field_is_recomputed() { (RECOMPUTED, unboxed(inner)) } else { ("", inner) };
+                let (prefix, inner) =
+                    if inner.field_is_recomputed() { (RECOMPUTED, unboxed(inner)) } else { ("", inner) };
                 let content = child("", inner)?;
                 let registered = self.name_of(inner, content, box_type).map_err(|why| {
                     refusal(path, format_args!("{} {why}", super::init_args::describe_briefly(inner)))

@@ -5,9 +5,9 @@ use indexmap::IndexMap;
 use super::Dropout;
 use super::depth::{MAX_LAYERS, check_num_layers};
 use super::options::kept_or_new;
-use crate::tensor::op::Recurrent;
 use crate::error::{ensure, err};
 use crate::module::Heritage;
+use crate::tensor::op::Recurrent;
 use crate::tensor::{one_of, unify_all};
 use crate::{Cell, Dim, Forward, Init, Param, Result, Shape, Tensor};
 

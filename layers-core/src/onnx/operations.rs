@@ -66,7 +66,14 @@ impl Builder<'_> {
     }
 
     /// The value of `op` on `x`, which has `shape` and `dtype`.
-    fn operation(&mut self, name: &'static str, op: &Op, x: &[Tensor], shape: &Shape, dtype: DType) -> Result<String> {
+    fn operation(
+        &mut self,
+        name: &'static str,
+        op: &Op,
+        x: &[Tensor],
+        shape: &Shape,
+        dtype: DType,
+    ) -> Result<String> {
         let on = |axis: usize| Attribute::int("axis", axis);
         match *op {
             Op::Full(op::Full(value)) => self.full(value, shape, dtype),
@@ -102,10 +109,16 @@ impl Builder<'_> {
                 let sizes = self.sizes(shape)?;
                 self.apply("Expand", x, &[sizes], [])
             }
-            Op::Permute(op::Permute(ref axes)) | Op::Flip(op::Flip(ref axes)) | Op::Reduction(op::Reduction { ref axes, .. }) if axes.is_empty() => {
+            Op::Permute(op::Permute(ref axes))
+            | Op::Flip(op::Flip(ref axes))
+            | Op::Reduction(op::Reduction { ref axes, .. })
+                if axes.is_empty() =>
+            {
                 self.value(&x[0])
             }
-            Op::Permute(op::Permute(ref order)) => self.apply("Transpose", x, &[], [Attribute::ints("perm", order)]),
+            Op::Permute(op::Permute(ref order)) => {
+                self.apply("Transpose", x, &[], [Attribute::ints("perm", order)])
+            }
             Op::Flip(op::Flip(ref axes)) => {
                 let (back, past_first) =
                     (self.ints(axes.iter().map(|_| -1))?, self.ints(axes.iter().map(|_| -i64::MAX))?);
@@ -165,9 +178,13 @@ impl Builder<'_> {
                 self.apply("LayerNormalization", x, &[], [Attribute::float("epsilon", eps)])
             }
             Op::Matmul(_) => self.apply("MatMul", x, &[], []),
-            Op::Linear(_) if shape.ndims() == 2 => self.apply("Gemm", x, &[], [Attribute::flag("transB", true)]),
+            Op::Linear(_) if shape.ndims() == 2 => {
+                self.apply("Gemm", x, &[], [Attribute::flag("transB", true)])
+            }
             // The weight keeps its name and layout, and a runtime transposes it once, when it loads the model.
-            Op::Linear(_) => self.compose(|| x[2..].iter().try_fold(x[0].matmul(&x[1].t()?)?, |y, bias| y + bias)),
+            Op::Linear(_) => {
+                self.compose(|| x[2..].iter().try_fold(x[0].matmul(&x[1].t()?)?, |y, bias| y + bias))
+            }
             Op::Conv(op::Conv(ref options)) => self.conv(x, options),
             Op::ConvTranspose(op::ConvTranspose { ref options, ref output_padding }) => {
                 self.conv_transpose(x, options, output_padding)
@@ -187,7 +204,9 @@ impl Builder<'_> {
             | Op::CrossEntropy(_)
             | Op::Curve(_)
             | Op::LayerNorm(_)
-            | Op::Mse(_) => self.compose(|| Tensor::decompose(name, op, &Vec::from_iter(x), (shape.clone(), dtype))),
+            | Op::Mse(_) => {
+                self.compose(|| Tensor::decompose(name, op, &Vec::from_iter(x), (shape.clone(), dtype)))
+            }
         }
     }
 

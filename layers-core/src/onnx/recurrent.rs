@@ -2,9 +2,9 @@
 
 use super::builder::Builder;
 use super::proto::Attribute;
-use crate::tensor::op::Recurrent;
 use crate::error::Result;
 use crate::tensor::Tensor;
+use crate::tensor::op::Recurrent;
 
 impl Builder<'_> {
     /// `x` and the result are as [`Recurrent`] has them.

@@ -7,10 +7,10 @@ use std::slice::from_ref;
 
 use super::builder::Builder;
 use super::proto::Attribute;
-use crate::device::{ConvOptions, PoolOptions};
+use crate::device::{ConvOptions, PoolOptions, Pooling};
 use crate::error::Result;
 use crate::shape::{Dim, Shape};
-use crate::tensor::{Pooling, Tensor};
+use crate::tensor::Tensor;
 
 impl Builder<'_> {
     pub(super) fn conv(&mut self, x: &[Tensor], options: &ConvOptions) -> Result<String> {
@@ -33,7 +33,7 @@ impl Builder<'_> {
         if options.ceil_mode && (0..2).any(may_start_in_padding) {
             return self.compose(|| {
                 let padded = x.pad(padding_of_windows(x, options, output), f64::NEG_INFINITY)?;
-                padded.pool(2, Pooling::Max, unpadded(options))
+                padded.pool(2, Pooling::Max, unpadded(options), None)
             });
         }
         let more = [
@@ -56,9 +56,8 @@ impl Builder<'_> {
             return self.apply("AveragePool", from_ref(x), &[], attributes);
         }
         self.compose(|| {
-            let average = |x: Tensor| {
-                x.pool(2, Pooling::Average { count_include_pad: true, divisor: None }, unpadded(options))
-            };
+            let average =
+                |x: Tensor| x.pool(2, Pooling::Average { count_include_pad: true }, unpadded(options), None);
             let padding = padding_of_windows(x, options, output);
             // Ones where an element counts toward the divisor, which the overhang of the last window never does.
             let own = options.padding.map(|size| if count_include_pad { size } else { 0 });

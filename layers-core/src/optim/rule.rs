@@ -93,8 +93,7 @@ impl Rule {
         // Steps too small for half precision add up in the exact copy, which gives way where the weight was set.
         let mut exact = weight.cast(working);
         if let Some(kept) = kept {
-            exact =
-                kept.cast(dtype).compare(Comparison::Equal, weight).choose(&kept, &exact);
+            exact = kept.cast(dtype).compare(Comparison::Equal, weight).choose(&kept, &exact);
         }
         self.update(&mut exact, gradient, moments, count);
         *weight = exact.cast(dtype);

@@ -21,8 +21,7 @@ pub(super) fn are_equal(left: &[Dim], right: &[Dim]) -> bool {
     if COMPARED.with(|noted| noted.is_some()) {
         let pairs: Vec<_> = unlike().map(|(a, b)| Condition::unequal(*a, *b)).collect();
         if pairs.iter().all(|pair| pair.decide().is_none()) {
-            COMPARED
-                .with(|noted| noted.iter_mut().for_each(|it| it.extend(Condition::any(&pairs))));
+            COMPARED.with(|noted| noted.iter_mut().for_each(|it| it.extend(Condition::any(&pairs))));
         }
     }
     false

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use super::Tensor;
 use super::op::Definition;
-use super::run::Call;
 use super::rule::{broadcast, check_memory, require, same_float, unify};
-use super::{Tensor};
+use super::run::Call;
 use crate::device::{DType, Fused, Raw, cpu};
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
@@ -194,7 +194,8 @@ pub(crate) struct Attention {
 impl Definition for Attention {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
         call.composite(&|x| {
-            let future = self.causal.then(|| x[0].causal_mask(0.into(), x[0].dim(2)?, x[1].dim(2)?)).transpose()?;
+            let future =
+                self.causal.then(|| x[0].causal_mask(0.into(), x[0].dim(2)?, x[1].dim(2)?)).transpose()?;
             weights(&x[0], &x[1], self.scale, future.as_ref().or(x.get(3)))?.matmul(&x[2])
         })
     }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::op::Definition;
+use super::rule::{require, unify};
 use super::run::Call;
 use super::tape::Rule;
-use super::rule::{require, unify};
 use super::{Fill, Tensor, check_memory};
 use crate::device::{ConvOptions, Raw, Reduce};
 use crate::error::{Result, ensure, err};
@@ -186,7 +186,11 @@ impl Definition for Conv {
         };
         call.primitive(&compute, &|x, _| {
             let form = Form::of(&self.0, x[0], x[1], &call.shape);
-            vec![form.rule(x[1], |it, g, weight| it.wide(g, weight)), form.rule(x[0], |it, g, x| it.weight(x, g)), bias_rule()]
+            vec![
+                form.rule(x[1], |it, g, weight| it.wide(g, weight)),
+                form.rule(x[0], |it, g, x| it.weight(x, g)),
+                bias_rule(),
+            ]
         })
     }
 }
@@ -199,7 +203,11 @@ impl Definition for ConvTranspose {
         };
         call.primitive(&compute, &|x, y| {
             let form = Form::of(&self.options, y, x[1], &x[0].0.shape);
-            vec![form.rule(x[1], |it, g, weight| it.narrow(g, weight)), form.rule(x[0], |it, g, x| it.weight(g, x)), bias_rule()]
+            vec![
+                form.rule(x[1], |it, g, weight| it.narrow(g, weight)),
+                form.rule(x[0], |it, g, x| it.weight(g, x)),
+                bias_rule(),
+            ]
         })
     }
 }
@@ -208,7 +216,10 @@ impl Definition for ConvWeight {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
         call.primitive(&|x, sizes| Ok(x[0].conv_weight(&x[1], &self.0, sizes)), &|x, y| {
             let form = Form::of(&self.0, x[0], y, &x[1].0.shape);
-            vec![form.rule(x[1], |it, g, narrow| it.wide(narrow, g)), form.rule(x[0], |it, g, wide| it.narrow(wide, g))]
+            vec![
+                form.rule(x[1], |it, g, narrow| it.wide(narrow, g)),
+                form.rule(x[0], |it, g, wide| it.narrow(wide, g)),
+            ]
         })
     }
 }
@@ -224,7 +235,12 @@ struct Form {
 
 impl Form {
     fn of(options: &ConvOptions, wide: &Tensor, weight: &Tensor, narrow: &Shape) -> Arc<Self> {
-        Arc::new(Self { options: options.clone(), wide: wide.shape(), weight: weight.shape(), narrow: narrow.clone() })
+        Arc::new(Self {
+            options: options.clone(),
+            wide: wide.shape(),
+            weight: weight.shape(),
+            narrow: narrow.clone(),
+        })
     }
 
     fn rule(self: &Arc<Self>, saved: &Tensor, rule: fn(&Self, &Tensor, &Tensor) -> Result<Tensor>) -> Rule {
@@ -239,7 +255,8 @@ impl Form {
     fn wide(&self, narrow: &Tensor, weight: &Tensor) -> Result<Tensor> {
         let ConvOptions { stride, padding, dilation, .. } = &self.options;
         let unread = |axis: usize| {
-            let reach = (self.narrow[axis + 2] - 1) * stride[axis] + (self.weight[axis + 2] - 1) * dilation[axis];
+            let reach =
+                (self.narrow[axis + 2] - 1) * stride[axis] + (self.weight[axis + 2] - 1) * dilation[axis];
             (self.wide[axis + 2] + 2 * padding[axis].0 - reach - 1).size()
         };
         let output_padding = (0..stride.len()).map(unread).collect::<Result<_>>()?;
@@ -248,12 +265,19 @@ impl Form {
     }
 
     fn weight(&self, wide: &Tensor, narrow: &Tensor) -> Result<Tensor> {
-        Tensor::run("conv_weight", ConvWeight(self.options.clone()), &[wide, narrow], (self.weight.clone(), wide.dtype()))
+        Tensor::run(
+            "conv_weight",
+            ConvWeight(self.options.clone()),
+            &[wide, narrow],
+            (self.weight.clone(), wide.dtype()),
+        )
     }
 }
 
 fn bias_rule() -> Rule {
-    Rule::new([], |g, []| g.reduced("sum", Reduce::Sum, (0..g.ndims()).filter(|&axis| axis != 1).collect(), false))
+    Rule::new([], |g, []| {
+        g.reduced("sum", Reduce::Sum, (0..g.ndims()).filter(|&axis| axis != 1).collect(), false)
+    })
 }
 
 /// A kernel's travel along one axis.

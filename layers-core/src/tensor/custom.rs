@@ -102,7 +102,8 @@ pub(crate) struct Custom {
 impl Definition for Custom {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
         let Call { name, ref shape, dtype, device, .. } = *call;
-        let inputs = call.inputs.iter().map(|input| input.unmarked().to_device(device)).collect::<Result<Vec<_>>>()?;
+        let inputs =
+            call.inputs.iter().map(|input| input.unmarked().to_device(device)).collect::<Result<Vec<_>>>()?;
         let mut outputs = [match call.is_symbolic() {
             true => call.symbol(),
             false => {
@@ -127,13 +128,26 @@ impl Definition for Custom {
 }
 
 impl Custom {
-    fn gradients(&self, name: &'static str, inputs: &[Tensor], given: [&Tensor; 2]) -> Result<Vec<Option<Tensor>>> {
+    fn gradients(
+        &self,
+        name: &'static str,
+        inputs: &[Tensor],
+        given: [&Tensor; 2],
+    ) -> Result<Vec<Option<Tensor>>> {
         let ([output, gradient], links) = (given, Links::of(&inputs.iter().chain(given).collect::<Vec<_>>()));
         let gradients = match self.is_differentiable {
             true => (self.backward)(inputs, output, gradient),
-            false => Recording::paused(|| (self.backward)(&constants(inputs), &output.detach(), &gradient.detach())),
+            false => Recording::paused(|| {
+                (self.backward)(&constants(inputs), &output.detach(), &gradient.detach())
+            }),
         }?;
-        ensure!(gradients.len() == inputs.len(), Gradient, "it gave {} gradients for {} inputs", gradients.len(), inputs.len());
+        ensure!(
+            gradients.len() == inputs.len(),
+            Gradient,
+            "it gave {} gradients for {} inputs",
+            gradients.len(),
+            inputs.len()
+        );
         let check = |(position, (gradient, input)): (usize, (Option<Tensor>, &Tensor))| {
             let gradient = gradient.map_or_else(|| input.zeros_like(), Ok)?;
             ensure!(
@@ -144,7 +158,11 @@ impl Custom {
                 input.shape()
             );
             let gradient = gradient.unmarked().like(input)?;
-            Ok(Some(if self.is_differentiable { gradient } else { links.with_gap(gradient, Gap::Custom(name)) }))
+            Ok(Some(if self.is_differentiable {
+                gradient
+            } else {
+                links.with_gap(gradient, Gap::Custom(name))
+            }))
         };
         gradients.into_iter().zip(inputs).enumerate().map(check).collect()
     }

@@ -62,9 +62,11 @@ pub fn jvp<In: Tensors, Out: Tensors>(
     let outputs = list(&output);
     let zeros = outputs.iter().map(Tensor::zeros_like).collect::<Result<Vec<_>>>()?;
     let pull = |given: &Vec<Tensor>| inner.pull(outputs.iter().cloned().zip(given.iter().cloned()), false);
-    let (pulled, mut outer) = Pullback::of("the result of jvp", &zeros, tangents.iter().any(|it| it.1.has_gradient()), pull)?;
+    let (pulled, mut outer) =
+        Pullback::of("the result of jvp", &zeros, tangents.iter().any(|it| it.1.has_gradient()), pull)?;
     let changes = outer.pull(pulled.into_iter().zip(tangents.into_iter().map(|it| it.1)), false)?;
-    let changes: Vec<_> = changes.into_iter().zip(&outputs).map(|(change, of)| change.in_place_of(of)).collect();
+    let changes: Vec<_> =
+        changes.into_iter().zip(&outputs).map(|(change, of)| change.in_place_of(of)).collect();
     let changes = refill(&output, &changes);
     Ok((output, changes))
 }
@@ -116,9 +118,14 @@ impl Pullback {
         Ok((output, Self { record: recording.finish(), leaves }))
     }
 
-    fn pull(&mut self, seeds: impl IntoIterator<Item = (Tensor, Tensor)>, again: bool) -> Result<Vec<Tensor>> {
+    fn pull(
+        &mut self,
+        seeds: impl IntoIterator<Item = (Tensor, Tensor)>,
+        again: bool,
+    ) -> Result<Vec<Tensor>> {
         let mut found = self.record.backward(seeds, again)?;
-        let gradient = |leaf: &Tensor| Ok(found.of_leaf(leaf)?.map_or_else(|| leaf.zeros_like(), Ok)?.in_place_of(leaf));
+        let gradient =
+            |leaf: &Tensor| Ok(found.of_leaf(leaf)?.map_or_else(|| leaf.zeros_like(), Ok)?.in_place_of(leaf));
         self.leaves.iter().map(gradient).collect()
     }
 
@@ -126,16 +133,19 @@ impl Pullback {
     fn rows(&mut self, output: &Tensor) -> Result<Vec<Tensor>> {
         ensure!(output.dtype().is_float(), DType, "jacobian" => "needs a result of floats, but it is {}", output.dtype());
         let count = output.numel().size().map_err(|error| error.context("jacobian"))?;
-        let shape = |leaf: &Tensor| output.0.shape.iter().chain(leaf.0.shape.iter()).copied().collect::<Shape>();
+        let shape =
+            |leaf: &Tensor| output.0.shape.iter().chain(leaf.0.shape.iter()).copied().collect::<Shape>();
         if count == 0 {
             return self.leaves.iter().map(|leaf| leaf.new_full(shape(leaf), 0.0)).collect();
         }
         for leaf in self.leaves.iter().filter(|leaf| !leaf.is_symbolic()) {
             check_memory(&shape(leaf), leaf.dtype()).map_err(|error| error.context("jacobian"))?;
         }
-        let (positions, mut rows) = (output.new_arange(count)?.reshape(output.shape())?, vec![Vec::new(); self.leaves.len()]);
+        let (positions, mut rows) =
+            (output.new_arange(count)?.reshape(output.shape())?, vec![Vec::new(); self.leaves.len()]);
         for element in 0..count {
-            let pulled = self.pull([(output.clone(), positions.eq(element)?.to_dtype(output.dtype())?)], true)?;
+            let pulled =
+                self.pull([(output.clone(), positions.eq(element)?.to_dtype(output.dtype())?)], true)?;
             rows.iter_mut().zip(pulled).for_each(|(rows, row)| rows.push(row.unmarked()));
         }
         let join = |(rows, leaf): (&Vec<Tensor>, &Tensor)| {

@@ -85,7 +85,8 @@ fn binary(name: &'static str, op: Binary, left: &Value, right: &Value) -> Result
             let (a, b) = (left.to_tensor(dtype)?, right.stored_as(name, dtype)?);
             let device = super::device::common_device(name, &[&a, &b], dtype)?;
             let (a, b) = (a.to_device(Device::Cpu)?, b.to_device(Device::Cpu)?);
-            return Tensor::run(name, op, &[&a, &b], (common_shape(name, &a.shape(), &b.shape())?, dtype))?.to_device(device);
+            return Tensor::run(name, op, &[&a, &b], (common_shape(name, &a.shape(), &b.shape())?, dtype))?
+                .to_device(device);
         }
         (Binary::Div | Binary::Pow, dtype) => float_for(dtype),
         (Binary::Sub, DType::Bool) => {

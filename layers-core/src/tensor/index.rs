@@ -1,10 +1,10 @@
 //! Picking elements by a tensor of positions.
 
 use super::op::Definition;
-use super::run::Call;
-use super::tape::Rule;
 use super::operand::Value;
 use super::rule::require;
+use super::run::Call;
+use super::tape::Rule;
 use super::{Graph, Operand, Tensor};
 use crate::device::{DType, Raw};
 use crate::error::{Error, Result, bail, ensure, err};
@@ -190,7 +190,9 @@ impl Definition for Gather {
         let axis = self.axis;
         call.primitive(&|x, _| Ok(x[0].gather(axis, &x[1])), &|x, _| {
             let (shape, add) = (x[0].shape(), Scatter { axis, add: true });
-            let rule = Rule::new([x[1]], move |g, [indices]| add.of("scatter_add", &g.new_full(&shape, 0.0)?, indices, g));
+            let rule = Rule::new([x[1]], move |g, [indices]| {
+                add.of("scatter_add", &g.new_full(&shape, 0.0)?, indices, g)
+            });
             vec![rule, Rule::Zero]
         })
     }
@@ -213,7 +215,9 @@ impl Definition for Scatter {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
         let op @ Self { axis, add } = *self;
         call.primitive(&|x, _| Ok(x[0].scatter(axis, &x[1], &x[2], add)), &|x, _| {
-            let unwritten = Rule::new([x[1]], move |g, [indices]| op.of("scatter", g, indices, &g.new_full(indices.shape(), 0.0)?));
+            let unwritten = Rule::new([x[1]], move |g, [indices]| {
+                op.of("scatter", g, indices, &g.new_full(indices.shape(), 0.0)?)
+            });
             let written = Rule::new([x[1]], move |g, [indices]| g.gathered(axis, indices));
             vec![if add { Rule::Same } else { unwritten }, Rule::Zero, written]
         })

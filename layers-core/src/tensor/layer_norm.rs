@@ -1,9 +1,9 @@
 //! Normalisation over the last axes.
 
+use super::Tensor;
 use super::op::Definition;
-use super::run::Call;
 use super::rule::{same_float, unify_all};
-use super::{Tensor};
+use super::run::Call;
 use crate::device::{Fused, Raw, cpu};
 use crate::error::{Result, ensure, err};
 use crate::shape::Shape;

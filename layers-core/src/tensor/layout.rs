@@ -2,13 +2,13 @@
 
 use std::borrow::Borrow;
 
-use super::op::{Definition, SelectAdd};
-use super::run::Call;
-use super::tape::Rule;
+use super::Tensor;
 use super::axes::{Axes, resolve};
+use super::op::{Definition, SelectAdd};
 use super::operand::Value;
 use super::rule::{require, unify, unify_all};
-use super::{Tensor};
+use super::run::Call;
+use super::tape::Rule;
 use crate::device::Raw;
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::{Condition, Dim, Shape};

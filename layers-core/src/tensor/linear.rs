@@ -1,10 +1,10 @@
 //! Matrix products.
 
+use super::Tensor;
 use super::op::Definition;
+use super::rule::{broadcast, same_float, unify, unify_all};
 use super::run::Call;
 use super::tape::Rule;
-use super::rule::{broadcast, same_float, unify, unify_all};
-use super::{Tensor};
 use crate::device::DType;
 use crate::error::{Result, bail, ensure, err};
 
@@ -81,7 +81,10 @@ impl Definition for Matmul {
         }
         call.primitive(&|x, _| Ok(x[0].matmul(&x[1])), &|x, _| match x[1].ndims() {
             // One matrix may be a weight, whose packed form is kept, and its gradient is one product.
-            2 => vec![Rule::new([x[1]], |g, [b]| g.linear(b, None)), Rule::new([x[0]], |g, [a]| outer_products(a, g))],
+            2 => vec![
+                Rule::new([x[1]], |g, [b]| g.linear(b, None)),
+                Rule::new([x[0]], |g, [a]| outer_products(a, g)),
+            ],
             _ => vec![
                 Rule::new([x[1]], |g, [b]| g.matmul(&b.transpose(-2, -1)?)),
                 Rule::new([x[0]], |g, [a]| a.transpose(-2, -1)?.matmul(g)),

@@ -1,9 +1,9 @@
 //! The losses that have a kernel.
 
+use super::Tensor;
 use super::op::Definition;
-use super::run::Call;
 use super::rule::unify_all;
-use super::{Tensor};
+use super::run::Call;
 use crate::device::{Fused, Raw, cpu};
 use crate::error::{Result, err};
 use crate::shape::Shape;
@@ -38,7 +38,9 @@ impl Definition for CrossEntropy {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
         call.composite(&|x| {
             let (classes, axis) = (usize::from(x[0].ndims() > 1), isize::from(x[0].ndims() > 1));
-            -x[0].log_softmax(axis)?.gathered(classes, &x[1].unsqueeze(axis)?)?.squeeze(axis)?
+            let picked: Tensor =
+                x[0].log_softmax(axis)?.gathered(classes, &x[1].unsqueeze(axis)?)?.squeeze(axis)?;
+            -picked
         })
     }
 

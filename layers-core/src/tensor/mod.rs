@@ -51,6 +51,7 @@ use std::sync::Arc;
 pub(crate) use attention::Scoring;
 pub use axes::Axes;
 pub use custom::Operation;
+pub use derivatives::{grad, hessian, jacobian, jvp, vjp};
 pub(crate) use extend::Fill;
 pub(crate) use formula::{Formula, Step, TermKind};
 pub(crate) use graph::{Graph, IndexRange, Node, record};
@@ -61,12 +62,11 @@ pub(crate) use polarity::Polarity;
 pub(crate) use random::{DatasetSeed, is_stream_temporary, with_temporary_stream};
 pub(crate) use random::{Distribution, ThreadPosition, draw_seed};
 pub use random::{RandomStream, seed};
+pub(crate) use recompute::{is_repeating, recomputed, replayed};
 pub(crate) use rule::{check_memory, one_of, require, same_float, unify_all};
 pub(crate) use scope::{Scope, fresh_id};
-pub(crate) use tape::Recording;
-pub(crate) use recompute::{is_repeating, recomputed, replayed};
-pub use derivatives::{grad, hessian, jacobian, jvp, vjp};
 use smallvec::SmallVec;
+pub(crate) use tape::Recording;
 pub use tensors::Tensors;
 pub(crate) use tensors::{describe, list, refill};
 
@@ -107,7 +107,9 @@ struct Inner {
 enum Data {
     Real(Raw),
     /// `id` is that of the weight which this stands for, or else new.
-    Symbolic { id: u64 },
+    Symbolic {
+        id: u64,
+    },
 }
 
 impl Tensor {
@@ -169,7 +171,15 @@ impl Tensor {
     }
 
     fn new(shape: Shape, dtype: DType, device: Device, data: Data) -> Self {
-        Self(Arc::new(Inner { shape, dtype, device, data, tracks: SmallVec::new(), polarity: None, origin: Origin::Other }))
+        Self(Arc::new(Inner {
+            shape,
+            dtype,
+            device,
+            data,
+            tracks: SmallVec::new(),
+            polarity: None,
+            origin: Origin::Other,
+        }))
     }
 
     /// The data, for `operation` to read.

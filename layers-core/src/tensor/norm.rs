@@ -1,9 +1,9 @@
 //! Normalisation and softmax.
 
+use super::Tensor;
 use super::op::Definition;
-use super::run::Call;
 use super::rule::{require, same_float, unify_all};
-use super::{Tensor};
+use super::run::Call;
 use crate::device::{DType, Fused, Raw, cpu};
 use crate::error::{Result, ensure, err};
 use crate::shape::{Condition, Shape};
@@ -30,7 +30,8 @@ impl Tensor {
     pub(crate) fn batch_norm(&self, operands: [&Self; 4], eps: f64) -> Result<Self> {
         let x = self.checked_for_batch_norm(&operands, eps)?;
         let inputs = [&[&x], &operands[..]].concat();
-        Self::run(BATCH_NORM, BatchNorm { eps, of_batch: None }, &inputs, (x.shape(), x.dtype()))?.to_dtype(self.dtype())
+        Self::run(BATCH_NORM, BatchNorm { eps, of_batch: None }, &inputs, (x.shape(), x.dtype()))?
+            .to_dtype(self.dtype())
     }
 
     /// Normalises axis 1 by the batch's own statistics. With data, also gives the mean and the unbiased
@@ -48,7 +49,14 @@ impl Tensor {
             || err!(Shape, BATCH_NORM => "needs more than one value for each channel to train, but its input is {shape}; use a larger batch, or call `eval` on a layer that tracks running statistics"),
         )?;
         let has_data = !x.is_symbolic() && !weight.is_symbolic() && !shape.numel().is(0);
-        let moments = || Self::run(BATCH_NORM, ChannelMoments, &[&x.bare()], ([2.into(), shape[1]].into(), x.dtype().for_sums()));
+        let moments = || {
+            Self::run(
+                BATCH_NORM,
+                ChannelMoments,
+                &[&x.bare()],
+                ([2.into(), shape[1]].into(), x.dtype().for_sums()),
+            )
+        };
         let moments = has_data.then(moments).transpose()?;
         let op = BatchNorm { eps, of_batch: moments.clone() };
         let output = Self::run(BATCH_NORM, op, &[&x, weight, bias], (shape.clone(), x.dtype()))?;
@@ -160,7 +168,12 @@ impl Definition for BatchNorm {
         let [mean, variance] = match x {
             _ if call.links.needs_gradient(3) || call.links.needs_gradient(4) => return None,
             [_, _, _, mean, variance] => [mean.clone(), variance.clone()],
-            _ => self.of_batch.as_ref()?.raw(BATCH_NORM).map(|both| [0, 1].map(|row| both.slice(0, row, 1, 1))).ok()?,
+            _ => self
+                .of_batch
+                .as_ref()?
+                .raw(BATCH_NORM)
+                .map(|both| [0, 1].map(|row| both.slice(0, row, 1, 1)))
+                .ok()?,
         };
         cpu::batch_norm([&x[0], &x[1], &x[2], &mean, &variance], self.eps, x.len() == 3)
     }

@@ -1,24 +1,24 @@
 //! What an operation is, and the list of them all.
 
 use super::Tensor;
-use super::run::Call;
-pub(crate) use super::activation::{Curve};
-pub(crate) use super::attention::{Attention};
+pub(crate) use super::activation::Curve;
+pub(crate) use super::attention::Attention;
 pub(crate) use super::conv::{Conv, ConvTranspose, ConvWeight};
 pub(crate) use super::create::{Arange, Cast, Detach, Full, Size};
-pub(crate) use super::custom::{Custom};
-pub(crate) use super::elementwise::{Where};
+pub(crate) use super::custom::Custom;
+pub(crate) use super::elementwise::Where;
 pub(crate) use super::index::{Gather, IndexSelect, Scatter, SelectAdd};
-pub(crate) use super::layer_norm::{LayerNorm};
+pub(crate) use super::layer_norm::LayerNorm;
 pub(crate) use super::layout::{Cat, Expand, Flip, Permute, Reshape, Slice};
 pub(crate) use super::linear::{Linear, Matmul};
 pub(crate) use super::loss::{CrossEntropy, Mse};
 pub(crate) use super::norm::{BatchNorm, ChannelMoments, Softmax};
-pub(crate) use super::pool::{Pool};
-pub(crate) use super::random::{Random};
-pub(crate) use super::recurrent::{Recurrent};
+pub(crate) use super::pool::Pool;
+pub(crate) use super::random::Random;
+pub(crate) use super::recurrent::Recurrent;
 pub(crate) use super::reduce::{ArgExtreme, Cumsum, Reduction};
-pub(crate) use super::sort::{ArgTopK};
+use super::run::Call;
+pub(crate) use super::sort::ArgTopK;
 pub(crate) use crate::device::{Binary, Comparison, Unary};
 use crate::device::{Fused, Raw};
 use crate::error::Result;

@@ -29,10 +29,14 @@ impl PerSample {
             |axes: &[usize]| input.ndims() == 0 || self.axis.is_some_and(|it| axes.contains(&it));
         match op {
             Op::Mse(_) => return pooled(Formula::mean(output, input.element_count())),
-            Op::Reduction(op::Reduction { op: Reduce::Mean, axes, .. }) if is_one_number && is_reduced(axes) => {
+            Op::Reduction(op::Reduction { op: Reduce::Mean, axes, .. })
+                if is_one_number && is_reduced(axes) =>
+            {
                 return pooled(Formula::mean(output, input.element_count()));
             }
-            Op::Reduction(op::Reduction { op: Reduce::Sum, axes, .. }) if is_one_number && is_reduced(axes) => {
+            Op::Reduction(op::Reduction { op: Reduce::Sum, axes, .. })
+                if is_one_number && is_reduced(axes) =>
+            {
                 return pooled(self.total(input, output)?);
             }
             _ => {}
@@ -71,7 +75,11 @@ impl PerSample {
             _ => None,
         };
         let axis = match (op, self.axis) {
-            (Op::Reduction(op::Reduction { op: Reduce::Sum, axes, .. }), Some(axis)) if axes.contains(&axis) => None,
+            (Op::Reduction(op::Reduction { op: Reduce::Sum, axes, .. }), Some(axis))
+                if axes.contains(&axis) =>
+            {
+                None
+            }
             (_, Some(axis)) => Some(self.axis_after(op, input, at, output, axis)?),
             (_, None) => None,
         };
@@ -118,7 +126,9 @@ impl PerSample {
                 (0..output.ndims()).find(holds_them).unwrap_or(0)
             }
             Op::Reduction(op::Reduction { axes, .. }) if axes.contains(&axis) => return None,
-            Op::Reduction(op::Reduction { axes, keepdim: false, .. }) => axis - axes.iter().filter(|&&it| it < axis).count(),
+            Op::Reduction(op::Reduction { axes, keepdim: false, .. }) => {
+                axis - axes.iter().filter(|&&it| it < axis).count()
+            }
             Op::Softmax(op::Softmax { axis: along, .. })
             | Op::Cumsum(op::Cumsum { axis: along })
             | Op::ArgExtreme(op::ArgExtreme { axis: along, .. })

@@ -1,10 +1,10 @@
 //! Pooling over the last one or two axes.
 
-use super::op::Definition;
-use super::run::Call;
+use super::Tensor;
 use super::conv::Window;
+use super::op::Definition;
 use super::rule::{require, same_float};
-use super::{Tensor};
+use super::run::Call;
 use crate::device::{DType, Device, Fused, PoolOptions, Pooling, Raw, cpu};
 use crate::error::{Result, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
@@ -12,7 +12,13 @@ use crate::shape::{Condition, Dim, Shape};
 impl Tensor {
     /// Pools the last `spatial` axes. With one, `options` describe a window of height 1. With a `divisor`,
     /// an average is the window's sum over that.
-    pub(crate) fn pool(&self, spatial: usize, pooling: Pooling, options: PoolOptions, divisor: Option<usize>) -> Result<Self> {
+    pub(crate) fn pool(
+        &self,
+        spatial: usize,
+        pooling: Pooling,
+        options: PoolOptions,
+        divisor: Option<usize>,
+    ) -> Result<Self> {
         let name = if matches!(pooling, Pooling::Max) { "max_pool" } else { "avg_pool" };
         let dtype = same_float(name, &[self])?;
         let channel_axis = self.channel_axis(name, spatial)?;
@@ -56,7 +62,10 @@ impl Tensor {
         };
         let whole = PoolOptions { padding: [0; 2], ceil_mode: false, ..options };
         let means = self.pad([sides(1), sides(0)].concat(), 0.0)?.pool(
-            2,Pooling::Average { count_include_pad: true }, whole, None
+            2,
+            Pooling::Average { count_include_pad: true },
+            whole,
+            None,
         )?;
         means * (kernel[0] as f64 * kernel[1] as f64 / divisor as f64)
     }
@@ -81,7 +90,10 @@ impl Tensor {
                 return x.mean_keepdim(axes);
             }
             // From the last axis, so that the first of equal elements in row-major order is the largest.
-            axes.iter().zip(output).rev().try_fold(x.clone(), |x, (&axis, &size)| x.adapt(axis, size, largest))
+            axes.iter()
+                .zip(output)
+                .rev()
+                .try_fold(x.clone(), |x, (&axis, &size)| x.adapt(axis, size, largest))
         })
     }
 
@@ -104,9 +116,16 @@ impl Tensor {
 
     /// Reduces the elements at each row of `positions` along `axis`, but for those that are `outside`. Gives their
     /// first maximum, or with `uncounted`, their sum over the number of the row's places that it leaves.
-    fn fold_windows(&self, axis: usize, positions: &Self, outside: &Self, uncounted: Option<&Self>) -> Result<Self> {
+    fn fold_windows(
+        &self,
+        axis: usize,
+        positions: &Self,
+        outside: &Self,
+        uncounted: Option<&Self>,
+    ) -> Result<Self> {
         let aligned = |x: &Self| (axis + 1..self.ndims()).try_fold(x.clone(), |x, _| x.unsqueeze(-1));
-        let (fill, within) = (if uncounted.is_some() { 0.0 } else { f64::NEG_INFINITY }, axis.cast_signed() + 1);
+        let (fill, within) =
+            (if uncounted.is_some() { 0.0 } else { f64::NEG_INFINITY }, axis.cast_signed() + 1);
         let windows = self.picked(axis, positions)?.masked_fill(&aligned(outside)?, fill)?;
         match uncounted {
             Some(uncounted) => windows.sum(within)? / aligned(&uncounted.logical_not()?.sum(1)?)?,

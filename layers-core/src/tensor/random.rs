@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rand::{Rng, RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{Tensor, replayed};
 use super::op::Definition;
 use super::run::Call;
+use super::{Tensor, replayed};
 use crate::context::{Key, Part};
 use crate::device::{DType, Raw};
 use crate::error::Result;

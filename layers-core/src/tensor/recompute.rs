@@ -22,7 +22,8 @@ struct Replay {
 
 /// What `get` gives, or in a function that is being recomputed, what it gave there the first time.
 pub(crate) fn replayed<T: Clone + Send + Sync + 'static>(get: impl FnOnce() -> T) -> T {
-    let logged = REPLAYS.with(|all| all.iter_mut().rfind(|it| it.is_repeat)?.log.pop_front()?.downcast_ref().cloned());
+    let logged =
+        REPLAYS.with(|all| all.iter_mut().rfind(|it| it.is_repeat)?.log.pop_front()?.downcast_ref().cloned());
     let value: T = logged.unwrap_or_else(get);
     REPLAYS.with(|all| {
         let logging = all.iter_mut().rev().take_while(|it| !it.is_repeat);
@@ -60,7 +61,11 @@ pub(crate) fn recomputed<In: Tensors, Out: Tensors>(
         output.map(|output| (output, Pass { record: recording.finish(), leaves, replay }))
     };
     let (output, first) = run(Replay::default())?;
-    let outputs = first.attach(&inputs, list(&output), Box::new(move |replay| run(replay).map(|(it, pass)| (list(&it), pass))))?;
+    let outputs = first.attach(
+        &inputs,
+        list(&output),
+        Box::new(move |replay| run(replay).map(|(it, pass)| (list(&it), pass))),
+    )?;
     Ok(refill(&output, &outputs))
 }
 
@@ -78,7 +83,8 @@ impl Pass {
     fn attach(self, inputs: &[Tensor], mut outputs: Vec<Tensor>, repeat: Repeat) -> Result<Vec<Tensor>> {
         ensure!(!outputs.iter().any(Tensor::has_gradient), Gradient, "recompute" =>
             "cannot find the gradient of a tensor that its block got from elsewhere; pass that as part of the input");
-        let positions: Vec<usize> = (0..outputs.len()).filter(|&at| self.record.holds(&outputs[at])).collect();
+        let positions: Vec<usize> =
+            (0..outputs.len()).filter(|&at| self.record.holds(&outputs[at])).collect();
         let mut recorded: Vec<Tensor> = positions.iter().map(|&at| outputs[at].clone()).collect();
         if recorded.is_empty() {
             return Ok(outputs);
@@ -92,10 +98,13 @@ impl Pass {
             ensure!(checksums(&outputs)? == sums, Gradient, "recompute" =>
                 "got another result when it ran its block again, so the gradient would be wrong; draw random numbers \
                  from Layers, on the calling thread, and keep state in a `Buffer`");
-            let seeds = outputs.into_iter().zip(gradients).filter_map(|(output, gradient)| Some((output, gradient?)));
+            let seeds =
+                outputs.into_iter().zip(gradients).filter_map(|(output, gradient)| Some((output, gradient?)));
             let mut found = second.record.backward(seeds, false)?;
             let mut all = second.leaves.iter().map(|leaf| found.of_leaf(leaf)).collect::<Result<Vec<_>>>()?;
-            weights.iter().try_for_each(|&weight| found.of_weight(weight).map(|gradient| all.push(gradient)))?;
+            weights
+                .iter()
+                .try_for_each(|&weight| found.of_weight(weight).map(|gradient| all.push(gradient)))?;
             Ok(all)
         }));
         let parents: Vec<&Tensor> = inputs.iter().chain(&stand_ins).collect();

@@ -1,9 +1,9 @@
 //! One recurrent layer as one operation.
 
+use super::Tensor;
 use super::op::Definition;
-use super::run::Call;
 use super::rule::{require, same_float, unify_all};
-use super::{Tensor};
+use super::run::Call;
 use crate::error::{Result, err};
 use crate::shape::{Condition, Dim, Shape};
 

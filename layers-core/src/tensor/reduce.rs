@@ -1,11 +1,11 @@
 //! Sums, means and extremes.
 
+use super::Tensor;
+use super::axes::{Axes, resolve};
 use super::op::Definition;
+use super::rule::{require, same_float};
 use super::run::Call;
 use super::tape::Rule;
-use super::axes::{Axes, resolve};
-use super::rule::{require, same_float};
-use super::{Tensor};
 use crate::device::{DType, Reduce};
 use crate::error::{Result, err};
 use crate::shape::{Condition, Dim, Shape};

@@ -25,27 +25,43 @@ pub(super) struct Call<'a> {
 impl Tensor {
     /// Finishes the operation `name`, whose rule gave `shape` and `dtype`. With a symbolic input or an unknown size it
     /// is recorded, and otherwise computed. Calls, backward passes and decompositions all come through here.
-    pub(crate) fn run(name: &'static str, op: impl Into<Op>, inputs: &[&Self], result: (Shape, DType)) -> Result<Self> {
+    pub(crate) fn run(
+        name: &'static str,
+        op: impl Into<Op>,
+        inputs: &[&Self],
+        result: (Shape, DType),
+    ) -> Result<Self> {
         let op = op.into();
         let output = Call::new(name, &op, inputs, result)?.evaluate()?;
         Ok(output.with_polarity(Polarity::after(&op, inputs)).originating_in(&op, inputs))
     }
 
     /// A composite operation as the operations that it is made of.
-    pub(crate) fn decompose(name: &'static str, op: &Op, inputs: &[&Self], result: (Shape, DType)) -> Result<Self> {
+    pub(crate) fn decompose(
+        name: &'static str,
+        op: &Op,
+        inputs: &[&Self],
+        result: (Shape, DType),
+    ) -> Result<Self> {
         op.definition().define(&Call::new(name, op, inputs, result)?)
     }
 }
 
 impl<'a> Call<'a> {
-    fn new(name: &'static str, op: &'a Op, inputs: &'a [&'a Tensor], (shape, dtype): (Shape, DType)) -> Result<Self> {
+    fn new(
+        name: &'static str,
+        op: &'a Op,
+        inputs: &'a [&'a Tensor],
+        (shape, dtype): (Shape, DType),
+    ) -> Result<Self> {
         inputs.iter().try_for_each(|input| input.0.shape.validate())?;
         shape.validate().map_err(|error| error.context(name))?;
         let device = common_device(name, inputs, dtype)?;
         // In a symbolic call, what is made from a shape alone could be as large as a weight.
         let is_symbolic =
             if inputs.is_empty() { Scope::is_symbolic() } else { inputs.iter().any(|it| it.is_symbolic()) };
-        let sizes = shape.iter().map(|dim| dim.get_static().filter(|_| !is_symbolic)).collect::<Option<List>>();
+        let sizes =
+            shape.iter().map(|dim| dim.get_static().filter(|_| !is_symbolic)).collect::<Option<List>>();
         let links = if dtype.is_float() { Links::of(inputs) } else { Links::default() };
         Ok(Self { name, op, inputs, shape, dtype, device, sizes: sizes.filter(|_| !is_symbolic), links })
     }
@@ -61,10 +77,17 @@ impl<'a> Call<'a> {
             return self.constant(0.0);
         }
         if self.dtype == DType::F32 && (definition.is_piecewise_linear() || !self.links.is_deep()) {
-            self.device.require_room((sizes.len(), sizes.iter().product()), self.dtype).map_err(|it| it.about(self.name))?;
+            self.device
+                .require_room((sizes.len(), sizes.iter().product()), self.dtype)
+                .map_err(|it| it.about(self.name))?;
             let inputs = self.raws()?;
             if let Some(fused) = self.device.guard(|| Ok(definition.kernel(&inputs, self)))? {
-                debug_assert_eq!(fused.output.sizes(), &sizes[..], "the rule of {} disagrees with its kernel", self.name);
+                debug_assert_eq!(
+                    fused.output.sizes(),
+                    &sizes[..],
+                    "the rule of {} disagrees with its kernel",
+                    self.name
+                );
                 return Ok(self.links.fused(fused));
             }
         }
@@ -112,17 +135,27 @@ impl<'a> Call<'a> {
 
     /// A result that the inputs do not affect.
     pub(super) fn constant(&self, value: f64) -> Result<Tensor> {
-        self.inert(&|inputs, sizes| Ok(Raw::full(sizes, value, self.dtype, inputs.first().map_or(Device::Cpu, Raw::device))))
+        self.inert(&|inputs, sizes| {
+            Ok(Raw::full(sizes, value, self.dtype, inputs.first().map_or(Device::Cpu, Raw::device)))
+        })
     }
 
     /// An operation that `formula` makes of others, where it has no kernel. In half precision it is done in `f32`,
     /// by its kernel if it can, and rounded once.
     pub(super) fn composite(&self, formula: &dyn Fn(&[Tensor]) -> Result<Tensor>) -> Result<Tensor> {
         let widen = |input: &&Tensor| input.unmarked().to_dtype(input.dtype().for_sums());
-        let (inputs, wide) = (self.inputs.iter().map(widen).collect::<Result<Vec<_>>>()?, self.dtype.for_sums());
-        let output = match self.is_symbolic() || self.inputs.iter().zip(&inputs).all(|(a, b)| a.dtype() == b.dtype()) {
+        let (inputs, wide) =
+            (self.inputs.iter().map(widen).collect::<Result<Vec<_>>>()?, self.dtype.for_sums());
+        let output = match self.is_symbolic()
+            || self.inputs.iter().zip(&inputs).all(|(a, b)| a.dtype() == b.dtype())
+        {
             true => formula(&inputs),
-            false => Tensor::run(self.name, self.op.clone(), &inputs.iter().collect::<Vec<_>>(), (self.shape.clone(), wide)),
+            false => Tensor::run(
+                self.name,
+                self.op.clone(),
+                &inputs.iter().collect::<Vec<_>>(),
+                (self.shape.clone(), wide),
+            ),
         };
         output?.to_dtype(self.dtype)
     }

@@ -1,8 +1,8 @@
 //! Ordering elements along an axis. Equal ones keep their order, and NaN is the largest.
 
 use super::op::Definition;
-use super::run::Call;
 use super::rule::require;
+use super::run::Call;
 use super::{Graph, Tensor};
 use crate::device::DType;
 use crate::error::{Result, err};

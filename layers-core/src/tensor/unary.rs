@@ -68,7 +68,6 @@ impl Tensor {
         self.sqrt()?.reciprocal()
     }
 
-
     pub(super) fn unary(&self, name: &'static str, op: Unary) -> Result<Self> {
         if matches!(op, Unary::Floor | Unary::Ceil | Unary::Round) && !self.dtype().is_float() {
             return Ok(self.clone());

@@ -2,7 +2,7 @@ use std::f64::consts::PI;
 
 use super::{assert_close, assert_within, check, doubles};
 use crate::adam::Adam;
-use crate::elementwise::{self, Activation, Arithmetic};
+use crate::elementwise::{self, Activation};
 
 /// The normal distribution function, by its power series.
 fn normal(x: f64) -> f64 {
@@ -44,27 +44,17 @@ fn activations_match() {
 }
 
 #[test]
-fn arithmetic_matches() {
-    type Naive = fn(f32, f32) -> f32;
-    let cases: [(Arithmetic, Naive); 4] = [
-        (Arithmetic::Add, |a, b| a + b),
-        (Arithmetic::Sub, |a, b| a - b),
-        (Arithmetic::Mul, |a, b| a * b),
-        (Arithmetic::Div, |a, b| a / b),
-    ];
+fn sums_and_differences_match() {
     check(9, |random| {
-        let (width, repeats) = (random.size(1..=40), [1, 2, 19][random.size(0..=2)]);
-        let (left, right) = (random.floats(width * repeats), random.floats(width));
-        let each = |naive: Naive| {
-            left.iter().zip(right.iter().cycle()).map(|(&a, &b)| naive(a, b)).collect::<Vec<_>>()
+        let len = random.size(1..=400);
+        let (mut left, right) = (random.floats(len), random.floats(len));
+        let each = |naive: fn(f32, f32) -> f32| {
+            left.iter().zip(&right).map(|(&a, &b)| naive(a, b)).collect::<Vec<_>>()
         };
-        for (arithmetic, naive) in cases {
-            assert_eq!(*arithmetic.apply(&left, &right), each(naive));
-        }
-        assert_eq!(
-            *elementwise::scaled_difference(&left, &right.repeat(repeats), 0.3),
-            each(|a, b| (a - b) * 0.3)
-        );
+        assert_eq!(*elementwise::scaled_difference(&left, &right, 0.3), each(|a, b| (a - b) * 0.3));
+        let sums = each(|a, b| a + b);
+        elementwise::add_to(&mut left, &right);
+        assert_eq!(left, sums);
     });
 }
 

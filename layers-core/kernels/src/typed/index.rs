@@ -24,7 +24,10 @@ impl Along<'_> {
     /// The length of the middle axis of `positions`, which has this array's other sizes.
     fn picks(&self, positions: &[i64]) -> usize {
         let lanes = self.outer() * self.inner;
-        assert!(lanes > 0 && positions.len().is_multiple_of(lanes), "there are as many positions in each lane");
+        assert!(
+            lanes > 0 && positions.len().is_multiple_of(lanes),
+            "there are as many positions in each lane"
+        );
         positions.len() / lanes
     }
 }
@@ -51,14 +54,21 @@ pub fn select(x: Along, positions: &[i64]) -> Buffer {
 
 /// The transpose of [`select`], for `f32` or `f64`: sums the rows of `x` into `[outer, size, inner]` at `positions`.
 pub fn select_add(x: Along, positions: &[i64], size: usize) -> Buffer {
-    fn run<T: Number + Into<f64>>(x: Along, order: &[(usize, usize)], size: usize, round: fn(f64) -> T) -> Buffer {
+    fn run<T: Number + Into<f64>>(
+        x: Along,
+        order: &[(usize, usize)],
+        size: usize,
+        round: fn(f64) -> T,
+    ) -> Buffer {
         let (values, inner) = (x.numbers::<T>(), x.inner);
         filled([x.outer() * size, inner], x.size.div_ceil(size), &|first, out: &mut [T]| {
-            let (mut sums, mut next) = (vec![0.0; inner], order.partition_point(|&(to, _)| to < first % size));
+            let (mut sums, mut next) =
+                (vec![0.0; inner], order.partition_point(|&(to, _)| to < first % size));
             for (row, out) in (first..).zip(out.chunks_exact_mut(inner)) {
                 next = if row % size == 0 { 0 } else { next };
                 let count = order[next..].iter().take_while(|&&(to, _)| to == row % size).count();
-                let source = |&(_, from): &(usize, usize)| &values[(row / size * x.size + from) * inner..][..inner];
+                let source =
+                    |&(_, from): &(usize, usize)| &values[(row / size * x.size + from) * inner..][..inner];
                 match &order[next..next + count] {
                     [] => out.fill(T::zeroed()),
                     [only] => out.copy_from_slice(source(only)),
@@ -66,7 +76,9 @@ pub fn select_add(x: Along, positions: &[i64], size: usize) -> Buffer {
                         for terms in several.iter().map(source) {
                             sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum += term.into());
                         }
-                        out.iter_mut().zip(&mut sums).for_each(|(out, sum)| *out = round(std::mem::take(sum)));
+                        out.iter_mut()
+                            .zip(&mut sums)
+                            .for_each(|(out, sum)| *out = round(std::mem::take(sum)));
                     }
                 }
                 next += count;

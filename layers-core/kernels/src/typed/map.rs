@@ -97,7 +97,9 @@ fn walk<T: Pod>(source: &[T], loops: &Loops, first: usize, mut out: &mut [T]) {
         match stride {
             0 => run.fill(source[offset]),
             1 => run.copy_from_slice(&source[offset..][..run.len()]),
-            _ => run.iter_mut().zip(source[offset..].iter().step_by(stride)).for_each(|(to, from)| *to = *from),
+            _ => {
+                run.iter_mut().zip(source[offset..].iter().step_by(stride)).for_each(|(to, from)| *to = *from)
+            }
         }
         offset -= std::mem::take(&mut indices[0]) * stride;
         for (index, &(count, stride)) in indices.iter_mut().zip(loops).skip(1) {

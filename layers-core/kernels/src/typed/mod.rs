@@ -84,10 +84,22 @@ fn filled<T: Pod + Send>(
 macro_rules! computed_as {
     ($kind:expr, $T:ident => $body:expr) => {
         match $kind {
-            Kind::F32 | Kind::F16 | Kind::BF16 => { type $T = f32; $body }
-            Kind::F64 => { type $T = f64; $body }
-            Kind::I64 => { type $T = i64; $body }
-            Kind::U8 | Kind::Bool => { type $T = u8; $body }
+            Kind::F32 | Kind::F16 | Kind::BF16 => {
+                type $T = f32;
+                $body
+            }
+            Kind::F64 => {
+                type $T = f64;
+                $body
+            }
+            Kind::I64 => {
+                type $T = i64;
+                $body
+            }
+            Kind::U8 | Kind::Bool => {
+                type $T = u8;
+                $body
+            }
         }
     };
 }
@@ -96,10 +108,22 @@ macro_rules! computed_as {
 macro_rules! moved_as {
     ($kind:expr, $T:ident => $body:expr) => {
         match $kind.size() {
-            1 => { type $T = u8; $body }
-            2 => { type $T = u16; $body }
-            4 => { type $T = u32; $body }
-            _ => { type $T = u64; $body }
+            1 => {
+                type $T = u8;
+                $body
+            }
+            2 => {
+                type $T = u16;
+                $body
+            }
+            4 => {
+                type $T = u32;
+                $body
+            }
+            _ => {
+                type $T = u64;
+                $body
+            }
         }
     };
 }

@@ -30,7 +30,12 @@ struct Sizes<'a> {
 }
 
 impl Sizes<'_> {
-    fn run<T: Number>(self, left: View, right: View, multiply: fn(Self, Matrix<T>, Matrix<T>, &mut [T])) -> Buffer {
+    fn run<T: Number>(
+        self,
+        left: View,
+        right: View,
+        multiply: fn(Self, Matrix<T>, Matrix<T>, &mut [T]),
+    ) -> Buffer {
         let Self { batch, rows, depth, cols } = self;
         filled([batch.iter().product::<usize>() * rows, cols], depth.div_ceil(8), &|mut row, mut out| {
             while !out.is_empty() {
@@ -62,7 +67,9 @@ fn floats(Sizes { rows, depth, cols, .. }: Sizes, a: Matrix<f64>, b: Matrix<f64>
     let (a, b, out, width) = (a.0.as_ptr(), b.0.as_ptr(), out.as_mut_ptr(), cols as isize);
     // SAFETY: all three matrices lie within their slices, as asserted, and the output is borrowed exclusively.
     unsafe {
-        matrixmultiply::dgemm(rows, depth, cols, 1.0, a, a_down, a_across, b, b_down, b_across, 0.0, out, width, 1);
+        matrixmultiply::dgemm(
+            rows, depth, cols, 1.0, a, a_down, a_across, b, b_down, b_across, 0.0, out, width, 1,
+        );
     }
 }
 

@@ -18,9 +18,11 @@ pub fn fold(op: Fold, x: Along) -> Buffer {
     /// By halves, so that the error of a sum grows with the logarithm of its length.
     fn halves<T: Number>(rows: &[T], out: &mut [T], combine: impl Fn(T, T) -> T + Copy) {
         let terms = rows.len() / out.len();
-        let merge = |out: &mut [T], row: &[T]| out.iter_mut().zip(row).for_each(|(a, &b)| *a = combine(*a, b));
+        let merge =
+            |out: &mut [T], row: &[T]| out.iter_mut().zip(row).for_each(|(a, &b)| *a = combine(*a, b));
         if terms > 128 {
-            let ((first, second), mut other) = (rows.split_at(terms / 2 * out.len()), SmallVec::<[T; 8]>::from(&*out));
+            let ((first, second), mut other) =
+                (rows.split_at(terms / 2 * out.len()), SmallVec::<[T; 8]>::from(&*out));
             halves(first, out, combine);
             halves(second, &mut other, combine);
             merge(out, &other);
@@ -78,10 +80,17 @@ pub fn cumulative_sum(x: Along) -> Buffer {
 }
 
 /// Has `make` turn each `[size, inner]` into `width` results.
-fn by_slab<T: Number, Out: Number>(x: Along, width: usize, make: &(dyn Fn(&[T], &mut [Out]) + Sync)) -> Buffer {
+fn by_slab<T: Number, Out: Number>(
+    x: Along,
+    width: usize,
+    make: &(dyn Fn(&[T], &mut [Out]) + Sync),
+) -> Buffer {
     let (values, slab) = (x.numbers::<T>(), x.size * x.inner);
     filled([x.outer(), width], slab.div_ceil(width), &|first, out| {
-        values[first * slab..].chunks(slab).zip(out.chunks_mut(width)).for_each(|(slab, out)| make(slab, out));
+        values[first * slab..]
+            .chunks(slab)
+            .zip(out.chunks_mut(width))
+            .for_each(|(slab, out)| make(slab, out));
     })
 }
 

@@ -13,7 +13,12 @@ pub(in crate::device) fn conv(geometry: Geometry, x: &Raw, weight: &Raw, bias: O
     let filter = || conv.filter(&filters);
     let filter = cache::reused(weight.cache.as_deref(), (conv.method(), conv.groups), filter)
         .unwrap_or_else(|| Arc::new(filter()));
-    Some(Format::channels_last(geometry.narrow).raw(conv.forward(&images(x)?, &filter, bias.as_deref())))
+    Some(Format::channels_last(geometry.narrow).raw(conv.forward(
+        &images(x)?,
+        &filters,
+        &filter,
+        bias.as_deref(),
+    )))
 }
 
 pub(in crate::device) fn conv_transpose(geometry: Geometry, narrow: &Raw, weight: &Raw) -> Option<Raw> {

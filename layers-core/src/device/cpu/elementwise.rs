@@ -8,16 +8,23 @@ use crate::device::raw::broadcast_sizes;
 use crate::device::{Activation, Binary, Comparison, DType, Fused, List, Raw, Unary};
 
 /// Broadcasts the inputs, and shows them to `kernel` with their axes in the order of the result's memory.
-fn map<const N: usize>(inputs: [&Raw; N], dtype: DType, kernel: &dyn Fn(&[usize], [View; N]) -> Buffer) -> Raw {
+fn map<const N: usize>(
+    inputs: [&Raw; N],
+    dtype: DType,
+    kernel: &dyn Fn(&[usize], [View; N]) -> Buffer,
+) -> Raw {
     let sizes = broadcast_sizes(inputs.map(Raw::sizes));
     let is_whole = |x: &Raw| x.sizes == sizes && !x.repeats();
-    let format = inputs.iter().find(|x| is_whole(x)).map_or_else(|| Format::row_major(&sizes), |x| x.format());
+    let format =
+        inputs.iter().find(|x| is_whole(x)).map_or_else(|| Format::row_major(&sizes), |x| x.format());
     let strides = |x: &Raw| -> List {
-        let stride = |&axis: &usize| (axis + x.rank()).checked_sub(sizes.len()).map_or(0, |own| x.strides()[own]);
+        let stride =
+            |&axis: &usize| (axis + x.rank()).checked_sub(sizes.len()).map_or(0, |own| x.strides()[own]);
         format.order.iter().map(stride).collect()
     };
     // A transposed input is copied first, since that is done in squares that suit the cache.
-    let is_transposed = |x: &Raw| is_whole(x) && strides(x).iter().rfind(|&&it| it > 0).is_some_and(|&it| it > 4);
+    let is_transposed =
+        |x: &Raw| is_whole(x) && strides(x).iter().rfind(|&&it| it > 0).is_some_and(|&it| it > 4);
     let copies = inputs.map(|x| (x.numel() > 4096 && is_transposed(x)).then(|| format.copy_of(x)));
     let inputs: [&Raw; N] = std::array::from_fn(|at| copies[at].as_ref().unwrap_or(inputs[at]));
     let strides = inputs.map(strides);

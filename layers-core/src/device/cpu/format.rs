@@ -189,7 +189,12 @@ impl Dense {
 
     /// These elements, which are in `format`, around `axis`.
     pub(super) fn along(&self, format: &Format, axis: usize) -> Along<'_> {
-        Along { kind: self.0.dtype.kind(), bytes: self.bytes(), size: format.sizes[axis], inner: format.inner(axis) }
+        Along {
+            kind: self.0.dtype.kind(),
+            bytes: self.bytes(),
+            size: format.sizes[axis],
+            inner: format.inner(axis),
+        }
     }
 }
 

@@ -5,7 +5,8 @@ use crate::device::{List, Raw};
 
 /// A view if the strides allow one, and else a copy.
 pub(in crate::device) fn reshape(x: &Raw, sizes: &[usize]) -> Raw {
-    let copied = || Dense::row_major(x.clone()).0.restrided(sizes.into(), Format::row_major(sizes).strides(), 0);
+    let copied =
+        || Dense::row_major(x.clone()).0.restrided(sizes.into(), Format::row_major(sizes).strides(), 0);
     let strides = if x.numel() == 0 { None } else { view_strides(x, sizes) };
     strides.map_or_else(copied, |strides| x.restrided(sizes.into(), strides, 0))
 }

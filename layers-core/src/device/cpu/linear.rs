@@ -55,7 +55,8 @@ fn split(x: &Raw) -> (&[usize], &[usize; 2]) {
 fn pairs(sides: [&Raw; 2]) -> Vec<[Matrix<'_>; 2]> {
     let mut starts = vec![[0, 0]];
     for (axis, &size) in split(sides[0]).0.iter().enumerate() {
-        let moved = |start: [usize; 2], at: usize| [0, 1].map(|side| start[side] + at * sides[side].strides()[axis]);
+        let moved =
+            |start: [usize; 2], at: usize| [0, 1].map(|side| start[side] + at * sides[side].strides()[axis]);
         starts = starts.into_iter().flat_map(|start| (0..size).map(move |at| moved(start, at))).collect();
     }
     starts.into_iter().map(|start| [0, 1].map(|side| matrix(sides[side], start[side]))).collect()

@@ -10,10 +10,12 @@ pub(crate) fn cross_entropy(logits: &Raw, axis: usize, labels: &Raw) -> Option<F
     let (format, classes) = (Format::with_innermost(logits.tunable()?.sizes(), axis), logits.sizes[axis]);
     let log_softmax = softmax::forward(&format.arrange(logits.clone()), classes, true);
     let listed = Dense::row_major(labels.clone());
-    let losses = log_softmax.chunks(classes).zip(listed.positions()).map(|(row, &label)| -row[label as usize]);
+    let losses =
+        log_softmax.chunks(classes).zip(listed.positions()).map(|(row, &label)| -row[label as usize]);
     Some(Fused::once(Raw::from_vec(losses.collect(), labels.sizes()), move |gradient| {
         let weights = Dense::row_major(gradient);
-        let picks: Vec<_> = listed.positions().iter().map(|&label| label as usize).zip(weights.to_vec()).collect();
+        let picks: Vec<_> =
+            listed.positions().iter().map(|&label| label as usize).zip(weights.to_vec()).collect();
         vec![Some(format.raw(softmax::cross_entropy_gradient(&log_softmax, classes, &picks)))]
     }))
 }

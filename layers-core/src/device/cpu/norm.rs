@@ -16,9 +16,14 @@ pub(crate) fn channel_moments(x: &Raw) -> Option<Raw> {
 }
 
 /// The mean and the variance get no gradient. With `of_batch` they are those of `x`, whose gradient allows for that.
-pub(crate) fn batch_norm([x, weight, bias, mean, variance]: [&Raw; 5], eps: f64, of_batch: bool) -> Option<Fused> {
+pub(crate) fn batch_norm(
+    [x, weight, bias, mean, variance]: [&Raw; 5],
+    eps: f64,
+    of_batch: bool,
+) -> Option<Fused> {
     let (input, format) = (images(x)?, Format::channels_last(x.sizes()));
-    let norm = BatchNorm::new(&Dense::of(mean)?, &Dense::of(variance)?, Some(&Dense::of(weight)?), eps as f32);
+    let norm =
+        BatchNorm::new(&Dense::of(mean)?, &Dense::of(variance)?, Some(&Dense::of(weight)?), eps as f32);
     Some(Fused::once(format.raw(norm.forward(&input, Some(&Dense::of(bias)?))), move |mut gradient| {
         let sums = norm.backward(&input, of_batch, gradient.make_mut(&format));
         [gradient].into_iter().chain(sums.chunks(format.sizes[1]).map(vector)).map(Some).collect()
@@ -26,7 +31,13 @@ pub(crate) fn batch_norm([x, weight, bias, mean, variance]: [&Raw; 5], eps: f64,
 }
 
 /// Normalises the last axis. RMS norm is the same, but not `centred`.
-pub(crate) fn layer_norm(x: &Raw, weight: &Raw, bias: Option<&Raw>, eps: f64, centred: bool) -> Option<Fused> {
+pub(crate) fn layer_norm(
+    x: &Raw,
+    weight: &Raw,
+    bias: Option<&Raw>,
+    eps: f64,
+    centred: bool,
+) -> Option<Fused> {
     let (input, scales, shifts) = (Dense::of(x)?, Dense::of(weight)?, Dense::optional(bias)?);
     let (format, width, eps) = (Format::row_major(x.sizes()), weight.numel(), eps as f32);
     let y = LayerNorm { width, eps, centred, weight: Some(&scales) }.forward(&input, shifts.as_deref());

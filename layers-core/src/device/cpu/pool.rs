@@ -9,18 +9,22 @@ use crate::device::{Fused, PoolOptions, Pooling, Raw};
 
 pub(crate) fn pool(x: &Raw, pooling: Pooling, options: PoolOptions, needs_gradient: bool) -> Option<Fused> {
     // A float holds the winner's place in its window, and counts no higher than this.
-    let &[batch, channels, height, width] = x.tunable().filter(|_| options.kernel[0] * options.kernel[1] <= 1 << 24)?.sizes()
+    let &[batch, channels, height, width] =
+        x.tunable().filter(|_| options.kernel[0] * options.kernel[1] <= 1 << 24)?.sizes()
     else {
         return None;
     };
     let count_padding = pooling == Pooling::Average { count_include_pad: true };
     let [rows, columns] = [0, 1].map(|axis| sliding(x.sizes[axis + 2], options, axis, count_padding));
-    let (from, to) =
-        (Format::channels_last(x.sizes()), Format::channels_last(&[batch, channels, rows.len(), columns.len()]));
+    let (from, to) = (
+        Format::channels_last(x.sizes()),
+        Format::channels_last(&[batch, channels, rows.len(), columns.len()]),
+    );
     let planes = vec![Window { start: 0, count: 1, step: 1, divisor: 1 }];
     let pool = Pool { channels, input: [1, height, width], windows: [planes, rows, columns] };
     let input = from.arrange(x.clone());
-    let (y, winners) = if pooling == Pooling::Max { pool.max(&input, needs_gradient) } else { (pool.average(&input), None) };
+    let (y, winners) =
+        if pooling == Pooling::Max { pool.max(&input, needs_gradient) } else { (pool.average(&input), None) };
     let (y, kept) = (to.raw(y), Arc::new((pool, winners, from, to)));
     let same = Arc::clone(&kept);
     let backward = move |gradient| {

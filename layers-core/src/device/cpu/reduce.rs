@@ -8,7 +8,8 @@ use crate::device::{DType, List, Raw};
 pub(in crate::device) fn fold(x: &Raw, op: Fold, axes: &[usize]) -> Raw {
     let format = x.format();
     let long = format.order.iter().copied().rev().filter(|&axis| format.sizes[axis] > 1);
-    let run: List = long.skip_while(|axis| !axes.contains(axis)).take_while(|axis| axes.contains(axis)).collect();
+    let run: List =
+        long.skip_while(|axis| !axes.contains(axis)).take_while(|axis| axes.contains(axis)).collect();
     let Some(&innermost) = run.first() else { return x.clone() };
     let (size, dense) = (run.iter().map(|&axis| format.sizes[axis]).product(), format.arrange(x.clone()));
     let folded = typed::fold(op, Along { size, ..dense.along(&format, innermost) });

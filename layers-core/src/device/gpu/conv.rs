@@ -26,7 +26,8 @@ pub(in crate::device) fn conv_transpose(geometry: Geometry, x: &Raw, weight: &Ra
         let Geometry { options, wide, narrow, .. } = geometry;
         let (stride, dilation) = (from_fn(|i| options.stride[i]), from_fn(|i| options.dilation[i]));
         let padding: [usize; N] = from_fn(|i| options.padding[i].0);
-        let extra = |i: usize| wide[i + 2] + 2 * padding[i] - (narrow[i + 2] - 1) * stride[i] - span(geometry, i);
+        let extra =
+            |i: usize| wide[i + 2] + 2 * padding[i] - (narrow[i + 2] - 1) * stride[i] - span(geometry, i);
         ConvTransposeOptions::new(stride, padding, from_fn(extra), dilation, options.groups)
     }
     x.on_gpu()?;

@@ -19,7 +19,9 @@ pub(in crate::device) fn cast(x: &Raw, to: DType) -> Raw {
         (DType::I64 | DType::U8, DType::I64 | DType::U8) => B::int_cast(x.burn(), int()),
         (DType::I64 | DType::U8, _) => B::int_into_float(x.burn(), float()),
         // The CPU's conversion stops at the ends of the range.
-        (_, DType::U8) => B::float_into_int(B::float_clamp(x.burn(), Scalar::Float(0.0), Scalar::Float(255.0)), int()),
+        (_, DType::U8) => {
+            B::float_into_int(B::float_clamp(x.burn(), Scalar::Float(0.0), Scalar::Float(255.0)), int())
+        }
         (_, DType::I64) => B::float_into_int(x.burn(), int()),
         _ => B::float_cast(x.burn(), float()),
     };
@@ -109,6 +111,7 @@ pub(in crate::device) fn compare(left: &Raw, op: Comparison, right: &Raw) -> Raw
 pub(in crate::device) fn choose(mask: &Raw, yes: &Raw, no: &Raw) -> Raw {
     let sizes = broadcast_sizes([mask, yes, no].map(Raw::sizes));
     let [mask, first, second] = [mask, yes, no].map(|it| it.expand(&sizes).burn());
-    let tensor = by_kind!(yes.dtype, float_mask_where, int_mask_where, bool_mask_where, (second, mask, first));
+    let tensor =
+        by_kind!(yes.dtype, float_mask_where, int_mask_where, bool_mask_where, (second, mask, first));
     yes.made(tensor, yes.dtype, &sizes)
 }

@@ -8,7 +8,11 @@ use super::memory::shape;
 use crate::device::Raw;
 
 pub(in crate::device) fn reshape(x: &Raw, sizes: &[usize]) -> Raw {
-    x.made(by_kind!(x.dtype, float_reshape, int_reshape, bool_reshape, (x.burn(), shape(sizes))), x.dtype, sizes)
+    x.made(
+        by_kind!(x.dtype, float_reshape, int_reshape, bool_reshape, (x.burn(), shape(sizes))),
+        x.dtype,
+        sizes,
+    )
 }
 
 /// Adds leading axes of size 1.

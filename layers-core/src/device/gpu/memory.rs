@@ -93,12 +93,15 @@ pub(in crate::device) fn upload(host: Raw, device: Device) -> Raw {
     }
     let dense = Dense::row_major(host.clone());
     let bytes = match dtype {
-        DType::U8 | DType::Bool => Bytes::from_elems(dense.bytes().iter().map(|&byte| u32::from(byte)).collect()),
+        DType::U8 | DType::Bool => {
+            Bytes::from_elems(dense.bytes().iter().map(|&byte| u32::from(byte)).collect())
+        }
         _ => Bytes::from_bytes_vec(dense.bytes().to_vec()),
     };
     let data = TensorData::from_bytes(bytes, shape(&sizes), stored_as(dtype));
     let tensor = by_kind!(dtype, float_from_data, int_from_data, bool_from_data, (data, &handle(device)));
-    Memory { tensor, device, mirror: is_mirrored(dtype, host.numel()).then_some(host) }.into_raw(dtype, &sizes)
+    Memory { tensor, device, mirror: is_mirrored(dtype, host.numel()).then_some(host) }
+        .into_raw(dtype, &sizes)
 }
 
 /// The values on the CPU, if they are there without waiting.

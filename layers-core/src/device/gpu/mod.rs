@@ -30,7 +30,9 @@ pub(super) use reduce::{arg_extreme, cumsum, fold};
 
 /// Burn's traits, and the back end that implements them.
 mod burn {
-    pub(super) use burn_backend::ops::{ActivationOps, BoolTensorOps, FloatTensorOps, IntTensorOps, ModuleOps};
+    pub(super) use burn_backend::ops::{
+        ActivationOps, BoolTensorOps, FloatTensorOps, IntTensorOps, ModuleOps,
+    };
     pub(super) use burn_cubecl::CubeBackend as B;
 }
 

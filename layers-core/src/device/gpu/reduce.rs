@@ -61,7 +61,8 @@ fn first_extreme(x: &Raw, axis: usize, largest: bool) -> Raw {
     let beyond = positions.number(along[axis] as f64);
     let first = |mask: Raw| mask.choose(&positions, &beyond).reduce(Reduce::Min, &[axis]);
     let extreme = x.reduce(if largest { Reduce::Max } else { Reduce::Min }, &[axis]);
-    let (found, nan) = (first(x.compare(Comparison::Equal, &extreme)), first(x.compare(Comparison::NotEqual, x)));
+    let (found, nan) =
+        (first(x.compare(Comparison::Equal, &extreme)), first(x.compare(Comparison::NotEqual, x)));
     nan.compare(Comparison::Less, &beyond).choose(&nan, &found)
 }
 

@@ -67,7 +67,10 @@ impl Record {
                 let mut rules = if again { rules.clone() } else { std::mem::take(rules) };
                 // A weight's rule goes before its input's, which frees that input sooner. The last owns the gradient.
                 while let Some((parent, rule)) = rules.pop() {
-                    let Some(own) = (if rules.is_empty() { gradient.take() } else { gradient.clone() }) else { break };
+                    let Some(own) = (if rules.is_empty() { gradient.take() } else { gradient.clone() })
+                    else {
+                        break;
+                    };
                     let (sum, node) = (&mut sums[parent], &self.nodes[parent]);
                     match rule {
                         Rule::Same => sum.add(own, node),
@@ -81,7 +84,9 @@ impl Record {
                 let given = (index..index + *outputs).map(|output| sums[output].take(&self.nodes[output]));
                 let given = given.collect::<Result<Vec<_>>>()?;
                 if given.iter().any(Option::is_some) {
-                    for (parent, gradient) in parents.iter().zip(pull(given)?).filter_map(|(it, found)| it.zip(found)) {
+                    for (parent, gradient) in
+                        parents.iter().zip(pull(given)?).filter_map(|(it, found)| it.zip(found))
+                    {
                         sums[parent].add(gradient, &self.nodes[parent])?;
                     }
                 }
@@ -178,7 +183,8 @@ impl Node {
         if !gradient.0.shape.is(&self.shape) {
             if !gradient.numel().is(self.shape.numel()) {
                 let added = gradient.ndims() - self.shape.ndims();
-                let spread = (0..gradient.ndims()).filter(|&axis| axis < added || self.shape[axis - added].is(1));
+                let spread =
+                    (0..gradient.ndims()).filter(|&axis| axis < added || self.shape[axis - added].is(1));
                 gradient = gradient.reduced("sum", Reduce::Sum, spread.collect(), true)?;
             }
             gradient = gradient.reshaped("reshape", self.shape.clone())?;

@@ -24,7 +24,10 @@ impl Links {
             for track in &input.0.tracks {
                 let known = links.iter().position(|link| Arc::as_ptr(&link.tape) == track.tape.as_ptr());
                 let add = || {
-                    links.push(Link { tape: track.tape.upgrade()?, parents: Ok(smallvec![None; inputs.len()]) });
+                    links.push(Link {
+                        tape: track.tape.upgrade()?,
+                        parents: Ok(smallvec![None; inputs.len()]),
+                    });
                     Some(links.len() - 1)
                 };
                 let Some(index) = known.or_else(add) else { continue };
@@ -59,7 +62,8 @@ impl Links {
     pub(in crate::tensor) fn by_rules(&self, output: Tensor, rules: &dyn Fn(&Tensor) -> Vec<Rule>) -> Tensor {
         let mut outputs = [output];
         self.record(&mut outputs, &mut |outputs, parents| {
-            let needed = parents.iter().zip(rules(&outputs[0])).filter_map(|(parent, rule)| Some(((*parent)?, rule)));
+            let needed =
+                parents.iter().zip(rules(&outputs[0])).filter_map(|(parent, rule)| Some(((*parent)?, rule)));
             Step::Rules(needed.collect())
         });
         let [output] = outputs;
@@ -79,17 +83,22 @@ impl Links {
     pub(in crate::tensor) fn fused(&self, Fused { output, backward }: Fused) -> Tensor {
         let mut outputs = [Tensor::from_raw(output)];
         let mut backward = match backward {
-            Backward::Linear(maps) => return self.by_rules(outputs[0].clone(), &|_| vec![Rule::linear(maps.clone())]),
+            Backward::Linear(maps) => {
+                return self.by_rules(outputs[0].clone(), &|_| vec![Rule::linear(maps.clone())]);
+            }
             Backward::Once(backward) => Some(backward),
         };
         self.jointly(&mut outputs, &mut |_| {
             let mut backward = backward.take();
             Box::new(move |mut gradients| {
-                let (gradient, backward) = gradients.pop().flatten().zip(backward.take()).expect("it runs once");
+                let (gradient, backward) =
+                    gradients.pop().flatten().zip(backward.take()).expect("it runs once");
                 // Only a recording that was begun on another thread can have escaped being deep.
                 let (links, raw) = (Self::of(&[&gradient]), gradient.into_raw()?);
                 let found = raw.device().guard(|| Ok(backward(raw)))?.into_iter();
-                Ok(found.map(|raw| raw.map(|raw| links.with_gap(Tensor::from_raw(raw), Gap::OtherThread))).collect())
+                Ok(found
+                    .map(|raw| raw.map(|raw| links.with_gap(Tensor::from_raw(raw), Gap::OtherThread)))
+                    .collect())
             })
         });
         let [output] = outputs;
@@ -108,13 +117,20 @@ impl Links {
         for Link { tape, parents } in &self.0 {
             match parents {
                 Ok(_) => firsts.push(tape.admit(outputs)),
-                Err(gap) => outputs.iter_mut().for_each(|output| output.add_track(Arc::downgrade(tape), Err(*gap))),
+                Err(gap) => {
+                    outputs.iter_mut().for_each(|output| output.add_track(Arc::downgrade(tape), Err(*gap)))
+                }
             }
         }
         for ((tape, parents), first) in self.recorded().zip(firsts) {
             let step = step(outputs, parents);
             // Another thread may have just ended the recording.
-            tape.nodes.lock().get_mut(first).into_iter().zip([step]).for_each(|(node, step)| node.step = step);
+            tape.nodes
+                .lock()
+                .get_mut(first)
+                .into_iter()
+                .zip([step])
+                .for_each(|(node, step)| node.step = step);
         }
     }
 }

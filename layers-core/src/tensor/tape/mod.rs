@@ -98,7 +98,12 @@ impl Tape {
         let mut nodes = self.nodes.lock();
         for tensor in &mut *tensors {
             tensor.add_track(Arc::downgrade(self), Ok(nodes.len()));
-            nodes.push(Node { shape: tensor.shape(), dtype: tensor.dtype(), device: tensor.device(), step: Step::Stays });
+            nodes.push(Node {
+                shape: tensor.shape(),
+                dtype: tensor.dtype(),
+                device: tensor.device(),
+                step: Step::Stays,
+            });
         }
         nodes.len() - tensors.len()
     }

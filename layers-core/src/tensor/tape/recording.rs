@@ -66,13 +66,15 @@ impl Recording {
 
     /// Runs `run` with the thread's recordings paused, so that the weights that it reads are constants to them.
     pub(in crate::tensor) fn paused<T>(run: impl FnOnce() -> T) -> T {
-        let entered = ENTERED.with(|entered| entered.iter().map(|(tape, _)| (Arc::clone(tape), true)).collect());
+        let entered =
+            ENTERED.with(|entered| entered.iter().map(|(tape, _)| (Arc::clone(tape), true)).collect());
         ENTERED.during(entered, run).0
     }
 
     /// Ends it. Its tensors are constants from here on, unless they are part of another too.
     pub(crate) fn finish(self) -> Record {
-        let (nodes, leaves) = (std::mem::take(&mut *self.0.nodes.lock()), std::mem::take(&mut *self.0.leaves.lock()));
+        let (nodes, leaves) =
+            (std::mem::take(&mut *self.0.nodes.lock()), std::mem::take(&mut *self.0.leaves.lock()));
         Record { tape: Arc::downgrade(&self.0), nodes, leaves }
     }
 
@@ -91,7 +93,8 @@ impl Recording {
     pub(crate) fn read(weight: u64, values: Tensor) -> Tensor {
         let mut read = [values];
         for tape in FOLLOWING.read().iter().filter(|tape| tape.weights.contains(&weight)) {
-            let node = match ENTERED.with(|all| all.iter().find(|it| Arc::ptr_eq(&it.0, tape)).map(|it| it.1)) {
+            let node = match ENTERED.with(|all| all.iter().find(|it| Arc::ptr_eq(&it.0, tape)).map(|it| it.1))
+            {
                 Some(true) => continue,
                 Some(false) => Ok(*tape.leaves.lock().entry(weight).or_insert_with(|| tape.admit(&mut read))),
                 None => Err(Gap::OtherThread),
@@ -112,5 +115,7 @@ impl Drop for Recording {
 }
 
 fn active() -> Vec<Arc<Tape>> {
-    ENTERED.with(|entered| entered.iter().filter(|(_, is_paused)| !is_paused).map(|it| Arc::clone(&it.0)).collect())
+    ENTERED.with(|entered| {
+        entered.iter().filter(|(_, is_paused)| !is_paused).map(|it| Arc::clone(&it.0)).collect()
+    })
 }

@@ -15,7 +15,10 @@ pub(in crate::tensor) enum Rule {
     Zero,
     /// The output is the input's elements from `start` along `axis`. Such gradients are joined in one pass, since
     /// padding each to the whole would take quadratic time.
-    Part { axis: usize, start: usize },
+    Part {
+        axis: usize,
+        start: usize,
+    },
     Map(Arc<dyn Fn(Tensor) -> Result<Tensor> + Send + Sync>),
 }
 
