@@ -1,11 +1,12 @@
-"""Times a first `cargo build --release`, and one after an edit, of a program on Layers and of one on Burn.
+"""Times a first `cargo build --release`, and one after an edit, of a program on Layers and of one on a peer.
 
-Run it on an idle machine: `python benches/cold_build.py`. Downloads are not counted.
+Run it on an idle machine: `python benches/cold_build.py [candle] [burn]`. Downloads are not counted.
 """
 
 import resource
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -21,10 +22,10 @@ def layers_program(folder: Path) -> Path:
     return Path(shutil.copy(ROOT / "tests/outside/first_program.rs", folder / "src/main.rs"))
 
 
-def burn_program(folder: Path) -> Path:
-    """The speed benchmark's peer, in the folders that it expects around it."""
+def peer_program(folder: Path) -> Path:
+    """The speed benchmark's peer of the folder's name, in the folders that it expects around it."""
     shutil.copytree(ROOT / "benches/speed", folder, ignore=shutil.ignore_patterns("target"))
-    return folder / "peers/burn/src/main.rs"
+    return folder / "peers" / folder.name / "src/main.rs"
 
 
 def build(source: Path) -> tuple[float, float, int]:
@@ -42,14 +43,15 @@ def build(source: Path) -> tuple[float, float, int]:
 def main() -> None:
     colds = []
     with tempfile.TemporaryDirectory() as work:
-        for name, make in [("Layers", layers_program), ("Burn", burn_program)]:
-            source = make(Path(work, name))
+        for name in ["Layers", *(sys.argv[1:] or ["candle"])]:
+            source = (layers_program if name == "Layers" else peer_program)(Path(work, name))
             cold, used, crates = build(source)
             source.write_text(source.read_text() + "\n// An edit.\n")
             again = build(source)[0]
             print(f"{name}: {crates} crates in {cold:.0f} s ({used:.0f} s of CPU), then {again:.1f} s", flush=True)
             colds.append(cold)
-    print(f"Layers over Burn, cold: {colds[0] / colds[1]:.2f}")
+            if name != "Layers":
+                print(f"Layers over {name}, cold: {colds[0] / cold:.2f}")
 
 
 if __name__ == "__main__":

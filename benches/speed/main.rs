@@ -5,6 +5,7 @@ mod peak;
 mod peer;
 mod worker;
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -20,6 +21,13 @@ const REFERENCE: [(&str, &str, f64); 5] = [
     ("resnet18-infer", "resnet18 infer 1 224", 3.6),
     ("encoder-infer", "encoder infer 8 128 384 12 1536 6", 23.0),
     ("encoder-train", "encoder train 8 128 384 12 1536 2", 22.0),
+];
+
+/// Steps that take second derivatives, and a deep stack to compare with `recompute`.
+const DERIVATIVES: [(&str, &str); 3] = [
+    ("penalty-mlp", "penalty train 64 784 320 320 1"),
+    ("penalty-cnn", "convpenalty train 32 28 1 32 64"),
+    ("stack-train", "encoder train 8 256 256 8 1024 12"),
 ];
 
 /// A family, a batch and sizes. Each is run for both training and inference.
@@ -43,11 +51,14 @@ const OTHERS: [(&str, &str); 14] = [
 /// Times workloads in turns with other frameworks, on the same number of threads.
 #[derive(Parser)]
 struct Options {
-    /// Run only the workloads whose names start with one of these. All but the five reference ones start with `other`.
+    /// Run only the workloads whose names start with one of these. Those that have no name of their own start with `other`.
     filters: Vec<String>,
-    /// What to compare with. `tenfold` is Layers at ten times the batch.
-    #[arg(long, value_delimiter = ',', default_value = "pytorch", value_parser = ["pytorch", "burn", "candle", "tenfold"])]
+    /// What to compare with. `tenfold` is Layers at ten times the batch, `recompute` is Layers with each encoder
+    /// layer in a `Recompute`, and `earlier` is Layers at `--commit`.
+    #[arg(long, value_delimiter = ',', default_value = "pytorch", value_parser = ["pytorch", "burn", "candle", "tenfold", "recompute", "earlier"])]
     against: Vec<String>,
+    #[arg(long, default_value = "HEAD")]
+    commit: String,
     /// Turns that each framework gets.
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
@@ -80,6 +91,7 @@ fn main() -> ExitCode {
 fn run(options: &Options) -> Outcome<()> {
     let mut workloads: Vec<_> =
         REFERENCE.map(|(name, request, work)| (name.to_owned(), request.to_owned(), Some(work))).into();
+    workloads.extend(DERIVATIVES.map(|(name, request)| (name.to_owned(), request.to_owned(), None)));
     for mode in ["train", "infer"] {
         workloads.extend(OTHERS.map(|(family, sizes)| {
             (
@@ -95,9 +107,7 @@ fn run(options: &Options) -> Outcome<()> {
     if workloads.is_empty() {
         return Err(format!("no workload's name starts with any of {:?}", options.filters).into());
     }
-    for name in options.against.iter().filter(|name| ["burn", "candle"].contains(&name.as_str())) {
-        Peer::build(name)?;
-    }
+    options.against.iter().try_for_each(|name| Peer::build(name, &options.commit))?;
     layers_core::Tensor::scalar(0_f32).to_device(options.device)?;
     if options.device != Device::Cpu {
         println!("on {}; the peak and the memory are still the CPU's", options.device);
@@ -112,7 +122,7 @@ fn run(options: &Options) -> Outcome<()> {
     // PyTorch takes seconds to start, so one process serves all workloads, and its memory is not shown.
     let wanted = options.against.iter().any(|name| name == "pytorch");
     let mut pytorch = wanted.then(|| Peer::start("pytorch", options.threads, options.device)).transpose()?;
-    let mut others = [("train", Vec::new()), ("infer", Vec::new())];
+    let mut ratios_by_kind = BTreeMap::<String, Vec<f64>>::new();
     for (name, request, work) in workloads {
         let names = ["layers"]
             .into_iter()
@@ -124,24 +134,38 @@ fn run(options: &Options) -> Outcome<()> {
         let turns = take_turns(fresh.iter_mut().chain(&mut pytorch), &request, options)?;
         let ours = median(turns[0].times.clone());
         let share = work.map_or("".into(), |work| format!("{:.0}%", work / ours * 1e5 / peak));
-        print!("{name:42} {ours:9.3} {:>5} {share:>5}", turns[0].memory);
+        let mib = |memory: Option<f64>| memory.map_or("-".into(), |mib| format!("{mib:.0}"));
+        print!("{name:42} {ours:9.3} {:>5} {share:>5}", mib(turns[0].memory));
+        let kind = match name.starts_with("other") {
+            true => Some(if request.contains("train") { "other training" } else { "other inference" }),
+            false => work.map(|_| "reference"),
+        };
         for Turns { name, times, memory } in &turns[1..] {
             let ratios: Vec<f64> =
                 turns[0].times.iter().zip(times).map(|(ours, theirs)| ours / theirs).collect();
             let (least, most) = ratios.iter().fold((f64::MAX, 0.0), |(a, b), it| (it.min(a), it.max(b)));
             let ratio = median(ratios);
-            print!("  {name}: {:9.3} {memory:>4} {ratio:.3} ({least:.3}-{most:.3})", median(times.clone()));
-            for (mode, logs) in &mut others {
-                logs.extend(
-                    (name == "pytorch" && work.is_none() && request.contains(*mode)).then(|| ratio.ln()),
-                );
+            print!(
+                "  {name}: {:9.3} {:>4} {ratio:.3} ({least:.3}-{most:.3})",
+                median(times.clone()),
+                mib(*memory)
+            );
+            let of_memory = turns[0].memory.zip(*memory).map(|(ours, theirs)| ours / theirs);
+            for (what, ratio) in [("time", Some(ratio)), ("memory", of_memory)] {
+                if let Some((kind, ratio)) = kind.zip(ratio) {
+                    ratios_by_kind
+                        .entry(format!("{kind} workloads, {what} over {name}"))
+                        .or_default()
+                        .push(ratio);
+                }
             }
         }
         println!();
     }
-    for (mode, logs) in others.iter().filter(|(_, logs)| !logs.is_empty()) {
-        let mean = (logs.iter().sum::<f64>() / logs.len() as f64).exp();
-        println!("geometric mean over pytorch, {} other {mode} workloads: {mean:.3}", logs.len());
+    for (kind, ratios) in ratios_by_kind {
+        let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
+        let worst = ratios.iter().copied().fold(0.0, f64::max);
+        println!("{} {kind}: geometric mean {mean:.3}, worst {worst:.3}", ratios.len());
     }
     Ok(())
 }
@@ -150,7 +174,7 @@ fn run(options: &Options) -> Outcome<()> {
 struct Turns {
     name: String,
     times: Vec<f64>,
-    memory: String,
+    memory: Option<f64>,
 }
 
 fn take_turns<'a>(
@@ -163,6 +187,8 @@ fn take_turns<'a>(
         let mut words: Vec<String> = request.split(' ').map(String::from).collect();
         if peer.name == "tenfold" {
             words[2].push('0');
+        } else if peer.name == "recompute" {
+            words[0].insert_str(0, "recomputed-");
         }
         if peer.ask(&words.join(" "))? == "ready" {
             ready.push((peer, Vec::new()));
@@ -177,7 +203,7 @@ fn take_turns<'a>(
     }
     let finish = |(peer, times): (&mut Peer, _)| {
         let memory = peer.peak_memory().filter(|_| peer.name != "pytorch");
-        Turns { name: peer.name.clone(), times, memory: memory.map_or("-".into(), |mib| format!("{mib:.0}")) }
+        Turns { name: peer.name.clone(), times, memory }
     };
     Ok(ready.into_iter().map(finish).collect())
 }

@@ -7,7 +7,7 @@ use crate::worker::{Step, Workload};
 pub fn build(&Workload { family, train, batch, sizes }: &Workload, device: Device) -> Result<Option<Step>> {
     seed(0);
     let (mut net, input) = match (family, sizes) {
-        ("mlp", widths) => (mlp(widths), vec![batch, widths[0]]),
+        ("mlp", widths) => (mlp(widths, Relu), vec![batch, widths[0]]),
         ("cnn", &[side, a, b, c]) => (cnn(side, [a, b, c]), vec![batch, a, side, side]),
         ("resnet18", &[side]) => (resnet18(), vec![batch, 3, side, side]),
         ("separable", &[side, ref channels @ ..]) => {
@@ -16,9 +16,10 @@ pub fn build(&Workload { family, train, batch, sizes }: &Workload, device: Devic
         ("temporal", &[length, inputs, width, kernel]) => {
             (temporal(inputs, width, kernel), vec![batch, inputs, length])
         }
-        ("encoder" | "dropout", &[length, width, heads, hidden, depth]) => {
-            let dropout = if family == "dropout" { 0.1 } else { 0.0 };
-            (encoder([width, heads, hidden, depth], dropout), vec![batch, length, width])
+        ("penalty", widths) => (mlp(widths, Tanh), vec![batch, widths[0]]),
+        ("convpenalty", &[side, a, b, c]) => (critic(side, [a, b, c]), vec![batch, a, side, side]),
+        ("encoder" | "dropout" | "recomputed-encoder", &[length, width, heads, hidden, depth]) => {
+            (encoder([width, heads, hidden, depth], family), vec![batch, length, width])
         }
         ("lstm", &[length, width]) => (sequential![Lstm::new(width, width)], vec![batch, length, width]),
         _ => return Ok(None),
@@ -39,21 +40,38 @@ pub fn build(&Workload { family, train, batch, sizes }: &Workload, device: Devic
             wait();
         })));
     }
-    let regression = ["encoder", "dropout", "lstm"].contains(&family);
+    let regression = ["encoder", "recomputed-encoder", "dropout", "lstm"].contains(&family);
     let labels = Tensor::from_vec((0..batch as i64).map(|row| row % 10).collect::<Vec<_>>(), [batch])?;
     let target = if regression { Tensor::randn(&input[..])? } else { labels }.to_device(device)?;
-    let (loss, mut optimizer) = (if regression { mse_loss } else { cross_entropy }, AdamW::new(1e-3));
+    let (is_penalised, mut optimizer) = (family.ends_with("penalty"), AdamW::new(1e-3));
+    let loss = move |net: &Sequential| match (is_penalised, regression) {
+        (true, _) => penalised(net, &x),
+        (_, true) => mse_loss(&net.call(&x)?, &target),
+        _ => cross_entropy(&net.call(&x)?, &target),
+    };
     Ok(Some(Box::new(move || {
-        let (_, gradients) = net.value_and_grad(|net| loss(&net.call(&x)?, &target)).expect("gradients");
+        let (_, gradients) = net.value_and_grad(&loss).expect("gradients");
         optimizer.step(&mut net, &gradients).expect("a step");
         wait();
     })))
 }
 
-fn mlp(widths: &[usize]) -> Sequential {
+/// A critic's mean score, plus how far the length of its gradient is from 1.
+fn penalised(critic: &Sequential, x: &Tensor) -> Result<Tensor> {
+    let slopes = grad(x, |x| critic.call(x)?.sum(..))?;
+    critic.call(x)?.mean(..)? + (slopes.flatten(1, -1)?.norm(1)? - 1)?.square()?.mean(..)?
+}
+
+fn critic(side: usize, [a, b, c]: [usize; 3]) -> Sequential {
+    let conv = |inputs, outputs| Conv2d::new(inputs, outputs, 3).padding(1);
+    let (leaky, head) = (|| LeakyRelu::new().negative_slope(0.2), Linear::new(c * (side / 4).pow(2), 1));
+    sequential![conv(a, b), leaky(), MaxPool2d::new(2), conv(b, c).stride(2), leaky(), Flatten, head]
+}
+
+fn mlp(widths: &[usize], activation: impl Forward) -> Sequential {
     let mut net = sequential![Linear::new(widths[0], widths[1])];
     for pair in widths[1..].windows(2) {
-        net.push(Relu);
+        net.push(activation.duplicate());
         net.push(Linear::new(pair[0], pair[1]));
     }
     net
@@ -66,7 +84,7 @@ fn conv_norm(inputs: usize, outputs: usize, kernel: usize, stride: usize, groups
 
 fn cnn(side: usize, [a, b, c]: [usize; 3]) -> Sequential {
     let block = |inputs, outputs| sequential![conv_norm(inputs, outputs, 3, 1, 1), Relu, MaxPool2d::new(2)];
-    sequential![block(a, b), block(b, c), Flatten, mlp(&[c * (side / 4).pow(2), 128, 10])]
+    sequential![block(a, b), block(b, c), Flatten, mlp(&[c * (side / 4).pow(2), 128, 10], Relu)]
 }
 
 #[derive(Cell)]
@@ -122,15 +140,16 @@ fn temporal(inputs: usize, width: usize, kernel: usize) -> Sequential {
     sequential![conv(inputs, 1), Gelu, conv(width, 2), Gelu, conv(width, 4), Gelu, head]
 }
 
-fn encoder([width, heads, hidden, depth]: [usize; 4], dropout: f64) -> Sequential {
+fn encoder([width, heads, hidden, depth]: [usize; 4], family: &str) -> Sequential {
     let mut net = Sequential::new();
     for _ in 0..depth {
-        net.push(
-            TransformerEncoderLayer::new(width, heads)
-                .dim_feedforward(hidden)
-                .dropout(dropout)
-                .activation(Gelu),
-        );
+        let layer = TransformerEncoderLayer::new(width, heads).dim_feedforward(hidden).activation(Gelu);
+        let layer = layer.dropout(if family == "dropout" { 0.1 } else { 0.0 });
+        if family == "recomputed-encoder" {
+            net.push(Recompute::new(layer))
+        } else {
+            net.push(layer)
+        };
     }
     net
 }

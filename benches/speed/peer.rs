@@ -8,6 +8,7 @@ use layers_core::Device;
 pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed");
+const EARLIER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/peers/target/earlier");
 
 pub struct Peer {
     pub name: String,
@@ -26,7 +27,12 @@ impl Peer {
             }
             "burn" | "candle" => Command::new(format!("{FOLDER}/peers/target/release/{name}-peer")),
             _ => {
-                let mut this = Command::new(std::env::current_exe()?);
+                let program = if name == "earlier" {
+                    format!("{EARLIER}/speed").into()
+                } else {
+                    std::env::current_exe()?
+                };
+                let mut this = Command::new(program);
                 this.args(["--worker", "--device", &device.to_string()]);
                 this
             }
@@ -40,11 +46,22 @@ impl Peer {
         Ok(Self { name: name.into(), process, answers })
     }
 
-    /// Compiles a Rust peer, which lies outside the workspace.
-    pub fn build(name: &str) -> Outcome<()> {
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--release", "--target-dir", "target", "--package", &format!("{name}-peer")]);
-        let built = cargo.current_dir(format!("{FOLDER}/peers")).status()?.success();
+    /// Compiles a peer that is a program outside the workspace.
+    pub fn build(name: &str, commit: &str) -> Outcome<()> {
+        let mut command = Command::new(if name == "earlier" { "bash" } else { env!("CARGO") });
+        match name {
+            "earlier" => command.args(["earlier.sh", commit, EARLIER]),
+            "burn" | "candle" => command.args([
+                "build",
+                "--release",
+                "--target-dir",
+                "target",
+                "--package",
+                &format!("{name}-peer"),
+            ]),
+            _ => return Ok(()),
+        };
+        let built = command.current_dir(format!("{FOLDER}/peers")).status()?.success();
         if built { Ok(()) } else { Err(format!("cannot build the {name} peer").into()) }
     }
 

@@ -22,8 +22,8 @@ class Outputs(nn.LSTM):
         return super().forward(x)[0]
 
 
-def mlp(widths: list[int]) -> list[nn.Module]:
-    return [layer for a, b in pairwise(widths) for layer in (nn.ReLU(), nn.Linear(a, b))][1:]
+def mlp(widths: list[int], activation: Callable[[], nn.Module] = nn.ReLU) -> list[nn.Module]:
+    return [layer for a, b in pairwise(widths) for layer in (activation(), nn.Linear(a, b))][1:]
 
 
 def conv_norm_relu(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> list[nn.Module]:
@@ -42,6 +42,11 @@ def layers_and_sample(family: str, sizes: list[int]) -> tuple[list[nn.Module], l
                 layers += [*conv_norm_relu(a, b, 3), nn.MaxPool2d(2)]
             head = mlp([channels[-1] * (side // 4) ** 2, 128, 10])
             return [*layers, nn.Flatten(), *head], [channels[0], side, side]
+        case "penalty", widths:
+            return mlp(widths, nn.Tanh), widths[:1]
+        case "convpenalty", [side, a, b, c]:
+            layers = [nn.Conv2d(a, b, 3, 1, 1), nn.LeakyReLU(0.2), nn.MaxPool2d(2), nn.Conv2d(b, c, 3, 2, 1)]
+            return [*layers, nn.LeakyReLU(0.2), nn.Flatten(), nn.Linear(c * (side // 4) ** 2, 1)], [a, side, side]
         case "resnet18", [side]:
             return [torchvision.models.resnet18()], [3, side, side]
         case "separable", [side, *channels]:
@@ -63,7 +68,14 @@ def layers_and_sample(family: str, sizes: list[int]) -> tuple[list[nn.Module], l
     raise ValueError(f"there is no workload {family} {sizes}")
 
 
-def make_step(net: nn.Module, x: torch.Tensor, train: bool, regression: bool) -> Step:
+def penalised(critic: nn.Module, x: torch.Tensor) -> torch.Tensor:
+    at = x.detach().requires_grad_()
+    (slopes,) = torch.autograd.grad(critic(at).sum(), at, create_graph=True)
+    return critic(x).mean() + (slopes.flatten(1).norm(dim=1) - 1).square().mean()
+
+
+def make_step(net: nn.Module, x: torch.Tensor, train: bool, family: str) -> Step:
+    regression = family in ("encoder", "dropout", "lstm")
     net.train(train)
     optimizer = torch.optim.AdamW(net.parameters(), 1e-3, fused=True)
     loss = nn.MSELoss() if regression else nn.CrossEntropyLoss()
@@ -71,7 +83,7 @@ def make_step(net: nn.Module, x: torch.Tensor, train: bool, regression: bool) ->
 
     def learn() -> None:
         optimizer.zero_grad()
-        loss(net(x), target).backward()
+        (penalised(net, x) if family.endswith("penalty") else loss(net(x), target)).backward()
         optimizer.step()
 
     return learn if train else lambda: net(x)
@@ -98,7 +110,7 @@ def build(family: str, train: bool, batch: int, sizes: list[int]) -> Step:
     if x.dim() == 4:
         last = torch.channels_last
         variants.append((copy.deepcopy(net).to(memory_format=last), x.contiguous(memory_format=last)))
-    steps = [make_step(net, x, train, family in ("encoder", "dropout", "lstm")) for net, x in variants]
+    steps = [make_step(net, x, train, family) for net, x in variants]
     trials = [[median_ms(step, train, 0.03) for step in steps] for _ in range(4)]
     return min(zip(steps, map(min, zip(*trials))), key=lambda pair: pair[1])[0]
 
