@@ -27,6 +27,8 @@ mod docs {
     mod optimizers {}
     #[doc = include_str!("../docs/tensors.md")]
     mod tensors {}
+    #[doc = include_str!("../docs/derivatives.md")]
+    mod derivatives {}
     #[doc = include_str!("../docs/performance.md")]
     mod performance {}
     #[doc = include_str!("../docs/training.md")]

@@ -15,9 +15,9 @@ if [ "${1:-}" = git ]; then
     printf '[dependencies]\nlayers-core = { git = "file://%s" }\n' "$checkout" >>"$outside/Cargo.toml"
 else
     # The build below verifies the packages, so Cargo need not build them too.
-    cargo package --no-verify --allow-dirty -p layers-derive -p layers-core
+    cargo package --no-verify --allow-dirty -p layers-derive -p layers-kernels -p layers-core
     printf '[dependencies]\nlayers-core = "*"\n\n[patch.crates-io]\n' >>"$outside/Cargo.toml"
-    for crate in layers-core layers-derive; do
+    for crate in layers-core layers-derive layers-kernels; do
         mkdir "$outside/$crate"
         version=$(cargo pkgid "$crate" | sed 's/.*[#@]//')
         tar -xzf "$target/package/$crate-$version.crate" -C "$outside/$crate" --strip-components 1
@@ -28,4 +28,10 @@ else
 fi
 
 cd "$outside"
-cargo run --quiet --target-dir "$target/outside" | grep -x 'learnt XOR'
+cargo run --quiet --target-dir "$target/outside" 2>errors | grep -x 'learnt XOR' || { cat errors; exit 1; }
+# This build is not optimised, which it says once.
+[ "$(grep -c 'kernels are not optimised' errors)" = 1 ]
+
+cargo tree --edges normal,build --prefix none | cut -d ' ' -f 1,2 | grep -v first-program | sort -u >crates
+wc -l crates
+[ "$(wc -l <crates)" -le 110 ] && ! grep burn crates

@@ -187,7 +187,8 @@ pub trait Module: Field + CopyAsModule {
 
     /// Runs `loss`, which must give one number, and finds its gradient for each parameter that is not frozen.
     ///
-    /// Gradients are recorded only here, and only on this thread. A parameter that gets none is an error.
+    /// A parameter that gets none is an error, and so is a loss that depends on one that was read on another thread.
+    /// The closure may call [`grad`](crate::grad) or `value_and_grad`, whose results are then differentiated too.
     ///
     /// ```
     /// # use layers_core::prelude::*;
