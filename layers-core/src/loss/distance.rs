@@ -50,7 +50,7 @@ impl HuberLoss {
         const NAME: &str = "huber_loss";
         ensure!(self.delta > 0.0, Value, NAME => "needs a delta above 0, but got {}", self.delta);
         paired(NAME, input, target, |x, y| {
-            Reduction::named(NAME, &self.reduction)?.apply(huber(&(x - y)?.abs()?, self.delta)?)
+            Reduction::named(NAME, &self.reduction)?.apply(huber(&(x - y)?, self.delta)?)
         })
     }
 }
@@ -70,15 +70,16 @@ impl SmoothL1Loss {
         const NAME: &str = "smooth_l1_loss";
         ensure!(self.beta >= 0.0, Value, NAME => "needs a beta of at least 0, but got {}", self.beta);
         paired(NAME, input, target, |x, y| {
-            let distance = (x - y)?.abs()?;
+            let difference = (x - y)?;
             let losses =
-                if self.beta == 0.0 { distance } else { (huber(&distance, self.beta)? / self.beta)? };
+                if self.beta == 0.0 { difference.abs() } else { huber(&difference, self.beta)? / self.beta }?;
             Reduction::named(NAME, &self.reduction)?.apply(losses)
         })
     }
 }
 
-fn huber(distance: &Tensor, delta: f64) -> Result<Tensor> {
-    let within = distance.clamp_max(delta)?;
-    (distance - (&within * 0.5)?)? * within
+/// Without `abs`, whose slope of 0 at 0 would hide the curvature there.
+fn huber(difference: &Tensor, delta: f64) -> Result<Tensor> {
+    let within = difference.clamp(-delta, delta)?;
+    (difference - (&within * 0.5)?)? * within
 }

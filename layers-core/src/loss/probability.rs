@@ -41,15 +41,21 @@ loss! {
 impl BceLoss {
     fn loss(&self, probabilities: &Tensor, target: &Tensor) -> Result<Tensor> {
         const NAME: &str = "binary_cross_entropy";
+        const LEAST_VARIANCE: f64 = 1e-12;
         paired(NAME, probabilities, target, |x, y| {
             for (role, values) in [("input", x), ("target", y)].into_iter().filter(|it| !it.1.is_symbolic()) {
                 ensure!(values.ge(0)?.logical_and(&values.le(1)?)?.all(..)?.item()?, Value, NAME =>
                     "expects its {role} to be from 0 to 1; for logits, use `binary_cross_entropy_with_logits`");
             }
             let p = x.detach();
-            let (log_p, log_q) = (p.log()?.clamp_min(-100)?, (-&p)?.log1p()?.clamp_min(-100)?);
-            // A term that is always zero carries PyTorch's gradient, which is finite at 0 and 1.
-            let slope = ((&p - y.detach())? / (&p * (1.0 - &p)?)?.clamp_min(1e-12)?)?;
+            let is_saturated = (&p * (1.0 - &p)?)?.lt(LEAST_VARIANCE)?;
+            let unsaturated = x.masked_fill(&is_saturated, 0.5)?;
+            let log = |of: fn(&Tensor) -> Result<Tensor>| {
+                is_saturated.where_cond(of(&p)?.clamp_min(-100)?, of(&unsaturated)?)
+            };
+            let (log_p, log_q) = (log(Tensor::log)?, log(|p| (-p)?.log1p())?);
+            // Next to 0 and 1, a term that is always zero carries PyTorch's gradient, which is finite.
+            let slope = is_saturated.where_cond(((&p - y)? / LEAST_VARIANCE)?, 0)?;
             let losses = (((x - p)? * slope)? - (log_p * y)?)? - (log_q * (1.0 - y)?)?;
             Reduction::named(NAME, &self.reduction)?.apply(weighted(NAME, losses?, &self.weight)?)
         })
