@@ -4,7 +4,7 @@ use super::group_norm::scale_and_shift;
 use super::options::tensor_of;
 use crate::error::{ensure, err};
 use crate::module::Heritage;
-use crate::tensor::require;
+use crate::tensor::{replayed, require};
 use crate::{Buffer, Cell, Condition, Forward, Init, Mode, Param, Result, Tensor};
 
 /// `$default` is that of both `affine` and `track_running_stats`.
@@ -203,7 +203,7 @@ impl Norm<'_> {
     }
 
     fn fixed_statistics(&self) -> Option<[&Buffer; 2]> {
-        self.running.filter(|[mean, _]| mean.is_frozen() || !self.mode.is_training())
+        self.running.filter(|[mean, _]| replayed(|| mean.is_frozen()) || !self.mode.is_training())
     }
 
     fn blend(&self, statistics: [Tensor; 2], share: f64) -> Result<()> {
