@@ -254,14 +254,20 @@ impl Form {
 
     fn wide(&self, narrow: &Tensor, weight: &Tensor) -> Result<Tensor> {
         let ConvOptions { stride, padding, dilation, .. } = &self.options;
-        let unread = |axis: usize| {
-            let reach =
-                (self.narrow[axis + 2] - 1) * stride[axis] + (self.weight[axis + 2] - 1) * dilation[axis];
-            (self.wide[axis + 2] + 2 * padding[axis].0 - reach - 1).size()
-        };
-        let output_padding = (0..stride.len()).map(unread).collect::<Result<_>>()?;
+        let (mut shape, mut output_padding) = (self.wide.clone(), Vec::new());
+        for (i, axis) in (2..self.wide.ndims()).enumerate() {
+            let reach = (self.narrow[axis] - 1) * stride[i] + (self.weight[axis] - 1) * dilation[i];
+            let unread = self.wide[axis] + 2 * padding[i].0 - reach - 1;
+            // Where that depends on an unknown size, the most that it can be is computed, and cut to size.
+            output_padding.push(unread.get_static().unwrap_or(stride[i] - 1));
+            if unread.get_static().is_none() {
+                shape = shape.with(axis, reach + stride[i] - 2 * padding[i].0);
+            }
+        }
         let op = ConvTranspose { options: self.options.clone(), output_padding };
-        Tensor::run("conv_transpose", op, &[narrow, weight], (self.wide.clone(), narrow.dtype()))
+        let whole = Tensor::run("conv_transpose", op, &[narrow, weight], (shape.clone(), narrow.dtype()))?;
+        let mut longer = (2..shape.ndims()).filter(|&axis| !shape[axis].is(self.wide[axis]));
+        longer.try_fold(whole, |x, axis| x.sliced(axis, 0.into(), self.wide[axis], 1))
     }
 
     fn weight(&self, wide: &Tensor, narrow: &Tensor) -> Result<Tensor> {
