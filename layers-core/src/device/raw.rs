@@ -1,11 +1,12 @@
 //! An array on a device: making one, and what it is.
 
 use std::any::Any;
+use std::panic::resume_unwind;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 use half::{bf16, f16};
-use layers_kernels::Buffer;
+use layers_kernels::{Buffer, OutOfMemory};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
@@ -69,10 +70,28 @@ impl<T: Pod + Send + Sync> Block for Vec<T> {
 /// Forms of one weight that are costly to make, such as a packed matrix.
 pub(super) type WeightCache = Mutex<Vec<Arc<dyn Any + Send + Sync>>>;
 
+/// An empty vector that holds `count` values. Where an ordinary one would abort the process, this unwinds to
+/// [`Device::guard`].
+pub(super) fn room_for<T>(count: usize) -> Vec<T> {
+    let mut values = Vec::new();
+    if values.try_reserve_exact(count).is_err() {
+        resume_unwind(Box::new(OutOfMemory { bytes: count.saturating_mul(size_of::<T>()) }));
+    }
+    values
+}
+
 impl Raw {
     /// Data on the CPU, which keeps the vector's memory.
     pub(crate) fn from_vec<T: Element>(values: Vec<T>, sizes: &[usize]) -> Self {
         Format::row_major(sizes).of(T::DTYPE, T::into_stored(values))
+    }
+
+    /// Data on the CPU, of as many `values` as it needs.
+    pub(crate) fn collect<T: Element>(values: impl Iterator<Item = T>, sizes: &[usize]) -> Self {
+        let count = sizes.iter().product();
+        let mut all = room_for(count);
+        all.extend(values.take(count));
+        Self::from_vec(all, sizes)
     }
 
     /// `f32` data on the CPU. Several threads call `fill` with a row-major position and the values from there on.

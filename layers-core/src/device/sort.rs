@@ -1,5 +1,6 @@
 //! Ordering, which is stable and done on the CPU for every device.
 
+use super::raw::room_for;
 use super::{DType, Device, Raw};
 use crate::error::Result;
 
@@ -14,7 +15,7 @@ impl Raw {
         };
         let mut sizes = rows.sizes.clone();
         let length = std::mem::replace(&mut sizes[last], k);
-        let (mut positions, mut entries) = (Vec::with_capacity(sizes.iter().product()), Vec::new());
+        let (mut positions, mut entries) = (room_for(sizes.iter().product()), room_for(length));
         for row in keys.chunks(length) {
             entries.clear();
             entries.extend(row.iter().map(|&key| if largest { !key } else { key }).zip(0_i64..));

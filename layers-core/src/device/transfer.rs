@@ -1,6 +1,7 @@
 //! Moving tensors between devices, and reading them.
 
 use super::cpu::Dense;
+use super::raw::room_for;
 use super::{DType, Device, Element, Raw};
 use crate::context::{Key, Part};
 use crate::error::Result;
@@ -21,7 +22,11 @@ impl Raw {
 
     /// The elements, which must be of type `T`.
     pub(crate) fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        self.with_bytes(T::from_bytes)
+        let mut values = Device::Cpu.guard(|| Ok(room_for(self.numel())))?;
+        self.with_bytes(|bytes| {
+            bytes.chunks(1 << 14).for_each(|part| values.append(&mut T::from_bytes(part)))
+        })?;
+        Ok(values)
     }
 
     pub(crate) fn to_device(&self, device: Device) -> Result<Self> {

@@ -146,7 +146,7 @@ impl Definition for Full {
 
 impl Definition for Arange {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
-        call.inert(&|_, sizes| Ok(Raw::from_vec((0..sizes[0] as i64).collect(), sizes)))
+        call.inert(&|_, sizes| Ok(Raw::collect(0..sizes[0] as i64, sizes)))
     }
 }
 

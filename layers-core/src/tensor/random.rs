@@ -155,8 +155,8 @@ impl Distribution {
             }),
             Self::Normal { mean, std } => {
                 let normal =
-                    |_| mean as f32 + std as f32 * generator.sample::<f32, _>(rand_distr::StandardNormal);
-                Raw::from_vec((0..sizes.iter().product::<usize>()).map(normal).collect(), sizes)
+                    || mean as f32 + std as f32 * generator.sample::<f32, _>(rand_distr::StandardNormal);
+                Raw::collect(std::iter::repeat_with(normal), sizes)
             }
         }
     }
