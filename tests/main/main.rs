@@ -16,10 +16,12 @@ mod data_protocol;
 mod data_support;
 mod data_workers;
 mod defaults;
+mod derivatives;
 mod derive;
 mod derive_cell_init;
 mod derive_hygiene;
 mod devices;
+mod engine;
 mod functions;
 #[cfg(any(feature = "wgpu", feature = "cuda"))]
 mod gpu;

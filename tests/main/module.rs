@@ -135,14 +135,14 @@ fn a_tensor_kept_from_an_earlier_step_is_a_constant() -> Result<()> {
 }
 
 #[test]
-fn a_gradient_that_would_be_partial_is_an_error() -> Result<()> {
+fn a_gradient_is_whole_or_an_error() -> Result<()> {
     let [w, x] = [3.0, 2.0].map(|value| Param::new([1], Init::constant(value)));
-    let penalty = w.value_and_grad(|w| Ok(x.value_and_grad(|x| x.tensor()? * w.tensor()?)?.1[""].clone()));
-    assert_fails(penalty, &["no second derivatives"]);
+    let (_, nested) =
+        w.value_and_grad(|w| Ok(x.value_and_grad(|x| x.tensor()?.pow(2)? * w.tensor()?)?.1[""].clone()))?;
+    assert_eq!(nested[""].item::<f32>()?, 4.0);
 
     let threaded = w.value_and_grad(|w| {
-        let w = w.tensor()?;
-        &w + std::thread::scope(|scope| scope.spawn(|| &w * &w).join().unwrap())?
+        w.tensor()? + std::thread::scope(|scope| scope.spawn(|| w.tensor()).join().unwrap())?
     });
     assert_fails(threaded, &["another thread", "detach"]);
     assert_fails(
