@@ -28,7 +28,8 @@ fn loss(u: &Sequential, x: &Tensor) -> Result<Tensor> {
 fn main() -> Result<()> {
     seed(0);
     let mut u = sequential![Linear::new(1, 16), Tanh, Linear::new(16, 16), Tanh, Linear::new(16, 1)];
-    let (mut optimizer, x) = (Adam::new(0.02).betas((0.9, 0.95)).schedule(CosineAnnealingLr::new(STEPS)), points(32)?);
+    let (mut optimizer, x) =
+        (Adam::new(0.02).betas((0.9, 0.95)).schedule(CosineAnnealingLr::new(STEPS)), points(32)?);
     for step in 1..=STEPS {
         let (loss, gradients) = u.value_and_grad(|u| loss(u, &x))?;
         optimizer.step(&mut u, &gradients)?;

@@ -194,7 +194,8 @@ fn a_symbolic_gradient_stops_at_detach() -> Result<()> {
 
 #[test]
 fn every_dtype_gives_on_a_view_what_it_gives_on_a_copy() -> Result<()> {
-    let operations: &[fn(&Tensor) -> Result<Tensor>] = &[
+    type Function = fn(&Tensor) -> Result<Tensor>;
+    let operations: &[Function] = &[
         |x| x + x,
         |x| x * x.flip(1)?,
         |x| x.gt(1)?.where_cond(x, x.flip(0)?),
@@ -263,7 +264,8 @@ fn run_out_of_memory() -> Result<()> {
     const COUNT: usize = 2 << 20;
     layers_core::set_num_threads(2)?;
     let x = Tensor::ones([COUNT])?;
-    let makers: &[&dyn Fn() -> Result<Box<dyn std::any::Any>>] = &[
+    type Kept = Result<Box<dyn std::any::Any>>;
+    let makers: &[&dyn Fn() -> Kept] = &[
         &|| Ok(Box::new(Tensor::ones([COUNT])?)),
         &|| Ok(Box::new(Tensor::rand([COUNT])?)),
         &|| Ok(Box::new(Tensor::randn([COUNT])?)),

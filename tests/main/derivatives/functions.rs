@@ -2,11 +2,9 @@
 
 use layers_core::prelude::*;
 
-use super::vector;
+use super::{Function, vector};
 use crate::common::{as_f64, assert_fails, assert_near};
 use crate::sequence_support::assert_close;
-
-type Function = fn(&Tensor) -> Result<Tensor>;
 
 fn derivative(order: usize, function: Function, x: &Tensor) -> Result<Tensor> {
     if order == 0 { function(x) } else { grad(x, |x| derivative(order - 1, function, x)?.sum(..)) }

@@ -15,6 +15,8 @@ pub use models::Force;
 
 use crate::sequence_support::assert_close;
 
+type Function = fn(&Tensor) -> Result<Tensor>;
+
 fn vector(values: &[f64]) -> Tensor {
     Tensor::from_vec(values.to_vec(), [values.len()]).unwrap()
 }

@@ -2,6 +2,7 @@
 
 use layers_core::prelude::*;
 
+use super::Function;
 use super::case::{Case, cell, check, function, unary};
 
 const PAIR: &[&[usize]] = &[&[2, 3, 4], &[3, 1]];
@@ -159,7 +160,7 @@ fn of_losses() -> Result<()> {
 /// Zero is where a formula that avoids overflow changes branch, and where a layer with no bias starts.
 #[test]
 fn smooth_functions_keep_their_curvature_at_zero() -> Result<()> {
-    let cases: [(fn(&Tensor) -> Result<Tensor>, f64); 9] = [
+    let cases: [(Function, f64); 9] = [
         (|x| x.pow(2), 2.0),
         (|x| x.pow(1), 0.0),
         (|x| x.pow(x.new_full([1], 2.0)?), 2.0),

@@ -156,3 +156,28 @@ fn a_deep_stack_needs_less_than_half_the_memory() -> Result<()> {
     assert!(2 * redone < kept, "{redone} bytes against {kept}");
     Ok(())
 }
+
+#[test]
+fn a_recorded_tensor_from_outside_the_input_is_an_error() -> Result<()> {
+    let found = grad(&Tensor::ones([2])?, |x| {
+        let captured = x.clone();
+        once(&Recompute::new(Lambda::new(move |y| y * &captured)), x)
+    });
+    assert_fails(found, &["recompute", "part of the input"]);
+    Ok(())
+}
+
+#[test]
+fn a_trainer_takes_the_same_steps() -> Result<()> {
+    let run = |wrap: fn(Sequential) -> Sequential| {
+        seed(0);
+        let (mut model, x) = (wrap(block()), Tensor::randn([7, 4, 6])?);
+        let batches = from_tensors(&x, &x)?.batch(4).collate();
+        let loss = |model: &Sequential, (x, y): &(Tensor, Tensor)| mse_loss(&model.call(x)?, y);
+        Trainer::new(&mut model, Sgd::new(0.5), batches, loss).accumulate(2).epochs(2).quiet(true).fit()?;
+        model.state_dict()
+    };
+    let found = run(|it| sequential![Recompute::new(it)])?;
+    run(|it| sequential![it])?.iter().for_each(|(path, weight)| assert_close(&found[path], weight, 1e-6));
+    Ok(())
+}
