@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Runs the `train` example: its accuracy, each kind of data, bad data, resuming, and TensorBoard on its events.
+# The `pinn` example checks its own result.
 set -euo pipefail
 
 fashion=/usr/share/datasets/fashion-mnist
@@ -46,5 +47,7 @@ refuses 'kind' --data "$work/table.csv" --label kinds
 refuses 'label 7 is out of range' --data "$work/idx-label"
 refuses 'train-images' --data "$work/idx-truncated"
 refuses 'broken.png' --data "$work/images-broken"
+
+cargo run --quiet --config .ci/optimised.toml --example pinn | grep 'largest error'
 
 learns fashion 0.91 --data "$fashion" --epochs 3

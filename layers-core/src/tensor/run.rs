@@ -9,6 +9,11 @@ use crate::device::{DType, Device, List, Raw};
 use crate::error::Result;
 use crate::shape::Shape;
 
+/// From the inputs' data and the result's sizes, which it is then reshaped to.
+type Compute<'a> = &'a dyn Fn(&[Raw], &[usize]) -> Result<Raw>;
+/// From the inputs and the result, a rule for each input's gradient.
+type Rules<'a> = &'a dyn Fn(&[&Tensor], &Tensor) -> Vec<Rule>;
+
 /// One operation on given inputs, with the result that its shape rule promised.
 pub(super) struct Call<'a> {
     pub(super) name: &'static str,
@@ -109,13 +114,8 @@ impl<'a> Call<'a> {
         self.inputs.iter().map(|input| input.raw(self.name)).collect()
     }
 
-    /// An operation that every device has. `compute` gets the inputs' data and the result's sizes, which it is
-    /// reshaped to. `rules` gets the inputs and the result, and gives a [`Rule`] for each input.
-    pub(super) fn primitive(
-        &self,
-        compute: &dyn Fn(&[Raw], &[usize]) -> Result<Raw>,
-        rules: &dyn Fn(&[&Tensor], &Tensor) -> Vec<Rule>,
-    ) -> Result<Tensor> {
+    /// An operation that every device has.
+    pub(super) fn primitive(&self, compute: Compute<'_>, rules: Rules<'_>) -> Result<Tensor> {
         let output = match &self.sizes {
             None => self.symbol(),
             Some(sizes) => {
@@ -129,7 +129,7 @@ impl<'a> Call<'a> {
     }
 
     /// A primitive whose result has no gradient.
-    pub(super) fn inert(&self, compute: &dyn Fn(&[Raw], &[usize]) -> Result<Raw>) -> Result<Tensor> {
+    pub(super) fn inert(&self, compute: Compute<'_>) -> Result<Tensor> {
         self.primitive(compute, &|inputs, _| vec![Rule::Zero; inputs.len()])
     }
 
