@@ -1,56 +1,23 @@
-//! Telling what a file is from its first bytes, and opening it as named tensors.
-
-use std::fs::File;
-use std::io::{Read, Seek};
-use std::path::Path;
+//! Named tensors, whatever the format that they come from.
 
 use indexmap::IndexMap;
 
 use super::entry::Entry;
-use super::{header, shards, torch};
-use crate::error::{Error, Result, bail};
-use crate::file::open_file;
+use crate::error::{Error, Result};
 use crate::tensor::Tensor;
 
 /// The tensors of a file, none of them read yet.
 #[derive(Default)]
 pub(super) struct Archive {
     /// What errors call it.
-    origin: String,
+    pub(super) origin: String,
     pub(super) entries: IndexMap<String, Entry>,
     pub(super) metadata: IndexMap<String, String>,
-}
-
-enum Format {
-    Safetensors,
-    Torch,
-    Index,
 }
 
 impl Archive {
     pub(super) fn new(entries: IndexMap<String, Entry>, metadata: IndexMap<String, String>) -> Self {
         Self { origin: String::new(), entries, metadata }
-    }
-
-    pub(super) fn open(path: &Path) -> Result<Self> {
-        Self::open_as(path, true)
-    }
-
-    /// An index that could name another could name itself.
-    pub(super) fn open_shard(path: &Path) -> Result<Self> {
-        Self::open_as(path, false)
-    }
-
-    fn open_as(path: &Path, may_be_index: bool) -> Result<Self> {
-        let (mut file, origin) = (open_file(path)?, path.display().to_string());
-        let archive = detect(&mut file).and_then(|format| match format {
-            Format::Safetensors => header::open(file),
-            Format::Torch => torch::open(path),
-            Format::Index if may_be_index => shards::open(path, file),
-            Format::Index => bail!(Checkpoint, "it is a JSON file, not a shard of weights"),
-        });
-        let archive = archive.map_err(|error| error.context(format_args!("cannot load {origin}")))?;
-        Ok(Self { origin, ..archive })
     }
 
     pub(super) fn of_tensors(tensors: &IndexMap<String, Tensor>) -> Result<Self> {
@@ -65,54 +32,5 @@ impl Archive {
     /// Names the file in `error`.
     pub(super) fn locate(&self, error: Error) -> Error {
         error.context(format_args!("cannot load {}", self.origin))
-    }
-}
-
-/// Files that are easily taken for weights, by their first bytes.
-const OTHER_FORMATS: &[(&[u8], &str)] = &[
-    (
-        b"version https://git-lfs",
-        "a Git LFS pointer, not the weights that it stands for; fetch them with `git lfs pull`",
-    ),
-    (
-        b"<",
-        "a web page, not weights; download the file itself (on huggingface.co, under `/resolve/`, not `/blob/`)",
-    ),
-    (b"\x1f\x8b", "compressed with gzip; unpack it first"),
-    (b"GGUF", "a GGUF file; use the model's safetensors or PyTorch weights"),
-    (b"\x89HDF", "an HDF5 file; use the model's safetensors or PyTorch weights"),
-    (b"\x93NUMPY", "a NumPy array; open it with `Npy`"),
-];
-
-fn detect(file: &mut File) -> Result<Format> {
-    let mut start = Vec::new();
-    file.take(512).read_to_end(&mut start)?;
-    file.rewind()?;
-    // First, since the length that such a file begins with can look like any other format's mark.
-    if start.get(4..9) == Some(b"\0\0\0\0{") {
-        return Ok(Format::Safetensors);
-    }
-    let (text, ..) = encoding_rs::UTF_8.decode(&start);
-    let text = text.trim_start();
-    let begins_with = |mark: &[u8]| start.starts_with(mark) || text.as_bytes().starts_with(mark);
-    let is_tar = start.get(257..262) == Some(b"ustar");
-    match &start[..] {
-        [] => bail!(Checkpoint, "it is empty"),
-        short if short.len() < 9 => bail!(Checkpoint, "it is truncated: it has only {} bytes", short.len()),
-        // A damaged length is the header's to report.
-        [_, _, _, _, _, _, _, _, b'{', b'"', ..] if start[..8].contains(&0) || text.contains('\u{fffd}') => {
-            Ok(Format::Safetensors)
-        }
-        [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] => Ok(Format::Torch),
-        _ if is_tar => Ok(Format::Torch),
-        _ if text.starts_with('{') => Ok(Format::Index),
-        _ => match OTHER_FORMATS.iter().find(|(mark, _)| begins_with(mark)) {
-            Some((_, what)) => bail!(Checkpoint, "it is {what}"),
-            None => bail!(
-                Checkpoint,
-                "it is corrupt, or not a safetensors file, a PyTorch file or an index of shards: it begins with \"{}\"",
-                start[..start.len().min(32)].escape_ascii()
-            ),
-        },
     }
 }

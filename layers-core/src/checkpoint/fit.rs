@@ -12,7 +12,8 @@ use crate::device::DType;
 use crate::error::{Result, bail, did_you_mean};
 use crate::module::Slot;
 use crate::module::field::Field;
-use crate::module::walk::{Weight, keyed_weights, with_parents};
+use crate::module::path::with_parents;
+use crate::module::walk::{Weight, keyed_weights};
 use crate::shape::Shape;
 use crate::tensor::Tensor;
 

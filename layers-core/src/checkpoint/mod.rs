@@ -8,6 +8,7 @@ mod checksums;
 mod entry;
 mod fit;
 mod header;
+mod open;
 mod options;
 mod report;
 mod saved;

@@ -8,15 +8,15 @@ use serde::de::DeserializeOwned;
 
 use super::archive::Archive;
 use super::entry::Entry;
+use super::open::open;
 use super::version::{VERSION, VERSION_KEY};
 use super::write::{to_json, write};
 use super::{LoadOptions, LoadReport, fit};
 use crate::error::{Error, Result, bail, ensure, err};
 use crate::module::field::Field;
 use crate::module::run_state::RunState;
-use crate::module::skipped::require_no_lost_weights;
 use crate::module::structure::Structure;
-use crate::module::{modes, walk};
+use crate::module::{modes, require_no_lost_weights, walk};
 use crate::tensor::Tensor;
 
 const STRUCTURE_KEY: &str = "layers.structure";
@@ -71,7 +71,7 @@ pub(crate) struct Saved {
 
 impl Saved {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let mut weights = Archive::open(path)?;
+        let mut weights = open(path)?;
         if !weights.metadata.contains_key(VERSION_KEY) {
             return Ok(Self { weights, extras: IndexMap::new() });
         }

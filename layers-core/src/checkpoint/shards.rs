@@ -17,7 +17,7 @@ struct Index {
     weight_map: IndexMap<String, String>,
 }
 
-pub(super) fn open(path: &Path, file: File) -> Result<Archive> {
+pub(super) fn open(path: &Path, file: File, open_shard: fn(&Path) -> Result<Archive>) -> Result<Archive> {
     let Index { weight_map } = serde_json::from_reader(BufReader::new(DecodeReaderBytes::new(file)))
         .map_err(|why| err!(Checkpoint, "it is JSON, but not an index of shards: {why}"))?;
 
@@ -27,7 +27,7 @@ pub(super) fn open(path: &Path, file: File) -> Result<Archive> {
         let is_inside =
             Path::new(name).components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir));
         ensure!(is_inside, Checkpoint, "the shard `{name}` is outside the folder of its index");
-        shards.insert(name, Archive::open_shard(&path.with_file_name(name))?);
+        shards.insert(name, open_shard(&path.with_file_name(name))?);
     }
 
     let mut entries = IndexMap::new();

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::fmt;
 
 use super::drawing::{Drawing, Item, Kind};
+use crate::module::describe::describe_briefly;
 use crate::module::field::Field;
-use crate::module::init_args::describe_briefly;
-use crate::module::walk::{below, walk};
+use crate::module::path::below;
+use crate::module::walk::walk;
 use crate::module::{Trace, in_variant};
 use crate::tensor::Tensor;
 

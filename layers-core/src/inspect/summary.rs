@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::cost::multiply_adds;
+use crate::module::describe::describe_briefly;
 use crate::module::field::{Field, View};
-use crate::module::init_args::describe_briefly;
-use crate::module::walk::{join, unwrapped, weights, with_parents};
+use crate::module::path::{join, with_parents};
+use crate::module::walk::{unwrapped, weights};
 use crate::module::{Trace, branches, fingerprint, in_variant};
 use crate::shape::{Condition, Dim, Shape};
 use crate::tensor::Tensor;

@@ -1,80 +1,14 @@
 //! What `call` adds to `forward`: symbolic mode, observers, and the path in errors.
-//!
-//! A cell does not know its own path. It is found by the cell's address and type among the parts of the
-//! cell that called it, and only when an error or an observer needs it.
 
-use std::any::{Any, TypeId};
-use std::collections::HashMap;
-
+use super::callee::{Callee, Paths};
+use super::describe::describe_briefly;
 use super::field::{Field, View};
-use super::init_args::describe_briefly;
 use super::observe::Watch;
+use super::path::join;
 use super::reach;
-use super::walk::{below, join, walk};
-use crate::context::{Key, Part};
+use super::walk::each;
 use crate::error::{Error, Place, Result, ensure};
 use crate::tensor::{self, Scope, Tensor, Tensors, refill};
-
-/// The calls that the innermost running cell has made so far.
-const CALLER: Part<Caller> = Part::new(Key::Caller);
-
-#[derive(Default)]
-struct Caller {
-    /// Cells of no size can share an address, and are told apart by the order of their calls.
-    unit_calls: HashMap<Identity, usize>,
-    /// Whether it calls its parts once each, in their order.
-    is_chain: bool,
-    last_failed: Option<Callee>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Identity(usize, TypeId);
-
-impl Identity {
-    fn of(field: &dyn Field) -> Self {
-        Self(std::ptr::from_ref(field).addr(), (field as &dyn Any).type_id())
-    }
-}
-
-/// One call of one cell.
-#[derive(Clone, Copy)]
-pub(super) struct Callee {
-    identity: Identity,
-    earlier_calls: usize,
-    is_of_chain: bool,
-}
-
-/// The paths of everything in a model.
-pub(super) struct Paths(HashMap<Identity, Vec<String>>);
-
-impl Paths {
-    pub(super) fn of(root: &dyn Field) -> Self {
-        let mut paths: HashMap<_, Vec<_>> = HashMap::new();
-        let mut is_boxed = false;
-        walk(root, &mut |path, field, view| {
-            // A boxed cell of no size is called as its box, which the walk visits just before it.
-            if !is_boxed || size_of_val(field) > 0 {
-                paths.entry(Identity::of(field)).or_default().push(path.to_owned());
-            }
-            is_boxed = matches!(view, View::Boxed(..) | View::Inner(_));
-        });
-        Self(paths)
-    }
-
-    /// The path of `callee`, called by the cell at `caller`, and whether only the order of the calls suggests
-    /// it. A cell that is no part of the model has none.
-    pub(super) fn find(&self, callee: Callee, caller: &str) -> Option<(&str, bool)> {
-        let paths = self.0.get(&callee.identity)?;
-        if let [only] = &paths[..] {
-            return Some((only, false));
-        }
-        let depth = |path: &str| below(path, caller).map(|rest| rest.matches('.').count());
-        let nearest = paths.iter().filter_map(|path| depth(path)).min()?;
-        let candidates: Vec<&String> = paths.iter().filter(|path| depth(path) == Some(nearest)).collect();
-        let is_guess = !callee.is_of_chain && candidates.iter().any(|path| *path != candidates[0]);
-        Some((candidates[callee.earlier_calls % candidates.len()], is_guess))
-    }
-}
 
 pub(super) fn call<In: Tensors, Out: Tensors>(
     cell: &dyn Field,
@@ -106,40 +40,33 @@ pub(super) fn call<In: Tensors, Out: Tensors>(
     Ok(output.expect("a call that succeeds has an output"))
 }
 
-/// Runs `run` as if inside a cell that has called nothing yet.
-pub(super) fn in_new_caller<T>(run: impl FnOnce() -> T) -> T {
-    CALLER.during(Caller::default(), run).0
-}
-
-/// Says that the running cell calls its parts in their order, which tells those of type `L` apart if it has no size.
-pub(super) fn declare_chain<L>() {
-    if size_of::<L>() == 0 {
-        CALLER.with(|caller| caller.is_chain = true);
-    }
-}
-
 fn enter(
     cell: &dyn Field,
     inputs: &[Tensor],
     run: &mut dyn FnMut(Option<&Watch<'_>>) -> Result<()>,
 ) -> Result<()> {
-    let mut callee = Callee { identity: Identity::of(cell), earlier_calls: 0, is_of_chain: false };
-    if size_of_val(cell) == 0 {
-        (callee.earlier_calls, callee.is_of_chain) = CALLER.with(|caller| {
-            (
-                *caller.unit_calls.entry(callee.identity).and_modify(|it| *it += 1).or_default(),
-                caller.is_chain,
-            )
-        });
-    }
-    let (result, inner) = CALLER.during(Caller::default(), || {
-        let mut run = || reach::during(cell, &mut || Watch::during(callee, run));
+    let callee = Callee::next(cell);
+    let (result, failed) = callee.during(|| {
+        let mut run = || reach::during(&|| ids_in(cell), &mut || Watch::during(callee, run));
         if inputs.iter().any(Tensor::is_symbolic) { Scope::symbolic(run) } else { run() }
     });
-    result.map_err(|error| {
-        CALLER.with(|caller| caller.last_failed = Some(callee));
-        locate(error, cell, inputs, inner.last_failed)
-    })
+    result.map_err(|error| locate(error, cell, inputs, failed))
+}
+
+/// Runs a trainer's loss as if it were a call of `model`: any other trainable weight in it would never be trained.
+pub(crate) fn in_loss_of<T>(model: &dyn Field, loss: impl FnOnce() -> Result<T>) -> Result<T> {
+    reach::in_loss(&|| ids_in(model), loss)
+}
+
+/// Of the parameters and modes.
+fn ids_in(model: &dyn Field) -> Vec<u64> {
+    let mut ids = Vec::new();
+    each(model, &mut |view| match view {
+        View::Param(param) => ids.push(param.slot().id()),
+        View::Mode(mode) => ids.push(mode.id()),
+        _ => {}
+    });
+    ids
 }
 
 /// Names `cell` in a new error, or puts the path from `cell` to the part that failed before an old one's.

@@ -11,11 +11,12 @@ use std::str::FromStr;
 
 use indexmap::IndexMap;
 
-use super::arg::UserArg;
 use super::copy::Copier;
 use super::field::{Field, Kind, View, ViewMut};
+use super::node::NodeId;
 use super::rebuild::Builder;
-use super::structure::NodeId;
+use super::registry::build_boxed;
+use super::value::UserArg;
 use super::{Forward, Init, Module, Recompute};
 use crate::device::DType;
 use crate::error::Result;
@@ -149,7 +150,7 @@ macro_rules! boxed {
             }
 
             fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
-                builder.boxed(node, |block: Self| Box::new(Recompute::new(block)))
+                build_boxed(node, builder, |block: Self| Box::new(Recompute::new(block)))
             }
         }
 

@@ -3,11 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::field::{Field, Kind, View};
-use super::rebuild::Builder;
-use super::structure::NodeId;
-use super::{Module, Slot};
-use crate::error::Result;
+use super::Slot;
 use crate::tensor::RandomStream;
 
 /// Remembers what one copy has made so far, so that ties inside it survive.
@@ -33,40 +29,13 @@ impl Copier {
             slot
         })
     }
-}
-
-#[diagnostic::do_not_recommend]
-impl Field for RandomStream {
-    fn field_view(&self) -> View<'_> {
-        View::Stream(self)
-    }
-
-    fn field_kind() -> Kind {
-        Kind::State
-    }
 
     /// A duplicate gets a new stream, or blocks made by duplicating one would drop the same elements.
-    fn field_copy(&self, copier: &mut Copier) -> Self {
-        if copier.independent {
-            copier.streams.entry(self.identity()).or_default().share()
+    pub(super) fn stream(&mut self, stream: &RandomStream) -> RandomStream {
+        if self.independent {
+            self.streams.entry(stream.identity()).or_default().share()
         } else {
-            self.share()
+            stream.share()
         }
-    }
-
-    fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
-        builder.stream(node)
-    }
-}
-
-/// Copies the content of a `Box<dyn Module>`.
-pub trait CopyAsModule {
-    #[doc(hidden)]
-    fn copy_as_module(&self, copier: &mut Copier) -> Box<dyn Module>;
-}
-
-impl<T: Module> CopyAsModule for T {
-    fn copy_as_module(&self, copier: &mut Copier) -> Box<dyn Module> {
-        Box::new(self.field_copy(copier))
     }
 }

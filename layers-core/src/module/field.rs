@@ -5,13 +5,12 @@
 use std::any::Any;
 use std::borrow::Cow;
 
-use super::arg::{Arg, UserArg};
 use super::copy::Copier;
-use super::parameters::Parameter;
+use super::info::{CellInfo, FieldInfo, Parameter};
+use super::node::NodeId;
 use super::rebuild::Builder;
-use super::skipped::Skipped;
-use super::structure::NodeId;
-use super::{Buffer, InitArgs, Mode, Module, Param};
+use super::value::{Arg, UserArg};
+use super::{Buffer, InitArgs, Mode, Param};
 use crate::error::Result;
 use crate::tensor::RandomStream;
 
@@ -145,30 +144,17 @@ pub enum View<'a> {
 /// A field's children, each with its part of a path, which is empty for a wrapper's content.
 pub type ViewMut<'a> = Vec<(Cow<'static, str>, &'a mut dyn Field)>;
 
+/// A cell, as seen by the code that `Module`'s methods call, which cannot name that trait.
+pub trait AnyCell: Field {
+    /// The `ModuleCast` of this type.
+    fn module_cast(&self) -> &'static dyn Any;
+}
+
 pub struct CellView<'a> {
-    pub module: &'a dyn Module,
+    pub module: &'a dyn AnyCell,
     pub info: &'static CellInfo,
     /// One for each of `info.fields`.
     pub parts: Vec<Part<'a>>,
-}
-
-/// What the derive read from a struct, or from one variant of an enum.
-pub struct CellInfo {
-    pub name: &'static str,
-    pub module_path: &'static str,
-    pub variant: Option<&'static str>,
-    /// Positions in `fields`.
-    pub attrs: Option<&'static [usize]>,
-    pub fields: &'static [FieldInfo],
-}
-
-pub struct FieldInfo {
-    /// As written, or empty in a tuple.
-    pub ident: &'static str,
-    /// In paths and files.
-    pub name: &'static str,
-    /// Whether the name is left out of paths.
-    pub flatten: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -178,22 +164,24 @@ pub enum Part<'a> {
     Skipped,
 }
 
+pub(super) type Visit<'a> = &'a mut dyn FnMut(&dyn Field);
+
+/// A field marked `#[cell(skip)]`.
+pub struct Skipped<'a> {
+    /// Among the cell's fields.
+    pub index: usize,
+    pub name: &'static str,
+    pub type_name: &'static str,
+    /// Whether it has `#[cell(default)]`, by which its author accepts that loading resets it.
+    pub states_default: bool,
+    /// Whether it holds its type's default, or `None` if the type has none, or no way to compare.
+    pub is_default: &'a dyn Fn() -> Option<bool>,
+    /// Visits the cells and weights in it, as far as its type shows them.
+    pub contents: &'a dyn Fn(Visit<'_>),
+}
+
 impl CellInfo {
-    /// `Name`, or `Name::Variant`.
-    pub(crate) fn title(&self) -> String {
-        self.variant.map_or_else(|| self.name.to_owned(), |variant| format!("{}::{variant}", self.name))
-    }
-
-    pub(crate) fn registered_name(&self) -> String {
-        super::registry::qualified(self.name, self.module_path)
-    }
-
-    /// The crate that defines the cell, unless it is built in.
-    pub(crate) fn origin(&self) -> Option<&'static str> {
-        super::registry::origin(self.module_path)
-    }
-
-    pub fn view<'a>(&'static self, module: &'a dyn Module, parts: &[Part<'a>]) -> View<'a> {
+    pub fn view<'a>(&'static self, module: &'a dyn AnyCell, parts: &[Part<'a>]) -> View<'a> {
         View::Cell(CellView { module, info: self, parts: parts.to_vec() })
     }
 

@@ -5,6 +5,7 @@ use indexmap::IndexSet;
 use super::field::{Field, Part, View};
 use super::init_args::Edition;
 use super::parameters::parameters;
+use super::secrets::shown;
 use super::walk::weights;
 use crate::tensor::ThreadPosition;
 
@@ -71,7 +72,7 @@ fn hash(edition: Edition, root: &dyn Field, omit_defaults: bool) -> u64 {
             View::Param(param) => hash.write(weight("param", param.slot())),
             View::Buffer(buffer) => hash.write(weight("buffer", buffer.slot())),
             View::InitArgs(recorded) => {
-                let shown = recorded.shown(edition, owner).unwrap_or_default();
+                let shown = shown(recorded, edition, owner).unwrap_or_default();
                 shown.iter().for_each(|(name, text)| hash.write(format_args!("{name}={text}")));
             }
             View::Mode(_) | View::Stream(_) => {}

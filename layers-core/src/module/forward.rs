@@ -1,66 +1,9 @@
-//! A cell's computation.
+//! [`Forward`] for boxes, options and lists, and chains of layers.
 
-use std::fmt;
-
-use super::copy::Copier;
-use super::{InitArgs, Mode, Module, call};
+use super::callee::declare_chain;
+use super::{Forward, InitArgs, Mode, call};
 use crate::error::Result;
 use crate::tensor::{Tensor, Tensors};
-
-/// A cell's computation, from `In` to `Out`. Several inputs or outputs are a tuple.
-///
-/// Implement [`forward`](Self::forward), or have `#[cell(chain)]` write it. To run a cell, use
-/// [`call`](Self::call) or [`Tensor::apply`]. An `Option` of a layer is the identity when `None`, and a
-/// `Vec` or an array of layers is a chain.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a layer that takes `{In}`",
-    label = "this has no `forward` for that input",
-    note = "a layer has `#[derive(Cell)]`, and either `impl Forward` or `#[cell(chain)]`; wrap a closure in `Lambda::new`"
-)]
-pub trait Forward<In: Tensors = Tensor, Out: Tensors = Tensor>: Module + CopyAsForward<In, Out> {
-    /// The computation. It runs unchanged on real and on symbolic tensors.
-    fn forward(&self, input: &In) -> Result<Out>;
-
-    /// Runs [`forward`](Self::forward) with any hooks, and puts the failing layer's path in an error. If
-    /// an input is symbolic, no weight is filled and no buffer or random stream changes.
-    fn call(&self, input: &In) -> Result<Out> {
-        call::call(self.as_field(), input, &|input| self.forward(input))
-    }
-
-    /// Boxes the layer, in a form that a checkpoint can rebuild where there is one.
-    #[doc(hidden)]
-    fn into_boxed(self) -> Box<dyn Forward<In, Out>>
-    where
-        Self: Sized,
-    {
-        Box::new(self)
-    }
-}
-
-/// Copies the content of a `Box<dyn Forward>`.
-pub trait CopyAsForward<In: Tensors, Out: Tensors> {
-    #[doc(hidden)]
-    fn copy_as_forward(&self, copier: &mut Copier) -> Box<dyn Forward<In, Out>>;
-}
-
-impl<T: Forward<In, Out>, In: Tensors, Out: Tensors> CopyAsForward<In, Out> for T {
-    fn copy_as_forward(&self, copier: &mut Copier) -> Box<dyn Forward<In, Out>> {
-        Box::new(self.field_copy(copier))
-    }
-}
-
-impl<In: Tensors, Out: Tensors> dyn Forward<In, Out> {
-    /// This layer as a `T`, if it is one.
-    pub fn downcast_ref<T: Module>(&self) -> Option<&T> {
-        super::walk::find(self, "")
-    }
-}
-
-impl<In: Tensors, Out: Tensors> fmt::Debug for dyn Forward<In, Out> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.cell_init_args())
-    }
-}
 
 impl Tensor {
     /// `layer.call(self)`, in the order that the data flows: `x.apply(&self.a)?.apply(&self.b)`.
@@ -119,7 +62,7 @@ macro_rules! lists {
         #[diagnostic::do_not_recommend]
         impl<T: Tensors, L: Forward<T, T>, $($generics)*> Forward<T, T> for $list {
             fn forward(&self, input: &T) -> Result<T> {
-                call::declare_chain::<L>();
+                declare_chain::<L>();
                 chain(self, input)
             }
 
@@ -159,7 +102,7 @@ pub trait ChainStep {
 #[diagnostic::do_not_recommend]
 impl<L: Forward> ChainStep for L {
     fn chain_step(&self, input: Tensor) -> Result<Tensor> {
-        call::declare_chain::<L>();
+        declare_chain::<L>();
         self.call(&input)
     }
 }

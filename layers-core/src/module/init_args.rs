@@ -1,23 +1,17 @@
-//! `cell_init_args`: a cell's constructor arguments, as text.
+//! The arguments of a cell's constructor, as `#[cell_init]` records them.
 
 use std::fmt::{self, Debug};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::copy::Copier;
-use super::field::{CellView, Field, Kind, Part, View};
-use super::rebuild::Builder;
-use super::secrets::{Flow, is_secret_in};
-use super::structure::{Node, NodeId};
-use super::{debug_text, text, walk};
-use crate::error::Result;
+use super::debug_text;
 
 /// The arguments that a constructor marked [`#[cell_init]`](crate::cell_init) was called with.
 ///
 /// Give the cell a field of this type, and fill it from the local variable `init_args`. The default
 /// value records nothing, and the cell is then described by its fields. An argument that is meant for a
 /// skipped field is never shown or saved.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct InitArgs(pub(super) Option<Arc<[Argument]>>);
 
 pub(super) struct Argument {
@@ -28,11 +22,32 @@ pub(super) struct Argument {
     pub(super) was_secret: AtomicBool,
 }
 
+impl PartialEq for Argument {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name && self.text.current == other.text.current
+    }
+}
+
+impl Eq for Argument {}
+
+/// Where `#[cell_init]` saw an argument go.
+#[derive(Clone, Copy)]
+pub struct Flow {
+    /// The fields that it fills: one list for the whole, and one for each part that is read, as in `config.width`.
+    pub fields: &'static [&'static [&'static str]],
+    /// Whether it may have reached any other field too.
+    pub escapes: bool,
+}
+
+impl Flow {
+    pub(super) const UNKNOWN: Self = Self { fields: &[], escapes: true };
+}
+
 /// An argument's value.
 pub struct Text {
     pub(super) current: String,
     /// Where it is another in [`Edition::First`].
-    first: Option<String>,
+    pub(super) first: Option<String>,
     /// Whether it describes cells, which leave out their own secrets.
     pub(super) is_of_cells: bool,
 }
@@ -64,33 +79,6 @@ impl Text {
     }
 }
 
-impl InitArgs {
-    /// The name and the text of each argument that describes `owner`, the nearest cell around this.
-    pub(super) fn shown(&self, edition: Edition, owner: Option<&dyn Field>) -> Option<Vec<(&str, &str)>> {
-        let mut arguments: Vec<&Argument> = self.0.as_deref()?.iter().collect();
-        if let (Edition::Current, Some(View::Cell(cell))) = (edition, owner.map(Field::field_view)) {
-            if cell.info.attrs.is_some() {
-                return None;
-            }
-            let is_secret = is_secret_in(&cell);
-            arguments.retain(|argument| !is_secret(argument));
-        }
-        let shown = arguments.into_iter().map(|Argument { name, text, .. }| {
-            let text = text.first.as_ref().filter(|_| edition == Edition::First).unwrap_or(&text.current);
-            (name.as_str(), text.as_str())
-        });
-        Some(shown.collect())
-    }
-}
-
-impl PartialEq for InitArgs {
-    fn eq(&self, other: &Self) -> bool {
-        self.shown(Edition::Current, None) == other.shown(Edition::Current, None)
-    }
-}
-
-impl Eq for InitArgs {}
-
 /// Only the names, since it takes the cell to tell which values are secret.
 impl Debug for InitArgs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -118,116 +106,4 @@ pub fn record<const N: usize>(arguments: [(&str, Text, Flow); N]) -> InitArgs {
 /// Gives an argument of the type `impl Into<T>` that type again, after `#[cell_init]` converted it to record it.
 pub fn convertible<T>(value: T) -> impl Into<T> {
     value
-}
-
-#[diagnostic::do_not_recommend]
-impl Field for InitArgs {
-    fn field_view(&self) -> View<'_> {
-        View::InitArgs(self)
-    }
-
-    fn field_kind() -> Kind {
-        Kind::State
-    }
-
-    fn field_copy(&self, _: &mut Copier) -> Self {
-        self.clone()
-    }
-
-    fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
-        match builder.take(node)? {
-            Node::InitArgs(arguments) => {
-                let flow = builder.may_hold_secrets().then_some(Flow::UNKNOWN);
-                let argument = |(name, text)| Argument {
-                    name,
-                    text: Text::of_value(text),
-                    flow,
-                    was_secret: false.into(),
-                };
-                Ok(Self(arguments.map(|all| all.into_iter().map(argument).collect())))
-            }
-            other => Err(builder.mismatch("recorded arguments", &other)),
-        }
-    }
-}
-
-/// A value as `cell_init_args` writes it.
-pub(crate) fn describe(field: &dyn Field) -> String {
-    describe_in(Edition::Current, field)
-}
-
-pub(super) fn describe_in(edition: Edition, field: &dyn Field) -> String {
-    let describe = |field: &dyn Field| describe_in(edition, field);
-    let joined = |items: Vec<&dyn Field>| items.into_iter().map(describe).collect::<Vec<_>>().join(", ");
-    match field.field_view() {
-        View::Value(value) => value.text(),
-        View::Param(param) => format!("{param:?}"),
-        View::Buffer(buffer) => format!("{buffer:?}"),
-        View::Mode(_) => "Mode".into(),
-        View::Stream(_) => "RandomStream".into(),
-        View::InitArgs(_) => "InitArgs".into(),
-        View::None => "None".into(),
-        View::Some(inner) => text::some(describe(inner)),
-        View::Inner(inner) if field.field_is_recomputed() => format!("Recompute(block={})", describe(inner)),
-        View::Boxed(inner, _) | View::Inner(inner) => describe(inner),
-        View::List(items) => format!("[{}]", joined(items)),
-        View::Tuple(items) => format!("({})", joined(items)),
-        View::Map(entries) => {
-            let entries: Vec<_> =
-                entries.into_iter().map(|(key, item)| format!("{key:?}: {}", describe(item))).collect();
-            format!("{{{}}}", entries.join(", "))
-        }
-        View::Cell(cell) => format!("{}({})", cell.info.title(), arguments(edition, &cell, true).join(", ")),
-    }
-}
-
-/// As [`describe`], without the arguments that are cells: short enough for a table or a message.
-pub(crate) fn describe_briefly(field: &dyn Field) -> String {
-    match walk::unwrapped(field).field_view() {
-        View::Cell(cell) => {
-            format!("{}({})", cell.info.title(), arguments(Edition::Current, &cell, false).join(", "))
-        }
-        View::List(_) => "List()".into(),
-        View::Tuple(_) => "Tuple()".into(),
-        View::Map(_) => "Map()".into(),
-        _ => describe(field),
-    }
-}
-
-/// Each `name=value`: the fields in `attrs`, or else the recorded arguments, or else all fields but state.
-fn arguments(edition: Edition, cell: &CellView<'_>, with_cells: bool) -> Vec<String> {
-    let describe = |field: &dyn Field| describe_in(edition, field);
-    for part in &cell.parts {
-        if let Part::Field(field, Kind::State) = part
-            && let View::InitArgs(recorded) = field.field_view()
-            && let Some(recorded) = recorded.shown(edition, Some(cell.module.as_field()))
-        {
-            return recorded.iter().map(|(name, text)| format!("{name}={text}")).collect();
-        }
-    }
-    let is_argument = |&index: &usize| !matches!(cell.parts[index], Part::Field(_, Kind::State));
-    let chosen =
-        cell.info.attrs.map_or_else(|| (0..cell.parts.len()).filter(is_argument).collect(), <[_]>::to_vec);
-
-    let mut arguments = Vec::new();
-    for (info, part) in chosen.into_iter().map(|index| (&cell.info.fields[index], cell.parts[index])) {
-        let text = match part {
-            Part::Skipped => continue,
-            Part::Field(_, Kind::Cell) if !with_cells => continue,
-            Part::Arg(value) => value.text(),
-            Part::Field(field, kind) => match field.field_view() {
-                // An optional weight stands for the option that made it: `bias=true`.
-                View::Some(_) if kind == Kind::State => "true".into(),
-                View::None if kind == Kind::State => "false".into(),
-                View::Map(entries) if info.flatten => {
-                    arguments
-                        .extend(entries.into_iter().map(|(key, item)| format!("{key}={}", describe(item))));
-                    continue;
-                }
-                _ => describe(field),
-            },
-        };
-        arguments.push(if info.ident.is_empty() { text } else { format!("{}={text}", info.ident) });
-    }
-    arguments
 }

@@ -2,17 +2,23 @@
 //!
 //! The derive implements one hidden trait, `Field`, which shows a value's parts, copies it and builds
 //! it. Everything else here is ordinary code over that.
+//!
+//! The files form no circle. Below `field` are the types that it names, which know nothing of it; above it is the
+//! code over `&dyn Field`; then come `Module` and `Forward`, and last their impls and what boxes need.
 
 pub(crate) mod arg;
 mod call;
+mod callee;
 mod containers;
 pub(crate) mod copy;
 mod debug_text;
+pub(crate) mod describe;
 pub(crate) mod field;
 mod fingerprint;
 pub(crate) mod forward;
 mod gradients;
 mod heritage;
+pub(crate) mod info;
 mod init;
 pub(crate) mod init_args;
 mod init_draw;
@@ -20,9 +26,12 @@ mod mode;
 pub(crate) mod modes;
 #[expect(clippy::module_inception, reason = "each type of this folder has the file of its name")]
 mod module;
+pub(crate) mod node;
 mod observe;
+mod outline;
 mod param;
 pub(crate) mod parameters;
+pub(crate) mod path;
 mod pattern;
 pub(crate) mod plain;
 pub(crate) mod probe;
@@ -34,29 +43,31 @@ pub(crate) mod run_state;
 pub(crate) mod secrets;
 pub(crate) mod skipped;
 mod slot;
+mod state;
 pub(crate) mod structure;
 mod surgery;
 mod text;
 mod trace;
 mod tree;
+mod value;
 pub(crate) mod walk;
 mod whole;
 
+pub(crate) use call::in_loss_of;
 pub(crate) use fingerprint::{fingerprint, has_fingerprint};
-pub use forward::Forward;
 pub(crate) use gradients::Gradient;
 pub use gradients::Gradients;
 pub(crate) use heritage::Heritage;
 pub use init::Init;
 pub use init_args::InitArgs;
 pub use mode::Mode;
-pub use module::Module;
+pub use module::{Forward, Module};
 pub(crate) use observe::{Call, Observer, observe};
 pub use param::{Buffer, Param};
 pub(crate) use pattern::Pattern;
-pub(crate) use reach::in_loss_of;
 pub use recompute::Recompute;
 pub use registry::{register, register_with};
 pub(crate) use slot::Slot;
 pub(crate) use trace::Trace;
 pub(crate) use tree::{branches, in_variant};
+pub(crate) use whole::require_no_lost_weights;

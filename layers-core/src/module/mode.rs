@@ -5,12 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::copy::Copier;
-use super::field::{Field, Kind, View};
 use super::reach;
-use super::rebuild::Builder;
-use super::structure::{Node, NodeId};
-use crate::error::{Result, err};
+use crate::error::err;
 use crate::tensor::{Scope, fresh_id};
 
 /// A field for a cell that acts differently in training. [`train`](super::Module::train) and
@@ -119,6 +115,10 @@ impl Mode {
         self.shared.lock().is_frozen = is_frozen;
     }
 
+    pub(super) fn duplicate(&self) -> Self {
+        Self::new(fresh_id(), *self.shared.lock())
+    }
+
     pub(super) fn share(&self) -> Self {
         Self { id: self.id, shared: Arc::clone(&self.shared) }
     }
@@ -148,27 +148,5 @@ impl Eq for Mode {}
 impl fmt::Debug for Mode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Mode").field("training", &self.state().is_training()).finish()
-    }
-}
-
-#[diagnostic::do_not_recommend]
-impl Field for Mode {
-    fn field_view(&self) -> View<'_> {
-        View::Mode(self)
-    }
-
-    fn field_kind() -> Kind {
-        Kind::State
-    }
-
-    fn field_copy(&self, copier: &mut Copier) -> Self {
-        if copier.is_independent() { Self::new(fresh_id(), *self.shared.lock()) } else { self.share() }
-    }
-
-    fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
-        match builder.take(node)? {
-            Node::Mode { training } => Ok(Self::loaded(training)),
-            other => Err(builder.mismatch("a mode", &other)),
-        }
     }
 }

@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use super::Mode;
 use super::field::{Field, View};
 use super::mode::State;
-use super::walk::{each, walk, weights, with_parents};
+use super::path::with_parents;
+use super::walk::{each, walk, weights};
 use crate::error::{Result, ensure};
 
 /// A parameter has a mode too, so that a model with no other still knows which it was put in.

@@ -1,19 +1,18 @@
-//! What every cell can do.
+//! What every cell can do, and what a layer adds. Each of the two traits names the other.
 
 use std::any::Any;
 use std::fmt;
 
 use indexmap::IndexMap;
 
-use super::copy::{Copier, CopyAsModule};
-use super::field::Field;
-use super::walk::{self, walk};
-use super::{
-    Buffer, Forward, Gradients, Param, fingerprint, gradients, init_args, modes, surgery, tree, whole,
-};
+use super::copy::Copier;
+use super::describe::describe;
+use super::field::{AnyCell, Field, View};
+use super::walk::{find, find_mut, walk};
+use super::{Buffer, Gradients, Param, call, fingerprint, gradients, modes, surgery, tree, whole};
 use crate::device::{DType, Device};
 use crate::error::Result;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, Tensors};
 
 /// A cell's structure: its weights and the cells inside it. [`#[derive(Cell)]`](crate::Cell) implements it.
 ///
@@ -23,7 +22,7 @@ use crate::tensor::Tensor;
 pub trait Module: Field + CopyAsModule {
     /// The constructor call that describes this cell: `Linear(in_features=8, out_features=2, bias=true)`.
     fn cell_init_args(&self) -> String {
-        init_args::describe(self.as_field())
+        describe(self.as_field())
     }
 
     /// The cells inside, one a line, as PyTorch prints a module.
@@ -49,7 +48,7 @@ pub trait Module: Field + CopyAsModule {
 
     /// This cell, under `""`, and every cell inside it.
     fn named_modules(&self) -> IndexMap<String, &dyn Module> {
-        whole::named_modules(self.as_field())
+        named_modules(self.as_field())
     }
 
     /// The number of elements in all parameters, frozen or not, with tied ones counted once.
@@ -126,7 +125,7 @@ pub trait Module: Field + CopyAsModule {
     where
         Self: Sized,
     {
-        walk::find(self, path).ok_or_else(|| walk::not_found::<T>(self, path))
+        find(self, path).ok_or_else(|| surgery::not_found::<T>(self, path))
     }
 
     /// As [`submodule`](Self::submodule), for editing.
@@ -135,7 +134,7 @@ pub trait Module: Field + CopyAsModule {
         Self: Sized,
     {
         self.submodule::<T>(path)?;
-        Ok(walk::find_mut(self, path).expect("it was just found"))
+        Ok(find_mut(self, path).expect("it was just found"))
     }
 
     /// Puts `layer` at `path`, in place of a layer of its type, a boxed layer or a `None`. For any other
@@ -144,7 +143,7 @@ pub trait Module: Field + CopyAsModule {
     where
         Self: Sized,
     {
-        surgery::set_submodule(self, path, layer)
+        set_submodule(self, path, layer)
     }
 
     /// Every part of type `T`, by path.
@@ -219,11 +218,120 @@ pub trait Module: Field + CopyAsModule {
 impl dyn Module {
     /// This cell as a `T`, if it is one.
     pub fn downcast_ref<T: Module>(&self) -> Option<&T> {
-        walk::find(self, "")
+        find(self, "")
     }
 }
 
 impl fmt::Debug for dyn Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cell_init_args())
+    }
+}
+
+/// Copies the content of a `Box<dyn Module>`.
+pub trait CopyAsModule {
+    #[doc(hidden)]
+    fn copy_as_module(&self, copier: &mut Copier) -> Box<dyn Module>;
+}
+
+impl<T: Module> CopyAsModule for T {
+    fn copy_as_module(&self, copier: &mut Copier) -> Box<dyn Module> {
+        Box::new(self.field_copy(copier))
+    }
+}
+
+/// Gives back as a module what a view holds as an [`AnyCell`].
+struct ModuleCast(fn(&dyn Any) -> &dyn Module);
+
+#[diagnostic::do_not_recommend]
+impl<T: Module> AnyCell for T {
+    fn module_cast(&self) -> &'static dyn Any {
+        &ModuleCast(|cell| cell.downcast_ref::<T>().expect("a cell is given to the cast of its own type"))
+    }
+}
+
+#[inline(never)]
+fn named_modules(root: &dyn Field) -> IndexMap<String, &dyn Module> {
+    let mut modules = IndexMap::new();
+    walk(root, &mut |path, _, view| {
+        if let View::Cell(cell) = view {
+            let ModuleCast(cast) = cell.module.module_cast().downcast_ref().expect("only modules are cells");
+            modules.entry(path.to_owned()).or_insert_with(|| cast(cell.module));
+        }
+    });
+    modules
+}
+
+fn set_submodule<L: Forward>(model: &mut dyn Field, path: &str, layer: L) -> Result<()> {
+    fn put<T: Field>(model: &mut dyn Field, path: &str, value: T) {
+        find_mut(model, path).into_iter().zip([value]).for_each(|(place, value)| *place = value);
+    }
+    if find::<Box<dyn Forward>>(model, path).is_some() {
+        put(model, path, layer.into_boxed());
+    } else if find::<L>(model, path).is_some() {
+        put(model, path, layer);
+    } else if find::<Option<L>>(model, path).is_some() {
+        put(model, path, Some(layer));
+    } else if find::<Option<Box<dyn Forward>>>(model, path).is_some() {
+        put(model, path, Some(layer.into_boxed()));
+    } else {
+        let context =
+            "a layer can replace one of its own type, or any in a `Sequential` or a `Box<dyn Forward>`";
+        return Err(surgery::not_found::<L>(model, path).context(context));
+    }
+    Ok(())
+}
+
+/// A cell's computation, from `In` to `Out`. Several inputs or outputs are a tuple.
+///
+/// Implement [`forward`](Self::forward), or have `#[cell(chain)]` write it. To run a cell, use
+/// [`call`](Self::call) or [`Tensor::apply`]. An `Option` of a layer is the identity when `None`, and a
+/// `Vec` or an array of layers is a chain.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a layer that takes `{In}`",
+    label = "this has no `forward` for that input",
+    note = "a layer has `#[derive(Cell)]`, and either `impl Forward` or `#[cell(chain)]`; wrap a closure in `Lambda::new`"
+)]
+pub trait Forward<In: Tensors = Tensor, Out: Tensors = Tensor>: Module + CopyAsForward<In, Out> {
+    /// The computation. It runs unchanged on real and on symbolic tensors.
+    fn forward(&self, input: &In) -> Result<Out>;
+
+    /// Runs [`forward`](Self::forward) with any hooks, and puts the failing layer's path in an error. If
+    /// an input is symbolic, no weight is filled and no buffer or random stream changes.
+    fn call(&self, input: &In) -> Result<Out> {
+        call::call(self.as_field(), input, &|input| self.forward(input))
+    }
+
+    /// Boxes the layer, in a form that a checkpoint can rebuild where there is one.
+    #[doc(hidden)]
+    fn into_boxed(self) -> Box<dyn Forward<In, Out>>
+    where
+        Self: Sized,
+    {
+        Box::new(self)
+    }
+}
+
+/// Copies the content of a `Box<dyn Forward>`.
+pub trait CopyAsForward<In: Tensors, Out: Tensors> {
+    #[doc(hidden)]
+    fn copy_as_forward(&self, copier: &mut Copier) -> Box<dyn Forward<In, Out>>;
+}
+
+impl<T: Forward<In, Out>, In: Tensors, Out: Tensors> CopyAsForward<In, Out> for T {
+    fn copy_as_forward(&self, copier: &mut Copier) -> Box<dyn Forward<In, Out>> {
+        Box::new(self.field_copy(copier))
+    }
+}
+
+impl<In: Tensors, Out: Tensors> dyn Forward<In, Out> {
+    /// This layer as a `T`, if it is one.
+    pub fn downcast_ref<T: Module>(&self) -> Option<&T> {
+        find(self, "")
+    }
+}
+
+impl<In: Tensors, Out: Tensors> fmt::Debug for dyn Forward<In, Out> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.cell_init_args())
     }

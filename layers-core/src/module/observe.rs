@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use super::call::{Callee, Paths, in_new_caller};
+use super::callee::{Callee, Paths, in_new_caller};
 use super::field::Field;
 use super::reach;
 use crate::error::Result;

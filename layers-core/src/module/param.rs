@@ -3,11 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::copy::Copier;
-use super::field::{Field, Kind, View};
-use super::rebuild::Builder;
-use super::structure::{Node, NodeId};
-use super::{Init, Mode, Module, Slot, reach};
+use super::{Init, Mode, Slot, reach};
 use crate::device::{DType, Device};
 use crate::error::{Result, ensure};
 use crate::shape::Shape;
@@ -16,7 +12,7 @@ use crate::tensor::{Recording, Scope, Tensor, is_repeating, replayed};
 /// A weight that training changes.
 ///
 /// It is filled at its first use, from a seed drawn when it is made, so an unused model costs no memory.
-/// There is no `Clone`: [`share`](Module::share) ties, and [`duplicate`](Module::duplicate) copies.
+/// There is no `Clone`: [`share`](super::Module::share) ties, and [`duplicate`](super::Module::duplicate) copies.
 ///
 /// ```
 /// # use layers_core::prelude::*;
@@ -36,14 +32,14 @@ use crate::tensor::{Recording, Scope, Tensor, is_repeating, replayed};
 /// # Ok::<(), Error>(())
 /// ```
 pub struct Param {
-    slot: Arc<Slot>,
+    pub(super) slot: Arc<Slot>,
     /// So that a model with no [`Mode`] still knows which mode it was put in.
     pub(super) mode: Mode,
 }
 
 /// A weight that is saved with the model but gets no gradient, such as a running mean.
 pub struct Buffer {
-    slot: Arc<Slot>,
+    pub(super) slot: Arc<Slot>,
 }
 
 impl Param {
@@ -72,7 +68,7 @@ impl Param {
         self.slot.tensor()
     }
 
-    fn checked(slot: Arc<Slot>, mode: Mode) -> Result<Self> {
+    pub(super) fn checked(slot: Arc<Slot>, mode: Mode) -> Result<Self> {
         ensure!(
             slot.dtype().is_float(),
             DType,
@@ -164,7 +160,7 @@ macro_rules! weights {
                 self.slot.device()
             }
 
-            /// Whether [`freeze`](Module::freeze) keeps training from changing it.
+            /// Whether [`freeze`](super::Module::freeze) keeps training from changing it.
             pub fn is_frozen(&self) -> bool {
                 self.slot.is_frozen()
             }
@@ -179,55 +175,7 @@ macro_rules! weights {
                 write!(f, "{}({})", stringify!($type), self.slot.shape())
             }
         }
-
-        #[diagnostic::do_not_recommend]
-        impl Module for $type {}
     )*};
 }
 
 weights!(Param, Buffer);
-
-#[diagnostic::do_not_recommend]
-impl Field for Param {
-    fn field_view(&self) -> View<'_> {
-        View::Param(self)
-    }
-
-    fn field_kind() -> Kind {
-        Kind::State
-    }
-
-    fn field_copy(&self, copier: &mut Copier) -> Self {
-        Self { slot: copier.slot(&self.slot), mode: self.mode.field_copy(copier) }
-    }
-
-    fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
-        match builder.take(node)? {
-            Node::Param { weight, training } => Self::checked(builder.slot(weight)?, Mode::loaded(training))
-                .map_err(|error| builder.error(error)),
-            other => Err(builder.mismatch("a parameter", &other)),
-        }
-    }
-}
-
-#[diagnostic::do_not_recommend]
-impl Field for Buffer {
-    fn field_view(&self) -> View<'_> {
-        View::Buffer(self)
-    }
-
-    fn field_kind() -> Kind {
-        Kind::State
-    }
-
-    fn field_copy(&self, copier: &mut Copier) -> Self {
-        Self { slot: copier.slot(&self.slot) }
-    }
-
-    fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
-        match builder.take(node)? {
-            Node::Buffer(weight) => Ok(Self { slot: builder.slot(weight)? }),
-            other => Err(builder.mismatch("a buffer", &other)),
-        }
-    }
-}

@@ -2,20 +2,11 @@
 
 #![allow(missing_docs, reason = "only generated code names these items")]
 
-use std::fmt::Debug;
-
-use indexmap::IndexMap;
-
 use super::field::Field;
-
-pub enum Parameter<'a> {
-    Const(&'a dyn Debug),
-    /// As `type_name` gives it.
-    Type(&'static str),
-}
-
-/// The text of each, by its name.
-pub(super) type Parameters = IndexMap<String, String>;
+use super::info::Parameter;
+use super::node::{NodeId, Parameters};
+use super::rebuild::Builder;
+use crate::error::Result;
 
 pub fn have_no_size(sizes: &[usize]) -> bool {
     sizes.iter().all(|&size| size == 0)
@@ -43,11 +34,26 @@ pub(super) fn without_paths(type_name: &str) -> String {
     short
 }
 
+impl Builder<'_> {
+    /// Gives back the `cell` that was built from `node`, if it has the generic parameters of the saved one.
+    pub fn with_parameters<T: Field>(&self, node: NodeId, cell: T) -> Result<T> {
+        self.require_parameters(node, &cell).map(|()| cell)
+    }
+
+    fn require_parameters(&self, node: NodeId, cell: &dyn Field) -> Result<()> {
+        let (saved, own) = (self.type_of(node), parameters(cell));
+        match saved.and_then(|saved| difference(&saved.parameters, &own)) {
+            None => Ok(()),
+            Some((name, then, now)) => Err(self.error(format_args!(
+                "expected a cell whose parameter `{name}` is `{now}`, but the file's is `{then}`; load it as that \
+                 type, or construct the model and call `load_weights`"
+            ))),
+        }
+    }
+}
+
 /// The name, the saved text and the own text of a parameter in which a cell differs from the one that was saved.
-pub(super) fn difference<'a>(
-    saved: &'a Parameters,
-    own: &'a Parameters,
-) -> Option<(&'a str, &'a str, &'a str)> {
+fn difference<'a>(saved: &'a Parameters, own: &'a Parameters) -> Option<(&'a str, &'a str, &'a str)> {
     own.iter().enumerate().find_map(|(index, (name, now))| {
         // A parameter may have been renamed or added since.
         let renamed = || saved.get_index(index).filter(|_| saved.len() == own.len()).map(|(_, then)| then);

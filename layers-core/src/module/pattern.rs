@@ -1,6 +1,6 @@
 //! Patterns over paths.
 
-use super::walk::with_parents;
+use super::path::with_parents;
 use crate::error::{Error, did_you_mean, err};
 
 /// A path in which `*` stands for any text within one part, and `**` for any number of parts.

@@ -11,9 +11,11 @@ use std::ops::Deref;
 
 use serde::Serialize;
 
+use super::describe::describe_in;
 use super::field::{AsField, Field};
-use super::init_args::{Text, describe_in};
+use super::init_args::Text;
 use super::registry::Recipe;
+use super::secrets::seal;
 use super::text::to_text;
 use super::{Forward, Module};
 use crate::tensor::Tensor;
@@ -75,6 +77,22 @@ impl<T> Probe<T, 1> {
     pub fn try_default(&self) -> Option<fn() -> T> {
         None
     }
+}
+
+impl<T: Field> Probe<T> {
+    pub fn seal(&self, cell: &T) {
+        seal(cell);
+    }
+}
+
+impl<T: Field, E> Probe<Result<T, E>, 1> {
+    pub fn seal(&self, cell: &Result<T, E>) {
+        cell.iter().for_each(|cell| seal(cell));
+    }
+}
+
+impl<T> Probe<T, 2> {
+    pub fn seal(&self, _: &T) {}
 }
 
 /// The ways in which `#[cell_init]` can write an argument, best first. Serde comes before `Field`, which

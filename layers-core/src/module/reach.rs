@@ -5,12 +5,13 @@
 
 use std::collections::HashMap;
 
-use super::field::{Field, View};
-use super::walk::each;
 use crate::context::{Key, Part};
 use crate::error::{Error, Result};
 
 const REACH: Part<Option<Reach>> = Part::new(Key::Reach);
+
+/// Lists the ids of a model's parameters and modes, which only the outermost call needs.
+type Model<'a> = &'a dyn Fn() -> Vec<u64>;
 
 struct Reach {
     /// Of the parameters and modes, sorted. `None` on a pool's thread, which takes up unrelated calls while it waits.
@@ -24,14 +25,9 @@ struct Reach {
 }
 
 impl Reach {
-    fn of(model: &dyn Field) -> Self {
+    fn of(model: Model<'_>) -> Self {
         let ids = rayon_core::current_thread_index().is_none().then(|| {
-            let mut ids = Vec::new();
-            each(model, &mut |view| match view {
-                View::Param(param) => ids.push(param.slot().id()),
-                View::Mode(mode) => ids.push(mode.id()),
-                _ => {}
-            });
+            let mut ids = model();
             ids.sort_unstable();
             ids
         });
@@ -44,7 +40,7 @@ fn in_call<T>(visit: impl FnOnce(&mut Reach) -> T) -> Option<T> {
 }
 
 /// Runs `run` as a call of `cell`.
-pub(super) fn during(cell: &dyn Field, run: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+pub(super) fn during(cell: Model<'_>, run: &mut dyn FnMut() -> Result<()>) -> Result<()> {
     let Some(of_caller) = in_call(|reach| reach.failure.take()) else {
         return REACH.during(Some(Reach::of(cell)), || during(cell, run)).0;
     };
@@ -52,8 +48,8 @@ pub(super) fn during(cell: &dyn Field, run: &mut dyn FnMut() -> Result<()>) -> R
     in_call(|reach| std::mem::replace(&mut reach.failure, of_caller)).flatten().map_or(result, Err)
 }
 
-/// Runs a trainer's loss as if it were a call of `model`: any other trainable weight in it would never be trained.
-pub(crate) fn in_loss_of<T>(model: &dyn Field, loss: impl FnOnce() -> Result<T>) -> Result<T> {
+/// Runs a trainer's loss as if it were a call of `model`.
+pub(super) fn in_loss<T>(model: Model<'_>, loss: impl FnOnce() -> Result<T>) -> Result<T> {
     let (result, reach) = REACH.during(Some(Reach { is_loss: true, ..Reach::of(model) }), loss);
     reach.and_then(|reach| reach.failure).map_or(result, Err)
 }

@@ -1,8 +1,7 @@
-//! Building a model from its [`Structure`], field by field. No constructor runs.
+//! Building a model from its [`Structure`](super::structure::Structure), field by field. No constructor runs.
 
 #![allow(missing_docs, reason = "only generated code names these items")]
 
-use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::Arc;
@@ -10,19 +9,18 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 
-use super::arg::decode;
-use super::field::{CellInfo, Field};
-use super::parameters::{difference, parameters};
-use super::structure::{MAX_DEPTH, Node, NodeId, Structure, Types, WeightNode};
-use super::walk::join;
-use super::{Slot, registry};
+use super::Slot;
+use super::info::CellInfo;
+use super::node::{CellType, MAX_DEPTH, Node, NodeId, Types, WeightNode};
+use super::path::join;
+use super::value::decode;
 use crate::error::{Error, Result, did_you_mean, err};
 use crate::tensor::{RandomStream, Tensor};
 
 pub(super) type BuildFn<T> = fn(NodeId, &mut Builder<'_>) -> Result<T>;
 
 /// Gives the values stored under a key. It is asked once for each weight, tied or not.
-type Source<'a> = &'a mut dyn FnMut(&str) -> Result<Tensor>;
+pub(super) type Source<'a> = &'a mut dyn FnMut(&str) -> Result<Tensor>;
 
 pub struct Builder<'a> {
     /// Each is taken once, so a corrupt file can make no cycle and no more parts than it has nodes.
@@ -35,18 +33,6 @@ pub struct Builder<'a> {
     streams: HashMap<usize, RandomStream>,
     path: String,
     depth: usize,
-}
-
-impl Structure {
-    /// The model as a `T`, which may be a `Box<dyn Forward>` or a `Box<dyn Module>`.
-    pub(crate) fn build<T: Field>(self, source: Source<'_>) -> Result<T> {
-        let (nodes, root) = (self.nodes.into_iter().map(Some).collect(), (self.root, self.registered));
-        let (types, slots, streams) = (self.types, HashMap::new(), HashMap::new());
-        T::field_build(
-            self.root,
-            &mut Builder { nodes, root, types, source, slots, streams, path: String::new(), depth: 0 },
-        )
-    }
 }
 
 /// The fields of one cell that are still to be built.
@@ -71,7 +57,17 @@ pub fn no_such_variant() -> ! {
     unreachable!("`Builder::cell` gives the position of a variant")
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    pub(super) fn new(
+        nodes: Vec<Node>,
+        root: (NodeId, Option<String>),
+        types: Option<Types>,
+        source: Source<'a>,
+    ) -> Self {
+        let (nodes, slots, streams) = (nodes.into_iter().map(Some).collect(), HashMap::new(), HashMap::new());
+        Self { nodes, root, types, source, slots, streams, path: String::new(), depth: 0 }
+    }
+
     pub(crate) fn error(&self, why: impl Display) -> Error {
         if self.path.is_empty() {
             err!(Checkpoint, "{why}")
@@ -158,27 +154,22 @@ impl Builder<'_> {
         }
     }
 
-    pub(super) fn boxed<Boxed: Any>(
-        &mut self,
-        node: NodeId,
-        recomputed: fn(Boxed) -> Boxed,
-    ) -> Result<Boxed> {
-        let (name, content) = match &self.root {
-            (root, Some(name)) if self.depth == 0 => (name.clone(), *root),
+    /// The registered name and the node of a box's content.
+    pub(super) fn boxed(&mut self, node: NodeId) -> Result<(String, NodeId)> {
+        match &self.root {
+            (root, Some(name)) if self.depth == 0 => Ok((name.clone(), *root)),
             (_, None) if self.depth == 0 => {
-                return Err(self.error("the model's type was generic or its name was ambiguous, so load it by its type: `Type::load(path)`"));
+                Err(self.error("the model's type was generic or its name was ambiguous, so load it by its type: `Type::load(path)`"))
             }
             _ => match self.take(node)? {
-                Node::Boxed { registered, content } => (registered, content),
-                other => return Err(self.mismatch("a boxed cell", &other)),
+                Node::Boxed { registered, content } => Ok((registered, content)),
+                other => Err(self.mismatch("a boxed cell", &other)),
             },
-        };
-        let origin = self.types.as_ref().and_then(|types| types.get(&content)).map(|it| it.origin.as_str());
-        let inside = name.strip_prefix(super::structure::RECOMPUTED);
-        let build = registry::builder_of(inside.unwrap_or(&name), origin, TypeId::of::<Boxed>());
-        let built = self.child("", content, build.map_err(|why| self.error(why))?)?;
-        let built = *built.downcast().expect("the registry is keyed by the type of box");
-        Ok(if inside.is_some() { recomputed(built) } else { built })
+        }
+    }
+
+    pub(super) fn type_of(&self, node: NodeId) -> Option<&CellType> {
+        self.types.as_ref()?.get(&node)
     }
 
     pub(super) fn slot(&mut self, weight: WeightNode) -> Result<Arc<Slot>> {
@@ -229,22 +220,6 @@ impl Builder<'_> {
             )));
         }
         Ok(Fields { variant: position, info, nodes })
-    }
-
-    /// Gives back the `cell` that was built from `node`, if it has the generic parameters of the saved one.
-    pub fn with_parameters<T: Field>(&self, node: NodeId, cell: T) -> Result<T> {
-        self.require_parameters(node, &cell).map(|()| cell)
-    }
-
-    fn require_parameters(&self, node: NodeId, cell: &dyn Field) -> Result<()> {
-        let (saved, own) = (self.types.as_ref().and_then(|types| types.get(&node)), parameters(cell));
-        match saved.and_then(|saved| difference(&saved.parameters, &own)) {
-            None => Ok(()),
-            Some((name, then, now)) => Err(self.error(format_args!(
-                "expected a cell whose parameter `{name}` is `{now}`, but the file's is `{then}`; load it as that \
-                 type, or construct the model and call `load_weights`"
-            ))),
-        }
     }
 
     /// Whether the file is of the first layout, which recorded the arguments of skipped fields too.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::copy::Copier;
 use super::field::{Field, Kind, View, ViewMut};
+use super::node::NodeId;
 use super::observe::is_observed;
 use super::rebuild::Builder;
-use super::structure::NodeId;
 use super::{Forward, Module};
 use crate::error::Result;
 use crate::tensor::{Tensors, recomputed};

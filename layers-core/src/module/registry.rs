@@ -8,8 +8,9 @@ use std::sync::LazyLock;
 
 use parking_lot::RwLock;
 
+use super::info::{origin, qualified};
+use super::node::{NodeId, RECOMPUTED};
 use super::rebuild::{BuildFn, Builder};
-use super::structure::NodeId;
 use super::{Forward, Module};
 use crate::error::{Result, did_you_mean, ensure};
 use crate::tensor::{Tensor, Tensors};
@@ -81,16 +82,6 @@ static REGISTRY: LazyLock<RwLock<Vec<Entry>>> = LazyLock::new(|| {
     };
     RwLock::new(derived.chain(containers).flat_map(entries).collect())
 });
-
-/// The crate of a module, unless it is this one.
-pub(super) fn origin(module_path: &'static str) -> Option<&'static str> {
-    module_path.split("::").next().filter(|name| *name != "layers_core")
-}
-
-/// Built-in names have a prefix, so that a layer added to the library never clashes with a user's.
-pub(super) fn qualified(name: &str, module_path: &str) -> String {
-    if module_path.starts_with("layers_core::") { format!("layers.{name}") } else { name.to_owned() }
-}
 
 /// Lets checkpoints rebuild one instance of a generic layer inside a `Box<dyn Forward>`, such as a
 /// [`Sequential`](crate::nn::Sequential) holds. Call it before saving and before loading, with one `name`.
@@ -164,11 +155,22 @@ pub(super) fn name_of(
     name.ok_or("shares its name with another type of its crate; give one of them `#[cell(name = \"..\")]`")
 }
 
-pub(super) fn builder_of(
-    name: &str,
-    origin: Option<&str>,
-    box_type: TypeId,
-) -> Result<BuildFn<Box<dyn Any>>, String> {
+/// Builds the box at `node`. `recomputed` puts its content in a `Recompute`, if it was saved in one.
+pub(super) fn build_boxed<Boxed: Any>(
+    node: NodeId,
+    builder: &mut Builder<'_>,
+    recomputed: fn(Boxed) -> Boxed,
+) -> Result<Boxed> {
+    let (name, content) = builder.boxed(node)?;
+    let (origin, inside) =
+        (builder.type_of(content).map(|it| it.origin.as_str()), name.strip_prefix(RECOMPUTED));
+    let build = builder_of(inside.unwrap_or(&name), origin, TypeId::of::<Boxed>());
+    let built = builder.child("", content, build.map_err(|why| builder.error(why))?)?;
+    let built = *built.downcast().expect("the registry is keyed by the type of box");
+    Ok(if inside.is_some() { recomputed(built) } else { built })
+}
+
+fn builder_of(name: &str, origin: Option<&str>, box_type: TypeId) -> Result<BuildFn<Box<dyn Any>>, String> {
     let registry = REGISTRY.read();
     let named = meant(&registry, name, origin);
     match &named.iter().filter(|it| it.recipe.box_type == box_type).collect::<Vec<_>>()[..] {

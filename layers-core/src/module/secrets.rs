@@ -7,31 +7,18 @@
 //!
 //! The second rule goes by strings, or by what an inner cell keeps secret, so that a `width` stays recorded.
 
-#![allow(missing_docs, reason = "only generated code names these items")]
-
 use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::debug_text::strings;
 use super::field::{CellView, Field, Kind, Part, View};
-use super::init_args::{Argument, Edition, describe};
+use super::init_args::{Argument, Edition, Flow, InitArgs};
+use super::outline::outline;
 use super::parameters::without_paths;
-use super::probe::Probe;
 use super::walk::{unwrapped, walk};
 
-/// Where `#[cell_init]` saw an argument go.
-#[derive(Clone, Copy)]
-pub struct Flow {
-    /// The fields that it fills: one list for the whole, and one for each part that is read, as in `config.width`.
-    pub fields: &'static [&'static [&'static str]],
-    /// Whether it may have reached any other field too.
-    pub escapes: bool,
-}
-
 impl Flow {
-    pub(super) const UNKNOWN: Self = Self { fields: &[], escapes: true };
-
     fn fills_only_skipped(&self, cell: &CellView<'_>) -> bool {
         self.fields.iter().any(|names| {
             let filled = (0..cell.parts.len()).filter(|&index| is_among(names, cell, index));
@@ -61,8 +48,29 @@ struct Hiding {
     inner_secrets: Vec<String>,
 }
 
+/// The name and the text of each argument that describes `owner`, the nearest cell around `recorded`.
+pub(super) fn shown<'a>(
+    recorded: &'a InitArgs,
+    edition: Edition,
+    owner: Option<&dyn Field>,
+) -> Option<Vec<(&'a str, &'a str)>> {
+    let mut arguments: Vec<&Argument> = recorded.0.as_deref()?.iter().collect();
+    if let (Edition::Current, Some(View::Cell(cell))) = (edition, owner.map(Field::field_view)) {
+        if cell.info.attrs.is_some() {
+            return None;
+        }
+        let is_secret = is_secret_in(&cell);
+        arguments.retain(|argument| !is_secret(argument));
+    }
+    let shown = arguments.into_iter().map(|Argument { name, text, .. }| {
+        let text = text.first.as_ref().filter(|_| edition == Edition::First).unwrap_or(&text.current);
+        (name.as_str(), text.as_str())
+    });
+    Some(shown.collect())
+}
+
 /// The test for the arguments that `cell` recorded.
-pub(super) fn is_secret_in(cell: &CellView<'_>) -> impl Fn(&Argument) -> bool {
+fn is_secret_in(cell: &CellView<'_>) -> impl Fn(&Argument) -> bool {
     let (hiding, saved) = (LazyCell::new(|| hiding(cell)), LazyCell::new(|| saved_values(cell)));
     move |Argument { name, text, flow, was_secret }| {
         let Some(flow) = flow else { return false };
@@ -82,26 +90,10 @@ pub(super) fn is_secret_in(cell: &CellView<'_>) -> impl Fn(&Argument) -> bool {
 }
 
 /// Keeps secret what is so in a cell that has just been constructed, whatever parts it loses later.
-fn seal(cell: &dyn Field) {
+pub(super) fn seal(cell: &dyn Field) {
     let View::Cell(cell) = unwrapped(cell).field_view() else { return };
     let is_secret = is_secret_in(&cell);
     recorded(&cell).filter(|it| is_secret(it)).for_each(|it| it.was_secret.store(true, Relaxed));
-}
-
-impl<T: Field> Probe<T> {
-    pub fn seal(&self, cell: &T) {
-        seal(cell);
-    }
-}
-
-impl<T: Field, E> Probe<Result<T, E>, 1> {
-    pub fn seal(&self, cell: &Result<T, E>) {
-        cell.iter().for_each(|cell| seal(cell));
-    }
-}
-
-impl<T> Probe<T, 2> {
-    pub fn seal(&self, _: &T) {}
 }
 
 /// One for each field of `cell`.
@@ -152,7 +144,7 @@ fn saved_values(cell: &CellView<'_>) -> HashSet<String> {
         View::Value(value) => texts.push(value.text()),
         View::Map(entries) => texts.extend(entries.iter().map(|(key, _)| format!("{key:?}"))),
         View::Cell(cell) => texts.extend(cell.parts.iter().filter_map(|part| match part {
-            Part::Field(field, Kind::Plain) => Some(describe(*field)),
+            Part::Field(field, Kind::Plain) => Some(outline(*field, &|_| String::new())),
             Part::Arg(value) => Some(value.text()),
             _ => None,
         })),
@@ -170,7 +162,7 @@ pub(crate) fn without_secrets(then: &str, now: &str, model: &dyn Field) -> Strin
         for part in &cell.parts {
             let Part::Field(state, Kind::State) = part else { continue };
             let View::InitArgs(arguments) = state.field_view() else { continue };
-            let shown = arguments.shown(Edition::Current, Some(field)).unwrap_or_default();
+            let shown = shown(arguments, Edition::Current, Some(field)).unwrap_or_default();
             let secret = recorded(cell).filter(|it| shown.iter().all(|(name, _)| *name != it.name));
             let labels = secret.map(|it| format!("{}=", it.name)).filter(|label| !now.contains(label));
             end = labels.filter_map(|label| then.find(&label)).fold(end, usize::min);

@@ -4,7 +4,7 @@
 
 #![allow(missing_docs, reason = "only generated code names these items")]
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt::{self, Debug, Write};
 use std::hash::{BuildHasher, Hash};
 use std::ops::Deref;
@@ -13,74 +13,12 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use super::Forward;
 use super::copy::Copier;
-use super::field::{Field, View};
+use super::field::{Field, Visit};
 use super::fingerprint::{fingerprint, without_draws};
 use super::probe::Probe;
 use super::structure::Structure;
-use super::walk::{join, walk, weights};
+use super::walk::weights;
 use crate::error::{Result, bail};
-
-type Visit<'a> = &'a mut dyn FnMut(&dyn Field);
-
-pub struct Skipped<'a> {
-    /// Among the cell's fields.
-    pub index: usize,
-    pub name: &'static str,
-    pub type_name: &'static str,
-    /// Whether it has `#[cell(default)]`, by which its author accepts that loading resets it.
-    pub states_default: bool,
-    /// Whether it holds its type's default, or `None` if the type has none, or no way to compare.
-    pub is_default: &'a dyn Fn() -> Option<bool>,
-    /// Visits the cells and weights in it, as far as its type shows them.
-    pub contents: &'a dyn Fn(Visit<'_>),
-}
-
-impl Skipped<'_> {
-    /// The end of a sentence on why the field would not come back from a file.
-    pub(super) fn loss(&self) -> Option<&'static str> {
-        if self.states_default {
-            return None;
-        }
-        match without_draws(self.is_default) {
-            Some(true) => None,
-            Some(false) => Some(
-                "is skipped, so loading would reset it; remove `skip` to save it (with `#[cell(arg)]` for a type \
-                 of your own), or write `#[cell(skip, default)]` if it may be lost, as a cache or a secret may",
-            ),
-            None => Some(
-                "is skipped and has no default, as a closure has none, or none that it can be compared with; if it may be lost, write `#[cell(skip, default)]` or `default = ..`",
-            ),
-        }
-    }
-}
-
-/// Refuses a parameter that only a skipped field holds. A frozen one, such as a teacher's, is meant to be left out.
-pub(crate) fn require_no_lost_weights(model: &dyn Field) -> Result<()> {
-    let mut hidden = Vec::new();
-    walk(model, &mut |path, field, view| {
-        if !matches!(view, View::Cell(_)) {
-            return;
-        }
-        field.field_skipped(&mut |skipped| {
-            (skipped.contents)(&mut |content| {
-                let trainable = weights(content).into_iter().filter(|it| it.is_param && !it.slot.is_frozen());
-                hidden.extend(trainable.map(|it| (join(path, skipped.name), it.slot.id())));
-            });
-        });
-    });
-    if hidden.is_empty() {
-        return Ok(());
-    }
-    let reached: HashSet<_> = weights(model).iter().map(|it| it.slot.id()).collect();
-    if let Some((path, _)) = hidden.iter().find(|(_, id)| !reached.contains(id)) {
-        bail!(
-            Checkpoint,
-            "the weights in `{path}` would be lost, since that field has `#[cell(skip)]`; to keep them from \
-             training, remove `skip` and call `freeze()` on them. Only frozen weights may be left out"
-        );
-    }
-    Ok(())
-}
 
 /// Gives `Probe` the method `$method` at each level, for the types that fit there.
 macro_rules! probes {

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 
 use super::Init;
-use super::walk::Weight;
 use crate::device::{DType, Device, Raw};
 use crate::error::{Result, ensure};
 use crate::shape::Shape;
@@ -188,23 +187,8 @@ impl Slot {
         init.iter_mut().chain(pending).filter(|init| **init == old).for_each(|init| *init = new);
     }
 
-    /// Converts each weight to its `target` dtype and device, without filling it. If a device is absent or
-    /// cannot hold one of them, none changes.
-    pub(super) fn convert_all(
-        weights: &[Weight<'_>],
-        target: impl Fn(&Self) -> (DType, Device),
-    ) -> Result<()> {
-        for Weight { path, slot, .. } in weights {
-            let (dtype, device) = target(slot);
-            let fits = device
-                .require(dtype)
-                .and_then(|()| device.require_room((slot.shape.ndims(), slot.numel()), dtype));
-            fits.map_err(|error| error.context(format!("the weight `{path}`")))?;
-        }
-        weights.iter().try_for_each(|weight| weight.slot.convert(target(weight.slot)))
-    }
-
-    fn convert(&self, (dtype, device): (DType, Device)) -> Result<()> {
+    /// Changes the dtype and the device, without filling the weight.
+    pub(super) fn convert(&self, (dtype, device): (DType, Device)) -> Result<()> {
         let state = &mut *self.state.lock();
         if let Values::Filled(raw) = &mut state.values {
             *raw = raw.convert(dtype, device)?.into_weight();

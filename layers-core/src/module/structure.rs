@@ -1,26 +1,22 @@
 //! A model's structure as data: what a checkpoint holds besides the weights.
 
 use std::any::{Any, TypeId};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
-use super::field::{CellView, Field, Part, View};
+use super::describe::describe_briefly;
+use super::field::{CellView, Field, Part, Skipped, View};
+use super::fingerprint::without_draws;
 use super::init_args::Edition;
-use super::parameters::{Parameters, parameters};
-use super::walk::join;
+use super::node::{CellType, MAX_DEPTH, Node, NodeId, RECOMPUTED, Types, WeightNode};
+use super::parameters::parameters;
+use super::path::join;
+use super::rebuild::{Builder, Source};
+use super::secrets::shown;
 use super::{Init, Module, Slot, registry};
 use crate::error::{Error, Result, err};
-
-/// The most levels of cells, boxes and containers. Rebuilding recurses, and must not overflow the stack.
-pub(crate) const MAX_DEPTH: usize = 256;
-
-/// A position in `Structure::nodes`.
-pub type NodeId = usize;
-
-/// Before the registered name of a boxed cell that is inside a `Recompute`.
-pub(super) const RECOMPUTED: &str = "layers.Recompute of ";
 
 /// The nodes are a flat list, so that parsing a file needs no recursion however deep the model is.
 #[derive(Serialize, Deserialize)]
@@ -35,65 +31,6 @@ pub(crate) struct Structure {
     pub(crate) types: Option<Types>,
 }
 
-/// For the node of each cell that is not built in.
-pub(crate) type Types = BTreeMap<NodeId, CellType>;
-
-/// What tells a cell's type from others of its name.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct CellType {
-    #[serde(rename = "crate")]
-    pub(super) origin: String,
-    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
-    pub(super) parameters: Parameters,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum Node {
-    /// Written as JSON. This type keeps the order of a map's entries, which JSON's own would sort.
-    Value(#[serde(with = "super::plain::in_json")] ciborium::Value),
-    Cbor(Vec<u8>),
-    None,
-    Some(NodeId),
-    List(Vec<NodeId>),
-    Map(IndexMap<String, NodeId>),
-    Boxed {
-        registered: String,
-        content: NodeId,
-    },
-    Cell {
-        name: String,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        variant: Option<String>,
-        fields: IndexMap<String, NodeId>,
-    },
-    Param {
-        weight: WeightNode,
-        training: bool,
-    },
-    Buffer(WeightNode),
-    Mode {
-        training: bool,
-    },
-    /// Nodes with one `id` are one stream.
-    Stream {
-        id: usize,
-        seed: u64,
-        draws: u64,
-    },
-    InitArgs(Option<Vec<(String, String)>>),
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct WeightNode {
-    /// The key of the values. Tied weights all give their first path.
-    pub(crate) tensor: String,
-    pub(crate) shape: Vec<usize>,
-    pub(crate) frozen: bool,
-    pub(crate) init: Option<Init>,
-}
-
 impl Structure {
     /// The structure of `model` as it is now, or why it could not be rebuilt.
     pub(crate) fn of(model: &dyn Field) -> Result<Self> {
@@ -103,6 +40,14 @@ impl Structure {
         let root = writer.field(model, None, "", 0)?;
         let registered = writer.name_of(model, root, TypeId::of::<Box<dyn Module>>()).ok();
         Ok(Self { registered, root, nodes: writer.nodes, types: Some(writer.types) })
+    }
+
+    /// The model as a `T`, which may be a `Box<dyn Forward>` or a `Box<dyn Module>`.
+    pub(crate) fn build<T: Field>(self, source: Source<'_>) -> Result<T> {
+        T::field_build(
+            self.root,
+            &mut Builder::new(self.nodes, (self.root, self.registered), self.types, source),
+        )
     }
 
     pub(crate) fn is_in_evaluation(&self) -> bool {
@@ -131,6 +76,23 @@ struct Writer {
 fn refusal(path: &str, why: impl std::fmt::Display) -> Error {
     let place = if path.is_empty() { "the model".to_owned() } else { format!("`{path}`") };
     err!(Checkpoint, "{place} could not be rebuilt from a file: {why}. `save_weights` still works")
+}
+
+/// The end of a sentence on why a skipped field would not come back from a file.
+fn loss(skipped: &Skipped<'_>) -> Option<&'static str> {
+    if skipped.states_default {
+        return None;
+    }
+    match without_draws(skipped.is_default) {
+        Some(true) => None,
+        Some(false) => Some(
+            "is skipped, so loading would reset it; remove `skip` to save it (with `#[cell(arg)]` for a type \
+             of your own), or write `#[cell(skip, default)]` if it may be lost, as a cache or a secret may",
+        ),
+        None => Some(
+            "is skipped and has no default, as a closure has none, or none that it can be compared with; if it may be lost, write `#[cell(skip, default)]` or `default = ..`",
+        ),
+    }
 }
 
 fn check_depth(path: &str, depth: usize) -> Result<()> {
@@ -185,9 +147,9 @@ impl Writer {
                 let (prefix, inner) =
                     if inner.field_is_recomputed() { (RECOMPUTED, unboxed(inner)) } else { ("", inner) };
                 let content = child("", inner)?;
-                let registered = self.name_of(inner, content, box_type).map_err(|why| {
-                    refusal(path, format_args!("{} {why}", super::init_args::describe_briefly(inner)))
-                })?;
+                let registered = self
+                    .name_of(inner, content, box_type)
+                    .map_err(|why| refusal(path, format_args!("{} {why}", describe_briefly(inner))))?;
                 Node::Boxed { registered: prefix.to_owned() + &registered, content }
             }
             View::Cell(cell) => return self.cell(&cell, path, depth),
@@ -203,7 +165,7 @@ impl Writer {
             }
             View::InitArgs(recorded) => {
                 let owned = |(name, text): (&str, &str)| (name.to_owned(), text.to_owned());
-                let shown = recorded.shown(Edition::Current, owner);
+                let shown = shown(recorded, Edition::Current, owner);
                 Node::InitArgs(shown.map(|all| all.into_iter().map(owned).collect()))
             }
         };
@@ -212,7 +174,7 @@ impl Writer {
 
     fn cell(&mut self, cell: &CellView<'_>, path: &str, depth: usize) -> Result<NodeId> {
         let (owner, mut fields, mut lost) = (cell.module.as_field(), IndexMap::new(), None);
-        owner.field_skipped(&mut |skipped| lost = lost.or_else(|| Some((skipped.name, skipped.loss()?))));
+        owner.field_skipped(&mut |skipped| lost = lost.or_else(|| Some((skipped.name, loss(&skipped)?))));
         if let Some((field, why)) = lost {
             return Err(refusal(path, format_args!("the field `{field}` of {} {why}", cell.info.title())));
         }

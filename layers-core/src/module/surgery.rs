@@ -2,30 +2,11 @@
 
 use std::any::Any;
 
+use super::describe::describe_briefly;
 use super::field::{Field, View};
-use super::walk::{self, find, find_mut, join};
-use super::{Forward, Pattern};
-use crate::error::Result;
-
-pub(super) fn set_submodule<L: Forward>(model: &mut dyn Field, path: &str, layer: L) -> Result<()> {
-    fn put<T: Field>(model: &mut dyn Field, path: &str, value: T) {
-        find_mut(model, path).into_iter().zip([value]).for_each(|(place, value)| *place = value);
-    }
-    if find::<Box<dyn Forward>>(model, path).is_some() {
-        put(model, path, layer.into_boxed());
-    } else if find::<L>(model, path).is_some() {
-        put(model, path, layer);
-    } else if find::<Option<L>>(model, path).is_some() {
-        put(model, path, Some(layer));
-    } else if find::<Option<Box<dyn Forward>>>(model, path).is_some() {
-        put(model, path, Some(layer.into_boxed()));
-    } else {
-        let context =
-            "a layer can replace one of its own type, or any in a `Sequential` or a `Box<dyn Forward>`";
-        return Err(walk::not_found::<L>(model, path).context(context));
-    }
-    Ok(())
-}
+use super::path::{join, with_parents};
+use super::{Pattern, walk};
+use crate::error::{Error, Result, did_you_mean, err};
 
 /// Children come first, so that a visit which wraps a cell in another does not meet it again.
 pub(super) fn visit_mut<T: Any>(
@@ -52,10 +33,25 @@ pub(super) fn set_frozen(model: &dyn Field, is_chosen: &dyn Fn(&str) -> bool, fr
 pub(super) fn set_frozen_matching(model: &dyn Field, pattern: &str, frozen: bool) -> Result<()> {
     let (pattern, weights) = (Pattern::new(pattern), walk::weights(model));
     if !weights.iter().any(|weight| pattern.covers(&weight.path)) {
-        return Err(
-            pattern.unmatched("weight", weights.iter().flat_map(|weight| walk::with_parents(&weight.path)))
-        );
+        return Err(pattern.unmatched("weight", weights.iter().flat_map(|weight| with_parents(&weight.path))));
     }
     set_frozen(model, &|path| pattern.covers(path), frozen);
     Ok(())
+}
+
+/// Why `path` holds no `T`.
+pub(super) fn not_found<T>(root: &dyn Field, path: &str) -> Error {
+    let (mut paths, mut there) = (Vec::new(), None);
+    walk::walk(root, &mut |at, field, _| {
+        paths.push(at.to_owned());
+        there = there.or((at == path).then_some(field));
+    });
+    match there.map(describe_briefly) {
+        Some(found) => err!(Value, "`{path}` is {found}, not a `{}`", std::any::type_name::<T>()),
+        None => err!(
+            Value,
+            "the model has nothing at `{path}`{}",
+            did_you_mean(path, paths.iter().map(String::as_str))
+        ),
+    }
 }

@@ -1,7 +1,7 @@
 //! Printing a model as PyTorch does.
 
+use super::describe::{describe, describe_briefly};
 use super::field::{Field, View};
-use super::init_args::{describe, describe_briefly};
 use super::walk::{children, unwrapped};
 
 pub(super) fn tree(field: &dyn Field) -> String {

@@ -6,7 +6,8 @@ use std::collections::HashSet;
 
 use super::Slot;
 use super::field::{Field, Kind, Part, View};
-use crate::error::{Error, Result, did_you_mean, ensure, err};
+use super::path::{below, join};
+use crate::error::{Result, ensure};
 
 /// The parts that may hold weights or cells, each with its part of a path. That is empty for the content
 /// of a wrapper or a flattened field.
@@ -33,17 +34,6 @@ pub(crate) fn unwrapped(field: &dyn Field) -> &dyn Field {
         View::Some(inner) | View::Boxed(inner, _) | View::Inner(inner) => unwrapped(inner),
         _ => field,
     }
-}
-
-pub(crate) fn join(path: &str, key: &str) -> String {
-    let dot = if path.is_empty() || key.is_empty() { "" } else { "." };
-    [path, dot, key].concat()
-}
-
-/// The paths from the model, `""`, down to `path`.
-pub(crate) fn with_parents(path: &str) -> impl Iterator<Item = &str> + Clone {
-    let parents = path.match_indices('.').map(|(dot, _)| &path[..dot]);
-    [""].into_iter().chain(parents).chain((!path.is_empty()).then_some(path))
 }
 
 /// Visits `root` and all inside it, parents first.
@@ -119,16 +109,6 @@ pub(crate) fn keyed_weights(root: &dyn Field) -> Result<Vec<Weight<'_>>> {
     Ok(weights)
 }
 
-/// What is left of `path` inside the child `key`, if it leads there.
-pub(crate) fn below<'a>(path: &'a str, key: &str) -> Option<&'a str> {
-    let rest = path.strip_prefix(key)?;
-    if key.is_empty() || rest.is_empty() {
-        Some(rest)
-    } else {
-        rest.strip_prefix('.').filter(|rest| !rest.is_empty())
-    }
-}
-
 /// The outermost value of type `T` at `path`.
 pub(crate) fn find<'a, T: Any>(field: &'a dyn Field, path: &str) -> Option<&'a T> {
     let here = (field as &dyn Any).downcast_ref().filter(|_| path.is_empty());
@@ -142,21 +122,4 @@ pub(crate) fn find_mut<'a, T: Any>(field: &'a mut dyn Field, path: &str) -> Opti
         return (field as &mut dyn Any).downcast_mut();
     }
     field.field_view_mut().into_iter().find_map(|(key, child)| find_mut(child, below(path, &key)?))
-}
-
-/// Why `path` holds no `T`.
-pub(crate) fn not_found<T>(root: &dyn Field, path: &str) -> Error {
-    let (mut paths, mut there) = (Vec::new(), None);
-    walk(root, &mut |at, field, _| {
-        paths.push(at.to_owned());
-        there = there.or((at == path).then_some(field));
-    });
-    match there.map(super::init_args::describe_briefly) {
-        Some(found) => err!(Value, "`{path}` is {found}, not a `{}`", std::any::type_name::<T>()),
-        None => err!(
-            Value,
-            "the model has nothing at `{path}`{}",
-            did_you_mean(path, paths.iter().map(String::as_str))
-        ),
-    }
 }

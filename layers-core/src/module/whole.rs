@@ -1,15 +1,18 @@
-//! The bodies of [`Module`]'s methods.
+//! The bodies of [`Module`](super::Module)'s methods.
 //!
 //! The compiler copies a provided method for every type of cell, ours and the user's. So those methods only
 //! call these, which are compiled once.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 
 use super::field::{Field, View};
-use super::walk::{keyed_weights, walk, weights};
-use super::{Buffer, Module, Param, Slot};
+use super::path::join;
+use super::walk::{Weight, keyed_weights, walk, weights};
+use super::{Buffer, Param, Slot};
 use crate::device::{DType, Device};
-use crate::error::{Result, ensure};
+use crate::error::{Result, bail, ensure};
 use crate::tensor::Tensor;
 
 #[inline(never)]
@@ -40,17 +43,6 @@ fn named<'a, T>(root: &'a dyn Field, pick: impl Fn(&View<'a>) -> Option<(u64, T)
 }
 
 #[inline(never)]
-pub(super) fn named_modules(root: &dyn Field) -> IndexMap<String, &dyn Module> {
-    let mut modules = IndexMap::new();
-    walk(root, &mut |path, _, view| {
-        if let View::Cell(cell) = view {
-            modules.entry(path.to_owned()).or_insert(cell.module);
-        }
-    });
-    modules
-}
-
-#[inline(never)]
 pub(super) fn parameter_count(root: &dyn Field) -> usize {
     let weights = weights(root);
     let parameters = weights.iter().filter(|it| it.is_param && !it.is_alias);
@@ -59,8 +51,36 @@ pub(super) fn parameter_count(root: &dyn Field) -> usize {
 
 #[inline(never)]
 pub(super) fn state_dict(root: &dyn Field) -> Result<IndexMap<String, Tensor>> {
-    super::skipped::require_no_lost_weights(root)?;
+    require_no_lost_weights(root)?;
     keyed_weights(root)?.into_iter().map(|it| Ok((it.path, it.slot.values()?))).collect()
+}
+
+/// Refuses a parameter that only a skipped field holds. A frozen one, such as a teacher's, is meant to be left out.
+pub(crate) fn require_no_lost_weights(model: &dyn Field) -> Result<()> {
+    let mut hidden = Vec::new();
+    walk(model, &mut |path, field, view| {
+        if !matches!(view, View::Cell(_)) {
+            return;
+        }
+        field.field_skipped(&mut |skipped| {
+            (skipped.contents)(&mut |content| {
+                let trainable = weights(content).into_iter().filter(|it| it.is_param && !it.slot.is_frozen());
+                hidden.extend(trainable.map(|it| (join(path, skipped.name), it.slot.id())));
+            });
+        });
+    });
+    if hidden.is_empty() {
+        return Ok(());
+    }
+    let reached: HashSet<_> = weights(model).iter().map(|it| it.slot.id()).collect();
+    if let Some((path, _)) = hidden.iter().find(|(_, id)| !reached.contains(id)) {
+        bail!(
+            Checkpoint,
+            "the weights in `{path}` would be lost, since that field has `#[cell(skip)]`; to keep them from \
+             training, remove `skip` and call `freeze()` on them. Only frozen weights may be left out"
+        );
+    }
+    Ok(())
 }
 
 #[inline(never)]
@@ -72,11 +92,24 @@ pub(super) fn reset_parameters(root: &dyn Field) {
 pub(super) fn set_dtype(root: &dyn Field, dtype: DType) -> Result<()> {
     ensure!(dtype.is_float(), DType, "a model's weights must be floats, and cannot be converted to {dtype}");
     let target = |slot: &Slot| (if slot.dtype().is_float() { dtype } else { slot.dtype() }, slot.device());
-    Slot::convert_all(&weights(root), target)
+    convert_all(&weights(root), target)
 }
 
 #[inline(never)]
 pub(super) fn set_device(root: &dyn Field, device: Device) -> Result<()> {
     device.open()?;
-    Slot::convert_all(&weights(root), |slot| (slot.dtype(), device))
+    convert_all(&weights(root), |slot| (slot.dtype(), device))
+}
+
+/// Converts each weight to its `target` dtype and device, without filling it. If a device is absent or
+/// cannot hold one of them, none changes.
+fn convert_all(weights: &[Weight<'_>], target: impl Fn(&Slot) -> (DType, Device)) -> Result<()> {
+    for Weight { path, slot, .. } in weights {
+        let (dtype, device) = target(slot);
+        let fits = device
+            .require(dtype)
+            .and_then(|()| device.require_room((slot.shape().ndims(), slot.numel()), dtype));
+        fits.map_err(|error| error.context(format!("the weight `{path}`")))?;
+    }
+    weights.iter().try_for_each(|weight| weight.slot.convert(target(weight.slot)))
 }

@@ -1,0 +1,57 @@
+//! What the derive tells of a cell's type.
+
+#![allow(missing_docs, reason = "only generated code names these items")]
+
+use std::fmt::Debug;
+
+/// What the derive read from a struct, or from one variant of an enum.
+pub struct CellInfo {
+    pub name: &'static str,
+    pub module_path: &'static str,
+    pub variant: Option<&'static str>,
+    /// Positions in `fields`.
+    pub attrs: Option<&'static [usize]>,
+    pub fields: &'static [FieldInfo],
+}
+
+pub struct FieldInfo {
+    /// As written, or empty in a tuple.
+    pub ident: &'static str,
+    /// In paths and files.
+    pub name: &'static str,
+    /// Whether the name is left out of paths.
+    pub flatten: bool,
+}
+
+/// A generic parameter of a cell.
+pub enum Parameter<'a> {
+    Const(&'a dyn Debug),
+    /// As `type_name` gives it.
+    Type(&'static str),
+}
+
+impl CellInfo {
+    /// `Name`, or `Name::Variant`.
+    pub(crate) fn title(&self) -> String {
+        self.variant.map_or_else(|| self.name.to_owned(), |variant| format!("{}::{variant}", self.name))
+    }
+
+    pub(crate) fn registered_name(&self) -> String {
+        qualified(self.name, self.module_path)
+    }
+
+    /// The crate that defines the cell, unless it is built in.
+    pub(crate) fn origin(&self) -> Option<&'static str> {
+        origin(self.module_path)
+    }
+}
+
+/// The crate of a module, unless it is this one.
+pub(super) fn origin(module_path: &'static str) -> Option<&'static str> {
+    module_path.split("::").next().filter(|name| *name != "layers_core")
+}
+
+/// Built-in names have a prefix, so that a layer added to the library never clashes with a user's.
+pub(super) fn qualified(name: &str, module_path: &str) -> String {
+    if module_path.starts_with("layers_core::") { format!("layers.{name}") } else { name.to_owned() }
+}
