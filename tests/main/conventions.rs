@@ -1,6 +1,8 @@
-//! What holds for every built-in layer and public type.
+//! What holds for every built-in layer and public type, and for the imports of the library's files.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
+use std::path::{Path, PathBuf};
 
 use layers_core::prelude::*;
 use layers_core::{Condition, LoadReport, data, inspect};
@@ -150,3 +152,128 @@ const _: () = {
     is_shared::<(ImageFolder, ImageTransform, data::Padded, data::Position, data::Status, data::Random)>();
     is_sent::<(data::Samples<Tensor>, data::Epoch<'static, Tensor>)>();
 };
+
+fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("layers-core/src").join(path)
+}
+
+fn stem(path: &Path) -> String {
+    path.file_stem().unwrap().to_str().unwrap().to_owned()
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    folder.read_dir().unwrap().map(|entry| entry.unwrap().path())
+}
+
+/// The text of a file, or of all in a folder, without comment lines and so without doc links.
+fn code(path: &Path) -> String {
+    if path.is_dir() {
+        return entries(path).map(|path| code(&path)).collect();
+    }
+    let text = std::fs::read_to_string(path).unwrap();
+    text.split_inclusive('\n').filter(|line| !line.trim_start().starts_with("//")).collect()
+}
+
+fn words(code: &str) -> impl Iterator<Item = &str> {
+    code.split(|c: char| !c.is_alphanumeric() && !"_*".contains(c)).filter(|word| !word.is_empty())
+}
+
+/// What follows `prefix` in each path, imported or inline: `a`, `b` and `d` for `a::x` and `{b::{c}, d}`.
+fn names_after<'a>(prefix: &str, code: &'a str) -> Vec<&'a str> {
+    let mut names = Vec::new();
+    // `$crate` is in a macro's output, which is no part of the file.
+    for (at, _) in code.match_indices(prefix).filter(|(at, _)| !code[..*at].ends_with('$')) {
+        let (rest, mut depth) = (&code[at + prefix.len()..], 0);
+        if !rest.starts_with('{') {
+            names.extend(words(rest).next());
+            continue;
+        }
+        for piece in rest.split_inclusive(['{', ',', '}']) {
+            names.extend(words(piece).next().filter(|_| depth == 1));
+            depth += i32::from(piece.ends_with('{')) - i32::from(piece.ends_with('}'));
+            if depth == 0 {
+                break;
+            }
+        }
+    }
+    names
+}
+
+/// The child that each name of a `mod.rs` or `lib.rs` is, or comes from.
+fn homes(code: &str) -> BTreeMap<&str, &str> {
+    let after = |keyword| {
+        let statements = code.split_inclusive(';').map(|it| it.rsplit("\n\n").next().unwrap());
+        statements.map(move |it| words(it).skip_while(move |word| *word != keyword).skip(1))
+    };
+    let mut homes: BTreeMap<_, _> = after("mod").filter_map(|mut it| it.next()).map(|it| (it, it)).collect();
+    for mut names in after("use") {
+        if let Some(child) = names.next().filter(|it| homes.get(it) == Some(it)) {
+            names.for_each(|name| _ = homes.entry(name).or_insert(child));
+        }
+    }
+    homes
+}
+
+#[test]
+fn the_files_of_a_folder_form_no_circle() {
+    let root = code(&source("lib.rs"));
+    for folder in ["module", "checkpoint"] {
+        let (index, mut imports) = (code(&source(folder).join("mod.rs")), BTreeMap::new());
+        let (files, folders) = (homes(&index), homes(&root));
+        for path in entries(&source(folder)).filter(|path| stem(path) != "mod") {
+            let code = code(&path);
+            let mut names = names_after("crate::", &code);
+            names.retain(|name| *name != folder && folders.get(name) == Some(&folder));
+            names.extend(names_after("super::", &code));
+            names.extend(names_after(&format!("crate::{folder}::"), &code));
+            assert!(!names.contains(&"*"), "{} hides its imports behind a glob", path.display());
+            // `mod.rs` is above all its files. Any other unknown name is the file's own, seen from an inner module.
+            let is_of_index = |name| words(&index).any(|word| word == name).then_some("mod");
+            let used = names.into_iter().filter_map(|name| files.get(name).copied().or(is_of_index(name)));
+            imports.insert(stem(&path), used.filter(|it| *it != stem(&path)).collect::<BTreeSet<_>>());
+        }
+        imports.insert("mod".into(), files.values().copied().collect());
+        assert!(
+            imports.values().flatten().count() > 2 * imports.len(),
+            "too few imports were read: {imports:?}"
+        );
+
+        // A file that imports none of the rest, or that none of them imports, is in no circle.
+        while let Some(end) = imports.keys().find(|&file| {
+            imports[file].iter().all(|it| !imports.contains_key(*it))
+                || imports.values().all(|it| !it.contains(file.as_str()))
+        }) {
+            imports.remove(&end.clone());
+        }
+        assert!(imports.is_empty(), "these files of {folder}/ form a circle: {:?}", imports.keys());
+    }
+}
+
+#[test]
+fn a_folder_imports_only_from_the_rows_below_it() {
+    const ROWS: [&[&str]; 7] = [
+        &["train", "compile", "onnx", "inspect", "hub"],
+        &["nn", "optim", "loss", "metrics", "checkpoint", "data"],
+        &["module"],
+        &["tensor"],
+        &["device"],
+        &["shape"],
+        &["file", "context", "error", "printable", "macros"],
+    ];
+    let row = |name: &str| {
+        ROWS.iter().position(|row| row.contains(&name)).unwrap_or_else(|| panic!("give `{name}` a row"))
+    };
+    let root = code(&source("lib.rs"));
+    let folders = homes(&root);
+    assert_eq!(folders["Tensor"], "tensor");
+    for path in entries(&source("")).filter(|path| !["lib", "private"].contains(&stem(path).as_str())) {
+        let (own, code) = (stem(&path), code(&path));
+        let own_row = row(&own);
+        for name in names_after("crate::", &code) {
+            let Some(&used) = folders.get(name) else { continue };
+            // The files of the last row serve each other too.
+            let is_below = row(used) > own_row || row(used) == ROWS.len() - 1;
+            assert!(used == own || is_below, "`{own}` imports `{name}`, which is not below it");
+        }
+    }
+}
