@@ -178,3 +178,64 @@ fn a_symbolic_tensor_has_no_data() {
         &["cannot make [n, 7] from [n, 6]"],
     );
 }
+
+const _: () = assert!(size_of::<Dim>() == 16, "every tensor holds several");
+
+/// Requires that `run` keeps nothing. A `_` that another test makes between two of its own has formulas stored once
+/// more, so only the best of a few rounds counts.
+#[track_caller]
+fn assert_keeps_nothing(run: impl Fn() -> Result<()>) {
+    let round = |_| allocation_counter::measure(|| (0..10).for_each(|_| run().unwrap())).bytes_current;
+    let kept = (0..5).map(round).min();
+    assert!(kept <= Some(0), "10 runs kept {kept:?} bytes");
+}
+
+#[test]
+fn anonymous_sizes_in_a_loop_keep_no_memory() -> Result<()> {
+    let mut model = sequential![Conv2d::new(3, 2, 3).stride(2), MaxPool2d::new(2), Flatten];
+    model.eval();
+    let (images, folder) = (|| Tensor::symbolic(shape![_, 3, _, _]), tempfile::tempdir()?);
+    assert_keeps_nothing(|| model.call(&images()).map(drop));
+    assert_keeps_nothing(|| model.summary(&images()).map(drop));
+    assert_keeps_nothing(|| model.export_onnx(&images(), folder.path().join("model.onnx")));
+    Ok(())
+}
+
+#[test]
+fn compared_anonymous_shapes_keep_their_own_sizes_and_no_memory() {
+    let branch = Lambda::new(|x: &Tensor| {
+        let shape = x.shape();
+        if shape == shape![shape[1], shape[2], 7] { x.relu() } else { x.tanh() }
+    });
+    assert_keeps_nothing(|| {
+        let shape = shape![_, _, _];
+        let summary = branch.summary(&Tensor::symbolic(shape.clone()))?;
+        let (_, differs) = summary.conditions().next().unwrap();
+        for (sizes, holds) in [([7, 7, 7], false), ([1, 7, 7], true), ([1, 1, 7], true), ([1, 1, 1], true)] {
+            assert_eq!(differs.holds(&shape.bind(sizes)?)?, holds, "{sizes:?}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn one_formula_over_other_anonymous_sizes_is_another_size() -> Result<()> {
+    let formula = |a: Dim, b: Dim| (a / 2).min(b / 3) * a + 2 * b;
+    let near = [(); 4].map(|()| Dim::unknown());
+    let far = std::thread::spawn(|| (0..1000).map(|_| Dim::unknown()).last().unwrap()).join().unwrap();
+    let sizes: Vec<_> = near.into_iter().chain([far]).zip([11, 23, 37, 41, 59]).collect();
+    let bindings = sizes.iter().try_fold(Bindings::new(), |all, &(dim, size)| all.with(dim, size))?;
+    let mut seen = std::collections::HashSet::new();
+    for (&(a, x), &(b, y)) in sizes.iter().flat_map(|a| sizes.iter().map(move |b| (a, b))) {
+        assert!(seen.insert(formula(a, b)));
+        assert_eq!(formula(a, b).get_dynamic(&bindings)?, (x / 2).min(y / 3) * x + 2 * y);
+        assert_eq!(a / 2 + b / 3 - a / 2, b / 3);
+        assert_eq!((a / 2).max(b / 3), (b / 3).max(a / 2));
+    }
+    // The older size comes first, wherever the two lie.
+    for pair in sizes.windows(2) {
+        assert_eq!((pair[1].0 / 2 + pair[0].0 / 3).to_string(), "_ / 3 + _ / 2");
+        assert_eq!(((pair[1].0 + 1) / 2 + (pair[0].0 + 1) / 3).to_string(), "(_ + 1) / 3 + (_ + 1) / 2");
+    }
+    Ok(())
+}

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::dim::Size;
 use super::expression::{self, Atom, Term};
+use super::numbering::{Lowest, Numbered};
 use super::{Bindings, Dim};
 use crate::error::Result;
 
@@ -19,7 +20,7 @@ pub struct Condition {
     relation: Relation,
     right: Dim,
     /// Another that may hold instead, as when two shapes were taken to differ on some axis.
-    or: Option<&'static Self>,
+    or: Option<(Lowest, &'static Self)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -45,17 +46,22 @@ impl Condition {
     /// That one of these plain conditions holds. All but the first are stored as formulas are, to stay `Copy`.
     pub(super) fn any(conditions: &[Self]) -> Option<Self> {
         static STORED: LazyLock<Mutex<HashSet<&Condition>>> = LazyLock::new(Mutex::default);
-        conditions.iter().copied().rev().reduce(|rest, first| {
+        conditions.iter().copied().rev().reduce(|mut rest, first| {
+            let lowest = Lowest::take_from(&mut rest);
             let mut stored = STORED.lock();
             let rest = stored.get(&rest).copied().unwrap_or_else(|| Box::leak(Box::new(rest)));
             stored.insert(rest);
-            Self { or: Some(rest), ..first }
+            Self { or: Some((lowest, rest)), ..first }
         })
+    }
+
+    fn or(&self) -> Option<Self> {
+        self.or.map(|(lowest, other)| lowest.restore(*other))
     }
 
     /// The comparisons of which one must hold.
     pub(crate) fn alternatives(&self) -> impl Iterator<Item = (Dim, Relation, Dim)> {
-        std::iter::successors(Some(self), |it| it.or).map(|it| (it.left, it.relation, it.right))
+        std::iter::successors(Some(*self), Self::or).map(|it| (it.left, it.relation, it.right))
     }
 
     /// Whether it holds for these values of the unknown sizes.
@@ -67,7 +73,7 @@ impl Condition {
             Relation::Unequal => left != right,
             Relation::AtLeast => left >= right,
         };
-        self.or.filter(|_| !holds).map_or(Ok(holds), |other| other.holds(bindings))
+        self.or().filter(|_| !holds).map_or(Ok(holds), |other| other.holds(bindings))
     }
 
     /// The same condition with a number on the right and no division that can be undone: `h / 2 - 1 >= 1` is `h >= 4`.
@@ -125,7 +131,7 @@ impl Condition {
         }
     }
 
-    fn key(&self) -> (Size, Relation, Size, Option<&'static Self>) {
+    fn key(&self) -> (Size, Relation, Size, Option<(Lowest, &'static Self)>) {
         (self.left.0, self.relation, self.right.0, self.or)
     }
 }
@@ -137,6 +143,14 @@ fn is_never_whole(excess: Dim) -> bool {
             constant.coefficient.checked_rem(unknown.coefficient).is_some_and(|rest| rest != 0)
         }
         _ => false,
+    }
+}
+
+impl Numbered for Condition {
+    fn each_id(&mut self, visit: &mut dyn FnMut(&mut u64)) {
+        self.left.each_id(visit);
+        self.right.each_id(visit);
+        self.or.iter_mut().for_each(|(lowest, _)| lowest.each_id(visit));
     }
 }
 
@@ -162,7 +176,7 @@ impl fmt::Display for Condition {
             Relation::AtLeast => ">=",
         };
         write!(f, "{} {relation} {}", self.left, self.right)?;
-        self.or.map_or(Ok(()), |other| write!(f, " or {other}"))
+        self.or().map_or(Ok(()), |other| write!(f, " or {other}"))
     }
 }
 

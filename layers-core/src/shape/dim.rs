@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::compared::are_equal;
 use super::expression::{self, Atom, Expression, Function};
+use super::numbering::Lowest;
 use super::{Bindings, simplify};
 use crate::error::{Result, bail, err};
 
@@ -28,7 +29,7 @@ use crate::error::{Result, bail, err};
 #[derive(Clone, Copy, Eq)]
 pub struct Dim(pub(super) Size);
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Size {
     /// May be negative on the way to a result, as `h - 3` is in `h - 3 + 5`.
     Known(i64),
@@ -36,7 +37,7 @@ pub(super) enum Size {
     Wildcard,
     /// Inline, so that `shape![_]` in a loop keeps nothing.
     Anonymous(u64),
-    Formula(&'static Expression),
+    Formula(Lowest, &'static Expression),
     Invalid(Fault),
 }
 
@@ -179,7 +180,7 @@ impl Dim {
             Size::Invalid(_) | Size::Wildcard => false,
             Size::Known(value) => value >= 0,
             Size::Anonymous(_) => true,
-            Size::Formula(formula) => formula.is_never_negative,
+            Size::Formula(_, formula) => formula.is_never_negative,
         }
     }
 }
@@ -269,7 +270,7 @@ impl fmt::Display for Dim {
             Size::Known(size) => size.fmt(f),
             Size::Wildcard => f.pad("-1"),
             Size::Anonymous(_) => f.pad("_"),
-            Size::Formula(_) => f.pad(&super::text::formula(*self, 0)),
+            Size::Formula(..) => f.pad(&super::text::formula(*self, 0)),
             Size::Invalid(fault) => f.pad(&format!("<{}>", fault.describe())),
         }
     }

@@ -13,6 +13,7 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 
 use super::dim::{Fault, Size};
+use super::numbering::{Lowest, Numbered};
 use super::{Bindings, Dim};
 use crate::error::{Error, Result, err};
 
@@ -132,15 +133,53 @@ impl Hash for Expression {
     }
 }
 
-impl Ord for Expression {
+impl Ord for Size {
     fn cmp(&self, other: &Self) -> Ordering {
-        if self == other { Ordering::Equal } else { self.terms.cmp(&other.terms) }
+        let key = |size: &Self| match *size {
+            Self::Known(value) => (0, i128::from(value)),
+            Self::Wildcard => (1, 0),
+            Self::Anonymous(id) => (2, id.into()),
+            Self::Formula(..) => (3, 0),
+            Self::Invalid(fault) => (4, fault as i128),
+        };
+        match (self, other) {
+            (Self::Formula(..), Self::Formula(..)) if self != other => {
+                Dim(*self).terms().cmp(&Dim(*other).terms())
+            }
+            _ => key(self).cmp(&key(other)),
+        }
     }
 }
 
-impl PartialOrd for Expression {
+impl PartialOrd for Size {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
+    }
+}
+
+impl Numbered for Dim {
+    fn each_id(&mut self, visit: &mut dyn FnMut(&mut u64)) {
+        match &mut self.0 {
+            Size::Anonymous(id) => visit(id),
+            Size::Formula(lowest, _) => lowest.each_id(visit),
+            Size::Known(_) | Size::Wildcard | Size::Invalid(_) => {}
+        }
+    }
+}
+
+impl Numbered for Vec<Term> {
+    fn each_id(&mut self, visit: &mut dyn FnMut(&mut u64)) {
+        for atom in self.iter_mut().flat_map(|term| &mut term.factors) {
+            match atom {
+                Atom::Named(_) => {}
+                Atom::Anonymous(id) => visit(id),
+                Atom::Map(_, a) | Atom::Group(a) => a.each_id(visit),
+                Atom::Quotient(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => {
+                    a.each_id(visit);
+                    b.each_id(visit);
+                }
+            }
+        }
     }
 }
 
@@ -159,12 +198,15 @@ impl Dim {
             Size::Known(value) => term(vec![], value),
             Size::Wildcard => term(vec![], -1),
             Size::Anonymous(id) => term(vec![Atom::Anonymous(id)], 1),
-            Size::Formula(formula) => Cow::Borrowed(&formula.terms),
+            Size::Formula(lowest, formula) if lowest.is_shift() => {
+                Cow::Owned(lowest.restore(formula.terms.clone()))
+            }
+            Size::Formula(_, formula) => Cow::Borrowed(&formula.terms),
         }
     }
 
     /// The sum of terms that are sorted, unlike and not zero.
-    pub(super) fn from_sorted(terms: Vec<Term>) -> Self {
+    pub(super) fn from_sorted(mut terms: Vec<Term>) -> Self {
         static STORED: LazyLock<Mutex<HashMap<&[Term], &Expression>>> = LazyLock::new(Mutex::default);
         match &terms[..] {
             [] => return Self(Size::Known(0)),
@@ -175,6 +217,7 @@ impl Dim {
             },
             _ => {}
         }
+        let lowest = Lowest::take_from(&mut terms);
         let mut stored = STORED.lock();
         let formula = stored.get(&terms[..]).copied().unwrap_or_else(|| {
             let never_negative =
@@ -184,7 +227,7 @@ impl Dim {
             stored.insert(&formula.terms, formula);
             formula
         });
-        Self(Size::Formula(formula))
+        Self(Size::Formula(lowest, formula))
     }
 
     /// The unknown size that this is, if it is nothing more.

@@ -5,6 +5,7 @@ mod compared;
 mod condition;
 mod dim;
 mod expression;
+mod numbering;
 #[expect(clippy::module_inception, reason = "each type of this folder has the file of its name")]
 mod shape;
 mod simplify;
