@@ -222,7 +222,7 @@ fn compared_anonymous_shapes_keep_their_own_sizes_and_no_memory() {
 fn one_formula_over_other_anonymous_sizes_is_another_size() -> Result<()> {
     let formula = |a: Dim, b: Dim| (a / 2).min(b / 3) * a + 2 * b;
     let near = [(); 4].map(|()| Dim::unknown());
-    let far = std::thread::spawn(|| (0..1000).map(|_| Dim::unknown()).last().unwrap()).join().unwrap();
+    let far = std::thread::spawn(|| [(); 1000].map(|()| Dim::unknown())[999]).join().unwrap();
     let sizes: Vec<_> = near.into_iter().chain([far]).zip([11, 23, 37, 41, 59]).collect();
     let bindings = sizes.iter().try_fold(Bindings::new(), |all, &(dim, size)| all.with(dim, size))?;
     let mut seen = std::collections::HashSet::new();
