@@ -47,9 +47,13 @@ impl BceLoss {
                     "expects its {role} to be from 0 to 1; for logits, use `binary_cross_entropy_with_logits`");
             }
             let p = x.detach();
-            let (log_p, log_q) = (p.log()?.clamp_min(-100)?, (-&p)?.log1p()?.clamp_min(-100)?);
-            // A term that is always zero carries PyTorch's gradient, which is finite at 0 and 1.
-            let slope = ((&p - y.detach())? / (&p * (1.0 - &p)?)?.clamp_min(1e-12)?)?;
+            let variance = (&p * (1.0 - &p)?)?;
+            let inside = variance.gt(1e-12)?;
+            let safe = inside.where_cond(x, 0.5)?;
+            let log_p = inside.where_cond(safe.log()?, p.log()?.clamp_min(-100)?)?;
+            let log_q = inside.where_cond((-safe)?.log1p()?, (-&p)?.log1p()?.clamp_min(-100)?)?;
+            // At the ends, a term that is always zero carries PyTorch's gradient, which is finite at 0 and 1.
+            let slope = ((&p - y)? / variance.clamp_min(1e-12)?)?.masked_fill(&inside, 0)?;
             let losses = (((x - p)? * slope)? - (log_p * y)?)? - (log_q * (1.0 - y)?)?;
             Reduction::named(NAME, &self.reduction)?.apply(weighted(NAME, losses?, &self.weight)?)
         })
