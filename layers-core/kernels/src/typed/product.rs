@@ -2,6 +2,7 @@
 
 use bytemuck::cast_slice;
 
+use super::map::count;
 use super::{Kind, Number, View, filled};
 use crate::Buffer;
 
@@ -37,7 +38,7 @@ impl Sizes<'_> {
         multiply: fn(Self, Matrix<T>, Matrix<T>, &mut [T]),
     ) -> Buffer {
         let Self { batch, rows, depth, cols } = self;
-        filled([batch.iter().product::<usize>() * rows, cols], depth.div_ceil(8), &|mut row, mut out| {
+        filled([count(&[count(batch), rows]), cols], depth.div_ceil(8), &|mut row, mut out| {
             while !out.is_empty() {
                 let (count, own) = ((rows - row % rows).min(out.len() / cols), std::mem::take(&mut out));
                 let (a, b) = (self.matrix(left, row / rows, row % rows), self.matrix(right, row / rows, 0));
