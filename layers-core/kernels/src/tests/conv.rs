@@ -169,8 +169,9 @@ fn pooling_matches() {
         x[0] = f32::NAN;
         let sizes = [batch, windows[0].len(), windows[1].len(), windows[2].len(), channels];
         let grad = random.floats(sizes.iter().product());
+        let other = random.floats(x.len());
 
-        let (mut maxima, mut means) = (Vec::new(), Vec::new());
+        let (mut maxima, mut means, mut picked) = (Vec::new(), Vec::new(), Vec::new());
         let (mut from_maxima, mut from_means) = (vec![0.0; x.len()], vec![0.0; x.len()]);
         for ([image, z, row, col, channel], grad) in indices(sizes).zip(doubles(&grad)) {
             let window = [windows[0][z], windows[1][row], windows[2][col]];
@@ -182,6 +183,7 @@ fn pooling_matches() {
                 .iter()
                 .fold(covered[0], |best, &at| if x[at] > x[best] || x[at].is_nan() { at } else { best });
             maxima.push(f64::from(x[best]));
+            picked.push(other[best]);
             from_maxima[best] += grad;
             let divisor = window.iter().map(|each| each.divisor as f64).product::<f64>();
             means.push(covered.iter().map(|&at| f64::from(x[at])).sum::<f64>() / divisor);
@@ -192,6 +194,7 @@ fn pooling_matches() {
         assert_close(&y, &maxima);
         assert_close(&pool.max(&x, false).0, &maxima);
         assert_close(&pool.backward(&grad, winners.as_deref()), &from_maxima);
+        assert_eq!(*pool.pick(&other, winners.as_deref().unwrap()), picked);
         assert_close(&pool.average(&x), &means);
         assert_close(&pool.backward(&grad, None), &from_means);
     });

@@ -10,7 +10,10 @@ use crate::batch_norm::{self, BatchNorm};
 use crate::conv::Conv;
 use crate::gemm::{self, Addend, Matrix, Output, Packed, Right};
 use crate::layer_norm::LayerNorm;
-use crate::{Axis, reduce, softmax};
+use crate::pool::{Pool, Window};
+use crate::typed::Kind::{self, F16, F32, I64};
+use crate::typed::{self, Along, Binary, Comparison, Fold, Unary, View};
+use crate::{Axis, join, reduce, softmax};
 
 const HUGE: usize = 1 << (usize::BITS - 4);
 const IMAGE: usize = 16 * 32;
@@ -49,6 +52,26 @@ fn attention(change: fn(&mut Attention)) -> Attention<'static> {
 
 fn batch_norm() -> BatchNorm {
     BatchNorm::new(floats(3), floats(3), None, 1.0)
+}
+
+fn bytes(len: usize) -> &'static [u8] {
+    &bytemuck::cast_slice(&[0_u64; 12])[..len]
+}
+
+/// Of six elements.
+fn view(kind: Kind, strides: &'static [usize]) -> View<'static> {
+    View { kind, bytes: bytes(6 * kind.size()), strides }
+}
+
+/// `[2, 3, 2]`.
+fn along(kind: Kind) -> Along<'static> {
+    Along { kind, bytes: bytes(12 * kind.size()), size: 3, inner: 2 }
+}
+
+/// One window of `count` over three pixels.
+fn pool(count: usize) -> Pool {
+    let windows = [1, 1, count].map(|count| vec![Window { start: 0, count, step: 1, divisor: 1 }]);
+    Pool { channels: 1, input: [1, 1, 3], windows }
 }
 
 const NORM: LayerNorm = LayerNorm { width: 3, eps: 1.0, centred: true, weight: None };
@@ -119,6 +142,40 @@ const CASES: &[(&str, fn())] = &[
     ("gradient", || ADAM.update(&mut [0.0; 2], floats(1), &mut [0.0; 2], &mut [0.0; 2])),
     ("first moment", || ADAM.update(&mut [0.0; 2], floats(2), &mut [0.0], &mut [0.0; 2])),
     ("second moment", || ADAM.update(&mut [0.0; 2], floats(2), &mut [0.0; 2], &mut [0.0])),
+    ("outside the input", || _ = pool(4).pick(floats(3), floats(1))),
+    ("rows of 3", || _ = pool(3).pick(floats(4), floats(1))),
+    ("winners", || _ = pool(3).pick(floats(6), floats(1))),
+    ("whole rows", || _ = join(2, &[bytes(4), bytes(3)])),
+    ("a stride for each", || _ = typed::dense(&[2, 3], view(F32, &[1]))),
+    ("outside its storage", || _ = typed::dense(&[2, 3], view(F32, &[4, 1]))),
+    ("outside its storage", || _ = typed::dense(&[17], view(I64, &[HUGE]))),
+    ("outside its storage", || _ = typed::convert(&[7], view(F16, &[1]), F32)),
+    ("can be counted", || _ = typed::convert(&[HUGE, 16], view(F16, &[0, 0]), F32)),
+    ("can be counted", || _ = typed::dense(&[HUGE, 16], view(F32, &[0, 0]))),
+    ("can be counted", || _ = typed::dense(&[HUGE, 2], view(I64, &[0, 0]))),
+    ("for floats", || _ = typed::unary(Unary::Exp, &[6], view(I64, &[1]))),
+    ("one type", || _ = typed::binary(Binary::Add, &[6], [view(F32, &[1]), view(I64, &[1])])),
+    ("one type", || _ = typed::compare(Comparison::Less, &[6], [view(F32, &[1]), view(F16, &[1])])),
+    ("Bool", || _ = typed::choose(&[6], view(F32, &[1]), [view(F32, &[1]); 2])),
+    ("whole slabs", || _ = typed::select(Along { size: 4, ..along(F32) }, &[0])),
+    ("out of range", || _ = typed::select(along(F32), &[3])),
+    ("has a place", || _ = typed::select_add(along(F32), &[0, 1], 2)),
+    ("has a place", || _ = typed::select_add(along(F32), &[0, 1, 2], 2)),
+    ("has a place", || _ = typed::select_add(along(F32), &[0, 1, -1], 2)),
+    ("not I64", || _ = typed::select_add(along(I64), &[0, 1, 1], 2)),
+    ("each lane", || _ = typed::gather(along(F32), &[0; 5])),
+    ("out of bounds", || _ = typed::gather(along(F32), &[3, 0, 0, 0])),
+    ("a value for each", || _ = typed::scatter(along(F32), &[0; 4], bytes(12), false)),
+    ("out of bounds", || _ = typed::scatter(along(F32), &[3, 0, 0, 0], bytes(16), false)),
+    ("widened", || _ = typed::scatter(along(F16), &[0; 4], bytes(8), true)),
+    ("widened", || _ = typed::fold(Fold::Max, along(F16))),
+    ("whole slabs", || _ = typed::fold(Fold::Sum, Along { size: 0, ..along(F32) })),
+    ("whole slabs", || _ = typed::arg_extreme(Along { inner: 3, ..along(I64) }, true)),
+    ("whole slabs", || _ = typed::cumulative_sum(Along { size: HUGE, ..along(I64) })),
+    ("outside its storage", || _ = typed::product(&[], [2, 3, 3], view(I64, &[3, 1]), view(I64, &[3, 1]))),
+    ("of one type", || _ = typed::product(&[], [2, 2, 2], view(I64, &[2, 1]), view(F32, &[2, 1]))),
+    ("no product", || _ = typed::product(&[], [2, 2, 2], view(F32, &[2, 1]), view(F32, &[2, 1]))),
+    ("can be counted", || _ = typed::product(&[HUGE], [16, 1, 1], view(I64, &[0; 3]), view(I64, &[0; 3]))),
 ];
 
 #[test]

@@ -9,6 +9,7 @@ mod misuse;
 mod pointwise;
 mod rows;
 mod runtime;
+mod typed;
 
 use std::array::from_fn;
 use std::cell::Cell;
