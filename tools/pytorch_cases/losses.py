@@ -96,16 +96,18 @@ add(
     unit(3, 4),
     keep_weights=True,
 )
-add("bce", F.binary_cross_entropy, unit(3, 4), unit(3, 4))
+# PyTorch's own second derivative of this loss is off by the 1e-12 that it adds to each probability.
+add("bce", lambda x, y: -(y * x.log() + (1 - y) * (-x).log1p()).mean(), unit(3, 4), unit(3, 4))
+add("bce:builtin", F.binary_cross_entropy, unit(3, 4), unit(3, 4))
 add(
-    "bce_saturated",
-    lambda x, y: F.binary_cross_entropy(x, y.float()),
+    "bce_saturated:builtin",
+    lambda x, y: F.binary_cross_entropy(x, y.to(x.dtype)),
     torch.tensor([0, 1, 0.5]),
     torch.tensor([0, 1, 1]),
 )
-add("bce_weighted", nn.BCELoss(unit(4), reduction="sum"), unit(3, 4), unit(3, 4), keep_weights=True)
+add("bce_weighted:builtin", nn.BCELoss(unit(4), reduction="sum"), unit(3, 4), unit(3, 4), keep_weights=True)
 add("kl", F.kl_div, randn(3, 4), unit(3, 4))
-add("kl_zeros", lambda x, y: F.kl_div(x, y.float()), randn(3), torch.tensor([0, 1, 0]))
+add("kl_zeros", lambda x, y: F.kl_div(x, y.to(x.dtype)), randn(3), torch.tensor([0, 1, 0]))
 add("kl_batchmean", nn.KLDivLoss(reduction="batchmean"), randn(3, 4), unit(3, 4))
 add("kl_log_target", nn.KLDivLoss(reduction="none", log_target=True), randn(3, 5), randn(3, 5))
 

@@ -1,8 +1,10 @@
 """Runs cases through PyTorch and stores what `tests/main/pytorch` compares against.
 
-Each other file of this folder fills one `Table` and saves it: `python tools/pytorch_cases/layers.py`.
+Each other file of this folder fills one `Table` and saves it: `python tools/pytorch_cases/norms.py`.
 With `--check` it compares with the committed file instead. A case `name:variant` is run on the Rust
 model called `name`, so one model can be tried on several inputs.
+
+A case whose floats are all float32 is run in float64, so that one result serves for every float type.
 """
 
 import math
@@ -14,6 +16,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 FIXTURES = Path(__file__).resolve().parents[2] / "tests/fixtures/pytorch"
 
@@ -38,6 +41,18 @@ def cotangent(output: Tensor, position: int) -> Tensor:
     """What an output is multiplied by in the loss. The Rust side makes the same."""
     steps = torch.arange(output.numel()) * 7 + position * 3
     return ((steps % 16 - 6.5) / 8).reshape(output.shape)
+
+
+def weighted(outputs: list[Tensor], squared: bool) -> Tensor:
+    terms = (((y * y if squared else y) * cotangent(y, i)).sum() for i, y in enumerate(outputs) if y.requires_grad)
+    return sum(terms, torch.zeros(()))
+
+
+def gradients(loss: Tensor, at: dict[Any, Tensor]) -> dict[Any, Tensor]:
+    """The gradient for each tensor that `loss` depends on."""
+    at = {key: x for key, x in at.items() if x.requires_grad and loss.requires_grad}
+    found = torch.autograd.grad(loss, list(at.values()), create_graph=True, allow_unused=True) if at else ()
+    return {key: gradient for key, gradient in zip(at, found) if gradient is not None}
 
 
 def randomise(model: nn.Module) -> None:
@@ -66,7 +81,10 @@ class Table:
         call: Callable[..., Any] | None = None,
         keep_weights: bool = False,
     ) -> None:
-        """Records `model(*inputs)`, or `call(model, *inputs)`, and the gradient of each float input and weight."""
+        """Records `model(*inputs)`, or `call(model, *inputs)`, and the gradient of each float input and weight.
+
+        A case that is no variant also gets second derivatives.
+        """
         assert name not in self.names and "/" not in name, name
         self.names.add(name)
         module = model if isinstance(model, nn.Module) else nn.Identity()
@@ -75,29 +93,47 @@ class Table:
         self.store(name, "weight", module.state_dict())
         self.store(name, "input", dict(enumerate(inputs)))
 
+        floats = {x.dtype for x in (*inputs, *module.state_dict().values()) if x.is_floating_point()}
+        if floats == {torch.float32}:
+            torch.set_default_dtype(torch.float64)
+            module.double()
+            inputs = tuple(x.double() if x.is_floating_point() else x for x in inputs)
         leaves = [x.clone().requires_grad_(x.is_floating_point()) for x in inputs]
-        outputs = flattened(call(model, *leaves) if call else model(*leaves))
+        # The fused attention has no second derivative.
+        with sdpa_kernel(SDPBackend.MATH):
+            outputs = flattened(call(model, *leaves) if call else model(*leaves))
+        torch.set_default_dtype(torch.float32)
         self.store(name, "output", dict(enumerate(outputs)))
         self.store(name, "buffer", {k: v for k, v in module.named_buffers() if k in module.state_dict()})
 
-        terms = [(y * cotangent(y, i)).sum() for i, y in enumerate(outputs) if y.requires_grad]
-        if terms:
-            torch.stack(terms).sum().backward()
-        self.store(name, "input_grad", {i: x.grad for i, x in enumerate(leaves)})
-        self.store(name, "weight_grad", {k: v.grad for k, v in module.named_parameters()})
+        losses = {"grad": weighted(outputs, squared=False)}
+        if ":" not in name and floats == {torch.float32}:
+            # The outputs are squared, so that a linear operation has a second derivative too.
+            slopes = gradients(weighted(outputs, squared=True), dict(enumerate(leaves))).values()
+            losses["second"] = sum((slope.square().sum() for slope in slopes), torch.zeros(()))
+        for role, loss in losses.items():
+            self.store(name, f"input_{role}", gradients(loss, dict(enumerate(leaves))))
+            self.store(name, f"weight_{role}", gradients(loss, dict(module.named_parameters())))
 
     def store(self, case: str, role: str, tensors: dict[Any, Any]) -> None:
         for key, tensor in tensors.items():
-            if tensor is not None:
-                self.tensors[f"{case}/{role}/{key}"] = tensor.detach().clone(
-                    memory_format=torch.contiguous_format
-                )
+            self.tensors[f"{case}/{role}/{key}"] = tensor.detach().clone(memory_format=torch.contiguous_format)
+
+    def check(self) -> None:
+        """Allows for the rounding of another processor, relative to the largest number of each case."""
+        stored = load_file(self.path)
+        assert stored.keys() == self.tensors.keys(), stored.keys() ^ self.tensors.keys()
+        largest = dict.fromkeys(self.names, 0.0)
+        for key, tensor in stored.items():
+            case = key.split("/")[0]
+            largest[case] = max([largest[case], *tensor[tensor.isfinite()].double().abs().tolist()])
+        for key, tensor in stored.items():
+            tolerance = {torch.float64: 1e-13, torch.float32: 1e-6}.get(tensor.dtype, 0) * largest[key.split("/")[0]]
+            torch.testing.assert_close({key: self.tensors[key]}, {key: tensor}, rtol=0, atol=tolerance, equal_nan=True)
 
     def save(self) -> None:
         if "--check" in sys.argv:
-            torch.testing.assert_close(
-                load_file(self.path), self.tensors, rtol=1e-4, atol=1e-5, equal_nan=True
-            )
+            self.check()
         else:
             save_file(self.tensors, self.path)
         print(f"{self.path.name}: {len(self.names)} cases, {self.path.stat().st_size} bytes")

@@ -1,5 +1,7 @@
-//! The tuned `f32` kernels, or those of the GPU that `DEVICE` names, against the engine's own operations on the
-//! CPU, which `f64` runs on.
+//! `f32` on the CPU, or on the GPU that `DEVICE` names, in many layouts, against the library's own `f64` on the CPU.
+//!
+//! The two share each operation's definition and derivative, so this finds faults of the tuned kernels and of
+//! strides, but not a wrong formula. That is for `pytorch`, and for the naive references in `layers-kernels`.
 
 mod drawn;
 mod long;
@@ -7,6 +9,7 @@ mod long;
 use layers_core::prelude::*;
 
 use crate::common::device;
+use crate::pytorch::compare::{largest, scale, values};
 
 /// A model, with its inputs as parameters so that they get gradients too.
 #[derive(Cell)]
@@ -48,15 +51,27 @@ fn evaluate(case: &Case, function: Function, arrange: [Arrangement; 2]) -> Resul
 }
 
 #[track_caller]
-fn assert_close(found: &Tensor, expected: &Tensor) -> Result<()> {
-    assert_eq!(found.shape(), expected.shape());
-    let values = |tensor: &Tensor| tensor.to_device(Device::Cpu)?.to_dtype(DType::F64)?.to_vec::<f64>();
-    let (found, expected) = (values(found)?, values(expected)?);
-    let scale = expected.iter().fold(1.0, |most, value| value.abs().max(most));
-    for (at, (found, expected)) in found.iter().zip(expected).enumerate() {
-        assert!((found - expected).abs() <= 2e-5 * scale, "element {at} is {found}, not {expected}");
+fn assert_close(found: &[Tensor], expected: &[Tensor]) -> Result<()> {
+    assert_eq!(found.len(), expected.len());
+    let beside = largest(expected)?;
+    for (result, (found, expected)) in found.iter().zip(expected).enumerate() {
+        assert_eq!(found.shape(), expected.shape());
+        let allowed = if found.dtype() == DType::F64 { 1e-12 } else { 2e-5 } * scale(expected, beside)?;
+        for (at, (found, expected)) in values(found)?.into_iter().zip(values(expected)?).enumerate() {
+            assert!(
+                (found - expected).abs() <= allowed,
+                "element {at} of result {result} is {found}, not {expected}"
+            );
+        }
     }
     Ok(())
+}
+
+#[test]
+#[should_panic = "element 0 of result 1 is 0"]
+fn zeros_do_not_pass_for_small_values() {
+    let [one, small, zero] = [1_f32, 1e-9, 0.0].map(Tensor::scalar);
+    assert_close(&[one.clone(), zero], &[one, small]).unwrap();
 }
 
 fn check(net: Sequential, sizes: &[&[usize]], function: Function) -> Result<()> {
@@ -82,7 +97,7 @@ fn check_arranged(
     for &(first, second) in pairs {
         for case in [&single, &double].into_iter().take(if device() == Device::Cpu { 2 } else { 1 }) {
             let found = evaluate(case, function, [ARRANGEMENTS[first], ARRANGEMENTS[second]])?;
-            found.iter().zip(&expected).try_for_each(|(found, expected)| assert_close(found, expected))?;
+            assert_close(&found, &expected)?;
         }
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use layers_core::prelude::*;
 
-use super::case::Case;
+use super::case::{Case, Model};
 use super::fixture::{Record, records};
 use crate::common::device;
 
@@ -26,7 +26,8 @@ pub fn check(topic: &str, cases: &[Case]) {
         };
         attempt("symbolic", &|| shapes(case, record));
         attempt("onnx", &|| super::export::export(&format!("{topic}.{name}"), case, record));
-        if !record.inputs.iter().chain(&record.outputs).all(|it| holds(it.dtype())) {
+        attempt("zeros", &|| zeros_fail(record));
+        if !record.inputs.iter().chain(&record.outputs).all(|it| holds(record.dtype_of(it, DType::F32))) {
             println!("{name} is left out: {} lacks one of its dtypes", device());
             continue;
         }
@@ -34,20 +35,30 @@ pub fn check(topic: &str, cases: &[Case]) {
             continue;
         }
         attempt("strided", &|| numbers(case, record, DType::F32, true));
-        let floats: Vec<DType> = record
-            .inputs
-            .iter()
-            .chain(record.weights.values())
-            .map(Tensor::dtype)
-            .filter(|it| it.is_float())
-            .collect();
-        if !floats.is_empty() && floats.iter().all(|&dtype| dtype == DType::F32) {
+        if record.suits_any_float() {
             for dtype in [DType::F64, DType::F16, DType::BF16].into_iter().filter(|&it| holds(it)) {
                 attempt(&dtype.to_string(), &|| numbers(case, record, dtype, false));
             }
         }
     }
     assert!(failures.is_empty(), "{} checks failed:\n{}", failures.len(), failures.join("\n"));
+}
+
+/// Checks the comparison itself: zeros must not pass for any result that is not zero.
+fn zeros_fail(record: &Record) -> Result<()> {
+    let largest = largest(record.results())?;
+    for theirs in record.results() {
+        // A bound of its own, so that a fault in `scale` cannot excuse a result.
+        if values(theirs)?.iter().all(|it| it.abs() < 1e-12) {
+            continue;
+        }
+        for dtype in [DType::F64, DType::F32, DType::F16, DType::BF16].map(|it| record.dtype_of(theirs, it)) {
+            if close_beside(&theirs.zeros_like()?.to_dtype(dtype)?, theirs, dtype, largest).is_ok() {
+                return Err(Error::other(format!("zeros of {dtype} pass for {:?}", values(theirs)?)));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn shapes(case: &Case, record: &Record) -> Result<()> {
@@ -57,7 +68,11 @@ fn shapes(case: &Case, record: &Record) -> Result<()> {
         .iter()
         .map(|y| Ok((y.shape().get_dynamic(&bindings)?, y.dtype())))
         .collect::<Result<Vec<_>>>()?;
-    let theirs = record.outputs.iter().map(|y| Ok((y.sizes()?, y.dtype()))).collect::<Result<Vec<_>>>()?;
+    let theirs = record
+        .outputs
+        .iter()
+        .map(|y| Ok((y.sizes()?, record.dtype_of(y, DType::F32))))
+        .collect::<Result<Vec<_>>>()?;
     if ours == theirs {
         Ok(())
     } else {
@@ -65,12 +80,13 @@ fn shapes(case: &Case, record: &Record) -> Result<()> {
     }
 }
 
-/// Runs the case with `dtype` in place of `f32`, once recording gradients and once not.
+/// Runs the case with `dtype` in place of `f32`, once for each order of derivative, from none to two.
 fn numbers(case: &Case, record: &Record, dtype: DType, strided: bool) -> Result<()> {
     let convert = |x: &Tensor| x.to_dtype(if x.dtype() == DType::F32 { dtype } else { x.dtype() });
+    let largest = largest(record.results())?;
     let compare = |what: &str, ours: Option<&Tensor>, theirs: &Tensor| {
         let ours = ours.ok_or_else(|| Error::other("is missing"));
-        ours.and_then(|ours| close(ours, theirs, convert(theirs)?.dtype()))
+        ours.and_then(|ours| close_beside(ours, theirs, record.dtype_of(theirs, dtype), largest))
             .map_err(|error| error.context(what))
     };
     let compare_outputs = |outputs: &[Tensor]| {
@@ -92,26 +108,47 @@ fn numbers(case: &Case, record: &Record, dtype: DType, strided: bool) -> Result<
     for (name, theirs) in &record.buffers {
         compare(name, Some(&model.named_buffers()[&format!("cell.{name}")].tensor()?), theirs)?;
     }
-    if record.input_gradients.is_empty() && record.weight_gradients.is_empty() {
+    if record.gradients.is_empty() {
         return Ok(());
     }
 
-    let leaves: Vec<Option<Param>> = inputs.iter().map(|x| Param::from_tensor(x).ok()).collect();
-    let (_, gradients) = (leaves, build()?).value_and_grad_allow_unused(|(leaves, model)| {
+    let differentiate = |loss: &dyn Fn(&Model, &Vec<Tensor>) -> Result<Tensor>| {
+        let leaves: Vec<Option<Param>> = inputs.iter().map(|x| Param::from_tensor(x).ok()).collect();
         let input = |(leaf, x): (&Option<Param>, &Tensor)| {
             arrange(leaf.as_ref().map_or_else(|| Ok(x.clone()), Param::tensor)?)
         };
-        let outputs = model.call(&leaves.iter().zip(&inputs).map(input).collect::<Result<_>>()?)?;
+        (leaves, build()?).value_and_grad_allow_unused(|(leaves, model)| {
+            loss(model, &leaves.iter().zip(&inputs).map(input).collect::<Result<_>>()?)
+        })
+    };
+    let (_, gradients) = differentiate(&|model, inputs| {
+        let outputs = model.call(inputs)?;
         compare_outputs(&outputs)?;
-        let mut floats = outputs.iter().enumerate().filter(|(_, y)| y.dtype().is_float());
-        floats.try_fold(Tensor::scalar(0_f32), |loss, (i, y)| loss + (y * cotangent(y, i)?)?.sum(..)?)
+        sum_of_floats(&outputs, |i, y| y * cotangent(y, i)?)
     })?;
-    for (prefix, expected) in [("0.", &record.input_gradients), ("1.cell.", &record.weight_gradients)] {
-        for (name, theirs) in expected {
-            compare(&format!("the gradient of {name}"), gradients.get(&format!("{prefix}{name}")), theirs)?;
-        }
+    for (path, theirs) in &record.gradients {
+        compare(&format!("the gradient of {path}"), gradients.get(path), theirs)?;
+    }
+    if record.second_gradients.is_empty() || !matches!(dtype, DType::F32 | DType::F64) {
+        return Ok(());
+    }
+
+    let (_, gradients) = differentiate(&|model, inputs| {
+        let slopes = grad(inputs, |x| sum_of_floats(&model.call(x)?, |i, y| y.square()? * cotangent(y, i)?))?;
+        sum_of_floats(&slopes, |_, slope| slope.square())
+    })?;
+    for (path, theirs) in &record.second_gradients {
+        // Whether a derivative that vanishes is left out or is zeros depends on how the first one is written.
+        let zeros = theirs.zeros_like()?.to_dtype(dtype)?;
+        compare(&format!("the second gradient of {path}"), gradients.get(path).or(Some(&zeros)), theirs)?;
     }
     Ok(())
+}
+
+/// The sum of all that `term` makes of each tensor of floats and its position.
+fn sum_of_floats(tensors: &[Tensor], term: impl Fn(usize, &Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    let mut floats = tensors.iter().enumerate().filter(|(_, it)| it.dtype().is_float());
+    floats.try_fold(Tensor::scalar(0_f32), |sum, (i, it)| sum + term(i, it)?.sum(..)?)
 }
 
 /// The same values, stored at an offset, with gaps, and with the axes in reverse order.
@@ -132,25 +169,61 @@ fn cotangent(output: &Tensor, position: usize) -> Result<Tensor> {
         .to_device(output.device())
 }
 
-/// Fails unless `ours` has `dtype` and is within that type's rounding of `theirs`, relative to its largest element.
+pub fn values(tensor: &Tensor) -> Result<Vec<f64>> {
+    tensor.to_device(Device::Cpu)?.to_dtype(DType::F64)?.to_vec()
+}
+
+/// The largest finite magnitude in the tensors of floats.
+pub fn largest<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<f64> {
+    tensors.into_iter().filter(|it| it.dtype().is_float()).try_fold(0.0, |most, tensor| {
+        Ok(values(tensor)?.into_iter().filter(|it| it.is_finite()).fold(most, |most, it| it.abs().max(most)))
+    })
+}
+
+/// What an error in `expected` is relative to: its largest element.
+///
+/// A result that is zero but for the rounding of `f64` has no size of its own. Its error comes from the terms that
+/// cancelled, so it takes `beside`, the [`largest`] of the results that were computed with it.
+pub fn scale(expected: &Tensor, beside: f64) -> Result<f64> {
+    let own = largest([expected])?;
+    Ok(if own <= 64.0 * f64::EPSILON * beside { beside } else { own })
+}
+
+/// [`close_beside`] for a result on its own.
+#[cfg(any(feature = "wgpu", feature = "cuda"))]
 pub fn close(ours: &Tensor, theirs: &Tensor, dtype: DType) -> Result<()> {
+    close_beside(ours, theirs, dtype, 0.0)
+}
+
+/// Fails unless `ours` has `dtype` and is within that type's rounding of `theirs`, relative to its [`scale`].
+fn close_beside(ours: &Tensor, theirs: &Tensor, dtype: DType, beside: f64) -> Result<()> {
     if ours.shape() != theirs.shape() || ours.dtype() != dtype {
         return Err(Error::other(format!("{ours:?} is not {} {dtype}", theirs.shape())));
     }
     let tolerance = match dtype {
-        DType::F32 | DType::F64 => 1e-5,
+        DType::F64 => 1e-12,
+        DType::F32 => 1e-5,
         DType::F16 => 1e-2,
         DType::BF16 => 8e-2,
         _ => 0.0,
     };
-    let read = |it: &Tensor| it.to_device(Device::Cpu)?.to_dtype(DType::F64)?.to_vec::<f64>();
-    let (ours, theirs) = (read(ours)?, read(theirs)?);
-    let scale = theirs.iter().filter(|it| it.is_finite()).fold(1.0, |largest, it| it.abs().max(largest));
-    let agree = |a: f64, b: f64| a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= tolerance * scale;
-    match ours.iter().zip(&theirs).position(|(&a, &b)| !agree(a, b)) {
-        Some(at) => {
-            Err(Error::other(format!("element {at} is {}, but PyTorch's is {}", ours[at], theirs[at])))
-        }
+    if dtype == DType::I64 {
+        // An `f64` does not hold every `i64`.
+        let read = |it: &Tensor| it.to_device(Device::Cpu)?.to_vec::<i64>();
+        return all_agree(&read(ours)?, &read(theirs)?, |a, b| a == b);
+    }
+    let allowed = tolerance * scale(theirs, beside)?;
+    let agree = |a: f64, b: f64| a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= allowed;
+    all_agree(&values(ours)?, &values(theirs)?, agree)
+}
+
+fn all_agree<T: Copy + std::fmt::Debug>(
+    ours: &[T],
+    theirs: &[T],
+    agree: impl Fn(T, T) -> bool,
+) -> Result<()> {
+    match ours.iter().zip(theirs).enumerate().find(|&(_, (&a, &b))| !agree(a, b)) {
+        Some((at, (a, b))) => Err(Error::other(format!("element {at} is {a:?}, but PyTorch's is {b:?}"))),
         None => Ok(()),
     }
 }

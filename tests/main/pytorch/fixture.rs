@@ -18,8 +18,29 @@ pub struct Record {
     pub weights: BTreeMap<String, Tensor>,
     /// The buffers after the call.
     pub buffers: BTreeMap<String, Tensor>,
-    pub input_gradients: BTreeMap<String, Tensor>,
-    pub weight_gradients: BTreeMap<String, Tensor>,
+    /// By their paths in a pair of the inputs and the model.
+    pub gradients: BTreeMap<String, Tensor>,
+    /// Likewise, of the squared norm of a gradient for the inputs.
+    pub second_gradients: BTreeMap<String, Tensor>,
+}
+
+impl Record {
+    /// Whether it is given floats, all `f32`. Then PyTorch ran it in `f64`, which stands for any float type.
+    pub fn suits_any_float(&self) -> bool {
+        let given = self.inputs.iter().chain(self.weights.values());
+        let floats: Vec<DType> = given.map(Tensor::dtype).filter(|it| it.is_float()).collect();
+        !floats.is_empty() && floats.iter().all(|&dtype| dtype == DType::F32)
+    }
+
+    /// The type that `result` has in a run with `float` in place of `f32`.
+    pub fn dtype_of(&self, result: &Tensor, float: DType) -> DType {
+        if self.suits_any_float() && result.dtype().is_float() { float } else { result.dtype() }
+    }
+
+    pub fn results(&self) -> impl Iterator<Item = &Tensor> {
+        let named = [&self.buffers, &self.gradients, &self.second_gradients];
+        self.outputs.iter().chain(named.into_iter().flat_map(BTreeMap::values))
+    }
 }
 
 /// Each record of `tests/fixtures/pytorch/{topic}.safetensors`, with its name and its case.
@@ -37,8 +58,10 @@ pub fn records<'a>(topic: &str, cases: &'a [Case]) -> Vec<(String, &'a Case, Rec
             "output" => record.outputs.push(tensor),
             "weight" => _ = record.weights.insert(part.into(), tensor),
             "buffer" => _ = record.buffers.insert(part.into(), tensor),
-            "input_grad" => _ = record.input_gradients.insert(part.into(), tensor),
-            "weight_grad" => _ = record.weight_gradients.insert(part.into(), tensor),
+            "input_grad" => _ = record.gradients.insert(format!("0.{part}"), tensor),
+            "weight_grad" => _ = record.gradients.insert(format!("1.cell.{part}"), tensor),
+            "input_second" => _ = record.second_gradients.insert(format!("0.{part}"), tensor),
+            "weight_second" => _ = record.second_gradients.insert(format!("1.cell.{part}"), tensor),
             _ => panic!("bad key {key}"),
         }
     }
