@@ -4,7 +4,9 @@ use layers_core::prelude::*;
 
 use crate::checkpoint_support::{TiedPair, conv_model, scratch};
 use crate::common::assert_fails;
-use crate::onnx_support::{TensorProto, export_with_runs, exported};
+use crate::onnx_support::{
+    GraphProto, TensorProto, export_into, export_with_runs, exported, kept_in, read_graph,
+};
 
 /// Exports a layer of one input, to be run on random inputs of these sizes.
 fn export_layer<Out: Tensors>(
@@ -17,6 +19,10 @@ fn export_layer<Out: Tensors>(
     model.eval();
     let runs = runs.iter().map(|&sizes| Tensor::randn(sizes)).collect::<Result<Vec<_>>>()?;
     export_with_runs(name, &model, &Tensor::symbolic(shape), &runs, &OnnxOptions::new())
+}
+
+fn count(graph: &GraphProto, operator: &str) -> usize {
+    graph.nodes.iter().filter(|node| node.operator == operator).count()
 }
 
 /// Gives its inputs back, one of them twice, with their sum and a constant.
@@ -117,6 +123,14 @@ fn ceil_mode_holds_at_every_size() -> Result<()> {
         let pools = sequential![max: max, mean: average(), own: average().count_include_pad(false)];
         for (kind, pool) in pools.keys().zip(pools.iter()) {
             let name = format!("ceil.{kind}-{kernel}-{stride}-{padding}");
+            let graph =
+                exported(pool.share(), &Tensor::symbolic(shape![1, 2, "h", "w"]), &OnnxOptions::new())?;
+            assert!(!graph.doc.contains("=="), "{name} holds at some sizes only: {}", graph.doc);
+            // Runtimes agree on `ceil_mode` only for a maximum whose last window cannot start in the padding.
+            let is_agreed = kind == "max" && padding + stride <= kernel;
+            let pools = graph.nodes.iter().filter(|node| node.operator.ends_with("Pool"));
+            let rounds_up = pools.map(|node| node.integer("ceil_mode") == Some(1)).max();
+            assert_eq!(rounds_up, Some(is_agreed), "{name}");
             export_layer(&name, pool.share(), shape![1, 2, "h", "w"], &runs)?;
             export_layer(&format!("{name}-known"), pool.share(), runs[2].into(), &runs[2..3])?;
         }
@@ -126,12 +140,17 @@ fn ceil_mode_holds_at_every_size() -> Result<()> {
 
 #[test]
 fn narrow_types_export() -> Result<()> {
-    for dtype in [DType::F16, DType::BF16, DType::U8, DType::Bool] {
+    // The numbers are those of ONNX's `TensorProto.DataType`.
+    for (dtype, number) in [(DType::F16, 10), (DType::BF16, 16), (DType::U8, 2), (DType::Bool, 9)] {
         let through = Lambda::new(move |x| {
             let x = (x * 40)?.abs()?.round()?.to_dtype(dtype)?;
             let mixed = x.gt(30)?.where_cond(&x, x.flip(0)?)?.maximum(x.new_full([1], 1.0)?)?;
             Tensor::cat(&[mixed.max_keepdim(0)?.expand([2, 3])?, mixed], 0)?.to_dtype(DType::F32)
         });
+        let graph = exported(through.share(), &Tensor::symbolic(shape!["n", 3]), &OnnxOptions::new())?;
+        let casts = graph.nodes.iter().filter(|node| node.operator == "Cast");
+        let targets: Vec<_> = casts.filter_map(|node| node.integer("to")).collect();
+        assert!(targets.contains(&number), "{dtype} is cast to {targets:?}");
         export_layer(&format!("dtype.{dtype}"), through, shape!["n", 3], &[&[2, 3], &[5, 3]])?;
     }
     Ok(())
@@ -149,6 +168,36 @@ fn random_numbers_export_and_unused_work_does_not() -> Result<()> {
             && graph.nodes.iter().all(|it| it.name != "Exp")
     );
     export_layer("random", noisy, shape!["n"], &[&[2], &[7]])
+}
+
+#[test]
+fn a_gradient_in_forward_exports() -> Result<()> {
+    #[derive(Cell)]
+    struct Forces(Sequential);
+    impl Forward for Forces {
+        fn forward(&self, positions: &Tensor) -> Result<Tensor> {
+            grad(positions, |positions| self.0.call(positions)?.sum(..))
+        }
+    }
+    seed(0);
+    let model = Forces(sequential![Linear::new(3, 8), Tanh, Linear::new(8, 5), Gelu, Linear::new(5, 1)]);
+    let graph = exported(model.share(), &Tensor::symbolic(shape!["n", 3]), &OnnxOptions::new())?;
+    assert_eq!(graph.outputs[0].value_type, graph.inputs[0].value_type);
+    // Three products lead back. Of those that lead forward, the last is only needed for the energy.
+    assert_eq!(count(&graph, "Gemm") + count(&graph, "MatMul"), 5);
+    export_layer("gradient.mlp", model, shape!["n", 3], &[&[1, 3], &[4, 3]])
+}
+
+#[test]
+fn detach_keeps_the_value_and_stops_the_gradient() -> Result<()> {
+    let value = Lambda::new(|x| x.sin()?.detach() * x);
+    let slope = Lambda::new(|x| grad(x, |x| (x.sin()?.detach() * x)?.sum(..)));
+    for (name, model) in [("detach.value", value), ("detach.gradient", slope)] {
+        let graph = exported(model.share(), &Tensor::symbolic(shape!["n"]), &OnnxOptions::new())?;
+        assert_eq!([count(&graph, "Sin"), count(&graph, "Cos")], [1, 0], "{name}");
+        export_layer(name, model, shape!["n"], &[&[2], &[7]])?;
+    }
+    Ok(())
 }
 
 #[test]
@@ -183,7 +232,23 @@ fn a_model_over_2_gb_gets_a_second_file() -> Result<()> {
         Tables((0..17).map(|value| Param::new([1 << 22, 8], Init::constant(value.into()))).collect());
     model.eval();
     let rows = Tensor::symbolic(shape!["n"]).to_dtype(DType::I64)?;
-    export_with_runs("large", &model, &rows, &[Tensor::arange(1)?, Tensor::arange(3)?], &OnnxOptions::new())
+    let (scratch, _) = scratch();
+    let folder = kept_in().unwrap_or_else(|| scratch.path().into());
+    export_into(
+        &folder,
+        "large",
+        &model,
+        &rows,
+        &[Tensor::arange(1)?, Tensor::arange(3)?],
+        &OnnxOptions::new(),
+    )?;
+
+    assert_eq!(folder.join("large.onnx.data").metadata()?.len(), 17 * (1 << 22) * 8 * 4);
+    let graph = read_graph(&std::fs::read(folder.join("large.onnx"))?);
+    let tables: Vec<_> = graph.initializers.iter().filter(|it| !it.name.starts_with("constant")).collect();
+    assert_eq!(tables.len(), 17);
+    assert!(tables.iter().all(|it| it.data.is_empty() && it.external_data[0].value == "large.onnx.data"));
+    Ok(())
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Exporting a model, to read its graph, or with what it computes for `tools/check_onnx.py` to compare with ONNX Runtime.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use layers_core::IndexMap;
 use layers_core::prelude::*;
@@ -32,6 +32,24 @@ pub struct GraphProto {
 pub struct NodeProto {
     #[prost(string, tag = "3")]
     pub name: String,
+    #[prost(string, tag = "4")]
+    pub operator: String,
+    #[prost(message, repeated, tag = "5")]
+    attributes: Vec<AttributeProto>,
+}
+
+impl NodeProto {
+    pub fn integer(&self, attribute: &str) -> Option<i64> {
+        self.attributes.iter().find(|it| it.name == attribute).map(|it| it.integer)
+    }
+}
+
+#[derive(Message)]
+struct AttributeProto {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(int64, tag = "3")]
+    integer: i64,
 }
 
 #[derive(Message)]
@@ -89,9 +107,21 @@ pub fn export_with_runs<In: Tensors, Out: Tensors>(
     runs: &[In],
     options: &OnnxOptions,
 ) -> Result<()> {
-    let Some(folder) = kept_in() else {
-        return model.export_onnx_with(symbolic, tempfile::tempdir()?.path().join("model.onnx"), options);
-    };
+    match kept_in() {
+        Some(folder) => export_into(&folder, name, model, symbolic, runs, options),
+        None => model.export_onnx_with(symbolic, tempfile::tempdir()?.path().join("model.onnx"), options),
+    }
+}
+
+/// Writes the graph for `symbolic` into `folder`, and beside it the output for each of `runs`.
+pub fn export_into<In: Tensors, Out: Tensors>(
+    folder: &Path,
+    name: &str,
+    model: &impl Forward<In, Out>,
+    symbolic: &In,
+    runs: &[In],
+    options: &OnnxOptions,
+) -> Result<()> {
     let file = |extension: &str| folder.join(format!("{}.{extension}", name.replace(':', "-")));
     model.export_onnx_with(symbolic, file("onnx"), options)?;
     let mut tensors = IndexMap::new();
