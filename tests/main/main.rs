@@ -1,4 +1,4 @@
-//! The integration tests, in one binary so that the engine is linked once.
+//! The integration tests, in one binary so that the library is linked once.
 
 mod checkpoint_catalogue;
 mod checkpoint_damage;

@@ -171,9 +171,9 @@ impl Init {
                     Value,
                     "cannot fill a weight from {low} to {high} with mean {mean} and deviation {std}"
                 );
-                let values = truncated_normal(from, to, seed).take(sizes.iter().product());
-                let values = values.map(|value| (mean + std * value).clamp(low, high) as f32).collect();
-                return Ok(Raw::from_vec::<f32>(values, sizes).cast(dtype));
+                let values = truncated_normal(from, to, seed);
+                let values = values.map(|value| (mean + std * value).clamp(low, high) as f32);
+                return Ok(Raw::collect(values, sizes).cast(dtype));
             }
             Rule::Scaled { gain, fan, normal } => {
                 let (rows, columns) = matrix(sizes, gain)?;

@@ -4,6 +4,8 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use send_wrapper::SendWrapper;
+
 use super::tape::{Links, Record, Recording};
 use super::{Tensor, Tensors, list, refill};
 use crate::context::{Key, Part};
@@ -46,15 +48,16 @@ pub(crate) fn recomputed<In: Tensors, Out: Tensors>(
     let Some(begin) = Recording::sole(&inputs).filter(|_| !inputs.iter().any(Tensor::is_symbolic)) else {
         return function(input);
     };
-    let kept = input.map_tensors(&mut Tensor::unrecorded);
+    // The recording is this thread's, so its backward pass and its end come here too.
+    let kept = SendWrapper::new(input.map_tensors(&mut Tensor::unrecorded));
     let needs: Vec<bool> = inputs.iter().map(Tensor::has_gradient).collect();
     let run = move |replay: Replay| {
         let recording = begin();
         let watch = |(input, &needed): (Tensor, &bool)| if needed { recording.watch(&input) } else { input };
-        let leaves: Vec<Tensor> = list(&kept).into_iter().zip(&needs).map(watch).collect();
+        let leaves: Vec<Tensor> = list(&*kept).into_iter().zip(&needs).map(watch).collect();
         let mut replays = REPLAYS.with(|all| all.clone());
         replays.push(replay);
-        let call = || Recording::paused(|| recording.during(|| function(&refill(&kept, &leaves))));
+        let call = || Recording::paused(|| recording.during(|| function(&refill(&*kept, &leaves))));
         let (output, mut replays) = REPLAYS.during(replays, call);
         let replay = replays.pop().unwrap_or_default();
         REPLAYS.replace(replays);

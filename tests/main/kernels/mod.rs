@@ -233,7 +233,6 @@ fn losses() -> Result<()> {
 
 /// Sizes at which an optimised build divides its work into blocks and among threads.
 #[test]
-#[cfg_attr(debug_assertions, ignore = "an unoptimised build leaves large operations to the engine")]
 fn large_operations() -> Result<()> {
     check_layers(sequential![Linear::new(811, 403), Gelu, Linear::new(403, 9)], &[131, 811])?;
     check_layers(sequential![Linear::new(37, 21)], &[3301, 37])?;

@@ -37,10 +37,7 @@ pub(in crate::device) fn unary(input: &Raw, op: Unary) -> Raw {
         Unary::Neg => by_kind!(dtype, float_neg, int_neg, (x)),
         Unary::Abs => by_kind!(dtype, float_abs, int_abs, (x)),
         Unary::Exp => B::float_exp(x),
-        Unary::Expm1 => {
-            let half_angle = B::float_tanh(B::float_mul_scalar(x.clone(), Scalar::Float(0.5)));
-            B::float_mul(half_angle, B::float_add_scalar(B::float_exp(x), Scalar::Float(1.0)))
-        }
+        Unary::Expm1 => return expm1(&input.wide()).cast(dtype),
         Unary::Log => B::float_log(x),
         Unary::Log1p => B::float_log1p(x),
         Unary::Floor => B::float_floor(x),
@@ -57,6 +54,16 @@ pub(in crate::device) fn unary(input: &Raw, op: Unary) -> Raw {
         Unary::Gelu => B::gelu(x),
     };
     input.made(tensor, dtype, input.sizes())
+}
+
+/// Near 0, where `exp(x) - 1` cancels, by its series.
+fn expm1(x: &Raw) -> Raw {
+    let term = |rest: Raw, power: u8| {
+        rest.binary(Binary::Mul, x).binary_scalar(Binary::Div, power.into()).binary_scalar(Binary::Add, 1.0)
+    };
+    let series = (2..=8).rev().fold(x.number(1.0), term).binary(Binary::Mul, x);
+    let is_small = x.unary(Unary::Abs).compare(Comparison::Less, &x.number(0.05));
+    is_small.choose(&series, &x.unary(Unary::Exp).binary_scalar(Binary::Sub, 1.0))
 }
 
 /// Burn broadcasts only between equal ranks.

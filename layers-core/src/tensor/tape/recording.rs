@@ -108,6 +108,8 @@ impl Recording {
 
 impl Drop for Recording {
     fn drop(&mut self) {
+        // Here, and not on whichever thread is the last to let go of the tape.
+        drop(std::mem::take(&mut *self.0.nodes.lock()));
         if !self.0.weights.is_empty() {
             FOLLOWING.write().retain(|tape| !Arc::ptr_eq(tape, &self.0));
         }
