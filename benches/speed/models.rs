@@ -64,7 +64,7 @@ fn penalised(critic: &Sequential, x: &Tensor) -> Result<Tensor> {
 
 fn critic(side: usize, [a, b, c]: [usize; 3]) -> Sequential {
     let conv = |inputs, outputs| Conv2d::new(inputs, outputs, 3).padding(1);
-    let (leaky, head) = (|| LeakyRelu::new().negative_slope(0.2), Linear::new(c * (side / 4).pow(2), 1));
+    let (leaky, head) = (|| LeakyRelu.negative_slope(0.2), Linear::new(c * (side / 4).pow(2), 1));
     sequential![conv(a, b), leaky(), MaxPool2d::new(2), conv(b, c).stride(2), leaky(), Flatten, head]
 }
 

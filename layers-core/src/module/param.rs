@@ -68,6 +68,24 @@ impl Param {
         self.slot.tensor()
     }
 
+    /// Replaces the values, here and in every tied handle. The shape must match, and the dtype and device are
+    /// converted.
+    ///
+    /// No gradient flows back to `tensor`. So one that has a gradient is an error, unless the parameter is frozen or
+    /// gets a gradient of its own.
+    pub fn set(&self, tensor: &Tensor) -> Result<()> {
+        ensure!(
+            !tensor.has_gradient()
+                || self.is_frozen()
+                || Recording::follows(self.slot.id())
+                || is_repeating(),
+            Gradient,
+            "setting a parameter copies values, so the gradient of the tensor that it is set to would be lost; compute \
+             with that tensor itself, as in `x.linear(&weight, None)`, or `detach` it"
+        );
+        set(&self.slot, tensor)
+    }
+
     pub(super) fn checked(slot: Arc<Slot>, mode: Mode) -> Result<Self> {
         ensure!(
             slot.dtype().is_float(),
@@ -101,6 +119,12 @@ impl Buffer {
         self.slot.tensor().map(|now| replayed(|| now))
     }
 
+    /// Replaces the values, here and in every tied handle. The shape must match, and the dtype and device are
+    /// converted.
+    pub fn set(&self, tensor: &Tensor) -> Result<()> {
+        set(&self.slot, tensor)
+    }
+
     /// [`update`](Self::update)s to `change` of the values, while other threads' updates wait.
     pub fn update_with(&self, change: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<()> {
         let _turn = self.slot.take_turn();
@@ -130,16 +154,14 @@ impl Buffer {
     }
 }
 
+fn set(slot: &Slot, tensor: &Tensor) -> Result<()> {
+    reach::take_read(slot.id());
+    if is_repeating() { Ok(()) } else { slot.set(tensor) }
+}
+
 macro_rules! weights {
     ($($type:ident),*) => {$(
         impl $type {
-            /// Replaces the values, here and in every tied handle. The shape must match, and the dtype
-            /// and device are converted.
-            pub fn set(&self, tensor: &Tensor) -> Result<()> {
-                reach::take_read(self.slot.id());
-                if is_repeating() { Ok(()) } else { self.slot.set(tensor) }
-            }
-
             /// Has the values drawn from `init` at their next use.
             pub fn fill(&self, init: Init) {
                 self.slot.reset(Some(init));

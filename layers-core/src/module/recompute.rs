@@ -32,7 +32,7 @@ use crate::tensor::{Tensors, recomputed};
 /// ```
 #[doc(alias = "checkpoint")]
 pub struct Recompute<L>(
-    /// A recording shares it until the backward pass is over, which is before the model can be changed.
+    /// A recording shares it until the backward pass is over.
     Arc<L>,
 );
 
@@ -74,6 +74,10 @@ impl<L: Module> Field for Recompute<L> {
     }
 
     fn field_view_mut(&mut self) -> ViewMut<'_> {
+        // The recording keeps the block as it ran.
+        if Arc::get_mut(&mut self.0).is_none() {
+            *self = self.field_copy(&mut Copier::new(false));
+        }
         Arc::get_mut(&mut self.0).map(|block| ("".into(), block.field_mut())).into_iter().collect()
     }
 

@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::op::Definition;
 use super::run::Call;
-use super::{Tensor, replayed};
+use super::{Tensor, is_repeating, replayed};
 use crate::context::{Key, Part};
 use crate::device::{DType, Raw};
 use crate::error::Result;
@@ -53,6 +53,9 @@ impl Default for ThreadStream {
 /// Weights and dropout masks follow from what a layer drew when it was constructed, so seed first.
 /// What a dataset's closures draw follows from the stream of the thread that reads it, whatever the workers.
 pub fn seed(seed: u64) {
+    if is_repeating() {
+        return;
+    }
     let seeded_at = SEEDINGS.fetch_add(1, Ordering::Relaxed) + 1;
     THREAD_STREAM.with(|it| {
         *it = ThreadStream { seeded_at, is_temporary: it.is_temporary, ..ThreadStream::new(seed) };

@@ -99,8 +99,9 @@ impl Pass {
             let (outputs, mut second) = repeat(replay.clone())?;
             let outputs: Vec<Tensor> = picked.iter().filter_map(|&at| outputs.get(at).cloned()).collect();
             ensure!(checksums(&outputs)? == sums, Gradient, "recompute" =>
-                "got another result when it ran its block again, so the gradient would be wrong; draw random numbers \
-                 from Layers, on the calling thread, and keep state in a `Buffer`");
+                "got another result when it ran its block again, so the gradient would be wrong; change its \
+                 parameters only after the backward pass, draw random numbers from Layers on the calling thread, and \
+                 keep state in a `Buffer`");
             let seeds =
                 outputs.into_iter().zip(gradients).filter_map(|(output, gradient)| Some((output, gradient?)));
             let mut found = second.record.backward(seeds, false)?;

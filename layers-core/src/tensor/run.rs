@@ -65,8 +65,7 @@ impl<'a> Call<'a> {
         // In a symbolic call, what is made from a shape alone could be as large as a weight.
         let is_symbolic =
             if inputs.is_empty() { Scope::is_symbolic() } else { inputs.iter().any(|it| it.is_symbolic()) };
-        let sizes =
-            shape.iter().map(|dim| dim.get_static().filter(|_| !is_symbolic)).collect::<Option<List>>();
+        let sizes = shape.iter().map(|dim| dim.get_static()).collect::<Option<List>>();
         let links = if dtype.is_float() { Links::of(inputs) } else { Links::default() };
         Ok(Self { name, op, inputs, shape, dtype, device, sizes: sizes.filter(|_| !is_symbolic), links })
     }

@@ -145,3 +145,19 @@ fn misuse_is_explained() -> Result<()> {
     assert_eq!(as_f64(&grad(&x, |x| x.square()?.sum(..))?), [4.0, 10.0]);
     Ok(())
 }
+
+#[test]
+fn a_parameter_is_not_set_to_a_tensor_whose_gradient_would_be_lost() -> Result<()> {
+    let (target, x) = (Param::new([2], Init::zeros()), Tensor::ones([2])?);
+    let through = |given: &Tensor| target.set(given).and_then(|()| target.tensor()?.sum(..));
+    assert_fails(grad(&x, through), &["would be lost", "detach"]);
+    assert_eq!(as_f64(&grad(&x, |x| x.sum(..)? * through(&x.detach())?)?), [2.0; 2]);
+    // A start that depends on the data, and a teacher that follows its student.
+    let student = Param::new([2], Init::ones());
+    let model = (student.share(), target.share());
+    let both = || student.tensor()?.sum(..)? * through(&student.tensor()?)?;
+    assert_eq!(as_f64(&model.value_and_grad(|_| both())?.1["1"]), [2.0; 2]);
+    target.share().freeze();
+    assert_eq!(as_f64(&model.value_and_grad(|_| both())?.1["0"]), [2.0; 2]);
+    Ok(())
+}

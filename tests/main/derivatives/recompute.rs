@@ -1,7 +1,7 @@
 //! `Recompute` changes no gradient, buffer or random number.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
 
 use layers_core::prelude::*;
 
@@ -180,4 +180,61 @@ fn a_trainer_takes_the_same_steps() -> Result<()> {
     let found = run(|it| sequential![Recompute::new(it)])?;
     run(|it| sequential![it])?.iter().for_each(|(path, weight)| assert_close(&found[path], weight, 1e-6));
     Ok(())
+}
+
+#[test]
+fn a_tensor_taken_out_of_the_block_is_an_error_only_if_it_needs_a_gradient() -> Result<()> {
+    let slot = Arc::new(Mutex::new(None));
+    let filled = Arc::clone(&slot);
+    let tap = Lambda::new(move |x| {
+        *filled.lock().unwrap() = Some(x.square()?.sum(..)?);
+        Ok(x.clone())
+    });
+    let taken = || slot.lock().unwrap().take().unwrap();
+    let (block, x) = (Recompute::new(sequential![Recompute::new(tap)]), Tensor::ones([2])?);
+    let mend = ["recompute", "part of the output"];
+    assert_fails(grad(&x, |x| block.call(x)?.sum(..)? + taken()), &mend);
+    assert_fails(grad(&x, |x| block.call(x).map(|_| taken())), &mend);
+    assert_fails(grad(&x, |x| block.call(x).and_then(|_| block.call(&taken()))), &mend);
+    assert_eq!(as_f64(&grad(&x, |x| block.call(x)?.sum(..)? * taken().detach())?), [2.0; 2]);
+    let earlier = taken();
+    assert_eq!(as_f64(&grad(&x, |x| block.call(x)?.sum(..)? * earlier)?), [2.0; 2]);
+    Ok(())
+}
+
+#[test]
+fn the_block_can_be_edited_before_the_backward_pass() -> Result<()> {
+    let mut model = sequential![Recompute::new(sequential![Linear::new(2, 1)])];
+    let weight = model.submodule::<Linear>("0.0")?.weight().tensor()?;
+    let slope = grad(&Tensor::ones([2])?, |x| {
+        let y = model.call(x)?;
+        *model.submodule_mut("0.0")? = Linear::new(2, 3);
+        y.sum(..)
+    })?;
+    assert_eq!(as_f64(&slope), as_f64(&weight));
+    assert_eq!(model.call(&slope)?.sizes()?, [3]);
+    Ok(())
+}
+
+#[test]
+fn a_block_that_seeds_does_so_once() -> Result<()> {
+    let next_draw = |block: &dyn Forward| {
+        grad(&Tensor::ones([2])?, |x| block.call(x)?.sum(..)? * Tensor::rand([1])?)?;
+        Tensor::rand([2]).map(|it| as_f64(&it))
+    };
+    let block = || Lambda::new(|x| x.sin().inspect(|_| seed(1)));
+    assert_eq!(next_draw(&block())?, next_draw(&Recompute::new(block()))?);
+    Ok(())
+}
+
+#[test]
+fn other_threads_may_use_the_model_meanwhile() -> Result<()> {
+    let (model, x) = (Recompute::new(sequential![Linear::new(8, 8), Gelu]), Tensor::ones([4, 8])?);
+    let step = || model.value_and_grad(|model| once(model, &x)).map(|it| it.1);
+    let alone = step()?;
+    let steps = || (0..300).try_for_each(|_| step().map(|found| assert_same_gradients(&found, &alone)));
+    std::thread::scope(|scope| {
+        let other = scope.spawn(steps);
+        steps().and(other.join().unwrap())
+    })
 }

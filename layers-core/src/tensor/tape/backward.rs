@@ -1,7 +1,7 @@
 //! The backward pass.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Weak;
+use std::sync::Arc;
 
 use super::{Links, Node, Recording, Rule, Step, Tape};
 use crate::device::Reduce;
@@ -10,7 +10,7 @@ use crate::tensor::Tensor;
 
 /// A recording that has ended.
 pub(crate) struct Record {
-    pub(super) tape: Weak<Tape>,
+    pub(super) tape: Arc<Tape>,
     pub(super) nodes: Vec<Node>,
     pub(super) leaves: HashMap<u64, usize>,
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Gap, Parents, Pull, Rule, Step, Tape};
+use super::{Gap, Parents, Pull, Rule, Step, Tape, Track};
 use crate::device::{Backward, Fused};
 use crate::tensor::Tensor;
 
@@ -21,17 +21,13 @@ impl Links {
     pub(in crate::tensor) fn of(inputs: &[&Tensor]) -> Self {
         let mut links = SmallVec::<[Link; 1]>::new();
         for (position, input) in inputs.iter().enumerate() {
-            for track in &input.0.tracks {
-                let known = links.iter().position(|link| Arc::as_ptr(&link.tape) == track.tape.as_ptr());
-                let add = || {
-                    links.push(Link {
-                        tape: track.tape.upgrade()?,
-                        parents: Ok(smallvec![None; inputs.len()]),
-                    });
-                    Some(links.len() - 1)
-                };
-                let Some(index) = known.or_else(add) else { continue };
-                match (&mut links[index].parents, track.node) {
+            for (tape, node) in input.0.tracks.iter().filter_map(Track::open_place) {
+                let known = links.iter().position(|link| Arc::ptr_eq(&link.tape, &tape));
+                let index = known.unwrap_or_else(|| {
+                    links.push(Link { tape, parents: Ok(smallvec![None; inputs.len()]) });
+                    links.len() - 1
+                });
+                match (&mut links[index].parents, node) {
                     (Ok(parents), Ok(node)) => parents[position] = Some(node),
                     (parents, Err(gap)) => *parents = Err(gap),
                     (Err(_), Ok(_)) => {}
@@ -107,7 +103,7 @@ impl Links {
 
     /// Marks `output` as made from the inputs in a way that their recordings could not follow.
     pub(in crate::tensor) fn with_gap(&self, mut output: Tensor, gap: Gap) -> Tensor {
-        self.0.iter().for_each(|link| output.add_track(Arc::downgrade(&link.tape), Err(gap)));
+        self.0.iter().for_each(|link| output.add_track(&link.tape, Err(gap)));
         output
     }
 
@@ -117,9 +113,7 @@ impl Links {
         for Link { tape, parents } in &self.0 {
             match parents {
                 Ok(_) => firsts.push(tape.admit(outputs)),
-                Err(gap) => {
-                    outputs.iter_mut().for_each(|output| output.add_track(Arc::downgrade(tape), Err(*gap)))
-                }
+                Err(gap) => outputs.iter_mut().for_each(|output| output.add_track(tape, Err(*gap))),
             }
         }
         for ((tape, parents), first) in self.recorded().zip(firsts) {

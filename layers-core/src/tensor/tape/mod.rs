@@ -10,6 +10,7 @@ mod recording;
 mod rule;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 pub(crate) use backward::Record;
@@ -24,8 +25,14 @@ use crate::device::{DType, Device};
 use crate::error::{Error, Result, err};
 use crate::shape::Shape;
 
-/// It lives as long as its [`Recording`] is open. Tensors point to it weakly, and so become constants afterwards.
+/// Tensors point to it weakly, and become constants when its [`Recording`] ends.
+#[derive(Default)]
 pub(super) struct Tape {
+    /// Being alive does not tell, since another thread may hold it for a moment.
+    is_ended: AtomicBool,
+    /// For a recomputed block, the tape that the block is one operation of. It keeps this one among its `blocks`.
+    outer: Weak<Tape>,
+    blocks: Mutex<Vec<Arc<Tape>>>,
     nodes: Mutex<Vec<Node>>,
     /// The ids of the weights that it follows.
     weights: Arc<HashSet<u64>>,
@@ -67,11 +74,30 @@ pub(super) struct Track {
     node: Result<usize, Gap>,
 }
 
+impl Track {
+    /// Its own place, and then the gap that it is in each recording around a recomputed block.
+    fn places(&self) -> impl Iterator<Item = (Arc<Tape>, Result<usize, Gap>)> {
+        let own = self.tape.upgrade().map(|tape| (tape, self.node));
+        std::iter::successors(own, |(tape, _)| Some((tape.outer.upgrade()?, Err(Gap::Escaped))))
+    }
+
+    fn open_place(&self) -> Option<(Arc<Tape>, Result<usize, Gap>)> {
+        self.places().find(|(tape, _)| !tape.is_ended.load(Ordering::Acquire))
+    }
+
+    /// The open recording in which it has a node.
+    fn recorded_in(&self) -> Option<Arc<Tape>> {
+        self.open_place().and_then(|(tape, node)| node.is_ok().then_some(tape))
+    }
+}
+
 /// Why a recording does not know all of how a tensor depends on its leaves. That is an error only if the tensor's
 /// gradient is asked for, so it is passed on until then.
 #[derive(Clone, Copy)]
 pub(super) enum Gap {
     OtherThread,
+    /// It left a recomputed block, and not as its output.
+    Escaped,
     /// The backward pass of a user's operation of this name.
     Custom(&'static str),
 }
@@ -85,6 +111,9 @@ impl Gap {
                  thread, so its gradient would be lost; call `tensor()` on this thread and pass that on, keep the work \
                  here, or `detach` that part"
             ),
+            Self::Escaped => err!(Gradient, "recompute" =>
+                "cannot find the gradient of a tensor that was taken out of its block, such as an auxiliary loss; \
+                 return that as part of the output, or `detach` it"),
             Self::Custom(name) => err!(Gradient, name =>
                 "has no second derivative; if its `backward` uses only tensor operations on its arguments, give it \
                  `const IS_DIFFERENTIABLE: bool = true`"),
@@ -97,7 +126,7 @@ impl Tape {
     fn admit(self: &Arc<Self>, tensors: &mut [Tensor]) -> usize {
         let mut nodes = self.nodes.lock();
         for tensor in &mut *tensors {
-            tensor.add_track(Arc::downgrade(self), Ok(nodes.len()));
+            tensor.add_track(self, Ok(nodes.len()));
             nodes.push(Node {
                 shape: tensor.shape(),
                 dtype: tensor.dtype(),
@@ -112,24 +141,26 @@ impl Tape {
 impl Tensor {
     /// Whether an open recording will find a gradient through this.
     pub(crate) fn has_gradient(&self) -> bool {
-        self.0.tracks.iter().any(|track| track.node.is_ok() && track.tape.strong_count() > 0)
+        self.0.tracks.iter().any(|track| track.recorded_in().is_some())
     }
 
-    fn add_track(&mut self, tape: Weak<Tape>, node: Result<usize, Gap>) {
+    fn add_track(&mut self, tape: &Arc<Tape>, node: Result<usize, Gap>) {
         let tracks = &mut Arc::make_mut(&mut self.0).tracks;
-        tracks.retain(|track| track.tape.strong_count() > 0 && !track.tape.ptr_eq(&tape));
-        tracks.push(Track { tape, node });
+        tracks.retain(|track| track.open_place().is_some_and(|(other, _)| !Arc::ptr_eq(&other, tape)));
+        tracks.push(Track { tape: Arc::downgrade(tape), node });
     }
 
-    fn node_in(&self, tape: &Weak<Tape>) -> Option<Result<usize, Gap>> {
-        self.0.tracks.iter().find(|track| track.tape.ptr_eq(tape)).map(|track| track.node)
+    fn node_in(&self, tape: &Arc<Tape>) -> Option<Result<usize, Gap>> {
+        let own = self.0.tracks.iter().find(|track| track.tape.as_ptr() == Arc::as_ptr(tape));
+        let escaped = || self.0.tracks.iter().flat_map(Track::places).find(|it| Arc::ptr_eq(&it.0, tape));
+        own.map(|track| track.node).or_else(|| Some(escaped()?.1))
     }
 
     /// This without its nodes. Its gaps stay.
     pub(super) fn unrecorded(&self) -> Self {
         let mut copy = self.clone();
         if self.has_gradient() {
-            Arc::make_mut(&mut copy.0).tracks.retain(|track| track.node.is_err());
+            Arc::make_mut(&mut copy.0).tracks.retain(|track| track.recorded_in().is_none());
         }
         copy
     }

@@ -1,11 +1,11 @@
 //! Beginning and ending a recording, and the weights that it follows.
 
-use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::RwLock;
 
-use super::{Gap, Record, Tape};
+use super::{Gap, Record, Tape, Track};
 use crate::context::{Key, Part};
 use crate::tensor::Tensor;
 
@@ -21,32 +21,36 @@ pub(crate) struct Recording(Arc<Tape>);
 impl Recording {
     /// One that follows the weights of these ids.
     pub(crate) fn of_weights(weights: impl IntoIterator<Item = u64>) -> Self {
-        Self::begin(Arc::new(weights.into_iter().collect()), !active().is_empty())
+        let weights = Arc::new(weights.into_iter().collect());
+        Self::begin(Tape { weights, is_deep: !active().is_empty(), ..Tape::default() })
     }
 
     /// One that follows only what it is told to [`watch`](Self::watch). Inside another it is deep anyway.
     pub(in crate::tensor) fn of_inputs(is_deep: bool) -> Self {
-        Self::begin(Arc::default(), is_deep || !active().is_empty())
+        Self::begin(Tape { is_deep: is_deep || !active().is_empty(), ..Tape::default() })
     }
 
-    fn begin(weights: Arc<HashSet<u64>>, is_deep: bool) -> Self {
-        let tape = Arc::new(Tape { nodes: Default::default(), weights, leaves: Default::default(), is_deep });
+    fn begin(tape: Tape) -> Self {
+        let tape = Arc::new(tape);
         if !tape.weights.is_empty() {
             FOLLOWING.write().push(Arc::clone(&tape));
+        }
+        if let Some(outer) = tape.outer.upgrade() {
+            outer.blocks.lock().push(Arc::clone(&tape));
         }
         Self(tape)
     }
 
     /// If the thread is in just one recording, which is not deep and is all that `inputs` are part of: a maker of
-    /// others that follow the same weights.
+    /// others that follow the same weights, for a block of it.
     pub(in crate::tensor) fn sole(inputs: &[Tensor]) -> Option<impl Fn() -> Self + Send + use<>> {
         let [tape] = &active()[..] else { return None };
-        let is_foreign = |track: &super::Track| {
-            track.node.is_ok() && track.tape.strong_count() > 0 && track.tape.as_ptr() != Arc::as_ptr(tape)
-        };
-        let weights = Arc::clone(&tape.weights);
-        let is_sole = !tape.is_deep && !inputs.iter().any(|input| input.0.tracks.iter().any(is_foreign));
-        is_sole.then_some(move || Self::begin(Arc::clone(&weights), false))
+        let mut recordings = inputs.iter().flat_map(|input| &input.0.tracks).filter_map(Track::recorded_in);
+        let is_sole = !tape.is_deep && recordings.all(|other| Arc::ptr_eq(&other, tape));
+        let (weights, outer) = (Arc::clone(&tape.weights), Arc::downgrade(tape));
+        is_sole.then_some(move || {
+            Self::begin(Tape { weights: Arc::clone(&weights), outer: outer.clone(), ..Tape::default() })
+        })
     }
 
     /// `tensor` as a leaf of this recording. It stays what it was to the others.
@@ -75,7 +79,7 @@ impl Recording {
     pub(crate) fn finish(self) -> Record {
         let (nodes, leaves) =
             (std::mem::take(&mut *self.0.nodes.lock()), std::mem::take(&mut *self.0.leaves.lock()));
-        Record { tape: Arc::downgrade(&self.0), nodes, leaves }
+        Record { tape: Arc::clone(&self.0), nodes, leaves }
     }
 
     /// Whether one of the thread's recordings is to find the weight's gradient.
@@ -99,7 +103,7 @@ impl Recording {
                 Some(false) => Ok(*tape.leaves.lock().entry(weight).or_insert_with(|| tape.admit(&mut read))),
                 None => Err(Gap::OtherThread),
             };
-            read[0].add_track(Arc::downgrade(tape), node);
+            read[0].add_track(tape, node);
         }
         let [read] = read;
         read
@@ -108,6 +112,7 @@ impl Recording {
 
 impl Drop for Recording {
     fn drop(&mut self) {
+        self.0.is_ended.store(true, Ordering::Release);
         // Here, and not on whichever thread is the last to let go of the tape.
         drop(std::mem::take(&mut *self.0.nodes.lock()));
         if !self.0.weights.is_empty() {
