@@ -6,8 +6,6 @@ use layers_core::IndexMap;
 use layers_core::prelude::*;
 use prost::Message;
 
-use crate::checkpoint_support::scratch;
-
 #[derive(Message)]
 struct ModelProto {
     #[prost(message, required, tag = "7")]
@@ -87,7 +85,8 @@ pub fn exported<In: Tensors, Out: Tensors>(
     input: &In,
     options: &OnnxOptions,
 ) -> Result<GraphProto> {
-    let (folder, path) = scratch();
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("model.onnx");
     model.eval();
     let result = model.export_onnx_with(input, &path, options);
     assert!(result.is_ok() || folder.path().read_dir()?.count() == 0, "a failure left a file behind");
