@@ -1,6 +1,5 @@
 #!/usr/bin/env bash
-# Runs models, training and some of the PyTorch cases on wgpu, with software Vulkan, and type-checks `cuda`.
-# docs/gpu.md has the command for all the cases.
+# Runs models, training and some of the PyTorch cases on wgpu, with software Vulkan. `.ci/slow` has the rest.
 set -euo pipefail
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -10,6 +9,3 @@ on_wgpu() { cargo "$1" --profile gpu --features wgpu "${@:2}"; }
 
 DEVICE=wgpu on_wgpu test --test main -- devices:: gpu:: pytorch::{activations,convolutions}
 on_wgpu run --example train -- --device wgpu --epochs 1 --out "$work/model" | grep -x 'test accuracy: 0.[89][0-9]'
-
-# With DOCS_RS, Burn's build scripts do not download LLVM, which only linking needs.
-DOCS_RS=1 cargo clippy --profile gpu --features wgpu,cuda --lib --test main -- -D warnings
