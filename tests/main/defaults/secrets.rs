@@ -1,0 +1,189 @@
+//! What goes into a skipped field is neither shown nor written.
+
+use std::sync::Mutex;
+
+use layers_core::prelude::*;
+use serde::Serialize;
+
+use super::kept_files::{Client, FIRST_LAYOUT, Kept, SECRET, kept, resume, save_run};
+use crate::checkpoint_support::*;
+
+/// All that is shown or written of `model`.
+fn disclosures<M: Forward>(model: &mut M) -> Result<String> {
+    let ((_folder, path), x) = (scratch(), Tensor::symbolic([1, 2]));
+    let mut all = [model.cell_init_args(), model.tree(), model.summary(&x)?.to_string()].concat();
+    all += &model.call(&Tensor::symbolic([7])).expect_err("the width is 2").to_string();
+    let written =
+        |result: Result<()>| result.map(|()| std::fs::read(&path).unwrap().escape_ascii().to_string());
+    all += &written(model.save(&path))?;
+    assert_eq!(M::load(&path)?.fingerprint(), model.fingerprint());
+    all += &written(save_run(model, &path))?;
+    model.eval();
+    Ok(all + &written(model.export_onnx(&x, &path))?)
+}
+
+#[derive(Serialize)]
+struct Login {
+    width: usize,
+    password: String,
+}
+
+#[derive(Cell)]
+#[cell(chain)]
+struct Vault {
+    fc: Linear,
+    #[cell(arg)]
+    label: String,
+    #[cell(skip, default)]
+    secret: Option<String>,
+    init_args: InitArgs,
+}
+
+impl Vault {
+    #[cell_init]
+    fn bound(width: usize, label: &str, key: &str) -> Self {
+        let header = format!("Bearer {key}");
+        let secret = Some(header);
+        Self { fc: Linear::new(width, 1), label: label.into(), secret, init_args }
+    }
+
+    #[cell_init]
+    fn converted(width: usize, key: impl Into<String>) -> Result<Self> {
+        Ok(Vault { fc: Linear::new(width, 1), label: String::new(), secret: Some(key.into()), init_args })
+    }
+
+    #[cell_init]
+    fn numeric(width: usize, pin: u64) -> Self {
+        let mut text = "-".repeat(width);
+        text.push_str(&pin.to_string());
+        Self { fc: Linear::new(width, 1), label: String::new(), secret: Some(text), init_args }
+    }
+
+    #[cell_init]
+    fn configured(width: usize, login: &Login) -> Self {
+        let fc = Linear::new(login.width.max(width), 1).bias(!login.password.is_empty());
+        Self { fc, label: String::new(), secret: Some(login.password.clone()), init_args }
+    }
+
+    #[cell_init]
+    fn assigned(width: usize, pin: u64) -> Self {
+        let mut vault = Self::empty(width, init_args);
+        vault.secret = Some(pin.to_string());
+        vault
+    }
+
+    #[cell_init]
+    fn chained(width: usize, key: &str) -> Self {
+        Self::empty(width, init_args).holding(key)
+    }
+
+    #[cell_init]
+    fn locked(width: usize, secret: u64) -> Self {
+        let fc = Linear::new(width, 1).bias(secret != 0);
+        Self { fc, label: String::new(), secret: Some(secret.to_string()), init_args }
+    }
+
+    fn empty(width: usize, init_args: InitArgs) -> Self {
+        Self { fc: Linear::new(width, 1), label: String::new(), secret: None, init_args }
+    }
+
+    fn holding(self, key: &str) -> Self {
+        Self { secret: Some(key.into()), ..self }
+    }
+}
+
+#[derive(Cell)]
+#[cell(chain)]
+struct Around(Vault, InitArgs);
+
+impl Around {
+    #[cell_init]
+    fn given(vault: Vault) -> Self {
+        Self(vault, init_args)
+    }
+
+    #[cell_init]
+    fn passing(width: usize, key: &str) -> Self {
+        Self(Vault::empty(width, InitArgs::default()).holding(key), init_args)
+    }
+
+    #[cell_init]
+    fn passing_a_number(width: usize, code: u64) -> Self {
+        Self(Vault::numeric(width, code), init_args)
+    }
+}
+
+#[derive(Cell)]
+struct Optional(Option<Client>, InitArgs);
+
+impl Optional {
+    #[cell_init]
+    fn new(key: &str) -> Result<Self> {
+        Ok(Self(Some(Client::new(2, key)), init_args))
+    }
+}
+
+#[test]
+fn the_argument_of_a_skipped_field_is_neither_shown_nor_saved() -> Result<()> {
+    #[track_caller]
+    fn check<M: Forward>(make: impl Fn(&str, u64) -> M, text: &str) -> Result<()> {
+        let mut model = make(SECRET, 918_273_645);
+        assert_eq!(model.cell_init_args(), text);
+        assert_eq!(model.fingerprint(), make("another", 4711).fingerprint());
+        let all = disclosures(&mut model)?;
+        assert!(!all.contains(SECRET) && !all.contains("918273645"), "{all}");
+        Ok(())
+    }
+    check(|key, _| Client::new(2, key), "Client(width=2)")?;
+    check(|key, _| Vault::bound(2, "a", key), "Vault(width=2, label=\"a\")")?;
+    check(|key, _| Vault::converted(2, key).unwrap(), "Vault(width=2)")?;
+    check(|_, pin| Vault::numeric(2, pin), "Vault(width=2)")?;
+    check(|key, _| Vault::configured(2, &Login { width: 2, password: key.into() }), "Vault(width=2)")?;
+    check(|_, pin| Vault::assigned(2, pin), "Vault(width=2)")?;
+    check(|key, _| Vault::chained(2, key), "Vault(width=2)")?;
+    check(|key, _| Around::given(Vault::chained(2, key)), "Around(vault=Vault(width=2))")?;
+    check(|key, _| Around::passing(2, key), "Around(width=2)")?;
+    check(|_, pin| Around::passing_a_number(2, pin), "Around(width=2)")?;
+    check(|_, pin| Vault::locked(2, pin), "Vault(width=2)")?;
+    let mut emptied = Optional::new(SECRET)?;
+    emptied.0 = None;
+    assert_eq!(emptied.cell_init_args(), "Optional()");
+    assert_eq!(format!("{:?}", Client::new(2, SECRET).init_args), "InitArgs(width, key)");
+    Ok(())
+}
+
+#[test]
+fn arguments_beside_a_cache_stay_recorded() {
+    #[derive(Cell)]
+    struct Cached {
+        layers: Sequential,
+        #[cell(skip, default)]
+        _outputs: Mutex<Vec<Option<Tensor>>>,
+        init_args: InitArgs,
+    }
+    #[cell_init]
+    fn cached(depth: usize, activation: &str) -> Cached {
+        let mut layers = Sequential::new();
+        for _ in 0..depth {
+            match activation {
+                "relu" => layers.push(Relu),
+                _ => layers.push(Tanh),
+            }
+        }
+        Cached { layers, _outputs: vec![None; depth].into(), init_args }
+    }
+    assert_eq!(cached(2, "relu").cell_init_args(), "Cached(depth=2, activation=\"relu\")");
+}
+
+#[test]
+fn the_secret_of_an_old_file_goes_no_further() -> Result<()> {
+    let old = fixture(FIRST_LAYOUT);
+    assert!(std::fs::read(&old)?.escape_ascii().to_string().contains(SECRET));
+    let mut loaded = Kept::<2>::load(&old)?;
+    assert_eq!(loaded.client.cell_init_args(), "Client(width=2)");
+    assert!(!disclosures(&mut loaded)?.contains(SECRET));
+    resume(&mut loaded, &old)?;
+    let refusal = resume(&mut kept::<2>("another"), &old).unwrap_err().to_string();
+    assert!(refusal.contains("another model") && !refusal.contains(SECRET), "{refusal}");
+    Ok(())
+}
