@@ -1,5 +1,8 @@
 //! The package that owns `examples/`, `tests/` and `benches/`.
 
+#[doc(hidden)]
+pub mod library;
+
 /// The manual, whose examples run as doctests.
 #[cfg(doctest)]
 mod docs {

@@ -24,6 +24,8 @@ pub(crate) enum Key {
     Caller,
     /// What the called model holds.
     Reach,
+    /// The lazy sizes that a build has settled.
+    Building,
     /// How often the thread has waited for a GPU.
     DeviceReads,
     /// Whether a data worker's results are still wanted.

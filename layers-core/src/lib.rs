@@ -58,7 +58,10 @@ pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use indexmap::IndexMap;
 pub use layers_derive::{Cell, Tensors, cell_init};
-pub use module::{Buffer, Forward, Gradients, Init, InitArgs, Mode, Module, Param, register, register_with};
+pub use module::{
+    Buffer, Forward, Gradients, Init, InitArgs, LazySize, Mode, Module, Param, as_text, register,
+    register_with,
+};
 pub use onnx::{ExportOnnx, OnnxOptions};
 pub use shape::{Bindings, Condition, Dim, Shape, StaticDynamicAxis, StaticDynamicShape};
 pub use tensor::{
@@ -79,8 +82,8 @@ pub mod prelude {
     pub use crate::train::World;
     pub use crate::train::{Scores, Trainer, TrainingState, accuracy, evaluate};
     pub use crate::{Bindings, Dim, Shape, StaticDynamicAxis, StaticDynamicShape, shape};
-    pub use crate::{Buffer, Gradients, Init, InitArgs, Mode, Param};
-    pub use crate::{Cell, Forward, Module, cell_init, register, register_with, sequential};
+    pub use crate::{Buffer, Gradients, Init, InitArgs, LazySize, Mode, Param};
+    pub use crate::{Cell, Forward, Module, cell_init, register, register_with, sequential, sequential_of};
     pub use crate::{Checkpoint, LoadOptions, load_any, read_tensors, write_tensors};
     pub use crate::{DType, Device, Operation, RandomStream, Tensor, Tensors, seed};
     pub use crate::{Error, ErrorKind, IndexMap, Result};

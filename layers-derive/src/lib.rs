@@ -4,7 +4,6 @@ mod attribute;
 mod cell;
 mod cell_init;
 mod errors;
-mod flow;
 mod sequential;
 mod tensors;
 
@@ -22,13 +21,14 @@ pub fn derive_tensors(input: TokenStream) -> TokenStream {
     tensors::derive(&syn::parse_macro_input!(input)).into()
 }
 
-/// Records a constructor's arguments in the local variable `init_args`.
+/// Records a constructor's arguments in the local variable `init_args`, or a chained setter's call in the cell's own.
+/// A cell's text runs `new`, and the setters in its `impl`.
 #[proc_macro_attribute]
 pub fn cell_init(options: TokenStream, item: TokenStream) -> TokenStream {
     cell_init::expand(options.into(), item.into()).into()
 }
 
-/// The body of `layers_core::sequential!`, which passes its own crate's path first.
+/// The body of `layers_core::sequential!`, which passes its own crate's path and the chained type first.
 #[doc(hidden)]
 #[proc_macro]
 pub fn sequential(input: TokenStream) -> TokenStream {

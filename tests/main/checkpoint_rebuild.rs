@@ -152,7 +152,7 @@ struct SavedGeneric<L: Forward> {
 fn a_generic_layer_in_a_box_needs_registering() -> Result<()> {
     let (_folder, path) = scratch();
     let model = sequential![head: SavedGeneric { inner: Relu }];
-    assert_fails(model.save(&path), &["`head`", "not registered", "save_weights"]);
+    assert_fails(model.save(&path), &["`head`", "register!(SavedGeneric<Relu>);"]);
     assert!(!path.exists());
     register::<SavedGeneric<Relu>>("SavedGeneric<Relu>")?;
     reloaded(&model)?;

@@ -105,7 +105,7 @@ fn an_enum_delegates_any_signature() -> Result<()> {
     assert_eq!(Either::Plain(Masking(fc())).call(&input)?.0.shape(), shape!["n", 2]);
 
     let boxed = Either::Boxed { inner: Box::new(Masking(fc())) };
-    assert_fails(reloaded(&boxed), &["`inner`", "register_with"]);
+    assert_fails(reloaded(&boxed), &["`inner`", "register!(Masking, Masked => (Tensor, Tensor));"]);
     register_with::<Masking, _, _>("Masking")?;
     check(&boxed, "Either::Boxed(inner=Masking(FC))", &["inner.0.weight"]);
     Ok(())
@@ -134,7 +134,7 @@ fn generics_with_defaults_where_clauses_and_associated_types() -> Result<()> {
         family: PhantomData<F>,
     }
     let stack: Stack<Dense> = Stack { layers: [fc(), fc()], act: Relu, family: PhantomData };
-    check(&stack, "Stack(layers=[FC, FC], act=Relu())", &["layers.0.weight", "layers.1.weight"]);
+    check(&stack, "Stack<Dense, 2>(layers=[FC, FC], act=Relu())", &["layers.0.weight", "layers.1.weight"]);
     let x = Tensor::randn([2])?;
     assert_eq!(values(&stack.call(&x)?), values(&(&x + x.apply(&stack.layers)?.relu()?)?));
 

@@ -61,7 +61,7 @@ fn cell_init_records_any_constructor_as_it_was_called() -> Result<()> {
         &["layers.0.weight"],
     );
     check(&Built::from_config(&config())?, &format!("Built(config={CONFIG})"), &[]);
-    check(&Built::small(), "Built()", &["layers.0.weight"]);
+    check(&Built::small(), "Built::small()", &["layers.0.weight"]);
     check(&Built::converting("a", [2, 3], 0.5), r#"Built(label="a", sizes=[2, 3], gain=0.5)"#, &[]);
     let around = Built::around(Tanh, &fc(), &[fc()], "end", || Relu);
     check(
@@ -71,7 +71,7 @@ fn cell_init_records_any_constructor_as_it_was_called() -> Result<()> {
     );
     check(
         &Built { layers: sequential![Relu], init_args: InitArgs::default() },
-        "Built(layers=Sequential(0=Relu()))",
+        "Built(layers=Sequential(0=Relu()), init_args=None)",
         &[],
     );
     Ok(())

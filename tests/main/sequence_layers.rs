@@ -145,7 +145,7 @@ fn errors_say_what_was_expected() -> Result<()> {
         ),
         (
             error_of(stack.call(&Masked::new(&x).key_padding_mask(&Tensor::ones([3, 2])?))),
-            "layers.0.self_attn: MultiheadAttention(embed_dim=4, num_heads=2, kdim=4, vdim=4, is_causal=false) \
+            "layers.0.self_attn: MultiheadAttention(embed_dim=4, num_heads=2, kdim=4, vdim=4, is_causal=false, dropout=0.1) \
              expects a key_padding_mask of [batch, keys] = [2, 3], but it is [3, 2]",
         ),
         (

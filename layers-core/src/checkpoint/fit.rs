@@ -11,6 +11,7 @@ use super::report::{LoadReport, Misfits};
 use crate::device::DType;
 use crate::error::{Result, bail, did_you_mean};
 use crate::module::Slot;
+use crate::module::build::require_built;
 use crate::module::field::Field;
 use crate::module::path::with_parents;
 use crate::module::walk::{Weight, keyed_weights};
@@ -39,6 +40,7 @@ pub(super) fn stage<'a>(
     archive: &Archive,
     options: &LoadOptions,
 ) -> Result<Staged<'a>> {
+    require_built(model)?;
     let staged = || {
         let weights = keyed_weights(model)?;
         let (sources, misfits) = sources(archive, &weights, options)?;
@@ -185,7 +187,7 @@ fn pair<'m, 'f>(
     sources.retain(|key, _| !paths.contains(key));
     misfits.unexpected = sources.into_iter().map(|(key, source)| (key, source.shape())).collect();
     absent.retain(|it| !found.contains(&it.slot.id()) && !is_optional(it));
-    misfits.missing = absent.into_iter().map(|it| (it.path.clone(), it.slot.shape().clone())).collect();
+    misfits.missing = absent.into_iter().map(|it| (it.path.clone(), it.slot.shape())).collect();
 
     let report = misfits.into_report(loaded, !weights.is_empty(), options.partial)?;
     Ok((pairs.into_values().collect(), report))
@@ -202,7 +204,7 @@ fn misfit(
     options: &LoadOptions,
 ) -> Option<String> {
     let (wanted, shape) = (slot.shape(), source.shape());
-    if *wanted != shape {
+    if wanted != shape {
         let is_transposed = wanted.ndims() == 2 && wanted.iter().rev().eq(shape.iter());
         let hint = match (is_transposed, source.transposed) {
             (true, false) => "; `transpose` would mend that",

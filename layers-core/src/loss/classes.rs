@@ -12,13 +12,13 @@ loss! {
      probabilities of the logits' shape. With no further axes, the batch axis is optional.",
     options {
         /// The label that is left out of the loss and its mean: -100 by default.
-        ignore_index: i64 = -100;
+        ignore_index, get_ignore_index: i64 = -100;
         /// The share of each target that is spread over all classes, from 0, as by default, to 1.
-        label_smoothing: f64 = 0.0;
+        label_smoothing, get_label_smoothing: f64 = 0.0;
     }
     weights {
         /// A weight for each class. The mean then divides by the sum of the labels' weights.
-        weight;
+        weight, get_weight;
     }
 }
 
@@ -57,11 +57,11 @@ loss! {
      With no further axes, the batch axis is optional.",
     options {
         /// The label that is left out of the loss and its mean: -100 by default.
-        ignore_index: i64 = -100;
+        ignore_index, get_ignore_index: i64 = -100;
     }
     weights {
         /// A weight for each class. The mean then divides by the sum of the labels' weights.
-        weight;
+        weight, get_weight;
     }
 }
 

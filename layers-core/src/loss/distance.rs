@@ -40,7 +40,7 @@ loss! {
     HuberLoss, huber_loss(input, target), "Both have one shape. Unlike in PyTorch they do not broadcast.",
     options {
         /// Where the loss turns linear: 1 by default.
-        delta: f64 = 1.0;
+        delta, get_delta: f64 = 1.0;
     }
     weights {}
 }
@@ -60,7 +60,7 @@ loss! {
     SmoothL1Loss, smooth_l1_loss(input, target), "Both have one shape. Unlike in PyTorch they do not broadcast.",
     options {
         /// Where the loss turns linear: 1 by default.
-        beta: f64 = 1.0;
+        beta, get_beta: f64 = 1.0;
     }
     weights {}
 }

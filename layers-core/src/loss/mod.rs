@@ -10,11 +10,12 @@ use crate::tensor::{Tensor, one_of, same_float, unify_all};
 macro_rules! loss {
     (
         $(#[$doc:meta])* $name:ident, $function:ident($input:ident, $target:ident), $shapes:literal,
-        options { $($(#[$about:meta])* $option:ident: $type:ty = $default:expr;)* }
-        weights { $($(#[$weighs:meta])* $weight:ident;)* }
+        options { $($(#[$about:meta])* $option:ident, $getter:ident: $type:ty = $default:expr;)* }
+        weights { $($(#[$weighs:meta])* $weight:ident, $weight_getter:ident;)* }
     ) => {
         $(#[$doc])*
         #[derive($crate::Cell)]
+        #[cell(also = Self::other_options)]
         pub struct $name {
             $($option: $type,)*
             reduction: String,
@@ -40,6 +41,11 @@ macro_rules! loss {
                     Ok(self)
                 }
             )*
+
+            /// No text holds their values, so it names them and is then refused.
+            fn other_options(&self) -> $crate::module::field::Options<'_> {
+                vec![$((stringify!($weight), self.$weight.as_ref().map(|it| $crate::module::field::Shown::Text(format!("{it:?}"))))),*]
+            }
         }
 
         impl Default for $name {
@@ -56,7 +62,13 @@ macro_rules! loss {
             }
         }
 
-        debug_as_init_args!($name);
+        signature! {
+            [] $name, Self::new();
+            $($option, $getter: $type;)*
+            reduction, get_reduction: &str = |it| &it.reduction, |it, name: String| it.reduction(&name);
+            $($weight, $weight_getter: Option<&$crate::Buffer> = |it| it.$weight.as_ref(),
+                |it, given: Option<$crate::Buffer>| Self { $weight: given, ..it };)*
+        }
 
         $(#[$doc])*
         ///

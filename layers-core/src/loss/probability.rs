@@ -11,9 +11,9 @@ loss! {
     options {}
     weights {
         /// Multiplies each element's loss, broadcast to the input.
-        weight;
+        weight, get_weight;
         /// Multiplies the term of the positive class, broadcast to the input.
-        pos_weight;
+        pos_weight, get_pos_weight;
     }
 }
 
@@ -34,7 +34,7 @@ loss! {
     options {}
     weights {
         /// Multiplies each element's loss, broadcast to the input.
-        weight;
+        weight, get_weight;
     }
 }
 
@@ -69,7 +69,7 @@ loss! {
     KlDivLoss, kl_div(input, target), "Both are floats of one shape.",
     options {
         /// Whether the target holds logarithms too.
-        log_target: bool = false;
+        log_target, get_log_target: bool = false;
     }
     weights {}
 }

@@ -1,6 +1,6 @@
 //! [`Field`] for scalars, strings and the standard containers.
 
-use std::any::TypeId;
+use std::any::{TypeId, type_name};
 use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Display;
@@ -11,11 +11,12 @@ use std::str::FromStr;
 
 use indexmap::IndexMap;
 
+use super::boxes::build_boxed;
 use super::copy::Copier;
-use super::field::{Field, Kind, View, ViewMut};
+use super::field::{BoxType, Field, View, ViewMut};
+use super::info::Kind;
 use super::node::NodeId;
 use super::rebuild::Builder;
-use super::registry::build_boxed;
 use super::value::UserArg;
 use super::{Forward, Init, Module, Recompute};
 use crate::device::DType;
@@ -134,11 +135,11 @@ impl<T: Field> Field for Box<T> {
 }
 
 macro_rules! boxed {
-    ($([$($generics:tt)*] $object:ty, $copy:ident;)*) => {$(
+    ($([$($generics:tt)*] $object:ty, $copy:ident, $signature:expr;)*) => {$(
         #[diagnostic::do_not_recommend]
         impl<$($generics)*> Field for Box<$object> {
             fn field_view(&self) -> View<'_> {
-                View::Boxed(&**self, TypeId::of::<Self>())
+                View::Boxed(&**self, BoxType { id: TypeId::of::<Self>(), signature: $signature })
             }
 
             fn field_view_mut(&mut self) -> ViewMut<'_> {
@@ -150,7 +151,8 @@ macro_rules! boxed {
             }
 
             fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
-                build_boxed(node, builder, |block: Self| Box::new(Recompute::new(block)))
+                let box_type = BoxType { id: TypeId::of::<Self>(), signature: $signature };
+                build_boxed(node, builder, box_type, |block: Self| Box::new(Recompute::new(block)))
             }
         }
 
@@ -160,8 +162,8 @@ macro_rules! boxed {
 }
 
 boxed! {
-    [] dyn Module, copy_as_module;
-    [In: Tensors, Out: Tensors] dyn Forward<In, Out>, copy_as_forward;
+    [] dyn Module, copy_as_module, None;
+    [In: Tensors, Out: Tensors] dyn Forward<In, Out>, copy_as_forward, Some([type_name::<In>(), type_name::<Out>()]);
 }
 
 macro_rules! lists {

@@ -1,67 +1,166 @@
 //! `cell_init_args`: a cell's constructor call, as text.
 
-use super::field::{CellView, Field, Kind, Part, View};
-use super::init_args::Edition;
+use std::cell::RefCell;
+use std::collections::HashSet;
+
+use super::field::{CellView, Field, Part, Shown, View};
+use super::info::Kind;
+use super::init_args::{CONSTRUCTOR, Edition, SETTER};
 use super::outline::outline;
+use super::parameters::parameter_list;
 use super::secrets::shown;
-use super::walk;
+use super::syntax::{SHARED, UNRECORDED, is_plain_key};
+use super::unknowns::unmarked;
+use super::walk::{unwrapped, weight_ids};
 
 /// A value as `cell_init_args` writes it.
 pub(crate) fn describe(field: &dyn Field) -> String {
-    describe_in(Edition::Current, field)
-}
-
-pub(super) fn describe_in(edition: Edition, field: &dyn Field) -> String {
-    outline(field, &|cell| format!("{}({})", cell.info.title(), arguments(edition, cell, true).join(", ")))
+    unmarked(&Writer::new(Edition::Current).value(field))
 }
 
 /// As [`describe`], without the arguments that are cells: short enough for a table or a message.
 pub(crate) fn describe_briefly(field: &dyn Field) -> String {
-    match walk::unwrapped(field).field_view() {
+    heading(field).map_or_else(|| describe(field), |heading| heading.text())
+}
+
+/// The parts of what [`describe_briefly`] gives for a cell or a container.
+pub(super) fn heading(field: &dyn Field) -> Option<Heading> {
+    let named = |name: &str| Some(Heading { name: name.into(), ..Heading::default() });
+    match unwrapped(field).field_view() {
         View::Cell(cell) => {
-            format!("{}({})", cell.info.title(), arguments(Edition::Current, &cell, false).join(", "))
+            let Heading { name, arguments, setters } =
+                Writer { has_cells: false, ..Writer::new(Edition::Current) }.heading(&cell);
+            Some(Heading { name, arguments: unmarked(&arguments), setters: unmarked(&setters) })
         }
-        View::List(_) => "List()".into(),
-        View::Tuple(_) => "Tuple()".into(),
-        View::Map(_) => "Map()".into(),
-        _ => describe(field),
+        View::List(_) => named("List"),
+        View::Tuple(_) => named("Tuple"),
+        View::Map(_) => named("Map"),
+        _ => None,
     }
 }
 
-/// Each `name=value`: the fields in `attrs`, or else the recorded arguments, or else all fields but state.
-fn arguments(edition: Edition, cell: &CellView<'_>, with_cells: bool) -> Vec<String> {
-    let describe = |field: &dyn Field| describe_in(edition, field);
-    for part in &cell.parts {
-        if let Part::Field(field, Kind::State) = part
-            && let View::InitArgs(recorded) = field.field_view()
-            && let Some(recorded) = shown(recorded, edition, Some(cell.module.as_field()))
-        {
-            return recorded.iter().map(|(name, text)| format!("{name}={text}")).collect();
-        }
-    }
-    let is_argument = |&index: &usize| !matches!(cell.parts[index], Part::Field(_, Kind::State));
-    let chosen =
-        cell.info.attrs.map_or_else(|| (0..cell.parts.len()).filter(is_argument).collect(), <[_]>::to_vec);
+#[derive(Default)]
+pub(super) struct Heading {
+    pub(super) name: String,
+    pub(super) arguments: String,
+    pub(super) setters: String,
+}
 
-    let mut arguments = Vec::new();
-    for (info, part) in chosen.into_iter().map(|index| (&cell.info.fields[index], cell.parts[index])) {
-        let text = match part {
-            Part::Skipped => continue,
-            Part::Field(_, Kind::Cell) if !with_cells => continue,
-            Part::Arg(value) => value.text(),
-            Part::Field(field, kind) => match field.field_view() {
-                // An optional weight stands for the option that made it: `bias=true`.
-                View::Some(_) if kind == Kind::State => "true".into(),
-                View::None if kind == Kind::State => "false".into(),
-                View::Map(entries) if info.flatten => {
-                    arguments
-                        .extend(entries.into_iter().map(|(key, item)| format!("{key}={}", describe(item))));
-                    continue;
-                }
-                _ => describe(field),
-            },
-        };
-        arguments.push(if info.ident.is_empty() { text } else { format!("{}={text}", info.ident) });
+impl Heading {
+    fn text(&self) -> String {
+        format!("{}({}){}", self.name, self.arguments, self.setters)
     }
-    arguments
+}
+
+/// Its texts have their unknown sizes [marked](super::unknowns).
+pub(super) struct Writer {
+    edition: Edition,
+    has_cells: bool,
+    /// The weights of the cells that have been written.
+    seen: RefCell<HashSet<u64>>,
+}
+
+impl Writer {
+    pub(super) fn new(edition: Edition) -> Self {
+        Self { edition, has_cells: true, seen: RefCell::default() }
+    }
+
+    pub(super) fn value(&self, field: &dyn Field) -> String {
+        outline(field, &|cell| self.heading(cell).text())
+    }
+
+    fn heading(&self, cell: &CellView<'_>) -> Heading {
+        let (owner, is_current) = (cell.module.as_field(), self.edition == Edition::Current);
+        let mut heading = Heading { name: cell.info.title(), ..Heading::default() };
+        let recorded = cell.parts.iter().find_map(|part| match part {
+            Part::Field(field, Kind::State) if let View::InitArgs(recorded) = field.field_view() => {
+                Some(recorded)
+            }
+            _ => None,
+        });
+        // Those of the constructor, and then each setter's name with its own.
+        let mut calls = vec![("", Vec::new())];
+        let entries = recorded.and_then(|recorded| shown(recorded, self.edition, Some(owner)));
+        for (name, text) in entries.iter().flatten() {
+            match calls.last_mut() {
+                _ if name.starts_with(CONSTRUCTOR) => heading.name += if is_current { name } else { "" },
+                Some((_, arguments)) if !name.starts_with(SETTER) => arguments.push(format!("{name}={text}")),
+                _ => calls.push((name, Vec::new())),
+            }
+        }
+        let (mut arguments, mut is_innermost) = (calls.remove(0).1, true);
+        if entries.is_none() || is_current && cell.info.attrs.is_some() {
+            arguments = self.fields(cell, &mut is_innermost);
+        }
+        if is_current {
+            for (label, value) in self.options(owner) {
+                arguments.retain(|argument| !argument.starts_with(&label));
+                arguments.push(label + &value);
+            }
+            if recorded.is_some_and(|it| it.0.is_none()) && cell.info.attrs.is_none() && self.has_cells {
+                arguments.push(format!("{UNRECORDED}=None"));
+            }
+            heading
+                .name
+                .extend(Some(parameter_list(owner)).filter(|it| !it.is_empty()).map(|it| format!("<{it}>")));
+            heading
+                .setters
+                .extend(calls.iter().map(|(name, arguments)| format!("{name}({})", arguments.join(", "))));
+            if is_innermost && self.has_cells && self.is_shared(owner) {
+                heading.setters += SHARED;
+            }
+        }
+        Heading { arguments: arguments.join(", "), ..heading }
+    }
+
+    fn is_shared(&self, cell: &dyn Field) -> bool {
+        let (ids, mut seen) = (weight_ids(cell), self.seen.borrow_mut());
+        let is_shared = ids.iter().any(|id| seen.contains(id));
+        seen.extend(ids);
+        is_shared
+    }
+
+    /// Each `name=`, and its value.
+    fn options(&self, layer: &dyn Field) -> impl Iterator<Item = (String, String)> {
+        layer.field_options().into_iter().filter_map(|(name, value)| {
+            let value = match value? {
+                Shown::Text(text) => text,
+                Shown::Part(part) => self.has_cells.then(|| Self::new(self.edition).value(part))?,
+            };
+            Some((format!("{name}="), value))
+        })
+    }
+
+    /// Each `name=value`: the fields in `attrs`, or else all fields but state.
+    fn fields(&self, cell: &CellView<'_>, is_innermost: &mut bool) -> Vec<String> {
+        let mut arguments = Vec::new();
+        for (info, part) in
+            cell.info.shown().into_iter().map(|index| (&cell.info.fields[index], cell.parts[index]))
+        {
+            *is_innermost &= !matches!(part, Part::Field(_, Kind::Cell));
+            let text = match part {
+                Part::Skipped => continue,
+                Part::Field(_, Kind::Cell) if !self.has_cells => continue,
+                Part::Arg(value) => value.text(),
+                Part::Field(field, kind) => match field.field_view() {
+                    // An optional weight stands for the option that made it: `bias=true`.
+                    View::Some(_) if kind == Kind::State => "true".into(),
+                    View::None if kind == Kind::State => "false".into(),
+                    View::Map(entries) if info.flatten => {
+                        let is_bare = |key: &str| is_plain_key(key) || self.edition == Edition::First;
+                        let quoted = |key: String| if is_bare(&key) { key } else { format!("{key:?}") };
+                        arguments.extend(
+                            entries
+                                .into_iter()
+                                .map(|(key, item)| format!("{}={}", quoted(key), self.value(item))),
+                        );
+                        continue;
+                    }
+                    _ => self.value(field),
+                },
+            };
+            arguments.push(if info.ident.is_empty() { text } else { format!("{}={text}", info.ident) });
+        }
+        arguments
+    }
 }

@@ -2,13 +2,15 @@
 
 #![allow(missing_docs, reason = "only generated code names these items")]
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::borrow::Cow;
 
 use super::copy::Copier;
-use super::info::{CellInfo, FieldInfo, Parameter};
+use super::info::{CellInfo, FieldInfo, Kind, Parameter};
+use super::lazy::LazySize;
 use super::node::NodeId;
 use super::rebuild::Builder;
+use super::steps::Steps;
 use super::value::{Arg, UserArg};
 use super::{Buffer, InitArgs, Mode, Param};
 use crate::error::Result;
@@ -42,6 +44,24 @@ pub trait Field: AsField + Any + Send + Sync {
         Kind::Cell
     }
 
+    /// One for a struct, and one for each variant of an enum.
+    #[doc(hidden)]
+    fn field_infos() -> &'static [CellInfo]
+    where
+        Self: Sized,
+    {
+        &[]
+    }
+
+    /// `new` and the setters, if a text can run them.
+    #[doc(hidden)]
+    fn field_steps() -> Option<Steps<Self>>
+    where
+        Self: Sized,
+    {
+        None
+    }
+
     #[doc(hidden)]
     fn field_copy(&self, copier: &mut Copier) -> Self
     where
@@ -69,6 +89,12 @@ pub trait Field: AsField + Any + Send + Sync {
     /// Gives `visit` each generic parameter that the saved fields do not show, with its name.
     #[doc(hidden)]
     fn field_parameters(&self, _visit: &mut dyn FnMut(&'static str, Parameter<'_>)) {}
+
+    /// The options of a built-in layer that its `attrs` do not show.
+    #[doc(hidden)]
+    fn field_options(&self) -> Options<'_> {
+        Vec::new()
+    }
 
     /// Whether this is a `Recompute`, which otherwise shows as a box does.
     #[doc(hidden)]
@@ -99,6 +125,8 @@ pub trait AsField {
     fn as_field(&self) -> &dyn Field;
     #[doc(hidden)]
     fn as_field_mut(&mut self) -> &mut dyn Field;
+    #[doc(hidden)]
+    fn field_type_name(&self) -> &'static str;
 }
 
 impl<T: Field> AsField for T {
@@ -109,21 +137,15 @@ impl<T: Field> AsField for T {
     fn as_field_mut(&mut self) -> &mut dyn Field {
         self
     }
-}
 
-/// What a type can hold, whatever one value of it does.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    /// Numbers and strings, which a walk passes over.
-    Plain,
-    /// Weights, modes and the like, which are not constructor arguments.
-    State,
-    /// Cells, or a mixture.
-    Cell,
+    fn field_type_name(&self) -> &'static str {
+        std::any::type_name::<T>()
+    }
 }
 
 pub enum View<'a> {
     Value(&'a dyn Arg),
+    Size(&'a LazySize),
     Param(&'a Param),
     Buffer(&'a Buffer),
     Mode(&'a Mode),
@@ -132,13 +154,28 @@ pub enum View<'a> {
     None,
     Some(&'a dyn Field),
     /// The content of a `Box<dyn ..>`, with the type of that box.
-    Boxed(&'a dyn Field, std::any::TypeId),
+    Boxed(&'a dyn Field, BoxType),
     /// The content of a `Box` of a known type.
     Inner(&'a dyn Field),
     List(Vec<&'a dyn Field>),
     Tuple(Vec<&'a dyn Field>),
     Map(Vec<(String, &'a dyn Field)>),
     Cell(CellView<'a>),
+}
+
+#[derive(Clone, Copy)]
+pub struct BoxType {
+    pub(super) id: TypeId,
+    /// The names of the input's and the output's types, unless it is a box of any module.
+    pub(super) signature: Option<[&'static str; 2]>,
+}
+
+/// Each option's name, with its value unless that is the default.
+pub type Options<'a> = Vec<(&'static str, Option<Shown<'a>>)>;
+
+pub enum Shown<'a> {
+    Text(String),
+    Part(&'a dyn Field),
 }
 
 /// A field's children, each with its part of a path, which is empty for a wrapper's content.

@@ -3,9 +3,10 @@
 use indexmap::IndexSet;
 
 use super::field::{Field, Part, View};
-use super::init_args::Edition;
+use super::init_args::{CONSTRUCTOR, Edition, SETTER};
 use super::parameters::parameters;
 use super::secrets::shown;
+use super::unknowns::unmarked;
 use super::walk::weights;
 use crate::tensor::ThreadPosition;
 
@@ -69,11 +70,16 @@ fn hash(edition: Edition, root: &dyn Field, omit_defaults: bool) -> u64 {
         };
         match field.field_view() {
             View::Value(value) => hash.write(value.text()),
+            View::Size(size) => hash.write(format_args!("{size:?}")),
             View::Param(param) => hash.write(weight("param", param.slot())),
             View::Buffer(buffer) => hash.write(weight("buffer", buffer.slot())),
             View::InitArgs(recorded) => {
                 let shown = shown(recorded, edition, owner).unwrap_or_default();
-                shown.iter().for_each(|(name, text)| hash.write(format_args!("{name}={text}")));
+                // What a setter did shows in the fields, so recording one changes no fingerprint.
+                let of_constructor = shown.iter().take_while(|(name, _)| !name.starts_with(SETTER));
+                for (name, text) in of_constructor.filter(|(name, _)| !name.starts_with(CONSTRUCTOR)) {
+                    hash.write(format_args!("{name}={}", unmarked(text)));
+                }
             }
             View::Mode(_) | View::Stream(_) => {}
             View::None => hash.write("none"),

@@ -21,6 +21,25 @@ pub struct FieldInfo {
     pub name: &'static str,
     /// Whether the name is left out of paths.
     pub flatten: bool,
+    /// `None` if it is skipped.
+    pub kind: Option<fn() -> Kind>,
+    pub has_default: bool,
+}
+
+/// What a type can hold, whatever one value of it does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// Numbers and strings, which a walk passes over.
+    Plain,
+    /// Weights, modes and the like, which are not constructor arguments.
+    State,
+    /// Cells, or a mixture.
+    Cell,
+}
+
+/// The kind of a field marked `#[cell(arg)]`.
+pub fn plain() -> Kind {
+    Kind::Plain
 }
 
 /// A generic parameter of a cell.
@@ -34,6 +53,12 @@ impl CellInfo {
     /// `Name`, or `Name::Variant`.
     pub(crate) fn title(&self) -> String {
         self.variant.map_or_else(|| self.name.to_owned(), |variant| format!("{}::{variant}", self.name))
+    }
+
+    /// The positions of the fields that describe a cell with no recorded arguments.
+    pub(super) fn shown(&self) -> Vec<usize> {
+        let is_argument = |&index: &usize| self.fields[index].kind.is_some_and(|kind| kind() != Kind::State);
+        self.attrs.map_or_else(|| (0..self.fields.len()).filter(is_argument).collect(), <[_]>::to_vec)
     }
 
     pub(crate) fn registered_name(&self) -> String {

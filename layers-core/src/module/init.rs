@@ -139,6 +139,10 @@ impl Init {
         Self::uniform(-bound, bound)
     }
 
+    pub(crate) fn as_constant(self) -> Option<f64> {
+        if let Rule::Constant(value) = self.0 { Some(value) } else { None }
+    }
+
     pub(super) fn fill(self, sizes: &[usize], dtype: DType, seed: u64) -> Result<Raw> {
         let distribution = match self.0 {
             Rule::Constant(value) => return Ok(Raw::full(sizes, value, dtype, Device::Cpu)),

@@ -1,18 +1,26 @@
 //! The arguments of a cell's constructor, as `#[cell_init]` records them.
 
+use std::collections::HashSet;
 use std::fmt::{self, Debug};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::debug_text;
+use super::syntax::SHARED;
 
 /// The arguments that a constructor marked [`#[cell_init]`](crate::cell_init) was called with.
 ///
-/// Give the cell a field of this type, and fill it from the local variable `init_args`. The default
+/// Give the cell a field of this type, and fill it from the local variable `init_args`. A chained setter that has the
+/// attribute adds its own call. The default
 /// value records nothing, and the cell is then described by its fields. An argument that is meant for a
 /// skipped field is never shown or saved.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct InitArgs(pub(super) Option<Arc<[Argument]>>);
+pub struct InitArgs(pub(super) Option<Vec<Arc<Argument>>>);
+
+/// Before the name of a constructor other than `new`, in a first entry that has no text.
+pub(super) const CONSTRUCTOR: &str = "::";
+/// Before the name of a setter, in such an entry before its own arguments.
+pub(super) const SETTER: &str = ".";
 
 pub(super) struct Argument {
     pub(super) name: String,
@@ -50,6 +58,8 @@ pub struct Text {
     pub(super) first: Option<String>,
     /// Whether it describes cells, which leave out their own secrets.
     pub(super) is_of_cells: bool,
+    /// The ids of those cells' weights.
+    weights: Vec<u64>,
 }
 
 /// The rules by which a model is described.
@@ -63,19 +73,19 @@ pub(super) enum Edition {
 
 impl Text {
     pub(super) fn of_value(current: String) -> Self {
-        Self { current, first: None, is_of_cells: false }
+        Self { current, first: None, is_of_cells: false, weights: Vec::new() }
     }
 
     pub(super) fn of_debug(value: &dyn Debug) -> Self {
         Self::new(debug_text::stable(value), format!("{value:?}"), false)
     }
 
-    pub(super) fn of_cells(describe: &dyn Fn(Edition) -> String) -> Self {
-        Self::new(describe(Edition::Current), describe(Edition::First), true)
+    pub(super) fn of_cells(describe: &dyn Fn(Edition) -> String, weights: Vec<u64>) -> Self {
+        Self { weights, ..Self::new(describe(Edition::Current), describe(Edition::First), true) }
     }
 
     fn new(current: String, first: String, is_of_cells: bool) -> Self {
-        Self { first: (first != current).then_some(first), current, is_of_cells }
+        Self { first: (first != current).then_some(first), current, is_of_cells, weights: Vec::new() }
     }
 }
 
@@ -92,15 +102,25 @@ pub fn construct<T>(body: impl FnOnce() -> T) -> T {
     body()
 }
 
-/// What `#[cell_init]` calls.
-pub fn record<const N: usize>(arguments: [(&str, Text, Flow); N]) -> InitArgs {
-    let argument = |(name, text, flow): (&str, _, _)| Argument {
-        name: name.into(),
-        text,
-        flow: Some(flow),
-        was_secret: false.into(),
+/// What `#[cell_init]` calls. `call` is empty for `new`, and else the entry that names the function.
+pub fn record(call: &str, arguments: Vec<(&str, Text, Flow)>) -> InitArgs {
+    let call = (!call.is_empty()).then(|| Argument::new(call.into(), Text::of_value(String::new()), None));
+    let mut seen = HashSet::new();
+    let argument = |(name, mut text, flow): (&str, Text, _)| {
+        if text.weights.iter().any(|id| seen.contains(id)) {
+            text.first.get_or_insert_with(|| text.current.clone());
+            text.current += SHARED;
+        }
+        seen.extend(std::mem::take(&mut text.weights));
+        Argument::new(name.into(), text, Some(flow))
     };
-    InitArgs(Some(arguments.into_iter().map(argument).collect()))
+    InitArgs(Some(call.into_iter().chain(arguments.into_iter().map(argument)).collect()))
+}
+
+impl Argument {
+    pub(super) fn new(name: String, text: Text, flow: Option<Flow>) -> Arc<Self> {
+        Arc::new(Self { name, text, flow, was_secret: false.into() })
+    }
 }
 
 /// Gives an argument of the type `impl Into<T>` that type again, after `#[cell_init]` converted it to record it.

@@ -4,12 +4,15 @@ use std::any::Any;
 use std::fmt;
 
 use indexmap::IndexMap;
+use serde::de::DeserializeOwned;
 
 use super::copy::Copier;
 use super::describe::describe;
 use super::field::{AnyCell, Field, View};
 use super::walk::{find, find_mut, walk};
-use super::{Buffer, Gradients, Param, call, fingerprint, gradients, modes, surgery, tree, whole};
+use super::{
+    Buffer, Gradients, Param, build, call, fingerprint, gradients, modes, reading, surgery, tree, whole,
+};
 use crate::device::{DType, Device};
 use crate::error::Result;
 use crate::tensor::{Tensor, Tensors};
@@ -23,6 +26,34 @@ pub trait Module: Field + CopyAsModule {
     /// The constructor call that describes this cell: `Linear(in_features=8, out_features=2, bias=true)`.
     fn cell_init_args(&self) -> String {
         describe(self.as_field())
+    }
+
+    /// The cell that a text like [`cell_init_args`](Self::cell_init_args) describes, with new weights. To get a layer
+    /// of any type, `parse` the text into a `Box<dyn Forward>`.
+    ///
+    /// It runs `new` and any setters, if they have [`#[cell_init]`](crate::cell_init). A cell without recorded
+    /// arguments is filled field by field. Options and lazy sizes may be left out.
+    ///
+    /// ```
+    /// # use layers_core::prelude::*;
+    /// let conv = Conv2d::from_init_args("Conv2d(3, 8, kernel_size=3, padding=1)")?;
+    /// assert_eq!(conv.fingerprint(), Conv2d::new(3, 8, 3).padding(1).fingerprint());
+    /// # Ok::<(), Error>(())
+    /// ```
+    fn from_init_args(text: &str) -> Result<Self>
+    where
+        Self: Sized,
+    {
+        reading::from_text(text)
+    }
+
+    /// An argument in [`cell_init_args`](Self::cell_init_args), as its type. One that is a cell is made anew, as a
+    /// `Box<dyn Forward>` or a `Box<dyn Module>`.
+    fn init_arg<T: DeserializeOwned>(&self, name: &str) -> Result<T>
+    where
+        Self: Sized,
+    {
+        reading::argument(&self.cell_init_args(), name)
     }
 
     /// The cells inside, one a line, as PyTorch prints a module.
@@ -51,7 +82,8 @@ pub trait Module: Field + CopyAsModule {
         named_modules(self.as_field())
     }
 
-    /// The number of elements in all parameters, frozen or not, with tied ones counted once.
+    /// The number of elements in all parameters, frozen or not, with tied ones counted once. A weight
+    /// that awaits a lazy size has none yet.
     fn parameter_count(&self) -> usize {
         whole::parameter_count(self.as_field())
     }
@@ -301,6 +333,23 @@ pub trait Forward<In: Tensors = Tensor, Out: Tensors = Tensor>: Module + CopyAsF
     /// an input is symbolic, no weight is filled and no buffer or random stream changes.
     fn call(&self, input: &In) -> Result<Out> {
         call::call(self.as_field(), input, &|input| self.forward(input))
+    }
+
+    /// Settles every lazy size by one symbolic call, on the shapes and dtypes of `input`. Nothing is computed or
+    /// allocated, and after an error nothing has changed.
+    ///
+    /// ```
+    /// # use layers_core::prelude::*;
+    /// let mut net = sequential![Conv2d::lazy(8, 3), Flatten, Linear::lazy(10)];
+    /// net.build(&Tensor::symbolic(shape!["n", 1, 28, 28]))?;
+    /// assert_eq!(net.submodule::<Linear>("2")?.in_features(), 8 * 26 * 26);
+    /// # Ok::<(), Error>(())
+    /// ```
+    fn build(&mut self, input: &In) -> Result<()>
+    where
+        Self: Sized,
+    {
+        build::build(self, input, &|input| self.call(input).map(drop))
     }
 
     /// Boxes the layer, in a form that a checkpoint can rebuild where there is one.

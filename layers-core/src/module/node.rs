@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::Init;
+use super::syntax::Syntax;
 
 /// The most levels of cells, boxes and containers. Rebuilding recurses, and must not overflow the stack.
 pub(crate) const MAX_DEPTH: usize = 256;
@@ -66,6 +67,9 @@ pub enum Node {
         draws: u64,
     },
     InitArgs(Option<Vec<(String, String)>>),
+    /// A part of a cell's text, which no file holds. The type that reads it tells which of the above it means.
+    #[serde(skip)]
+    Text(Syntax),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -2,12 +2,14 @@
 
 use super::field::{CellView, Field, View};
 use super::text;
+use super::unknowns::marked;
 
 pub(super) fn outline(field: &dyn Field, of_cell: &dyn Fn(&CellView<'_>) -> String) -> String {
     let describe = |field: &dyn Field| outline(field, of_cell);
     let joined = |items: Vec<&dyn Field>| items.into_iter().map(describe).collect::<Vec<_>>().join(", ");
     match field.field_view() {
         View::Value(value) => value.text(),
+        View::Size(size) => marked(size),
         View::Param(param) => format!("{param:?}"),
         View::Buffer(buffer) => format!("{buffer:?}"),
         View::Mode(_) => "Mode".into(),

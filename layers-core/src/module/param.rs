@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Init, Mode, Slot, reach};
+use super::{Init, LazySize, Mode, Slot, reach};
 use crate::device::{DType, Device};
 use crate::error::{Result, ensure};
 use crate::shape::Shape;
@@ -45,7 +45,24 @@ pub struct Buffer {
 impl Param {
     /// An `f32` parameter.
     pub fn new(shape: impl Into<Shape>, init: Init) -> Self {
-        Self { slot: Slot::lazy(shape.into(), init, DType::F32), mode: Mode::default() }
+        Self { slot: Slot::pending(shape.into(), init, DType::F32), mode: Mode::default() }
+    }
+
+    /// An `f32` parameter whose shape and distribution follow from `sizes`, once those are known: see [`LazySize`].
+    /// Until then `make` gets 0 for each that is not.
+    pub fn lazy<const N: usize, S: Into<Shape>>(
+        sizes: [&LazySize; N],
+        make: impl Fn([usize; N]) -> (S, Init) + Send + Sync + 'static,
+    ) -> Self {
+        Self { slot: lazy_slot(sizes, make), mode: Mode::default() }
+    }
+
+    /// One with an axis for each of `sizes`.
+    pub(crate) fn of_sizes(sizes: &[LazySize], init: Init) -> Self {
+        Self {
+            slot: Slot::lazy(sizes.into(), Arc::new(move |sizes| (sizes.into(), init))),
+            mode: Mode::default(),
+        }
     }
 
     /// A parameter that starts with these values, which must be floats.
@@ -100,7 +117,15 @@ impl Param {
 impl Buffer {
     /// An `f32` buffer.
     pub fn new(shape: impl Into<Shape>, init: Init) -> Self {
-        Self { slot: Slot::lazy(shape.into(), init, DType::F32) }
+        Self { slot: Slot::pending(shape.into(), init, DType::F32) }
+    }
+
+    /// As [`Param::lazy`].
+    pub fn lazy<const N: usize, S: Into<Shape>>(
+        sizes: [&LazySize; N],
+        make: impl Fn([usize; N]) -> (S, Init) + Send + Sync + 'static,
+    ) -> Self {
+        Self { slot: lazy_slot(sizes, make) }
     }
 
     /// A buffer that starts with these values.
@@ -110,7 +135,7 @@ impl Buffer {
 
     /// An `i64` zero.
     pub(crate) fn counter() -> Self {
-        Self { slot: Slot::lazy(Shape::default(), Init::zeros(), DType::I64) }
+        Self { slot: Slot::pending(Shape::default(), Init::zeros(), DType::I64) }
     }
 
     /// The values, for use in `forward`. In a symbolic call the tensor is symbolic.
@@ -154,6 +179,17 @@ impl Buffer {
     }
 }
 
+fn lazy_slot<const N: usize, S: Into<Shape>>(
+    sizes: [&LazySize; N],
+    make: impl Fn([usize; N]) -> (S, Init) + Send + Sync + 'static,
+) -> Arc<Slot> {
+    let make = move |sizes: &[usize]| {
+        let (shape, init) = make(std::array::from_fn(|index| sizes[index]));
+        (shape.into(), init)
+    };
+    Slot::lazy(sizes.map(LazySize::clone).into(), Arc::new(make))
+}
+
 fn set(slot: &Slot, tensor: &Tensor) -> Result<()> {
     reach::take_read(slot.id());
     if is_repeating() { Ok(()) } else { slot.set(tensor) }
@@ -167,9 +203,9 @@ macro_rules! weights {
                 self.slot.reset(Some(init));
             }
 
-            /// The shape. Asking for it fills nothing.
+            /// The shape, with 0 for a lazy size that is not known yet. Asking for it fills nothing.
             pub fn shape(&self) -> Shape {
-                self.slot.shape().clone()
+                self.slot.shape()
             }
 
             /// The type of the elements.

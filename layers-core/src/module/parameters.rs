@@ -5,7 +5,8 @@
 use super::field::Field;
 use super::info::Parameter;
 use super::node::{NodeId, Parameters};
-use super::rebuild::Builder;
+use super::rebuild::{Builder, Fields};
+use super::syntax::{Parsed, mistake};
 use crate::error::Result;
 
 pub fn have_no_size(sizes: &[usize]) -> bool {
@@ -24,6 +25,21 @@ pub(super) fn parameters(cell: &dyn Field) -> Parameters {
     found
 }
 
+/// What stands between `<` and `>` in a cell's text.
+pub(super) fn parameter_list(cell: &dyn Field) -> String {
+    parameters(cell).into_values().collect::<Vec<_>>().join(", ")
+}
+
+pub(super) fn check_parameters(given: Option<(usize, &str)>, own: &str) -> Parsed<()> {
+    match given.filter(|(_, given)| given.replace(' ', "") != own.replace(' ', "")) {
+        Some((at, given)) => mistake(
+            at,
+            format_args!("expected a cell with the generic parameters `<{own}>`, not `<{given:.80}>`"),
+        ),
+        None => Ok(()),
+    }
+}
+
 /// `Vec<Dense>` for `alloc::vec::Vec<train::Dense>`, so that a type may move to another module or crate.
 pub(super) fn without_paths(type_name: &str) -> String {
     let mut short = String::new();
@@ -36,11 +52,13 @@ pub(super) fn without_paths(type_name: &str) -> String {
 
 impl Builder<'_> {
     /// Gives back the `cell` that was built from `node`, if it has the generic parameters of the saved one.
-    pub fn with_parameters<T: Field>(&self, node: NodeId, cell: T) -> Result<T> {
-        self.require_parameters(node, &cell).map(|()| cell)
+    pub fn with_parameters<T: Field>(&self, node: NodeId, fields: &Fields, cell: T) -> Result<T> {
+        self.require_parameters(node, fields, &cell).map(|()| cell)
     }
 
-    fn require_parameters(&self, node: NodeId, cell: &dyn Field) -> Result<()> {
+    fn require_parameters(&self, node: NodeId, fields: &Fields, cell: &dyn Field) -> Result<()> {
+        let named = fields.parameters.as_ref().map(|(at, text)| (*at, text.as_str()));
+        self.checked(check_parameters(named, &parameter_list(cell)))?;
         let (saved, own) = (self.type_of(node), parameters(cell));
         match saved.and_then(|saved| difference(&saved.parameters, &own)) {
             None => Ok(()),

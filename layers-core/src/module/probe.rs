@@ -10,14 +10,19 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::describe::describe_in;
+use super::describe::Writer;
 use super::field::{AsField, Field};
 use super::init_args::Text;
-use super::registry::Recipe;
-use super::secrets::seal;
+use super::rebuild::BuildFn;
+use super::registry::Recipes;
+use super::setters::finish_constructor;
+use super::steps::Arguments;
 use super::text::to_text;
+use super::walk::weight_ids;
 use super::{Forward, Module};
+use crate::error::Result;
 use crate::tensor::Tensor;
 
 pub struct Probe<T, const LEVEL: u8 = 0>(PhantomData<fn() -> T>);
@@ -27,6 +32,10 @@ impl<T> Probe<T> {
 
     pub fn of(_: &T) -> Self {
         Self::NEW
+    }
+
+    pub fn beside<Cell>(_: &T) -> Probe<(Cell, T)> {
+        Probe::NEW
     }
 }
 
@@ -45,8 +54,8 @@ macro_rules! levels {
 levels!(0 1, 1 2, 2 3, 3 4, 4 5, 5 6, 6 7, 7 8);
 
 impl<T: Forward> Probe<T> {
-    pub fn recipes(&self) -> Vec<Recipe> {
-        Recipe::layer::<T, Tensor, Tensor>()
+    pub fn recipes(&self) -> Recipes {
+        Recipes::layer::<T, Tensor, Tensor>()
     }
 }
 
@@ -63,11 +72,11 @@ impl<T: Default> Probe<T> {
 }
 
 impl<T> Probe<T, 1> {
-    pub fn recipes(&self) -> Vec<Recipe>
+    pub fn recipes(&self) -> Recipes
     where
         T: Module,
     {
-        vec![Recipe::module::<T>()]
+        Recipes::module::<T>()
     }
 
     pub fn try_clone(&self, _: &T) -> Option<T> {
@@ -80,19 +89,64 @@ impl<T> Probe<T, 1> {
 }
 
 impl<T: Field> Probe<T> {
-    pub fn seal(&self, cell: &T) {
-        seal(cell);
+    pub fn seal(&self, cell: &mut T) {
+        finish_constructor(cell);
+    }
+
+    pub fn reader(&self) -> Option<BuildFn<T>> {
+        Some(T::field_build)
     }
 }
 
 impl<T: Field, E> Probe<Result<T, E>, 1> {
-    pub fn seal(&self, cell: &Result<T, E>) {
-        cell.iter().for_each(|cell| seal(cell));
+    pub fn seal(&self, cell: &mut Result<T, E>) {
+        cell.iter_mut().for_each(|cell| finish_constructor(cell));
+    }
+}
+
+impl<T: DeserializeOwned> Probe<T, 1> {
+    pub fn reader(&self) -> Option<BuildFn<T>> {
+        Some(|node, builder| builder.value(node))
     }
 }
 
 impl<T> Probe<T, 2> {
-    pub fn seal(&self, _: &T) {}
+    pub fn seal(&self, _: &mut T) {}
+
+    pub fn reader(&self) -> Option<BuildFn<T>> {
+        None
+    }
+}
+
+// The cell `T`, from what its `new` or a setter returns.
+impl<T> Probe<(T, T)> {
+    pub fn made(&self, cell: T, _: &Arguments<'_, '_>) -> Result<T> {
+        Ok(cell)
+    }
+}
+
+impl<T, E: Display> Probe<(T, Result<T, E>), 1> {
+    pub fn made(&self, cell: Result<T, E>, arguments: &Arguments<'_, '_>) -> Result<T> {
+        cell.or_else(|error| arguments.refuse(&error))
+    }
+}
+
+impl<T, Other> Probe<(T, Other), 2> {
+    pub fn made(&self, _: Other, arguments: &Arguments<'_, '_>) -> Result<T> {
+        arguments
+            .refuse(&"a text can run only a `new` that gives `Self`, or a `Result` whose error has `Display`")
+    }
+}
+
+fn of_cells(cells: &[&dyn Field], [open, close]: [&str; 2]) -> Text {
+    let describe = |edition| {
+        let writer = Writer::new(edition);
+        format!(
+            "{open}{}{close}",
+            cells.iter().map(|cell| writer.value(*cell)).collect::<Vec<_>>().join(", ")
+        )
+    };
+    Text::of_cells(&describe, cells.iter().flat_map(|cell| weight_ids(*cell)).collect())
 }
 
 /// The ways in which `#[cell_init]` can write an argument, best first. Serde comes before `Field`, which
@@ -110,11 +164,9 @@ macro_rules! argument_texts {
 argument_texts! {
     0 [T: Serialize, const N: usize] [T; N], |items| Text::of_value(to_text(&items[..]));
     1 [T: Serialize] T, |value| Text::of_value(to_text(value));
-    2 [T: Field] T, |cell| Text::of_cells(&|edition| describe_in(edition, cell));
-    3 [T: Deref<Target: Field>] T, |cell| Text::of_cells(&|edition| describe_in(edition, AsField::as_field(&**cell)));
-    4 [T: Deref<Target = [F]>, F: Field] T, |cells| Text::of_cells(&|edition| {
-        format!("[{}]", cells.iter().map(|it| describe_in(edition, it)).collect::<Vec<_>>().join(", "))
-    });
+    2 [T: Field] T, |cell| of_cells(&[cell], ["", ""]);
+    3 [T: Deref<Target: Field>] T, |cell| of_cells(&[AsField::as_field(&**cell)], ["", ""]);
+    4 [T: Deref<Target = [F]>, F: Field] T, |cells| of_cells(&Vec::from_iter(cells.iter().map(F::as_field)), ["[", "]"]);
     5 [T: Debug] T, |value| Text::of_debug(value);
     6 [T: AsRef<str>] T, |text| Text::of_value(to_text(text.as_ref()));
     7 [T: Display] T, |value| Text::of_value(to_text(&value.to_string()));

@@ -1,4 +1,4 @@
-//! Building a model from its [`Structure`](super::structure::Structure), field by field. No constructor runs.
+//! Building a model from its [`Structure`](super::structure::Structure) or its text, field by field.
 
 #![allow(missing_docs, reason = "only generated code names these items")]
 
@@ -13,11 +13,16 @@ use super::Slot;
 use super::info::CellInfo;
 use super::node::{CellType, MAX_DEPTH, Node, NodeId, Types, WeightNode};
 use super::path::join;
+use super::syntax::{Form, Mistake, Parsed, Syntax, mistake};
+use super::text_value;
 use super::value::decode;
 use crate::error::{Error, Result, did_you_mean, err};
 use crate::tensor::{RandomStream, Tensor};
 
-pub(super) type BuildFn<T> = fn(NodeId, &mut Builder<'_>) -> Result<T>;
+/// The most cells, weights and values that a text may make. A short one can ask for copies of copies.
+pub(crate) const MAX_PARTS: usize = 1_000_000;
+
+pub(crate) type BuildFn<T> = fn(NodeId, &mut Builder<'_>) -> Result<T>;
 
 /// Gives the values stored under a key. It is asked once for each weight, tied or not.
 pub(super) type Source<'a> = &'a mut dyn FnMut(&str) -> Result<Tensor>;
@@ -33,14 +38,29 @@ pub struct Builder<'a> {
     streams: HashMap<usize, RandomStream>,
     path: String,
     depth: usize,
+    pub(super) reading: Reading<'a>,
+}
+
+/// How far the reading of a text has come.
+#[derive(Default)]
+pub(super) struct Reading<'a> {
+    /// `None` for a file.
+    text: Option<&'a str>,
+    /// Where the last value that was taken begins.
+    pub(super) at: usize,
+    pub(super) parts: usize,
+    /// Whether one value may stand for a list, as the built-in layers' constructors allow.
+    pub(super) takes_one_for_all: bool,
 }
 
 /// The fields of one cell that are still to be built.
 pub struct Fields {
     /// The position, among the infos given, of the struct or variant.
     pub variant: usize,
-    info: &'static CellInfo,
-    nodes: IndexMap<String, NodeId>,
+    pub(super) info: &'static CellInfo,
+    pub(super) nodes: IndexMap<String, NodeId>,
+    /// The generic parameters that a text names, and where.
+    pub(super) parameters: Option<(usize, String)>,
 }
 
 impl Fields {
@@ -50,6 +70,10 @@ impl Fields {
         let info = &self.info.fields[index];
         Some((if info.flatten { "" } else { info.name }, *self.nodes.get(info.name)?))
     }
+}
+
+pub(crate) fn too_large() -> String {
+    format!("a model from a text may have {MAX_PARTS} cells, weights and values, and no more")
 }
 
 /// The last arm of a derived `match` on `Fields::variant`.
@@ -65,11 +89,56 @@ impl<'a> Builder<'a> {
         source: Source<'a>,
     ) -> Self {
         let (nodes, slots, streams) = (nodes.into_iter().map(Some).collect(), HashMap::new(), HashMap::new());
-        Self { nodes, root, types, source, slots, streams, path: String::new(), depth: 0 }
+        Self {
+            nodes,
+            root,
+            types,
+            source,
+            slots,
+            streams,
+            path: String::new(),
+            depth: 0,
+            reading: Reading::default(),
+        }
+    }
+
+    pub(super) fn of_text(text: &'a str, source: Source<'a>) -> Self {
+        let reading = Reading { text: Some(text), ..Reading::default() };
+        Self { reading, ..Self::new(Vec::new(), (0, None), None, source) }
+    }
+
+    pub(super) fn add(&mut self, syntax: Syntax) -> NodeId {
+        self.nodes.push(Some(Node::Text(syntax)));
+        self.nodes.len() - 1
+    }
+
+    pub(super) fn text_at(&self, node: NodeId) -> Option<&Syntax> {
+        match self.nodes.get(node)? {
+            Some(Node::Text(Syntax { form: Form::Spread(_, otherwise), .. })) => Some(otherwise),
+            Some(Node::Text(syntax)) => Some(syntax),
+            _ => None,
+        }
+    }
+
+    pub(super) fn take_text(&mut self, node: NodeId) -> Result<Syntax> {
+        match self.take(node)? {
+            Node::Text(syntax) => Ok(syntax),
+            other => Err(self.mismatch("a text", &other)),
+        }
+    }
+
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.reading.parts > MAX_PARTS
+    }
+
+    pub(super) fn checked<T>(&self, parsed: Parsed<T>) -> Result<T> {
+        parsed.map_err(|mistake| mistake.in_text(self.reading.text.unwrap_or_default()))
     }
 
     pub(crate) fn error(&self, why: impl Display) -> Error {
-        if self.path.is_empty() {
+        if let Some(text) = self.reading.text {
+            Mistake { at: Some(self.reading.at), message: why.to_string() }.in_text(text)
+        } else if self.path.is_empty() {
             err!(Checkpoint, "{why}")
         } else {
             err!(Checkpoint, "at `{}`: {why}", self.path)
@@ -89,11 +158,16 @@ impl<'a> Builder<'a> {
             Node::Mode { .. } => "a mode",
             Node::Stream { .. } => "a random stream",
             Node::InitArgs(_) => "recorded arguments",
+            Node::Text(syntax) => return self.checked(syntax.is_not::<()>(expected)).unwrap_err(),
         };
         self.error(format_args!("expected {expected}, but the file holds {found}"))
     }
 
     pub(super) fn take(&mut self, node: NodeId) -> Result<Node> {
+        if let Some(syntax) = self.text_at(node).cloned() {
+            (self.reading.at, self.reading.parts) = (syntax.at.start, self.reading.parts + 1);
+            return if self.is_exhausted() { Err(self.error(too_large())) } else { Ok(Node::Text(syntax)) };
+        }
         let taken = self.nodes.get_mut(node).and_then(Option::take);
         taken.ok_or_else(|| {
             self.error(format_args!("the structure is corrupt: node {node} is missing or used twice"))
@@ -126,6 +200,9 @@ impl<'a> Builder<'a> {
 
     pub(super) fn value<T: DeserializeOwned>(&mut self, node: NodeId) -> Result<T> {
         let node = self.take(node)?;
+        if let Node::Text(syntax) = &node {
+            return self.checked(text_value::read(syntax, self.reading.text.unwrap_or_default()));
+        }
         decode(&node).ok_or_else(|| self.mismatch("a plain value", &node))?.map_err(|why| self.error(why))
     }
 
@@ -133,6 +210,7 @@ impl<'a> Builder<'a> {
         match self.take(node)? {
             Node::None => Ok(None),
             Node::Some(inner) => Ok(Some(inner)),
+            Node::Text(syntax) => Ok(self.checked(syntax.option())?.map(|inner| self.add(inner.clone()))),
             other => Err(self.mismatch("an `Option`", &other)),
         }
     }
@@ -143,11 +221,37 @@ impl<'a> Builder<'a> {
                 Err(self.error(format_args!("expected {length} items, but the file holds {}", items.len())))
             }
             (Node::List(items), _) => Ok(items),
+            (Node::Text(syntax), _) => {
+                let items = match (&syntax.form, length) {
+                    (Form::List(items), _) if length.is_none_or(|it| it == items.len()) => items.to_vec(),
+                    (Form::Number(_) | Form::Unknown | Form::Missing(_), _)
+                        if self.reading.takes_one_for_all =>
+                    {
+                        vec![syntax; length.unwrap_or(1)]
+                    }
+                    (_, Some(length)) => self.checked(syntax.is_not(format_args!("a list of {length}")))?,
+                    (_, None) => self.checked(syntax.is_not("a list"))?,
+                };
+                Ok(items.into_iter().map(|item| self.add(item)).collect())
+            }
             (other, _) => Err(self.mismatch("a list", &other)),
         }
     }
 
     pub(super) fn map(&mut self, node: NodeId) -> Result<IndexMap<String, NodeId>> {
+        if let Some(Some(Node::Text(Syntax {
+            form: Form::Map(entries) | Form::Spread(entries, _), ..
+        }))) = self.nodes.get(node)
+        {
+            let mut map = IndexMap::new();
+            for (key, value) in Arc::clone(entries).iter() {
+                let name = self.checked(key.key())?;
+                if map.insert(name.to_owned(), self.add(value.clone())).is_some() {
+                    return self.checked(mistake(key.at.start, "this key is given twice"));
+                }
+            }
+            return Ok(map);
+        }
         match self.take(node)? {
             Node::Map(entries) => Ok(entries),
             other => Err(self.mismatch("a map", &other)),
@@ -195,6 +299,9 @@ impl<'a> Builder<'a> {
             Node::Stream { id, seed, draws } => {
                 Ok(self.streams.entry(id).or_insert_with(|| RandomStream::at((seed, draws))).share())
             }
+            Node::Text(syntax) if syntax.is_missing() || syntax.word() == Some("RandomStream") => {
+                Ok(RandomStream::new())
+            }
             other => Err(self.mismatch("a random stream", &other)),
         }
     }
@@ -204,6 +311,7 @@ impl<'a> Builder<'a> {
         let expected = variants.first().map(CellInfo::registered_name).unwrap_or_default();
         let (variant, nodes) = match self.take(node)? {
             Node::Cell { name, variant, fields } if name == expected => (variant, fields),
+            Node::Text(syntax) => return self.cell_of_text(&syntax, variants),
             other => return Err(self.mismatch(&format!("a `{expected}`"), &other)),
         };
         let Some(position) = variants.iter().position(|info| info.variant == variant.as_deref()) else {
@@ -219,7 +327,15 @@ impl<'a> Builder<'a> {
                 info.title()
             )));
         }
-        Ok(Fields { variant: position, info, nodes })
+        Ok(Fields { variant: position, info, nodes, parameters: None })
+    }
+
+    /// The names of all boxed cells that are still to be built.
+    pub(super) fn boxed_names(&self) -> impl Iterator<Item = &str> {
+        self.nodes.iter().filter_map(|node| match node {
+            Some(Node::Boxed { registered, .. }) => Some(registered.as_str()),
+            _ => None,
+        })
     }
 
     /// Whether the file is of the first layout, which recorded the arguments of skipped fields too.

@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::copy::Copier;
-use super::field::{Field, Kind, View, ViewMut};
+use super::field::{Field, View, ViewMut};
+use super::info::Kind;
 use super::node::NodeId;
 use super::observe::is_observed;
 use super::rebuild::Builder;
@@ -90,6 +91,8 @@ impl<L: Module> Field for Recompute<L> {
     }
 
     fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
+        let block = builder.text_at(node).and_then(|syntax| syntax.inside("Recompute", "block")).cloned();
+        let node = block.map_or(node, |block| builder.add(block));
         L::field_build(node, builder).map(Self::new)
     }
 

@@ -1,127 +1,238 @@
-//! The types that a checkpoint can put in a box, by name.
+//! The types that a checkpoint or a text can put in a box, by name.
 
 #![allow(missing_docs, reason = "only generated code names these items")]
 
-use std::any::{Any, TypeId};
-use std::collections::BTreeSet;
+use std::any::{Any, TypeId, type_name};
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use parking_lot::RwLock;
 
-use super::info::{origin, qualified};
-use super::node::{NodeId, RECOMPUTED};
+use super::field::BoxType;
+use super::info::{CellInfo, origin, qualified};
+use super::node::NodeId;
+use super::parameters::without_paths;
 use super::rebuild::{BuildFn, Builder};
+use super::steps::Steps;
 use super::{Forward, Module};
-use crate::error::{Result, did_you_mean, ensure};
+use crate::error::{Result, ensure};
 use crate::tensor::{Tensor, Tensors};
 
-/// What the derive submits for each cell that is not generic.
-pub struct Derived {
-    name: &'static str,
-    module_path: &'static str,
-    recipes: fn() -> Vec<Recipe>,
+/// What the derive submits for each cell that is not generic, and [`register!`](crate::register!) for any other.
+pub struct Declared {
+    /// In files, if it is not the type's own.
+    pub name: Option<&'static str>,
+    pub recipes: fn() -> Recipes,
 }
 
-impl Derived {
-    pub const fn new(name: &'static str, module_path: &'static str, recipes: fn() -> Vec<Recipe>) -> Self {
-        Self { name, module_path, recipes }
-    }
+inventory::collect!(Declared);
+
+/// What the derive submits for a generic cell, so that its text is never taken for that of another of its name.
+pub struct Generic {
+    pub name: &'static str,
+    pub module_path: &'static str,
+    pub fields: &'static [&'static str],
 }
 
-inventory::collect!(Derived);
+inventory::collect!(Generic);
 
-/// How to build one type into one kind of box.
-pub struct Recipe {
-    cell_type: TypeId,
-    box_type: TypeId,
-    build: BuildFn<Box<dyn Any>>,
+/// How to build one type into a `Box<dyn Module>`, and perhaps into the box of a layer.
+#[derive(Clone, Copy)]
+pub struct Recipes {
+    pub(super) cell_type: TypeId,
+    type_name: &'static str,
+    pub(super) infos: &'static [CellInfo],
+    /// It gives a `Box<dyn Module>`, or else the box of the layer.
+    pub(super) build: BuildFn<Box<dyn Any>>,
+    /// That box's type, and how it becomes the other.
+    pub(super) layer: Option<(TypeId, fn(Box<dyn Any>) -> Box<dyn Any>)>,
 }
 
-impl Recipe {
+impl Recipes {
     pub(super) fn module<T: Module>() -> Self {
-        fn build<T: Module>(node: NodeId, builder: &mut Builder<'_>) -> Result<Box<dyn Any>> {
-            Ok(Box::new(Box::new(T::field_build(node, builder)?) as Box<dyn Module>))
+        let build: BuildFn<Box<dyn Any>> =
+            |node, builder| Ok(Box::new(Box::new(T::field_build(node, builder)?) as Box<dyn Module>));
+        Self {
+            cell_type: TypeId::of::<T>(),
+            type_name: type_name::<T>(),
+            infos: T::field_infos(),
+            build,
+            layer: None,
         }
-        Self { cell_type: TypeId::of::<T>(), box_type: TypeId::of::<Box<dyn Module>>(), build: build::<T> }
     }
 
-    /// For a `Box<dyn Module>` and a `Box<dyn Forward<In, Out>>`.
-    pub(super) fn layer<T: Forward<In, Out>, In: Tensors, Out: Tensors>() -> Vec<Self> {
+    pub fn layer<T: Forward<In, Out>, In: Tensors, Out: Tensors>() -> Self {
         let build: BuildFn<Box<dyn Any>> = |node, builder| {
             Ok(Box::new(Box::new(T::field_build(node, builder)?) as Box<dyn Forward<In, Out>>))
         };
-        let box_type = TypeId::of::<Box<dyn Forward<In, Out>>>();
-        vec![Self::module::<T>(), Self { cell_type: TypeId::of::<T>(), box_type, build }]
+        let layer = Some((TypeId::of::<Box<dyn Forward<In, Out>>>(), as_module::<In, Out> as _));
+        Self {
+            cell_type: TypeId::of::<T>(),
+            type_name: type_name::<T>(),
+            infos: T::field_infos(),
+            build,
+            layer,
+        }
+    }
+
+    /// Also notes the constructor that only code which names the type's parameters can see.
+    pub fn with_steps<T: 'static>(self, steps: Option<Steps<T>>) -> Self {
+        note_steps(steps);
+        self
+    }
+
+    pub(super) fn fits(&self, box_type: TypeId) -> bool {
+        box_type == TypeId::of::<Box<dyn Module>>() || self.layer.is_some_and(|(own, _)| own == box_type)
+    }
+
+    pub(super) fn build_into(
+        &self,
+        box_type: TypeId,
+        node: NodeId,
+        builder: &mut Builder<'_>,
+    ) -> Result<Box<dyn Any>> {
+        let built = builder.child("", node, self.build)?;
+        Ok(match self.layer {
+            Some((own, as_module)) if own != box_type => as_module(built),
+            _ => built,
+        })
+    }
+
+    /// The cell's name, or a generic one's type as `register!` takes it.
+    fn name(&self) -> String {
+        let short = without_paths(self.type_name);
+        let Some(info) = self.infos.first() else { return short };
+        qualified(if short.contains('<') { &short } else { info.name }, info.module_path)
     }
 }
 
-struct Entry {
-    name: String,
-    /// The crate that derived the type, unless it is built in or generic.
-    origin: Option<&'static str>,
-    /// Whether `register` chose this type for the name.
-    is_chosen: bool,
-    recipe: Recipe,
+fn as_module<In: Tensors, Out: Tensors>(boxed: Box<dyn Any>) -> Box<dyn Any> {
+    let layer: Box<dyn Forward<In, Out>> = *boxed.downcast().expect("a recipe builds the box that it names");
+    Box::new(layer as Box<dyn Module>)
 }
 
-static REGISTRY: LazyLock<RwLock<Vec<Entry>>> = LazyLock::new(|| {
-    let derived = inventory::iter::<Derived>().map(|it| (it.name, it.module_path, (it.recipes)()));
-    // What `into_boxed` makes of an `Option` or a list of layers.
-    let containers = [
-        ("Option", module_path!(), Recipe::layer::<Option<Box<dyn Forward>>, Tensor, Tensor>()),
-        ("Vec", module_path!(), Recipe::layer::<Vec<Box<dyn Forward>>, Tensor, Tensor>()),
-    ];
-    let entries = |(name, path, recipes): (&'static str, &'static str, Vec<Recipe>)| {
-        let entry = move |recipe| Entry {
-            name: qualified(name, path),
-            origin: origin(path),
-            is_chosen: false,
-            recipe,
-        };
-        recipes.into_iter().map(entry)
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub(super) name: String,
+    /// Whether `register` chose this type for the name.
+    is_chosen: bool,
+    pub(super) recipes: Recipes,
+}
+
+impl Entry {
+    /// The crate that derived the type, unless it is built in.
+    pub(super) fn origin(&self) -> Option<&'static str> {
+        self.recipes.infos.first().and_then(|info| origin(info.module_path))
+    }
+}
+
+pub(super) static REGISTRY: LazyLock<RwLock<Vec<Entry>>> = LazyLock::new(|| {
+    let entry = |declared: &Declared| {
+        let recipes = (declared.recipes)();
+        Entry { name: declared.name.map_or_else(|| recipes.name(), str::to_owned), is_chosen: false, recipes }
     };
-    RwLock::new(derived.chain(containers).flat_map(entries).collect())
+    RwLock::new(inventory::iter::<Declared>().map(entry).collect())
 });
 
-/// Lets checkpoints rebuild one instance of a generic layer inside a `Box<dyn Forward>`, such as a
-/// [`Sequential`](crate::nn::Sequential) holds. Call it before saving and before loading, with one `name`.
+// What `into_boxed` makes of an `Option` or a list of layers.
+inventory::submit!(Declared {
+    name: Some("layers.Option"),
+    recipes: Recipes::layer::<Option<Box<dyn Forward>>, Tensor, Tensor>
+});
+inventory::submit!(Declared {
+    name: Some("layers.Vec"),
+    recipes: Recipes::layer::<Vec<Box<dyn Forward>>, Tensor, Tensor>
+});
+
+static STEPS: LazyLock<RwLock<HashMap<TypeId, Box<dyn Any + Send + Sync>>>> = LazyLock::new(RwLock::default);
+
+/// The derive of a generic cell cannot see a `new` that has more bounds than its struct.
+pub fn note_steps<T: 'static>(steps: Option<Steps<T>>) {
+    STEPS.write().extend(steps.map(|steps| (TypeId::of::<T>(), Box::new(steps) as _)));
+}
+
+pub fn noted_steps<T: 'static>() -> Option<Steps<T>> {
+    LazyLock::force(&REGISTRY);
+    STEPS.read().get(&TypeId::of::<T>())?.downcast_ref().copied()
+}
+
+/// Declares cells that are kept in boxes, such as a [`Sequential`](crate::nn::Sequential) has, so that a checkpoint
+/// or a text can rebuild them. It stands outside any function, once, in the crate that boxes them. That crate's users
+/// need do nothing.
 ///
-/// Layers that are not generic are registered by their derive. Where several have one name, and a file does not
-/// tell them apart by their crate, `register::<my_crate::Block>("Block")` says which is meant.
+/// The derive declares a cell that is not generic, as a layer from a `Tensor` to a `Tensor`. For any other, `save`
+/// gives the lines to paste.
+///
+/// ```
+/// # use layers_core::prelude::*;
+/// #[derive(Cell)]
+/// #[cell(chain)]
+/// struct Twice<L>(L, L);
+///
+/// register!(Twice<Linear>);
+/// register!(MultiheadAttention, Masked => Tensor);
+/// register!(Twice<Relu> as "its name in files");
+/// # fn main() -> Result<()> {
+/// let _: Box<dyn Forward> = "Twice(Linear(4, 4), Linear(4, 2))".parse()?;
+/// # Ok(())
+/// # }
+/// ```
+#[macro_export]
+macro_rules! register {
+    ($cell:ty $(as $name:literal)? $(,)?) => {
+        $crate::register!(@declare $cell, $crate::__private::Probe::<$cell>::NEW.recipes() $(, $name)?);
+    };
+    ($cell:ty $(as $name:literal)?, $input:ty => $output:ty $(,)?) => {
+        $crate::register!(@declare $cell, $crate::__private::Recipes::layer::<$cell, $input, $output>() $(, $name)?);
+    };
+    (@declare $cell:ty, $recipes:expr $(, $name:literal)?) => {
+        $crate::__private::submit! {
+            $crate::__private::Declared {
+                name: [$(::core::option::Option::Some($name),)? ::core::option::Option::None][0],
+                recipes: || {
+                    #[allow(unused_imports)]
+                    use $crate::__private::NoSteps as _;
+                    $recipes.with_steps(<$cell>::__CELL_STEPS)
+                },
+            }
+        }
+    };
+}
+
+/// As [`register!`](crate::register!), at run time, under a `name` of your choice. Call it before saving and before
+/// loading.
+///
+/// Where several cells have one name, and a file does not tell them apart by their crate,
+/// `register::<my_crate::Block>("Block")` says which is meant.
 pub fn register<T: Forward>(name: &str) -> Result<()> {
     register_with::<T, Tensor, Tensor>(name)
 }
 
-/// As [`register`], for any cell inside a `Box<dyn Forward<In, Out>>` whose input or output is not one tensor.
+/// As [`register`](fn@register), for any cell inside a `Box<dyn Forward<In, Out>>` whose input or output is not one tensor.
 pub fn register_with<T: Forward<In, Out>, In: Tensors, Out: Tensors>(name: &str) -> Result<()> {
+    choose(name, Recipes::layer::<T, In, Out>())
+}
+
+fn choose(name: &str, recipes: Recipes) -> Result<()> {
     let mut registry = REGISTRY.write();
     let (own, others): (Vec<_>, Vec<_>) = registry
         .iter_mut()
         .filter(|it| it.name == name)
-        .partition(|it| it.recipe.cell_type == TypeId::of::<T>());
+        .partition(|it| it.recipes.cell_type == recipes.cell_type);
     let is_free = others.iter().all(|other| !own.is_empty() && !other.is_chosen);
     ensure!(is_free, Value, "cannot register a type as `{name}`: another type has that name");
 
-    let origin = own.first().and_then(|it| it.origin);
-    let mut recipes = Recipe::layer::<T, In, Out>();
-    for entry in own {
-        entry.is_chosen = true;
-        recipes.retain(|recipe| recipe.box_type != entry.recipe.box_type);
-    }
-    registry.extend(recipes.into_iter().map(|recipe| Entry {
-        name: name.into(),
-        origin,
-        is_chosen: true,
-        recipe,
-    }));
+    let is_new = recipes.layer.is_some_and(|(box_type, _)| !own.iter().any(|it| it.recipes.fits(box_type)));
+    own.into_iter().for_each(|entry| entry.is_chosen = true);
+    registry.extend(is_new.then(|| Entry { name: name.into(), is_chosen: true, recipes }));
     Ok(())
 }
 
 /// The entries that a file may mean by `name`. Its crate only decides among several, so that a cell can move.
-fn meant<'a>(registry: &'a [Entry], name: &str, origin: Option<&str>) -> Vec<&'a Entry> {
+pub(super) fn meant<'a>(registry: &'a [Entry], name: &str, origin: Option<&str>) -> Vec<&'a Entry> {
     let mut entries: Vec<&Entry> = registry.iter().filter(|it| it.name == name).collect();
     let preferences: [&dyn Fn(&&Entry) -> bool; 2] =
-        [&|it| origin.is_some() && it.origin == origin, &|it| it.is_chosen];
+        [&|it| origin.is_some() && it.origin() == origin, &|it| it.is_chosen];
     for is_preferred in preferences {
         if entries.iter().any(is_preferred) {
             entries.retain(is_preferred);
@@ -130,65 +241,45 @@ fn meant<'a>(registry: &'a [Entry], name: &str, origin: Option<&str>) -> Vec<&'a
     entries
 }
 
-/// The name that rebuilds `cell_type` into `box_type`, or the end of a sentence on why none does.
+/// One of `entries` for each type that goes into `box_type`.
+pub(super) fn fitting<'a>(entries: impl IntoIterator<Item = &'a Entry>, box_type: TypeId) -> Vec<&'a Entry> {
+    let mut seen = HashSet::new();
+    entries.into_iter().filter(|it| it.recipes.fits(box_type) && seen.insert(it.recipes.cell_type)).collect()
+}
+
+/// The name that rebuilds `cell_type` into `box_type`, unless it is not declared. An error ends a sentence about it.
 pub(super) fn name_of(
     cell_type: TypeId,
     origin: Option<&str>,
     box_type: TypeId,
-) -> Result<String, &'static str> {
+) -> Result<Option<String>, &'static str> {
     let registry = REGISTRY.read();
-    let fits = |entry: &&Entry| entry.recipe.box_type == box_type;
-    let mut own = registry.iter().filter(fits).filter(|it| it.recipe.cell_type == cell_type).peekable();
-    if own.peek().is_none() {
-        return Err(
-            "is not registered; call `register` for a generic layer, or `register_with` for one whose input or output is not one tensor",
-        );
-    }
-    let reads_back = |entry: &&Entry| {
-        meant(&registry, &entry.name, origin)
-            .into_iter()
-            .filter(fits)
-            .map(|it| it.recipe.cell_type)
+    let mut own: Vec<_> =
+        registry.iter().filter(|it| it.recipes.cell_type == cell_type && it.recipes.fits(box_type)).collect();
+    // The order of declarations changes from build to build. A name that `register` gave may be unknown to a reader.
+    own.sort_by_key(|entry| (entry.is_chosen, &entry.name));
+    let reads_back = |entry: &&&Entry| {
+        fitting(meant(&registry, &entry.name, origin), box_type)
+            .iter()
+            .map(|it| it.recipes.cell_type)
             .eq([cell_type])
     };
-    let name = own.find(reads_back).map(|entry| entry.name.clone());
-    name.ok_or("shares its name with another type of its crate; give one of them `#[cell(name = \"..\")]`")
-}
-
-/// Builds the box at `node`. `recomputed` puts its content in a `Recompute`, if it was saved in one.
-pub(super) fn build_boxed<Boxed: Any>(
-    node: NodeId,
-    builder: &mut Builder<'_>,
-    recomputed: fn(Boxed) -> Boxed,
-) -> Result<Boxed> {
-    let (name, content) = builder.boxed(node)?;
-    let (origin, inside) =
-        (builder.type_of(content).map(|it| it.origin.as_str()), name.strip_prefix(RECOMPUTED));
-    let build = builder_of(inside.unwrap_or(&name), origin, TypeId::of::<Boxed>());
-    let built = builder.child("", content, build.map_err(|why| builder.error(why))?)?;
-    let built = *built.downcast().expect("the registry is keyed by the type of box");
-    Ok(if inside.is_some() { recomputed(built) } else { built })
-}
-
-fn builder_of(name: &str, origin: Option<&str>, box_type: TypeId) -> Result<BuildFn<Box<dyn Any>>, String> {
-    let registry = REGISTRY.read();
-    let named = meant(&registry, name, origin);
-    match &named.iter().filter(|it| it.recipe.box_type == box_type).collect::<Vec<_>>()[..] {
-        [only] => Ok(only.recipe.build),
-        [] if named.is_empty() => Err(format!(
-            "the cell `{name}` is unknown to this program, which must define it, or `register` it if it is generic{}",
-            did_you_mean(name, registry.iter().map(|it| it.name.as_str()))
-        )),
-        [] => Err(format!(
-            "the cell `{name}` is not registered as a layer with this input and output; load it by its type, or call `register_with`"
-        )),
-        several => {
-            let origins: BTreeSet<_> = several.iter().filter_map(|it| it.origin).collect();
-            Err(format!(
-                "the cell `{name}` shares its name with another type (in `{}`); say which is meant before loading, \
-                 with `register::<path::to::Type>({name:?})`",
-                Vec::from_iter(origins).join("` and `")
-            ))
+    match own.iter().find(reads_back) {
+        None if !own.is_empty() => {
+            Err("shares its name with another type of its crate; give one of them `#[cell(name = \"..\")]`")
         }
+        found => Ok(found.map(|entry| entry.name.clone())),
     }
+}
+
+/// The line that declares the type of this name for a box.
+pub(super) fn declaration(type_name: &str, box_type: BoxType) -> String {
+    let signature = box_type.signature.map(|types| types.map(without_paths).join(" => "));
+    let signature = signature.filter(|it| it != "Tensor => Tensor").map(|it| format!(", {it}"));
+    format!("register!({}{});", without_paths(type_name), signature.unwrap_or_default())
+}
+
+pub(super) fn to_paste<'a>(lines: impl IntoIterator<Item = &'a str>) -> String {
+    let opening = "Paste this outside any function, in the crate that does the boxing:".to_owned();
+    lines.into_iter().fold(opening, |text, line| text + "\n    " + line)
 }

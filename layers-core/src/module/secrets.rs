@@ -7,15 +7,18 @@
 //!
 //! The second rule goes by strings, or by what an inner cell keeps secret, so that a `width` stays recorded.
 
+use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::debug_text::strings;
-use super::field::{CellView, Field, Kind, Part, View};
-use super::init_args::{Argument, Edition, Flow, InitArgs};
+use super::field::{CellView, Field, Part, View};
+use super::info::Kind;
+use super::init_args::{Argument, CONSTRUCTOR, Edition, Flow, InitArgs, SETTER};
 use super::outline::outline;
 use super::parameters::without_paths;
+use super::unknowns::resolved;
 use super::walk::{unwrapped, walk};
 
 impl Flow {
@@ -53,18 +56,26 @@ pub(super) fn shown<'a>(
     recorded: &'a InitArgs,
     edition: Edition,
     owner: Option<&dyn Field>,
-) -> Option<Vec<(&'a str, &'a str)>> {
-    let mut arguments: Vec<&Argument> = recorded.0.as_deref()?.iter().collect();
+) -> Option<Vec<(&'a str, Cow<'a, str>)>> {
+    let mut arguments: Vec<&Argument> = recorded.0.as_deref()?.iter().map(|it| &**it).collect();
     if let (Edition::Current, Some(View::Cell(cell))) = (edition, owner.map(Field::field_view)) {
         if cell.info.attrs.is_some() {
-            return None;
+            // They stand in for the constructor's arguments, but do not tell which it was, or what followed.
+            let setters =
+                arguments.iter().position(|it| it.name.starts_with(SETTER)).unwrap_or(arguments.len());
+            let setters = arguments.split_off(setters);
+            arguments.retain(|argument| argument.name.starts_with(CONSTRUCTOR));
+            arguments.extend(setters);
+            if arguments.is_empty() {
+                return None;
+            }
         }
         let is_secret = is_secret_in(&cell);
         arguments.retain(|argument| !is_secret(argument));
     }
     let shown = arguments.into_iter().map(|Argument { name, text, .. }| {
         let text = text.first.as_ref().filter(|_| edition == Edition::First).unwrap_or(&text.current);
-        (name.as_str(), text.as_str())
+        (name.as_str(), resolved(text, owner))
     });
     Some(shown.collect())
 }
@@ -118,13 +129,16 @@ fn hiding(cell: &CellView<'_>) -> Vec<Hiding> {
 }
 
 fn recorded<'a>(cell: &CellView<'a>) -> impl Iterator<Item = &'a Argument> {
-    cell.parts.iter().flat_map(|part| match *part {
-        Part::Field(field, Kind::State) => match field.field_view() {
-            View::InitArgs(recorded) => recorded.0.as_deref().unwrap_or_default(),
+    cell.parts
+        .iter()
+        .flat_map(|part| match *part {
+            Part::Field(field, Kind::State) => match field.field_view() {
+                View::InitArgs(recorded) => recorded.0.as_deref().unwrap_or_default(),
+                _ => &[],
+            },
             _ => &[],
-        },
-        _ => &[],
-    })
+        })
+        .map(|argument| &**argument)
 }
 
 /// False for the usual caches: numbers and tensors in the standard containers. Bytes may be text.

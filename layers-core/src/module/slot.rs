@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
+use smallvec::SmallVec;
 
 use super::Init;
+use super::lazy::{LazySize, not_built};
 use crate::device::{DType, Device, Raw};
 use crate::error::{Result, ensure};
 use crate::shape::Shape;
@@ -13,7 +15,7 @@ use crate::tensor::{Recording, Scope, Tensor, check_memory, draw_seed, fresh_id}
 
 pub(crate) struct Slot {
     id: u64,
-    shape: Shape,
+    plan: Plan,
     state: Mutex<State>,
     /// How often it has been `set`.
     writes: AtomicU64,
@@ -21,9 +23,17 @@ pub(crate) struct Slot {
     turn: ReentrantMutex<()>,
 }
 
+/// A weight's shape and distribution, from its lazy sizes.
+pub(super) type Make = Arc<dyn Fn(&[usize]) -> (Shape, Init) + Send + Sync>;
+
+enum Plan {
+    Given(Shape),
+    Lazy(Vec<LazySize>, Make),
+}
+
 #[derive(Clone)]
 struct State {
-    /// `None` for a weight that was given its first values.
+    /// `None` for a weight that was given its first values, or that has a lazy plan.
     init: Option<Init>,
     dtype: DType,
     device: Device,
@@ -34,32 +44,54 @@ struct State {
 #[derive(Clone)]
 #[allow(clippy::large_enum_variant, reason = "nearly every weight is filled, and a box would only add a hop")]
 enum Values {
-    Pending { init: Init, seed: u64 },
+    /// To be drawn from `init`, or else from the weight's own distribution.
+    Pending {
+        init: Option<Init>,
+        seed: u64,
+    },
     Filled(Raw),
 }
 
+impl State {
+    fn pending(init: Option<Init>, dtype: DType) -> Self {
+        let values = Values::Pending { init: None, seed: draw_seed() };
+        Self { init, dtype, device: Device::Cpu, frozen: false, values }
+    }
+}
+
 impl Slot {
-    pub(super) fn lazy(shape: Shape, init: Init, dtype: DType) -> Arc<Self> {
-        let values = Values::Pending { init, seed: draw_seed() };
-        Self::new(shape, State { init: Some(init), dtype, device: Device::Cpu, frozen: false, values })
+    pub(super) fn pending(shape: Shape, init: Init, dtype: DType) -> Arc<Self> {
+        Self::new(Plan::Given(shape), State::pending(Some(init), dtype))
+    }
+
+    pub(super) fn lazy(sizes: Vec<LazySize>, make: Make) -> Arc<Self> {
+        match sizes.iter().map(LazySize::get).collect::<Option<Vec<_>>>().map(|sizes| make(&sizes)) {
+            Some((shape, init)) => Self::pending(shape, init, DType::F32),
+            None => Self::new(Plan::Lazy(sizes, make), State::pending(None, DType::F32)),
+        }
     }
 
     pub(super) fn filled(tensor: &Tensor, init: Option<Init>) -> Result<Arc<Self>> {
         let values = Values::Filled(tensor.raw("a weight")?.into_weight());
         Ok(Self::new(
-            tensor.shape(),
+            Plan::Given(tensor.shape()),
             State { init, dtype: tensor.dtype(), device: tensor.device(), frozen: false, values },
         ))
     }
 
-    pub(super) fn duplicate(&self) -> Arc<Self> {
-        Self::new(self.shape.clone(), self.state.lock().clone())
+    /// `copy` gives the duplicate of a lazy size.
+    pub(super) fn duplicate(&self, copy: impl FnMut(&LazySize) -> LazySize) -> Arc<Self> {
+        let plan = match &self.plan {
+            Plan::Given(shape) => Plan::Given(shape.clone()),
+            Plan::Lazy(sizes, make) => Plan::Lazy(sizes.iter().map(copy).collect(), Arc::clone(make)),
+        };
+        Self::new(plan, self.state.lock().clone())
     }
 
-    fn new(shape: Shape, state: State) -> Arc<Self> {
+    fn new(plan: Plan, state: State) -> Arc<Self> {
         Arc::new(Self {
             id: fresh_id(),
-            shape,
+            plan,
             state: Mutex::new(state),
             writes: 0.into(),
             turn: ReentrantMutex::new(()),
@@ -71,16 +103,45 @@ impl Slot {
         self.id
     }
 
-    pub(crate) fn shape(&self) -> &Shape {
-        &self.shape
+    /// The shape and a lazy plan's distribution. A size that is not known counts as 0.
+    fn planned(&self) -> (Shape, Option<Init>) {
+        match &self.plan {
+            Plan::Given(shape) => (shape.clone(), None),
+            Plan::Lazy(sizes, make) => {
+                let (shape, init) = make(&sizes.iter().map(LazySize::or_zero).collect::<SmallVec<[_; 2]>>());
+                (shape, Some(init))
+            }
+        }
+    }
+
+    pub(crate) fn shape(&self) -> Shape {
+        self.planned().0
+    }
+
+    pub(crate) fn is_built(&self) -> bool {
+        !matches!(&self.plan, Plan::Lazy(sizes, _) if sizes.iter().any(|size| size.get().is_none()))
+    }
+
+    pub(crate) fn built_shape(&self) -> Result<Shape> {
+        if self.is_built() { Ok(self.shape()) } else { Err(not_built()) }
+    }
+
+    /// The seed of values that are still to be drawn.
+    #[cfg(feature = "mpi")]
+    pub(crate) fn with_seed<T>(&self, visit: impl FnOnce(&mut u64) -> T) -> Option<T> {
+        if let Values::Pending { seed, .. } = &mut self.state.lock().values {
+            Some(visit(seed))
+        } else {
+            None
+        }
     }
 
     pub(crate) fn numel(&self) -> usize {
-        self.shape.numel().get_static().unwrap_or(usize::MAX)
+        self.shape().numel().get_static().unwrap_or(usize::MAX)
     }
 
     pub(crate) fn init(&self) -> Option<Init> {
-        self.state.lock().init
+        self.state.lock().init.or_else(|| self.planned().1)
     }
 
     pub(crate) fn dtype(&self) -> DType {
@@ -104,7 +165,7 @@ impl Slot {
     pub(super) fn tensor(&self) -> Result<Tensor> {
         if Scope::is_symbolic() {
             let state = self.state.lock();
-            return Ok(Tensor::from_symbol(self.id, self.shape.clone(), state.dtype, state.device));
+            return Ok(Tensor::from_symbol(self.id, self.built_shape()?, state.dtype, state.device));
         }
         Ok(Recording::read(self.id, self.values()?))
     }
@@ -116,9 +177,14 @@ impl Slot {
 
     fn fill<'a>(&self, state: &'a mut State) -> Result<&'a mut Raw> {
         if let Values::Pending { init, seed } = state.values {
-            self.shape.validate()?;
-            let sizes = self.shape.iter().map(|dim| dim.size()).collect::<Result<Vec<_>>>()?;
-            check_memory(&self.shape, state.dtype)?;
+            let shape = self.built_shape()?;
+            let init = init
+                .or(state.init)
+                .or_else(|| self.planned().1)
+                .expect("a pending weight has a distribution");
+            shape.validate()?;
+            let sizes = shape.iter().map(|dim| dim.size()).collect::<Result<Vec<_>>>()?;
+            check_memory(&shape, state.dtype)?;
             let values = Device::Cpu.guard(|| init.fill(&sizes, state.dtype, seed))?;
             state.values = Values::Filled(values.to_device(state.device)?.into_weight());
         }
@@ -137,8 +203,8 @@ impl Slot {
 
     /// Replaces the values, converting them to this weight's dtype and device.
     pub(crate) fn set(&self, tensor: &Tensor) -> Result<()> {
-        let (shape, given) = (&self.shape, tensor.shape());
-        ensure!(*shape == given, Shape, "a weight of {shape} cannot be set to a tensor of {given}");
+        let (shape, given) = (self.built_shape()?, tensor.shape());
+        ensure!(shape == given, Shape, "a weight of {shape} cannot be set to a tensor of {given}");
         self.require_idle()?;
         let mut state = self.state.lock();
         let raw = tensor.raw("setting a weight")?.convert(state.dtype, state.device)?;
@@ -174,16 +240,15 @@ impl Slot {
 
     /// Has the weight filled anew at its next use, from `init` or else its own distribution.
     pub(crate) fn reset(&self, init: Option<Init>) {
-        let mut state = self.state.lock();
-        if let Some(init) = init.or(state.init) {
-            state.values = Values::Pending { init, seed: draw_seed() };
+        if init.or(self.init()).is_some() {
+            self.state.lock().values = Values::Pending { init, seed: draw_seed() };
         }
     }
 
     /// Has `new` drawn from wherever `old` would have been. Values that exist stay.
     pub(crate) fn replace_init(&self, old: Init, new: Init) {
         let State { init, values, .. } = &mut *self.state.lock();
-        let pending = if let Values::Pending { init, .. } = values { Some(init) } else { None };
+        let pending = if let Values::Pending { init, .. } = values { init.as_mut() } else { None };
         init.iter_mut().chain(pending).filter(|init| **init == old).for_each(|init| *init = new);
     }
 

@@ -1,12 +1,14 @@
-//! [`Field`] for the state that a cell holds: weights, modes, random streams and recorded arguments.
+//! [`Field`] for the state that a cell holds: weights, lazy sizes, modes, random streams and recorded arguments.
 
 use super::copy::Copier;
-use super::field::{Field, Kind, View};
+use super::field::{Field, View};
+use super::info::Kind;
 use super::init_args::{Argument, Flow, Text};
 use super::node::{Node, NodeId};
 use super::rebuild::Builder;
-use super::{Buffer, InitArgs, Mode, Module, Param};
-use crate::error::Result;
+use super::syntax::{Form, Syntax};
+use super::{Buffer, InitArgs, LazySize, Mode, Module, Param};
+use crate::error::{Error, Result};
 use crate::tensor::RandomStream;
 
 #[diagnostic::do_not_recommend]
@@ -27,7 +29,7 @@ impl Field for Param {
         match builder.take(node)? {
             Node::Param { weight, training } => Self::checked(builder.slot(weight)?, Mode::loaded(training))
                 .map_err(|error| builder.error(error)),
-            other => Err(builder.mismatch("a parameter", &other)),
+            other => Err(no_weight(builder, "a parameter", &other)),
         }
     }
 }
@@ -49,7 +51,38 @@ impl Field for Buffer {
     fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
         match builder.take(node)? {
             Node::Buffer(weight) => Ok(Self { slot: builder.slot(weight)? }),
-            other => Err(builder.mismatch("a buffer", &other)),
+            other => Err(no_weight(builder, "a buffer", &other)),
+        }
+    }
+}
+
+fn no_weight(builder: &Builder<'_>, expected: &str, found: &Node) -> Error {
+    match found {
+        Node::Text(syntax) if !syntax.is_missing() => {
+            builder.error("this is a weight, whose values have no text form; `save` the model and `load` it")
+        }
+        _ => builder.mismatch(expected, found),
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl Field for LazySize {
+    fn field_view(&self) -> View<'_> {
+        View::Size(self)
+    }
+
+    fn field_kind() -> Kind {
+        Kind::Plain
+    }
+
+    fn field_copy(&self, copier: &mut Copier) -> Self {
+        copier.size(self)
+    }
+
+    fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
+        match builder.text_at(node).map(|syntax| &syntax.form) {
+            Some(Form::Missing(_) | Form::Unknown) => Ok(Self::unknown()),
+            _ => builder.value::<usize>(node).map(Self::from),
         }
     }
 }
@@ -77,6 +110,7 @@ impl Field for Mode {
     fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
         match builder.take(node)? {
             Node::Mode { training } => Ok(Self::loaded(training)),
+            Node::Text(syntax) if syntax.is_missing() || syntax.word() == Some("Mode") => Ok(Self::default()),
             other => Err(builder.mismatch("a mode", &other)),
         }
     }
@@ -119,14 +153,10 @@ impl Field for InitArgs {
         match builder.take(node)? {
             Node::InitArgs(arguments) => {
                 let flow = builder.may_hold_secrets().then_some(Flow::UNKNOWN);
-                let argument = |(name, text)| Argument {
-                    name,
-                    text: Text::of_value(text),
-                    flow,
-                    was_secret: false.into(),
-                };
+                let argument = |(name, text)| Argument::new(name, Text::of_value(text), flow);
                 Ok(Self(arguments.map(|all| all.into_iter().map(argument).collect())))
             }
+            Node::Text(Syntax { form: Form::Unrecorded(_), .. }) => Ok(Self::default()),
             other => Err(builder.mismatch("recorded arguments", &other)),
         }
     }

@@ -1,20 +1,25 @@
 //! A model's structure as data: what a checkpoint holds besides the weights.
 
 use std::any::{Any, TypeId};
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
+use super::build::require_built;
 use super::describe::describe_briefly;
 use super::field::{CellView, Field, Part, Skipped, View};
 use super::fingerprint::without_draws;
 use super::init_args::Edition;
+use super::lazy::not_built;
 use super::node::{CellType, MAX_DEPTH, Node, NodeId, RECOMPUTED, Types, WeightNode};
 use super::parameters::parameters;
 use super::path::join;
 use super::rebuild::{Builder, Source};
 use super::secrets::shown;
+use super::unknowns::unmarked;
+use super::value::Arg;
 use super::{Init, Module, Slot, registry};
 use crate::error::{Error, Result, err};
 
@@ -36,9 +41,16 @@ impl Structure {
     pub(crate) fn of(model: &dyn Field) -> Result<Self> {
         // `Net::load` and `load_any` open the same file, so the root's own box is not part of it.
         let model = unboxed(model);
+        require_built(model)?;
         let mut writer = Writer::default();
         let root = writer.field(model, None, "", 0)?;
-        let registered = writer.name_of(model, root, TypeId::of::<Box<dyn Module>>()).ok();
+        if let Some((path, _)) = writer.undeclared.first() {
+            let lines: IndexSet<&str> = writer.undeclared.iter().map(|(_, line)| line.as_str()).collect();
+            let why =
+                format!("its type is not declared for the box that holds it. {}", registry::to_paste(lines));
+            return Err(err!(Checkpoint, "`{path}` could not be rebuilt from a file: {why}"));
+        }
+        let registered = writer.name_of(model, root, TypeId::of::<Box<dyn Module>>()).ok().flatten();
         Ok(Self { registered, root, nodes: writer.nodes, types: Some(writer.types) })
     }
 
@@ -65,12 +77,19 @@ fn unboxed(field: &dyn Field) -> &dyn Field {
     }
 }
 
+fn is_recomputed(field: &dyn Field) -> bool {
+    field.field_is_recomputed()
+        || matches!(field.field_view(), View::Boxed(inner, _) | View::Inner(inner) if is_recomputed(inner))
+}
+
 #[derive(Default)]
 struct Writer {
     nodes: Vec<Node>,
     types: Types,
     first_paths: HashMap<u64, String>,
     streams: IndexSet<usize>,
+    /// The path of each boxed cell that could not be rebuilt, and the line that would mend that.
+    undeclared: Vec<(String, String)>,
 }
 
 fn refusal(path: &str, why: impl std::fmt::Display) -> Error {
@@ -109,7 +128,12 @@ impl Writer {
     }
 
     /// The name that rebuilds `cell`, which was written as `node`, into a box.
-    fn name_of(&self, cell: &dyn Field, node: NodeId, box_type: TypeId) -> Result<String, &'static str> {
+    fn name_of(
+        &self,
+        cell: &dyn Field,
+        node: NodeId,
+        box_type: TypeId,
+    ) -> Result<Option<String>, &'static str> {
         let origin = self.types.get(&node).map(|it| it.origin.as_str());
         registry::name_of((cell as &dyn Any).type_id(), origin, box_type)
     }
@@ -128,6 +152,9 @@ impl Writer {
         let node = match field.field_view() {
             View::Inner(inner) => return self.field(inner, owner, path, depth),
             View::Value(value) => value.encode().map_err(|why| refusal(path, why))?,
+            View::Size(size) => {
+                size.get().ok_or_else(not_built)?.encode().map_err(|why| refusal(path, why))?
+            }
             View::None => Node::None,
             View::Some(inner) => Node::Some(child("", inner)?),
             View::List(items) | View::Tuple(items) => Node::List(
@@ -144,12 +171,16 @@ impl Writer {
                     .collect::<Result<_>>()?,
             ),
             View::Boxed(inner, box_type) => {
-                let (prefix, inner) =
-                    if inner.field_is_recomputed() { (RECOMPUTED, unboxed(inner)) } else { ("", inner) };
+                let (prefix, inner) = (if is_recomputed(inner) { RECOMPUTED } else { "" }, unboxed(inner));
                 let content = child("", inner)?;
                 let registered = self
-                    .name_of(inner, content, box_type)
+                    .name_of(inner, content, box_type.id)
                     .map_err(|why| refusal(path, format_args!("{} {why}", describe_briefly(inner))))?;
+                let registered = registered.unwrap_or_else(|| {
+                    self.undeclared
+                        .push((path.to_owned(), registry::declaration(inner.field_type_name(), box_type)));
+                    String::new()
+                });
                 Node::Boxed { registered: prefix.to_owned() + &registered, content }
             }
             View::Cell(cell) => return self.cell(&cell, path, depth),
@@ -164,7 +195,7 @@ impl Writer {
                 Node::Stream { id: self.streams.insert_full(stream.identity()).0, seed, draws }
             }
             View::InitArgs(recorded) => {
-                let owned = |(name, text): (&str, &str)| (name.to_owned(), text.to_owned());
+                let owned = |(name, text): (&str, Cow<'_, str>)| (name.to_owned(), unmarked(&text));
                 let shown = shown(recorded, Edition::Current, owner);
                 Node::InitArgs(shown.map(|all| all.into_iter().map(owned).collect()))
             }

@@ -5,7 +5,7 @@ use serde::ser::{self, Serialize};
 
 use super::plain::{JSON_NUMBER, is_hashed, number};
 
-pub(super) fn to_text<T: Serialize + ?Sized>(value: &T) -> String {
+pub(crate) fn to_text<T: Serialize + ?Sized>(value: &T) -> String {
     value.serialize(Writer).unwrap_or_else(|error| format!("<{error}>"))
 }
 

@@ -1,6 +1,6 @@
 //! Printing a model as PyTorch does.
 
-use super::describe::{describe, describe_briefly};
+use super::describe::{Heading, describe, heading};
 use super::field::{Field, View};
 use super::walk::{children, unwrapped};
 
@@ -10,9 +10,7 @@ pub(super) fn tree(field: &dyn Field) -> String {
     if below.is_empty() {
         return describe(field);
     }
-    let heading = describe_briefly(field);
-    let (name, arguments) =
-        heading.strip_suffix(')').and_then(|it| it.split_once('(')).unwrap_or((&heading, ""));
+    let Heading { name, arguments, setters } = heading(field).unwrap_or_default();
     let mut text = format!("{name}(\n");
     if !arguments.is_empty() {
         text += &format!("  {arguments}\n");
@@ -20,7 +18,7 @@ pub(super) fn tree(field: &dyn Field) -> String {
     for (key, child) in below {
         text += &format!("  ({key}): {}\n", tree(child).replace('\n', "\n  "));
     }
-    text + ")"
+    text + ")" + &setters
 }
 
 /// The cell that an enum's variant stands for, or else `field` itself.

@@ -5,7 +5,9 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use super::Slot;
-use super::field::{Field, Kind, Part, View};
+use super::field::{CellView, Field, Part, View};
+use super::info::Kind;
+use super::lazy::LazySize;
 use super::path::{below, join};
 use crate::error::{Result, ensure};
 
@@ -95,6 +97,12 @@ pub(crate) fn weights(root: &dyn Field) -> Vec<Weight<'_>> {
     found
 }
 
+pub(super) fn weight_ids(root: &dyn Field) -> Vec<u64> {
+    let mut ids = Vec::new();
+    each(root, &mut |view| ids.extend(slot_in(view).map(Slot::id)));
+    ids
+}
+
 /// As [`weights`], for code that will use the paths as keys.
 pub(crate) fn keyed_weights(root: &dyn Field) -> Result<Vec<Weight<'_>>> {
     let (weights, mut seen) = (weights(root), HashSet::new());
@@ -107,6 +115,31 @@ pub(crate) fn keyed_weights(root: &dyn Field) -> Result<Vec<Weight<'_>>> {
     }
     drop(seen);
     Ok(weights)
+}
+
+/// The number of cells, weights and containers in `root`.
+pub(crate) fn count_parts(root: &dyn Field) -> usize {
+    let mut count = 0;
+    each(root, &mut |_| count += 1);
+    count
+}
+
+/// Every size in `root` that is lazy or could have been, in order.
+pub(super) fn sizes(root: &dyn Field) -> Vec<&LazySize> {
+    let mut found = Vec::new();
+    each(root, &mut |view| match view {
+        View::Size(size) => found.push(*size),
+        View::Cell(cell) => found.extend(own_sizes(cell)),
+        _ => {}
+    });
+    found
+}
+
+/// Those in the plain fields of `cell`, which a walk passes over.
+pub(super) fn own_sizes<'a>(cell: &CellView<'a>) -> Vec<&'a LazySize> {
+    let plain =
+        |part: &Part<'a>| if let Part::Field(field, Kind::Plain) = *part { Some(field) } else { None };
+    cell.parts.iter().filter_map(plain).flat_map(sizes).collect()
 }
 
 /// The outermost value of type `T` at `path`.

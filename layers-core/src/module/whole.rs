@@ -7,6 +7,7 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 
+use super::build::require_built;
 use super::field::{Field, View};
 use super::path::join;
 use super::walk::{Weight, keyed_weights, walk, weights};
@@ -51,6 +52,7 @@ pub(super) fn parameter_count(root: &dyn Field) -> usize {
 
 #[inline(never)]
 pub(super) fn state_dict(root: &dyn Field) -> Result<IndexMap<String, Tensor>> {
+    require_built(root)?;
     require_no_lost_weights(root)?;
     keyed_weights(root)?.into_iter().map(|it| Ok((it.path, it.slot.values()?))).collect()
 }

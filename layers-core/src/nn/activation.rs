@@ -1,16 +1,18 @@
 //! Activation functions.
 
+use super::options::unless;
 use crate::error::{ensure, err};
 use crate::module::Heritage;
+use crate::module::field::Options;
 use crate::tensor::{one_of, require, same_float};
-use crate::{Cell, Condition, Forward, Init, Param, Result, Shape, Tensor};
+use crate::{Cell, Condition, Forward, Init, LazySize, Param, Result, Shape, Tensor};
 
 /// A layer whose options all have defaults, used as a unit struct would be: `Relu`, or `Elu.alpha(0.5)`.
 ///
 /// It is a struct and a constant of the same name. A struct of no size has no address of its own, and a
 /// layer's address is how a call finds its path: hence the spare byte.
 macro_rules! activations {
-    ($($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $option:ident = $default:expr),* } |$layer:pat_param, $x:ident| $body:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $option:ident, $getter:ident = $default:expr;)* } |$layer:pat_param, $x:ident| $body:expr;)*) => {$(
         $(#[$doc])*
         #[derive(Cell, Clone, Copy)]
         pub struct $name {
@@ -42,7 +44,7 @@ macro_rules! activations {
             }
         }
 
-        debug_as_init_args!($name);
+        signature! { [] $name, Self::default(); $($option, $getter: f64;)* }
     )*};
 }
 
@@ -74,19 +76,19 @@ activations! {
     /// `x` where it is positive, and `negative_slope * x` elsewhere.
     LeakyRelu {
         /// 0.01 by default.
-        negative_slope = 0.01
+        negative_slope, get_negative_slope = 0.01;
     } |layer, x| x.leaky_relu(layer.negative_slope);
     /// `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere.
     Elu {
         /// 1 by default.
-        alpha = 1.0
+        alpha, get_alpha = 1.0;
     } |layer, x| x.elu(layer.alpha);
     /// `log(1 + exp(beta * x)) / beta`.
     Softplus {
         /// 1 by default.
-        beta = 1.0,
+        beta, get_beta = 1.0;
         /// The output is `x` where `beta * x` is over this: 20 by default.
-        threshold = 20.0
+        threshold, get_threshold = 20.0;
     } |layer, x| {
         ensure!(layer.beta != 0.0, Value, "softplus" => "needs a beta other than 0");
         x.softplus_with(layer.beta, layer.threshold)
@@ -94,9 +96,9 @@ activations! {
     /// `min(max(x, min_val), max_val)`.
     Hardtanh {
         /// -1 by default.
-        min_val = -1.0,
+        min_val, get_min_val = -1.0;
         /// 1 by default.
-        max_val = 1.0
+        max_val, get_max_val = 1.0;
     } |layer, x| x.hardtanh(layer.min_val, layer.max_val);
 }
 
@@ -126,8 +128,7 @@ impl Forward for Gelu {
     /// # Shapes
     /// Any, unchanged.
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let given = self.approximate.as_deref().unwrap_or("none");
-        if one_of("gelu", "approximate", given, &[("none", false), ("tanh", true)])? {
+        if one_of("gelu", "approximate", self.get_approximate(), &[("none", false), ("tanh", true)])? {
             x.gelu_tanh()
         } else {
             x.gelu()
@@ -164,7 +165,7 @@ macro_rules! along_an_axis {
             }
         }
 
-        debug_as_init_args!($name);
+        signature! { [] $name, Self::new(dim: isize); }
     )*};
 }
 
@@ -179,39 +180,59 @@ along_an_axis! {
 
 /// `x` where it is positive, and `weight * x` elsewhere, with a learnt `weight`.
 #[derive(Cell)]
+#[cell(also = Self::other_options)]
 pub struct PRelu {
-    num_parameters: usize,
+    num_parameters: LazySize,
     weight: Param,
 }
 
 impl PRelu {
+    const INIT: f64 = 0.25;
+
     /// A layer with one slope, or one for each channel. They start at 0.25.
     pub fn new(num_parameters: usize) -> Self {
-        Self { num_parameters, weight: Param::new([num_parameters], Init::constant(0.25)) }
+        Self::sized(num_parameters.into())
+    }
+
+    /// A layer with a slope for each channel, whose number is left to [`build`](Forward::build).
+    pub fn lazy() -> Self {
+        Self::sized(LazySize::unknown())
+    }
+
+    fn sized(num_parameters: LazySize) -> Self {
+        Self { weight: Self::slopes(&num_parameters, Self::INIT), num_parameters }
+    }
+
+    fn slopes(count: &LazySize, init: f64) -> Param {
+        Param::lazy([count], move |shape| (shape, Init::constant(init)))
     }
 
     /// What the slopes start at.
     #[must_use]
     pub fn init(self, init: f64) -> Self {
-        let init = Init::constant(init);
-        if self.weight.slot().init() == Some(init) {
+        if self.weight.slot().init() == Some(Init::constant(init)) {
             return self;
         }
-        Heritage::of(&self).passed_to(Self { weight: Param::new([self.num_parameters], init), ..self })
+        Heritage::of(&self).passed_to(Self { weight: Self::slopes(&self.num_parameters, init), ..self })
     }
 
     getters! {
         /// The number of slopes.
-        num_parameters: usize;
+        num_parameters: usize => or_zero;
     }
 
     weight_accessors!(weight);
+
+    fn other_options(&self) -> Options<'_> {
+        vec![("init", unless(Self::INIT, self.get_init()))]
+    }
 }
 
 impl Forward for PRelu {
     /// # Shapes
     /// Any, unchanged. With several slopes, `[batch, num_parameters, ..]`.
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.num_parameters.infer(x, 1)?;
         let (shape, weight) = (x.shape(), self.weight.tensor()?);
         same_float("prelu", &[x, &weight])?;
         let slopes = weight.shape().numel();
@@ -228,4 +249,13 @@ impl Forward for PRelu {
     }
 }
 
-debug_as_init_args!(Gelu, PRelu);
+signature! {
+    [] Gelu, Self::default();
+    approximate, get_approximate: &str = |it| it.approximate.as_deref().unwrap_or("none"),
+        |it, name: Option<String>| it.approximate(name.as_deref().unwrap_or("none"));
+}
+
+signature! {
+    [] PRelu, Self::sized(num_parameters: LazySize);
+    init, get_init: f64 = |it| it.weight.slot().init().and_then(Init::as_constant).unwrap_or(Self::INIT);
+}

@@ -5,9 +5,9 @@ use super::options::tensor_of;
 use crate::error::{ensure, err};
 use crate::module::Heritage;
 use crate::tensor::{replayed, require};
-use crate::{Buffer, Cell, Condition, Forward, Init, Mode, Param, Result, Tensor};
+use crate::{Buffer, Cell, Condition, Forward, Init, LazySize, Mode, Param, Result, Tensor};
 
-/// `$default` is that of both `affine` and `track_running_stats`.
+/// `$default` is that of both `affine` and `track_running_stats`, and tells whether the batch axis is required.
 macro_rules! norms {
     ($doc:tt $default:literal $compute:ident: $($name:ident $axes:expr, $input:literal;)*) => {$(
         #[doc = concat!("Normalises each channel of ", $input, ".")]
@@ -15,7 +15,7 @@ macro_rules! norms {
         #[doc = $doc]
         #[derive(Cell)]
         pub struct $name {
-            num_features: usize,
+            num_features: LazySize,
             eps: f64,
             momentum: Option<f64>,
             affine: bool,
@@ -31,6 +31,15 @@ macro_rules! norms {
         impl $name {
             /// A layer for `num_features` channels.
             pub fn new(num_features: usize) -> Self {
+                Self::sized(num_features.into())
+            }
+
+            /// As [`new`](Self::new), with the channels left to [`build`](Forward::build).
+            pub fn lazy() -> Self {
+                Self::sized(LazySize::unknown())
+            }
+
+            fn sized(num_features: LazySize) -> Self {
                 let bare = Self {
                     num_features,
                     eps: 1e-5,
@@ -63,7 +72,7 @@ macro_rules! norms {
             #[must_use]
             pub fn affine(self, affine: bool) -> Self {
                 let heritage = Heritage::of(&self);
-                let [weight, bias] = scale_and_shift([self.weight, self.bias], self.num_features, affine);
+                let [weight, bias] = scale_and_shift([self.weight, self.bias], &self.num_features, affine);
                 heritage.passed_to(Self { affine, weight, bias, ..self })
             }
 
@@ -75,14 +84,14 @@ macro_rules! norms {
                 }
                 let heritage = Heritage::of(&self);
                 let [running_mean, running_var] =
-                    [Init::zeros(), Init::ones()].map(|init| track.then(|| Buffer::new([self.num_features], init)));
+                    [Init::zeros(), Init::ones()].map(|init| track.then(|| Buffer::lazy([&self.num_features], move |shape| (shape, init))));
                 let num_batches_tracked = track.then(Buffer::counter);
                 heritage.passed_to(Self { track_running_stats: track, running_mean, running_var, num_batches_tracked, ..self })
             }
 
             /// The number of channels.
             pub fn num_features(&self) -> usize {
-                self.num_features
+                self.num_features.or_zero()
             }
 
             /// The buffer `running_mean`, if the layer keeps one.
@@ -107,7 +116,7 @@ macro_rules! norms {
                 ensure!(self.momentum.is_none_or(|it| (0.0..=1.0).contains(&it)), Value, stringify!($compute) =>
                     "needs a momentum from 0 to 1");
                 let norm = Norm {
-                    channels: self.num_features,
+                    channels: self.num_features.infer(x, if $default { 1 } else { 1 - *$axes.end() })?,
                     affine: [tensor_of(&self.weight)?, tensor_of(&self.bias)?],
                     running: self.running_mean.as_ref().zip(self.running_var.as_ref()).map(<[_; 2]>::from),
                     count: self.num_batches_tracked.as_ref(),
@@ -120,7 +129,13 @@ macro_rules! norms {
             }
         }
 
-        debug_as_init_args!($name);
+        signature! {
+            [] $name, Self::sized(num_features: LazySize);
+            eps, get_eps: f64;
+            momentum, get_momentum: Option<f64>;
+            affine, get_affine: bool;
+            track_running_stats, get_track_running_stats: bool;
+        }
     )*};
 }
 

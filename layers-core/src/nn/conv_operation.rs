@@ -100,20 +100,47 @@ impl Tensor {
 /// A convolution's padding: one size (`1`), one for each axis (`[1, 2]`), `"same"` or `"valid"`. It is sealed.
 pub trait ConvPadding<const N: usize>: sealed::Sealed<N> {}
 
-mod sealed {
-    #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-    #[serde(untagged)]
-    pub enum Padding {
-        Sizes(Vec<usize>),
-        Named(String),
-    }
+/// The padding that a convolution was given.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum Padding {
+    /// The room on each side, for each axis.
+    Sizes(Vec<usize>),
+    /// `"same"` or `"valid"`.
+    Named(String),
+}
 
-    pub trait Sealed<const N: usize> {
-        fn padding(self) -> Padding;
+/// As a text gives it.
+#[derive(serde::Deserialize)]
+#[serde(untagged, expecting = "expected a padding: a size, a list of sizes, \"same\" or \"valid\"")]
+pub(super) enum GivenPadding {
+    ForAll(usize),
+    Whole(Padding),
+}
+
+impl GivenPadding {
+    pub(super) fn for_axes(self, axes: usize) -> Padding {
+        match self {
+            Self::ForAll(size) => Padding::Sizes(vec![size; axes]),
+            Self::Whole(padding) => padding,
+        }
     }
 }
 
-pub(super) use sealed::Padding;
+mod sealed {
+    pub trait Sealed<const N: usize> {
+        fn padding(self) -> super::Padding;
+    }
+}
+
+impl<const N: usize> ConvPadding<N> for Padding {}
+
+impl<const N: usize> sealed::Sealed<N> for Padding {
+    fn padding(self) -> Padding {
+        self
+    }
+}
 
 impl<T: PerAxis<N>, const N: usize> ConvPadding<N> for T {}
 

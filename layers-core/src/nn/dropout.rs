@@ -34,7 +34,7 @@ macro_rules! dropouts {
             }
         }
 
-        debug_as_init_args!($name);
+        signature! { [] $name, Self::new(p: f64); }
     )*};
 }
 

@@ -88,4 +88,7 @@ impl Tensor {
     }
 }
 
-debug_as_init_args!(Embedding);
+signature! {
+    [] Embedding, Self::new(num_embeddings: usize, embedding_dim: usize);
+    padding_idx, get_padding_idx: Option<isize>, |it, index: Option<isize>| index.into_iter().fold(it, Self::padding_idx);
+}

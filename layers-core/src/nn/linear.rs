@@ -2,14 +2,14 @@
 
 use super::options::{kept_or_new, tensor_of};
 use crate::module::Heritage;
-use crate::{Cell, Forward, Init, Param, Result, Tensor};
+use crate::{Cell, Forward, Init, LazySize, Param, Result, Tensor};
 
 /// `x · weightᵀ + bias`, with `weight` `[out, in]` and `bias` `[out]`, both uniform within `±1 / sqrt(in)`.
 #[derive(Cell)]
 #[cell(attrs(in_features, out_features, bias))]
 pub struct Linear {
-    in_features: usize,
-    out_features: usize,
+    in_features: LazySize,
+    out_features: LazySize,
     weight: Param,
     bias: Option<Param>,
 }
@@ -17,31 +17,39 @@ pub struct Linear {
 impl Linear {
     /// A layer with a bias.
     pub fn new(in_features: usize, out_features: usize) -> Self {
-        let weight = Param::new([out_features, in_features], Init::for_fan_in(in_features));
+        Self::sized(in_features.into(), out_features)
+    }
+
+    /// As [`new`](Self::new), with the input's size left to [`build`](Forward::build).
+    pub fn lazy(out_features: usize) -> Self {
+        Self::sized(LazySize::unknown(), out_features)
+    }
+
+    /// A lazy `out_features` is for the layer around this one to infer.
+    pub(super) fn sized(in_features: LazySize, out_features: impl Into<LazySize>) -> Self {
+        let out_features = out_features.into();
+        let weight = Param::lazy([&out_features, &in_features], |shape| (shape, Init::for_fan_in(shape[1])));
         Self { in_features, out_features, weight, bias: None }.bias(true)
     }
 
     /// Whether to add a bias.
     #[must_use]
     pub fn bias(self, bias: bool) -> Self {
-        let init = Init::for_fan_in(self.in_features);
-        self.bias_from(bias, init)
+        self.bias_from(bias, Init::for_fan_in)
     }
 
-    /// As [`bias`](Self::bias), where a new one starts from `init`.
-    pub(super) fn bias_from(self, bias: bool, init: Init) -> Self {
-        Heritage::of(&self)
-            .passed_to(Self { bias: kept_or_new(self.bias, bias, [self.out_features], init), ..self })
+    /// As [`bias`](Self::bias), where a new one starts from `init` of the input's size.
+    pub(super) fn bias_from(self, bias: bool, init: fn(usize) -> Init) -> Self {
+        let (heritage, sizes) = (Heritage::of(&self), [&self.in_features, &self.out_features]);
+        let bias = kept_or_new(self.bias, bias, sizes, move |[inputs, outputs]| ([outputs], init(inputs)));
+        heritage.passed_to(Self { bias, ..self })
     }
 
-    /// The size of the input's last axis.
-    pub fn in_features(&self) -> usize {
-        self.in_features
-    }
-
-    /// The size of the output's last axis.
-    pub fn out_features(&self) -> usize {
-        self.out_features
+    getters! {
+        /// The size of the input's last axis.
+        in_features: usize => or_zero;
+        /// The size of the output's last axis.
+        out_features: usize => or_zero;
     }
 
     weight_accessors!(weight, bias?);
@@ -57,8 +65,12 @@ impl Forward for Linear {
     /// # Ok::<(), Error>(())
     /// ```
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.in_features.infer(x, -1)?;
         x.linear(&self.weight.tensor()?, tensor_of(&self.bias)?.as_ref())
     }
 }
 
-debug_as_init_args!(Linear);
+signature! {
+    [] Linear, Self::sized(in_features: LazySize, out_features: usize);
+    bias, get_bias: bool = |it| it.bias.is_some();
+}

@@ -42,7 +42,7 @@ macro_rules! pads {
             }
         }
 
-        debug_as_init_args!($name);
+        signature! { [] $name, Self::new(padding: [usize; $sides] $(, $value: f64)?); }
     };
 }
 

@@ -19,92 +19,126 @@ fn options<const N: usize>(
     }
 }
 
-/// A pooling layer with the options that all have, and others with their defaults.
-macro_rules! pool {
-    ($(#[$doc:meta])* $name:ident $n:literal { $($option:ident: $type:ty = $default:expr),* } |$layer:ident| $pooling:expr, $dilation:expr, $divisor:expr) => {
-        $(#[$doc])*
-        #[derive(Cell, Clone)]
-        pub struct $name {
-            kernel_size: [usize; $n],
-            stride: [usize; $n],
-            padding: [usize; $n],
-            $($option: $type,)*
-        }
+/// [`MaxPool`] over `[batch, channels, length]`.
+pub type MaxPool1d = MaxPool<1>;
+/// [`MaxPool`] over `[batch, channels, height, width]`.
+pub type MaxPool2d = MaxPool<2>;
 
-        impl $name {
-            /// Windows that do not overlap.
-            pub fn new(kernel_size: impl PerAxis<$n>) -> Self {
-                let kernel_size = kernel_size.per_axis();
-                Self { kernel_size, stride: kernel_size, padding: [0; $n], $($option: $default),* }
-            }
-
-            options! {
-                /// The step between windows.
-                stride: impl PerAxis<$n> => stride.per_axis();
-                /// The room on each side, at most half the kernel.
-                padding: impl PerAxis<$n> => padding.per_axis();
-                /// Whether to keep a last window that runs past the edge.
-                ceil_mode: bool;
-            }
-
-            getters! {
-                /// The size of the window.
-                kernel_size: [usize; $n];
-            }
-        }
-
-        impl Forward for $name {
-            /// # Shapes
-            /// `[batch, channels, ..]` to the same with the sizes of a convolution's output. The batch axis
-            /// is optional.
-            fn forward(&self, x: &Tensor) -> Result<Tensor> {
-                let $layer = self;
-                x.pool($n, $pooling, options([self.kernel_size, self.stride, self.padding, $dilation], self.ceil_mode), $divisor)
-            }
-        }
-
-        debug_as_init_args!($name);
-    };
+/// The largest element of each window over `N` axes. The first of equal ones gets the gradient.
+#[derive(Cell, Clone)]
+#[cell(name = ["MaxPool1d", "MaxPool2d"][N - 1])]
+pub struct MaxPool<const N: usize> {
+    kernel_size: [usize; N],
+    stride: [usize; N],
+    padding: [usize; N],
+    dilation: [usize; N],
+    ceil_mode: bool,
 }
 
-macro_rules! max_pools {
-    ($($name:ident $n:literal),*) => {$(
-        pool! {
-            /// The largest element of each window. The first of equal ones gets the gradient.
-            $name $n { dilation: [usize; $n] = [1; $n], ceil_mode: bool = false } |layer| Pooling::Max, layer.dilation, None
-        }
-
-        impl $name {
-            options! {
-                /// The step between a window's elements.
-                dilation: impl PerAxis<$n> => dilation.per_axis();
-            }
-        }
-    )*};
+impl<const N: usize> Forward for MaxPool<N> {
+    /// # Shapes
+    /// `[batch, channels, ..]` to the same with the sizes of a convolution's output. The batch axis is optional.
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let window = [self.kernel_size, self.stride, self.padding, self.dilation];
+        x.pool(N, Pooling::Max, options(window, self.ceil_mode), None)
+    }
 }
 
-max_pools!(MaxPool1d 1, MaxPool2d 2);
+impl<const N: usize> MaxPool<N> {
+    /// Windows that do not overlap.
+    pub fn new(kernel_size: impl PerAxis<N>) -> Self {
+        let kernel_size = kernel_size.per_axis();
+        Self { kernel_size, stride: kernel_size, padding: [0; N], dilation: [1; N], ceil_mode: false }
+    }
 
-macro_rules! average_pools {
-    ($($name:ident $n:literal),*) => {$(
-        pool! {
-            /// The mean of each window.
-            $name $n { ceil_mode: bool = false, count_include_pad: bool = true, divisor_override: Option<usize> = None }
-            |layer| Pooling::Average { count_include_pad: layer.count_include_pad }, [1; $n], layer.divisor_override
-        }
+    options! {
+        /// The step between windows.
+        stride: impl PerAxis<N> => stride.per_axis();
+        /// The room on each side, at most half the kernel.
+        padding: impl PerAxis<N> => padding.per_axis();
+        /// The step between a window's elements.
+        dilation: impl PerAxis<N> => dilation.per_axis();
+        /// Whether to keep a last window that runs past the edge.
+        ceil_mode: bool;
+    }
 
-        impl $name {
-            options! {
-                /// Whether padding counts as zeros in a mean, as by default.
-                count_include_pad: bool;
-                /// What to divide each window's sum by, in place of its size.
-                divisor_override: usize => Some(divisor_override);
-            }
-        }
-    )*};
+    getters! {
+        /// The size of the window.
+        kernel_size: [usize; N];
+    }
 }
 
-average_pools!(AvgPool1d 1, AvgPool2d 2);
+signature! {
+    [const N: usize] MaxPool<N>, Self::new(kernel_size: [usize; N]);
+    stride, get_stride: [usize; N];
+    padding, get_padding: [usize; N];
+    dilation, get_dilation: [usize; N];
+    ceil_mode, get_ceil_mode: bool;
+}
+
+/// [`AvgPool`] over `[batch, channels, length]`.
+pub type AvgPool1d = AvgPool<1>;
+/// [`AvgPool`] over `[batch, channels, height, width]`.
+pub type AvgPool2d = AvgPool<2>;
+
+/// The mean of each window over `N` axes.
+#[derive(Cell, Clone)]
+#[cell(name = ["AvgPool1d", "AvgPool2d"][N - 1])]
+pub struct AvgPool<const N: usize> {
+    kernel_size: [usize; N],
+    stride: [usize; N],
+    padding: [usize; N],
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor_override: Option<usize>,
+}
+
+impl<const N: usize> Forward for AvgPool<N> {
+    /// # Shapes
+    /// `[batch, channels, ..]` to the same with the sizes of a convolution's output. The batch axis is optional.
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let pooling = Pooling::Average { count_include_pad: self.count_include_pad };
+        let window = [self.kernel_size, self.stride, self.padding, [1; N]];
+        x.pool(N, pooling, options(window, self.ceil_mode), self.divisor_override)
+    }
+}
+
+impl<const N: usize> AvgPool<N> {
+    /// Windows that do not overlap.
+    pub fn new(kernel_size: impl PerAxis<N>) -> Self {
+        let MaxPool { kernel_size, stride, padding, ceil_mode, .. } = MaxPool::new(kernel_size);
+        Self { kernel_size, stride, padding, ceil_mode, count_include_pad: true, divisor_override: None }
+    }
+
+    options! {
+        /// The step between windows.
+        stride: impl PerAxis<N> => stride.per_axis();
+        /// The room on each side, at most half the kernel.
+        padding: impl PerAxis<N> => padding.per_axis();
+        /// Whether to keep a last window that runs past the edge.
+        ceil_mode: bool;
+        /// Whether padding counts as zeros in a mean, as by default.
+        count_include_pad: bool;
+        /// What to divide each window's sum by, in place of its size.
+        divisor_override: usize => Some(divisor_override);
+    }
+
+    getters! {
+        /// The size of the window.
+        kernel_size: [usize; N];
+    }
+}
+
+signature! {
+    [const N: usize] AvgPool<N>, Self::new(kernel_size: [usize; N]);
+    stride, get_stride: [usize; N];
+    padding, get_padding: [usize; N];
+    ceil_mode, get_ceil_mode: bool;
+    count_include_pad, get_count_include_pad: bool;
+    divisor_override, get_divisor_override: Option<usize>, |it, given: Option<usize>| Self { divisor_override: given, ..it };
+}
+
+declare!(MaxPool1d, MaxPool2d, AvgPool1d, AvgPool2d);
 
 macro_rules! adaptive_pools {
     ($($name:ident $n:literal $largest:literal $what:literal;)*) => {$(
@@ -134,7 +168,7 @@ macro_rules! adaptive_pools {
             }
         }
 
-        debug_as_init_args!($name);
+        signature! { [] $name, Self::new(output_size: [usize; $n]); }
     )*};
 }
 

@@ -4,15 +4,16 @@ use indexmap::IndexMap;
 
 use super::Dropout;
 use super::depth::{MAX_LAYERS, check_num_layers};
-use super::options::kept_or_new;
+use super::options::{kept_or_new, unless};
 use crate::error::{ensure, err};
 use crate::module::Heritage;
+use crate::module::field::Options;
 use crate::tensor::op::Recurrent;
 use crate::tensor::{one_of, unify_all};
-use crate::{Cell, Dim, Forward, Init, Param, Result, Shape, Tensor};
+use crate::{Cell, Dim, Forward, Init, LazySize, Param, Result, Shape, Tensor};
 
 macro_rules! recurrent_layers {
-    ($($(#[$doc:meta])* $layer:ident $name:literal $kind:ident $(, $option:ident = $default:literal)?;)*) => {$(
+    ($($(#[$doc:meta])* $layer:ident $name:literal $kind:ident $(, $option:ident, $getter:ident = $default:literal)?;)*) => {$(
         $(#[$doc])*
         ///
         /// Layer `k` has `weight_ih_l{k}`, `weight_hh_l{k}`, `bias_ih_l{k}` and `bias_hh_l{k}`, and the same
@@ -24,9 +25,9 @@ macro_rules! recurrent_layers {
         /// `(output, state)`. A state's tensors are `[num_layers * directions, batch, hidden_size]`, and
         /// start at 0. The batch axis may be left out everywhere.
         #[derive(Cell)]
-        #[cell(attrs(input_size, hidden_size, num_layers, $($option,)? bias, bidirectional))]
+        #[cell(attrs(input_size, hidden_size, num_layers, $($option,)? bias, bidirectional), also = Self::other_options)]
         pub struct $layer {
-            input_size: usize,
+            input_size: LazySize,
             hidden_size: usize,
             num_layers: usize,
             $($option: String,)?
@@ -40,6 +41,15 @@ macro_rules! recurrent_layers {
         impl $layer {
             /// One layer in one direction, with biases.
             pub fn new(input_size: usize, hidden_size: usize) -> Self {
+                Self::sized(input_size.into(), hidden_size)
+            }
+
+            /// As [`new`](Self::new), with the input's size left to [`build`](Forward::build).
+            pub fn lazy(hidden_size: usize) -> Self {
+                Self::sized(LazySize::unknown(), hidden_size)
+            }
+
+            fn sized(input_size: LazySize, hidden_size: usize) -> Self {
                 Self {
                     input_size,
                     hidden_size,
@@ -79,9 +89,13 @@ macro_rules! recurrent_layers {
 
             getters! {
                 /// The size of the input's last axis.
-                input_size: usize;
+                input_size: usize => or_zero;
                 /// The size of the state, in each layer and direction.
                 hidden_size: usize;
+            }
+
+            fn other_options(&self) -> Options<'_> {
+                vec![("dropout", unless(0.0, self.get_dropout()))]
             }
 
             fn checked_stack(&self) -> Result<Stack<'_>> {
@@ -103,7 +117,7 @@ macro_rules! recurrent_layers {
                 Stack {
                     name: $name,
                     kind: Recurrent::$kind,
-                    input_size: self.input_size,
+                    input_size: &self.input_size,
                     hidden_size: self.hidden_size,
                     num_layers: self.num_layers,
                     bias: self.bias,
@@ -120,14 +134,21 @@ macro_rules! recurrent_layers {
             }
         }
 
-        debug_as_init_args!($layer);
+        signature! {
+            [] $layer, Self::sized(input_size: LazySize, hidden_size: usize);
+            num_layers, get_num_layers: usize;
+            $($option, $getter: &str = |it| &it.$option, |it, name: String| it.$option(&name);)?
+            bias, get_bias: bool;
+            bidirectional, get_bidirectional: bool;
+            dropout, get_dropout: f64 = |it| it.dropout.p();
+        }
     )*};
 }
 
 recurrent_layers! {
     /// Elman's network: `h = tanh(W_ih x + b_ih + W_hh h + b_hh)` at each step. Its state is `h`.
     #[doc(alias = "RNN")]
-    Rnn "rnn" Tanh, nonlinearity = "tanh";
+    Rnn "rnn" Tanh, nonlinearity, get_nonlinearity = "tanh";
 
     /// The gated recurrent unit, with PyTorch's gates: reset, update, new. Its state is `h`.
     #[doc(alias = "GRU")]
@@ -176,7 +197,7 @@ impl Forward<(Tensor, Option<(Tensor, Tensor)>), (Tensor, (Tensor, Tensor))> for
 struct Stack<'a> {
     name: &'static str,
     kind: Recurrent,
-    input_size: usize,
+    input_size: &'a LazySize,
     hidden_size: usize,
     num_layers: usize,
     bias: bool,
@@ -186,20 +207,18 @@ struct Stack<'a> {
 }
 
 impl Stack<'_> {
-    /// The name and shape of each weight of one layer.
-    fn layout(&self, layer: usize) -> Vec<(String, Shape)> {
+    /// The name of each weight of one layer, and its shape from the input's size.
+    fn layout(&self, layer: usize) -> Vec<(String, impl Fn(usize) -> Shape + use<>)> {
         let hidden = Dim::from(self.hidden_size);
-        let gates = hidden * self.kind.gates();
-        let inputs = if layer == 0 { self.input_size.into() } else { hidden * self.directions };
-        let parts: [(_, &[Dim]); 4] = [
-            ("weight_ih", &[gates, inputs]),
-            ("weight_hh", &[gates, hidden]),
-            ("bias_ih", &[gates]),
-            ("bias_hh", &[gates]),
-        ];
-        let parts = &parts[..if self.bias { 4 } else { 2 }];
+        let (gates, joined) = (hidden * self.kind.gates(), hidden * self.directions);
+        let shape = move |part, input_size: usize| match part {
+            "weight_ih" => Shape::from([gates, if layer == 0 { input_size.into() } else { joined }]),
+            "weight_hh" => [gates, hidden].into(),
+            _ => [gates].into(),
+        };
+        let parts = &["weight_ih", "weight_hh", "bias_ih", "bias_hh"][..if self.bias { 4 } else { 2 }];
         let direction = |suffix| {
-            parts.iter().map(move |(part, shape)| (format!("{part}_l{layer}{suffix}"), (*shape).into()))
+            parts.iter().map(move |&part| (format!("{part}_l{layer}{suffix}"), move |size| shape(part, size)))
         };
         ["", "_reverse"].into_iter().take(self.directions).flat_map(direction).collect()
     }
@@ -207,12 +226,14 @@ impl Stack<'_> {
     /// The weights that the options ask for, with those of `old` that still fit.
     fn weights_from(&self, mut old: IndexMap<String, Param>) -> IndexMap<String, Param> {
         let count = if self.num_layers <= MAX_LAYERS { self.num_layers } else { 0 };
-        let layouts = (0..count).flat_map(|layer| self.layout(layer));
-        let init = Init::for_fan_in(self.hidden_size);
-        let weight = |(name, shape): (String, Shape)| {
-            kept_or_new(old.swap_remove(&name), true, shape, init).map(|it| (name, it))
-        };
-        layouts.filter_map(weight).collect()
+        let (mut weights, init) = (IndexMap::new(), Init::for_fan_in(self.hidden_size));
+        for (name, shape) in (0..count).flat_map(|layer| self.layout(layer)) {
+            let weight = kept_or_new(old.swap_remove(&name), true, [self.input_size], move |[size]| {
+                (shape(size), init)
+            });
+            weights.extend(weight.map(|weight| (name, weight)));
+        }
+        weights
     }
 
     fn run_with_hidden(&self, x: &Tensor, hidden: Option<&Tensor>) -> Result<(Tensor, Tensor)> {
@@ -232,13 +253,12 @@ impl Stack<'_> {
 
     /// Checks the options and the inputs, and stacks the state's tensors.
     fn initial_state(&self, x: &Tensor, given: Option<Vec<&Tensor>>) -> Result<Tensor> {
-        let (name, shape) = (self.name, x.shape());
+        let (name, shape, input_size) = (self.name, x.shape(), self.input_size.infer(x, -1)?);
         check_num_layers(name, self.num_layers)?;
-        ensure!(self.input_size > 0 && self.hidden_size > 0, Value, name => "needs an input_size and a hidden_size above 0");
-        let misfit =
-            || err!(Shape, name => "expects [batch, time, {}], but its input is {shape}", self.input_size);
+        ensure!(input_size > 0 && self.hidden_size > 0, Value, name => "needs an input_size and a hidden_size above 0");
+        let misfit = || err!(Shape, name => "expects [batch, time, {input_size}], but its input is {shape}");
         let [batch @ .., _, features] = &shape[..] else { return Err(misfit()) };
-        unify_all(&[*features, batch.len().max(1).into()], &[self.input_size.into(), 1.into()], misfit)?;
+        unify_all(&[*features, batch.len().max(1).into()], &[input_size.into(), 1.into()], misfit)?;
 
         let expected = Shape::from([self.num_layers * self.directions, self.hidden_size]);
         let expected = expected.spliced(1..1, batch.iter().copied());
@@ -258,7 +278,7 @@ impl Stack<'_> {
     fn run_batch(&self, x: &Tensor, initial: &Tensor) -> Result<(Tensor, Tensor)> {
         let (mut output, mut finals) = (x.clone(), Vec::new());
         for layer in 0..self.num_layers {
-            let weight = |(key, _): (String, Shape)| {
+            let weight = |(key, _): (String, _)| {
                 self.weights
                     .get(&key)
                     .ok_or_else(|| err!(Value, self.name => "lacks the weight {key}"))?

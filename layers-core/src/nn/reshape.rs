@@ -168,4 +168,12 @@ fn reordered(x: &Tensor, order: [isize; 5]) -> Result<Tensor> {
     x.permute((0..).take(x.ndims() - 5).chain(order.map(|axis| axis - 5)).collect::<Vec<_>>())
 }
 
-debug_as_init_args!(Flatten, Unflatten, Permute, PixelShuffle, PixelUnshuffle);
+signature! {
+    [] Flatten, Self::default();
+    start_dim, get_start_dim: isize;
+    end_dim, get_end_dim: isize;
+}
+signature! { [] Unflatten, Self::new(dim: isize, unflattened_size: Shape); }
+signature! { [] Permute, Self::new(dims: Vec<isize>); }
+signature! { [] PixelShuffle, Self::new(upscale_factor: usize); }
+signature! { [] PixelUnshuffle, Self::new(downscale_factor: usize); }

@@ -6,9 +6,9 @@ use indexmap::IndexMap;
 
 use crate::error::{did_you_mean, ensure, err};
 use crate::module::forward::chain;
-use crate::{Cell, Error, Forward, Module, Result, Tensor};
+use crate::{Cell, Error, Forward, Module, Result, Tensor, Tensors};
 
-type Layer = Box<dyn Forward>;
+type Layer<T> = Box<dyn Forward<T, T>>;
 
 /// Layers that are called in order, each under a key. Build one with [`sequential!`](crate::sequential!).
 ///
@@ -25,57 +25,35 @@ type Layer = Box<dyn Forward>;
 /// assert_eq!(net[-1].cell_init_args(), "Linear(in_features=8, out_features=3, bias=true)");
 /// # Ok::<(), Error>(())
 /// ```
-#[derive(Cell, Default)]
-pub struct Sequential {
+pub type Sequential = SequentialOf<Tensor>;
+
+/// A [`Sequential`] whose layers pass on any [`Tensors`], such as a tensor with its mask or its cache. Build one with
+/// [`sequential_of!`](crate::sequential_of!).
+#[derive(Cell)]
+#[cell(name = "Sequential")]
+pub struct SequentialOf<T: Tensors> {
     #[cell(flatten)]
-    layers: IndexMap<String, Layer>,
+    pub(super) layers: IndexMap<String, Layer<T>>,
 }
 
-/// Builds a [`Sequential`](crate::nn::Sequential), from layers (keyed `0`, `1`, ...) or from `key: layer` pairs.
-///
-/// A key is a name, a number or a string. A duplicate, empty or dotted one is a compile error.
-///
-/// ```
-/// # use layers_core::prelude::*;
-/// assert!(sequential![Linear::new(4, 8), Relu].keys().eq(["0", "1"]));
-/// assert!(sequential![fc: Linear::new(4, 8), "re-lu": Relu].keys().eq(["fc", "re-lu"]));
-/// ```
-#[macro_export]
-macro_rules! sequential {
-    ($($layers:tt)*) => { $crate::__private::sequential_macro!($crate $($layers)*) };
-}
+declare!(Sequential);
 
-/// An entry of `sequential!`: `Forward` under a message of its own.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a layer, so it cannot be in a `Sequential`",
-    label = "this has no `forward` from a `Tensor` to a `Tensor`",
-    note = "a layer has `#[derive(Cell)]`, and either `impl Forward` or `#[cell(chain)]`; wrap a closure in `Lambda::new`"
-)]
-pub trait Entry {
-    /// Boxes the layer.
-    fn boxed(self) -> Layer;
-}
-
-#[diagnostic::do_not_recommend]
-impl<L: Forward> Entry for L {
-    fn boxed(self) -> Layer {
-        self.into_boxed()
+impl<T: Tensors> Default for SequentialOf<T> {
+    fn default() -> Self {
+        Self { layers: IndexMap::new() }
     }
 }
 
-/// Takes the keys that `sequential!` has checked.
-pub fn sequential<const N: usize>(layers: [(&str, Layer); N]) -> Sequential {
-    Sequential { layers: layers.into_iter().map(|(key, layer)| (key.to_owned(), layer)).collect() }
-}
-
-impl Sequential {
+impl<T: Tensors> SequentialOf<T> {
     /// No layers.
     pub fn new() -> Self {
         Self::default()
     }
 
     /// The layers of an ordered map, or of any pairs. A duplicate, empty or dotted key is an error.
-    pub fn from_named(layers: impl IntoIterator<Item = (impl Into<String>, impl Forward)>) -> Result<Self> {
+    pub fn from_named(
+        layers: impl IntoIterator<Item = (impl Into<String>, impl Forward<T, T>)>,
+    ) -> Result<Self> {
         let mut sequential = Self::new();
         layers.into_iter().try_for_each(|(key, layer)| sequential.push_named(key, layer))?;
         Ok(sequential)
@@ -97,40 +75,42 @@ impl Sequential {
     }
 
     /// The layers, in order.
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Box<dyn Forward>> + ExactSizeIterator {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Box<dyn Forward<T, T>>> + ExactSizeIterator {
         self.layers.values()
     }
 
     /// The layers, in order, for editing.
-    pub fn iter_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut Box<dyn Forward>> + ExactSizeIterator {
+    pub fn iter_mut(
+        &mut self,
+    ) -> impl DoubleEndedIterator<Item = &mut Box<dyn Forward<T, T>>> + ExactSizeIterator {
         self.layers.values_mut()
     }
 
     /// The layer at a position or key.
     #[expect(clippy::borrowed_box, reason = "unlike its content, the box has `share` and `submodule`")]
-    pub fn get(&self, at: impl LayerKey) -> Result<&Box<dyn Forward>> {
+    pub fn get(&self, at: impl LayerKey) -> Result<&Box<dyn Forward<T, T>>> {
         Ok(&self.layers[self.position(&at)?])
     }
 
     /// The layer at a position or key, for editing.
-    pub fn get_mut(&mut self, at: impl LayerKey) -> Result<&mut Box<dyn Forward>> {
+    pub fn get_mut(&mut self, at: impl LayerKey) -> Result<&mut Box<dyn Forward<T, T>>> {
         let position = self.position(&at)?;
         Ok(&mut self.layers[position])
     }
 
     /// Replaces a layer, keeping its key, and gives back the old one.
-    pub fn set(&mut self, at: impl LayerKey, layer: impl Forward) -> Result<Box<dyn Forward>> {
+    pub fn set(&mut self, at: impl LayerKey, layer: impl Forward<T, T>) -> Result<Box<dyn Forward<T, T>>> {
         Ok(std::mem::replace(self.get_mut(at)?, layer.into_boxed()))
     }
 
     /// Appends a layer. Its key is its position, or the next number that is not a key already.
-    pub fn push(&mut self, layer: impl Forward) {
+    pub fn push(&mut self, layer: impl Forward<T, T>) {
         let key = (self.len()..).map(|number| number.to_string()).find(|key| !self.layers.contains_key(key));
         self.layers.extend(key.map(|key| (key, layer.into_boxed())));
     }
 
     /// Appends a layer under `key`.
-    pub fn push_named(&mut self, key: impl Into<String>, layer: impl Forward) -> Result<()> {
+    pub fn push_named(&mut self, key: impl Into<String>, layer: impl Forward<T, T>) -> Result<()> {
         self.insert_at(self.len(), key.into(), layer.into_boxed())
     }
 
@@ -139,13 +119,13 @@ impl Sequential {
         &mut self,
         before: impl LayerKey,
         key: impl Into<String>,
-        layer: impl Forward,
+        layer: impl Forward<T, T>,
     ) -> Result<()> {
         self.insert_at(self.position(&before)?, key.into(), layer.into_boxed())
     }
 
     /// Takes a layer out.
-    pub fn remove(&mut self, at: impl LayerKey) -> Result<Box<dyn Forward>> {
+    pub fn remove(&mut self, at: impl LayerKey) -> Result<Box<dyn Forward<T, T>>> {
         let position = self.position(&at)?;
         Ok(self.layers.shift_remove_index(position).expect("the position was checked").1)
     }
@@ -166,13 +146,33 @@ impl Sequential {
     /// Every `step`th layer of [`slice`](Self::slice). A negative step starts from the slice's last layer
     /// and goes backward, so `slice_by(.., -1)` reverses.
     pub fn slice_by(&self, range: impl RangeBounds<isize>, step: isize) -> Result<Self> {
+        Ok(self.sharing(self.stepped(&range, step)?.into_iter()))
+    }
+
+    /// Takes out the layers that [`slice_by`](Self::slice_by) would give.
+    pub fn remove_range_by(&mut self, range: impl RangeBounds<isize>, step: isize) -> Result<Self> {
+        let positions = self.stepped(&range, step)?;
+        let mut all: Vec<_> = self.layers.drain(..).map(Some).collect();
+        let layers = positions.into_iter().filter_map(|position| all[position].take()).collect();
+        self.layers.extend(all.into_iter().flatten());
+        Ok(Self { layers })
+    }
+
+    /// Refuses a key that `sequential!` or a text gave, and could not check.
+    pub(super) fn check_keys(&self) -> Result<()> {
+        match self.keys().find(|key| key.is_empty() || key.contains('.')) {
+            Some(key) => Err(err!(
+                Value,
+                "a layer's key is empty, has a dot, or was given twice: see {key:?}; give each layer a plain key of its own"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn stepped(&self, range: &impl RangeBounds<isize>, step: isize) -> Result<Vec<usize>> {
         ensure!(step != 0, Value, "the step of a slice cannot be 0");
-        let (range, distance) = (self.clamp(&range), step.unsigned_abs());
-        Ok(if step > 0 {
-            self.sharing(range.step_by(distance))
-        } else {
-            self.sharing(range.rev().step_by(distance))
-        })
+        let (range, distance) = (self.clamp(range), step.unsigned_abs());
+        Ok(if step > 0 { range.step_by(distance).collect() } else { range.rev().step_by(distance).collect() })
     }
 
     fn sharing(&self, positions: impl Iterator<Item = usize>) -> Self {
@@ -198,7 +198,7 @@ impl Sequential {
         start..end.max(start)
     }
 
-    fn insert_at(&mut self, position: usize, key: String, layer: Layer) -> Result<()> {
+    fn insert_at(&mut self, position: usize, key: String, layer: Layer<T>) -> Result<()> {
         ensure!(
             !key.is_empty() && !key.contains('.'),
             Value,
@@ -228,16 +228,17 @@ impl Sequential {
     }
 }
 
-impl Forward for Sequential {
-    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+impl<T: Tensors> Forward<T, T> for SequentialOf<T> {
+    fn forward(&self, x: &T) -> Result<T> {
+        self.check_keys()?;
         chain(self.layers.values(), x)
     }
 }
 
-debug_as_init_args!(Sequential);
+debug_as_init_args!([T: Tensors] SequentialOf<T>);
 
-impl<'a> IntoIterator for &'a Sequential {
-    type Item = &'a Box<dyn Forward>;
+impl<'a, T: Tensors> IntoIterator for &'a SequentialOf<T> {
+    type Item = &'a Box<dyn Forward<T, T>>;
     type IntoIter = Box<dyn DoubleEndedIterator<Item = Self::Item> + Send + 'a>;
 
     fn into_iter(self) -> Self::IntoIter {
@@ -245,7 +246,7 @@ impl<'a> IntoIterator for &'a Sequential {
     }
 }
 
-impl<L: Forward> FromIterator<L> for Sequential {
+impl<T: Tensors, L: Forward<T, T>> FromIterator<L> for SequentialOf<T> {
     fn from_iter<I: IntoIterator<Item = L>>(layers: I) -> Self {
         let mut sequential = Self::new();
         sequential.extend(layers);
@@ -253,15 +254,15 @@ impl<L: Forward> FromIterator<L> for Sequential {
     }
 }
 
-impl<L: Forward> Extend<L> for Sequential {
+impl<T: Tensors, L: Forward<T, T>> Extend<L> for SequentialOf<T> {
     fn extend<I: IntoIterator<Item = L>>(&mut self, layers: I) {
         layers.into_iter().for_each(|layer| self.push(layer));
     }
 }
 
-/// Panics where [`get`](Sequential::get) fails, as a `Vec` does.
-impl<K: LayerKey> Index<K> for Sequential {
-    type Output = Box<dyn Forward>;
+/// Panics where [`get`](SequentialOf::get) fails, as a `Vec` does.
+impl<T: Tensors, K: LayerKey> Index<K> for SequentialOf<T> {
+    type Output = Box<dyn Forward<T, T>>;
 
     #[track_caller]
     fn index(&self, at: K) -> &Self::Output {
@@ -269,7 +270,7 @@ impl<K: LayerKey> Index<K> for Sequential {
     }
 }
 
-impl<K: LayerKey> IndexMut<K> for Sequential {
+impl<T: Tensors, K: LayerKey> IndexMut<K> for SequentialOf<T> {
     #[track_caller]
     fn index_mut(&mut self, at: K) -> &mut Self::Output {
         or_panic(self.get_mut(at))

@@ -20,12 +20,16 @@ impl Upsample {
 
     /// As [`scale_factor`](Self::scale_factor), with one for each spatial axis.
     pub fn scale_factors(factors: impl Into<Vec<f64>>) -> Self {
-        Self { size: None, scale_factor: Some(factors.into()), mode: "nearest".into(), align_corners: false }
+        Self { scale_factor: Some(factors.into()), ..Self::bare() }
     }
 
     /// Resizes to these sizes, one for each spatial axis.
     pub fn size(size: impl Into<Vec<usize>>) -> Self {
-        Self { size: Some(size.into()), scale_factor: None, ..Self::scale_factor(1.0) }
+        Self { size: Some(size.into()), ..Self::bare() }
+    }
+
+    fn bare() -> Self {
+        Self { size: None, scale_factor: None, mode: "nearest".into(), align_corners: false }
     }
 
     options! {
@@ -40,6 +44,7 @@ impl Forward for Upsample {
     /// # Shapes
     /// `[batch, channels, ..]` with one to three spatial axes, to the same with the new sizes.
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        ensure!(self.size.is_some() != self.scale_factor.is_some(), Value, "upsample" => "needs either a size or a scale_factor");
         let (shape, given) = (x.shape(), self.scale_factor.as_deref().unwrap_or_default());
         let spatial = shape.get(2..).unwrap_or_default();
         let (sizes, factors) = if let Some(size) = &self.size {
@@ -62,4 +67,11 @@ fn scaled(size: Dim, factor: f64) -> Dim {
     }
 }
 
-debug_as_init_args!(Upsample);
+signature! {
+    [] Upsample, Self::bare();
+    size, get_size: Option<&[usize]> = |it| it.size.as_deref(), |it, size: Option<Vec<usize>>| Self { size, ..it };
+    scale_factor, get_scale_factor: Option<&[f64]> = |it| it.scale_factor.as_deref(),
+        |it, scale_factor: Option<Vec<f64>>| Self { scale_factor, ..it };
+    mode, get_mode: &str = |it| &it.mode, |it, mode: String| it.mode(&mode);
+    align_corners, get_align_corners: bool;
+}

@@ -85,7 +85,7 @@ impl Stepper {
             let slot = by_path.get(path).ok_or_else(damaged)?;
             let moments = moments.iter().map(|(moment, name)| {
                 let tensor =
-                    tensors.get(name).filter(|it| it.shape() == *slot.shape() && it.dtype().is_float());
+                    tensors.get(name).filter(|it| it.shape() == slot.shape() && it.dtype().is_float());
                 Ok((*moment, tensor.ok_or_else(damaged)?.raw("resuming")?))
             });
             let moments = moments.collect::<Result<_>>()?;

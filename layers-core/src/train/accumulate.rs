@@ -5,6 +5,7 @@ use super::means::Means;
 use super::scores::{LR, VALIDATION};
 use super::{Scores, Trainer};
 use crate::error::Result;
+use crate::module::build::building;
 use crate::module::{Gradients, Module, in_loss_of};
 use crate::tensor::Tensors;
 
@@ -14,7 +15,7 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
         // The gradients so far are `total` times `factor`, so that batches of one weight need no scaling.
         let (mut means, mut total, mut factor) = (Means::default(), Gradients::default(), 1.0);
         for batch in batches {
-            let (scores, mut gradients) = self.differentiate(batch)?;
+            let (scores, mut gradients) = self.differentiate(batch, is_first_step)?;
             if is_first_step {
                 self.require_monitored(&scores)?;
             }
@@ -35,10 +36,12 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
         Ok((means, total))
     }
 
-    fn differentiate(&mut self, batch: &B) -> Result<(Scores, Gradients)> {
+    fn differentiate(&mut self, batch: &B, is_first_step: bool) -> Result<(Scores, Gradients)> {
         let mut scores = None;
         let loss = |model: &M| {
-            let found = in_loss_of(model, || (self.loss)(model, batch))?;
+            let mut call = || in_loss_of(model, || (self.loss)(model, batch));
+            // The first real call builds a lazy model, so that the loss still sees each batch once.
+            let found = if is_first_step { building(model, call) } else { call() }?;
             found.check()?;
             Ok(scores.insert(found).loss.clone())
         };

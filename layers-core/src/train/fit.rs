@@ -25,6 +25,8 @@ pub(super) struct Fit<'a, M, B> {
     pub(super) folder: Option<Folder>,
     pub(super) progress: Progress,
     pub(super) best: Best,
+    /// Whether the first checkpoint waits for the step that builds the model.
+    pub(super) is_unsaved: bool,
 }
 
 impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
@@ -129,8 +131,8 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         let stopped = Run { model, optimizer, record: &record, history, stopped: false }
             .notify(&mut trainer.on_step)?;
         let stopped = trainer.on_any_rank(stopped)?;
-        if stopped || trainer.options.checkpoint_every.is_some_and(|every| step.is_multiple_of(every as u64))
-        {
+        let is_due = trainer.options.checkpoint_every.is_some_and(|every| step.is_multiple_of(every as u64));
+        if std::mem::take(&mut self.is_unsaved) || stopped || is_due {
             self.save()?;
         }
         Ok(stopped)

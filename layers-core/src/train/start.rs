@@ -9,6 +9,7 @@ use super::progress::Progress;
 use super::state::Stored;
 use crate::data::ReadDataset;
 use crate::error::{Error, Result};
+use crate::module::build::require_built;
 use crate::module::{Module, modes};
 use crate::tensor::Tensors;
 
@@ -30,7 +31,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         let trainer = trainer.sharded();
         let options = &trainer.options;
         let progress = Progress::new(options.quiet || !is_first, options.epochs, trainer.batches.size());
-        let mut fit = Self { trainer, ledger, folder, progress, best: Best::default() };
+        let mut fit = Self { trainer, ledger, folder, progress, best: Best::default(), is_unsaved: false };
         if let Some(stored) = stored {
             fit.resume(&stored)?;
         } else {
@@ -44,7 +45,10 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
                 fit.progress.say(format_args!("moved the last run to {}", previous.display()));
             }
             // A model or a disk that cannot take a checkpoint should not cost an epoch.
-            fit.save()?;
+            fit.is_unsaved = require_built(fit.trainer.model).is_err();
+            if !fit.is_unsaved {
+                fit.save()?;
+            }
         }
         if let Some(folder) = &fit.folder {
             folder.write_history(&fit.ledger.history)?;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::checkpoint::{self, Extras, save_resumable};
 use crate::data::{Dataset, Position, ReadDataset};
 use crate::error::{Error, Result, bail, ensure, err};
+use crate::module::build::{sizes_of, with_sizes};
 use crate::module::run_state::RunState;
 use crate::module::secrets::without_secrets;
 use crate::module::{Module, has_fingerprint};
@@ -77,6 +78,9 @@ struct State {
     fingerprint: u64,
     /// For the message when the fingerprint differs.
     model: String,
+    /// For a model that is not built yet.
+    #[serde(default)]
+    sizes: Vec<usize>,
     optimizers: Vec<SavedOptimizer>,
     positions: Vec<Position>,
     random: ThreadPosition,
@@ -186,6 +190,7 @@ impl<'a> TrainingState<'a> {
         let state = State {
             fingerprint: self.model.fingerprint(),
             model: self.model.tree(),
+            sizes: sizes_of(self.model.as_field()),
             optimizers: optimizers.collect::<Result<_>>()?,
             positions: self.positions()?,
             random: ThreadPosition::current(),
@@ -200,7 +205,8 @@ impl<'a> TrainingState<'a> {
 
     pub(super) fn restore_from(mut self, stored: &Stored) -> Result<()> {
         let mut state: State = stored.decode(STATE_KEY)?;
-        self.require_same_parts(&state).map_err(|error| stored.locate(error))?;
+        with_sizes(self.model.as_field(), &state.sizes, || self.require_same_parts(&state))
+            .map_err(|error| stored.locate(error))?;
         let mut own_run = None;
         if let Some(index) = self.place().0.checked_sub(1) {
             let RankState { positions, random, run } = state.other_ranks.swap_remove(index);

@@ -1,8 +1,7 @@
 //! The impls of `Field` and `Module`, and the entry in the registry.
 
 use proc_macro2::{Span, TokenStream};
-use quote::quote;
-use syn::ext::IdentExt;
+use quote::{ToTokens, quote};
 use syn::spanned::Spanned;
 use syn::{Ident, Member};
 
@@ -13,25 +12,25 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
     let (ident, core, private) = (cell.ident, &cell.core, cell.private());
     let generics = bounds::structural(cell);
     let (impl_generics, type_generics, where_clause) = generics.split_for_impl();
-    let name = cell.name.as_ref().map_or_else(|| ident.unraw().to_string(), syn::LitStr::value);
+    let name = cell.literal_name().map_or_else(|| cell.name.to_token_stream(), |name| quote!(#name));
+    let own_infos = quote!(<Self as #private::Field>::field_infos());
     let code = FieldCode { private: &private };
 
-    let count = cell.variants.len();
     let infos = cell.variants.iter().map(|variant| info(&private, &name, variant));
     let view = cell.match_self(|index, variant| {
         let parts = variant.fields.iter().enumerate().map(|(index, field)| code.part(index, field));
-        quote!(__INFO[#index].view(self, &[#(#parts),*]))
+        quote!(#own_infos[#index].view(self, &[#(#parts),*]))
     });
     let view_mut = cell.match_self(|index, variant| {
         let parts = variant.fields.iter().enumerate().map(|(index, field)| code.part_mut(index, field));
-        quote!(__INFO[#index].view_mut(&mut [#(#parts),*]))
+        quote!(#own_infos[#index].view_mut(&mut [#(#parts),*]))
     });
     let copy = cell.match_self(|_, variant| variant.construct(|index, field| code.copy(&name, index, field)));
     let parameters = parameters::expand(cell);
     let build = cell.variants.iter().enumerate().map(|(index, variant)| {
         let value = variant.construct(|index, field| code.build(index, field));
         match parameters {
-            Some(_) => quote!(#index => { let __cell = #value; __builder.with_parameters(__node, __cell) }),
+            Some(_) => quote!(#index => { let __cell = #value; __builder.with_parameters(__node, &__fields, __cell) }),
             None => quote!(#index => ::core::result::Result::Ok(#value),),
         }
     });
@@ -60,25 +59,33 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
             }
         }
     });
-    let registration = cell.generics.params.is_empty().then(|| {
-        quote! {
-            #private::submit! {
-                #private::Derived::new(#name, ::core::module_path!(), || #private::Probe::<#ident>::NEW.recipes())
-            }
-        }
-    });
+    let options = cell
+        .also
+        .as_ref()
+        .map(|method| quote!(fn field_options(&self) -> #private::Options<'_> { #method(self) }));
+    let registration = registration(cell);
+    let noted = (!cell.generics.params.is_empty()).then(|| quote!(.or_else(#private::noted_steps::<Self>)));
+    let steps = quote!(<Self>::__CELL_STEPS #noted);
     let forward = forward::expand(cell);
     // Keeps a list of built-in layers out of users' errors. Their own code may have no prelude to name it by.
-    let is_built_in = std::env::var("CARGO_CRATE_NAME").is_ok_and(|name| name == "layers_core");
-    let unlisted = is_built_in.then(|| quote!(#[diagnostic::do_not_recommend]));
+    let unlisted = super::is_built_in().then(|| quote!(#[diagnostic::do_not_recommend]));
 
     quote! {
         const _: () = {
-            static __INFO: [#private::CellInfo; #count] = [#(#infos),*];
+            #[allow(unused_imports)]
+            use #private::NoSteps as _;
 
             #[automatically_derived]
             #unlisted
             impl #impl_generics #private::Field for #ident #type_generics #where_clause {
+                fn field_infos() -> &'static [#private::CellInfo] {
+                    const { &[#(#infos),*] }
+                }
+
+                fn field_steps() -> ::core::option::Option<#private::Steps<Self>> {
+                    #steps
+                }
+
                 fn field_view(&self) -> #private::View<'_> {
                     #view
                 }
@@ -92,13 +99,19 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
                 }
 
                 fn field_build(__node: #private::NodeId, __builder: &mut #private::Builder<'_>) -> #core::Result<Self> {
-                    let __fields = __builder.cell(__node, &__INFO)?;
+                    if let ::core::option::Option::Some(__steps) = #steps {
+                        if __builder.is_constructed(__node) {
+                            return __builder.construct(__node, __steps);
+                        }
+                    }
+                    let __fields = __builder.cell(__node, #own_infos)?;
                     match __fields.variant {
                         #(#build)*
                         _ => #private::no_such_variant(),
                     }
                 }
 
+                #options
                 #defaults
                 #skipped
                 #parameters
@@ -114,6 +127,18 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
     }
 }
 
+/// What lets a box be rebuilt. Only `register!` can name the parameters of a generic cell.
+fn registration(cell: &Cell<'_>) -> Option<TokenStream> {
+    let (ident, private) = (cell.ident, cell.private());
+    let entry = if cell.generics.params.is_empty() {
+        quote!(Declared { name: ::core::option::Option::None, recipes: || #private::Probe::<#ident>::NEW.recipes() })
+    } else {
+        let (name, fields) = (cell.literal_name()?, cell.fields().map(Field::ident));
+        quote!(Generic { name: #name, module_path: ::core::module_path!(), fields: &[#(#fields),*] })
+    };
+    Some(quote!(#private::submit! { #private::#entry }))
+}
+
 fn option(value: Option<TokenStream>) -> TokenStream {
     value.map_or_else(
         || quote!(::core::option::Option::None),
@@ -121,7 +146,7 @@ fn option(value: Option<TokenStream>) -> TokenStream {
     )
 }
 
-fn info(private: &TokenStream, name: &str, variant: &Variant<'_>) -> TokenStream {
+fn info(private: &TokenStream, name: &TokenStream, variant: &Variant<'_>) -> TokenStream {
     let variant_name = option(variant.name().map(|it| quote!(#it)));
     let attrs = option(variant.attrs.as_ref().map(|attrs| {
         let positions = attrs
@@ -132,7 +157,13 @@ fn info(private: &TokenStream, name: &str, variant: &Variant<'_>) -> TokenStream
     let fields = variant.fields.iter().map(|field| {
         let (ident, name, flatten) = (field.ident(), field.name(), field.flatten);
         let ident = if matches!(field.member, Member::Named(_)) { ident.as_str() } else { "" };
-        quote!(#private::FieldInfo { ident: #ident, name: #name, flatten: #flatten })
+        let (ty, has_default) = (field.ty, field.default.is_some());
+        let kind = option(match field.role {
+            Role::Plain => Some(quote!(<#ty as #private::Field>::field_kind)),
+            Role::Arg => Some(quote!(#private::plain)),
+            Role::Skip => None,
+        });
+        quote!(#private::FieldInfo { ident: #ident, name: #name, flatten: #flatten, kind: #kind, has_default: #has_default })
     });
     quote! {
         #private::CellInfo {
@@ -190,7 +221,7 @@ impl FieldCode<'_> {
         option((field.role == Role::Plain).then(|| quote!(<#ty as #private::Field>::field_mut(#value))))
     }
 
-    fn copy(&self, cell: &str, index: usize, field: &Field<'_>) -> TokenStream {
+    fn copy(&self, cell: &TokenStream, index: usize, field: &Field<'_>) -> TokenStream {
         let (private, ty, value) = (self.private, field.ty, binding(index));
         let probe = quote!(#private::Probe::<#ty>::NEW);
         match field.role {

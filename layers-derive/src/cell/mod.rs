@@ -14,6 +14,10 @@ use syn::DeriveInput;
 
 use crate::errors::Errors;
 
+fn is_built_in() -> bool {
+    std::env::var("CARGO_CRATE_NAME").is_ok_and(|name| name == "layers_core")
+}
+
 pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
     let mut errors = Errors::default();
     let cell = parse::cell(input, &mut errors);

@@ -9,7 +9,10 @@ pub(super) struct Cell<'a> {
     pub(super) ident: &'a Ident,
     pub(super) generics: &'a Generics,
     pub(super) core: Path,
-    pub(super) name: Option<LitStr>,
+    /// A string, or a constant that may depend on the cell's const parameters.
+    pub(super) name: Option<Expr>,
+    /// A built-in layer's method for the options that its fields do not show.
+    pub(super) also: Option<Path>,
     pub(super) bound: Option<Vec<WherePredicate>>,
     pub(super) forward: Option<(Derived, Ident)>,
     /// Whether an unknown option looks like one that derives `forward`.
@@ -65,6 +68,15 @@ impl Cell<'_> {
     pub(super) fn private(&self) -> TokenStream {
         let core = &self.core;
         quote!(#core::__private)
+    }
+
+    /// The name, unless it is computed.
+    pub(super) fn literal_name(&self) -> Option<String> {
+        match &self.name {
+            None => Some(self.ident.unraw().to_string()),
+            Some(Expr::Lit(syn::ExprLit { lit: syn::Lit::Str(name), .. })) => Some(name.value()),
+            Some(_) => None,
+        }
     }
 
     pub(super) fn fields(&self) -> impl Iterator<Item = &Field<'_>> {

@@ -1,7 +1,7 @@
 //! The generic parameters that a cell's saved fields do not show, and that files and fingerprints must name.
 
-use proc_macro2::TokenStream;
-use quote::quote;
+use proc_macro2::{TokenStream, TokenTree};
+use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::visit::{self, Visit};
 use syn::{GenericParam, Ident, Type};
@@ -12,6 +12,7 @@ use super::model::{Cell, Role};
 pub(super) fn expand(cell: &Cell<'_>) -> Option<TokenStream> {
     let private = cell.private();
     let visits = cell.generics.params.iter().filter_map(|parameter| match parameter {
+        GenericParam::Const(parameter) if mentions(cell.name.to_token_stream(), &parameter.ident) => None,
         GenericParam::Const(syn::ConstParam { ident, .. }) => {
             let name = ident.unraw().to_string();
             Some(quote!(__visit(#name, #private::Parameter::Const(&#ident));))
@@ -44,6 +45,13 @@ pub(super) fn expand(cell: &Cell<'_>) -> Option<TokenStream> {
                 #(#visits)*
             }
         }
+    })
+}
+
+fn mentions(tokens: TokenStream, name: &Ident) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Group(group) => mentions(group.stream(), name),
+        token => matches!(token, TokenTree::Ident(it) if it == *name),
     })
 }
 

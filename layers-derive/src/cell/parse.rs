@@ -26,6 +26,7 @@ pub(super) fn cell<'a>(input: &'a DeriveInput, errors: &mut Errors) -> Cell<'a> 
         generics: &input.generics,
         core: attribute::default_crate(),
         name: None,
+        also: None,
         bound: None,
         forward: None,
         misspelled_forward: false,
@@ -42,7 +43,10 @@ pub(super) fn cell<'a>(input: &'a DeriveInput, errors: &mut Errors) -> Cell<'a> 
                 errors.at(&setting.name, "on an enum, `attrs` goes on the variant whose fields it names")
             }
             "attrs" => attrs = names(&setting, errors),
-            "name" => cell.name = setting.string("Block", errors),
+            "name" => cell.name = setting.parsed(cell_name, "\"Block\"", errors),
+            "also" if super::is_built_in() => {
+                cell.also = setting.parsed(syn::Path::parse, "Self::options", errors)
+            }
             "bound" => cell.bound = setting.parsed(predicates, "\"T: Forward\"", errors),
             "crate" => cell.core = setting.crate_path(errors).unwrap_or(cell.core),
             name if FIELD_OPTIONS.contains(&name) => {
@@ -76,6 +80,15 @@ fn set_forward(cell: &mut Cell<'_>, derived: Derived, setting: Setting, errors: 
             format_args!("`{first}` and `{}` each write `forward`; keep one", setting.name),
         ),
         None => cell.forward = Some((derived, setting.name)),
+    }
+}
+
+/// A string, or an expression that picks one. A bare name is more likely one that lacks its quotes.
+fn cell_name(input: ParseStream<'_>) -> syn::Result<syn::Expr> {
+    let is_quoted = input.peek(LitStr);
+    match input.parse()? {
+        syn::Expr::Lit(_) | syn::Expr::Path(_) if !is_quoted => Err(input.error("no string")),
+        name => Ok(name),
     }
 }
 

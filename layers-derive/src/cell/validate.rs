@@ -46,10 +46,8 @@ fn no_lifetimes(cell: &Cell<'_>, errors: &mut Errors) {
 }
 
 fn name_is_usable(cell: &Cell<'_>, errors: &mut Errors) {
-    if let Some(name) =
-        cell.name.as_ref().filter(|name| name.value().is_empty() || name.value().contains(['(', ')', '.']))
-    {
-        errors.at(name, "a cell's name cannot be empty, or contain a dot or a parenthesis");
+    if cell.literal_name().is_some_and(|name| name.is_empty() || name.contains(['(', ')', '.'])) {
+        errors.at(&cell.name, "a cell's name cannot be empty, or contain a dot or a parenthesis");
     }
 }
 

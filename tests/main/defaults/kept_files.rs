@@ -95,7 +95,7 @@ fn a_run_of_either_layout_resumes_and_loads() -> Result<()> {
     let loaded = Kept::<2>::load(fixture(WITH_TYPES))?;
     assert_eq!(loaded.fingerprint(), kept::<2>("").fingerprint());
     resume(&mut kept::<2>("a new token"), &fixture(WITH_TYPES))?;
-    assert_fails(resume(&mut kept::<3>(SECRET), &fixture(WITH_TYPES)), &["generic parameter"]);
+    assert_fails(resume(&mut kept::<3>(SECRET), &fixture(WITH_TYPES)), &["`Kept<3>(`"]);
     Ok(())
 }
 

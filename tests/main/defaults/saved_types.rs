@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 use std::path::Path;
 
-use layers_core::__private::{Derived, Probe, submit};
 use layers_core::prelude::*;
+use layers_workspace::library;
 use serde::{Deserialize, Serialize};
 
 use super::kept_files::Pow;
@@ -14,13 +14,6 @@ use crate::common::assert_fails;
 #[derive(Cell)]
 #[cell(chain)]
 struct Twin(Relu);
-
-#[derive(Cell)]
-#[cell(chain, name = "Twin")]
-struct ForeignTwin<L>(L);
-
-// What the derive submits for a `Twin` in a second crate.
-submit!(Derived::new("Twin", "another_crate::nn", || Probe::<ForeignTwin<Relu>>::NEW.recipes()));
 
 fn edit_types(path: &Path, edit: impl FnOnce(&str) -> Option<String>) {
     edit_header(path, |header| {
@@ -36,19 +29,19 @@ fn the_crate_decides_between_two_cells_of_one_name() -> Result<()> {
     let is_ours = || Sequential::load(&path).map(|it| it.submodule::<Twin>("0").is_ok());
     sequential![Twin(Relu)].save(&path)?;
     assert!(is_ours()?);
-    edit_types(&path, |types| Some(types.replace("\"main\"", "\"another_crate\"")));
+    edit_types(&path, |types| Some(types.replace("\"main\"", "\"layers_workspace\"")));
     assert!(!is_ours()?);
 
     edit_types(&path, |_| None);
-    assert_fails(is_ours(), &["`another_crate` and `main`", "register::<path::to::Type>(\"Twin\")"]);
+    assert_fails(is_ours(), &["`layers_workspace` and `main`", "register::<path::to::Type>(\"Twin\")"]);
     register::<Twin>("Twin")?;
     assert!(is_ours()?);
-    assert_fails(register::<ForeignTwin<Relu>>("Twin"), &["another type"]);
+    assert_fails(register::<library::Twin>("Twin"), &["another type"]);
     Ok(())
 }
 
 #[test]
-fn a_cell_may_move_to_another_crate() -> Result<()> {
+fn a_cell_may_move_to_layers_workspace() -> Result<()> {
     let (_folder, path) = scratch();
     let model = sequential![TiedPair::new(2)];
     model.save(&path)?;

@@ -3,10 +3,11 @@
 use super::{AttentionOptions, KvCache, Masked};
 use crate::error::{ensure, err};
 use crate::module::Heritage;
-use crate::nn::options::{kept_or_new, tensor_of};
+use crate::module::field::Options;
+use crate::nn::options::{kept_or_new, tensor_of, unless};
 use crate::nn::{Dropout, Linear};
 use crate::tensor::unify_all;
-use crate::{Cell, Dim, Forward, Init, Param, Result, Shape, Tensor};
+use crate::{Cell, Dim, Forward, Init, LazySize, Param, Result, Shape, Tensor};
 
 const NAME: &str = "multihead_attention";
 
@@ -34,12 +35,12 @@ const NAME: &str = "multihead_attention";
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Cell)]
-#[cell(attrs(embed_dim, num_heads, kdim, vdim, is_causal))]
+#[cell(attrs(embed_dim, num_heads, kdim, vdim, is_causal), also = Self::other_options)]
 pub struct MultiheadAttention {
-    embed_dim: usize,
+    embed_dim: LazySize,
     num_heads: usize,
-    kdim: usize,
-    vdim: usize,
+    kdim: LazySize,
+    vdim: LazySize,
     is_causal: bool,
     add_zero_attn: bool,
     in_proj_weight: Option<Param>,
@@ -56,11 +57,21 @@ pub struct MultiheadAttention {
 impl MultiheadAttention {
     /// `num_heads` must divide `embed_dim`.
     pub fn new(embed_dim: usize, num_heads: usize) -> Self {
+        Self::sized(embed_dim.into(), num_heads)
+    }
+
+    /// As [`new`](Self::new), with `embed_dim` left to [`build`](Forward::build). Keys and values of another width
+    /// still need [`kdim`](Self::kdim) and [`vdim`](Self::vdim).
+    pub fn lazy(num_heads: usize) -> Self {
+        Self::sized(LazySize::unknown(), num_heads)
+    }
+
+    pub(in crate::nn) fn sized(embed_dim: LazySize, num_heads: usize) -> Self {
         let bare = Self {
-            embed_dim,
+            embed_dim: embed_dim.clone(),
             num_heads,
-            kdim: embed_dim,
-            vdim: embed_dim,
+            kdim: embed_dim.clone(),
+            vdim: embed_dim.clone(),
             is_causal: false,
             add_zero_attn: false,
             in_proj_weight: None,
@@ -70,7 +81,7 @@ impl MultiheadAttention {
             in_proj_bias: None,
             bias_k: None,
             bias_v: None,
-            out_proj: Linear::new(embed_dim, embed_dim).bias(false),
+            out_proj: Linear::sized(embed_dim.clone(), embed_dim).bias(false),
             dropout: Dropout::new(0.0),
         };
         bare.with_projections().bias(true)
@@ -86,22 +97,23 @@ impl MultiheadAttention {
     #[must_use]
     pub fn bias(self, bias: bool) -> Self {
         let heritage = Heritage::of(&self);
-        let out_proj = self.out_proj.bias_from(bias, Init::zeros());
-        let in_proj_bias =
-            kept_or_new(self.in_proj_bias, bias, [Dim::from(self.embed_dim) * 3], Init::zeros());
+        let out_proj = self.out_proj.bias_from(bias, |_| Init::zeros());
+        let in_proj_bias = kept_or_new(self.in_proj_bias, bias, [&self.embed_dim], |[width]| {
+            ([Dim::from(width) * 3], Init::zeros())
+        });
         heritage.passed_to(Self { in_proj_bias, out_proj, ..self })
     }
 
     /// The number of features of a key: `embed_dim` by default.
     #[must_use]
     pub fn kdim(self, kdim: usize) -> Self {
-        Self { kdim, ..self }.with_projections()
+        Self { kdim: kdim.into(), ..self }.with_projections()
     }
 
     /// The number of features of a value: `embed_dim` by default.
     #[must_use]
     pub fn vdim(self, vdim: usize) -> Self {
-        Self { vdim, ..self }.with_projections()
+        Self { vdim: vdim.into(), ..self }.with_projections()
     }
 
     /// Whether each query sees only the keys up to its own position. No mask need be given for that.
@@ -113,10 +125,11 @@ impl MultiheadAttention {
     /// Whether every query also sees a learned key `bias_k` with the value `bias_v`.
     #[must_use]
     pub fn add_bias_kv(self, add: bool) -> Self {
-        let init = Init::normal(0.0, (self.embed_dim.max(1) as f64).sqrt().recip());
+        let make =
+            |[width]: [usize; 1]| ([1, 1, width], Init::normal(0.0, (width.max(1) as f64).sqrt().recip()));
         let heritage = Heritage::of(&self);
         let [bias_k, bias_v] =
-            [self.bias_k, self.bias_v].map(|old| kept_or_new(old, add, [1, 1, self.embed_dim], init));
+            [self.bias_k, self.bias_v].map(|old| kept_or_new(old, add, [&self.embed_dim], make));
         heritage.passed_to(Self { bias_k, bias_v, ..self })
     }
 
@@ -128,40 +141,47 @@ impl MultiheadAttention {
 
     getters! {
         /// The number of features of a query, and of the output.
-        embed_dim: usize;
+        embed_dim: usize => or_zero;
         /// The number of heads.
         num_heads: usize;
     }
 
     /// How much each query takes from each key, before dropout: `[batch, heads, queries, keys]`.
     pub fn attention_weights(&self, query: &Tensor, key: &Masked) -> Result<Tensor> {
-        let value = key.sequence.new_full(with_last(&key.sequence.shape(), self.vdim), 0.0)?;
+        let value =
+            key.sequence.new_full(with_last(&key.sequence.shape(), self.vdim.infer(query, -1)?), 0.0)?;
         let [queries, keys, values] = self.project([query, &key.sequence, &value])?;
         let ([keys, _], options) = self.visible(&queries, [keys, values], key, 0.into())?;
         let weights = queries.attention_weights(&keys, options.scoring)?;
         if query.ndims() == 2 { weights.squeeze(0) } else { Ok(weights) }
     }
 
-    pub(in crate::nn) fn has_bias(&self) -> bool {
-        self.in_proj_bias.is_some()
+    fn other_options(&self) -> Options<'_> {
+        vec![
+            ("dropout", unless(0.0, self.get_dropout())),
+            ("bias", unless(true, self.get_bias())),
+            ("add_bias_kv", unless(false, self.get_add_bias_kv())),
+            ("add_zero_attn", unless(false, self.add_zero_attn)),
+        ]
+    }
+
+    fn is_packed(&self) -> bool {
+        self.kdim.is(&self.embed_dim) && self.vdim.is(&self.embed_dim)
     }
 
     fn with_projections(self) -> Self {
-        let packed = self.kdim == self.embed_dim && self.vdim == self.embed_dim;
-        let weight = |old, wanted, parts: usize, inputs: usize| {
-            let bound = (6.0 / (parts as f64 * self.embed_dim as f64 + inputs as f64).max(1.0)).sqrt();
-            kept_or_new(
-                old,
-                wanted,
-                [Dim::from(self.embed_dim) * parts, inputs.into()],
-                Init::uniform(-bound, bound),
-            )
+        let packed = self.is_packed();
+        let weight = |old, wanted, parts: usize, inputs| {
+            kept_or_new(old, wanted, [&self.embed_dim, inputs], move |[width, inputs]| {
+                let bound = (6.0 / (parts as f64 * width as f64 + inputs as f64).max(1.0)).sqrt();
+                ([Dim::from(width) * parts, inputs.into()], Init::uniform(-bound, bound))
+            })
         };
         Heritage::of(&self).passed_to(Self {
-            q_proj_weight: weight(self.q_proj_weight, !packed, 1, self.embed_dim),
-            k_proj_weight: weight(self.k_proj_weight, !packed, 1, self.kdim),
-            v_proj_weight: weight(self.v_proj_weight, !packed, 1, self.vdim),
-            in_proj_weight: weight(self.in_proj_weight, packed, 3, self.embed_dim),
+            q_proj_weight: weight(self.q_proj_weight, !packed, 1, &self.embed_dim),
+            k_proj_weight: weight(self.k_proj_weight, !packed, 1, &self.kdim),
+            v_proj_weight: weight(self.v_proj_weight, !packed, 1, &self.vdim),
+            in_proj_weight: weight(self.in_proj_weight, packed, 3, &self.embed_dim),
             ..self
         })
     }
@@ -182,15 +202,18 @@ impl MultiheadAttention {
     }
 
     fn check(&self, inputs: [&Tensor; 3]) -> Result<()> {
-        ensure!(self.embed_dim > 0 && self.num_heads > 0 && self.embed_dim.is_multiple_of(self.num_heads), Value, NAME =>
+        let width = self.embed_dim.infer(inputs[0], -1)?;
+        ensure!(self.in_proj_weight.is_some() || !self.is_packed(), Value, NAME =>
+            "has a kdim and a vdim that equal its lazy embed_dim, and so other weights than `new` would give it; leave them out");
+        ensure!(width > 0 && self.num_heads > 0 && width.is_multiple_of(self.num_heads), Value, NAME =>
             "needs a num_heads that divides embed_dim, and neither may be 0");
         let [query, key, _] = inputs.map(Tensor::shape);
         ensure!(matches!(query.ndims(), 2 | 3), Shape, NAME =>
-            "expects [batch, time, {}], but the query is {query}", self.embed_dim);
+            "expects [batch, time, {width}], but the query is {query}");
         let time = query.ndims() - 2;
         let keys = query.with(time, key.get(time).copied().unwrap_or(query[time]));
         let expected =
-            [with_last(&query, self.embed_dim), with_last(&keys, self.kdim), with_last(&keys, self.vdim)];
+            [with_last(&query, width), with_last(&keys, self.get_kdim()), with_last(&keys, self.get_vdim())];
         for ((role, input), expected) in ["query", "key", "value"].iter().zip(inputs).zip(expected) {
             let misfit =
                 || err!(Shape, NAME => "expects a {role} of {expected}, but it is {}", input.shape());
@@ -230,7 +253,7 @@ impl MultiheadAttention {
 
     fn split_heads(&self, x: &Tensor) -> Result<Tensor> {
         let (batch, width) =
-            (if x.ndims() == 2 { 1.into() } else { x.dim(0)? }, self.embed_dim / self.num_heads);
+            (if x.ndims() == 2 { 1.into() } else { x.dim(0)? }, self.embed_dim() / self.num_heads);
         x.reshape([batch, x.dim(-2)?, x.dim(-1)? / width, width.into()])?.transpose(1, 2)
     }
 
@@ -310,4 +333,13 @@ impl Forward<(Masked, KvCache), (Tensor, KvCache)> for MultiheadAttention {
     }
 }
 
-debug_as_init_args!(MultiheadAttention);
+signature! {
+    [] MultiheadAttention, Self::sized(embed_dim: LazySize, num_heads: usize);
+    kdim, get_kdim: usize = |it| it.kdim.or_zero(), |it, size: LazySize| size.get().into_iter().fold(it, Self::kdim);
+    vdim, get_vdim: usize = |it| it.vdim.or_zero(), |it, size: LazySize| size.get().into_iter().fold(it, Self::vdim);
+    is_causal, get_is_causal: bool;
+    dropout, get_dropout: f64 = |it| it.dropout.p();
+    bias, get_bias: bool = |it| it.in_proj_bias.is_some();
+    add_bias_kv, get_add_bias_kv: bool = |it| it.bias_k.is_some();
+    add_zero_attn, get_add_zero_attn: bool;
+}

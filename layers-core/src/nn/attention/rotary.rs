@@ -118,4 +118,8 @@ impl Forward<(Tensor, Tensor)> for RotaryEmbedding {
     }
 }
 
-debug_as_init_args!(RotaryEmbedding);
+signature! {
+    [] RotaryEmbedding, Self::new(dim: usize);
+    base, get_base: f64;
+    interleaved, get_interleaved: bool;
+}

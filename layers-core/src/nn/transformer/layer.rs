@@ -1,8 +1,12 @@
 //! One layer of an encoder or a decoder.
 
 use crate::module::Heritage;
+use crate::module::field::{Options, Shown};
+use crate::nn::options::unless;
 use crate::nn::{Dropout, KvCache, LayerNorm, Linear, Masked, MultiheadAttention, Relu};
-use crate::{Cell, Forward, Result, Tensor};
+use crate::{Cell, Forward, LazySize, Result, Tensor};
+
+const DROPOUT: f64 = 0.1;
 
 /// Self-attention, then a feed-forward network, each with a residual connection and a [`LayerNorm`].
 ///
@@ -20,9 +24,9 @@ use crate::{Cell, Forward, Result, Tensor};
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Cell)]
-#[cell(attrs(d_model, nhead, dim_feedforward, norm_first))]
+#[cell(attrs(d_model, nhead, dim_feedforward, norm_first), also = Self::other_options)]
 pub struct TransformerEncoderLayer {
-    d_model: usize,
+    d_model: LazySize,
     nhead: usize,
     dim_feedforward: usize,
     norm_first: bool,
@@ -46,9 +50,9 @@ pub struct TransformerEncoderLayer {
 /// | `(target, memory)`, both `Tensor` or both [`Masked`] | `Tensor` |
 /// | `(Masked, Masked, KvCache)` | `(Tensor, KvCache)` |
 #[derive(Cell)]
-#[cell(attrs(d_model, nhead, dim_feedforward, norm_first))]
+#[cell(attrs(d_model, nhead, dim_feedforward, norm_first), also = Self::other_options)]
 pub struct TransformerDecoderLayer {
-    d_model: usize,
+    d_model: LazySize,
     nhead: usize,
     dim_feedforward: usize,
     norm_first: bool,
@@ -73,9 +77,15 @@ struct FeedForward {
 }
 
 impl FeedForward {
-    fn new(width: usize, hidden: usize, bias: bool, activation: Box<dyn Forward>, dropout: Dropout) -> Self {
-        let [linear1, linear2] =
-            [(width, hidden), (hidden, width)].map(|(from, to)| Linear::new(from, to).bias(bias));
+    fn new(
+        width: &LazySize,
+        hidden: usize,
+        bias: bool,
+        activation: Box<dyn Forward>,
+        dropout: Dropout,
+    ) -> Self {
+        let linear1 = Linear::sized(width.clone(), hidden).bias(bias);
+        let linear2 = Linear::sized(hidden.into(), width.clone()).bias(bias);
         Self { linear1, activation, dropout, linear2 }
     }
 
@@ -89,15 +99,24 @@ macro_rules! layers {
         impl $layer {
             /// A layer for `d_model` features, which `nhead` must divide.
             pub fn new(d_model: usize, nhead: usize) -> Self {
-                let (dim_feedforward, p) = (2048, 0.1);
+                Self::sized(d_model.into(), nhead)
+            }
+
+            /// As [`new`](Self::new), with `d_model` left to [`build`](Forward::build).
+            pub fn lazy(nhead: usize) -> Self {
+                Self::sized(LazySize::unknown(), nhead)
+            }
+
+            fn sized(d_model: LazySize, nhead: usize) -> Self {
+                let (dim_feedforward, p) = (2048, DROPOUT);
                 Self {
-                    d_model,
                     nhead,
                     dim_feedforward,
                     norm_first: false,
-                    $($attention: MultiheadAttention::new(d_model, nhead).dropout(p),)+
-                    feed_forward: FeedForward::new(d_model, dim_feedforward, true, Box::new(Relu), Dropout::new(p)),
-                    $($norm: LayerNorm::new(d_model), $dropout: Dropout::new(p),)+
+                    $($attention: MultiheadAttention::sized(d_model.clone(), nhead).dropout(p),)+
+                    feed_forward: FeedForward::new(&d_model, dim_feedforward, true, Box::new(Relu), Dropout::new(p)),
+                    $($norm: LayerNorm::sized(vec![d_model.clone()]), $dropout: Dropout::new(p),)+
+                    d_model,
                 }
             }
 
@@ -108,8 +127,8 @@ macro_rules! layers {
                     return self;
                 }
                 let heritage = Heritage::of(&self);
-                let (FeedForward { activation, dropout, .. }, bias) = (self.feed_forward, self.self_attn.has_bias());
-                let feed_forward = FeedForward::new(self.d_model, dim_feedforward, bias, activation, dropout);
+                let (FeedForward { activation, dropout, .. }, bias) = (self.feed_forward, self.self_attn.get_bias());
+                let feed_forward = FeedForward::new(&self.d_model, dim_feedforward, bias, activation, dropout);
                 heritage.passed_to(Self { dim_feedforward, feed_forward, ..self })
             }
 
@@ -164,9 +183,20 @@ macro_rules! layers {
 
             getters! {
                 /// The number of features.
-                d_model: usize;
+                d_model: usize => or_zero;
                 /// The number of heads.
                 nhead: usize;
+            }
+
+            fn other_options(&self) -> Options<'_> {
+                let activation = &self.feed_forward.activation;
+                vec![
+                    ("dropout", unless(DROPOUT, self.get_dropout())),
+                    ("activation", activation.downcast_ref::<Relu>().is_none().then_some(Shown::Part(activation))),
+                    ("layer_norm_eps", unless(1e-5, self.get_layer_norm_eps())),
+                    ("bias", unless(true, self.get_bias())),
+                    ("is_causal", unless(false, self.get_is_causal())),
+                ]
             }
 
             fn attend_to_self(&self, x: &Masked, cache: &KvCache) -> Result<(Tensor, KvCache)> {
@@ -180,7 +210,17 @@ macro_rules! layers {
             }
         }
 
-        debug_as_init_args!($layer);
+        signature! {
+            [] $layer, Self::sized(d_model: LazySize, nhead: usize);
+            dim_feedforward, get_dim_feedforward: usize;
+            norm_first, get_norm_first: bool;
+            dropout, get_dropout: f64 = |it| it.dropout1.p();
+            activation, get_activation: &dyn Forward = |it| &*it.feed_forward.activation,
+                |it, layer: Box<dyn Forward>| it.activation(layer);
+            layer_norm_eps, get_layer_norm_eps: f64 = |it| it.norm1.get_eps();
+            bias, get_bias: bool = |it| it.self_attn.get_bias();
+            is_causal, get_is_causal: bool = |it| it.self_attn.get_is_causal();
+        }
     )*};
 }
 

@@ -2,6 +2,9 @@
 
 use super::{TransformerDecoderLayer, TransformerEncoderLayer};
 use crate::error::ensure;
+use crate::module::field::{Options, Shown};
+use crate::module::rebuild::{MAX_PARTS, too_large};
+use crate::module::walk::count_parts;
 use crate::nn::depth::{MAX_LAYERS, check_num_layers};
 use crate::nn::{KvCache, Masked};
 use crate::{Cell, Forward, Module, Result, Tensor};
@@ -13,7 +16,7 @@ macro_rules! stacks {
         /// It takes the same inputs, but with a `Vec<KvCache>` that is empty at first and then holds a cache
         /// for each layer.
         #[derive(Cell)]
-        #[cell(attrs(num_layers))]
+        #[cell(attrs(num_layers), also = Self::other_options)]
         pub struct $stack {
             num_layers: usize,
             layers: Vec<$layer>,
@@ -40,6 +43,16 @@ macro_rules! stacks {
                 num_layers: usize;
             }
 
+            /// A text can ask for stacks inside stacks, far beyond any memory.
+            fn within_limit(layer: $layer, num_layers: usize) -> Result<Self, String> {
+                let parts = count_parts(&layer).saturating_mul(num_layers.min(MAX_LAYERS));
+                if parts <= MAX_PARTS { Ok(Self::new(layer, num_layers)) } else { Err(too_large()) }
+            }
+
+            fn other_options(&self) -> Options<'_> {
+                vec![("layer", self.layers.first().map(|it| Shown::Part(it))), ("norm", self.norm.as_ref().map(|it| Shown::Part(it)))]
+            }
+
             /// `step` calls one layer.
             fn run(
                 &self,
@@ -58,7 +71,10 @@ macro_rules! stacks {
             }
         }
 
-        debug_as_init_args!($stack);
+        signature! {
+            [] $stack, Self::within_limit(layer: $layer, num_layers: usize);
+            norm, get_norm: Option<&dyn Forward> = |it| it.norm.as_deref(), |it, norm: Option<Box<dyn Forward>>| Self { norm, ..it };
+        }
     )*};
 }
 

@@ -117,9 +117,7 @@ impl World {
             let part;
             (part, rest) = rest.split_at(slot.numel());
             let mut gradient = Gradient { weight: slot.id(), tensor: slot.values()?, exact: None };
-            gradient.set_exact(
-                Tensor::from_vec(part.to_vec(), slot.shape().clone())?.to_device(slot.device())?,
-            )?;
+            gradient.set_exact(Tensor::from_vec(part.to_vec(), slot.shape())?.to_device(slot.device())?)?;
             mean.by_path.insert(path.clone(), gradient);
         }
         Ok(())

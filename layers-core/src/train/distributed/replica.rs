@@ -20,7 +20,16 @@ impl World {
     pub fn broadcast(&self, model: &mut dyn Module) -> Result<()> {
         self.together("broadcast", || {
             self.require_same_model(model)?;
-            self.copy_weights("broadcast", 0, &distinct_weights(model)?)
+            // A weight that awaits a lazy size has only a seed so far.
+            let (built, lazy): (Vec<_>, Vec<_>) =
+                distinct_weights(model)?.into_iter().partition(|it| it.slot.is_built());
+            if !lazy.is_empty() {
+                let seeds: Vec<_> = lazy.iter().map(|it| it.slot.with_seed(|seed| *seed)).collect();
+                for (weight, first) in lazy.iter().zip(self.gather("broadcast", &seeds)?.swap_remove(0)) {
+                    weight.slot.with_seed(|seed| *seed = first.unwrap_or(*seed));
+                }
+            }
+            self.copy_weights("broadcast", 0, &built)
         })?;
         if self.rank() > 0 {
             seed(draw_seed().wrapping_add(self.rank() as u64));

@@ -1,4 +1,4 @@
-//! Which fields of its cell a constructor fills from each argument.
+//! Which fields of its cell a constructor or a setter fills from each argument.
 //!
 //! `#[cell_init]` does not see which fields are skipped, so it leaves this for the library, which keeps an
 //! argument that is meant for a skipped field out of all text and files. Locals are followed by name alone.
@@ -41,9 +41,13 @@ pub(crate) struct Flows {
 
 impl Flows {
     pub(crate) fn of(body: &Block) -> Self {
-        let mut flows = Self::default();
+        let mut flows = Self { locals: ["self".into()].into(), ..Self::default() };
         flows.visit_block(body);
         flows
+    }
+
+    pub(crate) fn binds(&self, name: &str) -> bool {
+        self.locals.contains(name)
     }
 
     pub(crate) fn of_argument(&self, name: &str) -> Flow {
@@ -143,7 +147,11 @@ impl Visit<'_> for Flows {
     fn visit_expr(&mut self, expression: &Expr) {
         let mut is_followed = false;
         match expression {
-            Expr::Struct(cell) if cell.fields.iter().any(|field| is_init_args(&field.expr)) => {
+            Expr::Struct(cell)
+                if cell.path.is_ident("Self")
+                    || cell.rest.as_deref().is_some_and(is_self)
+                    || cell.fields.iter().any(|field| is_init_args(&field.expr)) =>
+            {
                 cell.fields.iter().for_each(|field| self.fill(member_name(&field.member), &field.expr));
                 return cell.rest.iter().for_each(|rest| self.add(&reads(rest), &Target::Unknown));
             }
@@ -213,6 +221,10 @@ fn is_init_args(value: &Expr) -> bool {
         Expr::Group(group) => is_init_args(&group.expr),
         _ => false,
     }
+}
+
+fn is_self(value: &Expr) -> bool {
+    matches!(value, Expr::Path(path) if path.path.is_ident("self"))
 }
 
 fn is_tuple_constructor(function: &Expr) -> bool {

@@ -1,0 +1,78 @@
+//! What `#[cell_init]` does with the cell that a constructor or a setter gives.
+
+#![allow(missing_docs, reason = "only generated code names these items")]
+
+use std::any::Any;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::field::{Field, View};
+use super::init_args::{CONSTRUCTOR, InitArgs, SETTER};
+use super::secrets::seal;
+use super::steps::Steps;
+use super::walk::children;
+
+fn init_args(cell: &mut dyn Field) -> Option<&mut InitArgs> {
+    cell.field_view_mut().into_iter().find_map(|(_, part)| (part as &mut dyn Any).downcast_mut())
+}
+
+pub(super) fn finish_constructor<T: Field>(cell: &mut T) {
+    let known = |steps: Steps<T>| {
+        let steps = steps();
+        steps[0].parameters.iter().copied().chain(steps[1..].iter().map(|step| step.name)).collect()
+    };
+    finish(cell, &|| T::field_steps().map(known), std::any::type_name::<T>().contains('<'));
+}
+
+/// `known` gives the arguments that a text may give `new`.
+fn finish(cell: &mut dyn Field, known: &dyn Fn() -> Option<Vec<&'static str>>, is_generic: bool) {
+    seal(cell);
+    let has_attrs = matches!(cell.field_view(), View::Cell(view) if view.info.attrs.is_some());
+    let Some(InitArgs(Some(entries))) = init_args(cell) else { return };
+    // A constructor's own calls of setters happen anyway when its text is read.
+    entries.truncate(entries.iter().position(|it| it.name.starts_with(SETTER)).unwrap_or(entries.len()));
+
+    // Another constructor is named only if its text could pass for a call of `new`. A generic cell's may be hidden.
+    if entries.first().is_some_and(|it| it.name.starts_with(CONSTRUCTOR)) {
+        let mut shown = entries[1..].iter().filter(|it| !has_attrs && !it.was_secret.load(Relaxed));
+        if !known().map_or(is_generic, |known| shown.all(|it| known.contains(&it.name.as_str()))) {
+            entries.remove(0);
+        }
+    }
+}
+
+/// The arguments that `cell` will have recorded after a setter's `call`.
+pub fn after_setter(cell: &dyn Field, call: InitArgs) -> InitArgs {
+    let before = children(cell.field_view())
+        .into_iter()
+        .find_map(|(_, part)| (part as &dyn Any).downcast_ref::<InitArgs>()?.0.clone());
+    InitArgs(before.zip(call.0).map(|(before, call)| [before, call].concat()))
+}
+
+/// What a recorded setter may return.
+#[diagnostic::on_unimplemented(
+    message = "a setter with `#[cell_init]` gives `Self` or `Result<Self>`, not `{Self}`",
+    note = "a constructor that takes `self` must fill its cell's field from the local variable `init_args`"
+)]
+pub trait Chained<Cell> {
+    fn with_init_args(self, recorded: InitArgs) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Field> Chained<T> for T {
+    fn with_init_args(mut self, recorded: InitArgs) -> Self {
+        finish_setter(&mut self, recorded);
+        self
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Field, E> Chained<T> for Result<T, E> {
+    fn with_init_args(self, recorded: InitArgs) -> Self {
+        self.map(|cell| Chained::<T>::with_init_args(cell, recorded))
+    }
+}
+
+fn finish_setter(cell: &mut dyn Field, recorded: InitArgs) {
+    init_args(cell).into_iter().zip([recorded]).for_each(|(place, recorded)| *place = recorded);
+    seal(cell);
+}
