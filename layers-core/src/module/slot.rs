@@ -19,6 +19,8 @@ pub(crate) struct Slot {
     state: Mutex<State>,
     /// How often it has been `set`.
     writes: AtomicU64,
+    /// How often the user has unfrozen it. That may change nothing here, and yet overrules a checkpoint.
+    pub(crate) thaws: AtomicU64,
     /// Held from reading to writing. It is reentrant, as a pool's thread takes up other calls while it waits.
     turn: ReentrantMutex<()>,
 }
@@ -94,6 +96,7 @@ impl Slot {
             plan,
             state: Mutex::new(state),
             writes: 0.into(),
+            thaws: 0.into(),
             turn: ReentrantMutex::new(()),
         })
     }

@@ -24,7 +24,10 @@ pub(super) fn visit_mut<T: Any>(
 /// Freezes or unfreezes the weights and the modes at the paths that `is_chosen`.
 pub(super) fn set_frozen(model: &dyn Field, is_chosen: &dyn Fn(&str) -> bool, frozen: bool) {
     walk::walk(model, &mut |path, _, view| match (walk::slot_in(view), view) {
-        (Some(slot), _) if is_chosen(path) => slot.set_frozen(frozen),
+        (Some(slot), _) if is_chosen(path) => {
+            slot.set_frozen(frozen);
+            slot.thaws.fetch_add(u64::from(!frozen), std::sync::atomic::Ordering::Relaxed);
+        }
         (_, View::Mode(mode)) if is_chosen(path) => mode.set_frozen(frozen),
         _ => {}
     });

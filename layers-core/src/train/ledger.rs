@@ -1,5 +1,7 @@
 //! The trainer's own part of a checkpoint.
 
+use std::sync::atomic::Ordering;
+
 use serde::{Deserialize, Serialize};
 
 use super::History;
@@ -9,6 +11,7 @@ use crate::data::DataMark;
 use crate::error::Result;
 use crate::module::Module;
 use crate::module::run_state::RunState;
+use crate::module::walk::weights;
 use crate::optim::{Optimizer, require_same_settings};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -38,10 +41,13 @@ pub(super) struct Running {
 
 /// What the user sets before `fit`, and a callback may change afterwards. Where a resumed run begins with another
 /// setup than the saved one began with, the user has changed it, and that wins over the checkpoint.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Setup {
     /// The modes and frozen flags.
     switches: Vec<bool>,
+    /// How often each weight has been unfrozen.
+    #[serde(default)]
+    thaws: Vec<u64>,
     /// What `set_lr` left.
     base_lr: Option<f64>,
     #[serde(skip)]
@@ -54,6 +60,7 @@ impl Setup {
     pub(super) fn of(model: &dyn Module, optimizer: &dyn Optimizer) -> Self {
         Self {
             switches: RunState::of(model.as_field()).switches().map(|it| *it).collect(),
+            thaws: weights(model).iter().map(|it| it.slot.thaws.load(Ordering::Relaxed)).collect(),
             base_lr: optimizer.stepper().base_lr(),
             lr: optimizer.lr(),
             steps: optimizer.step_count(),
@@ -96,13 +103,23 @@ impl Ledger {
         let restored = Setup::of(model, optimizer);
         // Of a file that does not tell: without callbacks the run began as it ended.
         let guess = if has_callbacks { own } else { &restored };
-        let begun = self.setup.get_or_insert_with(|| Setup { switches: guess.switches.clone(), ..*guess });
+        let begun = self.setup.get_or_insert_with(|| guess.clone());
 
         let mut state = RunState::of(model.as_field());
         for ((switch, begun), &own) in state.switches().zip(&mut begun.switches).zip(&own.switches) {
             if own != *begun && own != *switch {
                 (*switch, *begun) = (own, own);
             }
+        }
+        let first_weight = own.switches.len() - own.thaws.len();
+        let frozen = state.switches().zip(&own.switches).skip(first_weight);
+        for ((switch, &own), (begun, &thaws)) in frozen.zip(begun.thaws.iter_mut().zip(&own.thaws)) {
+            if thaws > *begun {
+                (*switch, *begun) = (*switch && own, thaws);
+            }
+        }
+        if begun.thaws.is_empty() {
+            begun.thaws.clone_from(&own.thaws);
         }
         state.apply(model.as_field_mut());
 

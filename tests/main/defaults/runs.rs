@@ -270,3 +270,37 @@ fn a_run_that_unfreezes_in_a_callback_resumes() -> Result<()> {
     assert_near("the first format", &numbers(thawing(old.path(), 0)?), &numbers(expected), 1e-5);
     Ok(())
 }
+
+#[test]
+fn unfreezing_before_a_resume_undoes_what_a_callback_froze() -> Result<()> {
+    let (folder, mut model) = (tempfile::tempdir()?, net(0));
+    // Tells whether the last epoch trained the body, which the end of each odd one freezes.
+    let trains = |model: &mut Sequential, epochs| {
+        let mut before = net(0);
+        if epochs > 1 {
+            before.load_weights(folder.path().join("latest.safetensors"))?;
+        }
+        let trainer = resumable(model, folder.path(), epochs).on_epoch(|run| {
+            if run.record().epoch() % 2 == 1 {
+                run.model().get_mut(0)?.freeze();
+            }
+            Ok(())
+        });
+        trainer.fit()?;
+        Result::<_>::Ok(weights(&model.slice(..1)) != weights(&before.slice(..1)))
+    };
+    let thawed = || {
+        let mut model = net(0);
+        model.unfreeze();
+        model
+    };
+    assert!(trains(&mut model, 1)?);
+    assert!(!trains(&mut net(0), 2)?);
+    assert!(trains(&mut thawed(), 3)?);
+    // The same program again has changed nothing.
+    let mut model = thawed();
+    assert!(!trains(&mut model, 4)?);
+    model.unfreeze();
+    assert!(trains(&mut model, 5)?);
+    Ok(())
+}
