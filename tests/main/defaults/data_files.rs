@@ -239,7 +239,7 @@ fn a_damaged_jpeg_scan_is_an_error() -> Result<()> {
         let whole = std::fs::read(fixture("images").join(name))?;
         let scan = whole.windows(2).rposition(|pair| pair == [0xff, 0xda]).unwrap();
         let start = scan + 2 + usize::from(whole[scan + 3]);
-        // A progressive scan only refines the image, and may end early.
+        // The last scan of a progressive image only refines it, and the decoder lets it end early.
         let markers = if name == "progressive.jpg" { &[0x7b, 0xe1][..] } else { &[0x7b, 0xe1, 0xd3, 0xd9] };
         for &marker in markers {
             for at in start..whole.len() - 4 {
@@ -332,5 +332,22 @@ fn a_doubtful_layout_names_its_option() -> Result<()> {
         assert_eq!(names(text, delimiter)?, expected);
     }
     assert_eq!(names(",Unnamed: 0.1,Unnamed: 0,a\n0,0,0,1.5\n", ',')?, ["a"]);
+    Ok(())
+}
+
+#[test]
+fn a_progressive_jpeg_that_ends_early_is_an_error() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let decode = |bytes: &[u8]| read_image(write(folder.path(), "photo.jpg", bytes));
+    let whole = std::fs::read(fixture("images").join("progressive.jpg"))?;
+    let last_scan = whole.windows(2).rposition(|pair| pair == [0xff, 0xda]).unwrap();
+    for end in 0..=last_scan {
+        assert!(decode(&[&whole[..end], &[0xff, 0xd9]].concat()).is_err(), "closed at {end}");
+    }
+    assert_fails(
+        decode(&[&whole[..last_scan], &[0xff, 0xd9]].concat()),
+        &["before its last scan", "`drop_failed`"],
+    );
+    assert!((0..whole.len()).all(|end| decode(&whole[..end]).is_err()));
     Ok(())
 }

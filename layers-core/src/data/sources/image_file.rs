@@ -79,6 +79,9 @@ fn decode_jpeg(bytes: &[u8]) -> Result<(DynamicImage, Orientation)> {
     let colors = if is_grey { ColorSpace::Luma } else { ColorSpace::RGB };
     decoder.set_options(options.set_strict_mode(true).jpeg_set_out_colorspace(colors));
     let (pixels, width, height) = (decoder.decode().map_err(damaged)?, width as u32, height as u32);
+    if lacks_scans(bytes) {
+        return Err(damaged("it ends before its last scan"));
+    }
     let image = match is_grey {
         true => GrayImage::from_raw(width, height, pixels).map(DynamicImage::from),
         false => RgbImage::from_raw(width, height, pixels).map(DynamicImage::from),
@@ -88,6 +91,30 @@ fn decode_jpeg(bytes: &[u8]) -> Result<(DynamicImage, Orientation)> {
         image.ok_or_else(|| damaged("it has too few pixels"))?,
         orientation.unwrap_or(Orientation::NoTransforms),
     ))
+}
+
+/// Whether a progressive JPEG ends before each coefficient has had its last bit. The decoder gives a blurred image.
+fn lacks_scans(mut bytes: &[u8]) -> bool {
+    let mut missing = 0_usize;
+    // Other codes are data, padding or markers without a segment.
+    while let Some(at) = bytes.windows(2).position(|it| matches!(it, [0xff, 0xc0..=0xcf | 0xd9..=0xfe])) {
+        let [_, marker, high, low, ref rest @ ..] = bytes[at..] else { break };
+        let length = usize::from(u16::from_be_bytes([high, low])).saturating_sub(2);
+        let (segment, after) = rest.split_at(length.min(rest.len()));
+        match (marker, segment) {
+            (0xc2, &[_, _, _, _, _, components, ..]) => missing = 64 * usize::from(components),
+            (0xd9, _) => break,
+            (0xda, &[components, .., first, last, bits]) if bits & 0xf == 0 => {
+                missing = missing.saturating_sub(usize::from(components) * (first..=last).len());
+                if missing == 0 {
+                    break;
+                }
+            }
+            _ => {}
+        }
+        bytes = after;
+    }
+    missing > 0
 }
 
 fn to_tensor(image: DynamicImage, size: Option<Size>, grayscale: bool) -> Result<Tensor> {
