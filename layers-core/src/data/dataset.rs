@@ -142,7 +142,8 @@ pub trait Dataset: Send {
         select::drop_failed(self)
     }
 
-    /// The first `count` items of each epoch, or all if there are fewer.
+    /// The first `count` items of each epoch, or all if there are fewer. Of a [`cycle`](Self::cycle), each epoch has
+    /// the next `count`, or those of a new shuffle.
     fn take(self, count: usize) -> Pipeline<Self::Item>
     where
         Self: Sized + 'static,
@@ -215,7 +216,8 @@ pub trait Dataset: Send {
 
     /// Pairs each item with that of `other`, such as inputs with targets. The sizes must agree.
     ///
-    /// Shuffling one side alone is an error, as inputs would lose their targets.
+    /// Shuffling one side alone is an error, as inputs would lose their targets, and so is splitting the sides with
+    /// two seeds. Sides that are shuffled with two seeds are taken to be unrelated.
     fn zip<D: Dataset + 'static>(self, other: D) -> Pipeline<(Self::Item, D::Item)>
     where
         Self: Sized + 'static,

@@ -41,6 +41,13 @@ pub(super) struct Plan {
     pub(super) repeated_by: Option<&'static str>,
     /// The adaptor that leaves items out by their values, if any.
     pub(super) sifted_by: Option<&'static str>,
+    /// The seed of the last `shuffle` or `shuffle_buffer`.
+    pub(super) shuffled_with: Option<u64>,
+    /// The size of what was last `split`, and the seed.
+    pub(super) split_with: Option<(Option<usize>, u64)>,
+    /// For each `cycle` that has one order in all epochs, the number of its items that it is to skip, which a later
+    /// `take` sets before any is read, and the number that go into one item here.
+    pub(super) cycles: Vec<(Arc<AtomicUsize>, usize)>,
     /// Right after a `cycle`, how many items come before the first copy. Otherwise 0.
     pub(super) first_pass: usize,
     /// Whether the items never run out, so that a `take` of them has a known size.
@@ -62,6 +69,12 @@ impl Plan {
     pub(super) fn step(mut self, step: fmt::Arguments<'_>) -> Self {
         let _ = write!(self.recipe, ".{step}");
         Self { first_pass: 0, ..self }
+    }
+
+    /// The plan of an adaptor that uses up `count` items for each of its own.
+    pub(super) fn striding(mut self, count: usize) -> Self {
+        self.cycles.iter_mut().for_each(|(_, stride)| *stride = stride.wrapping_mul(count));
+        self
     }
 
     /// Counts one more seeded step, and gives its number.
@@ -87,6 +100,9 @@ impl Plan {
             reordered_by: self.reordered_by.or(other.reordered_by),
             repeated_by: self.repeated_by.or(other.repeated_by),
             sifted_by: self.sifted_by.or(other.sifted_by),
+            shuffled_with: None,
+            split_with: None,
+            cycles: Vec::new(),
             first_pass: 0,
             endless: false,
             seeded_steps: self.seeded_steps.max(other.seeded_steps),

@@ -284,3 +284,47 @@ fn data_without_end_is_refused_unless_a_callback_can_stop_it() -> Result<()> {
     });
     trainer.fit().map(drop)
 }
+
+#[test]
+fn zip_pairs_no_sides_that_were_split_with_other_seeds() -> Result<()> {
+    let part = |size, seed| numbers(size).split(0.5, seed).unwrap().0;
+    let mend = &["other seeds", "`zip` before `split`"];
+    assert_fails(part(20, 0).zip(part(20, 1)).next(), mend);
+    assert_fails(part(20, 0).shuffle(2).batch(2).zip(part(20, 1).shuffle(2).batch(2)).next(), mend);
+    assert!(all(&mut part(20, 0).shuffle(2).zip(part(20, 0).shuffle(2))).iter().all(|(a, b)| a == b));
+
+    let (rest, held_out) = numbers(20).split(0.5, 0)?;
+    let unrelated = [
+        rest.zip(held_out),
+        part(20, 0).shuffle(2).zip(part(20, 1).shuffle(3)),
+        part(20, 0).zip(part(30, 1).take(10)),
+    ];
+    assert_eq!(unrelated.map(|mut it| all(&mut it).len()), [10; 3]);
+    Ok(())
+}
+
+#[test]
+fn each_epoch_that_is_taken_from_a_cycle_goes_on_from_the_last() -> Result<()> {
+    for source in [Pipeline::new(numbers(7)), stream(7)] {
+        let cycles = [
+            source.clone().cycle().map(|it| Ok(vec![it])),
+            source.clone().batch(2).cycle(),
+            Pipeline::new(source.clone().cycle().batch(2)),
+            Pipeline::new(source.clone().cycle().shard(3, 1).batch(2)),
+            source.clone().cycle().zip(numbers(4).cycle()).map(|(a, b)| Ok(vec![a, b])),
+        ];
+        for cycle in cycles {
+            let mut epochs = cycle.clone().take(3);
+            let expected = all(&mut cycle.clone().take(18));
+            assert_eq!([(); 5].map(|()| all(&mut epochs)).concat(), expected[..15]);
+            assert_eq!(epochs.epoch().next().transpose()?.as_ref(), Some(&expected[15]));
+            let mut resumed = cycle.take(3);
+            resumed.restore(&epochs.position()?)?;
+            assert_eq!(resumed.remaining().collect::<Result<Vec<_>>>()?, expected[16..]);
+        }
+    }
+    let mut windowed = stream(40).shuffle_buffer(2, 0).cycle().take(10);
+    assert!([(); 4].map(|()| all(&mut windowed)).concat().iter().any(|&it| it > 30));
+    assert_fails(numbers(9).cycle().take(6).split(0.5, 0), &["before `cycle`"]);
+    Ok(())
+}

@@ -40,8 +40,9 @@ impl<T: Send + 'static> Dataset for Batches<T> {
         let Self { size, drop_last, .. } = *self;
         ensure!(size > 0, Value, "`batch` expects a size of at least 1, but got 0");
         let Samples { access, plan } = self.cursor.opening(epoch, || (self.input)(epoch))?;
-        let mut plan =
-            plan.step(format_args!("batch({size}){}", if drop_last { ".drop_last()" } else { "" }));
+        let mut plan = plan
+            .step(format_args!("batch({size}){}", if drop_last { ".drop_last()" } else { "" }))
+            .striding(size);
         // An earlier `prefetch` counted samples.
         plan.schedule.ahead = plan.schedule.ahead.div_ceil(size);
         let count = |samples: usize| if drop_last { samples / size } else { samples.div_ceil(size) };

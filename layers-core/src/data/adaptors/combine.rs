@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
@@ -10,6 +11,7 @@ use crate::data::pipeline::opener;
 use crate::data::random::{StepStream, mix};
 use crate::data::samples::{Access, Lookup, Plan};
 use crate::data::task::{Origin, Task, Tasks};
+use crate::data::workers::is_abandoned;
 use crate::data::{Dataset, Pipeline, Samples};
 use crate::error::{Result, bail, ensure, err};
 
@@ -53,9 +55,24 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
                  before `{cause}`, or shuffle both sides if they are unrelated"
             );
         }
+        // Sides that are shuffled alike, or not at all, are meant to belong together.
+        if let Some(((size, seed), (other_size, other_seed))) =
+            left.plan.split_with.zip(right.plan.split_with)
+        {
+            ensure!(
+                seed == other_seed
+                    || size != other_size
+                    || left.plan.shuffled_with != right.plan.shuffled_with,
+                Data,
+                "`zip` pairs items by their place, but its sides were split with other seeds, {seed} and \
+                 {other_seed}; call `zip` before `split`, or give both one seed"
+            );
+        }
+        let cycles = [&left.plan.cycles[..], &right.plan.cycles];
+        let cycles = if cycles.iter().any(|it| it.is_empty()) { Vec::new() } else { cycles.concat() };
         let sifted_by =
             left.plan.sifted_by.and(right.plan.sifted_by).filter(|_| left.plan.reordered_by.is_none());
-        let plan = left.plan.join("zip", right.plan);
+        let plan = Plan { cycles, ..left.plan.join("zip", right.plan) };
         let pair = |a: Task<A::Item>, b: Task<B::Item>| {
             Task::new(a.origin.without_class(), |draw| Ok((a.run_for(draw)?, b.run_for(draw)?)))
         };
@@ -112,8 +129,12 @@ pub(in crate::data) fn repeat<D: Dataset + 'static>(input: D, count: Option<usiz
         let plan = Plan { dropped: Arc::default(), repeated_by, ..first.plan };
         let Some(count) = count else {
             let endless = each.is_some_and(|each| each > 0);
-            let plan = Plan { endless, first_pass, ..plan.step(format_args!("cycle()")) };
-            return Ok(passes(plan, None, None, open));
+            // A buffer moves no item far, but any other new order may begin with any item.
+            let (skipped, is_in_order) =
+                (Arc::default(), matches!(plan.reordered_by, None | Some("shuffle_buffer")));
+            let cycles = is_in_order.then(|| (Arc::clone(&skipped), 1)).into_iter().collect();
+            let plan = Plan { endless, first_pass, cycles, ..plan.step(format_args!("cycle()")) };
+            return Ok(passes(plan, None, None, skipped, open));
         };
         let plan = plan.step(format_args!("repeat({count})"));
         let size = each.map(|each| each.checked_mul(count).ok_or(each)).transpose();
@@ -123,7 +144,7 @@ pub(in crate::data) fn repeat<D: Dataset + 'static>(input: D, count: Option<usiz
         };
         Ok(match first.access {
             Access::Indexed(each, _) => Samples::lookup(plan, each * count, any_pass(each, open)),
-            Access::Stream(..) => passes(plan, size, Some(count), open),
+            Access::Stream(..) => passes(plan, size, Some(count), Arc::default(), open),
         })
     })
 }
@@ -151,11 +172,12 @@ fn any_pass<T: Send + 'static>(
     }
 }
 
-/// The passes one after another. Without a `count`, they end at one that yields nothing.
+/// The passes one after another, but for the first `skipped` items. Without a `count`, they end at one that yields nothing.
 fn passes<T: Send + 'static>(
     plan: Plan,
     size: Option<usize>,
     count: Option<usize>,
+    skipped: Arc<AtomicUsize>,
     open: impl Fn(usize) -> Result<Samples<T>> + Send + 'static,
 ) -> Samples<T> {
     let dropped = plan.dropped.clone();
@@ -168,7 +190,12 @@ fn passes<T: Send + 'static>(
             Err(error) => Box::new(std::iter::once(Task::done(Origin::sample(0), Err(error)))),
         };
         let mut tasks = tasks.peekable();
-        (count.is_some() || tasks.peek().is_some()).then_some(tasks)
+        let goes_on = count.is_some() || tasks.peek().is_some();
+        let wanted = skipped.load(Ordering::Relaxed);
+        let passed = tasks.by_ref().take(wanted).take_while(|_| !is_abandoned()).count();
+        // A pass that ends before so many shows the length of all.
+        skipped.store(if passed == 0 { 0 } else { (wanted - passed) % passed }, Ordering::Relaxed);
+        goes_on.then_some(tasks)
     });
     Samples::queue(plan, size, passes.flatten())
 }

@@ -14,7 +14,7 @@ pub(in crate::data) fn shuffle<D: Dataset + 'static>(input: D, seed: u64) -> Pip
     Pipeline::adapt("Shuffle", input, move |samples, epoch| {
         let (size, lookup) = samples.random_access("shuffle", "shuffle earlier, or use `shuffle_buffer`")?;
         let mut plan = samples.plan.step(format_args!("shuffle({seed})"));
-        plan.reordered_by = Some("shuffle");
+        (plan.reordered_by, plan.shuffled_with) = (Some("shuffle"), Some(seed));
         let order = Random::keyed(Purpose::Shuffle, seed, epoch, 0).permutation(size)?;
         Ok(Samples::lookup(plan, size, move |index| lookup(order[index] as usize)))
     })
@@ -29,7 +29,7 @@ pub(in crate::data) fn shuffle_buffer<D: Dataset + 'static>(
         ensure!(capacity > 0, Value, "`shuffle_buffer` expects a capacity of at least 1, but got 0");
         let size = samples.size();
         let mut plan = samples.plan.step(format_args!("shuffle_buffer({capacity}, {seed})"));
-        plan.reordered_by = Some("shuffle_buffer");
+        (plan.reordered_by, plan.shuffled_with) = (plan.reordered_by.or(Some("shuffle_buffer")), Some(seed));
         let mut random = Random::keyed(Purpose::Shuffle, seed, epoch, 1);
         let mut tasks = samples.access.into_tasks().take_while(|_| !is_abandoned()).fuse();
         let mut buffer = Vec::new();
@@ -71,7 +71,8 @@ pub(in crate::data) fn split<D: Dataset + 'static>(
                 Data,
                 "`split` needs the same samples in every epoch, but their number changed in epoch {epoch}"
             );
-            let plan = samples.plan.step(format_args!("split({fraction}, {seed})[{part}]"));
+            let mut plan = samples.plan.step(format_args!("split({fraction}, {seed})[{part}]"));
+            plan.split_with = Some((size, seed));
             Ok(match (chosen.clone(), samples.access) {
                 (Some(chosen), Access::Indexed(_, lookup)) => {
                     Samples::lookup(plan, chosen.len(), move |index| lookup(chosen[index] as usize))

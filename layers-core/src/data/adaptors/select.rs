@@ -1,6 +1,7 @@
 //! Adaptors that leave some items out.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::Ordering;
 
 use super::transform;
 use crate::Result;
@@ -81,7 +82,10 @@ fn sift<T: Send + 'static, U: Send + 'static>(
 }
 
 pub(in crate::data) fn take<D: Dataset + 'static>(input: D, count: usize) -> Pipeline<D::Item> {
-    Pipeline::adapt("Take", input, move |Samples { access, plan }, _| {
+    Pipeline::adapt("Take", input, move |Samples { access, mut plan }, epoch| {
+        for (skipped, stride) in plan.cycles.drain(..) {
+            skipped.store((epoch as usize).wrapping_mul(count).wrapping_mul(stride), Ordering::Relaxed);
+        }
         let access = match access {
             Access::Indexed(size, lookup) => Access::Indexed(size.min(count), lookup),
             Access::Stream(size, tasks) => {
@@ -89,7 +93,7 @@ pub(in crate::data) fn take<D: Dataset + 'static>(input: D, count: usize) -> Pip
                 Access::Stream(size, Box::new(tasks.take(count)))
             }
         };
-        let repeated_by = plan.repeated_by.filter(|_| count > plan.first_pass);
+        let repeated_by = plan.repeated_by.filter(|_| count != plan.first_pass);
         let plan = Plan { endless: false, repeated_by, ..plan };
         Ok(Samples { access, plan: plan.step(format_args!("take({count})")) })
     })
@@ -111,7 +115,7 @@ impl<T: Send + 'static> Samples<T> {
             Value,
             "`shard(count, index)` expects an index below the count, but got count {count} and index {index}"
         );
-        let plan = plan.step(format_args!("shard({count}, {index})"));
+        let plan = plan.step(format_args!("shard({count}, {index})")).striding(count);
         let share = |size: usize| size.saturating_sub(index).div_ceil(count);
         Ok(match access {
             Access::Indexed(size, lookup) => {
