@@ -16,7 +16,11 @@ pub struct Padded {
 
 impl Padded {
     fn new(values: Tensor, mask: Tensor, lengths: Vec<usize>) -> Self {
-        Self { values, mask: mask.with_polarity(Some(Polarity::TrueAtData)), lengths }
+        Self {
+            values: values.padded_as(&mask),
+            mask: mask.with_polarity(Some(Polarity::TrueAtData)),
+            lengths,
+        }
     }
 
     /// The sequences, as `[n, longest, ..]`.

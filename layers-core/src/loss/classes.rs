@@ -105,6 +105,8 @@ impl Classes {
 }
 
 struct Labels {
+    name: &'static str,
+    given: Tensor,
     /// With class 0 in place of the ignored ones.
     kept: Tensor,
     /// `None` if it is known that no label is ignored.
@@ -128,7 +130,7 @@ impl Labels {
         let kept = ignored.as_ref().map_or_else(|| Ok(labels.clone()), |mask| labels.masked_fill(mask, 0))?;
         kept.expect_range(name, "label", x.dim(classes.axis)?)?;
         let weight = classes.weight.as_ref().map(|weight| weight.index_select(0, &kept)).transpose()?;
-        Ok(Self { kept, ignored, weight })
+        Ok(Self { name, given: labels.clone(), kept, ignored, weight })
     }
 
     fn weighted(&self, losses: Tensor) -> Result<Tensor> {
@@ -137,10 +139,14 @@ impl Labels {
 
     fn reduce(&self, losses: Tensor, reduction: Reduction) -> Result<Tensor> {
         let counted = |x: Tensor| self.ignored.iter().try_fold(x, |x, mask| x.masked_fill(mask, 0));
+        let weights = || counted(self.weighted(losses.ones_like()?)?);
+        if reduction != Reduction::None {
+            self.given.expect_no_padding(self.name, weights)?;
+        }
         if reduction != Reduction::Mean || (self.ignored.is_none() && self.weight.is_none()) {
             return reduction.apply(counted(losses)?);
         }
-        let total = counted(self.weighted(losses.ones_like()?)?)?.sum(..)?;
+        let total = weights()?.sum(..)?;
         counted(losses)?.sum(..)? / total
     }
 }

@@ -5,10 +5,12 @@ use serde::{Deserialize, Serialize};
 use super::origin::Origin;
 use super::{Op, Tensor, op};
 use crate::device::{Binary, Reduce, Unary};
+use crate::error::Result;
 
 /// A running total of losses would otherwise grow without end.
-const MAX_STEPS: usize = 256;
-const MAX_STACKED: usize = 64;
+const MAX_STEPS: usize = 1024;
+/// The most elements of a tensor that get a formula each.
+pub(super) const MAX_STACKED: usize = 64;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Formula {
@@ -21,10 +23,10 @@ pub(crate) struct Formula {
     pub(crate) degree: f64,
     /// Whether a sum was multiplied by a number that may be a constant, or one over the size of the batch.
     pub(crate) is_doubtful: bool,
+    /// Whether a term would have another value if the samples were batched otherwise, or may have.
+    pub(crate) is_inexact: bool,
     /// The numbers of samples and of elements in a sum.
-    counts: [usize; 2],
-    /// Whether this ends by dividing a sum by a plain number, which is taken for a count.
-    ends_in_count: bool,
+    pub(crate) counts: [usize; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +52,10 @@ pub(crate) enum Step {
 pub(crate) enum TermKind {
     /// Batches add it up.
     Total,
+    /// A plain number that a sum is divided by. Batches add it up, unless they show it to be a constant.
+    Count,
+    Largest,
+    Smallest,
     /// It depends on the batch in an unknown way, so it is taken for a mean over the samples.
     Averaged,
     /// It depends on the weights alone, as a penalty does.
@@ -57,46 +63,63 @@ pub(crate) enum TermKind {
     Number,
 }
 
-/// A number, times one that is still in a tensor, and perhaps on a GPU.
+/// A number, times one that is still an element of a tensor, and perhaps on a GPU.
 #[derive(Clone, Debug)]
 pub(crate) struct Term {
     pub(crate) factor: f64,
     pub(crate) tensor: Option<Tensor>,
+    index: usize,
+}
+
+impl Term {
+    fn of(factor: f64, tensor: Option<&Tensor>) -> Self {
+        Self { factor, tensor: tensor.map(Tensor::bare), index: 0 }
+    }
+
+    pub(crate) fn element(&self) -> Option<Result<Tensor>> {
+        self.tensor.as_ref().map(|tensor| match tensor.element_count() {
+            1 => Ok(tensor.clone()),
+            count => tensor.reshape([count])?.select(0, self.index),
+        })
+    }
 }
 
 impl Formula {
     pub(crate) fn term(kind: TermKind, value: &Tensor) -> Self {
-        Self::of_term(kind, Term { factor: 1.0, tensor: Some(value.bare()) }, value.has_gradient())
+        Self::of_term(kind, Term::of(1.0, Some(value)), value.has_gradient())
     }
 
     fn of_term(kind: TermKind, term: Term, has_gradient: bool) -> Self {
         Self {
             steps: vec![Step::Term { kind, has_gradient }],
             terms: vec![term],
-            degree: if kind == TermKind::Total { 1.0 } else { 0.0 },
+            degree: f64::from(matches!(kind, TermKind::Total | TermKind::Count)),
             is_doubtful: false,
+            is_inexact: false,
             counts: [0; 2],
-            ends_in_count: false,
         }
     }
 
     pub(super) fn sum(value: &Tensor, has_gradient: bool, counts: [usize; 2]) -> Self {
-        Self {
-            counts,
-            ..Self::of_term(TermKind::Total, Term { factor: 1.0, tensor: Some(value.bare()) }, has_gradient)
-        }
+        Self { counts, ..Self::of_term(TermKind::Total, Term::of(1.0, Some(value)), has_gradient) }
     }
 
     fn known(kind: TermKind, number: usize) -> Self {
-        Self::of_term(kind, Term { factor: number as f64, tensor: None }, false)
+        Self::of_term(kind, Term::of(number as f64, None), false)
     }
 
     /// For a `value` that is the mean of `count` things.
     pub(crate) fn mean(value: &Tensor, count: usize) -> Self {
         // The mean of nothing is NaN, but its sum is 0.
-        let sum = Term { factor: count as f64, tensor: (count > 0).then(|| value.bare()) };
+        let sum = Term::of(count as f64, (count > 0).then_some(value));
         Self::of_term(TermKind::Total, sum, value.has_gradient())
             .then(Step::Div, Some(Self::known(TermKind::Total, count)))
+    }
+
+    /// That of one element, where the first term was made from a tensor of several.
+    pub(super) fn at(mut self, index: usize) -> Self {
+        self.terms[0].index = index;
+        self
     }
 
     /// That of each element of the `output` of `op`, none of whose `inputs` holds single samples.
@@ -114,9 +137,17 @@ impl Formula {
             Op::Cat(op::Cat { axis: 0 }) => {
                 return Some(inputs.iter().map(|it| elements(it)).collect::<Option<Vec<_>>>()?.concat());
             }
-            Op::Reduction(op::Reduction { op: op @ (Reduce::Sum | Reduce::Mean), .. }) if count == 1 => {
+            Op::Slice(op::Slice { start, step, .. }) if inputs[0].ndims() == 1 => {
+                return (0..count).map(|at| Self::of(inputs[0], start.get_static()? + at * step)).collect();
+            }
+            Op::Reduction(op::Reduction { op, .. }) if count == 1 => {
+                let step = match op {
+                    Reduce::Sum | Reduce::Mean => Step::Add,
+                    Reduce::Max => Step::Max,
+                    Reduce::Min => Step::Min,
+                };
                 let (parts, count) = (elements(inputs[0])?, inputs[0].element_count());
-                let sum = parts.into_iter().reduce(|sum, part| sum.then(Step::Add, Some(part)))?;
+                let sum = parts.into_iter().reduce(|sum, part| sum.then(step, Some(part)))?;
                 let divisor =
                     (*op == Reduce::Mean && count > 1).then(|| Self::known(TermKind::Number, count));
                 return Some(vec![if divisor.is_some() { sum.then(Step::Div, divisor) } else { sum }]);
@@ -141,7 +172,7 @@ impl Formula {
             let &[left, right] = inputs else { return Some(first.then(step, None)) };
             let formula = match (step, of(right)?) {
                 (Step::Div, second)
-                    if second.degree == 1.0 && count == 1 && matches!(left.0.origin, Origin::Mixed) =>
+                    if second.degree == 1.0 && count == 1 && matches!(left.0.origin, Origin::Mixed(_)) =>
                 {
                     Self::term(TermKind::Total, left).then(step, Some(second))
                 }
@@ -160,10 +191,9 @@ impl Formula {
     pub(super) fn over(self, divisor: &Tensor) -> Self {
         let is_half = || self.counts[0] > 2 && divisor.plain_number() == Some(2.0);
         if self.degree == 1.0 && divisor.formula().is_none() && !divisor.has_gradient() && !is_half() {
-            return Self {
-                ends_in_count: true,
-                ..self.then(Step::Div, Some(Self::term(TermKind::Total, divisor)))
-            };
+            let kind =
+                if matches!(divisor.0.origin, Origin::Other) { TermKind::Count } else { TermKind::Total };
+            return self.then(Step::Div, Some(Self::term(kind, divisor)));
         }
         self.then(Step::Div, Self::of(divisor, 0))
     }
@@ -188,24 +218,29 @@ impl Formula {
 
     /// That of one element of `operand`.
     fn of(operand: &Tensor, index: usize) -> Option<Self> {
-        let kind = match &operand.0.origin {
+        let formula = match &operand.0.origin {
             Origin::Pooled(formulas) => return formulas.get(index).cloned(),
-            Origin::Other if operand.has_gradient() => TermKind::OfWeights,
-            Origin::Other => TermKind::Number,
-            Origin::Samples(_) | Origin::Mixed => TermKind::Averaged,
+            Origin::Other if operand.has_gradient() => Self::term(TermKind::OfWeights, operand),
+            Origin::Other => Self::term(TermKind::Number, operand),
+            Origin::Samples(_) | Origin::Mixed(_) => Self::averaged(operand),
         };
-        let tensor = match operand.element_count() {
-            1 => operand.bare(),
-            count => operand.bare().reshape([count]).and_then(|it| it.select(0, index)).ok()?,
-        };
-        Some(Self::of_term(kind, Term { factor: 1.0, tensor: Some(tensor) }, operand.has_gradient()))
+        Some(formula.at(index))
     }
 
-    /// What is added to a sum is one too, so its divisor was a constant.
+    /// For a `value` that has no formula.
+    pub(crate) fn averaged(value: &Tensor) -> Self {
+        let (is_inexact, counts) = (matches!(value.0.origin, Origin::Mixed(_)), [value.0.origin.length(), 0]);
+        Self { is_inexact, counts, ..Self::term(TermKind::Averaged, value) }
+    }
+
+    pub(super) fn has_averaged_term(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Term { kind: TermKind::Averaged, .. }))
+    }
+
+    /// What is added to a sum, or divided by one, is a sum too, so its divisor was a constant.
     fn beside(mut self, other: &Self) -> Self {
-        if self.ends_in_count
-            && other.degree == 1.0
-            && let [.., Step::Term { kind, .. }, _] = &mut self.steps[..]
+        if other.degree == 1.0
+            && let [.., Step::Term { kind: kind @ TermKind::Count, .. }, Step::Div] = &mut self.steps[..]
         {
             (*kind, self.degree) = (TermKind::Number, 1.0);
         }
@@ -213,9 +248,9 @@ impl Formula {
     }
 
     fn then(mut self, step: Step, mut second: Option<Self>) -> Self {
-        if let (Step::Add | Step::Sub, Some(other)) = (step, &second) {
+        if let (Step::Add | Step::Sub | Step::Div, Some(other)) = (step, &second) {
             self = self.beside(other);
-            second = second.map(|it| it.beside(&self));
+            second = second.map(|it| if step == Step::Div { it } else { it.beside(&self) });
         }
         let (own, other) = (self.degree, second.as_ref().map_or(0.0, |it| it.degree));
         self.degree = match step {
@@ -230,11 +265,11 @@ impl Formula {
         if let Some(second) = second {
             self.counts = self.counts.max(second.counts);
             self.is_doubtful |= second.is_doubtful;
+            self.is_inexact |= second.is_inexact;
             self.steps.extend(second.steps);
             self.terms.extend(second.terms);
         }
         self.steps.push(step);
-        self.ends_in_count = false;
         self
     }
 }

@@ -27,6 +27,7 @@ mod norm;
 pub(crate) mod op;
 mod operand;
 mod origin;
+mod padding;
 mod per_sample;
 mod polarity;
 mod pool;
@@ -58,6 +59,7 @@ pub(crate) use graph::{Graph, IndexRange, Node, record};
 pub(crate) use op::Op;
 pub use operand::Operand;
 use origin::Origin;
+pub(crate) use origin::is_multiple;
 pub(crate) use polarity::Polarity;
 pub(crate) use random::{DatasetSeed, is_stream_temporary, with_temporary_stream};
 pub(crate) use random::{Distribution, ThreadPosition, draw_seed};
@@ -99,6 +101,8 @@ struct Inner {
     /// Its place in each gradient recording that it is part of.
     tracks: SmallVec<[tape::Track; 1]>,
     polarity: Option<Polarity>,
+    /// False at the padding, if this holds integers that were padded.
+    data_mask: Option<Tensor>,
     origin: Origin,
 }
 
@@ -178,6 +182,7 @@ impl Tensor {
             data,
             tracks: SmallVec::new(),
             polarity: None,
+            data_mask: None,
             origin: Origin::Other,
         }))
     }

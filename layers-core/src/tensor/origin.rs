@@ -6,18 +6,18 @@
 
 use std::sync::Arc;
 
-use super::formula::Formula;
+use super::formula::{Formula, TermKind};
 use super::per_sample::PerSample;
-use super::{Op, Tensor};
-use crate::device::Device;
+use super::{Op, Tensor, op};
+use crate::device::{Binary, Device, Reduce};
 
 #[derive(Clone)]
 pub(super) enum Origin {
     /// From weights and constants alone.
     Other,
     Samples(PerSample),
-    /// From several samples, in a way that has no formula.
-    Mixed,
+    /// From some samples of a batch of so many, in a way that has no formula.
+    Mixed(usize),
     /// A formula for each element: one score, or a stack of them.
     Pooled(Arc<[Formula]>),
 }
@@ -28,13 +28,41 @@ impl Origin {
         if inputs.iter().all(|input| matches!(input.0.origin, Self::Other)) {
             return Self::Other;
         }
-        // What has been summed over the samples is, beside single ones, just another operand.
+        // A mean of what has been summed over the samples already is none over them, whatever its count.
+        let is_open = |it: &&Self| it.lacks_formula() || matches!(it, Self::Samples(it) if it.axis.is_some());
+        let length =
+            || inputs.iter().map(|it| &it.0.origin).filter(is_open).map(Self::length).max().unwrap_or(0);
         let marked = inputs.iter().enumerate().filter_map(|(at, input)| Some((at, input.per_sample()?)));
         match marked.min_by_key(|(_, samples)| samples.axis.is_none()) {
             Some((at, samples)) => samples.after(op, inputs, at, output),
+            // What has no formula, but is divided by the number of samples, is a mean over them.
+            None if inputs.iter().any(|it| it.0.origin.lacks_formula())
+                && output.element_count() == 1
+                && divisor(op, inputs).is_some_and(|it| is_multiple(it, length() as f64)) =>
+            {
+                let mean = Formula { counts: [length(), 0], ..Formula::term(TermKind::Averaged, output) };
+                Some(Self::Pooled([mean].into()))
+            }
             None => Formula::after(op, inputs, output).map(|formulas| Self::Pooled(formulas.into())),
         }
-        .unwrap_or(Self::Mixed)
+        .unwrap_or_else(|| Self::Mixed(length()))
+    }
+
+    fn lacks_formula(&self) -> bool {
+        match self {
+            Self::Pooled(formulas) => formulas.iter().any(Formula::has_averaged_term),
+            origin => matches!(origin, Self::Mixed(_)),
+        }
+    }
+
+    /// The number of samples in the batch, or 0 where that is not known.
+    pub(super) fn length(&self) -> usize {
+        match self {
+            Self::Other => 0,
+            Self::Samples(samples) => samples.length,
+            Self::Mixed(length) => *length,
+            Self::Pooled(formulas) => formulas.first().map_or(0, |it| it.counts[0]),
+        }
     }
 
     pub(super) fn detached(&self) -> Self {
@@ -43,6 +71,24 @@ impl Origin {
             other => other.clone(),
         }
     }
+}
+
+/// The plain number that `op` divides by, if any.
+fn divisor(op: &Op, inputs: &[&Tensor]) -> Option<f64> {
+    match op {
+        Op::Reduction(op::Reduction { op: Reduce::Mean, .. }) | Op::Mse(_) => {
+            Some(inputs[0].element_count() as f64)
+        }
+        Op::Binary(Binary::Div) => inputs[1].plain_number(),
+        Op::Binary(Binary::Mul) => inputs.iter().find_map(|it| it.plain_number()).map(f64::recip),
+        _ => None,
+    }
+}
+
+/// Whether `number` counts the same number of things for each of `length` samples, allowing for rounding.
+pub(crate) fn is_multiple(number: f64, length: f64) -> bool {
+    let each = number / length;
+    each > 0.5 && (each - each.round()).abs() < 1e-6 * each.min(1e3)
 }
 
 impl Tensor {
@@ -126,7 +172,7 @@ impl Tensor {
         let origin = match &other.0.origin {
             Origin::Samples(samples) if samples.axis.is_some() => Origin::Samples(samples.clone()),
             Origin::Other => Origin::Other,
-            _ => Origin::Mixed,
+            origin => Origin::Mixed(origin.length()),
         };
         self.with_origin(origin).scaled_by_constants()
     }

@@ -1,6 +1,6 @@
-//! Following a batch's samples through the operations on them, until they are summed to one number.
+//! Following a batch's samples through the operations on them, until they are reduced to a few numbers.
 
-use super::formula::Formula;
+use super::formula::{Formula, MAX_STACKED, TermKind};
 use super::origin::Origin;
 use super::{Op, Tensor, op};
 use crate::device::{Binary, DType, Reduce, Unary};
@@ -8,38 +8,40 @@ use crate::device::{Binary, DType, Reduce, Unary};
 #[derive(Clone)]
 pub(super) struct PerSample {
     /// The number of samples.
-    length: usize,
+    pub(super) length: usize,
     /// Where they lie, perhaps merged with other axes. `None` once each element is a sum over them.
     pub(super) axis: Option<usize>,
     /// The last number by which all elements were multiplied or divided, if only linear operations have followed.
     /// `(losses / n).sum(..)` is then the same as `losses.sum(..) / n`.
     pub(super) scaling: Option<(Binary, Tensor)>,
+    /// Whether each sample's values also depend on the others, as after subtracting the batch's mean.
+    is_coupled: bool,
 }
 
 impl PerSample {
     pub(super) fn new(length: usize) -> Self {
-        Self { length, axis: Some(0), scaling: None }
+        Self { length, axis: Some(0), scaling: None, is_coupled: false }
     }
 
     /// The origin of the `output` of `op`, of whose `inputs` this describes the one `at`. `None` is for a mixture.
     pub(super) fn after(&self, op: &Op, inputs: &[&Tensor], at: usize, output: &Tensor) -> Option<Origin> {
-        let (input, pooled) = (inputs[at], |formula| Some(Origin::Pooled([formula].into())));
-        let is_one_number = output.element_count() == 1;
-        let is_reduced =
-            |axes: &[usize]| input.ndims() == 0 || self.axis.is_some_and(|it| axes.contains(&it));
-        match op {
-            Op::Mse(_) => return pooled(Formula::mean(output, input.element_count())),
-            Op::Reduction(op::Reduction { op: Reduce::Mean, axes, .. })
-                if is_one_number && is_reduced(axes) =>
-            {
-                return pooled(Formula::mean(output, input.element_count()));
+        let (input, count) = (inputs[at], output.element_count());
+        let reduction = match op {
+            Op::Mse(_) => Some(Reduce::Mean),
+            Op::Reduction(op::Reduction { op, axes, .. }) => {
+                (input.ndims() == 0 || self.axis.is_some_and(|it| axes.contains(&it))).then_some(*op)
             }
-            Op::Reduction(op::Reduction { op: Reduce::Sum, axes, .. })
-                if is_one_number && is_reduced(axes) =>
-            {
-                return pooled(self.total(input, output)?);
-            }
-            _ => {}
+            _ => None,
+        };
+        let others = || inputs.iter().enumerate().filter(|(index, _)| *index != at).map(|(_, it)| *it);
+        let is_of_batch = |it: &Tensor| match &it.0.origin {
+            Origin::Samples(samples) => samples.is_coupled || samples.axis.is_none(),
+            origin => matches!(origin, Origin::Pooled(_)),
+        };
+        if let Some(reduction) = reduction {
+            let samples =
+                Self { axis: None, is_coupled: inputs.iter().any(|it| is_of_batch(it)), ..self.clone() };
+            return samples.reduced(reduction, input, output);
         }
         let is_linear = matches!(
             op,
@@ -48,8 +50,8 @@ impl PerSample {
                 | Op::Slice(_)
                 | Op::Unary(Unary::Neg)
                 | Op::Reduction(op::Reduction { op: Reduce::Sum, .. })
-        ) || matches!(op, Op::Cast(_) if output.dtype().is_float());
-        let others = || inputs.iter().enumerate().filter(|(index, _)| *index != at).map(|(_, it)| *it);
+        ) || matches!(op, Op::Cast(_) if output.dtype().is_float())
+            || matches!(op, Op::Reduction(op::Reduction { op: Reduce::Mean, .. }) if self.axis.is_none());
         let is_extensive = |it: &Tensor| it.formula().is_some_and(|formula| formula.degree != 0.0);
         let scaling = match (op, inputs) {
             (Op::Binary(op @ (Binary::Mul | Binary::Div)), [_, _]) if *op == Binary::Mul || at == 0 => {
@@ -65,6 +67,9 @@ impl PerSample {
                     Some(_) if of_other.is_some() => None,
                     // A weight after a divisor does not undo that.
                     Some((Binary::Div, _)) if *op == Binary::Mul => self.scaling.clone(),
+                    Some((Binary::Div, first)) if is_plain && first.formula().is_none() => {
+                        Some((*op, (first.to_dtype(other.dtype()).ok()? * other).ok()?))
+                    }
                     _ if is_plain => Some((*op, other.clone())),
                     _ => self.scaling.clone().or(of_other),
                 }
@@ -74,30 +79,51 @@ impl PerSample {
             (Op::Where(_), _) => self.scaling.clone(),
             _ => None,
         };
-        let axis = match (op, self.axis) {
-            (Op::Reduction(op::Reduction { op: Reduce::Sum, axes, .. }), Some(axis))
-                if axes.contains(&axis) =>
-            {
-                None
-            }
-            (_, Some(axis)) => Some(self.axis_after(op, input, at, output, axis)?),
-            (_, None) => None,
-        };
-        let samples = Self { length: self.length, axis, scaling };
-        match axis {
-            None if is_one_number => pooled(samples.total(input, output)?),
-            _ => Some(Origin::Samples(samples)),
+        // A sum that all samples are divided by stays apart from them for as long as it is their scaling.
+        let divisor =
+            |scaling: &Option<(Binary, Tensor)>| scaling.as_ref().is_some_and(|(_, it)| is_extensive(it));
+        let is_coupled = self.is_coupled
+            || (divisor(&self.scaling) && !divisor(&scaling))
+            || others().any(|it| is_of_batch(it) && !is_extensive(it));
+        let axis =
+            self.axis.map_or(Some(None), |axis| self.axis_after(op, input, at, output, axis).map(Some))?;
+        let samples = Self { length: self.length, axis, scaling, is_coupled };
+        if axis.is_none() && count <= MAX_STACKED {
+            return samples.reduced(Reduce::Sum, input, output);
         }
+        Some(Origin::Samples(samples))
     }
 
-    /// The formula of `sum`, which adds up all of `input`.
-    fn total(&self, input: &Tensor, sum: &Tensor) -> Option<Formula> {
-        let counts = [self.length, input.element_count()];
+    /// The origin of an `output` that has reduced the samples of `input`.
+    fn reduced(self, op: Reduce, input: &Tensor, output: &Tensor) -> Option<Origin> {
+        let count = output.element_count();
+        let each = input.element_count().checked_div(count)?;
+        let formula = match op {
+            Reduce::Sum if count > MAX_STACKED => return Some(Origin::Samples(self)),
+            Reduce::Mean if count > MAX_STACKED => {
+                let scaling = Some((Binary::Div, Tensor::from_vec(vec![each as f64], [0; 0]).ok()?));
+                return Some(Origin::Samples(Self { scaling, ..self }));
+            }
+            _ if count > MAX_STACKED => return Some(Origin::Samples(Self { is_coupled: true, ..self })),
+            Reduce::Sum => self.total(output, each)?,
+            Reduce::Mean => Formula::mean(output, each),
+            Reduce::Max => Formula::term(TermKind::Largest, output),
+            Reduce::Min => Formula::term(TermKind::Smallest, output),
+        };
+        let is_inexact = formula.is_inexact || self.is_coupled;
+        let formula = Formula { is_inexact, counts: [self.length, each], ..formula };
+        Some(Origin::Pooled(
+            std::iter::repeat_n(formula, count).enumerate().map(|(at, it)| it.at(at)).collect(),
+        ))
+    }
+
+    /// The formula of `sum`, each of whose elements adds up `count` numbers.
+    fn total(&self, sum: &Tensor, count: usize) -> Option<Formula> {
+        let counts = [self.length, count];
         match &self.scaling {
             Some((Binary::Div, divisor)) => {
-                let wide = |it: &Tensor| {
-                    it.bare().to_dtype(if it.dtype() == DType::F64 { DType::F64 } else { DType::F32 })
-                };
+                let dtype = if sum.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+                let wide = |it: &Tensor| it.bare().to_dtype(dtype);
                 let undivided = (wide(sum).ok()? * wide(divisor).ok()?).ok()?;
                 Some(Formula::sum(&undivided, sum.has_gradient(), counts).over(divisor))
             }
@@ -125,7 +151,6 @@ impl PerSample {
                 };
                 (0..output.ndims()).find(holds_them).unwrap_or(0)
             }
-            Op::Reduction(op::Reduction { axes, .. }) if axes.contains(&axis) => return None,
             Op::Reduction(op::Reduction { axes, keepdim: false, .. }) => {
                 axis - axes.iter().filter(|&&it| it < axis).count()
             }

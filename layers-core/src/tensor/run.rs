@@ -37,7 +37,7 @@ impl Tensor {
         result: (Shape, DType),
     ) -> Result<Self> {
         let op = op.into();
-        let output = Call::new(name, &op, inputs, result)?.evaluate()?;
+        let output = Call::new(name, &op, inputs, result)?.evaluate()?.padded_after(name, &op, inputs)?;
         Ok(output.with_polarity(Polarity::after(&op, inputs)).originating_in(&op, inputs))
     }
 

@@ -11,8 +11,9 @@ use super::best::Best;
 use super::folder::{Folder, LATEST};
 use super::history::no_such_score;
 use super::ledger::Ledger;
+use super::means::Means;
 use super::progress::Progress;
-use super::scores::{LOSS, VALIDATION, for_model, score_all};
+use super::scores::{LOSS, VALIDATION, for_model, score_each};
 use super::{History, Record, Run, Trainer, TrainingState};
 use crate::data::ReadDataset;
 use crate::error::{Result, ensure};
@@ -203,10 +204,10 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         #[cfg(feature = "mpi")]
         let means = match world {
             Some(world) => world.score_all(*model, samples, loss)?,
-            None => score_all(*model, samples, loss)?,
+            None => Means::of_dataset(score_each(*model, samples, loss)?)?,
         };
         #[cfg(not(feature = "mpi"))]
-        let means = score_all(*model, samples, loss)?;
+        let means = Means::of_dataset(score_each(*model, samples, loss)?)?;
         let scores = means.required("the validation data")?;
         self.require_finite("validation loss", scores[LOSS])?;
         Ok(scores.into_iter().map(|(name, score)| (format!("{VALIDATION}{name}"), score)).collect())

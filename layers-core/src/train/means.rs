@@ -27,7 +27,18 @@ impl Means {
         Ok(())
     }
 
-    #[cfg(feature = "mpi")]
+    /// The scores of a dataset, from those of all its `batches`.
+    pub(super) fn of_dataset(mut batches: Vec<Self>) -> Result<Self> {
+        let mut by_name = IndexMap::<_, Vec<_>>::new();
+        for (name, tally) in batches.iter_mut().flat_map(|it| &mut it.0) {
+            by_name.entry(name).or_default().push(tally);
+        }
+        for (name, mut tallies) in by_name {
+            Tally::settle(&mut tallies).map_err(|error| error.context(format_args!("`{name}`")))?;
+        }
+        Self::of_all(&batches)
+    }
+
     pub(super) fn of_all(parts: &[Self]) -> Result<Self> {
         let mut total = Self::default();
         parts.iter().try_for_each(|part| total.add(part)).map(|()| total)

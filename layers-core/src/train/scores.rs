@@ -19,9 +19,9 @@ pub(super) const VALIDATION: &str = "val_";
 /// The loss of one batch, with metrics to report beside it. Each is one number.
 ///
 /// Those of several batches combine to what one batch of all their samples would give: a sum adds up, and a mean
-/// keeps its divisor, be that samples, tokens or class weights. So does arithmetic on sums and means. A sum that is
-/// multiplied by a number is still a sum, and one that is divided by a number is a mean over so many. Any other
-/// number, such as one that was computed outside tensors, weighs as the length of the batch's first tensor.
+/// keeps its divisor, be that samples, tokens or class weights. So does arithmetic on sums, means and extremes. A number
+/// that was computed outside tensors is taken for a mean over the length of the batch's first tensor. Any other score
+/// cannot be evaluated on several batches without [`count`](Self::count) or [`summed`](Self::summed).
 ///
 /// A loss closure that has no metrics returns the loss alone.
 #[derive(Clone, Debug)]
@@ -84,7 +84,7 @@ impl Scores {
             _ if self.is_summed && name == LOSS => Formula::term(TermKind::Total, value),
             (Some(count), _) => Formula::mean(value, count),
             (None, Some(formula)) => formula.clone(),
-            (None, None) => Formula::term(TermKind::Averaged, value),
+            (None, None) => Formula::averaged(value),
         };
         let formulas: Vec<_> = self.iter().map(formula).collect();
         let tallies = tallies(&formulas, self.count.or_else(length).unwrap_or(1).max(1))?;
@@ -94,14 +94,15 @@ impl Scores {
 
 /// Reads `formulas` of a batch of `length` samples. The numbers on a GPU come in one transfer.
 pub(super) fn tallies(formulas: &[Formula], length: usize) -> Result<Vec<Tally>> {
-    let tensors: Vec<_> = formulas.iter().flat_map(|it| &it.terms).flat_map(|term| &term.tensor).collect();
+    let tensors = formulas.iter().flat_map(|it| &it.terms).filter_map(|term| term.element());
+    let tensors = tensors.collect::<Result<Vec<_>>>()?;
     let gpu = tensors.iter().map(|it| it.device()).find(|&it| it != Device::Cpu);
     let is_joined = |it: &Tensor| Some(it.device()) == gpu && it.dtype() != DType::F64;
     let parts = tensors.iter().filter(|it| is_joined(it)).map(|it| it.to_dtype(DType::F32)?.reshape([1]));
     let parts = parts.collect::<Result<Vec<_>>>()?;
     let mut joined =
         if parts.is_empty() { Vec::new() } else { Tensor::cat(&parts, 0)?.to_vec::<f32>()? }.into_iter();
-    let number = |it: &&Tensor| match is_joined(it).then(|| joined.next()).flatten() {
+    let number = |it: &Tensor| match is_joined(it).then(|| joined.next()).flatten() {
         Some(number) => Ok(number.into()),
         None => it.item(),
     };
@@ -135,6 +136,7 @@ pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
     labels.masked_fill(&ignored, 0)?.expect_range(NAME, "label", classes).map_err(|error| {
         err!(Value, "{}; give a label that is to be left out the value -100, as with `masked_fill`", error)
     })?;
+    labels.expect_no_padding(NAME, || ignored.logical_not())?;
     let count = |mask: Tensor| mask.to_dtype(DType::F32)?.sum(..);
     count(predicted.eq(&labels)?)? / count(ignored.logical_not()?)?.clamp_min(1)?
 }
@@ -147,23 +149,22 @@ pub fn evaluate<M: Module, B: Tensors + Send, S: Into<Scores>>(
     batches: &(impl Dataset<Item = B> + ?Sized),
     loss: impl FnMut(&M, &B) -> Result<S>,
 ) -> Result<IndexMap<String, f64>> {
-    score_all(model, samples_of(batches, 0)?, loss)?.required("the data to evaluate on")
+    Means::of_dataset(score_each(model, samples_of(batches, 0)?, loss)?)?.required("the data to evaluate on")
 }
 
-pub(super) fn score_all<M: Module, B: Tensors + Send, S: Into<Scores>>(
+pub(super) fn score_each<M: Module, B: Tensors + Send, S: Into<Scores>>(
     model: &mut M,
     batches: Samples<B>,
     mut loss: impl FnMut(&M, &B) -> Result<S>,
-) -> Result<Means> {
+) -> Result<Vec<Means>> {
     batches.require_end("the evaluation")?;
     let model = &*model;
     modes::in_evaluation(model, || {
-        let mut means = Means::default();
-        for batch in batches {
+        let score = |batch: Result<B>| {
             let batch = for_model(model, batch?)?;
-            means.add(&loss(model, &batch)?.into().read(&batch)?)?;
-        }
-        Ok(means)
+            loss(model, &batch)?.into().read(&batch)
+        };
+        batches.into_iter().map(score).collect()
     })
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, ensure};
-use crate::tensor::{Formula, Step, TermKind};
+use crate::tensor::{Formula, Step, TermKind, is_multiple};
 
 /// The numbers of a [`Formula`]. The default has had no batch.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -12,6 +12,12 @@ pub(super) struct Tally {
     terms: Vec<f64>,
     degree: f64,
     is_doubtful: bool,
+    /// Whether its batches do not tell what one batch would give.
+    #[serde(default)]
+    is_inexact: bool,
+    /// The number of samples in one batch's sums. In a batch of graphs, that need not be its first tensor's length.
+    #[serde(default)]
+    summed: f64,
     /// The number of samples.
     length: f64,
 }
@@ -19,16 +25,64 @@ pub(super) struct Tally {
 impl Tally {
     /// `numbers` gives those of the formula's tensors, in order.
     pub(super) fn of(formula: &Formula, length: f64, numbers: &mut impl Iterator<Item = f64>) -> Self {
-        let mut number = |it: &Option<_>| it.as_ref().and_then(|_| numbers.next()).unwrap_or(1.0);
-        let terms = formula.terms.iter().map(|term| term.factor * number(&term.tensor)).collect();
+        let mut number = |is_read: bool| is_read.then(|| numbers.next()).flatten().unwrap_or(1.0);
+        let terms = formula.terms.iter().map(|term| term.factor * number(term.tensor.is_some())).collect();
         let tally = Self {
             steps: formula.steps.clone(),
             terms,
             degree: formula.degree,
             is_doubtful: formula.is_doubtful && formula.degree == 1.0,
+            is_inexact: formula.is_inexact,
+            summed: formula.counts[0] as f64,
             length,
         };
-        if tally.degree >= 0.0 { tally } else { Self::whole(TermKind::Averaged, tally.value(), length) }
+        if tally.degree >= 0.0 {
+            return tally;
+        }
+        Self { is_inexact: true, ..Self::whole(TermKind::Averaged, tally.value(), length) }
+    }
+
+    /// Prepares one score of all the batches of a dataset to be added up. Together they show what one batch cannot:
+    /// whether a plain number is a constant or a count.
+    pub(super) fn settle(batches: &mut [&mut Self]) -> Result<()> {
+        let [first, _, ..] = &*batches else { return Ok(()) };
+        ensure!(
+            // The score of a single sample is its own, whatever it was computed from.
+            !batches.iter().any(|it| it.is_inexact && it.length > 1.0),
+            Value,
+            "its value for all the data does not follow from those of the batches, since it is no formula of sums, \
+             means and extremes over the samples; write it as one, or score the data as one batch, or say that it is \
+             a mean over `n` things with `Scores::new(loss).count(n)`, or that the loss is a sum with `.summed()`"
+        );
+        if !batches.iter().all(|it| it.has_steps_of(first)) {
+            return Ok(());
+        }
+        let have_one_length = batches.iter().all(|it| it.summed == first.summed);
+        let mut kinds: Vec<_> = first.kinds().map(|(kind, _)| kind).collect();
+        let plain =
+            kinds.iter_mut().enumerate().filter(|(_, it)| matches!(it, TermKind::Count | TermKind::Number));
+        for (term, kind) in plain {
+            let (number, each) = (first.terms[term], |it: &Self| (it.terms[term] / it.summed).round());
+            let follows_length =
+                batches.iter().all(|it| is_multiple(it.terms[term], it.summed) && each(it) == each(first));
+            *kind = match batches.iter().all(|it| it.terms[term] == number) {
+                // It may be the length, or one over that, and nothing shows otherwise.
+                true if have_one_length && (follows_length || is_multiple(number.recip(), first.summed)) => {
+                    return Ok(());
+                }
+                true => TermKind::Number,
+                false if follows_length || *kind == TermKind::Count => TermKind::Count,
+                false => return Ok(()),
+            };
+        }
+        for batch in batches {
+            let terms = batch
+                .steps
+                .iter_mut()
+                .filter_map(|it| if let Step::Term { kind, .. } = it { Some(kind) } else { None });
+            terms.zip(&kinds).for_each(|(own, kind)| *own = *kind);
+        }
+        Ok(())
     }
 
     /// A `value` that is one term.
@@ -38,8 +92,8 @@ impl Tally {
             steps: vec![Step::Term { kind, has_gradient: true }],
             terms: vec![value],
             degree,
-            is_doubtful: false,
             length,
+            ..Self::default()
         }
     }
 
@@ -70,7 +124,8 @@ impl Tally {
     /// Whether there was nothing to score, even if the user's formula guards against that.
     fn is_empty(&self) -> bool {
         let mut of_batch = self.kinds().zip(&self.terms).filter(|((kind, _), _)| is_of_batch(*kind));
-        self.degree == 0.0 && of_batch.all(|((kind, _), &term)| kind == TermKind::Total && term == 0.0)
+        let is_sum = |kind| matches!(kind, TermKind::Total | TermKind::Count);
+        self.degree == 0.0 && of_batch.all(|((kind, _), &term)| is_sum(kind) && term == 0.0)
     }
 
     /// The score of both's batches as one.
@@ -82,7 +137,10 @@ impl Tally {
         let share = other.length / (sum.length + other.length);
         for ((own, term), (kind, _)) in sum.terms.iter_mut().zip(&other.terms).zip(other.kinds()) {
             match kind {
-                TermKind::Total => *own += term,
+                TermKind::Total | TermKind::Count => *own += term,
+                TermKind::Largest | TermKind::Smallest if own.is_nan() || term.is_nan() => *own = f64::NAN,
+                TermKind::Largest => *own = own.max(*term),
+                TermKind::Smallest => *own = own.min(*term),
                 TermKind::Averaged | TermKind::OfWeights => *own = *own * (1.0 - share) + term * share,
                 TermKind::Number => {}
             }
@@ -105,7 +163,11 @@ impl Tally {
             let mut ratios =
                 trained().filter(|(_, (kind, _))| is_of_batch(*kind)).filter_map(|(term, (kind, _))| {
                     let (wanted, had) = (whole.slope(term), part.slope(term));
-                    let weight = if kind == TermKind::Total { 1.0 } else { by_length };
+                    let weight = match kind {
+                        TermKind::Total => 1.0,
+                        TermKind::Largest | TermKind::Smallest => f64::NAN,
+                        _ => by_length,
+                    };
                     (wanted != 0.0 || had != 0.0).then_some(weight * wanted / had)
                 });
             let share = ratios.next().unwrap_or(if whole.degree == 1.0 { 1.0 } else { by_length });
@@ -119,8 +181,8 @@ impl Tally {
             // A loss that is not finite has a message of its own.
             is_exact || !whole.value().is_finite(),
             Gradient,
-            "the parts of the loss weigh these batches differently, as a mean over tokens, one over samples, a root \
-             and a sum do, so no sum of their gradients is that of one batch; make the parts alike, or say that each \
+            "the parts of the loss weigh these batches differently, as a mean over tokens, one over samples, a root, \
+             a maximum and a sum do, so no sum of their gradients is that of one batch; make the parts alike, or say that each \
              batch's loss is a mean over `n` things with `Scores::new(loss).count(n)`, or a sum with `.summed()`"
         );
         Ok(shares.map(|share| if share.is_finite() { share } else { 0.0 }))
@@ -155,21 +217,23 @@ impl Tally {
     /// The one whose steps serve both. A divisor that one batch took for a constant and the other for a count is
     /// the first if both have the same.
     fn common_formula<'a>(&'a self, other: &'a Self) -> Option<&'a Self> {
-        let blurred = |step: &Step| match *step {
-            Step::Term { kind: TermKind::Number, has_gradient } => {
-                Step::Term { kind: TermKind::Total, has_gradient }
-            }
-            step => step,
-        };
         let fits = |like: &&Self| {
             let mut terms = like.kinds().zip(self.terms.iter().zip(&other.terms));
             terms.all(|((kind, _), (a, b))| kind != TermKind::Number || a == b)
         };
         let by_degree = if self.degree >= other.degree { [self, other] } else { [other, self] };
-        by_degree
-            .into_iter()
-            .find(fits)
-            .filter(|_| self.steps.iter().map(blurred).eq(other.steps.iter().map(blurred)))
+        by_degree.into_iter().find(fits).filter(|_| self.has_steps_of(other))
+    }
+
+    /// Whether both have one formula, whatever each took its plain numbers for.
+    fn has_steps_of(&self, other: &Self) -> bool {
+        let blurred = |step: &Step| match *step {
+            Step::Term { kind: TermKind::Number | TermKind::Count, has_gradient } => {
+                Step::Term { kind: TermKind::Total, has_gradient }
+            }
+            step => step,
+        };
+        self.steps.iter().map(blurred).eq(other.steps.iter().map(blurred))
     }
 
     fn kinds(&self) -> impl Iterator<Item = (TermKind, bool)> {
@@ -221,5 +285,5 @@ impl Tally {
 }
 
 fn is_of_batch(kind: TermKind) -> bool {
-    matches!(kind, TermKind::Total | TermKind::Averaged)
+    !matches!(kind, TermKind::OfWeights | TermKind::Number)
 }

@@ -239,3 +239,119 @@ fn accuracy_refuses_what_it_could_never_get_right() -> Result<()> {
     assert_fails(accuracy(&Tensor::eye(4)?, &(labels * 255)?), &["label 255", "-100"]);
     Ok(())
 }
+
+fn scored<S: Into<Scores>>(size: usize, score: impl Fn(&Linear, &Batch) -> Result<S>) -> Result<f64> {
+    Ok(evaluate(&mut model()?, &samples(size)?, score)?["loss"])
+}
+
+/// The model's error for each sample, as a loop over the batch finds it.
+fn one_by_one(model: &Linear, batch: &Batch) -> Result<Vec<Tensor>> {
+    let squares = squares(model, batch)?;
+    (0..batch.0.sizes()?[0]).map(|sample| squares.select(0, sample)?.mean(..)?.sqrt()).collect()
+}
+
+fn total(parts: Vec<Tensor>) -> Result<Tensor> {
+    parts.iter().try_fold(parts[0].zeros_like()?, |total, part| total + part)
+}
+
+fn dice(model: &Linear, (x, _): &Batch) -> Result<Tensor> {
+    let (predicted, wanted) = (model.call(x)?.softmax(1)?, x.gt(0)?.to_dtype(DType::F64)?);
+    (((&predicted * &wanted)?.sum(0)? * 2)? + 1)? / ((predicted.sum(0)? + wanted.sum(0)?)? + 1)?
+}
+
+/// More columns than get a formula each.
+fn wide(model: &Linear, batch: &Batch) -> Result<Tensor> {
+    Tensor::cat(&vec![squares(model, batch)?; 30], 1)
+}
+
+#[test]
+fn a_validation_score_does_not_depend_on_the_batch_size() -> Result<()> {
+    let scores: &[(&str, Loss)] = &[
+        ("a sum over a constant", |model, batch| squares(model, batch)?.sum(..)? / 10),
+        ("one that the size divides", |model, batch| (squares(model, batch)?.sum(..)? / 12)?.sqrt()),
+        ("and over the length", |model, batch| (squares(model, batch)?.sum(..)? / 10)? / batch.0.dim(0)?),
+        ("shares over a constant", |model, batch| {
+            ((squares(model, batch)? / batch.0.dim(0)?)? / 10)?.sum(..)
+        }),
+        ("and over a mask", |model, batch| (masked_sum(model, batch)? / 10)? / mask(batch)?.sum(..)?),
+        ("a mean times the length", |model, batch| squares(model, batch)?.mean(..)? * batch.0.dim(0)?),
+        ("a share of a mean", |model, batch| {
+            (squares(model, batch)?.sum(..)? * (1.0 / batch.0.sizes()?[0] as f64))? / 10
+        }),
+        ("a percentage", |model, batch| squares(model, batch)?.mean(..)? * 12),
+        ("a mean of sums", |model, batch| squares(model, batch)?.sum(0)?.mean(..)),
+        ("a mean of many sums", |model, batch| wide(model, batch)?.sum(0)?.mean(..)),
+        ("a sum of many means", |model, batch| wide(model, batch)?.mean(0)?.sum(..)),
+        ("dice", |model, batch| dice(model, batch)?.mean(..)),
+        ("dice without background", |model, batch| dice(model, batch)?.narrow(0, 1, 2)?.mean(..)),
+        ("the worst class", |model, batch| dice(model, batch)?.min(..)),
+        ("each column's error", |model, batch| squares(model, batch)?.mean(0)?.sqrt()?.mean(..)),
+        ("a maximum", |model, batch| squares(model, batch)?.max(..)),
+        ("a range", |model, batch| {
+            squares(model, batch)?.max(..)? - squares(model, batch)?.min(0)?.sum(..)?
+        }),
+        ("a loop", |model, batch| total(one_by_one(model, batch)?)? / batch.0.dim(0)?),
+        ("a stacked loop", |model, batch| Tensor::stack(&one_by_one(model, batch)?, 0)?.mean(..)),
+        ("a loop of shares", |model, batch| {
+            let share = 1.0 / batch.0.sizes()?[0] as f64;
+            total(one_by_one(model, batch)?.iter().map(|it| it * share).collect::<Result<_>>()?)
+        }),
+    ];
+    for (name, score) in scores {
+        let whole = as_f64(&score(&model()?, &samples(11)?.next()?.unwrap())?);
+        for size in [2, 3, 4, 5, 11] {
+            assert_near(&format!("{name} in batches of {size}"), &[scored(size, score)?], &whole, 1e-12);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn batches_of_one_length_tell_a_constant_from_their_length() -> Result<()> {
+    let of_eight = |size, score: Loss| {
+        Result::<_>::Ok(evaluate(&mut model()?, &samples(size)?.take(8 / size), score)?["loss"])
+    };
+    let scores: [Loss; 4] = [
+        |model, batch| squares(model, batch)?.sum(..)? / 10,
+        |model, batch| squares(model, batch)?.sum(..)? / batch.0.dim(0)?,
+        |model, batch| (squares(model, batch)?.sum(..)? / 10)? / batch.0.dim(0)?,
+        |model, batch| squares(model, batch)?.mean(..)? * 4,
+    ];
+    for score in scores {
+        assert_near("in two batches", &[of_eight(4, score)?], &[of_eight(8, score)?], 1e-12);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_score_that_its_batches_do_not_give_is_refused() -> Result<()> {
+    let summed_loop: Loss = |model, batch| total(one_by_one(model, batch)?);
+    let explained: Loss = |model, batch @ (x, _)| {
+        1.0 - (squares(model, batch)?.sum(..)? / (x - x.mean(0)?)?.square()?.sum(..)?)?
+    };
+    let scores: [Loss; 6] = [
+        explained,
+        summed_loop,
+        |model, (x, _)| model.call(x)?.std(.., 1),
+        |model, batch| wide(model, batch)?.mean(0)?.sqrt()?.mean(..),
+        |model, batch| (wide(model, batch)? - wide(model, batch)?.max(0)?)?.mean(..),
+        |model, batch| squares(model, batch)?.sum(..)?.log(),
+    ];
+    for score in scores {
+        assert_fails(scored(4, score), &["`loss`", "one batch", "count(n)`", "`.summed()`"]);
+        assert_fails(evaluate(&mut model()?, &samples(5)?.take(2), score), &["one batch"]);
+        let whole = as_f64(&score(&model()?, &samples(11)?.next()?.unwrap())?);
+        assert_near("in one batch", &[scored(11, score)?], &whole, 1e-12);
+        Trainer::new(&mut model()?, Sgd::new(0.01), samples(4)?, score).quiet(true).fit()?;
+    }
+    let centred: Loss = |model, (x, _)| (model.call(x)? - model.call(x)?.mean(..)?)?.abs()?.mean(..);
+    let alone = scored(1, |model, batch| Ok(Scores::new(centred(model, batch)?).count(1)))?;
+    assert_near("single samples", &[scored(1, centred)?], &[alone], 1e-12);
+    let summed = scored(4, |model, batch| Ok(Scores::new(summed_loop(model, batch)?).summed()))?;
+    assert_near("a sum", &[summed], &[scored(11, summed_loop)?], 1e-12);
+    let each =
+        samples(4)?.epoch().map(|it| explained(&model()?, &it?)?.item()).collect::<Result<Vec<f64>>>()?;
+    let counted = scored(4, |model, batch| Ok(Scores::new(explained(model, batch)?).count(1)))?;
+    assert_near("a mean", &[counted], &[each.iter().sum::<f64>() / 3.0], 1e-12);
+    Ok(())
+}

@@ -79,3 +79,27 @@ fn each_sequence_gets_what_it_would_alone_even_beside_an_empty_one() -> Result<(
     assert_close(&(x * mask.unsqueeze(-1)?)?.sum(1)?.select(0, 2)?, &last.sum(0)?, 1e-6);
     Ok(())
 }
+
+#[test]
+fn padding_is_not_scored_as_a_class() -> Result<()> {
+    let padded = |value| Vec::<i64>::collate_padded(vec![vec![0, 1, 2], vec![0, 2]], value);
+    let (zeros, ignored, logits) = (padded(0.0)?, padded(-100.0)?, Tensor::randn([2, 3, 3])?);
+    let (labels, mend) =
+        (zeros.values(), &["padding", "`labels.masked_fill(&padded.mask().logical_not()?, -100)?`"]);
+    assert_fails(cross_entropy(&logits, labels), mend);
+    assert_fails(accuracy(&logits, labels), mend);
+    assert_fails(nll_loss(&Tensor::randn([4, 3])?, &labels.narrow(1, 1, 2)?.reshape([4])?), mend);
+    let mended = labels.masked_fill(&zeros.mask().logical_not()?, -100)?;
+    let loss = |labels: &Tensor| cross_entropy(&logits, labels)?.item::<f32>();
+    assert_eq!(loss(&mended)?, loss(ignored.values())?);
+
+    // Each of these leaves the padding out, or to its caller.
+    cross_entropy(&logits.narrow(2, 0, 2)?, &labels.narrow(1, 0, 2)?)?;
+    let weightless = CrossEntropyLoss::new().weight(&Tensor::from_vec(vec![0_f32, 1.0, 1.0], [3])?)?;
+    for loss in
+        [CrossEntropyLoss::new().ignore_index(0), CrossEntropyLoss::new().reduction("none"), weightless]
+    {
+        loss.call(&(logits.clone(), labels.clone()))?;
+    }
+    Ok(())
+}

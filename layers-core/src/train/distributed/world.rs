@@ -19,7 +19,7 @@ use crate::module::Module;
 use crate::tensor::Tensors;
 use crate::train::Scores;
 use crate::train::means::Means;
-use crate::train::scores::score_all;
+use crate::train::scores::score_each;
 
 /// About how many bytes travel at once. This bounds the memory that an exchange takes.
 pub(super) const BUCKET_BYTES: usize = 4 << 20;
@@ -136,8 +136,8 @@ impl World {
         batches: Samples<B>,
         loss: impl FnMut(&M, &B) -> Result<S>,
     ) -> Result<Means> {
-        let own = score_all(model, batches.shard(self.size(), self.rank())?, loss)?;
-        Means::of_all(&self.gather("evaluate", &own)?)
+        let own = score_each(model, batches.shard(self.size(), self.rank())?, loss)?;
+        Means::of_dataset(self.gather("evaluate", &own)?.concat())
     }
 
     /// Every rank's `value`, in order.
