@@ -32,6 +32,11 @@ impl Shape {
         self.0.len()
     }
 
+    /// The size of `axis`, which counts from the end if negative.
+    pub fn dim(&self, axis: isize) -> Result<Dim> {
+        Ok(self[self.axis("dim", axis)?])
+    }
+
     /// The number of elements.
     pub fn numel(&self) -> Dim {
         self.iter().fold(Dim::from(1), |product, dim| product * *dim)

@@ -135,7 +135,7 @@ impl Tensor {
 
     /// The size of one axis.
     pub fn dim(&self, axis: isize) -> Result<Dim> {
-        Ok(self.0.shape[self.0.shape.axis("dim", axis)?])
+        self.0.shape.dim(axis)
     }
 
     /// The sizes as numbers. It is an error if one is unknown.
