@@ -30,6 +30,8 @@ mod docs {
     mod optimizers {}
     #[doc = include_str!("../docs/tensors.md")]
     mod tensors {}
+    #[doc = include_str!("../docs/patterns.md")]
+    mod patterns {}
     #[doc = include_str!("../docs/derivatives.md")]
     mod derivatives {}
     #[doc = include_str!("../docs/performance.md")]

@@ -43,6 +43,7 @@ mod module;
 pub mod nn;
 mod onnx;
 pub mod optim;
+mod patterns;
 mod printable;
 mod shape;
 mod tensor;
@@ -88,5 +89,6 @@ pub mod prelude {
     pub use crate::{DType, Device, Operation, RandomStream, Tensor, Tensors, seed};
     pub use crate::{Error, ErrorKind, IndexMap, Result};
     pub use crate::{ExportOnnx, OnnxOptions};
+    pub use crate::{einsum, index, rearrange, reduce, repeat};
     pub use crate::{grad, hessian, jacobian, jvp, vjp};
 }

@@ -2,6 +2,8 @@
 
 pub use inventory::submit;
 pub use layers_derive::sequential as sequential_macro;
+pub use layers_derive::{einsum as einsum_macro, index as index_macro, rearrange as rearrange_macro};
+pub use layers_derive::{reduce as reduce_macro, repeat as repeat_macro};
 
 pub use crate::device::device_reads;
 pub use crate::module::arg::ArgField;
@@ -19,3 +21,4 @@ pub use crate::module::setters::{Chained, after_setter};
 pub use crate::module::skipped::{Stated, Unstated};
 pub use crate::module::steps::{Arguments, NoSteps, Step, Steps, receiver};
 pub use crate::nn::entries::{Entries, Entry, KeyedSpread, Spread};
+pub use crate::patterns::{AsSize, Index, Pattern, Term, index};

@@ -4,6 +4,8 @@ mod attribute;
 mod cell;
 mod cell_init;
 mod errors;
+mod index;
+mod pattern;
 mod sequential;
 mod tensors;
 
@@ -33,4 +35,39 @@ pub fn cell_init(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn sequential(input: TokenStream) -> TokenStream {
     sequential::expand(input.into()).into()
+}
+
+/// The body of `layers_core::rearrange!`.
+#[doc(hidden)]
+#[proc_macro]
+pub fn rearrange(input: TokenStream) -> TokenStream {
+    pattern::expand(pattern::Kind::Rearrange, input.into()).into()
+}
+
+/// The body of `layers_core::reduce!`.
+#[doc(hidden)]
+#[proc_macro]
+pub fn reduce(input: TokenStream) -> TokenStream {
+    pattern::expand(pattern::Kind::Reduce, input.into()).into()
+}
+
+/// The body of `layers_core::repeat!`.
+#[doc(hidden)]
+#[proc_macro]
+pub fn repeat(input: TokenStream) -> TokenStream {
+    pattern::expand(pattern::Kind::Repeat, input.into()).into()
+}
+
+/// The body of `layers_core::einsum!`.
+#[doc(hidden)]
+#[proc_macro]
+pub fn einsum(input: TokenStream) -> TokenStream {
+    pattern::expand(pattern::Kind::Einsum, input.into()).into()
+}
+
+/// The body of `layers_core::index!`.
+#[doc(hidden)]
+#[proc_macro]
+pub fn index(input: TokenStream) -> TokenStream {
+    index::expand(input.into()).into()
 }

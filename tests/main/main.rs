@@ -34,6 +34,7 @@ mod module;
 mod onnx;
 mod onnx_support;
 mod optim;
+mod patterns;
 mod pytorch;
 mod sequence_attention;
 mod sequence_gradients;

@@ -8,9 +8,12 @@ use crate::device::DType;
 use crate::error::{Result, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 
+/// No axis is this long, and sums of such numbers cannot overflow.
+const LIMIT: usize = usize::MAX >> 3;
+
 impl Tensor {
     /// Python's `x[start:end]` on `axis`: negative bounds count from the end, and bounds are clamped.
-    /// For bounds that are [`Dim`]s, use [`narrow`](Self::narrow).
+    /// For bounds that are [`Dim`]s, and for several axes, use [`index!`](crate::index!).
     pub fn slice(&self, axis: isize, range: impl RangeBounds<isize>) -> Result<Self> {
         self.slice_by(axis, range, 1)
     }
@@ -20,10 +23,8 @@ impl Tensor {
         ensure!(step > 0, Value, "slice" => "needs a step of at least 1");
         let axis = self.0.shape.axis("slice", axis)?;
         let size = self.0.shape[axis];
-        // No axis is this long, and sums of such numbers cannot overflow.
-        let limit = usize::MAX >> 3;
         let position = |index: isize, after: usize| {
-            let distance = index.unsigned_abs().min(limit);
+            let distance = index.unsigned_abs().min(LIMIT);
             if index < 0 { (size - (distance - after)).max(0) } else { size.min(distance + after) }
         };
         let start = match range.start_bound() {
@@ -36,7 +37,12 @@ impl Tensor {
             Bound::Excluded(&index) => position(index, 0),
             Bound::Unbounded => size,
         };
-        let step = step.min(limit);
+        self.sliced_between(axis, start, end, step)
+    }
+
+    /// For bounds that are inside the axis, and a step of at least 1.
+    pub(crate) fn sliced_between(&self, axis: usize, start: Dim, end: Dim, step: usize) -> Result<Self> {
+        let step = step.min(LIMIT);
         let length = (end - start).max(0).div_ceil(step);
         self.sliced(axis, start, length, if length.is(1) { 1 } else { step })
     }

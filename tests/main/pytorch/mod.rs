@@ -17,6 +17,7 @@ pub mod convolutions;
 pub mod losses;
 pub mod norms;
 pub mod operations;
+pub mod patterns;
 pub mod pools;
 pub mod resizing;
 pub mod sequence;
