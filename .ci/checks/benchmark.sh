@@ -4,3 +4,4 @@ set -euo pipefail
 
 cargo bench --config .ci/optimised.toml --profile dev --bench speed -- --rounds 1 --seconds 0 \
     mlp penalty other-{cnn-train-5,resnet18-infer,separable-train,temporal-train,dropout-train,lstm-train}
+cargo bench --config .ci/optimised.toml --profile dev --bench speed -- --rounds 1 --seconds 0 --einsum

@@ -1,5 +1,6 @@
 //! Times workloads against PyTorch, and on request Burn and candle: `cargo bench --bench speed -- --help`.
 
+mod einsum;
 mod models;
 mod peak;
 mod peer;
@@ -70,6 +71,9 @@ struct Options {
     /// Where Layers runs: `cpu`, `wgpu` or `cuda`. PyTorch follows it to `cuda`, and is otherwise on the CPU.
     #[arg(long, default_value = "cpu")]
     device: Device,
+    /// Instead, time `einsum!` against the same products written by hand.
+    #[arg(long, conflicts_with_all = ["filters", "against", "device"])]
+    einsum: bool,
     #[arg(long, hide = true)]
     worker: bool,
     /// Passed by `cargo bench`, and not by `cargo test --benches`.
@@ -89,6 +93,10 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Outcome<()> {
+    if options.einsum {
+        layers_core::set_num_threads(options.threads)?;
+        return Ok(einsum::compare(options.rounds, options.seconds)?);
+    }
     let mut workloads: Vec<_> =
         REFERENCE.map(|(name, request, work)| (name.to_owned(), request.to_owned(), Some(work))).into();
     workloads.extend(DERIVATIVES.map(|(name, request)| (name.to_owned(), request.to_owned(), None)));
