@@ -22,7 +22,7 @@ impl Block {
 fn model(depth: usize) -> Sequential {
     sequential![
         stem: Conv2d::new(1, 8, 2).stride(2),
-        blocks: (0..depth).map(|_| Block::new(8)).collect::<Sequential>(),
+        blocks: for _ in 0..depth { Block::new(8) },
         head: sequential![flatten: Flatten, fc: Linear::new(128, 10)],
     ]
 }

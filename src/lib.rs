@@ -12,6 +12,10 @@ mod docs {
     mod readme {}
     #[doc = include_str!("../docs/cells.md")]
     mod cells {}
+    #[doc = include_str!("../docs/composing.md")]
+    mod composing {}
+    #[doc = include_str!("../docs/text.md")]
+    mod text {}
     #[doc = include_str!("../docs/shapes.md")]
     mod shapes {}
     #[doc = include_str!("../docs/inspecting.md")]

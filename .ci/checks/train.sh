@@ -39,6 +39,9 @@ learns from-table 0.9 --data "$work/table.csv" --label kind
 learns from-windows 0.9 --data "$work/windows.csv" --label kind --encoding windows-1252
 learns from-images 0.9 --data "$work/images"
 learns from-idx 0.9 --data "$work/idx"
+printf 'Sequential(  # an MLP\r\n  Flatten, Linear(out_features=256), Relu, Linear(out_features=10),\r\n)' >"$work/mlp.txt"
+learns from-text 0.9 --model "$work/mlp.txt"
+refuses 'column 12.*Flatten' --model 'Sequential(Flaten, Linear(out_features=10))'
 refuses 'cannot read' --data "$work/absent"
 refuses '--label' --data "$work/table.csv"
 refuses 'encoding.*windows-1252' --data "$work/windows.csv" --label kind

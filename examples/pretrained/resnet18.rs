@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use clap::Parser;
 use layers_core::data::{Random, read_image};
 use layers_core::prelude::*;
-use resnet::ResNet18;
+use resnet::resnet18;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tuning::Tuning;
@@ -77,7 +77,7 @@ impl Preprocessing {
 fn main() -> Result<()> {
     let Arguments { model: source, job } = Arguments::parse();
     let config: Config = hub::config(&source, &[("architecture", "resnet18")])?;
-    let mut model = ResNet18::new(config.num_classes);
+    let mut model = resnet18(config.num_classes)?;
     model.load_weights(hub::file(&source, hub::WEIGHTS)?)?;
     match job {
         Job::Classify { images } => classify(model, &source, &config, &images),
@@ -85,7 +85,7 @@ fn main() -> Result<()> {
     }
 }
 
-fn classify(mut model: ResNet18, source: &str, config: &Config, images: &[PathBuf]) -> Result<()> {
+fn classify(mut model: Sequential, source: &str, config: &Config, images: &[PathBuf]) -> Result<()> {
     model.eval();
     let (names, transform) = (class_names(source, config), config.pretrained_cfg.transform(false));
     for path in images {
@@ -117,7 +117,7 @@ fn class_names(source: &str, config: &Config) -> Vec<String> {
     }
 }
 
-fn tune(mut model: ResNet18, source: &str, config: &Config, folder: &Path, tuning: &Tuning) -> Result<()> {
+fn tune(mut model: Sequential, source: &str, config: &Config, folder: &Path, tuning: &Tuning) -> Result<()> {
     let images = ImageFolder::open(folder)?;
     tuning.prepare(source, &[])?;
     let mut new_config: Value = hub::config(source, &[])?;
@@ -125,7 +125,8 @@ fn tune(mut model: ResNet18, source: &str, config: &Config, folder: &Path, tunin
     new_config["label_names"] = json!(images.classes());
     std::fs::write(tuning.output.join(hub::CONFIG), format!("{new_config:#}\n"))?;
 
-    model.fc = Linear::new(model.fc.in_features(), images.classes().len());
+    let features = model.submodule::<Linear>("fc")?.in_features();
+    model.set("fc", Linear::new(features, images.classes().len()))?;
     let samples = images.transform(config.pretrained_cfg.transform(true), tuning.seed).shuffle(tuning.seed);
     let batches = samples.batch(tuning.batch_size).collate();
     tuning

@@ -18,19 +18,20 @@ struct Cnn {
 
 impl Cnn {
     #[cell_init]
-    fn new(channels: usize, height: usize, width: usize, classes: usize) -> Self {
-        let features = sequential![block(channels, 32), block(32, 64), Flatten];
-        let flat = 64 * height.div_ceil(4) * width.div_ceil(4);
-        let head = sequential![Linear::new(flat, 128), Relu, Linear::new(128, classes)];
-        Self { features, head, init_args }
+    fn new(channels: usize, height: usize, width: usize, classes: usize) -> Result<Self> {
+        let features = sequential![block(32), block(64), Flatten];
+        let head = sequential![Linear::lazy(128), Relu, Linear::lazy(classes)];
+        let mut cnn = Self { features, head, init_args };
+        cnn.build(&Tensor::symbolic(shape!["n", channels, height, width]))?;
+        Ok(cnn)
     }
 }
 
 /// Halves the height and the width.
-fn block(inputs: usize, outputs: usize) -> Sequential {
+fn block(channels: usize) -> Sequential {
     sequential![
-        conv: Conv2d::new(inputs, outputs, 3).padding(1).bias(false),
-        norm: BatchNorm2d::new(outputs),
+        conv: Conv2d::lazy(channels, 3).padding(1).bias(false),
+        norm: BatchNorm2d::lazy(),
         act: Relu,
         pool: MaxPool2d::new(2).ceil_mode(true),
     ]
@@ -53,13 +54,15 @@ fn main() -> Result<()> {
     let data = data::load(&options)?;
 
     seed(0);
-    let mut model: Box<dyn Forward> = match data.sample_sizes[..] {
-        [channels, height, width] => Box::new(Cnn::new(channels, height, width, data.classes)),
+    let mut model: Box<dyn Forward> = match (&options.model, &data.sample_sizes[..]) {
+        (Some(text), _) => text.parse()?,
+        (None, &[channels, height, width]) => Box::new(Cnn::new(channels, height, width, data.classes)?),
         _ => Box::new(mlp::Mlp::for_data(&data.train, data.classes)?),
     };
 
     // A symbolic tensor has a shape but no data, so this computes nothing.
     let input = Tensor::symbolic(data.batch_shape());
+    model.build(&input)?;
     if rank == 0 {
         println!("{}\n{}", model.cell_init_args(), model.tree());
         println!("{} -> {}", input.shape(), model.call(&input)?.shape());

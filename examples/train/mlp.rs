@@ -15,13 +15,9 @@ impl Mlp {
     #[cell_init]
     fn new(features: usize, classes: usize) -> Self {
         let (mean, spread) = (Buffer::new([features], Init::zeros()), Buffer::new([features], Init::ones()));
-        let layers = sequential![
-            Linear::new(features, 256),
-            Relu,
-            Linear::new(256, 128),
-            Relu,
-            Linear::new(128, classes)
-        ];
+        let hidden = [(features, 256), (256, 128)];
+        let layers =
+            sequential![for (from, to) in hidden { Linear::new(from, to), Relu }, Linear::new(128, classes)];
         Self { mean, spread, layers, init_args }
     }
 

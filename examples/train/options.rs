@@ -25,6 +25,11 @@ pub(crate) struct Options {
     #[arg(long, value_name = "NAME", requires = "label")]
     pub(crate) encoding: Option<String>,
 
+    /// The model, as its text or a file of that, such as "Sequential(Flatten, Linear(out_features=10))"
+    /// [default: a CNN for images, and else an MLP]
+    #[arg(long, value_name = "TEXT|FILE", value_parser = model_text)]
+    pub(crate) model: Option<String>,
+
     /// Passes over the training data [default: 10, or up to 50 for little data]
     #[arg(long, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pub(crate) epochs: Option<usize>,
@@ -42,9 +47,16 @@ pub(crate) struct Options {
     #[arg(value_parser = PathBufValueParser::new().try_map(not_a_folder))]
     pub(crate) out: PathBuf,
 
-    /// Goes on from the last checkpoint of a run, given its --data, --epochs and --lr again
+    /// Goes on from the last checkpoint of a run, given its --data, --model, --epochs and --lr again
     #[arg(long)]
     pub(crate) resume: bool,
+}
+
+fn model_text(given: &str) -> Result<String, String> {
+    if given.contains('(') && !std::path::Path::new(given).is_file() {
+        return Ok(given.to_owned());
+    }
+    std::fs::read_to_string(given).map_err(|error| format!("cannot read it as a file of UTF-8 text: {error}"))
 }
 
 fn not_a_folder(path: PathBuf) -> Result<PathBuf, &'static str> {

@@ -69,7 +69,7 @@ fn wave(sizes: [usize; 4]) -> Result<Tensor> {
 
 #[test]
 fn resnet18_gives_pytorchs_logits_loss_and_gradients() -> Result<()> {
-    let mut model = resnet::ResNet18::new(1000);
+    let mut model = resnet::resnet18(1000)?;
     model.load_weights(hub::file(&reference::<String>("/resnet18/model"), hub::WEIGHTS)?)?;
     model.eval();
     assert_outputs(

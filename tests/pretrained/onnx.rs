@@ -19,7 +19,7 @@ fn encode(model: &str, texts: &[&str]) -> Result<(Tensor, Tensor)> {
 #[test]
 #[ignore = ".ci/checks/onnx.sh runs it"]
 fn resnet18() -> Result<()> {
-    let mut model = resnet::ResNet18::new(1000);
+    let mut model = resnet::resnet18(1000)?;
     model.load_weights(hub::file(&reference::<String>("/resnet18/model"), hub::WEIGHTS)?)?;
     model.eval();
     let any_images = Tensor::symbolic(shape!["batch", 3, "height", "width"]);

@@ -14,7 +14,7 @@ use indexmap::IndexMap;
 use super::boxes::build_boxed;
 use super::copy::Copier;
 use super::field::{BoxType, Field, View, ViewMut};
-use super::info::Kind;
+use super::info::{CellInfo, Kind};
 use super::node::NodeId;
 use super::rebuild::Builder;
 use super::value::UserArg;
@@ -102,6 +102,10 @@ impl<T: Field> Field for Option<T> {
         T::field_kind()
     }
 
+    fn field_infos() -> &'static [CellInfo] {
+        T::field_infos()
+    }
+
     fn field_copy(&self, copier: &mut Copier) -> Self {
         self.as_ref().map(|inner| inner.field_copy(copier))
     }
@@ -123,6 +127,10 @@ impl<T: Field> Field for Box<T> {
 
     fn field_kind() -> Kind {
         T::field_kind()
+    }
+
+    fn field_infos() -> &'static [CellInfo] {
+        T::field_infos()
     }
 
     fn field_copy(&self, copier: &mut Copier) -> Self {
@@ -182,6 +190,10 @@ macro_rules! lists {
                 T::field_kind()
             }
 
+            fn field_infos() -> &'static [CellInfo] {
+                T::field_infos()
+            }
+
             fn field_copy(&self, copier: &mut Copier) -> Self {
                 same_length(self.iter().map(|item| item.field_copy(copier)).collect())
             }
@@ -223,6 +235,10 @@ macro_rules! maps {
 
             fn field_kind() -> Kind {
                 T::field_kind()
+            }
+
+            fn field_infos() -> &'static [CellInfo] {
+                T::field_infos()
             }
 
             fn field_copy(&self, copier: &mut Copier) -> Self {

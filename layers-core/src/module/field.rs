@@ -6,7 +6,7 @@ use std::any::{Any, TypeId};
 use std::borrow::Cow;
 
 use super::copy::Copier;
-use super::info::{CellInfo, FieldInfo, Kind, Parameter};
+use super::info::{CellInfo, FieldInfo, FieldType, Kind, Parameter};
 use super::lazy::LazySize;
 use super::node::NodeId;
 use super::rebuild::Builder;
@@ -44,13 +44,21 @@ pub trait Field: AsField + Any + Send + Sync {
         Kind::Cell
     }
 
-    /// One for a struct, and one for each variant of an enum.
+    /// One for a struct, and one for each variant of an enum. An `Option`, a box or a list gives its content's.
     #[doc(hidden)]
     fn field_infos() -> &'static [CellInfo]
     where
         Self: Sized,
     {
         &[]
+    }
+
+    #[doc(hidden)]
+    fn field_type() -> FieldType
+    where
+        Self: Sized,
+    {
+        FieldType(Self::field_kind(), Self::field_infos())
     }
 
     /// `new` and the setters, if a text can run them.

@@ -22,7 +22,7 @@ pub struct FieldInfo {
     /// Whether the name is left out of paths.
     pub flatten: bool,
     /// `None` if it is skipped.
-    pub kind: Option<fn() -> Kind>,
+    pub ty: Option<fn() -> FieldType>,
     pub has_default: bool,
 }
 
@@ -37,9 +37,19 @@ pub enum Kind {
     Cell,
 }
 
-/// The kind of a field marked `#[cell(arg)]`.
-pub fn plain() -> Kind {
-    Kind::Plain
+/// What a field's type can hold, and the cell that it is or contains.
+pub struct FieldType(pub(super) Kind, pub(super) &'static [CellInfo]);
+
+/// That of a field marked `#[cell(arg)]`.
+pub fn plain() -> FieldType {
+    FieldType(Kind::Plain, &[])
+}
+
+impl FieldInfo {
+    /// `None` if it is skipped.
+    pub(super) fn kind(&self) -> Option<Kind> {
+        self.ty.map(|ty| ty().0)
+    }
 }
 
 /// A generic parameter of a cell.
@@ -57,7 +67,7 @@ impl CellInfo {
 
     /// The positions of the fields that describe a cell with no recorded arguments.
     pub(super) fn shown(&self) -> Vec<usize> {
-        let is_argument = |&index: &usize| self.fields[index].kind.is_some_and(|kind| kind() != Kind::State);
+        let is_argument = |&index: &usize| self.fields[index].kind().is_some_and(|kind| kind != Kind::State);
         self.attrs.map_or_else(|| (0..self.fields.len()).filter(is_argument).collect(), <[_]>::to_vec)
     }
 

@@ -48,7 +48,7 @@ pub struct Flow {
 }
 
 impl Flow {
-    pub(super) const UNKNOWN: Self = Self { fields: &[], escapes: true };
+    pub const UNKNOWN: Self = Self { fields: &[], escapes: true };
 }
 
 /// An argument's value.
@@ -92,7 +92,8 @@ impl Text {
 /// Only the names, since it takes the cell to tell which values are secret.
 impl Debug for InitArgs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> = self.0.iter().flat_map(|it| it.iter()).map(|it| it.name.as_str()).collect();
+        let names: Vec<_> =
+            self.0.iter().flatten().filter(|it| !it.is_withheld()).map(|it| it.name.as_str()).collect();
         write!(f, "InitArgs({})", names.join(", "))
     }
 }
@@ -118,6 +119,11 @@ pub fn record(call: &str, arguments: Vec<(&str, Text, Flow)>) -> InitArgs {
 }
 
 impl Argument {
+    /// Whether it is one that `skip` names. Those have no name here.
+    pub(super) fn is_withheld(&self) -> bool {
+        self.name.is_empty()
+    }
+
     pub(super) fn new(name: String, text: Text, flow: Option<Flow>) -> Arc<Self> {
         Arc::new(Self { name, text, flow, was_secret: false.into() })
     }

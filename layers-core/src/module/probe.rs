@@ -118,6 +118,25 @@ impl<T> Probe<T, 2> {
     }
 }
 
+// An argument that `skip` names is looked at only if it is a string, which a cell around this one may have too.
+impl<T: AsRef<str>> Probe<T> {
+    pub fn withheld(&self, text: &T) -> Text {
+        Text::of_value(to_text(text.as_ref()))
+    }
+}
+
+impl<T: AsRef<str>> Probe<Option<T>, 1> {
+    pub fn withheld(&self, text: &Option<T>) -> Text {
+        Text::of_value(text.as_ref().map(|text| to_text(text.as_ref())).unwrap_or_default())
+    }
+}
+
+impl<T> Probe<T, 2> {
+    pub fn withheld(&self, _: &T) -> Text {
+        Text::of_value(String::new())
+    }
+}
+
 // The cell `T`, from what its `new` or a setter returns.
 impl<T> Probe<(T, T)> {
     pub fn made(&self, cell: T, _: &Arguments<'_, '_>) -> Result<T> {

@@ -204,8 +204,7 @@ fn plan(
     if call.more.last().is_some_and(|last| last != "new") {
         variant_of(call, infos)?;
     }
-    let may_hide =
-        !is_built_in && infos.iter().flat_map(|info| info.fields).any(|field| field.kind.is_none());
+    let may_hide = !is_built_in && infos.iter().flat_map(|info| info.fields).any(|field| field.ty.is_none());
     let hint =
         if may_hide { "; one that goes into a skipped field is left out of a cell's text" } else { "" };
     let filled = |call: &Call, step: usize, values: Vec<Option<Syntax>>| {
@@ -261,7 +260,7 @@ fn fields_of(call: &Call, info: &'static CellInfo) -> Parsed<Vec<(&'static str, 
     if let Some(setter) = call.setters.first() {
         return no_setter(call, setter, &[]);
     }
-    if let Some(FieldInfo { name, .. }) = info.fields.iter().find(|it| it.kind.is_none() && !it.has_default) {
+    if let Some(FieldInfo { name, .. }) = info.fields.iter().find(|it| it.ty.is_none() && !it.has_default) {
         let mend = "if it may be lost, write `#[cell(skip, default)]`";
         return mistake(
             call.at,
@@ -281,8 +280,11 @@ fn fields_of(call: &Call, info: &'static CellInfo) -> Parsed<Vec<(&'static str, 
     let (values, mut left) =
         bind(call, &Vec::from_iter(shown.iter().map(|&index| info.fields[index].ident)))?;
     let mut given: IndexMap<usize, Option<Syntax>> = shown.into_iter().zip(values).collect();
-    left.retain(|argument| !(is_unrecorded(call) && argument.name.as_deref() == Some(UNRECORDED)));
-    let is_whole = |field: &FieldInfo| field.kind.is_some_and(|kind| kind() != Kind::State);
+    let has_state = info.fields.iter().any(|field| field.kind() == Some(Kind::State));
+    left.retain(|argument| {
+        !(has_state && is_unrecorded(call) && argument.name.as_deref() == Some(UNRECORDED))
+    });
+    let is_whole = |field: &FieldInfo| field.kind().is_some_and(|kind| kind != Kind::State);
     let hint = if info.fields.iter().all(is_whole) {
         String::new()
     } else {
@@ -310,7 +312,7 @@ fn fields_of(call: &Call, info: &'static CellInfo) -> Parsed<Vec<(&'static str, 
         return mistake(extra.at, surplus(extra));
     }
     let value = |(index, field): (usize, &'static FieldInfo)| {
-        let (name, is_state) = (field.name, field.kind?() == Kind::State);
+        let (name, is_state) = (field.name, field.kind()? == Kind::State);
         let value = match given.swap_remove(&index) {
             Some(Some(value)) => value,
             Some(None) if field.has_default => return None,

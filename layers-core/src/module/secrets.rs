@@ -2,6 +2,7 @@
 //!
 //! An argument is secret if
 //!
+//! - `skip` names it, in which case it is kept only for the cells around this one to know it by;
 //! - it, or a part of it, fills skipped fields and no others; or
 //! - it may have reached a skipped field, here or in an inner cell, and has a value that no saved field shows.
 //!
@@ -14,7 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::debug_text::strings;
 use super::field::{CellView, Field, Part, View};
-use super::info::Kind;
+use super::info::{FieldInfo, Kind};
 use super::init_args::{Argument, CONSTRUCTOR, Edition, Flow, InitArgs, SETTER};
 use super::outline::outline;
 use super::parameters::without_paths;
@@ -57,7 +58,8 @@ pub(super) fn shown<'a>(
     edition: Edition,
     owner: Option<&dyn Field>,
 ) -> Option<Vec<(&'a str, Cow<'a, str>)>> {
-    let mut arguments: Vec<&Argument> = recorded.0.as_deref()?.iter().map(|it| &**it).collect();
+    let mut arguments: Vec<&Argument> =
+        recorded.0.as_deref()?.iter().map(|it| &**it).filter(|it| !it.is_withheld()).collect();
     if let (Edition::Current, Some(View::Cell(cell))) = (edition, owner.map(Field::field_view)) {
         if cell.info.attrs.is_some() {
             // They stand in for the constructor's arguments, but do not tell which it was, or what followed.
@@ -95,6 +97,8 @@ fn is_secret_in(cell: &CellView<'_>) -> impl Fn(&Argument) -> bool {
             let is_bytes = hiding.may_hold_text && !flow.escapes && text.current.starts_with('[');
             let is_itself = matches!(part, Part::Skipped) && (info.ident == name || is_bytes);
             (is_itself || hiding.inner_secrets.contains(&text.current)) && is_unsaved(&text.current)
+                || strings(&text.current)
+                    .any(|it| is_unsaved(it) && hiding.inner_secrets.iter().any(|secret| secret == it))
                 || hiding.may_hold_text && !text.is_of_cells && strings(&text.current).any(is_unsaved)
         })
     }
@@ -111,21 +115,46 @@ pub(super) fn seal(cell: &dyn Field) {
 fn hiding(cell: &CellView<'_>) -> Vec<Hiding> {
     let mut all: Vec<Hiding> = cell.parts.iter().map(|_| Hiding::default()).collect();
     cell.module.field_skipped(&mut |it| all[it.index].may_hold_text = may_hold_text(it.type_name));
-    for (part, hiding) in cell.parts.iter().zip(&mut all) {
+    for ((info, part), hiding) in cell.entries().zip(&mut all) {
         let Part::Field(field, Kind::Cell) = part else { continue };
-        walk(*field, &mut |_, field, view| {
+        walk(field, &mut |_, field, view| {
             // What a built-in layer skips is not the user's choice.
             if let View::Cell(inner) = view
                 && inner.info.origin().is_some()
             {
                 field.field_skipped(&mut |it| hiding.may_hold_text |= may_hold_text(it.type_name));
-                let secrets =
-                    recorded(inner).filter(|it| it.flow.is_some_and(|flow| flow.fills_only_skipped(inner)));
-                hiding.inner_secrets.extend(secrets.map(|it| it.text.current.clone()));
+                let is_secret = |it: &&Argument| {
+                    it.is_withheld() || it.flow.is_some_and(|flow| flow.fills_only_skipped(inner))
+                };
+                hiding
+                    .inner_secrets
+                    .extend(recorded(inner).filter(is_secret).map(|it| it.text.current.clone()));
+                hiding.may_hold_text |= inner.entries().any(|(info, part)| would_skip(info, part));
             }
         });
+        hiding.may_hold_text |= would_skip(info, part);
     }
     all
+}
+
+/// Whether a field is an empty `Option` or list of cells that skip something, which it would have been given.
+fn would_skip(info: &FieldInfo, part: Part<'_>) -> bool {
+    let Part::Field(field, Kind::Cell) = part else { return false };
+    if !matches!(field.field_view(), View::None)
+        && !matches!(field.field_view(), View::List(items) if items.is_empty())
+    {
+        return false;
+    }
+    let (mut pending, mut seen) = (vec![info], HashSet::new());
+    while let Some(field) = pending.pop() {
+        let Some(ty) = field.ty else { return true };
+        let own = ty()
+            .1
+            .iter()
+            .filter(|it| it.origin().is_some() && seen.insert((it.module_path, it.name, it.variant)));
+        pending.extend(own.flat_map(|it| it.fields));
+    }
+    false
 }
 
 fn recorded<'a>(cell: &CellView<'a>) -> impl Iterator<Item = &'a Argument> {

@@ -33,7 +33,8 @@ fn finish(cell: &mut dyn Field, known: &dyn Fn() -> Option<Vec<&'static str>>, i
 
     // Another constructor is named only if its text could pass for a call of `new`. A generic cell's may be hidden.
     if entries.first().is_some_and(|it| it.name.starts_with(CONSTRUCTOR)) {
-        let mut shown = entries[1..].iter().filter(|it| !has_attrs && !it.was_secret.load(Relaxed));
+        let mut shown =
+            entries[1..].iter().filter(|it| !has_attrs && !it.is_withheld() && !it.was_secret.load(Relaxed));
         if !known().map_or(is_generic, |known| shown.all(|it| known.contains(&it.name.as_str()))) {
             entries.remove(0);
         }

@@ -159,11 +159,11 @@ fn info(private: &TokenStream, name: &TokenStream, variant: &Variant<'_>) -> Tok
         let ident = if matches!(field.member, Member::Named(_)) { ident.as_str() } else { "" };
         let (ty, has_default) = (field.ty, field.default.is_some());
         let kind = option(match field.role {
-            Role::Plain => Some(quote!(<#ty as #private::Field>::field_kind)),
+            Role::Plain => Some(quote!(<#ty as #private::Field>::field_type)),
             Role::Arg => Some(quote!(#private::plain)),
             Role::Skip => None,
         });
-        quote!(#private::FieldInfo { ident: #ident, name: #name, flatten: #flatten, kind: #kind, has_default: #has_default })
+        quote!(#private::FieldInfo { ident: #ident, name: #name, flatten: #flatten, ty: #kind, has_default: #has_default })
     });
     quote! {
         #private::CellInfo {

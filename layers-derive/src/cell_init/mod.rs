@@ -39,7 +39,8 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
             format_args!("there is no argument `{name}`; {}", suggestion(&name.to_string(), &known)),
         );
     }
-    arguments.retain(|(name, _)| !skipped.iter().any(|it| it.unraw() == name.unraw()));
+    let withheld: Vec<_> =
+        arguments.extract_if(.., |(name, _)| skipped.iter().any(|it| it.unraw() == name.unraw())).collect();
 
     let (name, flows) = (function.sig.ident.unraw().to_string(), Flows::of(&function.block));
     let receiver = function.sig.receiver().map(|it| it.self_token);
@@ -59,8 +60,9 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
     });
 
     let private = quote!(#core::__private);
-    let start =
-        |local: &Ident, call: String| recording(&function, &arguments, &flows, &private, (local, &call));
+    let start = |local: &Ident, call: String| {
+        recording(&function, [&arguments, &withheld], &flows, &private, (local, &call))
+    };
     match (local, &function.sig.output) {
         (Some(local), _) => {
             let start = start(&local, if name == "new" { String::new() } else { format!("::{name}") });
@@ -89,7 +91,7 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
 /// The statements that put the arguments in `local`, after the entry `call` that names the function.
 fn recording(
     function: &ImplItemFn,
-    arguments: &[(Ident, Vec<Attribute>)],
+    [arguments, withheld]: [&[(Ident, Vec<Attribute>)]; 2],
     flows: &Flows,
     private: &TokenStream,
     (local, call): (&Ident, &str),
@@ -102,6 +104,9 @@ fn recording(
         let flow = quote!(#private::Flow { fields: &[#(#fields),*], escapes: #escapes });
         quote!(#(#conditions)* (#text, #private::Probe::of(&#name).#method(&#name), #flow))
     });
+    let recorded = recorded.chain(withheld.iter().map(|(name, conditions)| {
+        quote!(#(#conditions)* ("", #private::Probe::of(&#name).withheld(&#name), #private::Flow::UNKNOWN))
+    }));
     let converted = function.sig.inputs.iter().filter_map(conversion).filter_map(|(name, target)| {
         let (_, conditions) = arguments.iter().find(|(recorded, _)| recorded == name)?;
         let before = quote!(#(#conditions)* let #name: #target = ::core::convert::Into::into(#name););

@@ -123,6 +123,34 @@ impl Optional {
     }
 }
 
+/// It uses its key, and keeps it nowhere.
+#[derive(Cell)]
+#[cell(chain)]
+struct Fetched(Linear, InitArgs);
+
+impl Fetched {
+    #[cell_init(skip(key))]
+    fn new(key: Option<&str>) -> Self {
+        Self(Linear::new(2, 2).bias(key.is_some()), init_args)
+    }
+}
+
+#[derive(Cell)]
+#[cell(chain)]
+struct Outer(Fetched, Option<Client>, InitArgs);
+
+impl Outer {
+    #[cell_init]
+    fn fetching(key: &str, label: &str) -> Self {
+        Self(Fetched::new(Some(key).filter(|_| !label.is_empty())), None, init_args)
+    }
+
+    #[cell_init]
+    fn perhaps(is_remote: bool, key: &str) -> Self {
+        Self(Fetched::new(None), is_remote.then(|| Client::new(2, key)), init_args)
+    }
+}
+
 #[test]
 fn the_argument_of_a_skipped_field_is_neither_shown_nor_saved() -> Result<()> {
     #[track_caller]
@@ -145,6 +173,8 @@ fn the_argument_of_a_skipped_field_is_neither_shown_nor_saved() -> Result<()> {
     check(|key, _| Around::passing(2, key), "Around(width=2)")?;
     check(|_, pin| Around::passing_a_number(2, pin), "Around(width=2)")?;
     check(|_, pin| Vault::locked(2, pin), "Vault(width=2)")?;
+    check(|key, _| Outer::fetching(key, "a"), "Outer(label=\"a\")")?;
+    check(|key, _| Outer::perhaps(false, key), "Outer(is_remote=false)")?;
     let mut emptied = Optional::new(SECRET)?;
     emptied.0 = None;
     assert_eq!(emptied.cell_init_args(), "Optional()");

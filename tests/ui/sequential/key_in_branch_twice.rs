@@ -1,0 +1,5 @@
+use layers_core::prelude::*;
+
+fn main() {
+    let _ = sequential![act: Relu, if true { act: Tanh }];
+}

@@ -1,0 +1,5 @@
+use layers_core::prelude::*;
+
+register!(MseLoss, Tensor => Tensor);
+
+fn main() {}
