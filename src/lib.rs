@@ -16,6 +16,8 @@ mod docs {
     mod composing {}
     #[doc = include_str!("../docs/text.md")]
     mod text {}
+    #[doc = include_str!("../docs/forward.md")]
+    mod forward {}
     #[doc = include_str!("../docs/shapes.md")]
     mod shapes {}
     #[doc = include_str!("../docs/inspecting.md")]

@@ -59,6 +59,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use indexmap::IndexMap;
 pub use layers_derive::{Cell, Tensors, cell_init};
+pub use layers_derive::{forward, shapes};
 pub use module::{
     Buffer, Forward, Gradients, Init, InitArgs, LazySize, Mode, Module, Param, as_text, register,
     register_with,
@@ -90,5 +91,6 @@ pub mod prelude {
     pub use crate::{Error, ErrorKind, IndexMap, Result};
     pub use crate::{ExportOnnx, OnnxOptions};
     pub use crate::{einsum, index, rearrange, reduce, repeat};
+    pub use crate::{formula, forward, shapes};
     pub use crate::{grad, hessian, jacobian, jvp, vjp};
 }

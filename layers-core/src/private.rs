@@ -1,12 +1,14 @@
 //! What the macros' output and the tests name. It is not part of the API, and may change in any release.
 
 pub use inventory::submit;
+pub use layers_derive::formula as formula_macro;
 pub use layers_derive::sequential as sequential_macro;
 pub use layers_derive::{einsum as einsum_macro, index as index_macro, rearrange as rearrange_macro};
 pub use layers_derive::{reduce as reduce_macro, repeat as repeat_macro};
 
 pub use crate::device::device_reads;
 pub use crate::module::arg::ArgField;
+pub use crate::module::borrowed::{owned, owned_list};
 pub use crate::module::copy::Copier;
 pub use crate::module::field::{Field, Options, Part, Skipped, View, ViewMut};
 pub use crate::module::forward::ChainStep;
@@ -22,3 +24,4 @@ pub use crate::module::skipped::{Stated, Unstated};
 pub use crate::module::steps::{Arguments, NoSteps, Step, Steps, receiver};
 pub use crate::nn::entries::{Entries, Entry, KeyedSpread, Spread};
 pub use crate::patterns::{AsSize, Index, Pattern, Term, index};
+pub use crate::tensor::{contract, formula_macro as formula};

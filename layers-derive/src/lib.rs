@@ -4,9 +4,12 @@ mod attribute;
 mod cell;
 mod cell_init;
 mod errors;
+mod formula;
+mod forward;
 mod index;
 mod pattern;
 mod sequential;
+mod shapes;
 mod tensors;
 
 use proc_macro::TokenStream;
@@ -28,6 +31,49 @@ pub fn derive_tensors(input: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn cell_init(options: TokenStream, item: TokenStream) -> TokenStream {
     cell_init::expand(options.into(), item.into()).into()
+}
+
+/// Implements `Forward` from a method `forward` with ordinary arguments. It goes on the cell's own `impl` block.
+///
+/// The input is the owned form of the one argument, or a tuple of them: `&T` is `T`, `&[T]` is `Vec<T>` and `&str` is
+/// `String`, also inside an `Option` or a tuple. The cell gains a method `run` with the signature and the
+/// visibility of `forward`, which is `call` with those arguments: it runs hooks and puts the path in errors.
+///
+/// | option | effect |
+/// |---|---|
+/// | `run = name` | another name for `run`, as a second `#[forward]` block of one cell needs |
+/// | `crate = path` | where `layers-core` is, if it was renamed |
+#[proc_macro_attribute]
+pub fn forward(options: TokenStream, item: TokenStream) -> TokenStream {
+    forward::expand(options.into(), item.into()).into()
+}
+
+/// Checks the shapes of a function's arguments and output, and lists them in its documentation:
+/// `#[shapes(x: [n, t, self.width], mask: [n, t] -> [n, self.width])]`.
+///
+/// The function returns a `Result`. On unknown sizes, what only data can settle becomes a `Condition`.
+///
+/// | in a pattern | matches |
+/// |---|---|
+/// | `n` | one size throughout the contract, or the value of the argument `n` if that has no pattern |
+/// | `3`, `self.width`, `self.fc.out_features()`, `WIDTH`, `{ any Rust }` | that size, read before the body runs |
+/// | `2 * d`, `t + 1` | `+ - * / %` of those. Division rounds down |
+/// | `_` | any one axis |
+/// | `..`, `..batch` | any number of axes, which are the same wherever they have one name |
+///
+/// A pattern fits a `Tensor`, a `Param` or a `Buffer`, an `Option` of one if it is `Some`, and each item of a list.
+/// A tuple takes a tuple of patterns, with `_` for a part that is not checked. `batch.image: [..]` checks a part of
+/// an argument. `crate = path` among the arguments says where `layers-core` is, if it was renamed.
+#[proc_macro_attribute]
+pub fn shapes(contract: TokenStream, item: TokenStream) -> TokenStream {
+    shapes::expand(contract.into(), item.into()).into()
+}
+
+/// The body of `layers_core::formula!`, which passes its own crate's path first.
+#[doc(hidden)]
+#[proc_macro]
+pub fn formula(input: TokenStream) -> TokenStream {
+    formula::expand(input.into()).into()
 }
 
 /// The body of `layers_core::sequential!`, which passes its own crate's path and the chained type first.

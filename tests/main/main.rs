@@ -22,6 +22,8 @@ mod derive_cell_init;
 mod derive_hygiene;
 mod devices;
 mod engine;
+mod formula;
+mod forward_attribute;
 mod functions;
 #[cfg(any(feature = "wgpu", feature = "cuda"))]
 mod gpu;
@@ -43,6 +45,7 @@ mod sequence_support;
 mod sequential;
 mod sequential_macro;
 mod shapes;
+mod shapes_attribute;
 mod text;
 mod train;
 mod train_resume;

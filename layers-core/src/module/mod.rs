@@ -8,6 +8,7 @@
 
 pub(crate) mod arg;
 pub mod as_text;
+pub(crate) mod borrowed;
 mod boxes;
 pub(crate) mod build;
 mod call;
@@ -32,6 +33,7 @@ pub(crate) mod modes;
 mod module;
 pub(crate) mod node;
 mod observe;
+mod operand;
 mod outline;
 mod param;
 pub(crate) mod parameters;

@@ -1,7 +1,5 @@
 //! Arithmetic and comparisons, which broadcast.
 
-use std::ops::{Add, Div, Mul, Sub};
-
 use super::Tensor;
 use super::op::Definition;
 use super::operand::sealed::Sealed;
@@ -17,7 +15,7 @@ macro_rules! comparisons {
     ($($name:ident $op:ident $symbol:literal;)*) => {$(
         #[doc = concat!("The mask of `self ", $symbol, " other`, broadcast.")]
         pub fn $name(&self, other: impl Operand) -> Result<Self> {
-            compare(stringify!($name), Comparison::$op, &self.value(), &other.value())
+            compare(stringify!($name), Comparison::$op, &self.value()?, &other.value()?)
         }
     )*};
 }
@@ -34,13 +32,15 @@ impl Tensor {
 
     /// Each element to the power of `exponent`. Integers give integers, unless `exponent` is a negative number.
     pub fn pow(&self, exponent: impl Operand) -> Result<Self> {
-        binary("pow", Binary::Pow, &self.value(), &exponent.value())
+        binary("pow", Binary::Pow, &self.value()?, &exponent.value()?)
     }
 
     /// `yes` where this `bool` mask is true and `no` elsewhere, all broadcast: `torch.where`.
     #[doc(alias = "where")]
     pub fn where_cond(&self, yes: impl Operand, no: impl Operand) -> Result<Self> {
-        self.choose(yes.value(), no.value())
+        // If both are failed calls, the path that is kept for the error is that of the later one.
+        let no = no.value()?;
+        self.choose(yes.value()?, no)
     }
 
     fn choose(&self, yes: Value, no: Value) -> Result<Self> {
@@ -78,7 +78,7 @@ pub(super) fn common_shape(name: &'static str, a: &Shape, b: &Shape) -> Result<S
     )
 }
 
-fn binary(name: &'static str, op: Binary, left: &Value, right: &Value) -> Result<Tensor> {
+pub(super) fn binary(name: &'static str, op: Binary, left: &Value, right: &Value) -> Result<Tensor> {
     let dtype = match (op, left.promote(right)) {
         (Binary::Pow, dtype @ (DType::I64 | DType::U8)) if !matches!(right, Value::Int(..0)) => {
             // A GPU's powers are of floats.
@@ -167,29 +167,3 @@ impl Definition for Comparison {
         call.inert(&|x, _| Ok(x[0].compare(*self, &x[1])))
     }
 }
-
-macro_rules! operators {
-    ($($trait:ident $method:ident),*) => {$(
-        operators!(@one $trait $method, Tensor);
-        operators!(@one $trait $method, &Tensor);
-    )*};
-    (@one $trait:ident $method:ident, $tensor:ty) => {
-        /// Broadcasts, and promotes dtypes as PyTorch does.
-        impl<T: Operand> $trait<T> for $tensor {
-            type Output = Result<Tensor>;
-            fn $method(self, other: T) -> Result<Tensor> {
-                binary(stringify!($method), Binary::$trait, &self.value(), &other.value())
-            }
-        }
-
-        // For one type of number only, or the type of `(1.0 - x)?` could not be inferred.
-        impl $trait<$tensor> for f64 {
-            type Output = Result<Tensor>;
-            fn $method(self, other: $tensor) -> Result<Tensor> {
-                binary(stringify!($method), Binary::$trait, &self.value(), &other.value())
-            }
-        }
-    };
-}
-
-operators!(Add add, Sub sub, Mul mul, Div div);

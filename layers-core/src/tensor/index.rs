@@ -48,12 +48,12 @@ impl Tensor {
     /// The inverse of [`gather`](Self::gather): on axis 1, `out[i][indices[i][j]] = source[i][j]`, and
     /// the rest is this tensor. `source` may be a number.
     pub fn scatter(&self, axis: isize, indices: &Self, source: impl Operand) -> Result<Self> {
-        self.scattered("scatter", axis, indices, &source.value(), false)
+        self.scattered("scatter", axis, indices, &source.value()?, false)
     }
 
     /// As [`scatter`](Self::scatter), but adds, so that repeated indices accumulate.
     pub fn scatter_add(&self, axis: isize, indices: &Self, source: impl Operand) -> Result<Self> {
-        self.scattered("scatter_add", axis, indices, &source.value(), true)
+        self.scattered("scatter_add", axis, indices, &source.value()?, true)
     }
 
     fn scattered(

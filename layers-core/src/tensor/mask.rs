@@ -14,7 +14,7 @@ impl Tensor {
     pub fn masked_fill(&self, mask: &Self, value: impl Operand) -> Result<Self> {
         const NAME: &str = "masked_fill";
         ensure!(mask.dtype() == DType::Bool, DType, NAME => "expects a bool mask, but got {}", mask.dtype());
-        let (shape, value) = (self.shape(), value.value().stored_as(NAME, self.dtype())?);
+        let (shape, value) = (self.shape(), value.value()?.stored_as(NAME, self.dtype())?);
         for other in [mask.shape(), value.shape()] {
             let misfit = || err!(Shape, NAME => "cannot broadcast {other} to its input {shape}");
             unify_all(&broadcast(&shape, &other, misfit)?, &shape, misfit)?;
@@ -42,16 +42,16 @@ impl Tensor {
 
     /// The larger of each pair, broadcast. NaN wins, and equal ones share the gradient.
     pub fn maximum(&self, other: impl Operand) -> Result<Self> {
-        self.extreme("maximum", &other.value(), Binary::Max)
+        self.extreme("maximum", &other.value()?, Binary::Max)
     }
 
     /// The smaller of each pair, broadcast. NaN wins, and equal ones share the gradient.
     pub fn minimum(&self, other: impl Operand) -> Result<Self> {
-        self.extreme("minimum", &other.value(), Binary::Min)
+        self.extreme("minimum", &other.value()?, Binary::Min)
     }
 
     fn extreme(&self, name: &'static str, other: &Value, op: Binary) -> Result<Self> {
-        let result = self.value().promote(other);
+        let result = self.value()?.promote(other);
         let dtype = if result == DType::Bool { DType::U8 } else { result };
         let (a, b) = (self.to_dtype(dtype)?, other.stored_as(name, dtype)?);
         let shape = common_shape(name, &a.shape(), &b.shape())?;
@@ -62,17 +62,19 @@ impl Tensor {
     /// gets no gradient, and one that equals a tensor's element shares it.
     #[doc(alias = "clip")]
     pub fn clamp(&self, min: impl Operand, max: impl Operand) -> Result<Self> {
-        self.clamp_min(min)?.clamp_max(max)
+        // `max` first, for the reason in `where_cond`.
+        let max = max.value()?;
+        self.clamp_min(min)?.bounded(&max, Binary::Min)
     }
 
     /// Each element, raised to `min`.
     pub fn clamp_min(&self, min: impl Operand) -> Result<Self> {
-        self.bounded(&min.value(), Binary::Max)
+        self.bounded(&min.value()?, Binary::Max)
     }
 
     /// Each element, lowered to `max`.
     pub fn clamp_max(&self, max: impl Operand) -> Result<Self> {
-        self.bounded(&max.value(), Binary::Min)
+        self.bounded(&max.value()?, Binary::Min)
     }
 
     fn bounded(&self, bound: &Value, op: Binary) -> Result<Self> {

@@ -6,15 +6,16 @@ use crate::device::{DType, Device, Raw};
 use crate::error::{Result, ensure};
 use crate::shape::{Dim, Shape};
 
-/// A tensor, a reference to one, a number, or a size. It is sealed.
+/// A tensor, a [`Param`](crate::Param) or a [`Buffer`](crate::Buffer), a reference to one of those, a number, a
+/// size, or a `Result<Tensor>`, whose error becomes the operation's. It is sealed.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be combined with a tensor",
-    note = "use a `Tensor`, a `&Tensor` or a number; unwrap a `Result` with `?` first"
+    note = "use a `Tensor`, a `Param`, a `Buffer`, a reference to one of those, a number, a `Dim` or a `Result<Tensor>`"
 )]
 pub trait Operand: sealed::Sealed {}
 
-pub(super) mod sealed {
-    use super::{Dim, Tensor};
+pub(crate) mod sealed {
+    use super::{Dim, Result, Tensor};
 
     #[derive(Clone)]
     pub enum Value {
@@ -26,20 +27,20 @@ pub(super) mod sealed {
     }
 
     pub trait Sealed {
-        fn value(self) -> Value;
+        fn value(self) -> Result<Value>;
     }
 }
 
-pub(super) use sealed::Value;
+pub(crate) use sealed::Value;
 
 macro_rules! operands {
     ($($type:ty, |$operand:ident| $value:expr;)*) => {$(
         impl Operand for $type {}
 
         impl sealed::Sealed for $type {
-            fn value(self) -> Value {
+            fn value(self) -> Result<Value> {
                 let $operand = self;
-                $value
+                Ok($value)
             }
         }
     )*};
@@ -48,6 +49,8 @@ macro_rules! operands {
 operands! {
     Tensor, |tensor| Value::Tensor(tensor);
     &Tensor, |tensor| Value::Tensor(tensor.clone());
+    &&Tensor, |tensor| Value::Tensor(Tensor::clone(tensor));
+    Result<Tensor>, |result| Value::Tensor(result?);
     f32, |number| Value::Float(number.into());
     f64, |number| Value::Float(number);
     i32, |number| Value::Int(number.into());

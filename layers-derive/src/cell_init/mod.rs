@@ -1,6 +1,6 @@
 //! `#[cell_init]`.
 
-mod flow;
+pub(crate) mod flow;
 mod steps;
 
 use proc_macro2::{Span, TokenStream, TokenTree};
