@@ -25,13 +25,15 @@ struct Attention {
     resid_dropout: Dropout,
 }
 
-impl Forward<(Tensor, KvCache), (Tensor, KvCache)> for Attention {
-    fn forward(&self, (x, cache): &(Tensor, KvCache)) -> Result<(Tensor, KvCache)> {
-        let heads = shape![3 * self.heads, x.dim(-1)? / self.heads];
-        let [q, k, v] = x.apply(&self.c_attn)?.unflatten(-1, heads)?.transpose(1, 2)?.chunk_array(1)?;
+#[forward]
+impl Attention {
+    fn forward(&self, x: &Tensor, cache: &KvCache) -> Result<(Tensor, KvCache)> {
+        let qkv = rearrange!(x.apply(&self.c_attn)?, "n t (h d) -> n h t d", h = 3 * self.heads)?;
+        let [q, k, v] = qkv.chunk_array(1)?;
         let options = AttentionOptions::new().is_causal(true).dropout(&self.attn_dropout);
         let (y, cache) = cache.attend(&q, &k, &v, options)?;
-        Ok((y.transpose(1, 2)?.flatten(2, 3)?.apply(&self.c_proj)?.apply(&self.resid_dropout)?, cache))
+        let y = rearrange!(y, "n h t d -> n t (h d)")?;
+        Ok((y.apply(&self.c_proj)?.apply(&self.resid_dropout)?, cache))
     }
 }
 
@@ -64,9 +66,10 @@ fn block(config: &Config) -> Block {
     }
 }
 
-impl Forward<(Tensor, KvCache), (Tensor, KvCache)> for Block {
-    fn forward(&self, (x, cache): &(Tensor, KvCache)) -> Result<(Tensor, KvCache)> {
-        let (y, cache) = self.attn.call(&(x.apply(&self.ln_1)?, cache.clone()))?;
+#[forward]
+impl Block {
+    fn forward(&self, x: &Tensor, cache: &KvCache) -> Result<(Tensor, KvCache)> {
+        let (y, cache) = self.attn.run(&x.apply(&self.ln_1)?, cache)?;
         let x = (x + y)?;
         Ok(((&x + x.apply(&self.ln_2)?.apply(&self.mlp)?)?, cache))
     }
@@ -107,8 +110,8 @@ impl Gpt2 {
 
     /// The mean cross-entropy of each token after the first.
     pub fn loss(&self, tokens: &Tensor) -> Result<Tensor> {
-        let logits = tokens.slice(1, ..-1)?.apply(self)?;
-        cross_entropy(&logits.flatten(0, 1)?, &tokens.slice(1, 1..)?.flatten(0, 1)?)
+        let logits = index!(tokens[:, :-1])?.apply(self)?;
+        cross_entropy(&logits.flatten(0, 1)?, &index!(tokens[:, 1:])?.flatten(0, 1)?)
     }
 
     /// The tokens that follow `prompt`, without end. `choose` picks each from its logits.
@@ -122,7 +125,7 @@ impl Gpt2 {
             let tokens =
                 Tensor::from_vec(unread.clone(), [1, unread.len()])?.to_device(self.wte.weight().device())?;
             let (logits, longer) = self.call(&(tokens, caches.clone()))?;
-            let token = choose(&logits.select(1, -1)?.squeeze(0)?)?.item()?;
+            let token = choose(&index!(logits[0, -1])?)?.item()?;
             (unread, caches) = (vec![token], longer);
             Ok(token)
         })
@@ -137,7 +140,7 @@ impl Forward<(Tensor, Vec<KvCache>), (Tensor, Vec<KvCache>)> for Gpt2 {
         let mut longer = caches.clone();
         longer.resize(self.h.len(), KvCache::new());
         for (block, cache) in self.h.iter().zip(&mut longer) {
-            (x, *cache) = block.call(&(x, cache.clone()))?;
+            (x, *cache) = block.run(&x, cache)?;
         }
         Ok((x.apply(&self.ln_f)?.linear(&self.wte.weight().tensor()?, None)?, longer))
     }

@@ -3,7 +3,8 @@
 use layers_core::prelude::*;
 
 fn conv(width: usize, kernel: usize, stride: usize) -> Conv2d {
-    Conv2d::lazy(width, kernel).stride(stride).padding(kernel / 2).bias(false)
+    let conv = Conv2d::lazy(width, kernel).bias(false);
+    conv.stride(stride).padding(kernel / 2)
 }
 
 #[derive(Cell)]
@@ -15,13 +16,11 @@ struct Block {
 
 fn block(width: usize, stride: usize) -> Block {
     let body = sequential![
-        conv1: conv(width, 3, stride),
-        bn1: BatchNorm2d::lazy(),
-        relu: Relu,
-        conv2: conv(width, 3, 1),
-        bn2: BatchNorm2d::lazy(),
+        conv1: conv(width, 3, stride), bn1: BatchNorm2d::lazy(), relu: Relu,
+        conv2: conv(width, 3, 1), bn2: BatchNorm2d::lazy(),
     ];
-    Block { body, downsample: (stride > 1).then(|| sequential![conv(width, 1, stride), BatchNorm2d::lazy()]) }
+    let downsample = (stride > 1).then(|| sequential![conv(width, 1, stride), BatchNorm2d::lazy()]);
+    Block { body, downsample }
 }
 
 impl Forward for Block {
@@ -33,15 +32,12 @@ impl Forward for Block {
 /// From images `[batch, 3, height, width]` to logits `[batch, classes]`.
 pub fn resnet18(classes: usize) -> Result<Sequential> {
     let mut net = sequential![
-        conv1: conv(64, 7, 2),
-        bn1: BatchNorm2d::lazy(),
-        relu: Relu,
+        conv1: conv(64, 7, 2), bn1: BatchNorm2d::lazy(), relu: Relu,
         maxpool: MaxPool2d::new(3).stride(2).padding(1),
         layer1: [block(64, 1), block(64, 1)],
-        for (i, width) in [(2, 128), (3, 256), (4, 512)] { "layer{i}": [block(width, 2), block(width, 1)] },
-        avgpool: AdaptiveAvgPool2d::new(1),
-        flatten: Flatten,
-        fc: Linear::lazy(classes),
+        for i in 2..=4 { "layer{i}": [block(32 << i, 2), block(32 << i, 1)] },
+        avgpool: AdaptiveAvgPool2d::new(1), flatten: Flatten, fc: Linear::lazy(classes),
     ];
-    net.build(&Tensor::symbolic(shape!["n", 3, "h", "w"])).map(|()| net)
+    net.build(&Tensor::symbolic(shape!["n", 3, "h", "w"]))?;
+    Ok(net)
 }

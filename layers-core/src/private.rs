@@ -17,7 +17,7 @@ pub use crate::module::init_args::{Flow, construct, convertible, record};
 pub use crate::module::node::NodeId;
 pub use crate::module::parameters::have_no_size;
 pub use crate::module::probe::Probe;
-pub use crate::module::rebuild::{Builder, no_such_variant};
+pub use crate::module::rebuild::{BuildAny, Builder, no_such_variant};
 pub use crate::module::registry::{Declared, Generic, Recipes, note_steps, noted_steps};
 pub use crate::module::setters::{Chained, after_setter};
 pub use crate::module::skipped::{Stated, Unstated};

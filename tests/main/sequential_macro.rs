@@ -5,10 +5,9 @@ use layers_core::prelude::*;
 use crate::common::{assert_fails, reloaded, values};
 
 fn entries(net: &Sequential) -> String {
-    let entry = |(key, layer): (&str, &Box<dyn Forward>)| {
-        format!("{key}={}", layer.cell_init_args().replace("()", ""))
-    };
-    net.keys().zip(net).map(entry).collect::<Vec<_>>().join(" ")
+    let entry =
+        |(key, layer): (&str, &dyn Forward)| format!("{key}={}", layer.cell_init_args().replace("()", ""));
+    net.keys().zip(net.iter().map(|it| &**it)).map(entry).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
@@ -26,7 +25,7 @@ fn numbers_count_the_layers_that_are_there() {
     assert_eq!(entries(&net(Some(0))), "0=Relu 1=Tanh 2=Relu 3=Tanh 4=Silu 5=Selu 6=Relu6 7=Identity");
     assert_eq!(net(Some(1)).len(), 9);
     assert_eq!(
-        sequential![if net(None).is_empty() { Elu } else { Elu }.alpha(2.0)][0].cell_init_args(),
+        sequential![if net(None).is_empty() { Elu.alpha(3.0) } else { Elu }.alpha(2.0)][0].cell_init_args(),
         "Elu(alpha=2.0)"
     );
 }

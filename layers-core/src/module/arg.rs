@@ -2,6 +2,8 @@
 
 #![allow(missing_docs, reason = "only generated code names these items")]
 
+use std::any::Any;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -17,14 +19,14 @@ use crate::error::Result;
     label = "`#[cell(arg)]` needs serde's traits on this type",
     note = "give it `#[derive(serde::Serialize, serde::Deserialize)]`, or mark the field `#[cell(skip)]`; a layer needs neither attribute"
 )]
-pub trait ArgField: Sized {
+pub trait ArgField: Sized + 'static {
     fn arg_part(&self) -> Part<'_>;
     fn arg_copy(&self, cloned: Option<Self>) -> Self;
-    fn arg_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self>;
+    fn arg_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Box<dyn Any>>;
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: Serialize + DeserializeOwned> ArgField for T {
+impl<T: Serialize + DeserializeOwned + 'static> ArgField for T {
     fn arg_part(&self) -> Part<'_> {
         Part::Arg(self)
     }
@@ -36,7 +38,7 @@ impl<T: Serialize + DeserializeOwned> ArgField for T {
             .expect("a `#[cell(arg)]` type without `Clone` must read back what it writes")
     }
 
-    fn arg_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
-        builder.value(node)
+    fn arg_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Box<dyn Any>> {
+        Ok(Box::new(builder.value::<Self>(node)?))
     }
 }

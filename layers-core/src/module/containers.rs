@@ -80,6 +80,7 @@ impl<T: ?Sized + Send + Sync + 'static> Field for PhantomData<T> {
     }
 }
 
+#[inline(never)]
 fn wrapped(inner: Option<&mut dyn Field>) -> ViewMut<'_> {
     inner.into_iter().map(|inner| ("".into(), inner)).collect()
 }
@@ -91,7 +92,7 @@ fn numbered<'a>(items: impl IntoIterator<Item = &'a mut dyn Field>) -> ViewMut<'
 #[diagnostic::do_not_recommend]
 impl<T: Field> Field for Option<T> {
     fn field_view(&self) -> View<'_> {
-        self.as_ref().map_or(View::None, |inner| View::Some(inner))
+        if let Some(inner) = self { View::Some(inner) } else { View::None }
     }
 
     fn field_view_mut(&mut self) -> ViewMut<'_> {
@@ -111,7 +112,8 @@ impl<T: Field> Field for Option<T> {
     }
 
     fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
-        builder.option(node)?.map(|inner| builder.child("", inner, T::field_build)).transpose()
+        let Some(inner) = builder.option(node)? else { return Ok(None) };
+        builder.child("", inner, T::field_build).map(Some)
     }
 }
 

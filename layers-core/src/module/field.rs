@@ -80,6 +80,14 @@ pub trait Field: AsField + Any + Send + Sync {
     where
         Self: Sized;
 
+    #[doc(hidden)]
+    fn field_build_any(node: NodeId, builder: &mut Builder<'_>) -> Result<Box<dyn Any>>
+    where
+        Self: Sized,
+    {
+        Ok(Box::new(Self::field_build(node, builder)?))
+    }
+
     /// Why this value, apart from its parts, would not come back from a file.
     #[doc(hidden)]
     fn field_check(&self) -> Result<(), String> {

@@ -9,7 +9,7 @@ use super::field::{Field, View};
 use super::info::{CellInfo, FieldInfo, Kind};
 use super::node::NodeId;
 use super::parameters::{check_parameters, parameter_list};
-use super::rebuild::{Builder, Fields, MAX_PARTS, too_large};
+use super::rebuild::{Builder, MAX_PARTS, Nodes, too_large};
 use super::steps::{Arguments, Steps, receiver};
 use super::syntax::{Argument, Call, Form, Mistake, Parsed, Syntax, UNRECORDED, mistake, parse};
 use super::text_value::{self, choices};
@@ -82,18 +82,13 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// As [`cell`](Self::cell), for a text that lists the fields.
-    pub(super) fn cell_of_text(&mut self, syntax: &Syntax, infos: &'static [CellInfo]) -> Result<Fields> {
+    /// The fields of a cell whose text lists them.
+    pub(super) fn cell_of_text(&mut self, syntax: &Syntax, infos: &'static [CellInfo]) -> Result<Nodes> {
         let call = self.checked(call_of(syntax, infos))?;
         let variant = self.checked(variant_of(call, infos))?;
         let values = self.checked(fields_of(call, &infos[variant]))?;
-        let nodes = values.into_iter().map(|(name, value)| (name.to_owned(), self.add(value))).collect();
-        Ok(Fields {
-            variant,
-            info: &infos[variant],
-            nodes,
-            parameters: call.parameters.clone().map(|text| (call.at, text)),
-        })
+        let by_name = values.into_iter().map(|(name, value)| (name.to_owned(), self.add(value))).collect();
+        Ok(Nodes { variant, by_name, parameters: call.parameters.clone().map(|text| (call.at, text)) })
     }
 }
 

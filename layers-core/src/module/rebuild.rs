@@ -2,6 +2,7 @@
 
 #![allow(missing_docs, reason = "only generated code names these items")]
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::Arc;
@@ -53,22 +54,37 @@ pub(super) struct Reading<'a> {
     pub(super) takes_one_for_all: bool,
 }
 
+/// Builds one field of a cell. Generated code has these in a table, so that it needs no control flow of its own.
+pub type BuildAny = fn(NodeId, &mut Builder<'_>) -> Result<Box<dyn Any>>;
+
 /// The fields of one cell that are still to be built.
+pub(super) struct Nodes {
+    pub(super) variant: usize,
+    pub(super) by_name: IndexMap<String, NodeId>,
+    pub(super) parameters: Option<(usize, String)>,
+}
+
+/// The fields of one cell, built.
 pub struct Fields {
     /// The position, among the infos given, of the struct or variant.
     pub variant: usize,
-    pub(super) info: &'static CellInfo,
-    pub(super) nodes: IndexMap<String, NodeId>,
+    info: &'static CellInfo,
+    /// `None` for one that is skipped, takes its default, or has been taken.
+    values: Vec<Option<Box<dyn Any>>>,
     /// The generic parameters that a text names, and where.
     pub(super) parameters: Option<(usize, String)>,
 }
 
 impl Fields {
-    /// The key in paths and the node of the field `index`, if the file has it.
     #[inline(never)]
-    fn find(&self, index: usize) -> Option<(&'static str, NodeId)> {
-        let info = &self.info.fields[index];
-        Some((if info.flatten { "" } else { info.name }, *self.nodes.get(info.name)?))
+    pub fn take<T: 'static>(&mut self, index: usize) -> Option<T> {
+        Some(*self.values[index].take()?.downcast().ok()?)
+    }
+
+    /// For a field with no default.
+    #[inline(never)]
+    pub fn given<T: 'static>(&mut self, index: usize) -> T {
+        self.take(index).expect("`Builder::cell` has built it, by its own type's function")
     }
 }
 
@@ -181,21 +197,22 @@ impl<'a> Builder<'a> {
         built
     }
 
-    /// Gives the path to return to.
+    /// Gives the length of the path to return to.
     #[inline(never)]
-    fn descend(&mut self, key: &str) -> Result<String> {
+    fn descend(&mut self, key: &str) -> Result<usize> {
         // One level more than a file may have, for the box that `load_any` puts around the root.
         if self.depth > MAX_DEPTH {
             return Err(err!(Checkpoint, "the structure is nested more than {MAX_DEPTH} levels deep"));
         }
-        let inner = join(&self.path, key);
-        self.depth += 1;
-        Ok(std::mem::replace(&mut self.path, inner))
+        let outer = self.path.len();
+        (self.path, self.depth) = (join(&self.path, key), self.depth + 1);
+        Ok(outer)
     }
 
     #[inline(never)]
-    fn ascend(&mut self, outer: String) {
-        (self.path, self.depth) = (outer, self.depth - 1);
+    fn ascend(&mut self, outer: usize) {
+        self.path.truncate(outer);
+        self.depth -= 1;
     }
 
     pub(super) fn value<T: DeserializeOwned>(&mut self, node: NodeId) -> Result<T> {
@@ -306,8 +323,30 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Opens a cell of the type that `variants` describe: one struct, or the variants of an enum.
-    pub fn cell(&mut self, node: NodeId, variants: &'static [CellInfo]) -> Result<Fields> {
+    /// Builds the fields of a cell of the type that `variants` describe: one struct, or the variants of an enum.
+    /// `builds` has a row for each, with `None` for a skipped field.
+    pub fn cell(
+        &mut self,
+        node: NodeId,
+        variants: &'static [CellInfo],
+        builds: &[&[Option<BuildAny>]],
+    ) -> Result<Fields> {
+        let Nodes { variant, by_name, parameters } = self.open(node, variants)?;
+        let mut fields = Fields { variant, info: &variants[variant], values: Vec::new(), parameters };
+        for (index, (info, build)) in fields.info.fields.iter().zip(builds[variant]).enumerate() {
+            let value = match (build, by_name.get(info.name)) {
+                (Some(build), Some(&node)) => {
+                    Some(self.child(if info.flatten { "" } else { info.name }, node, *build)?)
+                }
+                (Some(_), None) if !info.has_default => return Err(self.lacks(&fields, index)),
+                _ => None,
+            };
+            fields.values.push(value);
+        }
+        Ok(fields)
+    }
+
+    fn open(&mut self, node: NodeId, variants: &'static [CellInfo]) -> Result<Nodes> {
         let expected = variants.first().map(CellInfo::registered_name).unwrap_or_default();
         let (variant, nodes) = match self.take(node)? {
             Node::Cell { name, variant, fields } if name == expected => (variant, fields),
@@ -327,7 +366,7 @@ impl<'a> Builder<'a> {
                 info.title()
             )));
         }
-        Ok(Fields { variant: position, info, nodes, parameters: None })
+        Ok(Nodes { variant: position, by_name: nodes, parameters: None })
     }
 
     /// The names of all boxed cells that are still to be built.
@@ -343,21 +382,7 @@ impl<'a> Builder<'a> {
         self.types.is_none()
     }
 
-    /// Builds the field at `index`, or takes `default` if the file lacks it.
-    pub fn field<T>(
-        &mut self,
-        fields: &Fields,
-        index: usize,
-        build: BuildFn<T>,
-        default: Option<fn() -> T>,
-    ) -> Result<T> {
-        match fields.find(index) {
-            Some((key, node)) => self.child(key, node, build),
-            None => self.absent(fields, index, default),
-        }
-    }
-
-    /// The value of a field that is not in the file.
+    /// The value of a skipped field.
     pub fn absent<T>(&self, fields: &Fields, index: usize, default: Option<fn() -> T>) -> Result<T> {
         default.map(|make| make()).ok_or_else(|| self.lacks(fields, index))
     }

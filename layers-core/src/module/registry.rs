@@ -45,8 +45,10 @@ pub struct Recipes {
     /// It gives a `Box<dyn Module>`, or else the box of the layer.
     pub(super) build: BuildFn<Box<dyn Any>>,
     /// That box's type, and how it becomes the other.
-    pub(super) layer: Option<(TypeId, fn(Box<dyn Any>) -> Box<dyn Any>)>,
+    layer: Option<(TypeId, Rebox)>,
 }
+
+type Rebox = fn(Box<dyn Any>) -> Box<dyn Any>;
 
 impl Recipes {
     pub(super) fn module<T: Module>() -> Self {

@@ -34,6 +34,10 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
             None => quote!(#index => ::core::result::Result::Ok(#value),),
         }
     });
+    let builders = cell.variants.iter().map(|variant| {
+        let builders = variant.fields.iter().map(|field| code.builder(field));
+        quote!(&[#(#builders),*])
+    });
     let has_default = |field: &Field<'_>| field.role != Role::Skip && field.default.is_some();
     let defaults = cell.fields().any(has_default).then(|| {
         let body = cell.match_self(|_, variant| {
@@ -94,17 +98,20 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
                     #view_mut
                 }
 
+                #[inline(never)]
                 fn field_copy(&self, __copier: &mut #private::Copier) -> Self {
                     #copy
                 }
 
+                #[inline(never)]
                 fn field_build(__node: #private::NodeId, __builder: &mut #private::Builder<'_>) -> #core::Result<Self> {
                     if let ::core::option::Option::Some(__steps) = #steps {
                         if __builder.is_constructed(__node) {
                             return __builder.construct(__node, __steps);
                         }
                     }
-                    let __fields = __builder.cell(__node, #own_infos)?;
+                    #[allow(unused_mut)]
+                    let mut __fields = __builder.cell(__node, #own_infos, const { &[#(#builders),*] })?;
                     match __fields.variant {
                         #(#build)*
                         _ => #private::no_such_variant(),
@@ -247,19 +254,22 @@ impl FieldCode<'_> {
 
     fn build(&self, index: usize, field: &Field<'_>) -> TokenStream {
         let (private, ty) = (self.private, field.ty);
-        let default = option(Self::default(field));
-        match field.role {
-            Role::Plain => {
-                quote!(__builder.field(&__fields, #index, <#ty as #private::Field>::field_build, #default)?)
-            }
-            Role::Arg => {
-                quote!(__builder.field(&__fields, #index, <#ty as #private::ArgField>::arg_build, #default)?)
-            }
-            Role::Skip if field.default.is_some() => quote!(__builder.absent(&__fields, #index, #default)?),
-            Role::Skip => {
+        match (field.role, Self::default(field)) {
+            (Role::Skip, None) => {
                 quote!(__builder.absent(&__fields, #index, #private::Probe::<#ty>::NEW.try_default())?)
             }
+            (_, None) => quote!(__fields.given(#index)),
+            (_, Some(default)) => quote!(__fields.take(#index).unwrap_or_else(#default)),
         }
+    }
+
+    fn builder(&self, field: &Field<'_>) -> TokenStream {
+        let (private, ty) = (self.private, field.ty);
+        option(match field.role {
+            Role::Plain => Some(quote!(<#ty as #private::Field>::field_build_any)),
+            Role::Arg => Some(quote!(<#ty as #private::ArgField>::arg_build)),
+            Role::Skip => None,
+        })
     }
 
     /// The function that gives the field's declared default.

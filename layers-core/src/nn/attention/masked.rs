@@ -1,6 +1,7 @@
 //! A sequence with its masks.
 
 use crate::error::err;
+use crate::tensor::shaped::Shaped;
 use crate::tensor::unify_all;
 use crate::{Dim, Result, Shape, Tensor, Tensors};
 
@@ -14,6 +15,12 @@ pub struct Masked {
     pub(in crate::nn) sequence: Tensor,
     attn_mask: Option<Tensor>,
     key_padding_mask: Option<Tensor>,
+}
+
+impl Shaped for Masked {
+    fn shapes(&self) -> Vec<Shape> {
+        vec![self.sequence.shape()]
+    }
 }
 
 impl Masked {
