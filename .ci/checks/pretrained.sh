@@ -14,8 +14,8 @@ at_most() {
         [ "$count" -le "$limit" ] || { echo "the limit is $limit" >&2; return 1; }
     done
 }
-at_most 75 examples/models/resnet.rs
-at_most 150 examples/models/bert.rs
+at_most 40 examples/models/resnet.rs
+at_most 110 examples/models/bert.rs
 
 run_cargo() { cargo "$1" --quiet --config .ci/optimised.toml --features pretrained "${@:2}"; }
 run_cargo test --test pretrained -- --nocapture --test-threads 1

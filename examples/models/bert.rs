@@ -21,8 +21,8 @@ pub struct Config {
 /// Closes a block: projects its result, adds its input, and normalises.
 #[derive(Cell)]
 struct Output {
-    dense: Linear,
-    dropout: Dropout,
+    #[cell(flatten)]
+    body: Sequential,
     #[cell(rename = "LayerNorm")]
     norm: LayerNorm,
 }
@@ -30,7 +30,7 @@ struct Output {
 #[forward]
 impl Output {
     fn forward(&self, result: &Tensor, input: &Tensor) -> Result<Tensor> {
-        (result.apply(&self.dense)?.apply(&self.dropout)? + input)?.apply(&self.norm)
+        (result.apply(&self.body)? + input)?.apply(&self.norm)
     }
 }
 
@@ -49,8 +49,10 @@ struct Layer {
 #[forward]
 impl Layer {
     fn forward(&self, x: &Tensor, mask: &Tensor) -> Result<Tensor> {
-        let qkv = rearrange!(x.apply(&self.qkv)?, "n t (h d) -> n h t d", h = 3 * self.heads)?;
-        let ([q, k, v], options) = (qkv.chunk_array(1)?, AttentionOptions::new().attn_mask(mask));
+        let qkv = x.apply(&self.qkv)?;
+        let heads = rearrange!(qkv, "n t (h d) -> n h t d", h = 3 * self.heads)?;
+        let [q, k, v] = heads.chunk_array(1)?;
+        let options = AttentionOptions::new().attn_mask(mask);
         let y = q.scaled_dot_product_attention(&k, &v, options.dropout(&self.dropout))?;
         let x = self.merge.run(&rearrange!(y, "n h t d -> n t (h d)")?, x)?;
         self.output.run(&x.apply(&self.intermediate)?, &x)
@@ -77,7 +79,8 @@ impl Bert {
         let dense = |from| Linear::new(from, width);
         let norm = || LayerNorm::new(width).eps(config.layer_norm_eps);
         let dropout = || Dropout::new(config.hidden_dropout_prob);
-        let output = |from| Output { dense: dense(from), dropout: dropout(), norm: norm() };
+        let output =
+            |from| Output { body: sequential![dense: dense(from), dropout: dropout()], norm: norm() };
         let qkv = || sequential![query: dense(width), key: dense(width), value: dense(width)];
         let layer = |_| Layer {
             heads: config.num_attention_heads,
@@ -101,7 +104,8 @@ impl Bert {
     pub fn forward(&self, ids: &Tensor, mask: &Tensor, types: &Tensor) -> Result<Tensor> {
         let at = Tensor::arange(ids.dim(1)?)?.to_device(ids.device())?;
         let x = ids.apply(&self.words)? + types.apply(&self.types)? + at.apply(&self.positions)?;
-        let (x, mask) = (x?.apply(&self.embeddings)?, index!(mask[:, None, None])?.ne(0)?);
+        let x = x?.apply(&self.embeddings)?;
+        let mask = index!(mask[:, None, None])?.ne(0)?;
         self.layers.iter().try_fold(x, |x, it| it.run(&x, &mask))
     }
 

@@ -94,13 +94,12 @@ type WithMask = (Tensor, Tensor);
 #[derive(Cell)]
 struct Hide(Linear);
 
-impl Forward<WithMask, WithMask> for Hide {
-    fn forward(&self, (x, mask): &WithMask) -> Result<WithMask> {
+#[forward]
+impl Hide {
+    fn forward(&self, x: &Tensor, mask: &Tensor) -> Result<WithMask> {
         Ok((x.apply(&self.0)?.masked_fill(mask, 0)?, mask.clone()))
     }
 }
-
-register!(Hide, WithMask => WithMask);
 
 #[test]
 fn layers_chain_over_any_tensors() -> Result<()> {

@@ -39,6 +39,6 @@ impl<T: Serialize + DeserializeOwned + 'static> ArgField for T {
     }
 
     fn arg_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Box<dyn Any>> {
-        Ok(Box::new(builder.value::<Self>(node)?))
+        Ok(Box::new(Some(builder.value::<Self>(node)?)))
     }
 }

@@ -13,7 +13,7 @@ use indexmap::IndexMap;
 
 use super::boxes::build_boxed;
 use super::copy::Copier;
-use super::field::{BoxType, Field, View, ViewMut};
+use super::field::{BoxType, Field, Question, View, ViewMut};
 use super::info::{CellInfo, Kind};
 use super::node::NodeId;
 use super::rebuild::Builder;
@@ -44,9 +44,11 @@ macro_rules! plain {
                 $build
             }
 
-            fn field_check(&self) -> Result<(), String> {
+            fn field_answer(&self, question: Question<'_, '_>) {
                 let check: fn(&Self) -> Result<(), String> = $check;
-                check(self)
+                if let Question::Fault(fault) = question {
+                    *fault = check(self);
+                }
             }
         }
     )*};
@@ -149,7 +151,7 @@ macro_rules! boxed {
         #[diagnostic::do_not_recommend]
         impl<$($generics)*> Field for Box<$object> {
             fn field_view(&self) -> View<'_> {
-                View::Boxed(&**self, BoxType { id: TypeId::of::<Self>(), signature: $signature })
+                View::Boxed(&**self, BoxType { id: TypeId::of::<Self>(), signature: $signature }, (**self).module_type_name())
             }
 
             fn field_view_mut(&mut self) -> ViewMut<'_> {
@@ -256,10 +258,11 @@ macro_rules! maps {
                 entries.into_iter().map(entry).collect()
             }
 
-            fn field_check(&self) -> Result<(), String> {
-                match self.keys().find(|&key| key.to_string().parse::<K>().ok().as_ref() != Some(key)) {
-                    Some(key) => Err(format!("its key `{key}` does not parse back from that text")),
-                    None => Ok(()),
+            fn field_answer(&self, question: Question<'_, '_>) {
+                if let Question::Fault(fault) = question
+                    && let Some(key) = self.keys().find(|&key| key.to_string().parse::<K>().ok().as_ref() != Some(key))
+                {
+                    *fault = Err(format!("its key `{key}` does not parse back from that text"));
                 }
             }
         }

@@ -27,7 +27,7 @@ use crate::tensor::RandomStream;
     note = "keep a `Tensor` in a `Param` or a `Buffer`; use `Lambda` for a function, `share()` for an `Arc`, and an ordered map with text or number keys for a `HashMap`",
     note = "if it holds layers, give it `#[derive(Cell)]`; if it is a setting with serde's traits, mark the field `#[cell(arg)]`; to leave it out, mark it `#[cell(skip)]`"
 )]
-pub trait Field: AsField + Any + Send + Sync {
+pub trait Field: Any + Send + Sync {
     #[doc(hidden)]
     fn field_view(&self) -> View<'_>;
 
@@ -85,38 +85,14 @@ pub trait Field: AsField + Any + Send + Sync {
     where
         Self: Sized,
     {
-        Ok(Box::new(Self::field_build(node, builder)?))
+        // In an `Option`, to be taken out again. With the box made first, no code is needed to drop the value.
+        let built = Box::write(Box::new_uninit(), Some(Self::field_build(node, builder)?));
+        Ok(built)
     }
 
-    /// Why this value, apart from its parts, would not come back from a file.
+    /// Most types have no answer to any. It is one method, since the compiler copies each for every type of field.
     #[doc(hidden)]
-    fn field_check(&self) -> Result<(), String> {
-        Ok(())
-    }
-
-    /// Gives `visit` the position and the default of each saved field that has a `#[cell(default)]`.
-    #[doc(hidden)]
-    fn field_defaults(&self, _visit: &mut dyn FnMut(usize, Part<'_>)) {}
-
-    /// Gives `visit` each field that is marked `#[cell(skip)]`.
-    #[doc(hidden)]
-    fn field_skipped(&self, _visit: &mut dyn FnMut(Skipped<'_>)) {}
-
-    /// Gives `visit` each generic parameter that the saved fields do not show, with its name.
-    #[doc(hidden)]
-    fn field_parameters(&self, _visit: &mut dyn FnMut(&'static str, Parameter<'_>)) {}
-
-    /// The options of a built-in layer that its `attrs` do not show.
-    #[doc(hidden)]
-    fn field_options(&self) -> Options<'_> {
-        Vec::new()
-    }
-
-    /// Whether this is a `Recompute`, which otherwise shows as a box does.
-    #[doc(hidden)]
-    fn field_is_recomputed(&self) -> bool {
-        false
-    }
+    fn field_answer<'a>(&'a self, _question: Question<'a, '_>) {}
 
     #[doc(hidden)]
     fn field_part(&self) -> Part<'_>
@@ -135,14 +111,59 @@ pub trait Field: AsField + Any + Send + Sync {
     }
 }
 
+/// Each has the place for its answer. The methods of `dyn Field` ask them.
+pub enum Question<'a, 'q> {
+    Fault(&'q mut Result<(), String>),
+    Defaults(&'q mut dyn FnMut(usize, Part<'_>)),
+    Skipped(&'q mut dyn FnMut(Skipped<'_>)),
+    Parameters(&'q mut dyn FnMut(&'static str, Parameter<'_>)),
+    Options(&'q mut Options<'a>),
+    IsRecomputed(&'q mut bool),
+}
+
+impl dyn Field {
+    fn ask<'a, T>(&'a self, mut answer: T, question: for<'q> fn(&'q mut T) -> Question<'a, 'q>) -> T {
+        self.field_answer(question(&mut answer));
+        answer
+    }
+
+    /// Why this value, apart from its parts, would not come back from a file.
+    pub(crate) fn field_check(&self) -> Result<(), String> {
+        self.ask(Ok(()), |it| Question::Fault(it))
+    }
+
+    /// Gives `visit` the position and the default of each saved field that has a `#[cell(default)]`.
+    pub(crate) fn field_defaults(&self, visit: &mut dyn FnMut(usize, Part<'_>)) {
+        self.field_answer(Question::Defaults(visit));
+    }
+
+    /// Gives `visit` each field that is marked `#[cell(skip)]`.
+    pub(crate) fn field_skipped(&self, visit: &mut dyn FnMut(Skipped<'_>)) {
+        self.field_answer(Question::Skipped(visit));
+    }
+
+    /// Gives `visit` each generic parameter that the saved fields do not show, with its name.
+    pub(crate) fn field_parameters(&self, visit: &mut dyn FnMut(&'static str, Parameter<'_>)) {
+        self.field_answer(Question::Parameters(visit));
+    }
+
+    /// The options of a built-in layer that its `attrs` do not show.
+    pub(crate) fn field_options(&self) -> Options<'_> {
+        self.ask(Vec::new(), |it| Question::Options(it))
+    }
+
+    /// Whether this is a `Recompute`, which otherwise shows as a box does.
+    pub(crate) fn field_is_recomputed(&self) -> bool {
+        self.ask(false, |it| Question::IsRecomputed(it))
+    }
+}
+
 /// Lets a provided method of an object-safe trait pass `self` on.
 pub trait AsField {
     #[doc(hidden)]
     fn as_field(&self) -> &dyn Field;
     #[doc(hidden)]
     fn as_field_mut(&mut self) -> &mut dyn Field;
-    #[doc(hidden)]
-    fn field_type_name(&self) -> &'static str;
 }
 
 impl<T: Field> AsField for T {
@@ -152,10 +173,6 @@ impl<T: Field> AsField for T {
 
     fn as_field_mut(&mut self) -> &mut dyn Field {
         self
-    }
-
-    fn field_type_name(&self) -> &'static str {
-        std::any::type_name::<T>()
     }
 }
 
@@ -169,8 +186,8 @@ pub enum View<'a> {
     InitArgs(&'a InitArgs),
     None,
     Some(&'a dyn Field),
-    /// The content of a `Box<dyn ..>`, with the type of that box.
-    Boxed(&'a dyn Field, BoxType),
+    /// The content of a `Box<dyn ..>`, with the type of that box and the name of its own.
+    Boxed(&'a dyn Field, BoxType, &'static str),
     /// The content of a `Box` of a known type.
     Inner(&'a dyn Field),
     List(Vec<&'a dyn Field>),
@@ -187,7 +204,7 @@ pub struct BoxType {
 }
 
 /// Each option's name, with its value unless that is the default.
-pub type Options<'a> = Vec<(&'static str, Option<Shown<'a>>)>;
+pub(crate) type Options<'a> = Vec<(&'static str, Option<Shown<'a>>)>;
 
 pub enum Shown<'a> {
     Text(String),
@@ -198,7 +215,7 @@ pub enum Shown<'a> {
 pub type ViewMut<'a> = Vec<(Cow<'static, str>, &'a mut dyn Field)>;
 
 /// A cell, as seen by the code that `Module`'s methods call, which cannot name that trait.
-pub trait AnyCell: Field {
+pub trait AnyCell: Field + AsField {
     /// The `ModuleCast` of this type.
     fn module_cast(&self) -> &'static dyn Any;
 }

@@ -88,7 +88,7 @@ fn hash(edition: Edition, root: &dyn Field, omit_defaults: bool) -> u64 {
                 hash.write("some");
                 pending.push((inner, owner));
             }
-            View::Some(inner) | View::Boxed(inner, _) | View::Inner(inner) => pending.push((inner, owner)),
+            View::Some(inner) | View::Boxed(inner, ..) | View::Inner(inner) => pending.push((inner, owner)),
             View::List(items) | View::Tuple(items) => {
                 hash.write(format_args!("list {}", items.len()));
                 pending.extend(items.into_iter().rev().map(|item| (item, owner)));

@@ -48,6 +48,7 @@ pub struct Flow {
 }
 
 impl Flow {
+    /// It may have reached any field.
     pub const UNKNOWN: Self = Self { fields: &[], escapes: true };
 }
 

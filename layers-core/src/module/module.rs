@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::copy::Copier;
 use super::describe::describe;
-use super::field::{AnyCell, Field, View};
+use super::field::{AnyCell, AsField, Field, View};
 use super::walk::{find, find_mut, walk};
 use super::{
     Buffer, Gradients, Param, build, call, fingerprint, gradients, modes, reading, surgery, tree, whole,
@@ -22,7 +22,7 @@ use crate::tensor::{Tensor, Tensors};
 /// A *path* names a part by the fields, keys and positions that lead to it, such as `blocks.0.fc.weight`.
 /// Tuples, lists and maps of cells are modules too, so `(generator, critic)` trains and saves as one.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a cell", note = "put `#[derive(Cell)]` on it")]
-pub trait Module: Field + CopyAsModule {
+pub trait Module: Field + AsField + CopyAsModule {
     /// The constructor call that describes this cell: `Linear(in_features=8, out_features=2, bias=true)`.
     fn cell_init_args(&self) -> String {
         describe(self.as_field())
@@ -265,21 +265,36 @@ impl fmt::Debug for dyn Module {
 pub trait CopyAsModule {
     #[doc(hidden)]
     fn copy_as_module(&self, copier: &mut Copier) -> Box<dyn Module>;
+    #[doc(hidden)]
+    fn module_type_name(&self) -> &'static str;
 }
 
 impl<T: Module> CopyAsModule for T {
     fn copy_as_module(&self, copier: &mut Copier) -> Box<dyn Module> {
-        Box::new(self.field_copy(copier))
+        boxed_copy::<T>(self, copier)
+    }
+
+    fn module_type_name(&self) -> &'static str {
+        std::any::type_name::<T>()
     }
 }
 
+/// With the box made first, no code is needed to drop the copy.
+#[inline(never)]
+fn boxed_copy<T: Field>(cell: &T, copier: &mut Copier) -> Box<T> {
+    Box::write(Box::new_uninit(), cell.field_copy(copier))
+}
+
 /// Gives back as a module what a view holds as an [`AnyCell`].
-struct ModuleCast(fn(&dyn Any) -> &dyn Module);
+struct ModuleCast(fn(&dyn Any) -> Option<&dyn Module>);
 
 #[diagnostic::do_not_recommend]
 impl<T: Module> AnyCell for T {
     fn module_cast(&self) -> &'static dyn Any {
-        &ModuleCast(|cell| cell.downcast_ref::<T>().expect("a cell is given to the cast of its own type"))
+        fn cast<T: Module>(cell: &dyn Any) -> Option<&dyn Module> {
+            Some(cell.downcast_ref::<T>()?)
+        }
+        &ModuleCast(cast::<T>)
     }
 }
 
@@ -289,7 +304,9 @@ fn named_modules(root: &dyn Field) -> IndexMap<String, &dyn Module> {
     walk(root, &mut |path, _, view| {
         if let View::Cell(cell) = view {
             let ModuleCast(cast) = cell.module.module_cast().downcast_ref().expect("only modules are cells");
-            modules.entry(path.to_owned()).or_insert_with(|| cast(cell.module));
+            modules
+                .entry(path.to_owned())
+                .or_insert_with(|| cast(cell.module).expect("a cell is given to the cast of its own type"));
         }
     });
     modules
@@ -370,7 +387,7 @@ pub trait CopyAsForward<In: Tensors, Out: Tensors> {
 
 impl<T: Forward<In, Out>, In: Tensors, Out: Tensors> CopyAsForward<In, Out> for T {
     fn copy_as_forward(&self, copier: &mut Copier) -> Box<dyn Forward<In, Out>> {
-        Box::new(self.field_copy(copier))
+        boxed_copy::<T>(self, copier)
     }
 }
 

@@ -18,7 +18,7 @@ pub(super) fn outline(field: &dyn Field, of_cell: &dyn Fn(&CellView<'_>) -> Stri
         View::None => "None".into(),
         View::Some(inner) => text::some(describe(inner)),
         View::Inner(inner) if field.field_is_recomputed() => format!("Recompute(block={})", describe(inner)),
-        View::Boxed(inner, _) | View::Inner(inner) => describe(inner),
+        View::Boxed(inner, ..) | View::Inner(inner) => describe(inner),
         View::List(items) => format!("[{}]", joined(items)),
         View::Tuple(items) => format!("({})", joined(items)),
         View::Map(entries) => {

@@ -23,7 +23,7 @@ use super::text::to_text;
 use super::walk::weight_ids;
 use super::{Forward, Module};
 use crate::error::Result;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, Tensors};
 
 pub struct Probe<T, const LEVEL: u8 = 0>(PhantomData<fn() -> T>);
 
@@ -56,6 +56,18 @@ levels!(0 1, 1 2, 2 3, 3 4, 4 5, 5 6, 6 7, 7 8);
 impl<T: Forward> Probe<T> {
     pub fn recipes(&self) -> Recipes {
         Recipes::layer::<T, Tensor, Tensor>()
+    }
+}
+
+impl<T: Forward<In, Out>, In: Tensors, Out: Tensors> Probe<(T, In, Out)> {
+    pub fn signature(&self) -> Option<Recipes> {
+        Some(Recipes::layer::<T, In, Out>())
+    }
+}
+
+impl<T> Probe<T, 1> {
+    pub fn signature(&self) -> Option<Recipes> {
+        None
     }
 }
 
@@ -184,7 +196,7 @@ argument_texts! {
     0 [T: Serialize, const N: usize] [T; N], |items| Text::of_value(to_text(&items[..]));
     1 [T: Serialize] T, |value| Text::of_value(to_text(value));
     2 [T: Field] T, |cell| of_cells(&[cell], ["", ""]);
-    3 [T: Deref<Target: Field>] T, |cell| of_cells(&[AsField::as_field(&**cell)], ["", ""]);
+    3 [T: Deref<Target: AsField>] T, |cell| of_cells(&[AsField::as_field(&**cell)], ["", ""]);
     4 [T: Deref<Target = [F]>, F: Field] T, |cells| of_cells(&Vec::from_iter(cells.iter().map(F::as_field)), ["[", "]"]);
     5 [T: Debug] T, |value| Text::of_debug(value);
     6 [T: AsRef<str>] T, |text| Text::of_value(to_text(text.as_ref()));

@@ -69,16 +69,25 @@ pub struct Fields {
     /// The position, among the infos given, of the struct or variant.
     pub variant: usize,
     info: &'static CellInfo,
-    /// `None` for one that is skipped, takes its default, or has been taken.
+    /// Each holds an `Option` of its field's type. There is none for a field that is skipped or takes its default.
     values: Vec<Option<Box<dyn Any>>>,
     /// The generic parameters that a text names, and where.
     pub(super) parameters: Option<(usize, String)>,
 }
 
 impl Fields {
+    #[inline]
+    fn take<T: 'static>(&mut self, index: usize) -> Option<T> {
+        self.value(index)?.downcast_mut::<Option<T>>()?.take()
+    }
+
     #[inline(never)]
-    pub fn take<T: 'static>(&mut self, index: usize) -> Option<T> {
-        Some(*self.values[index].take()?.downcast().ok()?)
+    fn value(&mut self, index: usize) -> Option<&mut dyn Any> {
+        self.values[index].as_deref_mut()
+    }
+
+    pub fn given_or<T: 'static>(&mut self, index: usize, default: fn() -> T) -> T {
+        self.take(index).unwrap_or_else(default)
     }
 
     /// For a field with no default.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::copy::Copier;
-use super::field::{Field, View, ViewMut};
+use super::field::{Field, Question, View, ViewMut};
 use super::info::Kind;
 use super::node::NodeId;
 use super::observe::is_observed;
@@ -96,8 +96,10 @@ impl<L: Module> Field for Recompute<L> {
         L::field_build(node, builder).map(Self::new)
     }
 
-    fn field_is_recomputed(&self) -> bool {
-        true
+    fn field_answer(&self, question: Question<'_, '_>) {
+        if let Question::IsRecomputed(answer) = question {
+            *answer = true;
+        }
     }
 }
 

@@ -27,6 +27,11 @@ pub struct Declared {
 
 inventory::collect!(Declared);
 
+/// What `#[forward]` submits. It has no recipes if the cell's mistakes are reported elsewhere.
+pub struct Signature(pub fn() -> Option<Recipes>);
+
+inventory::collect!(Signature);
+
 /// What the derive submits for a generic cell, so that its text is never taken for that of another of its name.
 pub struct Generic {
     pub name: &'static str,
@@ -52,27 +57,33 @@ type Rebox = fn(Box<dyn Any>) -> Box<dyn Any>;
 
 impl Recipes {
     pub(super) fn module<T: Module>() -> Self {
-        let build: BuildFn<Box<dyn Any>> =
-            |node, builder| Ok(Box::new(Box::new(T::field_build(node, builder)?) as Box<dyn Module>));
+        fn build<T: Module>(node: NodeId, builder: &mut Builder<'_>) -> Result<Box<dyn Any>> {
+            let built = Box::write(Box::new_uninit(), T::field_build(node, builder)?);
+            Ok(as_any::<dyn Module>(built))
+        }
         Self {
             cell_type: TypeId::of::<T>(),
             type_name: type_name::<T>(),
             infos: T::field_infos(),
-            build,
+            build: build::<T>,
             layer: None,
         }
     }
 
     pub fn layer<T: Forward<In, Out>, In: Tensors, Out: Tensors>() -> Self {
-        let build: BuildFn<Box<dyn Any>> = |node, builder| {
-            Ok(Box::new(Box::new(T::field_build(node, builder)?) as Box<dyn Forward<In, Out>>))
-        };
+        fn build<T: Forward<In, Out>, In: Tensors, Out: Tensors>(
+            node: NodeId,
+            builder: &mut Builder<'_>,
+        ) -> Result<Box<dyn Any>> {
+            let built = Box::write(Box::new_uninit(), T::field_build(node, builder)?);
+            Ok(as_any::<dyn Forward<In, Out>>(built))
+        }
         let layer = Some((TypeId::of::<Box<dyn Forward<In, Out>>>(), as_module::<In, Out> as _));
         Self {
             cell_type: TypeId::of::<T>(),
             type_name: type_name::<T>(),
             infos: T::field_infos(),
-            build,
+            build: build::<T, In, Out>,
             layer,
         }
     }
@@ -108,6 +119,11 @@ impl Recipes {
     }
 }
 
+#[inline(never)]
+fn as_any<Object: ?Sized + 'static>(boxed: Box<Object>) -> Box<dyn Any> {
+    Box::new(boxed)
+}
+
 fn as_module<In: Tensors, Out: Tensors>(boxed: Box<dyn Any>) -> Box<dyn Any> {
     let layer: Box<dyn Forward<In, Out>> = *boxed.downcast().expect("a recipe builds the box that it names");
     Box::new(layer as Box<dyn Module>)
@@ -129,11 +145,14 @@ impl Entry {
 }
 
 pub(super) static REGISTRY: LazyLock<RwLock<Vec<Entry>>> = LazyLock::new(|| {
-    let entry = |declared: &Declared| {
-        let recipes = (declared.recipes)();
-        Entry { name: declared.name.map_or_else(|| recipes.name(), str::to_owned), is_chosen: false, recipes }
+    let declared = inventory::iter::<Declared>().map(|it| (it.name, (it.recipes)()));
+    let signatures = inventory::iter::<Signature>().filter_map(|it| Some((None, it.0()?)));
+    let entry = |(name, recipes): (Option<&str>, Recipes)| Entry {
+        name: name.map_or_else(|| recipes.name(), str::to_owned),
+        is_chosen: false,
+        recipes,
     };
-    RwLock::new(inventory::iter::<Declared>().map(entry).collect())
+    RwLock::new(declared.chain(signatures).map(entry).collect())
 });
 
 // What `into_boxed` makes of an `Option` or a list of layers.
@@ -162,8 +181,8 @@ pub fn noted_steps<T: 'static>() -> Option<Steps<T>> {
 /// or a text can rebuild them. It stands outside any function, once, in the crate that boxes them. That crate's users
 /// need do nothing.
 ///
-/// The derive declares a cell that is not generic, as a layer from a `Tensor` to a `Tensor`. For any other, `save`
-/// gives the lines to paste.
+/// The derive declares a cell that is not generic, as a layer from a `Tensor` to a `Tensor`, and `#[forward]` for
+/// its own arguments. For any other, `save` gives the lines to paste.
 ///
 /// ```
 /// # use layers_core::prelude::*;

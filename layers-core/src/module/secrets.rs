@@ -114,7 +114,7 @@ pub(super) fn seal(cell: &dyn Field) {
 /// One for each field of `cell`.
 fn hiding(cell: &CellView<'_>) -> Vec<Hiding> {
     let mut all: Vec<Hiding> = cell.parts.iter().map(|_| Hiding::default()).collect();
-    cell.module.field_skipped(&mut |it| all[it.index].may_hold_text = may_hold_text(it.type_name));
+    cell.module.as_field().field_skipped(&mut |it| all[it.index].may_hold_text = may_hold_text(it.type_name));
     for ((info, part), hiding) in cell.entries().zip(&mut all) {
         let Part::Field(field, Kind::Cell) = part else { continue };
         walk(field, &mut |_, field, view| {

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use super::Forward;
 use super::copy::Copier;
-use super::field::{Field, Visit};
+use super::field::{AsField, Field, Visit};
 use super::fingerprint::{fingerprint, without_draws};
 use super::probe::Probe;
 use super::structure::Structure;
@@ -67,7 +67,7 @@ probes! {
     1 [T: Field] Option<Arc<T>>, value => value.iter().for_each(|it| visit(&**it));
     1 [T: Field] Vec<Arc<T>>, value => value.iter().for_each(|it| visit(&**it));
     1 [K, T: Field, S] HashMap<K, T, S>, value => value.values().for_each(|it| visit(it));
-    2 [T: Field + ?Sized] Arc<T>, value => visit(value.deref().as_field());
+    2 [T: AsField + ?Sized] Arc<T>, value => visit(value.deref().as_field());
     3 [T] T, _ => ();
 }
 

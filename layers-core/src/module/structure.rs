@@ -72,14 +72,23 @@ impl Structure {
 
 fn unboxed(field: &dyn Field) -> &dyn Field {
     match field.field_view() {
-        View::Boxed(inner, _) | View::Inner(inner) => unboxed(inner),
+        View::Boxed(inner, ..) | View::Inner(inner) => unboxed(inner),
         _ => field,
+    }
+}
+
+/// The name of the type in the last of several boxes.
+fn innermost_name(field: &dyn Field, outer: &'static str) -> &'static str {
+    match field.field_view() {
+        View::Boxed(inner, _, name) => innermost_name(inner, name),
+        View::Inner(inner) => innermost_name(inner, outer),
+        _ => outer,
     }
 }
 
 fn is_recomputed(field: &dyn Field) -> bool {
     field.field_is_recomputed()
-        || matches!(field.field_view(), View::Boxed(inner, _) | View::Inner(inner) if is_recomputed(inner))
+        || matches!(field.field_view(), View::Boxed(inner, ..) | View::Inner(inner) if is_recomputed(inner))
 }
 
 #[derive(Default)]
@@ -170,15 +179,17 @@ impl Writer {
                     .map(|(key, item)| Ok((key.clone(), child(&key, item)?)))
                     .collect::<Result<_>>()?,
             ),
-            View::Boxed(inner, box_type) => {
+            View::Boxed(inner, box_type, type_name) => {
                 let (prefix, inner) = (if is_recomputed(inner) { RECOMPUTED } else { "" }, unboxed(inner));
                 let content = child("", inner)?;
                 let registered = self
                     .name_of(inner, content, box_type.id)
                     .map_err(|why| refusal(path, format_args!("{} {why}", describe_briefly(inner))))?;
                 let registered = registered.unwrap_or_else(|| {
-                    self.undeclared
-                        .push((path.to_owned(), registry::declaration(inner.field_type_name(), box_type)));
+                    self.undeclared.push((
+                        path.to_owned(),
+                        registry::declaration(innermost_name(field, type_name), box_type),
+                    ));
                     String::new()
                 });
                 Node::Boxed { registered: prefix.to_owned() + &registered, content }

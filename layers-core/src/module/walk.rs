@@ -15,7 +15,7 @@ use crate::error::{Result, ensure};
 /// of a wrapper or a flattened field.
 pub(crate) fn children(view: View<'_>) -> Vec<(Cow<'static, str>, &dyn Field)> {
     match view {
-        View::Some(inner) | View::Boxed(inner, _) | View::Inner(inner) => vec![("".into(), inner)],
+        View::Some(inner) | View::Boxed(inner, ..) | View::Inner(inner) => vec![("".into(), inner)],
         View::List(items) | View::Tuple(items) => {
             items.into_iter().enumerate().map(|(index, item)| (index.to_string().into(), item)).collect()
         }
@@ -33,7 +33,7 @@ pub(crate) fn children(view: View<'_>) -> Vec<(Cow<'static, str>, &dyn Field)> {
 /// The value inside any `Option`s and boxes.
 pub(crate) fn unwrapped(field: &dyn Field) -> &dyn Field {
     match field.field_view() {
-        View::Some(inner) | View::Boxed(inner, _) | View::Inner(inner) => unwrapped(inner),
+        View::Some(inner) | View::Boxed(inner, ..) | View::Inner(inner) => unwrapped(inner),
         _ => field,
     }
 }

@@ -45,11 +45,7 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
             let visits = fields.map(|(index, field)| code.visit_default(index, field));
             quote!({ #(#visits)* })
         });
-        quote! {
-            fn field_defaults(&self, __visit: &mut dyn ::core::ops::FnMut(::core::primitive::usize, #private::Part<'_>)) {
-                #body
-            }
-        }
+        quote!(#private::Question::Defaults(__visit) => #body,)
     });
     let skipped = cell.fields().any(|field| field.role == Role::Skip).then(|| {
         let body = cell.match_self(|_, variant| {
@@ -57,16 +53,16 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
             let visits = fields.map(|(index, field)| code.visit_skipped(index, field));
             quote!({ #(#visits)* })
         });
-        quote! {
-            fn field_skipped(&self, __visit: &mut dyn ::core::ops::FnMut(#private::Skipped<'_>)) {
-                #body
-            }
-        }
+        quote!(#private::Question::Skipped(__visit) => #body,)
     });
     let options = cell
         .also
         .as_ref()
-        .map(|method| quote!(fn field_options(&self) -> #private::Options<'_> { #method(self) }));
+        .map(|method| quote!(#private::Question::Options(__options) => *__options = #method(self),));
+    let arms: Vec<_> = [options, defaults, skipped, parameters.clone()].into_iter().flatten().collect();
+    let answers = (!arms.is_empty()).then(|| {
+        quote!(fn field_answer<'__a>(&'__a self, __question: #private::Question<'__a, '_>) { match __question { #(#arms)* _ => {} } })
+    });
     let registration = registration(cell);
     let noted = (!cell.generics.params.is_empty()).then(|| quote!(.or_else(#private::noted_steps::<Self>)));
     let steps = quote!(<Self>::__CELL_STEPS #noted);
@@ -118,10 +114,7 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
                     }
                 }
 
-                #options
-                #defaults
-                #skipped
-                #parameters
+                #answers
             }
 
             #[automatically_derived]
@@ -258,8 +251,8 @@ impl FieldCode<'_> {
             (Role::Skip, None) => {
                 quote!(__builder.absent(&__fields, #index, #private::Probe::<#ty>::NEW.try_default())?)
             }
-            (_, None) => quote!(__fields.given(#index)),
-            (_, Some(default)) => quote!(__fields.take(#index).unwrap_or_else(#default)),
+            (_, None) => quote!(__fields.given::<#ty>(#index)),
+            (_, Some(default)) => quote!(__fields.given_or::<#ty>(#index, #default)),
         }
     }
 

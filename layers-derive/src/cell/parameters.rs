@@ -8,7 +8,7 @@ use syn::{GenericParam, Ident, Type};
 
 use super::model::{Cell, Role};
 
-/// The method `field_parameters`, if the cell has such parameters.
+/// The answer to that question, if the cell has such parameters.
 pub(super) fn expand(cell: &Cell<'_>) -> Option<TokenStream> {
     let private = cell.private();
     let visits = cell.generics.params.iter().filter_map(|parameter| match parameter {
@@ -36,16 +36,7 @@ pub(super) fn expand(cell: &Cell<'_>) -> Option<TokenStream> {
         GenericParam::Lifetime(_) => None,
     });
     let visits: Vec<_> = visits.collect();
-    (!visits.is_empty()).then(|| {
-        quote! {
-            fn field_parameters(
-                &self,
-                __visit: &mut dyn ::core::ops::FnMut(&'static ::core::primitive::str, #private::Parameter<'_>),
-            ) {
-                #(#visits)*
-            }
-        }
-    })
+    (!visits.is_empty()).then(|| quote!(#private::Question::Parameters(__visit) => { #(#visits)* }))
 }
 
 fn mentions(tokens: TokenStream, name: &Ident) -> bool {

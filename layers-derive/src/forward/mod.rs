@@ -131,7 +131,14 @@ fn expand_method(
     };
     let (cell, (impl_generics, _, where_clause)) = (&block.self_ty, block.generics.split_for_impl());
     let names = signature.packed(|it| it.name.to_token_stream());
+    // The derive declares a layer from a tensor to a tensor, and only `register!` can name generic parameters.
+    let is_usual = [input.to_string(), output.to_string()] == ["Tensor", "Tensor"];
+    let declaration = (is_sound && !is_usual && block.generics.params.is_empty()).then(|| {
+        let probe = quote!(#core::__private::Probe::<(#cell, #input, #output)>::NEW);
+        quote!(#conditions #core::__private::submit! { #core::__private::Signature(|| #probe.signature()) })
+    });
     let implementation = quote! {
+        #declaration
         #conditions
         impl #impl_generics #core::Forward<#input, #output> for #cell #where_clause {
             #docs
@@ -181,8 +188,8 @@ fn a_contract_is_documented_on_run_and_on_forward() {
     let section =
         ["# Shapes", "", "- `x`: `[..b, 2 * (d + 1), self.width]`", "- `h`: `([d], _)`", "- output: `[..b]`"];
     let section = quote!(#(#[doc = #section])*).to_string();
-    for item in &file.items {
+    for item in file.items.iter().filter(|item| matches!(item, syn::Item::Impl(_))) {
         assert!(item.to_token_stream().to_string().contains(&section));
     }
-    assert!(file.items[1].to_token_stream().to_string().contains("Pools."));
+    assert!(file.items[2].to_token_stream().to_string().contains("Pools."));
 }
