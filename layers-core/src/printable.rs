@@ -1,6 +1,7 @@
 //! Users' text, made fit to show.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
 /// `text` with an escape such as `\u{1b}` for each character that would steer a terminal, reorder the line around
 /// it, or be ill-formed in XML.
@@ -15,7 +16,33 @@ pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(|c| if is_unfit(c) { c.escape_default().to_string() } else { c.into() }).collect()
 }
 
-/// As [`printable`], for a message of ours that may have several lines.
+/// As [`printable`], for a message of ours that may have several lines. What they quote may be of any length.
 pub(crate) fn printable_lines(text: &str) -> String {
-    text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
+    const LONGEST: usize = 800;
+    text.split('\n').map(|line| clipped(&printable(line), LONGEST)).collect::<Vec<_>>().join("\n")
+}
+
+/// `text` within `width` characters. It loses its middle, since its end often says what to do.
+pub(crate) fn clipped(text: &str, width: usize) -> String {
+    let length = text.chars().count();
+    if length <= width {
+        return text.to_owned();
+    }
+    let end = width / 3;
+    text.chars()
+        .take(width.saturating_sub(end + 1))
+        .chain(['…'])
+        .chain(text.chars().skip(length - end))
+        .collect()
+}
+
+/// `a, b, c and 17 more`
+pub(crate) fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
+    const SHOWN: usize = 8;
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        rest => format!("{} and {rest} more", shown.join(", ")),
+    }
 }

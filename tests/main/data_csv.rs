@@ -173,3 +173,34 @@ fn doubt_and_damage_are_located() -> Result<()> {
     assert_fails(Csv::new(env!("CARGO_MANIFEST_DIR")).read(), &["folder"]);
     Ok(())
 }
+
+#[test]
+fn row_names_are_named_as_the_cause_and_then_read() -> Result<()> {
+    let rows = "\"1\",1.5,\"x\"\n\"2\",2.5,\"y\"\n";
+    let from_r = format!("\"a\",\"kind\"\n{rows}");
+    assert_fails(read(&from_r), &["row names", "`row_names(true)`"]);
+    assert_fails(read_with(&from_r, |csv| csv.ignore([""; 0])), &["row names", "`row_names(true)`"]);
+    for header in ["\"a\",\"kind\"", "\"\",a,kind", "id,a,kind"] {
+        let table = read_with(format!("{header}\n{rows}"), |csv| csv.label("kind").row_names(true))?;
+        assert_eq!((features(&table), labels(&table)), (vec![vec![1.5], vec![2.5]], vec![0, 1]));
+    }
+    let spaced = read_with("a b\nr1 1 2\nr2 3 4\n", |csv| csv.delimiter(' ').row_names(true))?;
+    assert_eq!(features(&spaced), [[1.0, 2.0], [3.0, 4.0]]);
+    Ok(())
+}
+
+#[test]
+fn a_missing_quantity_names_drop_missing() -> Result<()> {
+    for (count, step) in [(3, 0.5), (3, 1.0), (70_000, 1.0)] {
+        let rows: String = (0..count).map(|row| format!("1,{}\n", f64::from(row) * step)).collect();
+        for text in [format!("a,y\n1,NaN\n{rows}"), format!("a,y\n{rows}1,NaN\n")] {
+            assert_fails(
+                read_with(&text, |csv| csv.label("y")).and_then(|it| it.regression()),
+                &["`drop_missing()`"],
+            );
+            let table = read_with(&text, |csv| csv.label("y").drop_missing())?;
+            assert_eq!(table.regression()?.size(), Some(count as usize));
+        }
+    }
+    Ok(())
+}

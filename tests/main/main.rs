@@ -1,6 +1,7 @@
 //! The integration tests, in one binary so that the library is linked once.
 
 mod checkpoint_catalogue;
+mod checkpoint_changes;
 mod checkpoint_damage;
 mod checkpoint_rebuild;
 mod checkpoint_support;
@@ -38,6 +39,7 @@ mod onnx_support;
 mod optim;
 mod patterns;
 mod pytorch;
+mod screenful;
 mod sequence_attention;
 mod sequence_gradients;
 mod sequence_layers;

@@ -10,11 +10,11 @@ use super::options::{LoadOptions, Rule, renamed};
 use super::report::{LoadReport, Misfits};
 use crate::device::DType;
 use crate::error::{Result, bail, did_you_mean};
-use crate::module::Slot;
 use crate::module::build::require_built;
 use crate::module::field::Field;
 use crate::module::path::with_parents;
 use crate::module::walk::{Weight, keyed_weights};
+use crate::module::{OldPaths, Slot};
 use crate::shape::Shape;
 use crate::tensor::Tensor;
 
@@ -43,7 +43,7 @@ pub(super) fn stage<'a>(
     require_built(model)?;
     let staged = || {
         let weights = keyed_weights(model)?;
-        let (sources, misfits) = sources(archive, &weights, options)?;
+        let (sources, misfits) = sources(archive, &weights, options, &OldPaths::of(model))?;
         let (pairs, report) = pair(weights, sources, misfits, options)?;
         let values = pairs.into_iter().map(|(slot, source)| Ok((slot, source.read(slot.dtype())?)));
         Ok(Staged { values: values.collect::<Result<_>>()?, report })
@@ -89,6 +89,7 @@ fn sources<'a>(
     archive: &'a Archive,
     weights: &[Weight<'_>],
     options: &LoadOptions,
+    old: &OldPaths,
 ) -> Result<(IndexMap<String, Source<'a>>, Misfits)> {
     options.validate()?;
     let mut misfits = Misfits::default();
@@ -135,7 +136,7 @@ fn sources<'a>(
         }
     }
     let mut by_key = IndexMap::new();
-    for (key, source) in sources {
+    for (key, source) in sources.into_iter().filter_map(|(key, source)| Some((old.now(&key)?, source))) {
         if let Some(earlier) = by_key.insert(key.clone(), source) {
             bail!(
                 Checkpoint,

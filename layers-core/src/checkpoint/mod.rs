@@ -69,7 +69,7 @@ pub trait Checkpoint: Module {
     }
 
     /// Sets every weight from any file that [`read_tensors`] reads. Keys, shapes and dtypes must all
-    /// match, or one error lists every misfit.
+    /// match, or one error lists the misfits.
     ///
     /// Unless the model or the file is in evaluation mode, call `eval()` or `train()` before predicting with dropout
     /// or batch norm: the call is an error otherwise. Training needs neither.

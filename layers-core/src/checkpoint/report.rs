@@ -43,8 +43,8 @@ impl fmt::Display for LoadReport {
 
 const MISSING: &str = "missing from the file";
 const UNEXPECTED: &str = "unexpected in the file";
-/// Enough for any mistake in a few layers. Beyond it the keys have one cause, which a hint usually names.
-const MAX_LINES: usize = 40;
+/// In each section. Enough for any mistake in a few layers. Beyond it the keys have one cause, which a hint usually names.
+const MAX_LINES: usize = 8;
 /// Hints compare each missing key with each unexpected one.
 const MAX_COMPARED: usize = 500;
 
@@ -87,6 +87,13 @@ impl Misfits {
             section(out, MISSING, self.missing.iter().map(line))?;
             section(out, UNEXPECTED, self.unexpected.iter().map(line))?;
             section(out, "likely renamings, for `LoadOptions`", self.renamings().into_iter())?;
+            if let Some((key, _)) = self.unexpected.first() {
+                let name = key.rsplit('.').nth(1).unwrap_or(key);
+                write!(
+                    out,
+                    "\n  if a field was renamed or removed since, say so as in `#[cell(alias = {name:?})]` on it, or `#[cell(removed({name:?}))]` on its cell"
+                )?;
+            }
         }
         section(out, "notes", self.hints.iter().cloned())
     }

@@ -16,7 +16,7 @@ use crate::error::{Error, Result, bail, ensure, err};
 use crate::module::field::Field;
 use crate::module::run_state::RunState;
 use crate::module::structure::Structure;
-use crate::module::{modes, require_no_lost_weights, walk};
+use crate::module::{OldPaths, modes, require_no_lost_weights, walk};
 use crate::tensor::Tensor;
 
 const STRUCTURE_KEY: &str = "layers.structure";
@@ -109,6 +109,7 @@ impl Saved {
     pub(crate) fn restore(&self, model: &mut dyn Field) -> Result<()> {
         let absent = "it holds no training state to resume from; `load_weights` reads its weights";
         let state: RunState = self.metadata(RUN_STATE_KEY, "training state", absent)?;
+        let state = state.renamed(&OldPaths::of(model));
         let staged = fit::stage(model, &self.weights, &LoadOptions::new())?;
         state.check(model).map_err(|error| self.locate(error))?;
         staged.commit()?;
@@ -142,8 +143,10 @@ impl Saved {
     fn check_all_used(&self, model: &dyn Field) -> Result<()> {
         let (weights, mut first_entries) = (walk::weights(model), HashMap::new());
         let ids: HashMap<_, _> = weights.iter().map(|it| (&it.path, it.slot.id())).collect();
+        let old = OldPaths::of(model);
         for (key, entry) in &self.weights.entries {
-            let Some(id) = ids.get(key) else {
+            let Some(path) = old.now(key) else { continue };
+            let Some(id) = ids.get(&path) else {
                 bail!(Checkpoint, "it holds a tensor `{key}` that its structure has no place for");
             };
             if let Some(first) = first_entries.insert(id, entry) {

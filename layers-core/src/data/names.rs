@@ -2,7 +2,7 @@
 
 use unicode_normalization::UnicodeNormalization;
 
-const NAMES_TO_SHOW: usize = 12;
+use crate::printable;
 
 /// A name without its letter case, its spaces, a final period, and the `#` of NumPy's headers.
 pub(super) fn plain(name: &str) -> String {
@@ -12,6 +12,5 @@ pub(super) fn plain(name: &str) -> String {
 
 /// The first few of `names`, for an error.
 pub(super) fn some_of(names: &[String]) -> String {
-    let shown: Vec<_> = names.iter().take(NAMES_TO_SHOW).map(|name| format!("`{name:.40}`")).collect();
-    format!("{}{}", shown.join(", "), if names.len() > NAMES_TO_SHOW { ", ..." } else { "" })
+    printable::some_of(names.iter().map(|name| format!("`{name:.40}`")))
 }

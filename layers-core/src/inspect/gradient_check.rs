@@ -28,6 +28,7 @@ pub(super) fn check<In: Tensors, Out: Tensors>(
     // Filled now, or each copy would fill its own.
     subject.state_dict()?;
 
+    const LISTED: usize = 12;
     let (noise, afterwards) = (draw_seed(), draw_seed());
     let misfits = misfits(&subject, input, noise);
     seed(afterwards);
@@ -36,8 +37,9 @@ pub(super) fn check<In: Tensors, Out: Tensors>(
     ensure!(
         misfits.is_empty(),
         Gradient,
-        "gradients differ from finite differences:\n  {}",
-        misfits.join("\n  ")
+        "gradients differ from finite differences ({}):\n  {}",
+        misfits.len(),
+        misfits[..misfits.len().min(LISTED)].join("\n  ")
     );
     Ok(())
 }

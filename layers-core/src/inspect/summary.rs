@@ -13,7 +13,8 @@ use crate::module::{Trace, branches, fingerprint, in_variant};
 use crate::shape::{Condition, Dim, Shape};
 use crate::tensor::Tensor;
 
-/// The result of [`Inspect::summary`](super::Inspect::summary). `Display` prints it as a table.
+/// The result of [`Inspect::summary`](super::Inspect::summary). `Display` prints it as a table that fits a screen,
+/// with as many levels as there is room for. `{:#}` prints all of it.
 ///
 /// With serde, a known size is a number and an unknown one is its formula as text.
 #[derive(Clone, Debug, Serialize)]
@@ -25,6 +26,9 @@ pub struct Summary {
     pub(super) weight_bytes: usize,
     pub(super) multiply_adds: Dim,
     pub(super) conditions: Vec<(String, Condition)>,
+    /// Whether the user has chosen which rows to see.
+    #[serde(skip)]
+    pub(super) has_depth: bool,
 }
 
 /// One cell of a [`Summary`], or a run of equal ones. Its figures include the cells inside it.
@@ -33,6 +37,8 @@ pub struct SummaryRow {
     pub(super) path: String,
     pub(super) depth: usize,
     pub(super) cell: String,
+    #[serde(skip)]
+    pub(super) is_built_in: bool,
     pub(super) repeats: usize,
     pub(super) outputs: Vec<Shape>,
     pub(super) parameters: usize,
@@ -43,6 +49,13 @@ pub struct SummaryRow {
 }
 
 impl Summary {
+    /// Keeps the rows down to `depth` levels inside the model, and prints them all. The figures do not change.
+    #[must_use]
+    pub fn depth(mut self, depth: usize) -> Self {
+        self.rows.retain(|row| row.depth <= depth);
+        Self { has_depth: true, ..self }
+    }
+
     /// The model, then each cell before those inside it.
     pub fn rows(&self) -> &[SummaryRow] {
         &self.rows
@@ -111,7 +124,16 @@ impl Summary {
             trace.inputs.iter().map(Tensor::shape).collect(),
             trace.graph.conditions.iter().map(place).collect(),
         );
-        Self { inputs, rows, parameters, trainable_parameters, weight_bytes, multiply_adds, conditions }
+        Self {
+            inputs,
+            rows,
+            parameters,
+            trainable_parameters,
+            weight_bytes,
+            multiply_adds,
+            conditions,
+            has_depth: false,
+        }
     }
 }
 
@@ -170,6 +192,7 @@ fn rows(cell: &dyn Field, path: &str, depth: usize, figures: &HashMap<&str, Figu
         path: path.to_owned(),
         depth,
         cell: describe_briefly(cell),
+        is_built_in: matches!(unwrapped(cell).field_view(), View::Cell(it) if it.info.origin().is_none()),
         repeats: 1,
         outputs,
         parameters: trainable.saturating_add(frozen),

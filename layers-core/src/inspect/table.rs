@@ -3,51 +3,113 @@
 use std::fmt;
 
 use super::{Summary, SummaryRow};
-use crate::printable::printable;
+use crate::module::shortest;
+use crate::printable::{clipped, printable};
 use crate::shape::{Dim, Shape};
 
-/// A longer description goes on in the lines below its row.
-const CELL_WIDTH: usize = 56;
+/// What fits a screen. `{:#}` has no such limits.
+const WIDTH: usize = 100;
+const ROWS: usize = 30;
+const CONDITIONS: usize = 4;
+
+const HEADINGS: [&str; 5] = ["path", "cell", "output", "parameters", "multiply-adds"];
+/// The first column of numbers, which are never clipped.
+const PARAMETERS: usize = 3;
+const LEAST_CELL: usize = 32;
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut lines = vec![["path", "cell", "output", "parameters", "multiply-adds"].map(str::to_owned)];
-        lines.extend(self.rows.iter().flat_map(lines_of).map(|line| line.map(|it| printable(&it).into())));
-        let [path, cell, output, parameters, cost] = std::array::from_fn(|column| {
-            lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0)
-        });
-        let rule = "─".repeat(path + cell + output + parameters + cost + 8);
-        for (position, [a, b, c, d, e]) in lines.iter().enumerate() {
-            writeln!(
-                f,
-                "{}",
-                format!("{a:path$}  {b:cell$}  {c:output$}  {d:>parameters$}  {e:>cost$}").trim_end()
-            )?;
-            if position == 0 || position == lines.len() - 1 {
-                writeln!(f, "{rule}")?;
-            }
-        }
+        let (width, conditions) = if f.alternate() { (usize::MAX, usize::MAX) } else { (WIDTH, CONDITIONS) };
+        let rows = self.rows_within(if f.alternate() || self.has_depth { usize::MAX } else { ROWS });
+        write_table(f, &rows, width)?;
 
         let (trainable, frozen) = (self.trainable_parameters, self.parameters - self.trainable_parameters);
-        writeln!(f, "input: {}", printable(&shapes(&self.inputs)))?;
-        writeln!(
-            f,
-            "parameters: {} ({} trainable, {} frozen)",
-            grouped(self.parameters),
-            grouped(trainable),
-            grouped(frozen)
-        )?;
-        writeln!(f, "weight memory: {}", bytes(self.weight_bytes))?;
-        write!(f, "multiply-adds: {}", printable(&size(self.multiply_adds)))?;
-        for (path, condition) in &self.conditions {
-            let line = format!("{condition}{}{path}", if path.is_empty() { "" } else { ", for " });
-            write!(f, "\ncondition: {}", printable(&line))?;
+        let [all, trainable, frozen] = [self.parameters, trainable, frozen].map(grouped);
+        let mut lines = vec![
+            format!("input: {}", shapes(&self.inputs)),
+            format!("parameters: {all} ({trainable} trainable, {frozen} frozen)"),
+            format!("weight memory: {}", bytes(self.weight_bytes)),
+            format!("multiply-adds: {}", size(self.multiply_adds)),
+        ];
+        for (path, condition) in self.conditions.iter().take(conditions) {
+            lines
+                .push(format!("condition: {condition}{}{path}", if path.is_empty() { "" } else { ", for " }));
         }
-        Ok(())
+        let hidden = [
+            (self.rows.len() - rows.iter().flatten().count(), "rows"),
+            (self.conditions.len().saturating_sub(conditions), "conditions"),
+        ];
+        let hidden: Vec<_> =
+            hidden.iter().filter(|it| it.0 > 0).map(|(count, what)| format!("{count} {what}")).collect();
+        if !hidden.is_empty() {
+            lines.push(format!(
+                "not shown: {}; choose a `depth`, or print with `{{:#}}`",
+                hidden.join(" and ")
+            ));
+        }
+        f.write_str(&Vec::from_iter(lines.iter().map(|line| clipped(&printable(line), width))).join("\n"))
     }
 }
 
-fn lines_of(row: &SummaryRow) -> Vec<[String; 5]> {
+impl Summary {
+    /// The rows of as many levels as fit. If even one has too many, `None` stands for those in the middle.
+    fn rows_within(&self, most: usize) -> Vec<Option<&SummaryRow>> {
+        let up_to = |depth| self.rows.iter().filter(move |row| row.depth <= depth).map(Some);
+        let deepest = self.rows.iter().map(|row| row.depth).max().unwrap_or(0);
+        let mut rows: Vec<_> =
+            up_to((2..=deepest).take_while(|&it| up_to(it).count() <= most).last().unwrap_or(1)).collect();
+        if rows.len() > most {
+            rows.splice(most / 2..=rows.len() - most / 2, [None]);
+        }
+        rows
+    }
+}
+
+/// A table that is too wide gets the layers' shortest texts, then loses its last column, and only then is clipped.
+fn write_table(f: &mut fmt::Formatter<'_>, rows: &[Option<&SummaryRow>], width: usize) -> fmt::Result {
+    let line = |row: &Option<&SummaryRow>| row.map_or(["…", "", "", "", ""].map(str::to_owned), columns);
+    let lines = [HEADINGS.map(str::to_owned)].into_iter().chain(rows.iter().map(line));
+    let mut lines: Vec<Vec<String>> = lines.map(|line| line.map(|it| printable(&it).into()).into()).collect();
+    let widths = |lines: &[Vec<String>]| -> Vec<usize> {
+        let widest = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
+        (0..lines[0].len()).map(widest).collect()
+    };
+    let total = |widths: &[usize]| widths.iter().sum::<usize>() + 2 * (widths.len() - 1);
+    if total(&widths(&lines)) > width {
+        let built_in =
+            lines[1..].iter_mut().zip(rows).filter(|(_, row)| row.is_some_and(|row| row.is_built_in));
+        built_in.for_each(|(line, _)| line[1] = shortest(&line[1]));
+    }
+    // A little of the cells' text is worth less than a column.
+    if total(&widths(&lines)) - widths(&lines)[1].saturating_sub(LEAST_CELL) > width {
+        lines.iter_mut().for_each(|line| line.truncate(PARAMETERS + 1));
+    }
+    let mut widths = widths(&lines);
+    widths[1] -= total(&widths).saturating_sub(width).min(widths[1].saturating_sub(LEAST_CELL));
+    while total(&widths) > width
+        && let Some(widest) = widths[..PARAMETERS].iter_mut().max().filter(|it| **it > 1)
+    {
+        *widest -= 1;
+    }
+    for (position, line) in lines.iter().enumerate() {
+        let padded = |(column, (text, &width)): (usize, (&String, &usize))| {
+            let text = clipped(text, width);
+            let room = " ".repeat(width - text.chars().count());
+            if column < PARAMETERS { text + &room } else { room + &text }
+        };
+        writeln!(
+            f,
+            "{}",
+            Vec::from_iter(line.iter().zip(&widths).enumerate().map(padded)).join("  ").trim_end()
+        )?;
+        if position == 0 || position == lines.len() - 1 {
+            writeln!(f, "{}", "─".repeat(total(&widths)))?;
+        }
+    }
+    Ok(())
+}
+
+fn columns(row: &SummaryRow) -> [String; 5] {
     let repeats = if row.repeats > 1 { format!(" × {}", row.repeats) } else { String::new() };
     let path = format!(
         "{}{}{repeats}",
@@ -67,33 +129,7 @@ fn lines_of(row: &SummaryRow) -> Vec<[String; 5]> {
         (count, notes) => format!("({notes}) {}", grouped(count)),
     };
     let cost = if row.multiply_adds == 0 { String::new() } else { size(row.multiply_adds) };
-
-    let mut cell = wrapped(&row.cell).into_iter();
-    let first = [path, cell.next().unwrap_or_default(), shapes(&row.outputs), parameters, cost];
-    [first]
-        .into_iter()
-        .chain(cell.map(|rest| [String::new(), rest, String::new(), String::new(), String::new()]))
-        .collect()
-}
-
-/// Breaks before arguments only, so that `[3, 3]` stays whole.
-fn wrapped(text: &str) -> Vec<String> {
-    let mut arguments: Vec<String> = Vec::new();
-    for piece in text.split_inclusive(", ") {
-        match arguments.last_mut() {
-            Some(last) if !piece.contains('=') => last.push_str(piece),
-            _ => arguments.push(piece.to_owned()),
-        }
-    }
-    let mut lines: Vec<String> = Vec::new();
-    for argument in arguments {
-        match lines.last_mut() {
-            Some(line) if line.len() + argument.trim_end().len() <= CELL_WIDTH => line.push_str(&argument),
-            Some(_) => lines.push(format!("  {argument}")),
-            None => lines.push(argument),
-        }
-    }
-    lines.iter().map(|line| line.trim_end().to_owned()).collect()
+    [path, row.cell.clone(), shapes(&row.outputs), parameters, cost]
 }
 
 fn shapes(shapes: &[Shape]) -> String {

@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 
 use super::field::{BoxType, Field};
 use super::fingerprint::fingerprint;
-use super::info::origin;
+use super::info;
 use super::node::{NodeId, RECOMPUTED};
 use super::rebuild::Builder;
 use super::registry::{Entry, Generic, REGISTRY, declaration, fitting, meant, to_paste};
@@ -41,13 +41,20 @@ fn of_file(node: NodeId, builder: &mut Builder<'_>, box_type: BoxType) -> Result
     let (whole, content) = builder.boxed(node)?;
     let name = whole.strip_prefix(RECOMPUTED).unwrap_or(&whole);
     let registry = REGISTRY.read();
-    let named = meant(&registry, name, builder.type_of(content).map(|it| it.origin.as_str()));
+    let origin = builder.type_of(content).map(|it| it.origin.as_str());
+    let named = meant(&registry, name, origin);
+    // A crate that the program never names is not linked, and declares nothing.
+    let absent = origin.filter(|origin| registry.iter().all(|it| it.origin() != Some(origin)));
+    let absent = absent
+        .map(|name| format!("; if this program depends on its crate, add `use {name} as _;`"))
+        .unwrap_or_default();
     let recipes = match &fitting(named.iter().copied(), box_type.id)[..] {
         [only] => only.recipes,
         [] if named.is_empty() && !name.contains('<') => {
             let hint = did_you_mean(name, registry.iter().map(|it| it.name.as_str()));
             return Err(builder.error(format_args!(
-                "the cell `{name}` is unknown to this program, which must define it, or `register` it if it is generic{hint}"
+                "the cell `{name}` is unknown to this program, which must define it, or `register` it if it is generic{absent}; \
+                 if it was renamed, put `#[cell(alias = {name:?})]` on it{hint}"
             )));
         }
         [] => {
@@ -58,7 +65,7 @@ fn of_file(node: NodeId, builder: &mut Builder<'_>, box_type: BoxType) -> Result
             let lines: IndexSet<String> = [name].into_iter().chain(unknown).map(line).collect();
             let lines = to_paste(lines.iter().map(String::as_str));
             return Err(builder.error(format_args!(
-                "the cell `{name}` is not declared for the box that holds it. {lines}"
+                "the cell `{name}` is not declared for the box that holds it{absent}. {lines}"
             )));
         }
         several => {
@@ -134,7 +141,7 @@ fn home(entry: &Entry) -> &'static str {
 }
 
 fn crate_name(module_path: &'static str) -> &'static str {
-    origin(module_path).unwrap_or("layers")
+    info::origin(module_path).unwrap_or("layers")
 }
 
 fn is_named(call: &Call, name: &str, module_path: &'static str) -> bool {
@@ -152,7 +159,9 @@ fn candidates(syntax: &Syntax, builder: &Builder<'_>, box_type: BoxType) -> Resu
     let is_meant = |entry: &&Entry| match &syntax.form {
         Form::List(_) => entry.name == "layers.Vec",
         _ if syntax.word() == Some("None") => entry.name == "layers.Option",
-        Form::Call(call) => is_named(call, title(entry), home(entry)),
+        Form::Call(call) => entry.recipes.infos.first().is_some_and(|info| {
+            [info.name].iter().chain(info.aliases).any(|name| is_named(call, name, info.module_path))
+        }),
         _ => false,
     };
     let mut found: Vec<Entry> =
@@ -181,7 +190,11 @@ fn candidates(syntax: &Syntax, builder: &Builder<'_>, box_type: BoxType) -> Resu
                 (call.origin.as_ref().map(|it| format!("{it:.80}.")).unwrap_or_default(), &call.name);
             let hint =
                 did_you_mean(&format!("{name:.80}"), registry.iter().map(title).collect::<BTreeSet<_>>());
-            format!("this program has no cell `{origin}{name:.80}`{hint}")
+            let absent = "; if it is of a crate that the program never names, add `use that_crate as _;`";
+            format!(
+                "this program has no cell `{origin}{name:.80}`{}",
+                if hint.is_empty() { absent } else { &hint }
+            )
         }
         _ => return builder.checked(syntax.is_not("a cell")),
     };

@@ -12,6 +12,7 @@ use super::secrets::shown;
 use super::syntax::{SHARED, UNRECORDED, is_plain_key};
 use super::unknowns::unmarked;
 use super::walk::{unwrapped, weight_ids};
+use crate::printable::clipped;
 
 /// A value as `cell_init_args` writes it.
 pub(crate) fn describe(field: &dyn Field) -> String {
@@ -20,7 +21,8 @@ pub(crate) fn describe(field: &dyn Field) -> String {
 
 /// As [`describe`], without the arguments that are cells: short enough for a table or a message.
 pub(crate) fn describe_briefly(field: &dyn Field) -> String {
-    heading(field).map_or_else(|| describe(field), |heading| heading.text())
+    const LONGEST: usize = 200;
+    clipped(&heading(field).map_or_else(|| describe(field), |heading| heading.text()), LONGEST)
 }
 
 /// The parts of what [`describe_briefly`] gives for a cell or a container.

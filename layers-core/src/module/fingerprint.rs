@@ -1,13 +1,16 @@
 //! A stable hash of a model's structure.
 
+use std::collections::HashMap;
+
 use indexmap::IndexSet;
 
-use super::field::{Field, Part, View};
+use super::field::{CellView, Field, Part, View};
+use super::info::title;
 use super::init_args::{CONSTRUCTOR, Edition, SETTER};
 use super::parameters::parameters;
 use super::secrets::shown;
 use super::unknowns::unmarked;
-use super::walk::weights;
+use super::walk::{each, weights};
 use crate::tensor::ThreadPosition;
 
 /// FNV-1a, since the standard library's hashers may change between releases.
@@ -24,16 +27,41 @@ impl Hasher {
 
 /// Training checkpoints hold this, so what it gives for a model must never change.
 pub(crate) fn fingerprint(root: &dyn Field) -> u64 {
-    fingerprint_in(Edition::Current, root)
+    fingerprint_in(Edition::Current, root, &Names::new())
 }
 
-/// Whether `saved`, from a training checkpoint of any release, is the fingerprint of `root`.
+/// For a type, a variant or a field, by its cell's name and its aliases, the one to hash in place of its name.
+type Names = HashMap<(&'static str, &'static [&'static str]), &'static str>;
+
+/// Whether `saved`, from a training checkpoint of any release, is the fingerprint of `root` under any of its names.
 pub(crate) fn has_fingerprint(root: &dyn Field, saved: u64) -> bool {
-    [Edition::Current, Edition::First].into_iter().any(|edition| fingerprint_in(edition, root) == saved)
+    /// Any of the renamings may have come before the checkpoint, so their combinations are tried, the oldest first.
+    const MOST_TRIED: usize = 4096;
+    let mut renamed = IndexSet::new();
+    each(root, &mut |view| {
+        let View::Cell(CellView { info, .. }) = view else { return };
+        let aliases =
+            [info.aliases, info.variant_aliases].into_iter().chain(info.fields.iter().map(|it| it.aliases));
+        renamed.extend(aliases.filter(|it| !it.is_empty()).map(|it| (info.name, it)));
+    });
+    let count = renamed.iter().fold(1_usize, |count, (_, aliases)| count.saturating_mul(aliases.len() + 1));
+    let names = |mut number: usize| -> Names {
+        let choose = |&(cell, aliases): &(_, &'static [&'static str])| {
+            let choice = number % (aliases.len() + 1);
+            number /= aliases.len() + 1;
+            Some(((cell, aliases), *aliases.get(choice)?))
+        };
+        renamed.iter().filter_map(choose).collect()
+    };
+    [Names::new()].into_iter().chain((0..(count - 1).min(MOST_TRIED)).map(names)).any(|names| {
+        [Edition::Current, Edition::First]
+            .into_iter()
+            .any(|edition| fingerprint_in(edition, root, &names) == saved)
+    })
 }
 
-fn fingerprint_in(edition: Edition, root: &dyn Field) -> u64 {
-    without_draws(|| hash(edition, root, true))
+fn fingerprint_in(edition: Edition, root: &dyn Field, names: &Names) -> u64 {
+    without_draws(|| hash(edition, root, Some(names)))
 }
 
 /// Runs code that makes a field's default, which may draw from the thread's stream.
@@ -50,7 +78,7 @@ fn is_default(edition: Edition, part: Part<'_>, default: Part<'_>) -> bool {
         (Part::Arg(value), Part::Arg(default)) => value.text() == default.text(),
         // A weight always counts, as it may be tied to one elsewhere.
         (Part::Field(field, _), Part::Field(default, _)) => {
-            weights(default).is_empty() && hash(edition, field, false) == hash(edition, default, false)
+            weights(default).is_empty() && hash(edition, field, None) == hash(edition, default, None)
         }
         _ => false,
     }
@@ -60,7 +88,8 @@ fn is_option(field: &dyn Field) -> bool {
     matches!(field.field_view(), View::None | View::Some(_))
 }
 
-fn hash(edition: Edition, root: &dyn Field, omit_defaults: bool) -> u64 {
+/// Without `names`, it is for comparing with a default, and omits no field.
+fn hash(edition: Edition, root: &dyn Field, names: Option<&Names>) -> u64 {
     let (mut hash, mut weights) = (Hasher(0xcbf2_9ce4_8422_2325), IndexSet::new());
     // Each with the nearest cell around it.
     let mut pending = vec![(root, None)];
@@ -99,12 +128,14 @@ fn hash(edition: Edition, root: &dyn Field, omit_defaults: bool) -> u64 {
                 pending.extend(entries.into_iter().rev().map(|(_, item)| (item, owner)));
             }
             View::Cell(cell) => {
-                hash.write(cell.info.title());
+                let old = |aliases| names?.get(&(cell.info.name, aliases)).copied();
+                let variant = old(cell.info.variant_aliases).or(cell.info.variant);
+                hash.write(title(old(cell.info.aliases).unwrap_or(cell.info.name), variant));
                 if edition == Edition::Current {
                     parameters(field).values().for_each(|text| hash.write(format_args!("<{text}>")));
                 }
                 let mut omitted = Vec::new();
-                if omit_defaults {
+                if names.is_some() {
                     field.field_defaults(&mut |index, default| {
                         omitted.extend(is_default(edition, cell.parts[index], default).then_some(index));
                     });
@@ -112,12 +143,13 @@ fn hash(edition: Edition, root: &dyn Field, omit_defaults: bool) -> u64 {
                 for (_, (info, part)) in
                     cell.entries().enumerate().filter(|(index, _)| !omitted.contains(index))
                 {
+                    let name = old(info.aliases).unwrap_or(info.name);
                     match part {
                         Part::Field(inner, _) => {
-                            hash.write(info.name);
+                            hash.write(name);
                             pending.push((inner, Some(field)));
                         }
-                        Part::Arg(value) => hash.write(format_args!("{}={}", info.name, value.text())),
+                        Part::Arg(value) => hash.write(format_args!("{name}={}", value.text())),
                         Part::Skipped => {}
                     }
                 }

@@ -12,6 +12,11 @@ pub struct CellInfo {
     /// Positions in `fields`.
     pub attrs: Option<&'static [usize]>,
     pub fields: &'static [FieldInfo],
+    /// Earlier names of the type, and of the variant.
+    pub aliases: &'static [&'static str],
+    pub variant_aliases: &'static [&'static str],
+    /// Fields that older files may have.
+    pub removed: &'static [&'static str],
 }
 
 pub struct FieldInfo {
@@ -24,6 +29,7 @@ pub struct FieldInfo {
     /// `None` if it is skipped.
     pub ty: Option<fn() -> FieldType>,
     pub has_default: bool,
+    pub aliases: &'static [&'static str],
 }
 
 /// What a type can hold, whatever one value of it does.
@@ -46,6 +52,10 @@ pub fn plain() -> FieldType {
 }
 
 impl FieldInfo {
+    pub(super) fn is_named(&self, name: &str) -> bool {
+        self.name == name || self.aliases.contains(&name)
+    }
+
     /// `None` if it is skipped.
     pub(super) fn kind(&self) -> Option<Kind> {
         self.ty.map(|ty| ty().0)
@@ -62,13 +72,21 @@ pub enum Parameter<'a> {
 impl CellInfo {
     /// `Name`, or `Name::Variant`.
     pub(crate) fn title(&self) -> String {
-        self.variant.map_or_else(|| self.name.to_owned(), |variant| format!("{}::{variant}", self.name))
+        title(self.name, self.variant)
     }
 
     /// The positions of the fields that describe a cell with no recorded arguments.
     pub(super) fn shown(&self) -> Vec<usize> {
         let is_argument = |&index: &usize| self.fields[index].kind().is_some_and(|kind| kind != Kind::State);
         self.attrs.map_or_else(|| (0..self.fields.len()).filter(is_argument).collect(), <[_]>::to_vec)
+    }
+
+    pub(super) fn is_named(&self, name: &str) -> bool {
+        self.name == name || self.aliases.contains(&name)
+    }
+
+    pub(super) fn is_variant(&self, name: Option<&str>) -> bool {
+        self.variant == name || name.is_some_and(|name| self.variant_aliases.contains(&name))
     }
 
     pub(crate) fn registered_name(&self) -> String {
@@ -79,6 +97,10 @@ impl CellInfo {
     pub(crate) fn origin(&self) -> Option<&'static str> {
         origin(self.module_path)
     }
+}
+
+pub(super) fn title(name: &str, variant: Option<&str>) -> String {
+    variant.map_or_else(|| name.to_owned(), |variant| format!("{name}::{variant}"))
 }
 
 /// The crate of a module, unless it is this one.

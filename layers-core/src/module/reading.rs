@@ -129,7 +129,7 @@ fn is_unrecorded(call: &Call) -> bool {
 fn call_of<'a>(syntax: &'a Syntax, infos: &[CellInfo]) -> Parsed<&'a Call> {
     let name = infos.first().map_or("", |info| info.name);
     match &syntax.form {
-        Form::Call(call) if call.name == name => Ok(call),
+        Form::Call(call) if infos.first().is_some_and(|info| info.is_named(&call.name)) => Ok(call),
         _ => syntax.is_not(format_args!("`{name}(..)`")),
     }
 }
@@ -154,7 +154,10 @@ fn variant_of(call: &Call, infos: &[CellInfo]) -> Parsed<usize> {
             let given = given.first().map_or("", String::as_str);
             let message =
                 format!("`{}` has no variant `{given:.80}`{}", call.name, choices(given, &variants));
-            variants.iter().position(|it| *it == given).map_or_else(|| mistake(call.at, message), Ok)
+            infos
+                .iter()
+                .position(|info| info.is_variant(Some(given)))
+                .map_or_else(|| mistake(call.at, message), Ok)
         }
     }
 }
@@ -248,10 +251,20 @@ fn no_setter<T>(call: &Call, setter: &Call, known: &[&str]) -> Parsed<T> {
     )
 }
 
+fn with_present_names(call: &Call, info: &CellInfo) -> Call {
+    let mut call = call.clone();
+    call.arguments.retain(|it| it.name.as_deref().is_none_or(|name| !info.removed.contains(&name)));
+    for name in call.arguments.iter_mut().filter_map(|it| it.name.as_mut()) {
+        let field = info.fields.iter().find(|field| field.aliases.contains(&name.as_str()));
+        field.into_iter().for_each(|field| field.ident.clone_into(name));
+    }
+    call
+}
+
 /// The value of each field, by its name in files. One that takes its default has none.
 fn fields_of(call: &Call, info: &'static CellInfo) -> Parsed<Vec<(&'static str, Syntax)>> {
     const MEND: &str = "give it a `#[cell_init] fn new`, under no bounds that its struct lacks";
-    let (title, mut shown) = (info.title(), info.shown());
+    let (title, mut shown, call) = (info.title(), info.shown(), &with_present_names(call, info));
     if let Some(setter) = call.setters.first() {
         return no_setter(call, setter, &[]);
     }

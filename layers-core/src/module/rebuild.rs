@@ -17,7 +17,7 @@ use super::path::join;
 use super::syntax::{Form, Mistake, Parsed, Syntax, mistake};
 use super::text_value;
 use super::value::decode;
-use crate::error::{Error, Result, did_you_mean, err};
+use crate::error::{Error, Result, err};
 use crate::tensor::{RandomStream, Tensor};
 
 /// The most cells, weights and values that a text may make. A short one can ask for copies of copies.
@@ -357,25 +357,46 @@ impl<'a> Builder<'a> {
 
     fn open(&mut self, node: NodeId, variants: &'static [CellInfo]) -> Result<Nodes> {
         let expected = variants.first().map(CellInfo::registered_name).unwrap_or_default();
-        let (variant, nodes) = match self.take(node)? {
-            Node::Cell { name, variant, fields } if name == expected => (variant, fields),
+        let (name, variant, nodes) = match self.take(node)? {
+            Node::Cell { name, variant, fields } => (name, variant, fields),
             Node::Text(syntax) => return self.cell_of_text(&syntax, variants),
             other => return Err(self.mismatch(&format!("a `{expected}`"), &other)),
         };
-        let Some(position) = variants.iter().position(|info| info.variant == variant.as_deref()) else {
+        if name != expected && !variants.first().is_some_and(|info| info.aliases.contains(&name.as_str())) {
+            let are_own = [&name, &expected].iter().all(|it| !it.starts_with("layers."));
+            let mend = format!("; if that is its old name, put `#[cell(alias = {name:?})]` on `{expected}`");
+            let mend = if are_own { mend.as_str() } else { "" };
             return Err(
-                self.error(format_args!("`{expected}` has no variant `{}`", variant.unwrap_or_default()))
+                self.error(format_args!("expected a `{expected}`, but the file holds a `{name}`{mend}"))
             );
-        };
-        let info = &variants[position];
-        if let Some(unknown) = nodes.keys().find(|name| info.fields.iter().all(|field| field.name != *name)) {
-            let hint = did_you_mean(unknown, info.fields.iter().map(|field| field.name));
+        }
+        let Some(position) = variants.iter().position(|info| info.is_variant(variant.as_deref())) else {
+            let variant = variant.unwrap_or_default();
             return Err(self.error(format_args!(
-                "the file has a field `{unknown}` that `{}` lacks{hint}",
-                info.title()
+                "`{expected}` has no variant `{variant}`; if it was renamed, put `#[cell(alias = {variant:?})]` on it"
+            )));
+        };
+        let (info, mut by_name, mut unknown) = (&variants[position], IndexMap::new(), None);
+        for (name, node) in nodes.into_iter().filter(|(name, _)| !info.removed.contains(&name.as_str())) {
+            match info.fields.iter().find(|field| field.is_named(&name)) {
+                Some(field) if by_name.insert(field.name.to_owned(), node).is_none() => {}
+                _ => unknown = unknown.or(Some(name)),
+            }
+        }
+        if let Some(unknown) = unknown {
+            let new =
+                info.fields.iter().filter(|field| field.ty.is_some() && !by_name.contains_key(field.name));
+            let new = new.map(|field| (strsim::levenshtein(&unknown, field.name), field.name)).min();
+            let renamed = new.map(|(_, new)| {
+                format!("if it is now `{new}`, put `#[cell(alias = {unknown:?})]` on that, and ")
+            });
+            let (title, renamed) = (info.title(), renamed.unwrap_or_default());
+            return Err(self.error(format_args!(
+                "the file has a field `{unknown}` that `{title}` lacks; {renamed}if it is gone, put \
+                 `#[cell(removed({unknown:?}))]` on `{title}`"
             )));
         }
-        Ok(Nodes { variant: position, by_name: nodes, parameters: None })
+        Ok(Nodes { variant: position, by_name, parameters: None })
     }
 
     /// The names of all boxed cells that are still to be built.
@@ -400,7 +421,7 @@ impl<'a> Builder<'a> {
     fn lacks(&self, fields: &Fields, index: usize) -> Error {
         let (cell, field) = (fields.info.title(), fields.info.fields[index].name);
         self.error(format_args!(
-            "the file lacks the field `{field}` of `{cell}`; `#[cell(default)]` on it lets older files load"
+            "the file lacks the field `{field}` of `{cell}`; `#[cell(default)]` on it lets older files load, or `default = value`"
         ))
     }
 }

@@ -138,6 +138,13 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    /// Whether `name` is one of its aliases, with the same generic parameters.
+    fn was_named(&self, name: &str) -> bool {
+        let parameters = self.name.find('<').map_or("", |start| &self.name[start..]);
+        let aliases = self.recipes.infos.first().map_or(&[][..], |info| info.aliases);
+        name.strip_suffix(parameters).is_some_and(|name| aliases.contains(&name))
+    }
+
     /// The crate that derived the type, unless it is built in.
     pub(super) fn origin(&self) -> Option<&'static str> {
         self.recipes.infos.first().and_then(|info| origin(info.module_path))
@@ -251,9 +258,10 @@ fn choose(name: &str, recipes: Recipes) -> Result<()> {
 
 /// The entries that a file may mean by `name`. Its crate only decides among several, so that a cell can move.
 pub(super) fn meant<'a>(registry: &'a [Entry], name: &str, origin: Option<&str>) -> Vec<&'a Entry> {
-    let mut entries: Vec<&Entry> = registry.iter().filter(|it| it.name == name).collect();
-    let preferences: [&dyn Fn(&&Entry) -> bool; 2] =
-        [&|it| origin.is_some() && it.origin() == origin, &|it| it.is_chosen];
+    let mut entries: Vec<&Entry> =
+        registry.iter().filter(|it| it.name == name || it.was_named(name)).collect();
+    let preferences: [&dyn Fn(&&Entry) -> bool; 3] =
+        [&|it| origin.is_some() && it.origin() == origin, &|it| it.name == name, &|it| it.is_chosen];
     for is_preferred in preferences {
         if entries.iter().any(is_preferred) {
             entries.retain(is_preferred);

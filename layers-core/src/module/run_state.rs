@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::field::{Field, View};
 use super::mode::State;
 use super::modes::mode_in;
+use super::old_paths::OldPaths;
 use super::walk::{walk, walk_mut, weights};
 use crate::error::{Result, bail};
 use crate::tensor::RandomStream;
@@ -59,6 +60,13 @@ impl RunState {
     #[cfg(feature = "mpi")]
     pub(crate) fn reseeded(mut self) -> Self {
         self.streams.iter_mut().for_each(|(_, stream)| stream.seed = crate::tensor::draw_seed());
+        self
+    }
+
+    /// This state, under the paths that its parts have now.
+    pub(crate) fn renamed(mut self, old: &OldPaths) -> Self {
+        let flags = self.training.iter_mut().chain(&mut self.frozen).map(|it| &mut it.0);
+        flags.chain(self.streams.iter_mut().map(|it| &mut it.0)).for_each(|path| old.update(path));
         self
     }
 

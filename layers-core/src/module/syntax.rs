@@ -44,7 +44,7 @@ pub(super) enum Form {
 }
 
 /// `origin.Name::more<parameters>(arguments).setter(..)`
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Call {
     pub(super) at: usize,
     pub(super) origin: Option<String>,

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 
 use crate::error::{did_you_mean, ensure, err};
 use crate::module::forward::chain;
+use crate::printable::some_of;
 use crate::{Cell, Error, Forward, Module, Result, Tensor, Tensors};
 
 type Layer<T> = Box<dyn Forward<T, T>>;
@@ -221,7 +222,7 @@ impl<T: Tensors> SequentialOf<T> {
                 .filter(|&position| position < len)
                 .ok_or_else(|| err!(Value, "there is no position {given} in a Sequential of {len} layers")),
             Key::Name(key) => self.layers.get_index_of(key).ok_or_else(|| {
-                let keys = self.keys().collect::<Vec<_>>().join(", ");
+                let keys = some_of(self.keys());
                 err!(Value, "there is no layer `{key}` among [{keys}]{}", did_you_mean(key, self.keys()))
             }),
         }

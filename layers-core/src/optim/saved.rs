@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::rule::Moment;
 use super::stepper::{Progress, State, Stepper, parameters};
 use crate::error::{Error, Result, ensure, err};
-use crate::module::Module;
+use crate::module::path::below;
+use crate::module::{Module, OldPaths};
 use crate::tensor::Tensor;
 
 /// All of an optimizer but its tensors.
@@ -79,17 +80,21 @@ impl Stepper {
         require_same_settings("optimizer", &saved.settings, &self.settings()?)?;
         let weights = parameters(model)?;
         let by_path: IndexMap<_, _> = weights.iter().map(|it| (&it.path, it.slot)).collect();
-        let mut states = IndexMap::new();
+        let (mut states, old) = (IndexMap::new(), OldPaths::of(model.as_field()));
         for (key, SavedParameter { path, step, moments }) in &saved.parameters {
             let damaged = || err!(Checkpoint, "the optimizer's state for `{path}` is damaged");
-            let slot = by_path.get(path).ok_or_else(damaged)?;
+            let now = old.now(path).ok_or_else(damaged)?;
+            let slot = by_path.get(&now).ok_or_else(damaged)?;
+            // The optimizer may step a part of the model, whose path is what its keys lack.
+            let part = old.now(path.strip_suffix(key).unwrap_or_default().trim_end_matches('.'));
+            let key = part.and_then(|part| below(&now, &part).filter(|_| now != *path)).unwrap_or(key);
             let moments = moments.iter().map(|(moment, name)| {
                 let tensor =
                     tensors.get(name).filter(|it| it.shape() == slot.shape() && it.dtype().is_float());
                 Ok((*moment, tensor.ok_or_else(damaged)?.raw("resuming")?))
             });
             let moments = moments.collect::<Result<_>>()?;
-            states.insert(key.clone(), State { weight: slot.id(), count: *step, moments });
+            states.insert(key.to_owned(), State { weight: slot.id(), count: *step, moments });
         }
         Ok(Self { settings: self.settings.clone(), progress: saved.progress.clone(), states })
     }

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use super::Tensor;
 use crate::device::Device;
 use crate::error::Result;
+use crate::printable::some_of;
 use crate::shape::{Dim, Shape};
 
 /// A cell's input or output: a tensor, a plain value, or a tuple, `Option`, `Vec`, array or ordered map
@@ -55,7 +56,7 @@ pub(crate) fn refill<T: Tensors>(value: &T, tensors: &[Tensor]) -> T {
 pub(crate) fn describe(tensors: &[Tensor]) -> String {
     match tensors {
         [only] => only.shape().to_string(),
-        _ => format!("({})", tensors.iter().map(|it| it.shape().to_string()).collect::<Vec<_>>().join(", ")),
+        _ => format!("({})", some_of(tensors.iter().map(Tensor::shape))),
     }
 }
 

@@ -16,7 +16,7 @@ use crate::error::{Error, Result, bail, ensure, err};
 use crate::module::build::{sizes_of, with_sizes};
 use crate::module::run_state::RunState;
 use crate::module::secrets::without_secrets;
-use crate::module::{Module, has_fingerprint};
+use crate::module::{Module, OldPaths, has_fingerprint};
 use crate::optim::{Optimizer, SavedOptimizer};
 use crate::tensor::{Tensor, ThreadPosition};
 
@@ -210,6 +210,7 @@ impl<'a> TrainingState<'a> {
         let mut own_run = None;
         if let Some(index) = self.place().0.checked_sub(1) {
             let RankState { positions, random, run } = state.other_ranks.swap_remove(index);
+            let run = run.renamed(&OldPaths::of(self.model.as_field()));
             run.check(self.model.as_field()).map_err(|error| stored.locate(error))?;
             (state.positions, state.random, own_run) = (positions, random, Some(run));
         }
@@ -252,7 +253,8 @@ impl<'a> TrainingState<'a> {
             };
             bail!(
                 Checkpoint,
-                "it was saved from another model, which {difference}; use the same model, or start afresh"
+                "it was saved from another model, which {difference}; use the same model, with \
+                 `#[cell(alias = \"old\")]` on what was renamed, or start afresh"
             );
         }
         let (saved, given) =

@@ -5,7 +5,7 @@ use quote::{ToTokens, quote};
 use syn::spanned::Spanned;
 use syn::{Ident, Member};
 
-use super::model::{Cell, Field, FieldDefault, Role, Variant, binding};
+use super::model::{Cell, Field, FieldDefault, Named, Role, Variant, binding};
 use super::{bounds, forward, parameters};
 
 pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
@@ -16,7 +16,7 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
     let own_infos = quote!(<Self as #private::Field>::field_infos());
     let code = FieldCode { private: &private };
 
-    let infos = cell.variants.iter().map(|variant| info(&private, &name, variant));
+    let infos = cell.variants.iter().map(|variant| info(cell, &name, variant));
     let view = cell.match_self(|index, variant| {
         let parts = variant.fields.iter().enumerate().map(|(index, field)| code.part(index, field));
         quote!(#own_infos[#index].view(self, &[#(#parts),*]))
@@ -146,7 +146,14 @@ fn option(value: Option<TokenStream>) -> TokenStream {
     )
 }
 
-fn info(private: &TokenStream, name: &TokenStream, variant: &Variant<'_>) -> TokenStream {
+fn texts(names: &[Named]) -> TokenStream {
+    let texts = names.iter().map(|it| &it.text);
+    quote!(&[#(#texts),*])
+}
+
+fn info(cell: &Cell<'_>, name: &TokenStream, variant: &Variant<'_>) -> TokenStream {
+    let (private, [aliases, variant_aliases, removed]) =
+        (cell.private(), [&cell.aliases, &variant.aliases, &variant.removed].map(|it| texts(it)));
     let variant_name = option(variant.name().map(|it| quote!(#it)));
     let attrs = option(variant.attrs.as_ref().map(|attrs| {
         let positions = attrs
@@ -157,13 +164,13 @@ fn info(private: &TokenStream, name: &TokenStream, variant: &Variant<'_>) -> Tok
     let fields = variant.fields.iter().map(|field| {
         let (ident, name, flatten) = (field.ident(), field.name(), field.flatten);
         let ident = if matches!(field.member, Member::Named(_)) { ident.as_str() } else { "" };
-        let (ty, has_default) = (field.ty, field.default.is_some());
+        let (ty, has_default, aliases) = (field.ty, field.default.is_some(), texts(&field.aliases));
         let kind = option(match field.role {
             Role::Plain => Some(quote!(<#ty as #private::Field>::field_type)),
             Role::Arg => Some(quote!(#private::plain)),
             Role::Skip => None,
         });
-        quote!(#private::FieldInfo { ident: #ident, name: #name, flatten: #flatten, ty: #kind, has_default: #has_default })
+        quote!(#private::FieldInfo { ident: #ident, name: #name, flatten: #flatten, ty: #kind, has_default: #has_default, aliases: #aliases })
     });
     quote! {
         #private::CellInfo {
@@ -172,6 +179,9 @@ fn info(private: &TokenStream, name: &TokenStream, variant: &Variant<'_>) -> Tok
             variant: #variant_name,
             attrs: #attrs,
             fields: &[#(#fields),*],
+            aliases: #aliases,
+            variant_aliases: #variant_aliases,
+            removed: #removed,
         }
     }
 }

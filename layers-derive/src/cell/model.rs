@@ -13,6 +13,7 @@ pub(super) struct Cell<'a> {
     pub(super) name: Option<Expr>,
     /// A built-in layer's method for the options that its fields do not show.
     pub(super) also: Option<Path>,
+    pub(super) aliases: Vec<Named>,
     pub(super) bound: Option<Vec<WherePredicate>>,
     pub(super) forward: Option<(Derived, Ident)>,
     /// Whether an unknown option looks like one that derives `forward`.
@@ -33,6 +34,8 @@ pub(super) struct Variant<'a> {
     pub(super) ident: Option<&'a Ident>,
     pub(super) rename: Option<LitStr>,
     pub(super) attrs: Option<Vec<Named>>,
+    pub(super) aliases: Vec<Named>,
+    pub(super) removed: Vec<Named>,
     pub(super) fields: Vec<Field<'a>>,
 }
 
@@ -47,6 +50,7 @@ pub(super) struct Field<'a> {
     pub(super) ty: &'a Type,
     pub(super) role: Role,
     pub(super) rename: Option<LitStr>,
+    pub(super) aliases: Vec<Named>,
     pub(super) flatten: bool,
     pub(super) default: Option<FieldDefault>,
 }

@@ -12,8 +12,9 @@ use crate::attribute::{self, Setting, Value};
 use crate::errors::{Errors, nearest};
 
 /// The first three derive `forward`.
-const TYPE_OPTIONS: [&str; 7] = ["chain", "residual", "delegate", "attrs", "name", "bound", "crate"];
-const FIELD_OPTIONS: [&str; 5] = ["arg", "skip", "rename", "flatten", "default"];
+const TYPE_OPTIONS: [&str; 9] =
+    ["chain", "residual", "delegate", "attrs", "name", "alias", "removed", "bound", "crate"];
+const FIELD_OPTIONS: [&str; 6] = ["arg", "skip", "rename", "alias", "flatten", "default"];
 
 fn settings(attributes: &[Attribute], errors: &mut Errors) -> Vec<Setting> {
     let settings = attribute::of_attributes(attributes, "cell", errors);
@@ -27,22 +28,26 @@ pub(super) fn cell<'a>(input: &'a DeriveInput, errors: &mut Errors) -> Cell<'a> 
         core: attribute::default_crate(),
         name: None,
         also: None,
+        aliases: Vec::new(),
         bound: None,
         forward: None,
         misspelled_forward: false,
         is_enum: matches!(input.data, Data::Enum(_)),
         variants: Vec::new(),
     };
-    let mut attrs = None;
+    let (mut attrs, mut removed) = (None, Vec::new());
     for setting in settings(&input.attrs, errors) {
         match setting.name.to_string().as_str() {
             "chain" => set_forward(&mut cell, Derived::Chain, setting, errors),
             "residual" => set_forward(&mut cell, Derived::Residual, setting, errors),
             "delegate" => set_forward(&mut cell, Derived::Delegate, setting, errors),
-            "attrs" if cell.is_enum => {
-                errors.at(&setting.name, "on an enum, `attrs` goes on the variant whose fields it names")
-            }
+            name @ ("attrs" | "removed") if cell.is_enum => errors.at(
+                &setting.name,
+                format_args!("on an enum, `{name}` goes on the variant whose fields it names"),
+            ),
             "attrs" => attrs = names(&setting, errors),
+            "alias" => cell.aliases = old_names(&setting, errors),
+            "removed" => removed = old_names(&setting, errors),
             "name" => cell.name = setting.parsed(cell_name, "\"Block\"", errors),
             "also" if super::is_built_in() => {
                 cell.also = setting.parsed(syn::Path::parse, "Self::options", errors)
@@ -64,6 +69,8 @@ pub(super) fn cell<'a>(input: &'a DeriveInput, errors: &mut Errors) -> Cell<'a> 
             ident: None,
             rename: None,
             attrs,
+            aliases: Vec::new(),
+            removed,
             fields: fields(&data.fields, errors),
         }),
         Data::Enum(data) => cell.variants.extend(data.variants.iter().map(|it| variant(it, errors))),
@@ -99,18 +106,20 @@ fn predicates(input: ParseStream<'_>) -> syn::Result<Vec<WherePredicate>> {
 }
 
 fn variant<'a>(variant: &'a syn::Variant, errors: &mut Errors) -> Variant<'a> {
-    let (mut attrs, mut rename) = (None, None);
+    let (mut attrs, mut rename, mut aliases, mut removed) = (None, None, Vec::new(), Vec::new());
     for setting in settings(&variant.attrs, errors) {
         match setting.name.to_string().as_str() {
             "rename" => rename = setting.string("Basic", errors),
             "attrs" => attrs = names(&setting, errors),
+            "alias" => aliases = old_names(&setting, errors),
+            "removed" => removed = old_names(&setting, errors),
             name if FIELD_OPTIONS.contains(&name) => {
                 errors.at(&setting.name, format_args!("`{name}` goes on a field, not on a variant"))
             }
             name if TYPE_OPTIONS.contains(&name) => {
                 errors.at(&setting.name, format_args!("`{name}` goes on the enum, not on a variant"))
             }
-            _ => setting.unknown("a variant", &["attrs", "rename"], errors),
+            _ => setting.unknown("a variant", &["attrs", "rename", "alias", "removed"], errors),
         }
     }
     let mut fields = fields(&variant.fields, errors);
@@ -118,7 +127,7 @@ fn variant<'a>(variant: &'a syn::Variant, errors: &mut Errors) -> Variant<'a> {
     if let (Fields::Unnamed(_), [only]) = (&variant.fields, &mut fields[..]) {
         only.flatten |= only.role == Role::Plain && only.rename.is_none();
     }
-    Variant { ident: Some(&variant.ident), rename, attrs, fields }
+    Variant { ident: Some(&variant.ident), rename, attrs, aliases, removed, fields }
 }
 
 fn fields<'a>(fields: &'a Fields, errors: &mut Errors) -> Vec<Field<'a>> {
@@ -126,8 +135,15 @@ fn fields<'a>(fields: &'a Fields, errors: &mut Errors) -> Vec<Field<'a>> {
 }
 
 fn field<'a>(syntax: &'a syn::Field, member: syn::Member, errors: &mut Errors) -> Field<'a> {
-    let mut field =
-        Field { member, ty: &syntax.ty, role: Role::Plain, rename: None, flatten: false, default: None };
+    let mut field = Field {
+        member,
+        ty: &syntax.ty,
+        role: Role::Plain,
+        rename: None,
+        aliases: Vec::new(),
+        flatten: false,
+        default: None,
+    };
     let settings = settings(&syntax.attrs, errors);
     for setting in &settings {
         match setting.name.to_string().as_str() {
@@ -139,6 +155,7 @@ fn field<'a>(syntax: &'a syn::Field, member: syn::Member, errors: &mut Errors) -
                 setting.flag(errors);
                 field.flatten = true;
             }
+            "alias" => field.aliases = old_names(setting, errors),
             "rename" => field.rename = setting.string("fc1", errors),
             "default" if matches!(setting.value, Value::None) => field.default = Some(FieldDefault::Trait),
             "default" => {
@@ -157,6 +174,21 @@ fn field<'a>(syntax: &'a syn::Field, member: syn::Member, errors: &mut Errors) -
     }
     super::validate::field_options(&settings, errors);
     field
+}
+
+/// Those of `alias` or `removed`, in any form that `attrs` has.
+fn old_names(setting: &Setting, errors: &mut Errors) -> Vec<Named> {
+    if matches!(setting.value, Value::None) {
+        errors.at(
+            &setting.name,
+            format_args!(
+                "`{0}` needs the old name, as in `{0} = \"fc1\"`, or several, as in `{0}(fc1, dense)`",
+                setting.name
+            ),
+        );
+        return Vec::new();
+    }
+    names(setting, errors).unwrap_or_default()
 }
 
 /// The fields of `attrs(a, b)`, `attrs = "a"` or `attrs = ["a", "b"]`.

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::model::{Cell, Derived, Field, Role, Variant};
+use super::model::{Cell, Derived, Field, Named, Role, Variant};
 use crate::attribute::Setting;
 use crate::errors::{Errors, suggestion};
 
@@ -12,16 +12,25 @@ pub(super) fn validate(cell: &Cell<'_>, errors: &mut Errors) {
     delegation_has_one_target(cell, errors);
     residual_has_a_layer(cell, errors);
     variants_are_distinct(cell, errors);
+    let variants = cell.variants.iter().filter_map(Variant::name);
+    old_names_are_free(variants, cell.variants.iter().flat_map(|it| &it.aliases), errors);
     for variant in &cell.variants {
         attrs_name_recorded_fields(variant, errors);
         renames_are_paths(variant, errors);
         names_are_distinct(variant, errors);
+        let fields = variant.fields.iter().filter(|field| field.role != Role::Skip).map(Field::name);
+        old_names_are_free(
+            fields,
+            variant.fields.iter().flat_map(|it| &it.aliases).chain(&variant.removed),
+            errors,
+        );
     }
 }
 
 /// Refuses options on one field that contradict each other.
 pub(super) fn field_options(settings: &[Setting], errors: &mut Errors) {
-    const CONFLICTS: [(&str, &str, &str); 5] = [
+    const CONFLICTS: [(&str, &str, &str); 6] = [
+        ("skip", "alias", "a skipped field is in no file: name it in `removed` on the type"),
         ("skip", "arg", "a skipped field is not recorded"),
         ("skip", "rename", "a skipped field has no path"),
         ("skip", "flatten", "a skipped field has no path"),
@@ -111,6 +120,17 @@ fn renames_are_paths(variant: &Variant<'_>, errors: &mut Errors) {
         if rename.value().split('.').any(str::is_empty) {
             errors.at(rename, "a name cannot be empty or have an empty part; to leave the field's name out of paths, use `flatten`");
         }
+    }
+}
+
+fn old_names_are_free<'a>(
+    present: impl Iterator<Item = String>,
+    old: impl Iterator<Item = &'a Named>,
+    errors: &mut Errors,
+) {
+    let mut taken: HashSet<String> = present.collect();
+    for Named { text, tokens } in old.filter(|it| !taken.insert(it.text.clone())) {
+        errors.at(tokens, format_args!("`{text}` has a meaning already, so a file that has it could mean either; give the new one another name, with `rename` if need be"));
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use indexmap::IndexSet;
 
 use super::Csv;
+use super::layout::ROW_NAMES;
 use super::rows::Row;
 use crate::data::names::{plain, some_of};
 use crate::error::{Error, Result, bail, did_you_mean, ensure};
@@ -46,7 +47,7 @@ impl<'a> Columns<'a> {
     }
 
     /// Requires a cell for each name, and no value without one.
-    pub(super) fn check(&self, row: &Row) -> Result<()> {
+    pub(super) fn check(&self, row: &Row, is_first: bool) -> Result<()> {
         let (line, expected) = (row.line, self.names.len());
         let (found, advice) = match row.len() < expected {
             true => (row.len(), "complete or remove the line"),
@@ -55,10 +56,12 @@ impl<'a> Columns<'a> {
                 "give the header a name for each column, or put quotes around a cell that holds the delimiter",
             ),
         };
+        let row_names =
+            if is_first && found == expected + 1 { format!("{ROW_NAMES}; if not, ") } else { String::new() };
         ensure!(
             found == expected,
             Data,
-            "line {line}: expected {expected} cells, but it has {found}; {advice}"
+            "line {line}: expected {expected} cells, but it has {found}; {row_names}{advice}"
         );
         if let Some(column) = self.nameless.iter().find(|column| row.cell(**column) != Some("")) {
             bail!(

@@ -29,7 +29,7 @@ pub(super) type Classes = (Vec<String>, Vec<i64>);
 pub(super) struct LabelColumn {
     /// The classes, or else why there are none and what to do.
     pub(super) classes: Result<Classes, String>,
-    /// Why the labels are not all numbers.
+    /// Why the labels are not all numbers, and what to do.
     pub(super) not_numbers: Option<String>,
 }
 
@@ -83,8 +83,9 @@ impl Labels {
         };
         self.text_rows += usize::from(value.is_none());
         if !(value.unwrap_or(0.0) as f32).is_finite() {
-            self.first_too_large
-                .get_or_insert_with(|| format!("line {line} has `{cell:.40}`, which is too large for f32"));
+            self.first_too_large.get_or_insert_with(|| {
+                format!("line {line} has `{cell:.40}`, which is too large for f32; correct it")
+            });
         }
         Ok((spelling as u32, value.unwrap_or(0.0) as f32))
     }
@@ -96,8 +97,10 @@ impl Labels {
     }
 
     pub(super) fn finish(self, given: Option<&[String]>) -> Result<LabelColumn, AtLine> {
-        let not_numbers =
-            self.first_text.as_ref().map(|(line, cell)| format!("line {line} has `{cell:.40}`"));
+        let not_numbers = self.first_text.as_ref().map(|(line, cell)| {
+            let mend = if is_missing(cell) { "`drop_missing()`" } else { "`classification`" };
+            format!("line {line} has `{cell:.40}`; correct it, or use {mend}")
+        });
         let not_numbers = not_numbers.or(self.first_too_large.clone());
         let classes = match (given, &self.first_text, &self.first_fraction) {
             (Some(given), ..) => Ok(self.given_classes(given)?),

@@ -13,6 +13,9 @@ const DELIMITERS: [u8; 4] = *b",|;\t";
 const ROWS_TO_LOOK_AT: usize = 100;
 const CELLS_TO_LOOK_AT: usize = 1 << 20;
 
+pub(super) const ROW_NAMES: &str =
+    "if the rows begin with row names, as R's `write.table` writes them, set `row_names(true)`";
+
 pub(super) struct Layout {
     pub(super) delimiter: u8,
     pub(super) names: Vec<String>,
@@ -97,12 +100,15 @@ impl Head {
         );
         if csv.header == Some(false) {
             let width = rows.iter().map(Row::width).max().unwrap_or(0).min(rows[0].len());
-            let names = (1..=width).map(|column| column.to_string()).collect();
+            let name = |column: usize| {
+                if csv.has_row_names && column == 1 { String::new() } else { column.to_string() }
+            };
+            let names = (1..=width).map(name).collect();
             return Ok(Layout { delimiter, names, header_line: 0 });
         }
         // A title is narrower than the table, or has gaps.
         let width = most_common(rows.iter().map(Row::width));
-        let is_wide = |row: &Row| row.width() >= width;
+        let is_wide = |row: &Row| row.width() + usize::from(csv.has_row_names) >= width;
         let names_columns = column_test(csv);
         // Data starts at a full row with a number, and no header comes after that.
         let first_data = rows.iter().position(|row| is_wide(row) && row.cells().any(is_number));
@@ -122,6 +128,10 @@ impl Head {
         let has_wordy_label = named.is_some() && !csv.labels.iter().any(|it| is_number(it));
         if csv.header.is_none() && !has_wordy_label && looks_like_data(header, rows.get(at + 1)) {
             let mend = match at.checked_sub(1).map(|above| rows[above].line) {
+                Some(_) if rows[at - 1].width() + 1 == width => {
+                    ROW_NAMES.to_owned()
+                        + ", or else give the line above a name for each column or set `skip_lines`"
+                }
                 Some(line) => format!(
                     "if line {line} is the header, give it a name for each column or set `delimiter`, and if it is a \
                      title, set `skip_lines({line})`"
@@ -130,7 +140,10 @@ impl Head {
             };
             bail!(Data, "line {} looks like data, not like names of columns; {mend}", header.line);
         }
-        let names = header.cells().take(header.width()).map(String::from).collect();
+        let mut names: Vec<String> = header.cells().take(header.width()).map(String::from).collect();
+        if csv.has_row_names {
+            names.splice(..usize::from(names.len() >= width), [String::new()]);
+        }
         Ok(Layout { delimiter, names, header_line: header.line })
     }
 }

@@ -42,6 +42,7 @@ pub struct Csv {
     delimiter: Option<char>,
     decimal: Option<char>,
     header: Option<bool>,
+    has_row_names: bool,
     skip_lines: usize,
 }
 
@@ -64,6 +65,7 @@ impl Csv {
             delimiter: None,
             decimal: None,
             header: None,
+            has_row_names: false,
             skip_lines: 0,
         }
     }
@@ -127,6 +129,12 @@ impl Csv {
     /// Whether a row names the columns. Without one they are called `"1"`, `"2"` and so on.
     pub fn header(self, header: bool) -> Self {
         Self { header: Some(header), ..self }
+    }
+
+    /// Whether each row begins with its name, which is no feature. The header need have no cell above it, as when R's
+    /// `write.table` wrote it.
+    pub fn row_names(self, has_row_names: bool) -> Self {
+        Self { has_row_names, ..self }
     }
 
     /// Passes over the first `count` lines, for a title that looks like a header.

@@ -20,7 +20,7 @@ pub(super) fn read_table(csv: &Csv) -> Result<Table> {
     let (mut spool, mut checksum) = (Spool::new(), flate2::Crc::new());
     let (mut record, mut size, mut dropped) = (Vec::new(), 0, 0);
     layout.for_each_row(csv, |row| {
-        columns.check(row)?;
+        columns.check(row, size + dropped == 0 && !csv.has_row_names)?;
         let cell = |column: usize| row.cell(column).unwrap_or_default();
         let is_incomplete = || {
             (csv.filler.is_none() && columns.features.iter().any(|column| is_missing(cell(*column))))

@@ -122,10 +122,7 @@ impl Table {
     pub fn regression(&self) -> Result<Pipeline<(Tensor, Tensor)>> {
         if let Some(reason) = self.0.labels()?.iter().find_map(|it| it.not_numbers.as_ref()) {
             let path = self.0.path.display();
-            bail!(
-                Data,
-                "{path}: the labels are not numbers, as {reason}; correct it, or use `classification`"
-            );
+            bail!(Data, "{path}: the labels are not numbers, as {reason}");
         }
         Ok(self.dataset(None, |parsed, row| Ok((parsed.features(row)?, parsed.targets(row)?))))
     }
