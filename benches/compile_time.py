@@ -1,9 +1,11 @@
 """Times `cargo check` after an edit of a crate of derived cells, against Burn's derive.
 
 Run from anywhere: python benches/compile_time.py. The first run also checks both libraries' dependencies.
+With --release it gives the CPU time of an optimised build of 200 such cells, each with a `forward`.
 """
 
 import argparse
+import os
 import shutil
 import statistics
 import subprocess
@@ -67,12 +69,28 @@ class Crate:
         subprocess.run(["cargo", "check", "--quiet", "--target-dir", self.target], cwd=self.folder, check=True)
         return time.perf_counter() - start
 
+    def build(self, edit: int) -> float:
+        body = "{ fn forward(&self, x: &Tensor) -> Result<Tensor> { x.apply(&self.down)?.apply(&self.drop) } }"
+        forwards = "".join(f"impl Forward for Cell{index} {body}\n" for index in range(self.cells))
+        (self.folder / "src/lib.rs").write_text(source(self.library, self.cells, edit) + forwards)
+        start = os.times().children_user
+        command = ["cargo", "build", "--release", "--quiet", "--target-dir", str(self.target)]
+        subprocess.run(command, cwd=self.folder, check=True)
+        return os.times().children_user - start
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--edits", type=int, default=3, help="timed edits of each crate; 0 only prepares")
     parser.add_argument("--folder", type=Path, default=ROOT / "target/compile-time", help="for the generated crates")
+    parser.add_argument("--release", action="store_true", help="time an optimised build")
     options = parser.parse_args()
+
+    if options.release:
+        crate = Crate(options.folder, LAYERS, 200)
+        times = [crate.build(edit) for edit in range(options.edits + 1)]
+        print(f"200 cells in release: {statistics.median(times[1:] or times):.1f} s of CPU")
+        return
 
     sizes = [(BURN, 200), (LAYERS, 200), (LAYERS, 600), (LAYERS, 2000)]
     crates = [Crate(options.folder, library, cells) for library, cells in sizes]

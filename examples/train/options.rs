@@ -53,7 +53,7 @@ pub(crate) struct Options {
 }
 
 fn model_text(given: &str) -> Result<String, String> {
-    if given.contains('(') && !std::path::Path::new(given).is_file() {
+    if given.trim_end().ends_with(')') && !std::path::Path::new(given).is_file() {
         return Ok(given.to_owned());
     }
     std::fs::read_to_string(given).map_err(|error| format!("cannot read it as a file of UTF-8 text: {error}"))

@@ -118,6 +118,10 @@ impl Error {
         Self::new(ErrorKind::Io, message).caused_by(error.into())
     }
 
+    pub(crate) fn message(&self) -> &str {
+        &self.0.message
+    }
+
     pub(crate) fn place_mut(&mut self) -> &mut Option<Place> {
         &mut self.0.place
     }

@@ -104,6 +104,9 @@ impl Formula {
     fn chain(&mut self, expr: &Expr) -> TokenStream {
         match expr {
             Expr::MethodCall(call) => {
+                call.args.iter().filter(|it| rounds(it)).for_each(|it| {
+                    self.errors.at(it, "an argument is ordinary Rust, where this division would round; write floats, as in `1.0 / 2.0`");
+                });
                 let receiver = if OF_RESULT.split(' ').any(|name| call.method == name) {
                     self.whole(&call.receiver)
                 } else {
@@ -153,6 +156,25 @@ fn bare(expr: &Expr) -> &Expr {
         Expr::Group(inner) => bare(&inner.expr),
         _ => expr,
     }
+}
+
+/// Whether it divides one whole number by another that leaves a remainder.
+fn rounds(expr: &Expr) -> bool {
+    fn whole(expr: &Expr) -> Option<u128> {
+        match bare(expr) {
+            Expr::Lit(syn::ExprLit { lit: syn::Lit::Int(number), .. })
+                if !number.suffix().starts_with('f') =>
+            {
+                number.base10_parse().ok()
+            }
+            Expr::Unary(ExprUnary { op: UnOp::Neg(_), expr, .. }) => whole(expr),
+            _ => None,
+        }
+    }
+    let Expr::Binary(syn::ExprBinary { left, op: BinOp::Div(_), right, .. }) = bare(expr) else {
+        return false;
+    };
+    whole(left).zip(whole(right)).is_some_and(|(a, b)| !a.is_multiple_of(b))
 }
 
 fn is_call(expr: &Expr) -> bool {

@@ -11,6 +11,7 @@ mod pattern;
 mod sequential;
 mod shapes;
 mod tensors;
+mod types;
 
 use proc_macro::TokenStream;
 

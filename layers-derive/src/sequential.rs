@@ -135,7 +135,15 @@ impl Entry {
     fn give(&mut self, key: &Key) {
         match self {
             Self::Layer(own, _) => *own = Some(key.clone()),
-            Self::If(_, then, otherwise) => then.iter_mut().chain(otherwise).for_each(|it| it.give(key)),
+            Self::If(_, then, otherwise) => {
+                for branch in [then, otherwise] {
+                    branch.iter_mut().for_each(|it| it.give(key));
+                    // The key is there whichever branch is taken, as it is when a branch has several layers.
+                    if !branch.iter().any(Self::has_key) {
+                        branch.push(Self::Nested(key.clone(), Vec::new()));
+                    }
+                }
+            }
             _ => {}
         }
     }
@@ -171,7 +179,13 @@ pub(crate) fn expand(input: TokenStream) -> TokenStream {
         Some((value, _, entries)) => (value.into_token_stream(), entries),
         None => (quote!(#core::Tensor), Vec::new()),
     };
-    let list = List { private: &quote!(#core::__private), value: &value, is_keyed: false, is_in_loop: false };
+    let list = List {
+        private: &quote!(#core::__private),
+        value: &value,
+        is_keyed: false,
+        repeats: false,
+        is_in_loop: false,
+    };
     let (sequential, errors) = (list.sequential(&entries, &mut errors), errors.into_tokens());
     quote!({ #errors #sequential })
 }
@@ -181,13 +195,15 @@ struct List<'a> {
     private: &'a TokenStream,
     value: &'a TokenStream,
     is_keyed: bool,
+    /// Whether a loop adds to this list, and whether any is around it.
+    repeats: bool,
     is_in_loop: bool,
 }
 
 impl List<'_> {
     fn sequential(self, entries: &[Entry], errors: &mut Errors) -> TokenStream {
         let (private, value, layers) = (self.private, self.value, Ident::new("layers", Span::mixed_site()));
-        let list = Self { is_keyed: entries.iter().any(Entry::has_key), is_in_loop: false, ..self };
+        let list = Self { is_keyed: entries.iter().any(Entry::has_key), repeats: false, ..self };
         let statements = list.statements(entries, &mut HashSet::new(), errors);
         quote!({
             #[allow(unused_mut)]
@@ -212,7 +228,7 @@ impl List<'_> {
             Entry::Spread(items) => return quote!(#private::Spread::<#value>::spread(#items, &mut #layers);),
             Entry::Let(statement) => return statement.to_token_stream(),
             Entry::For(pattern, items, body) => {
-                let body = Self { is_in_loop: true, ..self }.statements(body, seen, errors);
+                let body = Self { repeats: true, is_in_loop: true, ..self }.statements(body, seen, errors);
                 return quote!(for #pattern in #items { #body });
             }
             Entry::If(condition, then, otherwise) => {
@@ -245,7 +261,7 @@ impl List<'_> {
             errors.at(tokens, "a key cannot be empty");
         } else if text.contains('.') {
             errors.at(tokens, "a key cannot contain a dot, which separates the parts of a path; nest a `sequential!` instead");
-        } else if self.is_in_loop && !is_format {
+        } else if self.repeats && !is_format {
             errors.at(tokens, format_args!(
                 "each turn of the loop would have the key `{text}`; put the loop's variable in it, as in `\"{text}{{i}}\": layer`, or put the key before the `for`"
             ));

@@ -136,6 +136,8 @@ fn recorded_arguments_show_the_sizes_that_were_found() -> Result<()> {
     assert_same(|| nested(Linear::lazy(4)), || nested(Linear::new(4, 4)), shape!["n", 4]);
     assert_same(|| Gain::new(LazySize::unknown()), || Gain::new(3), shape!["n", 3]);
 
+    assert_fails(Gain::new(1).call(&Tensor::ones([3])?), &["a size of 1 on axis -1", "[3]"]);
+
     // Copies that come to differ leave the size open, and the text still makes this model.
     let mut uneven = Repeated::new(Box::new(Linear::lazy(4)), 2);
     uneven.build(&Tensor::zeros([3])?)?;

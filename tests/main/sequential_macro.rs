@@ -45,7 +45,10 @@ fn keys_stay_whichever_branch_is_taken() {
         ]
     };
     let rest = "stack=Sequential(0=Relu, 1=Relu) kept=Identity pair=Tanh {}=Sequential(0=Relu6)";
-    assert_eq!(entries(&net(false)), format!("act=Relu block1=Relu block2=Relu gate=Selu {rest}"));
+    assert_eq!(
+        entries(&net(false)),
+        format!("act=Relu block1=Relu block2=Relu gate=Selu extra=Sequential {rest}")
+    );
     assert_eq!(
         entries(&net(true)),
         format!("act=Silu more=Tanh block1=Relu block2=Relu gate=Mish extra=Tanh {rest}")

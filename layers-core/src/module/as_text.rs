@@ -20,6 +20,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serializer, de, ser};
 
+use super::build::{sizes_of, with_sizes};
 use super::fingerprint::without_draws;
 use super::reading::from_text;
 use super::text_value::SOURCE;
@@ -27,11 +28,19 @@ use super::{Forward, Module};
 use crate::error::{Error, Result};
 use crate::tensor::Tensors;
 
-/// Writes the cell's text. One that would not read back is an error.
+/// Writes the cell's text. One that would not read back, or would give another model, is an error.
 pub fn serialize<M: Module, S: Serializer>(cell: &M, serializer: S) -> Result<S::Ok, S::Error> {
     let text = cell.cell_init_args();
-    without_draws(|| from_text::<M>(&text)).map_err(ser::Error::custom)?;
-    serializer.serialize_str(&text)
+    let read = without_draws(|| from_text::<M>(&text)).map_err(ser::Error::custom)?;
+    let is_same = || read.fingerprint() == cell.fingerprint();
+    // The constructor may leave sizes to `build`.
+    if is_same() || with_sizes(&read, &sizes_of(cell), || Ok(())).is_ok() && is_same() {
+        return serializer.serialize_str(&text);
+    }
+    Err(ser::Error::custom(
+        "the model's text would make another model, as it does not show an edit, a dtype, or a function without \
+         `#[cell_init]`; record that, or `save` the model",
+    ))
 }
 
 /// Reads a string, and makes the cell that it describes.

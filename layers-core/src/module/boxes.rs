@@ -12,7 +12,7 @@ use super::node::{NodeId, RECOMPUTED};
 use super::rebuild::Builder;
 use super::registry::{Entry, Generic, REGISTRY, declaration, fitting, meant, to_paste};
 use super::syntax::{Call, Form, Syntax};
-use crate::error::{Error, Result, did_you_mean};
+use crate::error::{Error, Result, did_you_mean, err};
 use crate::tensor::ThreadPosition;
 
 /// Builds the box at `node`. `recomputed` puts its content in a `Recompute`, if it was in one.
@@ -88,13 +88,22 @@ fn of_text(
     box_type: BoxType,
     fingerprint: &dyn Fn(&dyn Any) -> Option<u64>,
 ) -> Result<Box<dyn Any>> {
-    let candidates = candidates(syntax, builder, box_type)?;
+    let place = (syntax.at.start, box_type.id);
+    if let Some(message) = builder.reading.failures.get(&place) {
+        return Err(err!(Value, "{message}"));
+    }
+    let (candidates, is_second_look) =
+        (candidates(syntax, builder, box_type)?, builder.reading.is_second_look);
     let start = (candidates.len() > 1).then(ThreadPosition::current);
     let (mut found, mut furthest) = (Vec::new(), None::<(usize, Error)>);
     for entry in &candidates {
         start.iter().for_each(ThreadPosition::restore);
         let (node, before) = (builder.add(syntax.clone()), builder.reading.parts);
-        match entry.recipes.build_into(box_type.id, node, builder) {
+        builder.reading.is_second_look |= !found.is_empty();
+        let built = entry.recipes.build_into(box_type.id, node, builder);
+        builder.reading.is_second_look = is_second_look;
+        match built {
+            Ok(built) if is_second_look => return Ok(built),
             Ok(built) => found.push((built, entry, start.as_ref().map(|_| ThreadPosition::current()))),
             Err(error) if builder.is_exhausted() => return Err(error),
             Err(error) => {
@@ -104,7 +113,9 @@ fn of_text(
         }
     }
     let Some((built, entry, end)) = found.pop() else {
-        return Err(furthest.expect("there is a candidate").1);
+        let (_, error) = furthest.expect("there is a candidate");
+        builder.reading.failures.insert(place, error.message().to_owned());
+        return Err(error);
     };
     end.iter().for_each(ThreadPosition::restore);
     let Form::Call(call) = &syntax.form else { return Ok(built) };

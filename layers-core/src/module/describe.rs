@@ -99,7 +99,7 @@ impl Writer {
                 arguments.retain(|argument| !argument.starts_with(&label));
                 arguments.push(label + &value);
             }
-            if recorded.is_some_and(|it| it.0.is_none()) && cell.info.attrs.is_none() && self.has_cells {
+            if recorded.is_some_and(|it| it.0.is_none()) && self.has_cells {
                 arguments.push(format!("{UNRECORDED}=None"));
             }
             heading

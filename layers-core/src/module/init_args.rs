@@ -106,8 +106,16 @@ pub fn construct<T>(body: impl FnOnce() -> T) -> T {
 
 /// What `#[cell_init]` calls. `call` is empty for `new`, and else the entry that names the function.
 pub fn record(call: &str, arguments: Vec<(&str, Text, Flow)>) -> InitArgs {
+    record_beside(HashSet::new(), call, arguments)
+}
+
+/// `seen` has the weights that the cell holds already.
+pub(super) fn record_beside(
+    mut seen: HashSet<u64>,
+    call: &str,
+    arguments: Vec<(&str, Text, Flow)>,
+) -> InitArgs {
     let call = (!call.is_empty()).then(|| Argument::new(call.into(), Text::of_value(String::new()), None));
-    let mut seen = HashSet::new();
     let argument = |(name, mut text, flow): (&str, Text, _)| {
         if text.weights.iter().any(|id| seen.contains(id)) {
             text.first.get_or_insert_with(|| text.current.clone());

@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 
 use crate::context::{Key, Part};
 use crate::error::{Error, Result, bail, ensure, err};
-use crate::tensor::{Tensor, fresh_id};
+use crate::shape::Condition;
+use crate::tensor::{Tensor, fresh_id, require};
 
 /// The sizes that the build in progress has settled.
 const BUILDING: Part<Option<Vec<LazySize>>> = Part::new(Key::Building);
@@ -68,9 +69,17 @@ impl LazySize {
         }
     }
 
-    /// The size. During [`build`](super::Forward::build) an unknown one becomes that of `input` along `axis`, and at
-    /// any other time it is an error. Checking an input against a known size is left to the operations.
+    /// The size, which must be that of `input` along `axis`. During [`build`](super::Forward::build) an unknown one
+    /// becomes that, and at any other time it is an error.
     pub fn infer(&self, input: &Tensor, axis: isize) -> Result<usize> {
+        let size = self.found_in(input, axis)?;
+        let misfit =
+            || err!(Shape, "it expects a size of {size} on axis {axis}, but its input is {}", input.shape());
+        require(Condition::equal(input.dim(axis)?, size), misfit).map(|()| size)
+    }
+
+    /// As [`infer`](Self::infer), for a layer whose operation checks its input in words of its own.
+    pub(crate) fn found_in(&self, input: &Tensor, axis: isize) -> Result<usize> {
         let known = self.get();
         let is_open = !self.lineage().is_empty()
             && BUILDING.with(|settled| {

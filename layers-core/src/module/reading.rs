@@ -5,11 +5,12 @@
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 
+use super::describe::describe;
 use super::field::{Field, View};
 use super::info::{CellInfo, FieldInfo, Kind};
 use super::node::NodeId;
 use super::parameters::{check_parameters, parameter_list};
-use super::rebuild::{Builder, MAX_PARTS, Nodes, too_large};
+use super::rebuild::{Builder, Nodes, too_large};
 use super::steps::{Arguments, Steps, receiver};
 use super::syntax::{Argument, Call, Form, Mistake, Parsed, Syntax, UNRECORDED, mistake, parse};
 use super::text_value::{self, choices};
@@ -71,15 +72,18 @@ impl Builder<'_> {
         let (syntax, before) = (self.take_text(node)?, self.reading.parts);
         let call = self.checked(call_of(&syntax, infos))?;
         let is_built_in = infos.iter().all(|info| info.origin().is_none());
+        let mut last = None;
         for (step, at, values) in self.checked(plan(call, infos, signatures, is_built_in))? {
             let outer = std::mem::replace(&mut self.reading.takes_one_for_all, is_built_in);
             let made = run(step, &mut Arguments { builder: self, values: values.into_iter(), at });
             self.reading.takes_one_for_all = outer;
-            let made = made?;
+            let made = last.insert(made?);
             self.reading.parts = self.reading.parts.max(before + made.parts);
-            self.checked(made.check(call, self.reading.parts))?;
+            if self.is_exhausted() {
+                return self.checked(mistake(call.at, too_large()));
+            }
         }
-        Ok(())
+        last.iter().try_for_each(|made| self.checked(made.check(call, self.reading.text.unwrap_or_default())))
     }
 
     /// The fields of a cell whose text lists them.
@@ -97,22 +101,42 @@ struct Made {
     parts: usize,
     variant: Option<&'static str>,
     parameters: String,
+    /// Its own text, if that shows fields in place of the constructor's arguments.
+    of_attrs: Option<String>,
 }
 
 impl Made {
     fn of(cell: &dyn Field) -> Self {
-        let variant =
-            if let View::Cell(cell) = unwrapped(cell).field_view() { cell.info.variant } else { None };
-        Self { parts: count_parts(cell), variant, parameters: parameter_list(cell) }
+        let info = if let View::Cell(cell) = unwrapped(cell).field_view() { Some(cell.info) } else { None };
+        let of_attrs = info.filter(|it| it.attrs.is_some() && it.origin().is_some()).map(|_| describe(cell));
+        Self {
+            parts: count_parts(cell),
+            variant: info.and_then(|it| it.variant),
+            parameters: parameter_list(cell),
+            of_attrs,
+        }
     }
 
-    fn check(&self, call: &Call, parts: usize) -> Parsed<()> {
-        if parts > MAX_PARTS {
-            return mistake(call.at, too_large());
+    fn check(&self, call: &Call, text: &str) -> Parsed<()> {
+        let own = self.of_attrs.as_deref().unwrap_or_default();
+        for Argument { at, name, value } in call.arguments.iter().filter(|_| !own.is_empty()) {
+            let Some((name, made)) =
+                name.as_ref().and_then(|name| Some((name, argument_in(&parse(own).ok()?, name).ok()?)))
+            else {
+                continue;
+            };
+            let [given, made] =
+                [&text[value.at.clone()], &own[made.at]].map(|it| it.replace(char::is_whitespace, ""));
+            if given != made && given.parse::<f64>().ok().is_none_or(|given| Ok(given) != made.parse()) {
+                return mistake(
+                    *at,
+                    format_args!(
+                        "`attrs` shows the field `{name}`, which is not the argument of `new`: from {given:.40} that makes {made:.40}; remove `attrs`"
+                    ),
+                );
+            }
         }
-        let is_last = call.setters.is_empty();
-        if let Some((named, made)) = call.more.first().zip(self.variant).filter(|it| is_last && it.0 != it.1)
-        {
+        if let Some((named, made)) = call.more.first().zip(self.variant).filter(|it| it.0 != it.1) {
             return mistake(
                 call.at,
                 format_args!("`new` makes the variant `{made}` of these arguments, not `{named}`"),
@@ -136,6 +160,12 @@ fn call_of<'a>(syntax: &'a Syntax, infos: &[CellInfo]) -> Parsed<&'a Call> {
 
 fn other_constructor<T>(call: &Call, constructor: &str) -> Parsed<T> {
     let name = &call.name;
+    if constructor == "lazy" {
+        return mistake(
+            call.at,
+            "a text is lazy in each size that it leaves out, as in `Linear(out_features=10)`",
+        );
+    }
     mistake(
         call.at,
         format_args!(
@@ -185,7 +215,11 @@ fn bind<'a>(call: &'a Call, parameters: &[&str]) -> Parsed<(Vec<Option<Syntax>>,
 fn unknown(call: &Call, argument: &Argument, known: &[&str]) -> String {
     match &argument.name {
         Some(name) => format!("`{}` has no argument `{name:.80}`{}", call.name, choices(name, known)),
-        None => format!("`{}` has no argument in this position{}", call.name, choices("", known)),
+        None => format!(
+            "`{}` has no argument in this position, and an option needs its name{}",
+            call.name,
+            choices("", known)
+        ),
     }
 }
 
@@ -269,7 +303,11 @@ fn fields_of(call: &Call, info: &'static CellInfo) -> Parsed<Vec<(&'static str, 
         return no_setter(call, setter, &[]);
     }
     if let Some(FieldInfo { name, .. }) = info.fields.iter().find(|it| it.ty.is_none() && !it.has_default) {
-        let mend = "if it may be lost, write `#[cell(skip, default)]`";
+        let mend = if info.origin().is_some() {
+            "if it may be lost, write `#[cell(skip, default)]`"
+        } else {
+            "write a cell in its place"
+        };
         return mistake(
             call.at,
             format_args!("`{title}` skips its field `{name}`, which a text cannot give; {mend}"),
@@ -299,7 +337,7 @@ fn fields_of(call: &Call, info: &'static CellInfo) -> Parsed<Vec<(&'static str, 
         format!(". To have other arguments than its fields, {MEND}")
     };
     let surplus = |argument: &Argument| unknown(call, argument, &known) + &hint;
-    let needed = |name| missing(call, format!("`{title}` needs the argument `{name}`"));
+    let needed = |name| missing(call, format!("`{title}` needs the argument `{name}`{hint}"));
     if let Some(index) = spread {
         // Only its type tells whether it is a map, whose entries stand among the arguments.
         let ident = info.fields[index].ident;

@@ -2,7 +2,7 @@
 
 #![allow(missing_docs, reason = "only generated code names these items")]
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::Arc;
@@ -46,12 +46,16 @@ pub struct Builder<'a> {
 #[derive(Default)]
 pub(super) struct Reading<'a> {
     /// `None` for a file.
-    text: Option<&'a str>,
+    pub(super) text: Option<&'a str>,
     /// Where the last value that was taken begins.
     pub(super) at: usize,
     pub(super) parts: usize,
     /// Whether one value may stand for a list, as the built-in layers' constructors allow.
     pub(super) takes_one_for_all: bool,
+    /// Whether this has been read once already, as a part of another type of the same name.
+    pub(super) is_second_look: bool,
+    /// The message for each place at which a box of a type could not be read, so that none is tried twice.
+    pub(super) failures: HashMap<(usize, TypeId), String>,
 }
 
 /// Builds one field of a cell. Generated code has these in a table, so that it needs no control flow of its own.

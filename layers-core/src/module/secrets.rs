@@ -68,9 +68,6 @@ pub(super) fn shown<'a>(
             let setters = arguments.split_off(setters);
             arguments.retain(|argument| argument.name.starts_with(CONSTRUCTOR));
             arguments.extend(setters);
-            if arguments.is_empty() {
-                return None;
-            }
         }
         let is_secret = is_secret_in(&cell);
         arguments.retain(|argument| !is_secret(argument));

@@ -5,11 +5,11 @@
 use std::any::Any;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::field::{Field, View};
-use super::init_args::{CONSTRUCTOR, InitArgs, SETTER};
+use super::field::{CellView, Field, View};
+use super::init_args::{CONSTRUCTOR, Flow, InitArgs, SETTER, Text, record_beside};
 use super::secrets::seal;
 use super::steps::Steps;
-use super::walk::children;
+use super::walk::{children, weight_ids};
 
 fn init_args(cell: &mut dyn Field) -> Option<&mut InitArgs> {
     cell.field_view_mut().into_iter().find_map(|(_, part)| (part as &mut dyn Any).downcast_mut())
@@ -26,15 +26,16 @@ pub(super) fn finish_constructor<T: Field>(cell: &mut T) {
 /// `known` gives the arguments that a text may give `new`.
 fn finish(cell: &mut dyn Field, known: &dyn Fn() -> Option<Vec<&'static str>>, is_generic: bool) {
     seal(cell);
-    let has_attrs = matches!(cell.field_view(), View::Cell(view) if view.info.attrs.is_some());
+    let View::Cell(CellView { info, .. }) = cell.field_view() else { return };
     let Some(InitArgs(Some(entries))) = init_args(cell) else { return };
     // A constructor's own calls of setters happen anyway when its text is read.
     entries.truncate(entries.iter().position(|it| it.name.starts_with(SETTER)).unwrap_or(entries.len()));
 
     // Another constructor is named only if its text could pass for a call of `new`. A generic cell's may be hidden.
     if entries.first().is_some_and(|it| it.name.starts_with(CONSTRUCTOR)) {
-        let mut shown =
-            entries[1..].iter().filter(|it| !has_attrs && !it.is_withheld() && !it.was_secret.load(Relaxed));
+        let mut shown = entries[1..]
+            .iter()
+            .filter(|it| info.attrs.is_none() && !it.is_withheld() && !it.was_secret.load(Relaxed));
         if !known().map_or(is_generic, |known| shown.all(|it| known.contains(&it.name.as_str()))) {
             entries.remove(0);
         }
@@ -42,7 +43,8 @@ fn finish(cell: &mut dyn Field, known: &dyn Fn() -> Option<Vec<&'static str>>, i
 }
 
 /// The arguments that `cell` will have recorded after a setter's `call`.
-pub fn after_setter(cell: &dyn Field, call: InitArgs) -> InitArgs {
+pub fn after_setter(cell: &dyn Field, call: &str, arguments: Vec<(&str, Text, Flow)>) -> InitArgs {
+    let call = record_beside(weight_ids(cell).into_iter().collect(), call, arguments);
     let before = children(cell.field_view())
         .into_iter()
         .find_map(|(_, part)| (part as &dyn Any).downcast_ref::<InitArgs>()?.0.clone());

@@ -115,7 +115,10 @@ impl Syntax {
     pub(super) fn inside(&self, name: &str, key: &str) -> Option<&Self> {
         let Form::Call(call) = &self.form else { return None };
         let [only] = &call.arguments[..] else { return None };
-        let is_plain = call.setters.is_empty() && only.name.as_ref().is_none_or(|it| it == key);
+        let is_plain = call.setters.is_empty()
+            && call.more.is_empty()
+            && call.parameters.is_none()
+            && only.name.as_ref().is_none_or(|it| it == key);
         (call.name == name && is_plain).then_some(&only.value)
     }
 

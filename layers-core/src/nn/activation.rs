@@ -232,7 +232,7 @@ impl Forward for PRelu {
     /// # Shapes
     /// Any, unchanged. With several slopes, `[batch, num_parameters, ..]`.
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        self.num_parameters.infer(x, 1)?;
+        self.num_parameters.found_in(x, 1)?;
         let (shape, weight) = (x.shape(), self.weight.tensor()?);
         same_float("prelu", &[x, &weight])?;
         let slopes = weight.shape().numel();

@@ -116,7 +116,7 @@ macro_rules! norms {
                 ensure!(self.momentum.is_none_or(|it| (0.0..=1.0).contains(&it)), Value, stringify!($compute) =>
                     "needs a momentum from 0 to 1");
                 let norm = Norm {
-                    channels: self.num_features.infer(x, if $default { 1 } else { 1 - *$axes.end() })?,
+                    channels: self.num_features.found_in(x, if $default { 1 } else { 1 - *$axes.end() })?,
                     affine: [tensor_of(&self.weight)?, tensor_of(&self.bias)?],
                     running: self.running_mean.as_ref().zip(self.running_var.as_ref()).map(<[_; 2]>::from),
                     count: self.num_batches_tracked.as_ref(),

@@ -323,7 +323,7 @@ impl<const N: usize> Filters<'_, N> {
 
     fn check(&self, name: &'static str, x: &Tensor) -> Result<()> {
         let (inputs, outputs, groups) =
-            (self.in_channels.infer(x, -1 - N.cast_signed())?, self.out_channels, self.groups);
+            (self.in_channels.found_in(x, -1 - N.cast_signed())?, self.out_channels, self.groups);
         ensure!(groups > 0 && inputs.is_multiple_of(groups) && outputs.is_multiple_of(groups), Value, name =>
             "needs groups to divide its {inputs} input and {outputs} output channels, but groups is {groups}");
         Ok(())

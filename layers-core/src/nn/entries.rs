@@ -13,7 +13,7 @@ use crate::{Forward, Tensors};
 /// | `if c { a } else { b, c }`, `if let` | those of one branch. Both may use one key |
 /// | `..layers` | each item. Among keys, that is each `(key, layer)`, or each layer of a `Sequential` under its key |
 /// | `let x = ..;` | nothing |
-/// | `key: for ..`, `key: if ..`, `key: ..layers` | a `Sequential` of those, or the layer if each branch has at most one |
+/// | `key: for ..`, `key: if ..`, `key: ..layers` | a `Sequential` of those, or the layer if each branch has one. If none is taken, the key holds the identity |
 ///
 /// Numbers count the layers that are there. For paths that do not depend on a branch, use keys or an `Option`.
 /// A key is a name, a number or a string. A duplicate, empty or dotted one is a compile error, or, if it is made at run

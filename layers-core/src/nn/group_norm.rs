@@ -71,7 +71,8 @@ impl Forward for GroupNorm {
     /// `[batch, channels, ..]`, unchanged.
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         const NAME: &str = "group_norm";
-        let (num_groups, num_channels, shape) = (self.num_groups, self.num_channels.infer(x, 1)?, x.shape());
+        let (num_groups, num_channels, shape) =
+            (self.num_groups, self.num_channels.found_in(x, 1)?, x.shape());
         ensure!(num_groups > 0 && num_channels.is_multiple_of(num_groups), Value, NAME =>
             "needs num_groups to divide its {num_channels} channels, but num_groups is {num_groups}");
         let misfit =

@@ -177,7 +177,7 @@ impl Forward for RmsNorm {
 
 /// The sizes that the shape of `x` must end in.
 fn inferred(sizes: &[LazySize], x: &Tensor) -> Result<Vec<usize>> {
-    sizes.iter().zip(-sizes.len().cast_signed()..).map(|(size, axis)| size.infer(x, axis)).collect()
+    sizes.iter().zip(-sizes.len().cast_signed()..).map(|(size, axis)| size.found_in(x, axis)).collect()
 }
 
 signature! {

@@ -17,7 +17,7 @@ pub struct Linear {
 impl Linear {
     /// A layer with a bias.
     pub fn new(in_features: usize, out_features: usize) -> Self {
-        Self::sized(in_features.into(), out_features)
+        Self::sized(in_features, out_features)
     }
 
     /// As [`new`](Self::new), with the input's size left to [`build`](Forward::build).
@@ -25,9 +25,10 @@ impl Linear {
         Self::sized(LazySize::unknown(), out_features)
     }
 
-    /// A lazy `out_features` is for the layer around this one to infer.
-    pub(super) fn sized(in_features: LazySize, out_features: impl Into<LazySize>) -> Self {
-        let out_features = out_features.into();
+    /// As [`new`](Self::new), where either size may be a clone of a [`LazySize`]. The cell around this one infers a
+    /// lazy `out_features` before it calls it.
+    pub fn sized(in_features: impl Into<LazySize>, out_features: impl Into<LazySize>) -> Self {
+        let (in_features, out_features) = (in_features.into(), out_features.into());
         let weight = Param::lazy([&out_features, &in_features], |shape| (shape, Init::for_fan_in(shape[1])));
         Self { in_features, out_features, weight, bias: None }.bias(true)
     }
@@ -65,7 +66,7 @@ impl Forward for Linear {
     /// # Ok::<(), Error>(())
     /// ```
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        self.in_features.infer(x, -1)?;
+        self.in_features.found_in(x, -1)?;
         x.linear(&self.weight.tensor()?, tensor_of(&self.bias)?.as_ref())
     }
 }

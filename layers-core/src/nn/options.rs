@@ -37,7 +37,11 @@ pub(crate) fn unless<T: Serialize>(default: T, value: T) -> Option<Shown<'static
 pub(crate) fn replace(name: &str, old: Option<&mut Param>, new: Param) -> Result<()> {
     let old =
         old.ok_or_else(|| err!(Value, "this layer was built without a `{name}`, so it cannot be given one"))?;
-    old.slot().built_shape().and(new.slot().built_shape())?;
+    ensure!(
+        old.slot().is_built() && new.slot().is_built(),
+        Value,
+        "a `{name}` cannot be replaced while it or the new one awaits a lazy size; `build` first, or give the layer its sizes"
+    );
     ensure!(
         old.shape() == new.shape(),
         Shape,

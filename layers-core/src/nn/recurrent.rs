@@ -253,7 +253,7 @@ impl Stack<'_> {
 
     /// Checks the options and the inputs, and stacks the state's tensors.
     fn initial_state(&self, x: &Tensor, given: Option<Vec<&Tensor>>) -> Result<Tensor> {
-        let (name, shape, input_size) = (self.name, x.shape(), self.input_size.infer(x, -1)?);
+        let (name, shape, input_size) = (self.name, x.shape(), self.input_size.found_in(x, -1)?);
         check_num_layers(name, self.num_layers)?;
         ensure!(input_size > 0 && self.hidden_size > 0, Value, name => "needs an input_size and a hidden_size above 0");
         let misfit = || err!(Shape, name => "expects [batch, time, {input_size}], but its input is {shape}");

@@ -7,6 +7,7 @@ use syn::{Ident, Member};
 
 use super::model::{Cell, Field, FieldDefault, Named, Role, Variant, binding};
 use super::{bounds, forward, parameters};
+use crate::types::noted_steps;
 
 pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
     let (ident, core, private) = (cell.ident, &cell.core, cell.private());
@@ -38,6 +39,8 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
         let builders = variant.fields.iter().map(|field| code.builder(field));
         quote!(&[#(#builders),*])
     });
+    let generic_fields =
+        cell.fields().filter(|it| it.role == Role::Plain).map(|it| noted_steps(it.ty, &private));
     let has_default = |field: &Field<'_>| field.role != Role::Skip && field.default.is_some();
     let defaults = cell.fields().any(has_default).then(|| {
         let body = cell.match_self(|_, variant| {
@@ -106,6 +109,7 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
                             return __builder.construct(__node, __steps);
                         }
                     }
+                    #(#generic_fields)*
                     #[allow(unused_mut)]
                     let mut __fields = __builder.cell(__node, #own_infos, const { &[#(#builders),*] })?;
                     match __fields.variant {

@@ -13,6 +13,7 @@ use syn::{Attribute, FnArg, GenericArgument, Ident, ImplItemFn, Path, Token};
 use self::flow::{Flow, Flows, bound_names};
 use crate::attribute::{self, Value};
 use crate::errors::{Errors, suggestion};
+use crate::types::{bare, first_argument, is_nameable};
 
 struct Options {
     core: Path,
@@ -60,41 +61,41 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
     });
 
     let private = quote!(#core::__private);
-    let start = |local: &Ident, call: String| {
-        recording(&function, [&arguments, &withheld], &flows, &private, (local, &call))
+    let start = |local: &Ident, recorder: TokenStream, call: TokenStream| {
+        recording(&function, [&arguments, &withheld], &flows, &private, (local, &recorder, &call))
     };
     match (local, &function.sig.output) {
         (Some(local), _) => {
-            let start = start(&local, if name == "new" { String::new() } else { format!("::{name}") });
+            let call = if name == "new" { String::new() } else { format!("::{name}") };
+            let start = start(&local, quote!(#private::record), quote!(#call));
             seal_result(&mut function, &core);
             function.block.stmts.splice(..0, start.stmts);
         }
         (None, syn::ReturnType::Type(_, output)) if is_chained => {
             let (call, body) = (Ident::new("call", Span::mixed_site()), &function.block);
-            let start = start(&call, format!(".{name}")).stmts;
+            let start = start(&call, quote!(#private::after_setter), quote!(&#receiver, ::core::concat!(".", #name))).stmts;
             function.block = syn::parse_quote!({
                 #(#start)*
-                let #call = #private::after_setter(&#receiver, #call);
                 <#output as #private::Chained<Self>>::with_init_args(#private::construct(|| -> #output #body), #call)
             });
         }
         _ if receiver.is_some() => errors.at(&function.sig.ident,
             "a setter with `#[cell_init]` takes `self` and gives it back, as in `fn hard(mut self) -> Self`"),
         _ => errors.at(&function.sig.ident,
-            "this constructor does not keep its recorded arguments; give the cell a field `init_args: InitArgs`, and fill it from the local variable: `Self { .., init_args }`"),
+            "this constructor does not keep its recorded arguments; give the cell a field `init_args: InitArgs`, and fill it from the local variable: `Self { .., init_args }`, or `Self { init_args, ..Self::new(..) }`"),
     }
     let steps = steps.filter(|_| errors.is_empty());
     let errors = errors.into_tokens();
     quote!(#errors #function #steps)
 }
 
-/// The statements that put the arguments in `local`, after the entry `call` that names the function.
+/// The statements that put the arguments in `local`, by a call of `recorder` whose first arguments are `call`.
 fn recording(
     function: &ImplItemFn,
     [arguments, withheld]: [&[(Ident, Vec<Attribute>)]; 2],
     flows: &Flows,
     private: &TokenStream,
-    (local, call): (&Ident, &str),
+    (local, recorder, call): (&Ident, &TokenStream, &TokenStream),
 ) -> syn::Block {
     let recorded = arguments.iter().map(|(name, conditions)| {
         let (text, method) =
@@ -117,7 +118,7 @@ fn recording(
     let (before, after): (TokenStream, TokenStream) = converted.unzip();
     syn::parse_quote!({
         #before
-        let #local = #private::record(#call, ::std::vec![#(#recorded),*]);
+        let #local = #recorder(#call, ::std::vec![#(#recorded),*]);
         #after
     })
 }
@@ -125,8 +126,7 @@ fn recording(
 /// Shows the library the finished cell. Through a closure, so that this sees what a `return` or a `?` gives too.
 fn seal_result(function: &mut ImplItemFn, core: &Path) {
     let syn::ReturnType::Type(_, output) = &function.sig.output else { return };
-    let is_nameable = |token: TokenTree| !matches!(token, TokenTree::Ident(it) if it == "impl");
-    if function.sig.asyncness.is_none() && output.to_token_stream().into_iter().all(is_nameable) {
+    if function.sig.asyncness.is_none() && is_nameable(output.to_token_stream()) {
         let body = &function.block;
         function.block = syn::parse_quote!({
             let mut __cell = #core::__private::construct(|| -> #output #body);
@@ -182,17 +182,10 @@ fn conditions(attributes: &[Attribute]) -> Vec<Attribute> {
     attributes.iter().filter(|it| it.path().is_ident("cfg")).cloned().collect()
 }
 
-/// The `T` of a path that ends in `name<T>`.
-fn first_argument<'a>(path: &'a Path, name: &str) -> Option<&'a GenericArgument> {
-    let last = path.segments.last().filter(|last| last.ident == name)?;
-    let syn::PathArguments::AngleBracketed(generics) = &last.arguments else { return None };
-    generics.args.first()
-}
-
 /// The name and the `T` of an argument `name: impl Into<T>`, of which nothing can be read before it is converted.
 fn conversion(input: &FnArg) -> Option<(&Ident, &GenericArgument)> {
     let FnArg::Typed(syn::PatType { pat, ty, .. }) = input else { return None };
-    let (syn::Pat::Ident(pattern), syn::Type::ImplTrait(ty)) = (&**pat, &**ty) else { return None };
+    let (syn::Pat::Ident(pattern), syn::Type::ImplTrait(ty)) = (&**pat, bare(ty)) else { return None };
     let syn::TypeParamBound::Trait(bound) = ty.bounds.first()? else { return None };
     let is_plain = pattern.mutability.is_none() && pattern.by_ref.is_none() && ty.bounds.len() == 1;
     is_plain.then_some((&pattern.ident, first_argument(&bound.path, "Into")?))

@@ -9,9 +9,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote};
 use syn::ext::IdentExt;
-use syn::{Attribute, FnArg, GenericArgument, Ident, ImplItemFn, Path, Type, TypeParamBound, parse_quote};
+use syn::{Attribute, FnArg, Ident, ImplItemFn, Path, Type, TypeParamBound, parse_quote};
 
-use super::{conditions, first_argument};
+use super::conditions;
+use crate::types::{bare, content, first_argument, noted_steps};
 
 static NUMBERS: AtomicUsize = AtomicUsize::new(1);
 
@@ -105,6 +106,7 @@ fn call(Function { item, core, skipped, .. }: &Function<'_>) -> Result<TokenStre
             .filter(|(ty, _)| is_plain(ty.to_token_stream(), signature))
             .ok_or_else(|| format!("the type of its argument `{name}` has no text form"))?;
         let conditions = conditions(&typed.attrs);
+        reads.extend(conditions.is_empty().then(|| noted_steps(&ty, &private)));
         reads.push(
             quote!(#(#conditions)* let #value = __arguments.next(#private::Probe::<#ty>::NEW.reader())?;),
         );
@@ -142,10 +144,12 @@ fn owned(
 ) -> Option<(Type, TokenStream)> {
     let parameter = |path: &Path| signature.generics.type_params().find(|it| path.is_ident(&it.ident));
     let is_borrowed = |it: &syn::TypeReference| {
-        it.mutability.is_none() && it.lifetime.as_ref().is_none_or(|lifetime| lifetime.ident != "static")
+        it.mutability.is_none()
+            && it.lifetime.as_ref().is_none_or(|name| {
+                name.ident == "_" || signature.generics.lifetimes().any(|own| own.lifetime == *name)
+            })
     };
-    match ty {
-        Type::Group(syn::TypeGroup { elem, .. }) => owned(elem, value, signature, chosen),
+    match bare(ty) {
         Type::Reference(reference) if is_borrowed(reference) => {
             let (inner, _) = owned(&reference.elem, value, signature, chosen)?;
             (!matches!(&*reference.elem, Type::Reference(_)))
@@ -156,10 +160,8 @@ fn owned(
             chosen.push(parameter.ident.clone());
             Some((implementor(parameter.bounds.iter())?, quote!(#value)))
         }
-        Type::Path(path)
-            if let Some(GenericArgument::Type(Type::Reference(inner))) =
-                first_argument(&path.path, "Option")
-                && is_borrowed(inner) =>
+        _ if let Some(Type::Reference(inner)) = content(ty, "Option")
+            && is_borrowed(inner) =>
         {
             let inner = &inner.elem;
             Some((parse_quote!(::core::option::Option<::std::boxed::Box<#inner>>), quote!(#value.as_deref())))

@@ -3,9 +3,10 @@
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{GenericArgument, Index, Path, PathArguments, Type};
+use syn::{Index, Path, Type};
 
 use crate::errors::Errors;
+use crate::types::{bare, content};
 
 /// How a type borrows.
 pub(super) enum Form {
@@ -130,22 +131,4 @@ fn fault(tokens: TokenStream) -> Option<&'static str> {
         }
     }
     None
-}
-
-/// The `T` of `wrapper<T>`.
-pub(super) fn content<'a>(ty: &'a Type, wrapper: &str) -> Option<&'a Type> {
-    let Type::Path(path) = bare(ty) else { return None };
-    let last = path.path.segments.last().filter(|last| last.ident == wrapper)?;
-    let PathArguments::AngleBracketed(generics) = &last.arguments else { return None };
-    let GenericArgument::Type(content) = generics.args.first()? else { return None };
-    Some(content)
-}
-
-/// Without parentheses, or the invisible ones around an argument of a `macro_rules!`.
-fn bare(ty: &Type) -> &Type {
-    match ty {
-        Type::Paren(inner) => bare(&inner.elem),
-        Type::Group(inner) => bare(&inner.elem),
-        _ => ty,
-    }
 }

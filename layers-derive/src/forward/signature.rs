@@ -4,8 +4,9 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use syn::{FnArg, GenericParam, Ident, Pat, Path, ReceiverKind, ReturnType, Safety, Type};
 
-use super::argument::{Form, checked, content};
+use super::argument::{Form, checked};
 use crate::errors::Errors;
+use crate::types::content;
 
 /// The longest tuple that is `Tensors`.
 const MOST_ARGUMENTS: usize = 8;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use proc_macro2::{Span, TokenStream, TokenTree};
+use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::parse::Parser;
@@ -10,6 +10,7 @@ use syn::spanned::Spanned;
 use syn::{Attribute, Ident, ImplItemFn, Stmt};
 
 use super::model::{Axis, Contract, Pattern, Size, text};
+use crate::types::is_nameable;
 use crate::{attribute, forward};
 
 /// `given` are the names that stand for arguments.
@@ -125,15 +126,6 @@ impl Writer {
             }
         }
     }
-}
-
-/// Whether a closure can declare this type, as it cannot one with `impl Trait`.
-fn is_nameable(ty: TokenStream) -> bool {
-    ty.into_iter().all(|token| match token {
-        TokenTree::Ident(word) => word != "impl",
-        TokenTree::Group(group) => is_nameable(group.stream()),
-        _ => true,
-    })
 }
 
 /// Errors point at `span`, but the names are the macro's own, and lints know it.

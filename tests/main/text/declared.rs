@@ -25,6 +25,28 @@ fn what_a_library_declares_needs_nothing_of_its_users() -> Result<()> {
 }
 
 #[derive(Cell)]
+#[cell(chain)]
+struct Around<L>(L);
+
+register!(Around<Sequential>);
+register!(Around<Box<dyn Forward>>);
+
+#[test]
+fn instances_that_read_the_same_text_do_not_multiply_the_work() -> Result<()> {
+    let nested = |inner| format!("{}{inner}{}", "Around(Sequential(".repeat(25), "))".repeat(25));
+    assert_eq!(parse(&nested("Relu()"))?.cell_init_args().replace("0=", ""), nested("Relu()"));
+    assert_fails(parse(&nested("Rleu()")), &["did you mean `Relu`"]);
+    Ok(())
+}
+
+#[test]
+fn a_generic_field_is_made_by_its_own_new() {
+    #[derive(Cell)]
+    struct Holder(Option<Damped<Mish>>);
+    assert_reads_back(&Holder(Some(Damped::new(Mish, 1))));
+}
+
+#[derive(Cell)]
 struct Swap;
 
 impl Forward<(Tensor, Tensor), (Tensor, Tensor)> for Swap {

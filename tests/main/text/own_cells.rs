@@ -138,9 +138,38 @@ fn a_text_that_leaves_something_out_is_refused() -> Result<()> {
         fn new(first: Linear, second: Linear) -> Self {
             Self(first, second, init_args)
         }
+
+        #[cell_init]
+        fn second(mut self, layer: Linear) -> Self {
+            self.1 = layer;
+            self
+        }
     }
-    let tied = Linear::new(1, 1);
+    let (tied, tied_again) = (Linear::new(1, 1), Linear::new(1, 1));
     refused(&Pair::new(tied.share(), tied), &["shares its weights"]);
+    refused(&Pair::new(tied_again.share(), Linear::new(1, 1)).second(tied_again), &["shares its weights"]);
+
+    #[derive(Cell)]
+    #[cell(attrs(hidden))]
+    struct Scaled {
+        hidden: usize,
+        init_args: InitArgs,
+    }
+    impl Scaled {
+        #[cell_init]
+        fn new(hidden: usize) -> Self {
+            Self { hidden: hidden.next_multiple_of(4) / 2, init_args }
+        }
+    }
+    refused(&Scaled::new(12), &["from 6 that makes 4", "remove `attrs`"]);
+    assert_reads_back(&Scaled::new(3));
+    assert_reads_back(&Scaled { hidden: 7, init_args: InitArgs::default() });
+
+    let mut edited = Excite::new(4, 2);
+    edited.body.push(Relu);
+    let written = layers_core::as_text::serialize(&edited, serde_json::value::Serializer);
+    assert_fails(written.map_err(Error::other), &["another model"]);
+
     let literal = Pair(Linear::new(1, 2), Linear::new(2, 1), InitArgs::default());
     assert!(assert_reads_back(&literal).ends_with("init_args=None)"));
     Ok(())

@@ -149,7 +149,7 @@ impl MultiheadAttention {
     /// How much each query takes from each key, before dropout: `[batch, heads, queries, keys]`.
     pub fn attention_weights(&self, query: &Tensor, key: &Masked) -> Result<Tensor> {
         let value =
-            key.sequence.new_full(with_last(&key.sequence.shape(), self.vdim.infer(query, -1)?), 0.0)?;
+            key.sequence.new_full(with_last(&key.sequence.shape(), self.vdim.found_in(query, -1)?), 0.0)?;
         let [queries, keys, values] = self.project([query, &key.sequence, &value])?;
         let ([keys, _], options) = self.visible(&queries, [keys, values], key, 0.into())?;
         let weights = queries.attention_weights(&keys, options.scoring)?;
@@ -202,7 +202,7 @@ impl MultiheadAttention {
     }
 
     fn check(&self, inputs: [&Tensor; 3]) -> Result<()> {
-        let width = self.embed_dim.infer(inputs[0], -1)?;
+        let width = self.embed_dim.found_in(inputs[0], -1)?;
         ensure!(self.in_proj_weight.is_some() || !self.is_packed(), Value, NAME =>
             "has a kdim and a vdim that equal its lazy embed_dim, and so other weights than `new` would give it; leave them out");
         ensure!(width > 0 && self.num_heads > 0 && width.is_multiple_of(self.num_heads), Value, NAME =>

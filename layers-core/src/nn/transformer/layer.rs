@@ -85,7 +85,7 @@ impl FeedForward {
         dropout: Dropout,
     ) -> Self {
         let linear1 = Linear::sized(width.clone(), hidden).bias(bias);
-        let linear2 = Linear::sized(hidden.into(), width.clone()).bias(bias);
+        let linear2 = Linear::sized(hidden, width.clone()).bias(bias);
         Self { linear1, activation, dropout, linear2 }
     }
 

@@ -130,7 +130,7 @@ impl Head {
             let mend = match at.checked_sub(1).map(|above| rows[above].line) {
                 Some(_) if rows[at - 1].width() + 1 == width => {
                     ROW_NAMES.to_owned()
-                        + ", or else give the line above a name for each column or set `skip_lines`"
+                        + ", or else give the line above a name for each column, or set `delimiter` or `skip_lines`"
                 }
                 Some(line) => format!(
                     "if line {line} is the header, give it a name for each column or set `delimiter`, and if it is a \
