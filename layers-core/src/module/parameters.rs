@@ -5,7 +5,7 @@
 use super::field::Field;
 use super::info::Parameter;
 use super::node::{NodeId, Parameters};
-use super::rebuild::{Builder, Fields};
+use super::rebuild::Builder;
 use super::syntax::{Parsed, mistake};
 use crate::error::Result;
 
@@ -52,12 +52,12 @@ pub(super) fn without_paths(type_name: &str) -> String {
 
 impl Builder<'_> {
     /// Gives back the `cell` that was built from `node`, if it has the generic parameters of the saved one.
-    pub fn with_parameters<T: Field>(&self, node: NodeId, fields: &Fields, cell: T) -> Result<T> {
-        self.require_parameters(node, fields, &cell).map(|()| cell)
+    pub fn with_parameters<T: Field>(&self, node: NodeId, cell: T) -> Result<T> {
+        self.require_parameters(node, &cell).map(|()| cell)
     }
 
-    fn require_parameters(&self, node: NodeId, fields: &Fields, cell: &dyn Field) -> Result<()> {
-        let named = fields.parameters.as_ref().map(|(at, text)| (*at, text.as_str()));
+    fn require_parameters(&self, node: NodeId, cell: &dyn Field) -> Result<()> {
+        let named = self.fields.parameters.as_ref().map(|(at, text)| (*at, text.as_str()));
         self.checked(check_parameters(named, &parameter_list(cell)))?;
         let (saved, own) = (self.type_of(node), parameters(cell));
         match saved.and_then(|saved| difference(&saved.parameters, &own)) {

@@ -39,6 +39,7 @@ pub struct Builder<'a> {
     streams: HashMap<usize, RandomStream>,
     path: String,
     depth: usize,
+    pub(super) fields: Fields,
     pub(super) reading: Reading<'a>,
 }
 
@@ -68,44 +69,20 @@ pub(super) struct Nodes {
     pub(super) parameters: Option<(usize, String)>,
 }
 
-/// The fields of one cell, built.
-pub struct Fields {
-    /// The position, among the infos given, of the struct or variant.
-    pub variant: usize,
-    info: &'static CellInfo,
+/// The fields of the cell that was opened last, built. Generated code would have to drop them if it held them.
+#[derive(Default)]
+pub(super) struct Fields {
     /// Each holds an `Option` of its field's type. There is none for a field that is skipped or takes its default.
     values: Vec<Option<Box<dyn Any>>>,
     /// The generic parameters that a text names, and where.
     pub(super) parameters: Option<(usize, String)>,
 }
 
-impl Fields {
-    #[inline]
-    fn take<T: 'static>(&mut self, index: usize) -> Option<T> {
-        self.value(index)?.downcast_mut::<Option<T>>()?.take()
-    }
-
-    #[inline(never)]
-    fn value(&mut self, index: usize) -> Option<&mut dyn Any> {
-        self.values[index].as_deref_mut()
-    }
-
-    pub fn given_or<T: 'static>(&mut self, index: usize, default: fn() -> T) -> T {
-        self.take(index).unwrap_or_else(default)
-    }
-
-    /// For a field with no default.
-    #[inline(never)]
-    pub fn given<T: 'static>(&mut self, index: usize) -> T {
-        self.take(index).expect("`Builder::cell` has built it, by its own type's function")
-    }
-}
-
 pub(crate) fn too_large() -> String {
     format!("a model from a text may have {MAX_PARTS} cells, weights and values, and no more")
 }
 
-/// The last arm of a derived `match` on `Fields::variant`.
+/// The last arm of a derived `match` on what `Builder::cell` gives.
 pub fn no_such_variant() -> ! {
     unreachable!("`Builder::cell` gives the position of a variant")
 }
@@ -127,6 +104,7 @@ impl<'a> Builder<'a> {
             streams,
             path: String::new(),
             depth: 0,
+            fields: Fields::default(),
             reading: Reading::default(),
         }
     }
@@ -337,26 +315,39 @@ impl<'a> Builder<'a> {
     }
 
     /// Builds the fields of a cell of the type that `variants` describe: one struct, or the variants of an enum.
-    /// `builds` has a row for each, with `None` for a skipped field.
+    /// `builds` has a row for each, with `None` for a skipped field. Gives the position of the one that it is.
     pub fn cell(
         &mut self,
         node: NodeId,
         variants: &'static [CellInfo],
         builds: &[&[Option<BuildAny>]],
-    ) -> Result<Fields> {
-        let Nodes { variant, by_name, parameters } = self.open(node, variants)?;
-        let mut fields = Fields { variant, info: &variants[variant], values: Vec::new(), parameters };
-        for (index, (info, build)) in fields.info.fields.iter().zip(builds[variant]).enumerate() {
-            let value = match (build, by_name.get(info.name)) {
+    ) -> Result<usize> {
+        let (Nodes { variant, by_name, parameters }, mut values) = (self.open(node, variants)?, Vec::new());
+        for (index, (info, build)) in variants[variant].fields.iter().zip(builds[variant]).enumerate() {
+            values.push(match (build, by_name.get(info.name)) {
                 (Some(build), Some(&node)) => {
                     Some(self.child(if info.flatten { "" } else { info.name }, node, *build)?)
                 }
-                (Some(_), None) if !info.has_default => return Err(self.lacks(&fields, index)),
+                (Some(_), None) if !info.has_default => return Err(self.lacks(&variants[variant], index)),
                 _ => None,
-            };
-            fields.values.push(value);
+            });
         }
-        Ok(fields)
+        self.fields = Fields { values, parameters };
+        Ok(variant)
+    }
+
+    #[inline(never)]
+    fn built(&mut self, index: usize) -> Option<&mut dyn Any> {
+        self.fields.values[index].as_deref_mut()
+    }
+
+    /// The field at `index` of that cell, or `default` if the file lacks it.
+    #[inline(never)]
+    pub fn given<T: 'static>(&mut self, index: usize, default: Option<fn() -> T>) -> T {
+        match (self.built(index).and_then(|it| it.downcast_mut().and_then(Option::take)), default) {
+            (Some(value), _) => value,
+            (None, default) => default.expect("`cell` has built each field that has no default")(),
+        }
     }
 
     fn open(&mut self, node: NodeId, variants: &'static [CellInfo]) -> Result<Nodes> {
@@ -417,13 +408,13 @@ impl<'a> Builder<'a> {
     }
 
     /// The value of a skipped field.
-    pub fn absent<T>(&self, fields: &Fields, index: usize, default: Option<fn() -> T>) -> Result<T> {
-        default.map(|make| make()).ok_or_else(|| self.lacks(fields, index))
+    pub fn absent<T>(&self, info: &CellInfo, index: usize, default: Option<fn() -> T>) -> Result<T> {
+        default.map(|make| make()).ok_or_else(|| self.lacks(info, index))
     }
 
     #[cold]
-    fn lacks(&self, fields: &Fields, index: usize) -> Error {
-        let (cell, field) = (fields.info.title(), fields.info.fields[index].name);
+    fn lacks(&self, info: &CellInfo, index: usize) -> Error {
+        let (cell, field) = (info.title(), info.fields[index].name);
         self.error(format_args!(
             "the file lacks the field `{field}` of `{cell}`; `#[cell(default)]` on it lets older files load, or `default = value`"
         ))

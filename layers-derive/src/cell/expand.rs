@@ -29,9 +29,10 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
     let copy = cell.match_self(|_, variant| variant.construct(|index, field| code.copy(&name, index, field)));
     let parameters = parameters::expand(cell);
     let build = cell.variants.iter().enumerate().map(|(index, variant)| {
-        let value = variant.construct(|index, field| code.build(index, field));
+        let info = quote!(&#own_infos[#index]);
+        let value = variant.construct(|index, field| code.build(&info, index, field));
         match parameters {
-            Some(_) => quote!(#index => { let __cell = #value; __builder.with_parameters(__node, &__fields, __cell) }),
+            Some(_) => quote!(#index => { let __cell = #value; __builder.with_parameters(__node, __cell) }),
             None => quote!(#index => ::core::result::Result::Ok(#value),),
         }
     });
@@ -110,9 +111,7 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
                         }
                     }
                     #(#generic_fields)*
-                    #[allow(unused_mut)]
-                    let mut __fields = __builder.cell(__node, #own_infos, const { &[#(#builders),*] })?;
-                    match __fields.variant {
+                    match __builder.cell(__node, #own_infos, const { &[#(#builders),*] })? {
                         #(#build)*
                         _ => #private::no_such_variant(),
                     }
@@ -259,14 +258,16 @@ impl FieldCode<'_> {
         }
     }
 
-    fn build(&self, index: usize, field: &Field<'_>) -> TokenStream {
+    fn build(&self, info: &TokenStream, index: usize, field: &Field<'_>) -> TokenStream {
         let (private, ty) = (self.private, field.ty);
         match (field.role, Self::default(field)) {
             (Role::Skip, None) => {
-                quote!(__builder.absent(&__fields, #index, #private::Probe::<#ty>::NEW.try_default())?)
+                quote!(__builder.absent(#info, #index, #private::Probe::<#ty>::NEW.try_default())?)
             }
-            (_, None) => quote!(__fields.given::<#ty>(#index)),
-            (_, Some(default)) => quote!(__fields.given_or::<#ty>(#index, #default)),
+            (_, default) => {
+                let default = option(default);
+                quote!(__builder.given::<#ty>(#index, #default))
+            }
         }
     }
 
