@@ -31,6 +31,7 @@ extern crate self as layers_core;
 #[macro_use]
 mod macros;
 
+mod advice;
 mod checkpoint;
 mod context;
 pub mod data;
@@ -72,6 +73,7 @@ pub use tensor::{
 
 /// Everything that a model's code commonly names: `use layers_core::prelude::*;`
 pub mod prelude {
+    pub use crate::advice::{in_scope::*, suggestions::*};
     #[cfg(feature = "image")]
     pub use crate::data::ImageFolder;
     pub use crate::data::{Csv, Dataset, Idx, ImageTransform, InMemory, Npy, Npz, Pipeline, ReadDataset};

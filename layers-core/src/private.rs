@@ -6,12 +6,13 @@ pub use layers_derive::sequential as sequential_macro;
 pub use layers_derive::{einsum as einsum_macro, index as index_macro, rearrange as rearrange_macro};
 pub use layers_derive::{reduce as reduce_macro, repeat as repeat_macro};
 
+pub use crate::advice::UseCallOnTheField;
 pub use crate::device::device_reads;
 pub use crate::module::arg::ArgField;
 pub use crate::module::borrowed::{owned, owned_list};
 pub use crate::module::copy::Copier;
 pub use crate::module::field::{Field, Part, Question, Skipped, View, ViewMut};
-pub use crate::module::forward::ChainStep;
+pub use crate::module::forward::{ChainStep, call_layer};
 pub use crate::module::info::{CellInfo, FieldInfo, Parameter, plain};
 pub use crate::module::init_args::{Flow, construct, convertible, record};
 pub use crate::module::node::NodeId;

@@ -252,7 +252,7 @@ fn the_files_of_a_folder_form_no_circle() {
 #[test]
 fn a_folder_imports_only_from_the_rows_below_it() {
     const ROWS: [&[&str]; 7] = [
-        &["train", "compile", "onnx", "inspect", "hub"],
+        &["advice", "train", "compile", "onnx", "inspect", "hub"],
         &["nn", "optim", "loss", "metrics", "checkpoint", "data", "patterns"],
         &["module"],
         &["tensor"],

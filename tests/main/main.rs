@@ -1,5 +1,6 @@
 //! The integration tests, in one binary so that the library is linked once.
 
+mod advice;
 mod checkpoint_catalogue;
 mod checkpoint_changes;
 mod checkpoint_damage;

@@ -15,6 +15,11 @@ use crate::{Element, Tensor};
 /// | `Vec` or array of tensor elements | `Tensor` of `[n, length]` |
 /// | `String` | `Vec<String>` |
 /// | a tuple | the tuple of its parts' batches |
+#[diagnostic::on_unimplemented(
+    message = "samples of type `{Self}` cannot be collated",
+    label = "a sample is a `Tensor`, a number, a `String`, a `Vec` or an array of numbers, or a tuple of those",
+    note = "`map` each sample to one of those before `batch`, or implement `Collate` for a type of your own"
+)]
 pub trait Collate: Sized + Send + 'static {
     /// What a list of these samples becomes.
     type Batch: Send + 'static;

@@ -33,6 +33,13 @@ use crate::tensor::Tensor;
 /// An item that fails is an error in its place, and the stream goes on after it. An adaptor starts
 /// before the first epoch, whatever was read of its input. One that is given a bad option, or a
 /// stream where it needs random access, says so at the first read.
+#[doc(alias = "IterableDataset")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a dataset",
+    label = "this needs a dataset, or `&mut` of one",
+    note = "for a tensor's `size`, write `x.dim(axis)?` or `x.shape()`, or name its sizes with `let [n, t, d] = x.dims()?`",
+    note = "make a dataset of a `Vec` with `InMemory::new`, of two tensors with `from_tensors`, or of a function with `from_fn`; a `Result` needs its `?` first"
+)]
 pub trait Dataset: Send {
     /// What the dataset yields: a sample, or a batch after [`batch`](Self::batch).
     type Item: Send + 'static;
@@ -101,6 +108,7 @@ pub trait Dataset: Send {
     ///
     /// A worker runs all steps of an item, also those after this one, up to the next filter. So after
     /// `batch`, each worker makes whole batches.
+    #[doc(alias = "num_workers")]
     fn workers(self, workers: usize) -> Pipeline<Self::Item>
     where
         Self: Sized + 'static,
@@ -109,6 +117,7 @@ pub trait Dataset: Send {
     }
 
     /// Keeps up to `count` items ready, on at least one worker. Without it, there are two a worker.
+    #[doc(alias = "prefetch_factor")]
     fn prefetch(self, count: usize) -> Pipeline<Self::Item>
     where
         Self: Sized + 'static,
@@ -144,6 +153,7 @@ pub trait Dataset: Send {
 
     /// The first `count` items of each epoch, or all if there are fewer. Of a [`cycle`](Self::cycle), each epoch has
     /// the next `count`, or those of a new shuffle.
+    #[doc(alias = "Subset")]
     fn take(self, count: usize) -> Pipeline<Self::Item>
     where
         Self: Sized + 'static,
@@ -152,6 +162,7 @@ pub trait Dataset: Send {
     }
 
     /// Items `index`, `index + count`, and so on: the share of one of `count` processes.
+    #[doc(alias = "DistributedSampler")]
     fn shard(self, count: usize, index: usize) -> Pipeline<Self::Item>
     where
         Self: Sized + 'static,
@@ -163,6 +174,7 @@ pub trait Dataset: Send {
     ///
     /// Both keep their order. Where the size is unknown, each sample is held out with that probability.
     #[allow(clippy::type_complexity)]
+    #[doc(alias = "random_split")]
     fn split(self, fraction: f64, seed: u64) -> Result<(Pipeline<Self::Item>, Pipeline<Self::Item>)>
     where
         Self: Sized + 'static,
@@ -171,6 +183,7 @@ pub trait Dataset: Send {
     }
 
     /// Gives each epoch its own random order. It needs random access.
+    #[doc(alias = "RandomSampler")]
     fn shuffle(self, seed: u64) -> Pipeline<Self::Item>
     where
         Self: Sized + 'static,
@@ -189,6 +202,7 @@ pub trait Dataset: Send {
     /// Draws `num_samples` an epoch with replacement, each in proportion to its weight.
     ///
     /// Each draw of a sample gets its own random numbers, in the steps before this one too.
+    #[doc(alias = "WeightedRandomSampler")]
     fn weighted(self, weights: &[f64], num_samples: usize, seed: u64) -> Pipeline<Self::Item>
     where
         Self: Sized + 'static,
@@ -207,6 +221,7 @@ pub trait Dataset: Send {
     }
 
     /// This dataset's items, and then those of `other`. Their classes and columns must mean the same.
+    #[doc(alias("ConcatDataset", "ChainDataset"))]
     fn chain(self, other: impl Dataset<Item = Self::Item> + 'static) -> Pipeline<Self::Item>
     where
         Self: Sized + 'static,
@@ -218,6 +233,7 @@ pub trait Dataset: Send {
     ///
     /// Shuffling one side alone is an error, as inputs would lose their targets, and so is splitting the sides with
     /// two seeds. Sides that are shuffled with two seeds are taken to be unrelated.
+    #[doc(alias = "StackDataset")]
     fn zip<D: Dataset + 'static>(self, other: D) -> Pipeline<(Self::Item, D::Item)>
     where
         Self: Sized + 'static,
@@ -243,6 +259,7 @@ pub trait Dataset: Send {
 
     /// Groups items into `Vec`s of `size`. The last may be shorter, unless you
     /// [`drop_last`](Batches::drop_last). A batch with a failed sample is that sample's error.
+    #[doc(alias("DataLoader", "batch_size"))]
     fn batch(self, size: usize) -> Batches<Self::Item>
     where
         Self: Sized + 'static,
@@ -251,18 +268,20 @@ pub trait Dataset: Send {
     }
 
     /// Stacks each batch: samples of `(Tensor, i64)` become one `(Tensor, Tensor)`.
+    #[doc(alias("default_collate", "collate_fn"))]
     fn collate<S: Collate>(self) -> Pipeline<S::Batch>
     where
-        Self: Dataset<Item = Vec<S>> + Sized + 'static,
+        Self: Dataset<Item = Vec<S>> + Sized + 'static, // Call `batch(n)` first.
     {
         transform::apply("Collate", self, S::collate)
     }
 
     /// Stacks each batch of sequences, filled up with `value` to the longest: samples of
     /// `(Tensor, i64)` become one `(`[`Padded`](super::Padded)`, Tensor)`.
+    #[doc(alias = "pad_sequence")]
     fn collate_padded<S: Pad>(self, value: f64) -> Pipeline<S::Batch>
     where
-        Self: Dataset<Item = Vec<S>> + Sized + 'static,
+        Self: Dataset<Item = Vec<S>> + Sized + 'static, // Call `batch(n)` first.
     {
         transform::apply("CollatePadded", self, move |samples| S::collate_padded(samples, value))
     }

@@ -24,6 +24,7 @@ use crate::{DType, Tensor};
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
+#[doc(alias = "Compose")]
 pub struct ImageTransform {
     steps: Vec<Step>,
 }
@@ -62,21 +63,25 @@ impl ImageTransform {
     }
 
     /// Cuts out the middle. An image that is too small is an error.
+    #[doc(alias = "CenterCrop")]
     pub fn center_crop(self, height: usize, width: usize) -> Self {
         self.then(Step::CenterCrop([height, width]))
     }
 
     /// Cuts out a part at a random place. An image that is too small is an error.
+    #[doc(alias = "RandomCrop")]
     pub fn random_crop(self, height: usize, width: usize) -> Self {
         self.then(Step::RandomCrop([height, width]))
     }
 
     /// Swaps left and right, with probability `p`.
+    #[doc(alias = "RandomHorizontalFlip")]
     pub fn random_horizontal_flip(self, p: f64) -> Self {
         self.then(Step::HorizontalFlip(p))
     }
 
     /// Swaps top and bottom, with probability `p`.
+    #[doc(alias = "RandomVerticalFlip")]
     pub fn random_vertical_flip(self, p: f64) -> Self {
         self.then(Step::VerticalFlip(p))
     }

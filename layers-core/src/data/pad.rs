@@ -53,6 +53,11 @@ impl Tensors for Padded {
 ///
 /// A `Tensor`, along its first axis, and a `Vec` of tensor elements become [`Padded`]. Numbers,
 /// arrays and strings are batched as by [`Collate`], and tuples part by part.
+#[diagnostic::on_unimplemented(
+    message = "samples of type `{Self}` cannot be padded",
+    label = "a sample is a `Tensor`, a number, a `String`, a `Vec` or an array of numbers, or a tuple of those",
+    note = "`map` each sample to one of those before `batch`, or implement `Pad` for a type of your own"
+)]
 pub trait Pad: Sized + Send + 'static {
     /// What a list of these samples becomes.
     type Batch: Send + 'static;

@@ -57,6 +57,7 @@ pub trait ReadDataset: Dataset {
     }
 
     /// The number of items in an epoch, where it is known.
+    #[doc(alias = "len")]
     fn size(&self) -> Option<usize> {
         let open = self.cursor().state().open.as_ref().map(|open| open.size);
         open.unwrap_or_else(|| samples_of(self, self.epoch_id().unwrap_or(0)).ok()?.size())

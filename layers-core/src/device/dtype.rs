@@ -13,16 +13,22 @@ use serde::{Deserialize, Serialize};
 #[non_exhaustive]
 pub enum DType {
     /// 32-bit floats, the default.
+    #[doc(alias = "float32")]
     F32,
     /// 64-bit floats.
+    #[doc(alias = "float64")]
     F64,
     /// IEEE 16-bit floats.
+    #[doc(alias = "float16")]
     F16,
     /// 16-bit floats with the range of `f32`.
+    #[doc(alias = "bfloat16")]
     BF16,
     /// 64-bit signed integers: labels and indices.
+    #[doc(alias = "int64")]
     I64,
     /// Bytes: raw images.
+    #[doc(alias = "uint8")]
     U8,
     /// Masks.
     Bool,
@@ -66,7 +72,8 @@ impl fmt::Display for DType {
 /// A Rust type that a tensor can hold: `f32`, `f64`, [`f16`](struct@f16), [`bf16`], `i64`, `u8` or `bool`.
 #[diagnostic::on_unimplemented(
     message = "a tensor cannot hold `{Self}`",
-    note = "use `f32`, `f64`, `f16`, `bf16`, `i64`, `u8` or `bool`; write whole numbers as `0i64`"
+    note = "use `f32`, `f64`, `f16`, `bf16`, `i64`, `u8` or `bool`; write whole numbers as `0i64`",
+    note = "to read a tensor, name the type, as in `item::<f32>()` or `to_vec::<i64>()`"
 )]
 pub trait Element: sealed::Sealed + Copy + Send + Sync + 'static {
     /// The [`DType`] of a tensor of these.

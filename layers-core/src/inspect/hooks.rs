@@ -49,12 +49,14 @@ impl<'a> Hooks<'a> {
 
     /// Adds a hook on the inputs of the cells that match.
     #[must_use]
+    #[doc(alias = "register_forward_pre_hook")]
     pub fn before(self, pattern: &str, hook: impl FnMut(&str, &mut [Tensor]) -> Result<()> + 'a) -> Self {
         self.with(pattern, false, Box::new(hook))
     }
 
     /// Adds a hook on the outputs of the cells that match.
     #[must_use]
+    #[doc(alias = "register_forward_hook")]
     pub fn after(self, pattern: &str, hook: impl FnMut(&str, &mut [Tensor]) -> Result<()> + 'a) -> Self {
         self.with(pattern, true, Box::new(hook))
     }

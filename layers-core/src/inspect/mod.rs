@@ -60,6 +60,7 @@ pub trait Inspect<In: Tensors, Out: Tensors>: Forward<In, Out> {
     /// Calls the model, and gives the path of the first cell that makes a NaN out of values with none.
     ///
     /// The model's buffers are left as they were. A NaN in `input` is an error.
+    #[doc(alias = "detect_anomaly")]
     fn find_nan(&self, input: &In) -> Result<Option<String>> {
         nan::find(self, input)
     }
@@ -70,6 +71,7 @@ pub trait Inspect<In: Tensors, Out: Tensors>: Forward<In, Out> {
     /// It works on a copy in `f64`, and tries up to 24 elements and one random direction of each tensor,
     /// to within `1e-3` of the value plus `1e-5`, or less where the outputs are small. Give random input: at a kink, such as ReLU's at 0, no
     /// gradient is right.
+    #[doc(alias = "gradcheck")]
     fn check_gradients(&self, input: &In) -> Result<()> {
         gradient_check::check(self, input)
     }

@@ -52,6 +52,7 @@ impl CrossEntropyLoss {
 
 loss! {
     /// The negative log-likelihood, `-log_probabilities[label]`. A label of -100 is left out.
+    #[doc(alias = "NLLLoss")]
     NllLoss, nll_loss(log_probabilities, labels),
     "`log_probabilities` is `[batch, classes, ..]`, and `labels` is `[batch, ..]` of `i64` in `0..classes`. \
      With no further axes, the batch axis is optional.",

@@ -6,6 +6,7 @@ use crate::{Result, Tensor};
 
 loss! {
     /// The squared error, `(input - target)²`.
+    #[doc(alias = "MSELoss")]
     MseLoss, mse_loss(input, target), "Both have one shape. Unlike in PyTorch they do not broadcast.",
     options {}
     weights {}

@@ -7,6 +7,7 @@ use crate::{Buffer, Result, Tensor};
 
 loss! {
     /// `-(y * log(p) + (1 - y) * log(1 - p))` for `p = sigmoid(logits)`, computed without overflow.
+    #[doc(alias = "BCEWithLogitsLoss")]
     BceWithLogitsLoss, binary_cross_entropy_with_logits(logits, target), "Both are floats of one shape.",
     options {}
     weights {
@@ -30,6 +31,7 @@ impl BceWithLogitsLoss {
 
 loss! {
     /// `-(y * log(p) + (1 - y) * log(1 - p))` for probabilities `p`, with each logarithm at least -100.
+    #[doc(alias = "BCELoss")]
     BceLoss, binary_cross_entropy(probabilities, target), "Both are floats from 0 to 1, of one shape.",
     options {}
     weights {
@@ -66,6 +68,7 @@ loss! {
     /// The Kullback-Leibler divergence, `target * (log(target) - input)`, where `input` holds logarithms.
     ///
     /// The true divergence is the reduction `"batchmean"`: the sum over the size of the first axis.
+    #[doc(alias = "KLDivLoss")]
     KlDivLoss, kl_div(input, target), "Both are floats of one shape.",
     options {
         /// Whether the target holds logarithms too.

@@ -78,6 +78,12 @@ lists! {
     [const N: usize] [L; N];
 }
 
+/// `layer.call(input)`. That would ask anew whether `layer` is a cell, and so report a missing derive twice.
+#[track_caller]
+pub fn call_layer<In: Tensors, Out: Tensors>(layer: &impl Forward<In, Out>, input: &In) -> Result<Out> {
+    layer.call(input)
+}
+
 /// Calls each layer on the last one's output.
 pub(crate) fn chain<'a, T: Tensors, L: Forward<T, T>>(
     layers: impl IntoIterator<Item = &'a L>,
@@ -90,7 +96,7 @@ pub(crate) fn chain<'a, T: Tensors, L: Forward<T, T>>(
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a layer, so it cannot be chained",
     label = "`chain` and `residual` call each field in turn on a `Tensor`",
-    note = "if this is a setting, mark the field `#[cell(arg)]`; if it is a cell, give it `impl Forward` or `#[cell(chain)]`; otherwise write `forward` by hand"
+    note = "if this is a setting, mark the field `#[cell(arg)]`; if it is a cell, give it `impl Forward`, `#[forward]` or `#[cell(chain)]`; otherwise write `forward` by hand"
 )]
 pub trait ChainStep {
     /// The identity, for a field that is no layer.

@@ -54,26 +54,31 @@ enum Fan {
 
 impl Init {
     /// All zeros.
+    #[doc(alias = "zeros_")]
     pub fn zeros() -> Self {
         Self::constant(0.0)
     }
 
     /// All ones.
+    #[doc(alias = "ones_")]
     pub fn ones() -> Self {
         Self::constant(1.0)
     }
 
     /// `value` everywhere.
+    #[doc(alias = "constant_")]
     pub fn constant(value: f64) -> Self {
         Self(Rule::Constant(value))
     }
 
     /// Uniform between `low` and `high`.
+    #[doc(alias = "uniform_")]
     pub fn uniform(low: f64, high: f64) -> Self {
         Self(Rule::Uniform { low, high })
     }
 
     /// Normal, with this mean and standard deviation.
+    #[doc(alias = "normal_")]
     pub fn normal(mean: f64, std: f64) -> Self {
         Self(Rule::Normal { mean, std })
     }
@@ -84,27 +89,32 @@ impl Init {
     }
 
     /// Normal, but only from `low` to `high`, which are values and not numbers of deviations.
+    #[doc(alias = "trunc_normal_")]
     pub fn trunc_normal(mean: f64, std: f64, low: f64, high: f64) -> Self {
         Self(Rule::TruncNormal { mean, std, low, high })
     }
 
     /// Uniform within `±gain * sqrt(6 / (fan_in + fan_out))`, after Glorot and Bengio.
+    #[doc(alias = "xavier_uniform_")]
     pub fn xavier_uniform(gain: f64) -> Self {
         Self(Rule::Scaled { gain, fan: Some(Fan::Mean), normal: false })
     }
 
     /// Normal with a deviation of `gain * sqrt(2 / (fan_in + fan_out))`.
+    #[doc(alias = "xavier_normal_")]
     pub fn xavier_normal(gain: f64) -> Self {
         Self(Rule::Scaled { gain, fan: Some(Fan::Mean), normal: true })
     }
 
     /// Uniform within `±sqrt(6 / ((1 + a²) * fan))`, after He et al. `a` is the negative slope of the
     /// activation, so 0 for ReLU, and `mode` is `"fan_in"` or `"fan_out"`.
+    #[doc(alias = "kaiming_uniform_")]
     pub fn kaiming_uniform(a: f64, mode: &str) -> Self {
         Self::kaiming(a, mode, false)
     }
 
     /// Normal, with the deviation of [`kaiming_uniform`](Self::kaiming_uniform).
+    #[doc(alias = "kaiming_normal_")]
     pub fn kaiming_normal(a: f64, mode: &str) -> Self {
         Self::kaiming(a, mode, true)
     }
@@ -115,6 +125,7 @@ impl Init {
     }
 
     /// `gain` times a random matrix with orthonormal rows or columns. Axes after the first are its columns.
+    #[doc(alias = "orthogonal_")]
     pub fn orthogonal(gain: f64) -> Self {
         Self(Rule::Orthogonal { gain })
     }

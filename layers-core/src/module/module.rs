@@ -68,16 +68,19 @@ pub trait Module: Field + AsField + CopyAsModule {
     }
 
     /// The parameters by path. A tied one appears once, under its first path.
+    #[doc(alias = "parameters")]
     fn named_parameters(&self) -> IndexMap<String, &Param> {
         whole::named_parameters(self.as_field())
     }
 
     /// The buffers by path. A tied one appears once, under its first path.
+    #[doc(alias = "buffers")]
     fn named_buffers(&self) -> IndexMap<String, &Buffer> {
         whole::named_buffers(self.as_field())
     }
 
     /// This cell, under `""`, and every cell inside it.
+    #[doc(alias("modules", "children", "named_children"))]
     fn named_modules(&self) -> IndexMap<String, &dyn Module> {
         named_modules(self.as_field())
     }
@@ -106,12 +109,14 @@ pub trait Module: Field + AsField + CopyAsModule {
 
     /// Whether any part is in training mode. A cell with no parameter and no [`Mode`](super::Mode) has no
     /// such part.
+    #[doc(alias = "training")]
     fn is_training(&self) -> bool {
         modes::is_training(self.as_field())
     }
 
     /// Keeps training from changing the parameters and running statistics inside, in either mode. Tied
     /// weights elsewhere are frozen too.
+    #[doc(alias = "requires_grad_")]
     fn freeze(&mut self) {
         surgery::set_frozen(self.as_field(), &|_| true, true);
     }
@@ -141,6 +146,7 @@ pub trait Module: Field + AsField + CopyAsModule {
     }
 
     /// Converts every floating-point weight to `dtype`, which must be a float type.
+    #[doc(alias("to", "float", "double", "half", "bfloat16"))]
     fn set_dtype(&mut self, dtype: DType) -> Result<()> {
         whole::set_dtype(self.as_field(), dtype)
     }
@@ -148,11 +154,13 @@ pub trait Module: Field + AsField + CopyAsModule {
     /// Moves every weight to `device`. Ties hold, and an optimizer's state follows at its next step.
     ///
     /// If the device is absent, is not compiled in or cannot hold a weight, nothing moves.
+    #[doc(alias("to", "cuda", "cpu"))]
     fn set_device(&mut self, device: Device) -> Result<()> {
         whole::set_device(self.as_field(), device)
     }
 
     /// The cell, weight or container of type `T` at `path`.
+    #[doc(alias = "get_submodule")]
     fn submodule<T: Module>(&self, path: &str) -> Result<&T>
     where
         Self: Sized,
@@ -191,6 +199,7 @@ pub trait Module: Field + AsField + CopyAsModule {
     }
 
     /// Calls `visit` with the path of every part of type `T`, innermost first, until it fails.
+    #[doc(alias = "apply")]
     fn visit_mut<T: Module>(&mut self, mut visit: impl FnMut(&str, &mut T) -> Result<()>) -> Result<()>
     where
         Self: Sized,
@@ -209,6 +218,7 @@ pub trait Module: Field + AsField + CopyAsModule {
 
     /// An independent copy, with equal weights, the same ties inside it, and new random streams.
     #[must_use]
+    #[doc(alias("clone", "deepcopy"))]
     fn duplicate(&self) -> Self
     where
         Self: Sized,
@@ -228,6 +238,7 @@ pub trait Module: Field + AsField + CopyAsModule {
     /// assert_eq!((loss.item::<f32>()?, grads[""].to_vec::<f32>()?), (18.0, vec![6.0, 6.0]));
     /// # Ok::<(), Error>(())
     /// ```
+    #[doc(alias("backward", "zero_grad", "no_grad"))]
     fn value_and_grad(&self, loss: impl FnOnce(&Self) -> Result<Tensor>) -> Result<(Tensor, Gradients)>
     where
         Self: Sized,
@@ -340,7 +351,7 @@ fn set_submodule<L: Forward>(model: &mut dyn Field, path: &str, layer: L) -> Res
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a layer that takes `{In}`",
     label = "this has no `forward` for that input",
-    note = "a layer has `#[derive(Cell)]`, and either `impl Forward` or `#[cell(chain)]`; wrap a closure in `Lambda::new`"
+    note = "a layer has `#[derive(Cell)]`, and `impl Forward`, `#[forward]` on the `impl` that holds its `forward`, or `#[cell(chain)]`; wrap a closure in `Lambda::new`"
 )]
 pub trait Forward<In: Tensors = Tensor, Out: Tensors = Tensor>: Module + CopyAsForward<In, Out> {
     /// The computation. It runs unchanged on real and on symbolic tensors.
@@ -348,7 +359,8 @@ pub trait Forward<In: Tensors = Tensor, Out: Tensors = Tensor>: Module + CopyAsF
 
     /// Runs [`forward`](Self::forward) with any hooks, and puts the failing layer's path in an error. If
     /// an input is symbolic, no weight is filled and no buffer or random stream changes.
-    fn call(&self, input: &In) -> Result<Out> {
+    #[doc(alias = "__call__")]
+    fn call(&self, input: &In /* several are `&(a, b)`; a `Result` needs `?` */) -> Result<Out> {
         call::call(self.as_field(), input, &|input| self.forward(input))
     }
 

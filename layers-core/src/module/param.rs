@@ -31,6 +31,7 @@ use crate::tensor::{Recording, Scope, Tensor, is_repeating, replayed};
 /// assert_eq!(scale.call(&Tensor::ones([3])?)?.to_vec::<f32>()?, [2.0; 3]);
 /// # Ok::<(), Error>(())
 /// ```
+#[doc(alias = "Parameter")]
 pub struct Param {
     pub(super) slot: Arc<Slot>,
     /// So that a model with no [`Mode`] still knows which mode it was put in.
@@ -38,6 +39,7 @@ pub struct Param {
 }
 
 /// A weight that is saved with the model but gets no gradient, such as a running mean.
+#[doc(alias = "register_buffer")]
 pub struct Buffer {
     pub(super) slot: Arc<Slot>,
 }
@@ -90,6 +92,7 @@ impl Param {
     ///
     /// No gradient flows back to `tensor`. So one that has a gradient is an error, unless the parameter is frozen or
     /// gets a gradient of its own.
+    #[doc(alias = "copy_")]
     pub fn set(&self, tensor: &Tensor) -> Result<()> {
         ensure!(
             !tensor.has_gradient()

@@ -12,8 +12,9 @@ use crate::{Cell, Condition, Forward, Init, LazySize, Param, Result, Shape, Tens
 /// It is a struct and a constant of the same name. A struct of no size has no address of its own, and a
 /// layer's address is how a call finds its path: hence the spare byte.
 macro_rules! activations {
-    ($($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $option:ident, $getter:ident = $default:expr;)* } |$layer:pat_param, $x:ident| $body:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident $($alias:literal)? { $($(#[$about:meta])* $option:ident, $getter:ident = $default:expr;)* } |$layer:pat_param, $x:ident| $body:expr;)*) => {$(
         $(#[$doc])*
+        $(#[doc(alias = $alias)])?
         #[derive(Cell, Clone, Copy)]
         pub struct $name {
             $($option: f64,)*
@@ -22,6 +23,7 @@ macro_rules! activations {
         }
 
         #[doc = concat!("The [`", stringify!($name), "`](struct@", stringify!($name), ") layer.")]
+        $(#[doc(alias = $alias)])?
         #[expect(non_upper_case_globals, reason = "it stands for the unit struct's value")]
         pub const $name: $name = $name { $($option: $default,)* _address: 0 };
 
@@ -32,6 +34,11 @@ macro_rules! activations {
         }
 
         impl $name {
+            #[doc = concat!("The same as the constant `", stringify!($name), "`.")]
+            pub fn new(/* options are chained, as in `LeakyRelu::new().negative_slope(0.2)` */) -> Self {
+                $name
+            }
+
             options! { $($(#[$about])* $option: f64;)* }
         }
 
@@ -52,11 +59,11 @@ activations! {
     /// `x`, unchanged.
     Identity {} |_, x| Ok(x.clone());
     /// `max(x, 0)`.
-    Relu {} |_, x| x.relu();
+    Relu "ReLU" {} |_, x| x.relu();
     /// `min(max(x, 0), 6)`.
-    Relu6 {} |_, x| x.hardtanh(0.0, 6.0);
+    Relu6 "ReLU6" {} |_, x| x.hardtanh(0.0, 6.0);
     /// `x * sigmoid(x)`.
-    Silu {} |_, x| x.silu();
+    Silu "SiLU" {} |_, x| x.silu();
     /// `1 / (1 + exp(-x))`.
     Sigmoid {} |_, x| x.sigmoid();
     /// `log(sigmoid(x))`.
@@ -72,14 +79,14 @@ activations! {
     /// `x * relu6(x + 3) / 6`.
     Hardswish {} |_, x| x.widened("hardswish", |x| x * hard_sigmoid(x)?);
     /// [`Elu`](struct@Elu) with the constants that keep a mean of 0 and a variance of 1.
-    Selu {} |_, x| x.widened("selu", |x| x.elu(1.673_263_242_354_377_2)? * 1.050_700_987_355_480_5);
+    Selu "SELU" {} |_, x| x.widened("selu", |x| x.elu(1.673_263_242_354_377_2)? * 1.050_700_987_355_480_5);
     /// `x` where it is positive, and `negative_slope * x` elsewhere.
-    LeakyRelu {
+    LeakyRelu "LeakyReLU" {
         /// 0.01 by default.
         negative_slope, get_negative_slope = 0.01;
     } |layer, x| x.leaky_relu(layer.negative_slope);
     /// `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere.
-    Elu {
+    Elu "ELU" {
         /// 1 by default.
         alpha, get_alpha = 1.0;
     } |layer, x| x.elu(layer.alpha);
@@ -109,15 +116,22 @@ fn hard_sigmoid(x: &Tensor) -> Result<Tensor> {
 /// `x * Φ(x)`, where `Φ` is the standard normal distribution function. Use it as `Gelu` or
 /// `Gelu.approximate("tanh")`.
 #[derive(Cell, Clone, Default)]
+#[doc(alias = "GELU")]
 pub struct Gelu {
     approximate: Option<String>,
 }
 
 /// The exact [`Gelu`](struct@Gelu) layer.
 #[expect(non_upper_case_globals, reason = "it stands for a unit struct's value")]
+#[doc(alias = "GELU")]
 pub const Gelu: Gelu = Gelu { approximate: None };
 
 impl Gelu {
+    /// The same as the constant `Gelu`.
+    pub fn new() -> Self {
+        Gelu
+    }
+
     options! {
         /// `"none"`, as by default, or `"tanh"`.
         approximate: &str => (approximate != "none").then(|| approximate.into());
@@ -175,12 +189,14 @@ along_an_axis! {
     /// `x - log(sum(exp(x)))`.
     LogSoftmax "Any, unchanged." |x, dim| x.log_softmax(dim);
     /// `a * sigmoid(b)`, where `a` and `b` are the input's halves.
+    #[doc(alias = "GLU")]
     Glu "Any, with `dim` halved." |x, dim| x.chunk_array(dim).and_then(|[a, b]| a * b.sigmoid()?);
 }
 
 /// `x` where it is positive, and `weight * x` elsewhere, with a learnt `weight`.
 #[derive(Cell)]
 #[cell(also = Self::other_options)]
+#[doc(alias = "PReLU")]
 pub struct PRelu {
     num_parameters: LazySize,
     weight: Param,

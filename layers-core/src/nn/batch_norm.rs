@@ -35,6 +35,7 @@ macro_rules! norms {
             }
 
             /// As [`new`](Self::new), with the channels left to [`build`](Forward::build).
+            #[doc(alias("LazyBatchNorm", "LazyInstanceNorm"))]
             pub fn lazy() -> Self {
                 Self::sized(LazySize::unknown())
             }

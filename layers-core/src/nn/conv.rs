@@ -51,6 +51,7 @@ impl<const N: usize> Conv<N> {
     }
 
     /// As [`new`](Self::new), with the input's channels left to [`build`](Forward::build).
+    #[doc(alias("LazyConv1d", "LazyConv2d", "LazyConv3d"))]
     pub fn lazy(out_channels: usize, kernel_size: impl PerAxis<N>) -> Self {
         Self::sized(LazySize::unknown(), out_channels, kernel_size.per_axis())
     }
@@ -202,6 +203,7 @@ impl<const N: usize> ConvTranspose<N> {
     }
 
     /// As [`new`](Self::new), with the input's channels left to [`build`](Forward::build).
+    #[doc(alias("LazyConvTranspose1d", "LazyConvTranspose2d", "LazyConvTranspose3d"))]
     pub fn lazy(out_channels: usize, kernel_size: impl PerAxis<N>) -> Self {
         Self::sized(LazySize::unknown(), out_channels, kernel_size.per_axis())
     }

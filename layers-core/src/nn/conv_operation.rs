@@ -98,6 +98,10 @@ impl Tensor {
 }
 
 /// A convolution's padding: one size (`1`), one for each axis (`[1, 2]`), `"same"` or `"valid"`. It is sealed.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a padding for {N} axes",
+    label = "write one `usize`, one for each axis as in `[1, 2]`, `\"same\"` or `\"valid\"`"
+)]
 pub trait ConvPadding<const N: usize>: sealed::Sealed<N> {}
 
 /// The padding that a convolution was given.

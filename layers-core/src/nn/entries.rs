@@ -42,7 +42,7 @@ macro_rules! sequential_of {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a layer, so it cannot be in a `Sequential`",
     label = "this has no `forward` from a `{T}` to a `{T}`",
-    note = "a layer has `#[derive(Cell)]`, and either `impl Forward` or `#[cell(chain)]`; wrap a closure in `Lambda::new`"
+    note = "a layer has `#[derive(Cell)]`, and `impl Forward`, `#[forward]` on the `impl` that holds its `forward`, or `#[cell(chain)]`; wrap a closure in `Lambda::new`"
 )]
 pub trait Entry<T: Tensors> {
     fn boxed(self) -> Box<dyn Forward<T, T>>;

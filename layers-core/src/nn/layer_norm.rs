@@ -6,6 +6,10 @@ use crate::module::field::Options;
 use crate::{Cell, DType, Forward, Init, LazySize, Param, Result, Tensor};
 
 /// The size of the last axis (`64`), or the sizes of the last few (`[8, 64]`). It is sealed.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a shape to normalise over",
+    label = "write a `usize` for the last axis, or an array such as `[8, 64]` for the last few"
+)]
 pub trait NormalizedShape: sealed::Sealed {}
 
 mod sealed {
@@ -122,6 +126,7 @@ impl Forward for LayerNorm {
 
 /// `x / sqrt(mean(x²) + eps) * weight` over the last axes, with `weight` starting at 1.
 #[derive(Cell)]
+#[doc(alias = "RMSNorm")]
 pub struct RmsNorm {
     normalized_shape: Vec<LazySize>,
     eps: Option<f64>,

@@ -21,6 +21,7 @@ impl Linear {
     }
 
     /// As [`new`](Self::new), with the input's size left to [`build`](Forward::build).
+    #[doc(alias = "LazyLinear")]
     pub fn lazy(out_features: usize) -> Self {
         Self::sized(LazySize::unknown(), out_features)
     }

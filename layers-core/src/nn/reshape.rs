@@ -21,6 +21,11 @@ impl Default for Flatten {
 }
 
 impl Flatten {
+    /// The same as the constant `Flatten`.
+    pub fn new() -> Self {
+        Flatten
+    }
+
     /// The first axis to merge.
     #[must_use]
     pub fn start_dim(self, start_dim: isize) -> Self {

@@ -47,7 +47,7 @@ impl<T: Tensors> Default for SequentialOf<T> {
 
 impl<T: Tensors> SequentialOf<T> {
     /// No layers.
-    pub fn new() -> Self {
+    pub fn new(/* to list the layers, write `sequential![a, b]` */) -> Self {
         Self::default()
     }
 
@@ -105,12 +105,14 @@ impl<T: Tensors> SequentialOf<T> {
     }
 
     /// Appends a layer. Its key is its position, or the next number that is not a key already.
+    #[doc(alias = "append")]
     pub fn push(&mut self, layer: impl Forward<T, T>) {
         let key = (self.len()..).map(|number| number.to_string()).find(|key| !self.layers.contains_key(key));
         self.layers.extend(key.map(|key| (key, layer.into_boxed())));
     }
 
     /// Appends a layer under `key`.
+    #[doc(alias = "add_module")]
     pub fn push_named(&mut self, key: impl Into<String>, layer: impl Forward<T, T>) -> Result<()> {
         self.insert_at(self.len(), key.into(), layer.into_boxed())
     }
@@ -126,6 +128,7 @@ impl<T: Tensors> SequentialOf<T> {
     }
 
     /// Takes a layer out.
+    #[doc(alias = "pop")]
     pub fn remove(&mut self, at: impl LayerKey) -> Result<Box<dyn Forward<T, T>>> {
         let position = self.position(&at)?;
         Ok(self.layers.shift_remove_index(position).expect("the position was checked").1)

@@ -35,6 +35,7 @@ pub trait ExportOnnx<In: Tensors, Out: Tensors>: Forward<In, Out> {
     /// Writes what this computes for tensors of the shapes and dtypes in `input`, whose unknown sizes become
     /// dynamic axes. The model must be in evaluation mode. The graph fails on an input that breaks one of the
     /// [conditions](crate::inspect::Summary::conditions) of this call, or has an index out of range.
+    #[doc(alias = "export")]
     fn export_onnx(&self, input: &In, path: impl AsRef<Path>) -> Result<()> {
         self.export_onnx_with(input, path, &OnnxOptions::new())
     }

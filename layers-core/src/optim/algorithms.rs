@@ -15,7 +15,7 @@ macro_rules! optimizers {
 
         impl $name {
             /// An optimizer with this learning rate. A bad option is an error at the first step.
-            pub fn new(lr: f64) -> Self {
+            pub fn new(lr: f64 /* the model goes to `step`, and options are chained */) -> Self {
                 Self(Stepper::new(Rule::new(Algorithm::$name, lr)))
             }
 
@@ -28,6 +28,7 @@ macro_rules! optimizers {
             )*
 
             /// Gives some parameters their own options.
+            #[doc(alias = "add_param_group")]
             pub fn group(mut self, group: ParamGroup) -> Self {
                 self.0.settings.groups.push(group);
                 self
@@ -42,6 +43,7 @@ macro_rules! optimizers {
 
             /// Raises the learning rate in a straight line for `steps` steps, from `1 / (steps + 1)` of it.
             /// The schedule starts after them.
+            #[doc(alias = "LinearLR")]
             pub fn warm_up(mut self, steps: usize) -> Self {
                 self.0.settings.warm_up = steps as u64;
                 self
@@ -64,6 +66,7 @@ macro_rules! optimizers {
 
 optimizers! {
     /// Stochastic gradient descent: `v = momentum * v + (1 - dampening) * g`, and `w -= lr * v`.
+    #[doc(alias = "SGD")]
     Sgd {
         /// How much of the velocity is kept at each step. The default is 0.
         momentum: f64,
@@ -96,6 +99,7 @@ optimizers! {
     }
 
     /// RMSprop: `w -= lr * g / (sqrt(v) + eps)`, for a running mean `v` of `g²`.
+    #[doc(alias = "RMSprop")]
     RmsProp {
         /// How much of the running mean is kept at each step. The default is 0.99.
         alpha: f64,

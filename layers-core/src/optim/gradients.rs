@@ -7,6 +7,7 @@ use crate::tensor::Tensor;
 
 impl Gradients {
     /// The Euclidean norm of all gradients together, as one number.
+    #[doc(alias = "get_total_norm")]
     pub fn norm(&self) -> Result<Tensor> {
         let mut total: Option<Tensor> = None;
         for gradient in self.by_path.values() {
@@ -22,6 +23,7 @@ impl Gradients {
 
     /// Scales all gradients alike so that their [`norm`](Self::norm) is at most `max_norm`, and gives the
     /// norm that they had.
+    #[doc(alias = "clip_grad_norm_")]
     pub fn clip_norm(&mut self, max_norm: f64) -> Result<Tensor> {
         positive("clip_norm", "max_norm", max_norm)?;
         let norm = self.norm()?;
@@ -32,6 +34,7 @@ impl Gradients {
     }
 
     /// Limits each element to the range from `-limit` to `limit`.
+    #[doc(alias = "clip_grad_value_")]
     pub fn clip_value(&mut self, limit: f64) -> Result<()> {
         positive("clip_value", "limit", limit)?;
         self.change(|x| x.gt(limit)?.where_cond(limit, x.lt(-limit)?.where_cond(-limit, x)?))

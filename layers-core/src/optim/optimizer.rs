@@ -20,6 +20,10 @@ mod sealed {
 /// An optimizer serves one model, and holds its schedule. Half-precision weights are updated in `f32`.
 ///
 /// It is sealed. For an update rule of your own, see [`Param::set`](crate::Param::set).
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an optimizer",
+    label = "pass one such as `AdamW::new(1e-3)`, or lend it with `&mut`"
+)]
 pub trait Optimizer: Sealed + Send + Sync {
     /// Updates each parameter that has a gradient and is not frozen, and moves the schedule on.
     ///
@@ -35,6 +39,7 @@ pub trait Optimizer: Sealed + Send + Sync {
     }
 
     /// The learning rate of the next step, outside groups that have their own.
+    #[doc(alias = "get_last_lr")]
     fn lr(&self) -> f64 {
         self.stepper().lr()
     }

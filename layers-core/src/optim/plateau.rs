@@ -14,6 +14,7 @@ const SMALLEST_REDUCTION: f64 = 1e-8;
 /// [`report`](super::Optimizer::report).
 #[derive(Clone, Copy, Debug, Serialize)]
 #[must_use]
+#[doc(alias = "ReduceLROnPlateau")]
 pub struct ReduceLrOnPlateau {
     pub(super) maximize: bool,
     factor: f64,

@@ -32,6 +32,12 @@ mod sealed {
 /// [`StepLr`], [`CosineAnnealingLr`], [`OneCycleLr`] or [`ReduceLrOnPlateau`], for an optimizer's `schedule`.
 ///
 /// It is sealed. For any other curve, call [`set_lr`](super::Optimizer::set_lr) between steps.
+#[doc(alias = "LRScheduler")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a schedule",
+    label = "pass one such as `CosineAnnealingLr::new(steps)`",
+    note = "for a curve of your own, call the optimizer's `set_lr` between steps"
+)]
 pub trait Schedule: sealed::Sealed {}
 
 macro_rules! schedules {
@@ -51,6 +57,7 @@ schedules!(StepLr => Step, CosineAnnealingLr => Cosine, OneCycleLr => OneCycle, 
 /// Multiplies the learning rate by `gamma` after every `step_size` steps.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[must_use]
+#[doc(alias = "StepLR")]
 pub struct StepLr {
     step_size: usize,
     gamma: f64,
@@ -72,6 +79,7 @@ impl StepLr {
 /// but a run that goes on for long at a rate of nothing is an error.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[must_use]
+#[doc(alias = "CosineAnnealingLR")]
 pub struct CosineAnnealingLr {
     t_max: usize,
     eta_min: f64,
@@ -94,6 +102,7 @@ impl CosineAnnealingLr {
 /// for long at a rate of nothing is an error.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[must_use]
+#[doc(alias = "OneCycleLR")]
 pub struct OneCycleLr {
     total_steps: usize,
     pct_start: f64,

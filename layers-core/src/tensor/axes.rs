@@ -6,6 +6,11 @@ use crate::error::{Result, ensure};
 use crate::shape::Shape;
 
 /// One axis (`-1`), several (`[2, 3]`), or all (`..`). It is sealed.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not name axes",
+    label = "write one axis as `-1`, several as `[2, 3]`, and all as `..`",
+    note = "an axis is an `isize`"
+)]
 pub trait Axes: sealed::Sealed {}
 
 mod sealed {
@@ -16,6 +21,7 @@ mod sealed {
 
 macro_rules! axes {
     ($([$($generics:tt)*] $type:ty, |$axes:pat_param, $ndims:pat_param| $list:expr;)*) => {$(
+        #[diagnostic::do_not_recommend]
         impl<$($generics)*> Axes for $type {}
 
         impl<$($generics)*> sealed::Sealed for $type {

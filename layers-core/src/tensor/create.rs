@@ -10,6 +10,7 @@ use crate::shape::{Dim, Shape};
 
 impl Tensor {
     /// A tensor of `values`, in row-major order.
+    #[doc(alias("tensor", "as_tensor", "from_numpy"))]
     pub fn from_vec<T: Element>(values: Vec<T>, shape: impl Into<Shape>) -> Result<Self> {
         let shape = shape.into();
         let sizes = sizes_for("from_vec", &shape, values.len())?;
@@ -84,6 +85,7 @@ impl Tensor {
     }
 
     /// These values as another type. Floats become integers by dropping the fraction, and integers wrap.
+    #[doc(alias("to", "type", "type_as", "float", "double", "half", "bfloat16", "long", "byte", "bool"))]
     pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
         if dtype == self.dtype() {
             return Ok(self.clone());

@@ -44,6 +44,7 @@ use crate::shape::Shape;
 /// assert_eq!((y.item::<f32>()?, grads[""].item::<f32>()?), (6.0, 3.0));
 /// # Ok::<(), Error>(())
 /// ```
+#[doc(alias = "Function")]
 pub trait Operation: Send + Sync + 'static {
     /// The name in errors and diagrams.
     const NAME: &str;

@@ -82,6 +82,7 @@ pub fn jvp<In: Tensors, Out: Tensors>(
 /// assert_eq!(jacobian(&x, |x| x.square())?.to_vec::<f32>()?, [2.0, 0.0, 0.0, 6.0]);
 /// # Ok::<(), Error>(())
 /// ```
+#[doc(alias("jacrev", "jacfwd"))]
 pub fn jacobian<In: Tensors>(at: &In, function: impl FnOnce(&In) -> Result<Tensor>) -> Result<In> {
     let (output, mut pullback) = Pullback::of("jacobian", at, true, function)?;
     Ok(refill(at, &pullback.rows(&output)?))

@@ -11,6 +11,7 @@ impl Tensor {
     /// # Errors
     ///
     /// If the device is absent or not compiled in, or lacks this tensor's dtype.
+    #[doc(alias("to", "cuda", "cpu"))]
     pub fn to_device(&self, device: Device) -> Result<Self> {
         if device == self.device() {
             return Ok(self.clone());

@@ -83,6 +83,7 @@ impl Tensor {
     }
 
     /// Tiles the tensor: `repeats` has a count for each axis, and may add leading ones.
+    #[doc(alias = "tile")]
     pub fn repeat(&self, repeats: impl Into<Shape>) -> Result<Self> {
         let (shape, repeats) = (self.shape(), repeats.into());
         ensure!(repeats.ndims() >= shape.ndims(), Shape, "repeat" => "needs a count for each axis of {shape}, but got {repeats}");

@@ -15,7 +15,7 @@ use crate::shape::{Condition, Dim, Shape};
 
 impl Tensor {
     /// The same elements in another shape. One size may be `-1`, and is then worked out.
-    #[doc(alias = "view")]
+    #[doc(alias("view", "view_as", "reshape_as"))]
     pub fn reshape(&self, shape: impl Into<Shape>) -> Result<Self> {
         self.reshaped("reshape", fit(&self.0.shape, &shape.into())?)
     }
@@ -38,6 +38,7 @@ impl Tensor {
     }
 
     /// The number of elements.
+    #[doc(alias = "nelement")]
     pub fn numel(&self) -> Dim {
         self.0.shape.numel()
     }
@@ -74,7 +75,7 @@ impl Tensor {
     }
 
     /// Repeats axes of size 1, and adds leading ones, without copying. A size of `-1` is kept.
-    #[doc(alias = "broadcast_to")]
+    #[doc(alias("broadcast_to", "expand_as"))]
     pub fn expand(&self, shape: impl Into<Shape>) -> Result<Self> {
         let (from, asked) = (self.shape(), shape.into());
         let misfit = || err!(Shape, "expand" => "cannot make {asked} from {from}: only sizes of 1 can grow");
@@ -97,6 +98,7 @@ impl Tensor {
     }
 
     /// Swaps two axes.
+    #[doc(alias("swapaxes", "swapdims"))]
     pub fn transpose(&self, a: isize, b: isize) -> Result<Self> {
         let shape = self.shape();
         let mut order: Vec<usize> = (0..shape.ndims()).collect();
@@ -128,7 +130,7 @@ impl Tensor {
     }
 
     /// Joins tensors along `axis`. Their other sizes must be equal.
-    #[doc(alias = "concatenate")]
+    #[doc(alias("concat", "concatenate"))]
     pub fn cat(tensors: &[impl Borrow<Self>], axis: isize) -> Result<Self> {
         let tensors: Vec<&Self> = tensors.iter().map(Borrow::borrow).collect();
         let Some((first, rest)) = tensors.split_first() else {

@@ -11,6 +11,7 @@ use crate::error::{Result, bail, ensure, err};
 impl Tensor {
     /// The matrix product over the last two axes, with the others broadcast. A tensor of one axis is a
     /// row on the left and a column on the right.
+    #[doc(alias("mm", "bmm"))]
     pub fn matmul(&self, other: &Self) -> Result<Self> {
         const NAME: &str = "matmul";
         let (left, right, dtype) = (self.shape(), other.shape(), self.dtype());

@@ -122,11 +122,13 @@ enum Data {
 
 impl Tensor {
     /// The sizes of the axes.
+    #[doc(alias = "size")]
     pub fn shape(&self) -> Shape {
         self.0.shape.clone()
     }
 
     /// The number of axes.
+    #[doc(alias("ndim", "dim"))]
     pub fn ndims(&self) -> usize {
         self.0.shape.ndims()
     }
@@ -138,6 +140,7 @@ impl Tensor {
     }
 
     /// The size of one axis.
+    #[doc(alias = "size")]
     pub fn dim(&self, axis: isize) -> Result<Dim> {
         self.0.shape.dim(axis)
     }

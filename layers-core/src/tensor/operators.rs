@@ -1,7 +1,5 @@
 //! `+ - * /` with a tensor on either side.
 
-use std::ops::{Add, Div, Mul, Sub};
-
 use super::elementwise::binary;
 use super::{Operand, Tensor};
 use crate::device::Binary;
@@ -51,22 +49,3 @@ pub(crate) fn apply(
 ) -> Result<Tensor> {
     binary(name, op, &left.value()?, &right.value()?)
 }
-
-/// Advice in the form of a type. Only the standard library could implement `Result + Result` or `Result * 2.0`, or
-/// word their error, but the compiler lists what a `Result` can be combined with, and quotes the line that says so.
-pub enum UseQuestionMarkOrFormulaMacro {}
-
-macro_rules! advice {
-    ($advice:literal, $($trait:ident $method:ident),*) => {$(
-        #[doc = $advice]
-        #[doc(hidden)]
-        impl $trait<UseQuestionMarkOrFormulaMacro> for Result<Tensor> {
-            type Output = Self;
-            fn $method(self, never: UseQuestionMarkOrFormulaMacro) -> Self {
-                match never {}
-            }
-        }
-    )*};
-}
-
-advice!("put `?` on the `Result`, or the expression in `formula!(..)`", Add add, Sub sub, Mul mul, Div div);

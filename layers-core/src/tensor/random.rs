@@ -52,6 +52,7 @@ impl Default for ThreadStream {
 ///
 /// Weights and dropout masks follow from what a layer drew when it was constructed, so seed first.
 /// What a dataset's closures draw follows from the stream of the thread that reads it, whatever the workers.
+#[doc(alias = "manual_seed")]
 pub fn seed(seed: u64) {
     if is_repeating() {
         return;
@@ -202,6 +203,7 @@ impl Tensor {
 /// A cell's own random numbers, as for dropout. As a field it is saved with the model, so a resumed
 /// run draws what an unbroken one would.
 #[derive(Debug)]
+#[doc(alias = "Generator")]
 pub struct RandomStream(Arc<(u64, AtomicU64)>);
 
 impl RandomStream {

@@ -8,6 +8,7 @@ use crate::error::{Result, ensure};
 
 impl Tensor {
     /// The elements in row-major order. `T` must be the tensor's own type.
+    #[doc(alias("numpy", "tolist"))]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         let (raw, dtype) = (self.raw("to_vec")?, self.dtype());
         ensure!(T::DTYPE == dtype, DType, "to_vec" =>

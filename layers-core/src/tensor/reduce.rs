@@ -27,13 +27,15 @@ macro_rules! reductions {
 impl Tensor {
     reductions! {
         /// The sum over `axes`: `sum(-1)`, `sum([2, 3])`, or `sum(..)` for all. Bytes and masks sum to `i64`.
-        sum sum_keepdim Sum;
+        sum sum_keepdim Sum; // It takes `..` for all axes, `-1` or `[2, 3]`.
         /// The mean over `axes`.
-        mean mean_keepdim Mean;
+        mean mean_keepdim Mean; // It takes `..` for all axes, `-1` or `[2, 3]`.
         /// The largest element over `axes`. Equal ones share the gradient, as in PyTorch's `amax`.
-        max max_keepdim Max;
+        #[doc(alias = "amax")]
+        max max_keepdim Max; // It takes `..` for all axes, `-1` or `[2, 3]`.
         /// The smallest element over `axes`. Equal ones share the gradient, as in PyTorch's `amin`.
-        min min_keepdim Min;
+        #[doc(alias = "amin")]
+        min min_keepdim Min; // It takes `..` for all axes, `-1` or `[2, 3]`.
     }
 
     /// The position of the first largest element along `axis`.

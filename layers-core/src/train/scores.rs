@@ -110,6 +110,23 @@ pub(super) fn tallies(formulas: &[Formula], length: usize) -> Result<Vec<Tally>>
     Ok(formulas.iter().map(|formula| Tally::of(formula, length as f64, &mut numbers)).collect())
 }
 
+/// `Into<Scores>`, with a message for what is not.
+#[diagnostic::on_unimplemented(
+    message = "a loss closure cannot give `{Self}`",
+    label = "this must give `Ok` of the loss as a `Tensor`, or of `Scores`",
+    note = "return the tensor itself, without `item()`; add a metric with `Scores::new(loss).metric(\"accuracy\", value)`"
+)]
+pub trait IntoScores {
+    fn into_scores(self) -> Scores;
+}
+
+#[diagnostic::do_not_recommend]
+impl<S: Into<Scores>> IntoScores for S {
+    fn into_scores(self) -> Scores {
+        self.into()
+    }
+}
+
 impl From<Tensor> for Scores {
     fn from(loss: Tensor) -> Self {
         Self::new(loss)
@@ -144,7 +161,7 @@ pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
 /// The loss and each metric over the first epoch of `batches`, by name, as [`Scores`] combine.
 ///
 /// The model is in evaluation mode meanwhile. Neither it nor the dataset is changed.
-pub fn evaluate<M: Module, B: Tensors + Send, S: Into<Scores>>(
+pub fn evaluate<M: Module, B: Tensors + Send, S: IntoScores>(
     model: &mut M,
     batches: &(impl Dataset<Item = B> + ?Sized),
     loss: impl FnMut(&M, &B) -> Result<S>,
@@ -152,7 +169,7 @@ pub fn evaluate<M: Module, B: Tensors + Send, S: Into<Scores>>(
     Means::of_dataset(score_each(model, samples_of(batches, 0)?, loss)?)?.required("the data to evaluate on")
 }
 
-pub(super) fn score_each<M: Module, B: Tensors + Send, S: Into<Scores>>(
+pub(super) fn score_each<M: Module, B: Tensors + Send, S: IntoScores>(
     model: &mut M,
     batches: Samples<B>,
     mut loss: impl FnMut(&M, &B) -> Result<S>,
@@ -162,7 +179,7 @@ pub(super) fn score_each<M: Module, B: Tensors + Send, S: Into<Scores>>(
     modes::in_evaluation(model, || {
         let score = |batch: Result<B>| {
             let batch = for_model(model, batch?)?;
-            loss(model, &batch)?.into().read(&batch)
+            loss(model, &batch)?.into_scores().read(&batch)
         };
         batches.into_iter().map(score).collect()
     })

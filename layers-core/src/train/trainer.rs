@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::callback::{Callback, Run};
 use super::fit::Fit;
+use super::scores::IntoScores;
 use super::scores::{LOSS, VALIDATION};
 use super::{History, Scores};
 use crate::data::Dataset;
@@ -74,18 +75,18 @@ pub(super) struct Options {
 impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     /// `loss` gives a batch's loss as a tensor, or as [`Scores`] with metrics. It is called once for each
     /// batch. Lend the optimizer or the dataset with `&mut` to keep it.
-    pub fn new<S: Into<Scores>>(
+    pub fn new<S: IntoScores>(
         model: &'a mut M,
         optimizer: impl Optimizer + 'a,
         batches: impl Dataset<Item = B> + 'a,
-        mut loss: impl FnMut(&M, &B) -> Result<S> + 'a,
+        mut loss: impl FnMut(&M, &B) -> Result<S> + 'a, // `|model, (x, y)|`, after `batch(n).collate()`
     ) -> Self {
         Self {
             model,
             optimizer: Box::new(optimizer),
             batches: Box::new(batches),
             validation: None,
-            loss: Box::new(move |model, batch| loss(model, batch).map(S::into)),
+            loss: Box::new(move |model, batch| loss(model, batch).map(S::into_scores)),
             on_step: Vec::new(),
             on_epoch: Vec::new(),
             method: Method {
@@ -108,7 +109,10 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     }
 
     /// Scores the model on these batches after each epoch, in evaluation mode, as `val_loss` and so on.
-    pub fn validation(mut self, batches: impl Dataset<Item = B> + 'a) -> Self {
+    pub fn validation(
+        mut self,
+        batches: impl Dataset<Item = B> + 'a, // It needs `batch(n).collate()`, as the training data does.
+    ) -> Self {
         self.validation = Some(Box::new(batches));
         self
     }

@@ -1,5 +1,6 @@
 //! `#[derive(Cell)]`: parse into a model, validate it, expand it.
 
+mod advice;
 mod bounds;
 mod expand;
 mod forward;
@@ -23,7 +24,7 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
     let cell = parse::cell(input, &mut errors);
     validate::validate(&cell, &mut errors);
     if errors.is_empty() {
-        return expand::expand(&cell);
+        return advice::expand(&cell).into_iter().chain([expand::expand(&cell)]).collect();
     }
     let mut tokens = errors.into_tokens();
     tokens.extend(stub::stub(&cell));

@@ -66,6 +66,16 @@ impl Form {
         }
     }
 
+    /// The types in it that are the user's to make `Tensors`.
+    pub(super) fn leaves(&self) -> Vec<&TokenStream> {
+        match self {
+            Self::Owned(ty) | Self::Reference(ty) | Self::Slice(ty) => vec![ty],
+            Self::Text => Vec::new(),
+            Self::Option(content) => content.leaves(),
+            Self::Tuple(parts) => parts.iter().flat_map(Self::leaves).collect(),
+        }
+    }
+
     /// From the argument `value` to its owned type.
     pub(super) fn own(&self, value: &TokenStream, core: &Path) -> TokenStream {
         match self {

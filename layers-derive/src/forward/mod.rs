@@ -106,30 +106,45 @@ fn expand_method(
     let (conditions, docs) = (quote!(#(#conditions)*), quote!(#(#docs)*));
     let (visibility, generics) = (method.vis.clone(), method.sig.generics.clone());
 
-    let (run_body, forward_body) = if is_sound {
+    let assumed = if is_sound { signature.bounds(core) } else { Vec::new() };
+
+    let (mut run_body, forward_body) = if is_sound {
         let body = format_ident!("{BODY}{run}", span = method.sig.ident.span());
         let owned = signature.packed(|it| it.form.own(&it.name.to_token_stream(), core));
         let lent = signature.arguments.iter().map(|it| it.form.lend(&it.name.to_token_stream(), core));
         // A `Result` with another error is then reported where it is written.
         let call = quote_spanned!(Span::call_site().located_at(method.sig.output.span())=> Self::#body(self, #(#lent),*));
         make_private(method, body);
-        (quote!(<Self as #core::Forward<#input, #output>>::call(self, &#owned)), call)
+        (quote!(#core::__private::call_layer::<#input, #output>(self, &#owned)), call)
     } else {
         (quote!(::core::unreachable!()), quote!(::core::unreachable!()))
     };
 
     let arguments = signature.arguments.iter().map(|Argument { name, ty, .. }| quote!(#name: #ty));
+    let arguments = quote!(&self, #(#arguments),*);
     let bounds = &generics.where_clause;
+    // All else assumes the bounds and one call proves them, so a type that is not `Tensors` gives one error.
+    let inner = (!assumed.is_empty()).then(|| {
+        let span = Span::call_site().located_at(method.sig.ident.span());
+        let (name, mut generics) = (format_ident!("__{run}", span = span), generics.clone());
+        generics.make_where_clause().predicates.extend(assumed.clone());
+        let (bounds, names) = (&generics.where_clause, signature.arguments.iter().map(|it| &it.name));
+        let body = std::mem::replace(&mut run_body, quote_spanned!(span=> Self::#name(self, #(#names),*)));
+        quote!(#conditions fn #name #generics(#arguments) -> #core::Result<#output> #bounds { #body })
+    });
     let run = quote! {
+        #inner
         #conditions
         /// Runs `forward` as `call` does, with any hooks and with the path in an error.
         #section
         #[allow(dead_code)]
-        #visibility fn #run #generics(&self, #(#arguments),*) -> #core::Result<#output> #bounds {
+        #visibility fn #run #generics(#arguments) -> #core::Result<#output> #bounds {
             #run_body
         }
     };
-    let (cell, (impl_generics, _, where_clause)) = (&block.self_ty, block.generics.split_for_impl());
+    let mut cell_generics = block.generics.clone();
+    cell_generics.make_where_clause().predicates.extend(assumed);
+    let (cell, (impl_generics, _, where_clause)) = (&block.self_ty, cell_generics.split_for_impl());
     let names = signature.packed(|it| it.name.to_token_stream());
     // The derive declares a layer from a tensor to a tensor, and only `register!` can name generic parameters.
     let is_usual = [input.to_string(), output.to_string()] == ["Tensor", "Tensor"];

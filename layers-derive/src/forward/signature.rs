@@ -2,7 +2,11 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
-use syn::{FnArg, GenericParam, Ident, Pat, Path, ReceiverKind, ReturnType, Safety, Type};
+use syn::spanned::Spanned;
+use syn::{
+    FnArg, GenericParam, Ident, Pat, Path, ReceiverKind, ReturnType, Safety, Type, WherePredicate,
+    parse_quote,
+};
 
 use super::argument::{Form, checked};
 use crate::errors::Errors;
@@ -41,7 +45,7 @@ impl Signature {
                 Pat::Ident(pattern) => pattern.ident.clone(),
                 _ => format_ident!("argument_{index}"),
             };
-            name.set_span(Span::mixed_site());
+            name.set_span(Span::mixed_site().located_at(typed.pat.span()));
             arguments.push(Argument {
                 name,
                 ty: (*typed.ty).clone(),
@@ -61,6 +65,15 @@ impl Signature {
             arguments,
             output: output.map_or_else(|| quote!(#core::Tensor), |ty| checked(ty, core, errors)),
         }
+    }
+
+    /// That each type other than `Tensor` is `Tensors`. With `for`, one that is not is no error where this is written.
+    pub(super) fn bounds(&self, core: &Path) -> Vec<WherePredicate> {
+        let types = self.arguments.iter().flat_map(|it| it.form.leaves()).chain([&self.output]);
+        types
+            .filter(|ty| ty.to_string() != "Tensor")
+            .map(|ty| parse_quote!(for<'__any> #ty: #core::Tensors))
+            .collect()
     }
 
     /// What `each` gives for the one argument, or a tuple of that for any other number.

@@ -19,6 +19,7 @@ use crate::{DType, Tensor};
 /// A sample is `(image, label)`. The image is `f32`: bytes are scaled to the range 0 to 1, and
 /// `[height, width]` becomes `[1, height, width]`, as with torchvision's `ToTensor`.
 #[derive(Clone)]
+#[doc(alias("MNIST", "FashionMNIST"))]
 pub struct Idx {
     files: Arc<Files>,
     content: Content,

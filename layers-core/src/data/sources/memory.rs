@@ -82,6 +82,7 @@ where
 }
 
 /// The pairs `(inputs[i], targets[i])`, like PyTorch's `TensorDataset`.
+#[doc(alias = "TensorDataset")]
 pub fn from_tensors(inputs: &Tensor, targets: &Tensor) -> Result<Pipeline<(Tensor, Tensor)>> {
     let shapes = format!("{} and {}", inputs.shape(), targets.shape());
     let (&[size, ..], &[other, ..]) = (&inputs.sizes()?[..], &targets.sizes()?[..]) else {

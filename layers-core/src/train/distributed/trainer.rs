@@ -16,6 +16,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     ///
     /// The ranks take batches in turn, so two at batch 32 take the steps of one process at batch 64. All get the
     /// same weights and history, or all get an error. Rank 0 alone prints and saves. Callbacks run on every rank.
+    #[doc(alias = "DistributedDataParallel")]
     pub fn distributed(mut self, world: &'a World) -> Self {
         self.world = (world.size() > 1).then_some(world);
         self

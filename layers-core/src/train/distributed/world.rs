@@ -17,9 +17,8 @@ use crate::device::{num_threads, set_num_threads};
 use crate::error::{Error, Result, bail, ensure};
 use crate::module::Module;
 use crate::tensor::Tensors;
-use crate::train::Scores;
 use crate::train::means::Means;
-use crate::train::scores::score_each;
+use crate::train::scores::{IntoScores, score_each};
 
 /// About how many bytes travel at once. This bounds the memory that an exchange takes.
 pub(super) const BUCKET_BYTES: usize = 4 << 20;
@@ -95,7 +94,7 @@ impl World {
 
     /// [`evaluate`](crate::train::evaluate), with the work divided. Each rank passes all the batches, scores its
     /// share of them, and gets the means over all.
-    pub fn evaluate<M: Module, B: Tensors + Send, S: Into<Scores>>(
+    pub fn evaluate<M: Module, B: Tensors + Send, S: IntoScores>(
         &self,
         model: &mut M,
         batches: &(impl Dataset<Item = B> + ?Sized),
@@ -130,7 +129,7 @@ impl World {
         Ok(self.gather(call, &is_same)?.iter().position(|is_same| !is_same))
     }
 
-    pub(in crate::train) fn score_all<M: Module, B: Tensors + Send, S: Into<Scores>>(
+    pub(in crate::train) fn score_all<M: Module, B: Tensors + Send, S: IntoScores>(
         &self,
         model: &mut M,
         batches: Samples<B>,

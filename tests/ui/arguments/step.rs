@@ -1,0 +1,7 @@
+use layers_core::prelude::*;
+
+fn wrong(optimizer: &mut AdamW) -> Result<()> {
+    optimizer.step()
+}
+
+fn main() {}

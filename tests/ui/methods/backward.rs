@@ -1,0 +1,8 @@
+use layers_core::prelude::*;
+
+fn wrong(loss: Tensor) -> Result<()> {
+    loss.backward()?;
+    Ok(())
+}
+
+fn main() {}

@@ -1,0 +1,7 @@
+use layers_core::prelude::*;
+
+fn wrong(model: &Linear) -> Result<usize> {
+    Ok(model.parameters().len())
+}
+
+fn main() {}

@@ -1,0 +1,7 @@
+use layers_core::prelude::*;
+
+fn wrong(x: &Tensor) -> Result<Tensor> {
+    x.apply(&ReLU::new())
+}
+
+fn main() {}

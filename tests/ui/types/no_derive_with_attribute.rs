@@ -1,0 +1,18 @@
+use layers_core::prelude::*;
+
+struct Net {
+    fc: Linear,
+}
+
+#[forward]
+impl Net {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.apply(&self.fc)
+    }
+}
+
+fn wrong(net: &Net, x: &Tensor) -> Result<Tensor> {
+    net.run(x)
+}
+
+fn main() {}
