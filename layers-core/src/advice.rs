@@ -99,7 +99,7 @@ pub trait UseCallOnTheField {}
 
 #[diagnostic::on_unimplemented(
     message = "a tensor cannot be indexed with `[]`, which has no way to report a wrong position",
-    label = "write `index!(x, 0, .., 1..3)?`, or `x.select(axis, position)?`",
+    label = "write `index!(x[0, :, 1:3])?`, or `x.select(axis, position)?`",
     note = "to pick by a tensor of positions, use `index_select` or `gather`"
 )]
 pub trait UseIndexMacro {}
