@@ -27,6 +27,7 @@ mod init;
 pub(crate) mod init_args;
 mod init_draw;
 mod lazy;
+mod matching;
 mod mode;
 pub(crate) mod modes;
 #[expect(clippy::module_inception, reason = "each type of this folder has the file of its name")]

@@ -47,6 +47,10 @@ fn depth_and_size_have_limits() -> Result<()> {
         format!("TransformerEncoder(TransformerEncoderLayer(2, 1, activation={inner}), {count})")
     };
     assert_fails(parse(&stack(&stack("Relu", 20), 4096)), &["1000000 cells"]);
+    assert_fails(
+        parse(&format!("{}{}", stack("Relu", 300), ".norm(Relu)".repeat(100_000))),
+        &["1000000 cells"],
+    );
     Ok(())
 }
 
