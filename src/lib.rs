@@ -20,6 +20,8 @@ mod docs {
     mod forward {}
     #[doc = include_str!("../docs/shapes.md")]
     mod shapes {}
+    #[doc = include_str!("../docs/errors.md")]
+    mod errors {}
     #[doc = include_str!("../docs/inspecting.md")]
     mod inspecting {}
     #[doc = include_str!("../docs/from-python.md")]

@@ -1,8 +1,10 @@
 //! The one error type.
 
 use std::fmt;
+use std::panic::Location;
 use std::path::Path;
 
+use crate::line::Line;
 use crate::printable::printable_lines;
 
 /// The result of anything in Layers that can fail.
@@ -10,13 +12,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 type Source = Box<dyn std::error::Error + Send + Sync>;
 
-/// What went wrong, and where in the model.
+/// What went wrong, where in the model, and at which line of your code.
 ///
 /// `Debug` prints the same message as `Display`, so an error returned from `main` is readable.
 pub struct Error(Box<Details>);
 
 /// The broad cause of an [`Error`], for code that reacts to some failures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "mpi", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// A shape, size or axis does not fit.
@@ -48,28 +51,50 @@ struct Details {
     /// The grammatical subject of `message`, when a tensor operation failed.
     operation: Option<&'static str>,
     message: String,
+    /// A mend that is likely, but not certain.
+    advice: Option<String>,
     place: Option<Place>,
+    /// The point of a training run that `message` ends with.
+    moment: Option<String>,
+    line: Line,
+    /// If the backward pass of the call at `line` failed, the user's innermost line in that pass.
+    backward: Option<Line>,
     source: Option<Source>,
 }
 
 /// The innermost cell whose call failed.
 pub(crate) struct Place {
     pub(crate) path: String,
+    /// That of its type.
+    pub(crate) name: String,
     pub(crate) cell: String,
     pub(crate) inputs: String,
 }
 
 impl Error {
     /// An error with your own message.
+    #[track_caller]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        let message = message.into();
-        Self(Box::new(Details { kind, operation: None, message, place: None, source: None }))
+        Self(Box::new(Details {
+            kind,
+            operation: None,
+            message: message.into(),
+            advice: None,
+            place: None,
+            moment: None,
+            line: Line::of_caller(),
+            backward: None,
+            source: None,
+        }))
     }
 
-    /// Wraps another library's error, or a message: `.map_err(Error::other)`.
+    /// Wraps another library's error, or a message: `.map_err(Error::other)`. One of Layers' own stays as it is.
+    #[track_caller]
     pub fn other(error: impl Into<Source>) -> Self {
-        let source = error.into();
-        Self::new(ErrorKind::Other, source.to_string()).caused_by(source)
+        match error.into().downcast() {
+            Ok(own) => *own,
+            Err(source) => Self::new(ErrorKind::Other, source.to_string()).caused_by(source),
+        }
     }
 
     /// The broad cause.
@@ -80,6 +105,20 @@ impl Error {
     /// The path of the cell that failed, such as `head.fc`, or `""` for the model itself.
     pub fn path(&self) -> Option<&str> {
         self.0.place.as_ref().map(|place| place.path.as_str())
+    }
+
+    /// The innermost call in your code that failed, or whose backward pass did.
+    ///
+    /// It is `None` if no call of yours was running on the thread, as when a data worker reads a file.
+    pub fn location(&self) -> Option<&'static Location<'static>> {
+        self.0.line.0
+    }
+
+    /// What `Display` prints before the [`location`](Self::location). It stays the same when your code moves.
+    pub fn message(&self) -> String {
+        let help = self.0.advice.as_ref().map(|it| format!("\n  help: {it}")).unwrap_or_default();
+        // Messages quote keys, labels and paths from files, which must not steer the terminal.
+        printable_lines(&format!("{}{help}", fmt::from_fn(|f| self.write_message(f))))
     }
 
     /// Puts `context: ` before the message.
@@ -97,10 +136,25 @@ impl Error {
 
     /// Puts `(at moment)` after the message, where it reads well whether or not a cell is named.
     pub(crate) fn during(mut self, moment: fmt::Arguments<'_>) -> Self {
-        let moment = format!(" (at {moment})");
+        let moment = moment.to_string();
         // An error that came from another rank has it already.
-        if !self.0.message.ends_with(&moment) {
-            self.0.message += &moment;
+        if self.0.moment.as_ref() != Some(&moment) {
+            self.0.message += &format!(" (at {moment})");
+            self.0.moment = Some(moment);
+        }
+        self
+    }
+
+    /// Adds a line of help below the message.
+    pub(crate) fn advising(mut self, advice: impl Into<Option<String>>) -> Self {
+        self.0.advice = advice.into();
+        self
+    }
+
+    /// Points at the call at `forward`, unless a backward pass inside this one has found its own.
+    pub(crate) fn in_backward_of(mut self, forward: Line) -> Self {
+        if self.0.backward.is_none() && forward.0.is_some() {
+            self.0.backward = Some(std::mem::replace(&mut self.0.line, forward));
         }
         self
     }
@@ -118,10 +172,6 @@ impl Error {
         Self::new(ErrorKind::Io, message).caused_by(error.into())
     }
 
-    pub(crate) fn message(&self) -> &str {
-        &self.0.message
-    }
-
     pub(crate) fn place_mut(&mut self) -> &mut Option<Place> {
         &mut self.0.place
     }
@@ -132,22 +182,47 @@ impl Error {
     }
 }
 
-/// Messages quote keys, labels and paths from files, which must not steer the terminal.
+/// What one rank tells the others of its error: the kind, the message, its moment and the advice.
+#[cfg(feature = "mpi")]
+pub(crate) type Report = (ErrorKind, String, Option<String>, Option<String>);
+
+#[cfg(feature = "mpi")]
+impl Error {
+    pub(crate) fn report(&self) -> Report {
+        let message = fmt::from_fn(|f| self.write_message(f)).to_string();
+        (self.kind(), message, self.0.moment.clone(), self.0.advice.clone())
+    }
+
+    pub(crate) fn of_rank(rank: usize, (kind, message, moment, advice): Report) -> Self {
+        let mut error = Self::new(kind, format!("rank {rank} failed: {message}"));
+        error.0.moment = moment;
+        error.advising(advice)
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&printable_lines(&fmt::from_fn(|f| self.write_message(f)).to_string()))
+        f.write_str(&self.message())?;
+        let Some(line) = self.location() else { return Ok(()) };
+        match self.0.backward {
+            None => write!(f, "\n  at {line}"),
+            Some(Line(Some(inner))) if inner != line => {
+                write!(f, "\n  at {inner}\n  in the backward pass of {line}")
+            }
+            Some(_) => write!(f, "\n  in the backward pass of {line}"),
+        }
     }
 }
 
 impl Error {
     fn write_message(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Details { operation, message, place, .. } = &*self.0;
-        if let Some(Place { path, cell, inputs }) = place {
+        if let Some(Place { path, name, cell, inputs }) = place {
             if !path.is_empty() {
                 write!(f, "{path}: ")?;
             }
             // `Linear(..) expects` says all that `Linear(..): linear expects` would.
-            if operation.is_some_and(|name| is_named_after(cell, name)) {
+            if operation.is_some_and(|operation| is_named_after(name, operation)) {
                 write!(f, "{cell} {message}")?;
                 return if message.contains(inputs) { Ok(()) } else { write!(f, " (input {inputs})") };
             }
@@ -160,9 +235,9 @@ impl Error {
     }
 }
 
-/// Whether `cell` is the layer of `operation`, as `MaxPool2d(..)` is of `max_pool`.
+/// Whether `cell` is the layer of `operation`, as `MaxPool2d` is of `max_pool`.
 fn is_named_after(cell: &str, operation: &str) -> bool {
-    let name = cell.split('(').next().unwrap_or_default().to_lowercase();
+    let name = cell.to_lowercase();
     let rest = name.strip_prefix(&operation.replace('_', ""));
     matches!(rest, Some("" | "1d" | "2d" | "3d"))
 }
@@ -180,6 +255,7 @@ impl std::error::Error for Error {
 }
 
 impl From<std::io::Error> for Error {
+    #[track_caller]
     fn from(error: std::io::Error) -> Self {
         Self::new(ErrorKind::Io, error.to_string()).caused_by(error.into())
     }

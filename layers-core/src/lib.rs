@@ -28,6 +28,9 @@
 // The derive's output names this crate from outside, and the built-in layers use the same derive.
 extern crate self as layers_core;
 
+#[macro_use(located)]
+extern crate layers_derive;
+
 #[macro_use]
 mod macros;
 
@@ -39,6 +42,7 @@ mod device;
 mod error;
 mod file;
 pub mod inspect;
+mod line;
 pub mod loss;
 mod module;
 pub mod nn;

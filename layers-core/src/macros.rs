@@ -118,6 +118,7 @@ macro_rules! weight_accessors {
         }
 
         /// Replaces `weight` by a parameter of its shape. To tie, pass `other.weight().share()`.
+        #[located]
         pub fn set_weight(&mut self, weight: $crate::Param) -> $crate::Result<()> {
             $crate::nn::options::replace("weight", Some(&mut self.weight), weight)
         }
@@ -129,6 +130,7 @@ macro_rules! weight_accessors {
         }
 
         #[doc = concat!("Replaces `", stringify!($field), "` by a parameter of its shape.")]
+        #[located]
         pub fn $set(&mut self, $field: $crate::Param) -> $crate::Result<()> {
             $crate::nn::options::replace(stringify!($field), self.$field.as_mut(), $field)
         }

@@ -2,7 +2,7 @@
 //!
 //! It is a labelled block that each error breaks out of. In a closure, the user's own `?` would mean something else.
 
-use proc_macro2::{Span, TokenStream, TokenTree};
+use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{BinOp, Expr, ExprBlock, ExprField, ExprIndex, ExprMethodCall, ExprTry, ExprUnary, Lifetime, UnOp};
@@ -55,11 +55,13 @@ impl Formula {
             Expr::Binary(binary) => {
                 let method = self.method_of(binary.op);
                 let (left, right) = (unwrapped(&self.term(&binary.left)), self.term(&binary.right));
-                quote!(#left.#method(#right))
+                // A call that is spanned as the user's own symbol has that line in an error.
+                let method = Ident::new(method, binary.op.span());
+                quote_spanned!(binary.op.span()=> #left.#method(#right))
             }
-            Expr::Unary(ExprUnary { op: UnOp::Neg(_), expr, .. }) => {
+            Expr::Unary(ExprUnary { op: UnOp::Neg(minus), expr, .. }) => {
                 let term = unwrapped(&self.term(expr));
-                quote!(#term.negated())
+                quote_spanned!(minus.span()=> #term.negated())
             }
             Expr::Reference(reference) => self.term(&reference.expr),
             leaf => {
@@ -69,12 +71,12 @@ impl Formula {
         }
     }
 
-    fn method_of(&mut self, op: BinOp) -> TokenStream {
+    fn method_of(&mut self, op: BinOp) -> &'static str {
         let advice = match op {
-            BinOp::Add(_) => return quote!(plus),
-            BinOp::Sub(_) => return quote!(minus),
-            BinOp::Mul(_) => return quote!(times),
-            BinOp::Div(_) => return quote!(over),
+            BinOp::Add(_) => return "plus",
+            BinOp::Sub(_) => return "minus",
+            BinOp::Mul(_) => return "times",
+            BinOp::Div(_) => return "over",
             BinOp::BitXor(_) => "for a power, write `x.pow(2)`",
             BinOp::Eq(_) | BinOp::Ne(_) | BinOp::Lt(_) | BinOp::Le(_) | BinOp::Gt(_) | BinOp::Ge(_) => {
                 "for a mask, use a method such as `x.lt(0)`"
@@ -83,7 +85,7 @@ impl Formula {
         };
         let symbol = op.to_token_stream();
         self.errors.at(op, format_args!("a formula has `+`, `-`, `*` and `/`, but no `{symbol}`; {advice}"));
-        quote!(plus)
+        "plus"
     }
 
     fn given(&mut self, expr: &Expr) -> TokenStream {

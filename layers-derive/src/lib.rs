@@ -7,6 +7,7 @@ mod errors;
 mod formula;
 mod forward;
 mod index;
+mod located;
 mod pattern;
 mod sequential;
 mod shapes;
@@ -68,6 +69,14 @@ pub fn forward(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn shapes(contract: TokenStream, item: TokenStream) -> TokenStream {
     shapes::expand(contract.into(), item.into()).into()
+}
+
+/// Inside `layers-core`, gives a function's errors its caller's line. On an `impl` or a trait, it does so for each
+/// public function with a body and a `Result`.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn located(_: TokenStream, item: TokenStream) -> TokenStream {
+    located::expand(item.into()).into()
 }
 
 /// The body of `layers_core::formula!`, which passes its own crate's path first.

@@ -258,7 +258,7 @@ fn a_folder_imports_only_from_the_rows_below_it() {
         &["tensor"],
         &["device"],
         &["shape"],
-        &["file", "context", "error", "printable", "macros"],
+        &["file", "context", "error", "line", "printable", "macros"],
     ];
     let row = |name: &str| {
         ROWS.iter().position(|row| row.contains(&name)).unwrap_or_else(|| panic!("give `{name}` a row"))
@@ -276,4 +276,59 @@ fn a_folder_imports_only_from_the_rows_below_it() {
             assert!(used == own || is_below, "`{own}` imports `{name}`, which is not below it");
         }
     }
+}
+
+/// The public functions of a file that can fail, each with whether it or its block has `#[located]`.
+fn fallible_functions(code: &str) -> Vec<(&str, bool)> {
+    let lines: Vec<&str> = code.lines().filter(|line| !["", "{", "where"].contains(&line.trim())).collect();
+    let indent = |at: usize| lines[at].len() - lines[at].trim_start().len();
+    let is_located = |at: usize| {
+        let mut attributes =
+            lines[..at].iter().rev().map(|it| it.trim()).take_while(|it| it.starts_with("#["));
+        attributes.any(|it| it == "#[located]")
+    };
+    let mut found = Vec::new();
+    for (at, line) in lines.iter().map(|line| line.trim()).enumerate() {
+        if !line.starts_with("pub fn ") && !line.starts_with("fn ") {
+            continue;
+        }
+        let end =
+            (at..lines.len()).find(|&end| indent(end) == indent(at) && !lines[end].ends_with(['(', '<']));
+        let end = end.expect("a signature ends");
+        let (last, block) = (lines[end], (0..at).rev().find(|&it| indent(it) < indent(at)));
+        let header = block.map_or("", |block| lines[block].trim());
+        // An `Operation` is the user's code, whose own lines must show.
+        let is_public = line.starts_with("pub")
+            || header.starts_with("pub trait") && !header.contains("Operation")
+            || header.starts_with("impl") && words(header).take(2).any(|it| it == "Forward")
+            || header.starts_with("impl") && header.contains("> Forward");
+        let output = last.rsplit_once(") -> ").map_or("", |it| it.1);
+        let has_body = !last.ends_with(';') && (last.ends_with('{') || !lines[end + 1].ends_with(';'));
+        if is_public && output.contains("Result<") && has_body {
+            found.push((line, is_located(at) || block.is_some_and(is_located)));
+        }
+    }
+    found
+}
+
+#[test]
+fn every_public_function_that_can_fail_knows_its_caller() {
+    // What is `pub` in these is for generated code alone.
+    const HIDDEN: [&str; 8] = ["arg", "field", "parameters", "probe", "reading", "rebuild", "steps", "value"];
+    let sample = "impl Tensor {\n    pub fn new_one(\n        &self,\n    ) -> Result<Self> {\n    }\n}\n";
+    assert_eq!(fallible_functions(sample), [("pub fn new_one(", false)]);
+
+    let (mut paths, mut count, mut missing) = (vec![source("")], 0, Vec::new());
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            paths.extend(entries(&path));
+        } else if !HIDDEN.iter().any(|name| path.ends_with(format!("module/{name}.rs"))) {
+            for (line, is_located) in fallible_functions(&code(&path)) {
+                count += 1;
+                missing.extend((!is_located).then(|| format!("{}: {line}", path.display())));
+            }
+        }
+    }
+    assert!(count > 250, "only {count} functions were read");
+    assert!(missing.is_empty(), "put `#[located]` on these, or on their blocks: {missing:#?}");
 }

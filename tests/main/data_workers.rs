@@ -37,7 +37,7 @@ fn a_failure_or_panic_is_an_error_at_its_sample() {
     for workers in [0, 1, 3] {
         for source in [Pipeline::new(numbers(8)), stream(8)] {
             let mut data = source.par_map(workers, faulty);
-            let shown = data.epoch().map(|item| item.map_or_else(|it| it.to_string(), |it| it.to_string()));
+            let shown = data.epoch().map(|item| item.map_or_else(|it| it.message(), |it| it.to_string()));
             let expected =
                 ["0", "1", "sample 2: unreadable", "3", "4", "sample 5: panicked: broken at 5", "6", "7"];
             assert_eq!(shown.collect::<Vec<_>>(), expected);

@@ -304,8 +304,9 @@ fn an_error_has_the_full_path_and_the_shapes() -> Result<()> {
         let error = net.call(&make(shape![5, 7])).unwrap_err();
         assert_eq!((error.kind(), error.path()), (ErrorKind::Shape, Some("outer.blocks.1.second")));
         assert_eq!(
-            error.to_string(),
-            "outer.blocks.1.second: Linear(in_features=1, out_features=1, bias=false) expects 1 features on the last axis, but its input is [5, 7]"
+            error.message(),
+            "outer.blocks.1.second: Linear(in_features=1, out_features=1, bias=false) expects 1 features on the last axis, but its input is [5, 7]\n  \
+             help: give the layer 7 input features, or leave them to `Linear::lazy`"
         );
         assert_fails(net.call(&make(shape![1])), &["outer.once: Picky() failed on [1]"]);
         assert_fails(net.call(&make(shape![5, 1])), &["outer.twice: Picky() failed on [1, 5, 1]"]);

@@ -40,7 +40,7 @@ fn an_error_gives_the_path_the_argument_and_the_pattern_filled_in() -> Result<()
     let error = net.call(&(x.clone(), zeros([4, 8]))).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Shape);
     assert_eq!(
-        error.to_string(),
+        error.message(),
         "pool: Pool(width=8) failed on ([3, 5, 8], [4, 8]): forward expects `query` to be [n, self.width] = [3, 8], \
          but it is [4, 8]: axis 0 is 4, and `n` is 3 in `x`"
     );

@@ -71,6 +71,21 @@ fn a_rank_that_leaves_a_loop_by_hand_ends_the_job() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_failure_has_its_kind_and_advice_on_every_rank() -> Result<()> {
+    let job = Job::new(|world, folder, _| {
+        let fail = || Linear::new(4, 1).call(&Tensor::ones([4 + world.rank()])?).map(drop);
+        let error = noisy_run(world, folder, fail).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Shape);
+        assert_eq!(error.location().map(|it| it.file()), Some(file!()));
+        assert_eq!(error.message().matches("(at step 8, epoch 2)").count(), 1, "{error}");
+        assert!(error.message().ends_with("`Linear::lazy`"), "{error}");
+        Ok(())
+    })?;
+    job.run(2, "")?.succeeds();
+    Ok(())
+}
+
 /// Three epochs of five steps, with every kind of random number. Only rank 0's folder is the real one.
 fn noisy_run(world: &World, folder: &Path, mut at_step_8: impl FnMut() -> Result<()>) -> Result<History> {
     seed(0);

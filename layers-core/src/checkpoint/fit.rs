@@ -216,7 +216,7 @@ fn misfit(
     }
     let (wanted, dtype) = match source.entry.dtype() {
         Ok(dtype) => (slot.dtype(), dtype),
-        Err(error) => return Some(error.to_string()),
+        Err(error) => return Some(error.message()),
     };
     let hint = match options.convert_dtype {
         _ if wanted == dtype => return None,

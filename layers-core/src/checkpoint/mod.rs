@@ -47,6 +47,7 @@ use crate::tensor::Tensor;
 /// first_layer.load_weights_with(&path, &LoadOptions::new().strip_prefix("0"))?;
 /// # Ok::<(), Error>(())
 /// ```
+#[located]
 pub trait Checkpoint: Module {
     /// Writes the weights and the structure, from which [`load`](Self::load) rebuilds the model, as one
     /// safetensors file. A model that could not be rebuilt, such as one with a closure or with a value in a
@@ -97,6 +98,7 @@ impl<M: Module + ?Sized> Checkpoint for M {}
 ///
 /// For other inputs and outputs there is `Box::<dyn Forward<In, Out>>::load`, and for any cell
 /// `Box::<dyn Module>::load`.
+#[located]
 pub fn load_any(path: impl AsRef<Path>) -> Result<Box<dyn Forward>> {
     Checkpoint::load(path)
 }
@@ -105,6 +107,7 @@ pub fn load_any(path: impl AsRef<Path>) -> Result<Box<dyn Forward>> {
 /// `*.index.json` lists. The content tells which it is, and no code in it runs.
 ///
 /// Integers other than `u8` become `i64`, and 8-bit floats become `f32`.
+#[located]
 pub fn read_tensors(path: impl AsRef<Path>) -> Result<IndexMap<String, Tensor>> {
     let archive = Saved::open(path.as_ref())?.into_archive();
     let tensors = archive.entries.iter().map(|(key, entry)| Ok((key.clone(), entry.read()?)));
@@ -112,6 +115,7 @@ pub fn read_tensors(path: impl AsRef<Path>) -> Result<IndexMap<String, Tensor>> 
 }
 
 /// Writes tensors as a safetensors file.
+#[located]
 pub fn write_tensors(path: impl AsRef<Path>, tensors: &IndexMap<String, Tensor>) -> Result<()> {
     write::write(path.as_ref(), tensors, IndexMap::new())
 }

@@ -40,6 +40,7 @@ use crate::tensor::Tensor;
     note = "for a tensor's `size`, write `x.dim(axis)?` or `x.shape()`, or name its sizes with `let [n, t, d] = x.dims()?`",
     note = "make a dataset of a `Vec` with `InMemory::new`, of two tensors with `from_tensors`, or of a function with `from_fn`; a `Result` needs its `?` first"
 )]
+#[located]
 pub trait Dataset: Send {
     /// What the dataset yields: a sample, or a batch after [`batch`](Self::batch).
     type Item: Send + 'static;

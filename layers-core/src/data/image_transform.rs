@@ -41,6 +41,7 @@ enum Step {
     Normalize { mean: Vec<f32>, std: Vec<f32> },
 }
 
+#[located]
 impl ImageTransform {
     /// No steps yet.
     pub fn new() -> Self {

@@ -24,6 +24,7 @@ use crate::tensor::DatasetSeed;
 ///     }
 /// }
 /// ```
+#[located]
 pub trait ReadDataset: Dataset {
     /// The next item, or `None` from the end of an epoch until [`reset`](Self::reset). The first
     /// call begins epoch 0.

@@ -148,6 +148,7 @@ impl Tally {
     }
 }
 
+#[located]
 impl<T: Send + 'static> Samples<T> {
     /// `size` samples that `get` can read in any order and on any thread.
     pub fn indexed(size: usize, get: impl Fn(usize) -> Result<T> + Send + Sync + 'static) -> Self {

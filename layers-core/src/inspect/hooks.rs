@@ -41,6 +41,7 @@ struct Hook<'a> {
     has_fired: Cell<bool>,
 }
 
+#[located]
 impl<'a> Hooks<'a> {
     /// No hooks.
     pub fn new() -> Self {

@@ -20,6 +20,7 @@ use crate::module::{Forward, Trace};
 use crate::tensor::{Tensor, Tensors};
 
 /// Ways to look inside any cell that has a `forward`.
+#[located]
 pub trait Inspect<In: Tensors, Out: Tensors>: Forward<In, Out> {
     /// A table of the cells, with their output shapes, parameters and multiply-adds.
     ///

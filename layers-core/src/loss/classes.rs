@@ -2,7 +2,7 @@
 
 use super::Reduction;
 use crate::error::{ensure, err};
-use crate::tensor::unify_all;
+use crate::tensor::{advice, unify_all};
 use crate::{Buffer, Result, Tensor};
 
 loss! {
@@ -37,7 +37,10 @@ impl CrossEntropyLoss {
                 (plain * (1.0 - smoothing))? - (uniform * smoothing)?
             };
             if labels.dtype().is_float() && labels.ndims() == x.ndims() {
-                let misfit = || err!(Shape, NAME => "expects probabilities of its logits' shape {}, but got {}", x.shape(), labels.shape());
+                let misfit = || {
+                    err!(Shape, NAME => "expects probabilities of its logits' shape {}, but got {}", x.shape(), labels.shape())
+                        .advising(advice::for_labels(&x.shape(), labels))
+                };
                 unify_all(&x.shape(), &labels.shape(), misfit)?;
                 let log_p = x.log_softmax(classes.axis)?;
                 let plain = (-classes.weighted_sum((&log_p * labels.to_dtype(x.dtype())?)?)?)?;
@@ -129,7 +132,12 @@ impl Labels {
         let may_ignore = labels.is_symbolic() || labels.to_vec::<i64>()?.contains(&ignore_index);
         let ignored = may_ignore.then(|| labels.eq(ignore_index)).transpose()?;
         let kept = ignored.as_ref().map_or_else(|| Ok(labels.clone()), |mask| labels.masked_fill(mask, 0))?;
-        kept.expect_range(name, "label", x.dim(classes.axis)?)?;
+        let advice = || {
+            format!(
+                "count the classes from 0, with an output for each; a label of {ignore_index} is left out"
+            )
+        };
+        kept.expect_range(name, "label", x.dim(classes.axis)?).map_err(|error| error.advising(advice()))?;
         let weight = classes.weight.as_ref().map(|weight| weight.index_select(0, &kept)).transpose()?;
         Ok(Self { name, given: labels.clone(), kept, ignored, weight })
     }

@@ -3,8 +3,8 @@
 //! Each is a function with PyTorch's defaults, which gives the mean as one number, and a cell with its
 //! options, which is called on `(input, target)`.
 
-use crate::error::{Result, err};
-use crate::tensor::{Tensor, one_of, same_float, unify_all};
+use crate::error::{Result, ensure, err};
+use crate::tensor::{Tensor, advice, one_of, same_float, unify_all};
 
 /// Defines a loss's cell and function. The cell's own `loss` method computes it.
 macro_rules! loss {
@@ -36,6 +36,7 @@ macro_rules! loss {
 
             $(
                 $(#[$weighs])*
+                #[located]
                 pub fn $weight(mut self, $weight: &Tensor) -> Result<Self> {
                     self.$weight = Some($crate::Buffer::from_tensor($weight)?);
                     Ok(self)
@@ -54,6 +55,7 @@ macro_rules! loss {
             }
         }
 
+        #[located]
         impl $crate::Forward<(Tensor, Tensor)> for $name {
             /// # Shapes
             #[doc = $shapes]
@@ -76,6 +78,7 @@ macro_rules! loss {
         ///
         /// # Shapes
         #[doc = $shapes]
+        #[located]
         pub fn $function($input: &Tensor, $target: &Tensor) -> Result<Tensor> {
             $name::new().loss($input, $target)
         }
@@ -123,9 +126,14 @@ fn paired(
     target: &Tensor,
     formula: impl FnOnce(&Tensor, &Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
-    same_float(name, &[input, target])?;
+    let dtype = same_float(name, &[input])?;
     // PyTorch broadcasts here with a warning, which hides a missing axis: `[n, 1]` against `[n]`.
-    let misfit = || err!(Shape, name => "expects a target of its input's shape {}, but got {}", input.shape(), target.shape());
+    let misfit = || {
+        err!(Shape, name => "expects a target of its input's shape {}, but got {}", input.shape(), target.shape())
+            .advising(advice::for_target(&input.shape(), &target.shape()))
+    };
     unify_all(&input.shape(), &target.shape(), misfit)?;
+    ensure!(target.dtype() == dtype, DType, name =>
+        "got {dtype} input with a target of {}; {}", target.dtype(), advice::convert("the target", dtype));
     input.widened(name, |input| formula(input, &target.to_dtype(input.dtype())?))
 }

@@ -29,9 +29,11 @@ use crate::error::{Error, Result};
 use crate::tensor::Tensors;
 
 /// Writes the cell's text. One that would not read back, or would give another model, is an error.
+#[located]
 pub fn serialize<M: Module, S: Serializer>(cell: &M, serializer: S) -> Result<S::Ok, S::Error> {
     let text = cell.cell_init_args();
-    let read = without_draws(|| from_text::<M>(&text)).map_err(ser::Error::custom)?;
+    let read =
+        without_draws(|| from_text::<M>(&text)).map_err(|error| ser::Error::custom(error.message()))?;
     let is_same = || read.fingerprint() == cell.fingerprint();
     // The constructor may leave sizes to `build`.
     if is_same() || with_sizes(&read, &sizes_of(cell), || Ok(())).is_ok() && is_same() {
@@ -44,8 +46,10 @@ pub fn serialize<M: Module, S: Serializer>(cell: &M, serializer: S) -> Result<S:
 }
 
 /// Reads a string, and makes the cell that it describes.
+#[located]
 pub fn deserialize<'de, M: Module, D: Deserializer<'de>>(deserializer: D) -> Result<M, D::Error> {
-    from_text(&deserializer.deserialize_newtype_struct(SOURCE, Source)?).map_err(de::Error::custom)
+    from_text(&deserializer.deserialize_newtype_struct(SOURCE, Source)?)
+        .map_err(|error| de::Error::custom(error.message()))
 }
 
 /// A string. Inside another cell's text, it is the text of a value, without quotes.

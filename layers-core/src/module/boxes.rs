@@ -114,7 +114,7 @@ fn of_text(
     }
     let Some((built, entry, end)) = found.pop() else {
         let (_, error) = furthest.expect("there is a candidate");
-        builder.reading.failures.insert(place, error.message().to_owned());
+        builder.reading.failures.insert(place, error.message());
         return Err(error);
     };
     end.iter().for_each(ThreadPosition::restore);

@@ -1,7 +1,7 @@
 //! What `call` adds to `forward`: symbolic mode, observers, and the path in errors.
 
 use super::callee::{Callee, Paths};
-use super::describe::describe_briefly;
+use super::describe::{describe_briefly, heading};
 use super::field::{Field, View};
 use super::observe::Watch;
 use super::path::join;
@@ -81,6 +81,7 @@ fn locate(mut error: Error, cell: &dyn Field, inputs: &[Tensor], failed: Option<
         place => {
             *place = Some(Place {
                 path: String::new(),
+                name: heading(cell).map(|it| it.name).unwrap_or_default(),
                 cell: describe_briefly(cell),
                 inputs: tensor::describe(inputs),
             })

@@ -5,6 +5,7 @@ use super::{Forward, InitArgs, Mode, call};
 use crate::error::Result;
 use crate::tensor::{Tensor, Tensors};
 
+#[located]
 impl Tensor {
     /// `layer.call(self)`, in the order that the data flows: `x.apply(&self.a)?.apply(&self.b)`.
     pub fn apply<Out: Tensors>(&self, layer: &(impl Forward<Self, Out> + ?Sized)) -> Result<Out> {
@@ -16,6 +17,7 @@ impl Tensor {
 macro_rules! boxes {
     ($([$($generics:tt)*] $content:ty, |$boxed:ident| $into_boxed:expr;)*) => {$(
         #[diagnostic::do_not_recommend]
+        #[located]
         impl<In: Tensors, Out: Tensors, $($generics)*> Forward<In, Out> for Box<$content> {
             fn forward(&self, input: &In) -> Result<Out> {
                 (**self).forward(input)
@@ -43,6 +45,7 @@ boxes! {
 }
 
 #[diagnostic::do_not_recommend]
+#[located]
 impl<T: Tensors, L: Forward<T, T>> Forward<T, T> for Option<L> {
     fn forward(&self, input: &T) -> Result<T> {
         chain(self, input)
@@ -60,6 +63,7 @@ impl<T: Tensors, L: Forward<T, T>> Forward<T, T> for Option<L> {
 macro_rules! lists {
     ($([$($generics:tt)*] $list:ty;)*) => {$(
         #[diagnostic::do_not_recommend]
+        #[located]
         impl<T: Tensors, L: Forward<T, T>, $($generics)*> Forward<T, T> for $list {
             fn forward(&self, input: &T) -> Result<T> {
                 declare_chain::<L>();
@@ -79,7 +83,7 @@ lists! {
 }
 
 /// `layer.call(input)`. That would ask anew whether `layer` is a cell, and so report a missing derive twice.
-#[track_caller]
+#[located]
 pub fn call_layer<In: Tensors, Out: Tensors>(layer: &impl Forward<In, Out>, input: &In) -> Result<Out> {
     layer.call(input)
 }
@@ -98,6 +102,7 @@ pub(crate) fn chain<'a, T: Tensors, L: Forward<T, T>>(
     label = "`chain` and `residual` call each field in turn on a `Tensor`",
     note = "if this is a setting, mark the field `#[cell(arg)]`; if it is a cell, give it `impl Forward`, `#[forward]` or `#[cell(chain)]`; otherwise write `forward` by hand"
 )]
+#[located]
 pub trait ChainStep {
     /// The identity, for a field that is no layer.
     fn chain_step(&self, input: Tensor) -> Result<Tensor> {
@@ -106,6 +111,7 @@ pub trait ChainStep {
 }
 
 #[diagnostic::do_not_recommend]
+#[located]
 impl<L: Forward> ChainStep for L {
     fn chain_step(&self, input: Tensor) -> Result<Tensor> {
         declare_chain::<L>();

@@ -77,6 +77,7 @@ pub(super) fn differentiate(
     let loss = recording.during(loss)?;
     let seed = loss.unit_gradient("the loss")?;
     loss.raw("value_and_grad")?;
+    let has_met_parameter = recording.has_met_parameter();
     let mut record = recording.finish();
     let mut found = record.backward([(loss.clone(), seed)], false)?;
 
@@ -86,13 +87,29 @@ pub(super) fn differentiate(
             by_path.insert(weight.path.clone(), Gradient { weight: weight.slot.id(), tensor, exact: None });
         }
     }
+    if by_path.is_empty() && !trainable.is_empty() {
+        // A zero stands for a batch with nothing to learn from.
+        ensure!(
+            has_met_parameter || (allow_unused && loss.item::<f64>()? == 0.0),
+            Gradient,
+            "the loss was computed without reading a parameter inside the closure of `value_and_grad`, and nothing \
+             outside it is recorded; call the model inside the closure"
+        );
+        ensure!(
+            allow_unused,
+            Gradient,
+            "the loss does not depend on `{}` or any other trainable parameter; compute it from the output of the \
+             closure's own model, with no `detach`, `argmax`, comparison, `item` or `to_vec` on the way",
+            trainable[0].path
+        );
+    }
     let unused: Vec<&str> =
         trainable.iter().map(|it| it.path.as_str()).filter(|path| !by_path.contains_key(*path)).collect();
     ensure!(
         allow_unused || unused.is_empty(),
         Gradient,
         "the loss does not depend on `{}`, so they get no gradient; look for a layer that is not called or a `detach`, \
-         or else `freeze` them or use `value_and_grad_allow_unused`",
+         or else `freeze` them or use `value_and_grad_allow_unused`, which is `allow_unused(true)` on a trainer",
         unused.join("`, `")
     );
     let gradients = Gradients {

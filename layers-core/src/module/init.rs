@@ -52,6 +52,7 @@ enum Fan {
     Mean,
 }
 
+#[located]
 impl Init {
     /// All zeros.
     #[doc(alias = "zeros_")]

@@ -55,6 +55,7 @@ struct Inferred {
     lineage: Vec<u64>,
 }
 
+#[located]
 impl LazySize {
     /// A size that the layer's first input will tell.
     pub fn unknown() -> Self {

@@ -22,6 +22,7 @@ use crate::tensor::{Tensor, Tensors};
 /// A *path* names a part by the fields, keys and positions that lead to it, such as `blocks.0.fc.weight`.
 /// Tuples, lists and maps of cells are modules too, so `(generator, critic)` trains and saves as one.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a cell", note = "put `#[derive(Cell)]` on it")]
+#[located]
 pub trait Module: Field + AsField + CopyAsModule {
     /// The constructor call that describes this cell: `Linear(in_features=8, out_features=2, bias=true)`.
     fn cell_init_args(&self) -> String {
@@ -248,6 +249,9 @@ pub trait Module: Field + AsField + CopyAsModule {
 
     /// As [`value_and_grad`](Self::value_and_grad), but parameters that the loss does not use are left
     /// out of the gradients.
+    ///
+    /// A closure that reads no parameter at all is still an error, unless its loss is zero: the model was called
+    /// outside it.
     fn value_and_grad_allow_unused(
         &self,
         loss: impl FnOnce(&Self) -> Result<Tensor>,
@@ -353,6 +357,7 @@ fn set_submodule<L: Forward>(model: &mut dyn Field, path: &str, layer: L) -> Res
     label = "this has no `forward` for that input",
     note = "a layer has `#[derive(Cell)]`, and `impl Forward`, `#[forward]` on the `impl` that holds its `forward`, or `#[cell(chain)]`; wrap a closure in `Lambda::new`"
 )]
+#[located]
 pub trait Forward<In: Tensors = Tensor, Out: Tensors = Tensor>: Module + CopyAsForward<In, Out> {
     /// The computation. It runs unchanged on real and on symbolic tensors.
     fn forward(&self, input: &In) -> Result<Out>;

@@ -21,6 +21,7 @@ macro_rules! operands {
             }
         }
 
+        #[located]
         impl Neg for $weight {
             type Output = Result<Tensor>;
             fn neg(self) -> Result<Tensor> {

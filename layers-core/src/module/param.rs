@@ -44,6 +44,7 @@ pub struct Buffer {
     pub(super) slot: Arc<Slot>,
 }
 
+#[located]
 impl Param {
     /// An `f32` parameter.
     pub fn new(shape: impl Into<Shape>, init: Init) -> Self {
@@ -84,6 +85,7 @@ impl Param {
              a field, not one that is skipped, held by a closure or constructed in `forward`; to keep a part from \
              training, as a teacher, `freeze` it"
         );
+        Recording::meet_parameter();
         self.slot.tensor()
     }
 
@@ -117,6 +119,7 @@ impl Param {
     }
 }
 
+#[located]
 impl Buffer {
     /// An `f32` buffer.
     pub fn new(shape: impl Into<Shape>, init: Init) -> Self {

@@ -156,6 +156,12 @@ impl<T> Probe<(T, T)> {
     }
 }
 
+impl<T> Probe<(T, Result<T>)> {
+    pub fn made(&self, cell: Result<T>, arguments: &Arguments<'_, '_>) -> Result<T> {
+        cell.or_else(|error| arguments.refuse(&error.message()))
+    }
+}
+
 impl<T, E: Display> Probe<(T, Result<T, E>), 1> {
     pub fn made(&self, cell: Result<T, E>, arguments: &Arguments<'_, '_>) -> Result<T> {
         cell.or_else(|error| arguments.refuse(&error))

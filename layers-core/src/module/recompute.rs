@@ -50,6 +50,7 @@ impl<L: Module> Recompute<L> {
 }
 
 #[diagnostic::do_not_recommend]
+#[located]
 impl<In: Tensors, Out: Tensors, L: Forward<In, Out>> Forward<In, Out> for Recompute<L> {
     fn forward(&self, input: &In) -> Result<Out> {
         // A hook may change what it sees, and could not do so again.

@@ -232,11 +232,13 @@ macro_rules! register {
 ///
 /// Where several cells have one name, and a file does not tell them apart by their crate,
 /// `register::<my_crate::Block>("Block")` says which is meant.
+#[located]
 pub fn register<T: Forward>(name: &str) -> Result<()> {
     register_with::<T, Tensor, Tensor>(name)
 }
 
 /// As [`register`](fn@register), for any cell inside a `Box<dyn Forward<In, Out>>` whose input or output is not one tensor.
+#[located]
 pub fn register_with<T: Forward<In, Out>, In: Tensors, Out: Tensors>(name: &str) -> Result<()> {
     choose(name, Recipes::layer::<T, In, Out>())
 }

@@ -28,7 +28,7 @@ impl Field for Param {
     fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
         match builder.take(node)? {
             Node::Param { weight, training } => Self::checked(builder.slot(weight)?, Mode::loaded(training))
-                .map_err(|error| builder.error(error)),
+                .map_err(|error| builder.error(error.message())),
             other => Err(no_weight(builder, "a parameter", &other)),
         }
     }

@@ -256,7 +256,7 @@ impl Writer {
             .iter()
             .map(|dim| dim.size())
             .collect::<Result<_>>()
-            .map_err(|why| refusal(path, why))?;
+            .map_err(|why| refusal(path, why.message()))?;
         Ok(WeightNode { tensor, shape, frozen: slot.is_frozen(), init })
     }
 }

@@ -42,6 +42,7 @@ macro_rules! activations {
             options! { $($(#[$about])* $option: f64;)* }
         }
 
+        #[located]
         impl Forward for $name {
             /// # Shapes
             /// Any, unchanged.
@@ -138,6 +139,7 @@ impl Gelu {
     }
 }
 
+#[located]
 impl Forward for Gelu {
     /// # Shapes
     /// Any, unchanged.
@@ -170,6 +172,7 @@ macro_rules! along_an_axis {
             }
         }
 
+        #[located]
         impl Forward for $name {
             /// # Shapes
             #[doc = $shapes]
@@ -244,6 +247,7 @@ impl PRelu {
     }
 }
 
+#[located]
 impl Forward for PRelu {
     /// # Shapes
     /// Any, unchanged. With several slopes, `[batch, num_parameters, ..]`.

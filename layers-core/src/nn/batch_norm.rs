@@ -4,6 +4,7 @@ use super::group_norm::scale_and_shift;
 use super::options::tensor_of;
 use crate::error::{ensure, err};
 use crate::module::Heritage;
+use crate::tensor::advice;
 use crate::tensor::{replayed, require};
 use crate::{Buffer, Cell, Condition, Forward, Init, LazySize, Mode, Param, Result, Tensor};
 
@@ -108,6 +109,7 @@ macro_rules! norms {
             weight_accessors!(weight?, bias?);
         }
 
+        #[located]
         impl Forward for $name {
             /// # Shapes
             #[doc = concat!($input, ", unchanged.")]
@@ -195,8 +197,10 @@ impl Norm<'_> {
     fn instance_norm(&self, x: &Tensor) -> Result<Tensor> {
         const NAME: &str = "instance_norm";
         let (shape, channels, axis) = (x.shape(), self.channels, usize::from(x.ndims() == self.most_axes));
-        let misfit =
-            || err!(Shape, NAME => "expects {channels} channels on axis {axis}, but its input is {shape}");
+        let misfit = || {
+            err!(Shape, NAME => "expects {channels} channels on axis {axis}, but its input is {shape}")
+                .advising(advice::for_channels(&shape, axis, channels.into()))
+        };
         require(Condition::equal(shape[axis], channels), misfit)?;
         x.batched(axis, |x| {
             if self.fixed_statistics().is_some() {

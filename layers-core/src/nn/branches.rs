@@ -29,6 +29,7 @@ impl Residual {
     }
 }
 
+#[located]
 impl Forward for Residual {
     /// # Shapes
     /// Any, unchanged.
@@ -74,6 +75,7 @@ impl Parallel {
     }
 }
 
+#[located]
 impl Forward for Parallel {
     /// # Shapes
     /// Any that all branches take.

@@ -34,6 +34,7 @@ pub struct Conv<const N: usize> {
     bias: Option<Param>,
 }
 
+#[located]
 impl<const N: usize> Forward for Conv<N> {
     /// # Shapes
     /// `[batch, in, ..]` to `[batch, out, ..]`, where each size `n` becomes
@@ -178,6 +179,7 @@ pub struct ConvTranspose<const N: usize> {
     bias: Option<Param>,
 }
 
+#[located]
 impl<const N: usize> Forward for ConvTranspose<N> {
     /// # Shapes
     /// `[batch, in, ..]` to `[batch, out, ..]`, where each size `n` becomes

@@ -69,6 +69,7 @@ impl<const N: usize> Default for ConvOptions<N> {
     }
 }
 
+#[located]
 impl Tensor {
     /// As [`conv2d`](Self::conv2d), over `[batch, in, length]`.
     pub fn conv1d(&self, weight: &Self, bias: Option<&Self>, options: ConvOptions<1>) -> Result<Self> {

@@ -26,6 +26,7 @@ macro_rules! dropouts {
             }
         }
 
+        #[located]
         impl Forward for $name {
             /// # Shapes
             #[doc = $shapes]

@@ -1,7 +1,7 @@
 //! The lookup table.
 
-use crate::error::{bail, ensure, err};
-use crate::{Cell, DType, Forward, Init, Param, Result, Tensor};
+use crate::error::{bail, err};
+use crate::{Cell, Forward, Init, Param, Result, Tensor};
 
 /// A learned vector for each index: the rows of `weight`, which is `[num_embeddings, embedding_dim]` and
 /// starts standard normal.
@@ -48,6 +48,7 @@ fn row(index: isize, count: usize) -> Option<usize> {
     first.checked_add_signed(index).filter(|&row| row < count)
 }
 
+#[located]
 impl Forward for Embedding {
     /// # Shapes
     /// `[..]` of `i64` to `[.., embedding_dim]`.
@@ -64,6 +65,7 @@ impl Forward for Embedding {
     }
 }
 
+#[located]
 impl Tensor {
     /// The row of `weight` for each of these `i64` indices. The row `padding_idx` gets no gradient.
     ///
@@ -71,8 +73,7 @@ impl Tensor {
     /// `[..]` and `[rows, width]` to `[.., width]`.
     pub fn embedding(&self, weight: &Self, padding_idx: Option<isize>) -> Result<Self> {
         const NAME: &str = "embedding";
-        ensure!(self.dtype() == DType::I64, DType, NAME =>
-            "expects i64 indices, but got {}; convert them with `to_dtype`", self.dtype());
+        self.expect_indices(NAME, "indices")?;
         let [rows, _] = weight.shape()[..] else {
             bail!(Shape, NAME => "expects a weight of [rows, width], but it is {}", weight.shape());
         };

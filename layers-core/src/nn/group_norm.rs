@@ -66,6 +66,7 @@ pub(super) fn scale_and_shift(
         .map(|(old, init)| kept_or_of(old, affine, std::slice::from_ref(channels), init))
 }
 
+#[located]
 impl Forward for GroupNorm {
     /// # Shapes
     /// `[batch, channels, ..]`, unchanged.

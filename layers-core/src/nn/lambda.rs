@@ -23,6 +23,7 @@ impl Lambda {
     }
 }
 
+#[located]
 impl Forward for Lambda {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         (self.function)(x)

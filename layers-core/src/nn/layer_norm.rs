@@ -107,6 +107,7 @@ impl LayerNorm {
     }
 }
 
+#[located]
 impl Forward for LayerNorm {
     /// # Shapes
     /// `[.., normalized_shape..]`, unchanged.
@@ -170,6 +171,7 @@ impl RmsNorm {
     weight_accessors!(weight?);
 }
 
+#[located]
 impl Forward for RmsNorm {
     /// # Shapes
     /// `[.., normalized_shape..]`, unchanged.

@@ -57,6 +57,7 @@ impl Linear {
     weight_accessors!(weight, bias?);
 }
 
+#[located]
 impl Forward for Linear {
     /// # Shapes
     /// `[.., in]` to `[.., out]`.

@@ -33,6 +33,7 @@ macro_rules! pads {
             }
         }
 
+        #[located]
         impl Forward for $name {
             /// # Shapes
             #[doc = concat!("The input's, with the padding added to ", $axes, ".")]

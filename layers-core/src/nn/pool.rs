@@ -35,6 +35,7 @@ pub struct MaxPool<const N: usize> {
     ceil_mode: bool,
 }
 
+#[located]
 impl<const N: usize> Forward for MaxPool<N> {
     /// # Shapes
     /// `[batch, channels, ..]` to the same with the sizes of a convolution's output. The batch axis is optional.
@@ -93,6 +94,7 @@ pub struct AvgPool<const N: usize> {
     divisor_override: Option<usize>,
 }
 
+#[located]
 impl<const N: usize> Forward for AvgPool<N> {
     /// # Shapes
     /// `[batch, channels, ..]` to the same with the sizes of a convolution's output. The batch axis is optional.
@@ -160,6 +162,7 @@ macro_rules! adaptive_pools {
             }
         }
 
+        #[located]
         impl Forward for $name {
             /// # Shapes
             /// `[batch, channels, ..]` to `[batch, channels, ..output_size]`. The batch axis is optional.

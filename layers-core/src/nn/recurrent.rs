@@ -8,6 +8,7 @@ use super::options::{kept_or_new, unless};
 use crate::error::{ensure, err};
 use crate::module::Heritage;
 use crate::module::field::Options;
+use crate::tensor::advice;
 use crate::tensor::op::Recurrent;
 use crate::tensor::{one_of, unify_all};
 use crate::{Cell, Dim, Forward, Init, LazySize, Param, Result, Shape, Tensor};
@@ -128,6 +129,7 @@ macro_rules! recurrent_layers {
             }
         }
 
+        #[located]
         impl Forward for $layer {
             fn forward(&self, x: &Tensor) -> Result<Tensor> {
                 Ok(self.checked_stack()?.run(x, None)?.0)
@@ -174,18 +176,21 @@ impl Rnn {
     }
 }
 
+#[located]
 impl Forward<(Tensor, Option<Tensor>), (Tensor, Tensor)> for Rnn {
     fn forward(&self, (x, h): &(Tensor, Option<Tensor>)) -> Result<(Tensor, Tensor)> {
         self.checked_stack()?.run_with_hidden(x, h.as_ref())
     }
 }
 
+#[located]
 impl Forward<(Tensor, Option<Tensor>), (Tensor, Tensor)> for Gru {
     fn forward(&self, (x, h): &(Tensor, Option<Tensor>)) -> Result<(Tensor, Tensor)> {
         self.checked_stack()?.run_with_hidden(x, h.as_ref())
     }
 }
 
+#[located]
 impl Forward<(Tensor, Option<(Tensor, Tensor)>), (Tensor, (Tensor, Tensor))> for Lstm {
     fn forward(&self, (x, state): &(Tensor, Option<(Tensor, Tensor)>)) -> Result<(Tensor, (Tensor, Tensor))> {
         let (output, state) = self.checked_stack()?.run(x, state.as_ref().map(|(h, c)| vec![h, c]))?;
@@ -266,11 +271,11 @@ impl Stack<'_> {
             return x.new_full(expected.spliced(0..0, [self.kind.states().into()]), 0.0);
         };
         for state in &given {
-            unify_all(
-                &state.shape(),
-                &expected,
-                || err!(Shape, name => "expects a state of [num_layers * directions, batch, hidden_size] = {expected}, but it is {}", state.shape()),
-            )?;
+            unify_all(&state.shape(), &expected, || {
+                let is_time_first = shape.ndims() == 3 && state.shape().is(&expected.with(1, shape[1]));
+                err!(Shape, name => "expects a state of [num_layers * directions, batch, hidden_size] = {expected}, but it is {}", state.shape())
+                        .advising(is_time_first.then(|| advice::BATCH_FIRST.into()))
+            })?;
         }
         Tensor::stack(&given, 0)
     }

@@ -39,6 +39,7 @@ impl Flatten {
     }
 }
 
+#[located]
 impl Forward for Flatten {
     /// # Shapes
     /// `[batch, a, b, ..]` to `[batch, a * b * ..]`.
@@ -68,6 +69,7 @@ impl Unflatten {
     }
 }
 
+#[located]
 impl Forward for Unflatten {
     /// # Shapes
     /// The input's, with `unflattened_size` in place of `dim`.
@@ -94,6 +96,7 @@ impl Permute {
     }
 }
 
+#[located]
 impl Forward for Permute {
     /// # Shapes
     /// The input's, in the order of `dims`.
@@ -120,6 +123,7 @@ impl PixelShuffle {
     }
 }
 
+#[located]
 impl Forward for PixelShuffle {
     /// # Shapes
     /// `[.., channels * r * r, h, w]` to `[.., channels, h * r, w * r]`.
@@ -150,6 +154,7 @@ impl PixelUnshuffle {
     }
 }
 
+#[located]
 impl Forward for PixelUnshuffle {
     /// # Shapes
     /// `[.., channels, h * r, w * r]` to `[.., channels * r * r, h, w]`.

@@ -45,6 +45,7 @@ impl<T: Tensors> Default for SequentialOf<T> {
     }
 }
 
+#[located]
 impl<T: Tensors> SequentialOf<T> {
     /// No layers.
     pub fn new(/* to list the layers, write `sequential![a, b]` */) -> Self {
@@ -232,6 +233,7 @@ impl<T: Tensors> SequentialOf<T> {
     }
 }
 
+#[located]
 impl<T: Tensors> Forward<T, T> for SequentialOf<T> {
     fn forward(&self, x: &T) -> Result<T> {
         self.check_keys()?;

@@ -40,6 +40,7 @@ impl Upsample {
     }
 }
 
+#[located]
 impl Forward for Upsample {
     /// # Shapes
     /// `[batch, channels, ..]` with one to three spatial axes, to the same with the new sizes.

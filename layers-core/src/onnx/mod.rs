@@ -31,6 +31,7 @@ use crate::tensor::Tensors;
 /// model.export_onnx(&Tensor::symbolic(shape!["batch", 4]), &path)?;
 /// # Ok::<(), Error>(())
 /// ```
+#[located]
 pub trait ExportOnnx<In: Tensors, Out: Tensors>: Forward<In, Out> {
     /// Writes what this computes for tensors of the shapes and dtypes in `input`, whose unknown sizes become
     /// dynamic axes. The model must be in evaluation mode. The graph fails on an input that breaks one of the

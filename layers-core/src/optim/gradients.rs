@@ -5,6 +5,7 @@ use crate::error::{Error, Result, did_you_mean, ensure, err};
 use crate::module::{Gradient, Gradients};
 use crate::tensor::Tensor;
 
+#[located]
 impl Gradients {
     /// The Euclidean norm of all gradients together, as one number.
     #[doc(alias = "get_total_norm")]

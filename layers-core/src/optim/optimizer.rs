@@ -24,6 +24,7 @@ mod sealed {
     message = "`{Self}` is not an optimizer",
     label = "pass one such as `AdamW::new(1e-3)`, or lend it with `&mut`"
 )]
+#[located]
 pub trait Optimizer: Sealed + Send + Sync {
     /// Updates each parameter that has a gradient and is not frozen, and moves the schedule on.
     ///

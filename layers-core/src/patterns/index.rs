@@ -18,6 +18,7 @@ pub enum Index {
 }
 
 /// `index!`.
+#[located]
 pub fn index(tensor: &dyn AsTensor, indices: &[Index]) -> Result<Tensor> {
     let mut part = tensor.to_tensor()?;
     let shape = part.shape();

@@ -26,6 +26,7 @@ pub struct Pattern {
 /// From the inputs and the axes of the result, one tensor that has no others.
 type Combine<'a> = &'a dyn for<'s> Fn(Vec<Labelled<'s>>, &[usize]) -> Result<Labelled<'s>>;
 
+#[located]
 impl Pattern {
     /// `einsum!`, and so `rearrange!` and `repeat!`, which have one tensor and nothing to sum.
     pub fn evaluate(&self, tensors: &[&dyn AsTensor], given: &[(usize, Dim)]) -> Result<Tensor> {

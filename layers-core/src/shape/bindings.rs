@@ -10,6 +10,7 @@ use crate::error::{Result, bail};
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Bindings(BTreeMap<Atom, usize>);
 
+#[located]
 impl Bindings {
     /// No values yet.
     pub fn new() -> Self {

@@ -30,6 +30,7 @@ pub(crate) enum Relation {
     AtLeast,
 }
 
+#[located]
 impl Condition {
     pub(crate) fn equal(left: impl Into<Dim>, right: impl Into<Dim>) -> Self {
         Self { left: left.into(), relation: Relation::Equal, right: right.into(), or: None }

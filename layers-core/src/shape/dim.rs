@@ -63,6 +63,7 @@ fn fresh_id() -> u64 {
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
+#[located]
 impl Dim {
     /// An anonymous unknown size, different from every other: the `_` of [`shape!`](crate::shape!).
     pub fn unknown() -> Self {

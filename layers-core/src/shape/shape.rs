@@ -26,6 +26,7 @@ use crate::error::{Result, ensure, err};
 #[derive(Clone, Default, Eq)]
 pub struct Shape(SmallVec<[Dim; 4]>);
 
+#[located]
 impl Shape {
     /// The number of axes.
     pub fn ndims(&self) -> usize {

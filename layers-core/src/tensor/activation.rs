@@ -9,6 +9,7 @@ use super::run::Call;
 use crate::device::{Activation, Fused, Raw, Unary, cpu};
 use crate::error::{Result, ensure};
 
+#[located]
 impl Tensor {
     /// `x * sigmoid(x)`.
     pub fn silu(&self) -> Result<Self> {

@@ -89,8 +89,10 @@ impl Tensor {
 
     /// This mask as numbers of `dtype` to add to scores. A `bool` one hides where it equals `hides`.
     pub(crate) fn additive_mask(&self, hides: bool, dtype: DType) -> Result<Self> {
+        let [for_data, for_padding] = if hides { ["eq", "ne"] } else { ["ne", "eq"] };
         ensure!(self.dtype() == DType::Bool || self.dtype().is_float(), DType, NAME =>
-            "expects a mask of bool or floats, but got {}; make one with a comparison such as `mask.eq(0)`", self.dtype());
+            "expects a mask of bool or floats, but got {}; if it is 1 where a query may look, as a tokenizer's \
+             `attention_mask` is, give `mask.{for_data}(0)?`; if it is 1 at what is hidden, `mask.{for_padding}(0)?`", self.dtype());
         self.expect_polarity(hides)?;
         match self.dtype() {
             DType::Bool if hides => self.where_cond(f64::NEG_INFINITY, 0.0)?.to_dtype(dtype),
@@ -156,7 +158,14 @@ impl Tensor {
     /// This mask as an additive one with as many axes as `scores`.
     fn score_mask(&self, scores: &Shape, dtype: DType) -> Result<Self> {
         let shape = self.shape();
-        let misfit = || err!(Shape, NAME => "expects a mask that broadcasts to the scores {scores}, but it is {shape}");
+        let misfit = || {
+            let is_of_keys = matches!(scores[..], [batch, _, _, keys] if shape.is(&[batch, keys].into()));
+            err!(Shape, NAME => "expects a mask that broadcasts to the scores {scores}, but it is {shape}")
+                .advising(
+                    is_of_keys
+                        .then(|| "for a mask of [batch, keys], give `index!(mask[:, None, None])?`".into()),
+                )
+        };
         let missing = scores.ndims().checked_sub(shape.ndims()).ok_or_else(misfit)?;
         for (&have, &want) in shape.iter().zip(&scores[missing..]).filter(|(have, _)| !have.is(1)) {
             unify(have, want, misfit)?;

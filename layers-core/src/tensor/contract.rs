@@ -75,6 +75,7 @@ impl Contract {
     }
 
     /// Checks the arguments, runs `body`, and checks what `describe` expects of its output.
+    #[located]
     pub fn around<R: Fallible>(mut self, body: impl FnOnce() -> R, describe: fn(&mut Self, &R::Output)) -> R {
         if let Err(error) = self.check() {
             return R::failed(error);

@@ -6,7 +6,7 @@ use super::op::Definition;
 use super::rule::{require, unify};
 use super::run::Call;
 use super::tape::Rule;
-use super::{Fill, Tensor, check_memory};
+use super::{Fill, Tensor, advice, check_memory};
 use crate::device::{ConvOptions, Raw, Reduce};
 use crate::error::{Result, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
@@ -111,7 +111,10 @@ impl Tensor {
         let (whole, grouped) = (filters[0], filters[1] * *groups);
         let (channels, outputs) = if transposed { (whole, grouped) } else { (grouped, whole) };
         let channel_axis = self.channel_axis(name, spatial)?;
-        let misfit = || err!(Shape, name => "expects {channels} channels on axis {channel_axis}, but its input is {shape}");
+        let misfit = || {
+            err!(Shape, name => "expects {channels} channels on axis {channel_axis}, but its input is {shape}")
+                .advising(advice::for_channels(&shape, channel_axis, channels))
+        };
         unify(shape[channel_axis], channels, misfit)?;
         Ok((channel_axis, outputs, windows))
     }

@@ -8,6 +8,7 @@ use crate::device::{DType, Device, Element, Raw};
 use crate::error::{Result, ensure};
 use crate::shape::{Dim, Shape};
 
+#[located]
 impl Tensor {
     /// A tensor of `values`, in row-major order.
     #[doc(alias("tensor", "as_tensor", "from_numpy"))]

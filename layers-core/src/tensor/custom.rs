@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Tensor;
 use super::op::Definition;
 use super::run::Call;
-use super::tape::{Gap, Links, Recording};
+use super::tape::{Cause, Links, Recording};
 use crate::device::DType;
 use crate::error::{Result, ensure};
 use crate::shape::Shape;
@@ -69,6 +69,7 @@ pub trait Operation: Send + Sync + 'static {
     fn backward(&self, inputs: &[Tensor], output: &Tensor, gradient: &Tensor) -> Result<Vec<Option<Tensor>>>;
 }
 
+#[located]
 impl Tensor {
     /// Runs an [`Operation`] of your own on at least one tensor.
     pub fn custom<O: Operation>(operation: O, inputs: &[&Self]) -> Result<Self> {
@@ -162,7 +163,7 @@ impl Custom {
             Ok(Some(if self.is_differentiable {
                 gradient
             } else {
-                links.with_gap(gradient, Gap::Custom(name))
+                links.with_gap(gradient, Cause::Custom(name))
             }))
         };
         gradients.into_iter().zip(inputs).enumerate().map(check).collect()

@@ -21,6 +21,7 @@ use crate::shape::Shape;
 /// assert_eq!((slope(&x)?.item::<f32>()?, grad(&x, slope)?.item::<f32>()?), (12.0, 12.0));
 /// # Ok::<(), Error>(())
 /// ```
+#[located]
 pub fn grad<In: Tensors>(at: &In, function: impl FnOnce(&In) -> Result<Tensor>) -> Result<In> {
     let (output, mut pullback) = Pullback::of("grad", at, false, function)?;
     Ok(refill(at, &pullback.pull([(output.clone(), output.unit_gradient("the result of `grad`")?)], false)?))
@@ -29,6 +30,7 @@ pub fn grad<In: Tensors>(at: &In, function: impl FnOnce(&In) -> Result<Tensor>) 
 /// The result of `function`, and `cotangent` times its Jacobian: the gradient of `(result * cotangent).sum(..)`.
 ///
 /// `cotangent` has the result's shapes. It costs one forward and one backward pass.
+#[located]
 pub fn vjp<In: Tensors, Out: Tensors>(
     at: &In,
     cotangent: &Out,
@@ -51,6 +53,7 @@ pub fn vjp<In: Tensors, Out: Tensors>(
 /// assert_eq!(change.to_vec::<f32>()?, [2.0, 6.0]);
 /// # Ok::<(), Error>(())
 /// ```
+#[located]
 pub fn jvp<In: Tensors, Out: Tensors>(
     at: &In,
     tangent: &In,
@@ -83,6 +86,7 @@ pub fn jvp<In: Tensors, Out: Tensors>(
 /// # Ok::<(), Error>(())
 /// ```
 #[doc(alias("jacrev", "jacfwd"))]
+#[located]
 pub fn jacobian<In: Tensors>(at: &In, function: impl FnOnce(&In) -> Result<Tensor>) -> Result<In> {
     let (output, mut pullback) = Pullback::of("jacobian", at, true, function)?;
     Ok(refill(at, &pullback.rows(&output)?))
@@ -92,6 +96,7 @@ pub fn jacobian<In: Tensors>(at: &In, function: impl FnOnce(&In) -> Result<Tenso
 ///
 /// It costs one [`grad`], and a backward pass through that for each element of `at`. For the Hessian times a vector,
 /// [`jvp`] or [`vjp`] of `grad` costs only a few passes.
+#[located]
 pub fn hessian(at: &Tensor, function: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
     jacobian(at, |at| grad(at, function))
 }

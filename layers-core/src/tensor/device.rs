@@ -5,6 +5,7 @@ use super::tape::{Links, Rule};
 use crate::device::{DType, Device};
 use crate::error::{Result, ensure};
 
+#[located]
 impl Tensor {
     /// These values on another device. Gradients flow back across the move.
     ///

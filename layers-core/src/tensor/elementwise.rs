@@ -14,12 +14,14 @@ use crate::shape::Shape;
 macro_rules! comparisons {
     ($($name:ident $op:ident $symbol:literal;)*) => {$(
         #[doc = concat!("The mask of `self ", $symbol, " other`, broadcast.")]
+        #[located]
         pub fn $name(&self, other: impl Operand) -> Result<Self> {
             compare(stringify!($name), Comparison::$op, &self.value()?, &other.value()?)
         }
     )*};
 }
 
+#[located]
 impl Tensor {
     comparisons! {
         eq Equal "==";
@@ -45,7 +47,7 @@ impl Tensor {
 
     fn choose(&self, yes: Value, no: Value) -> Result<Self> {
         const NAME: &str = "where_cond";
-        ensure!(self.dtype() == DType::Bool, DType, NAME => "expects a bool mask, but got {}", self.dtype());
+        ensure!(self.dtype() == DType::Bool, DType, NAME => "expects a bool mask, but got {}; `mask.ne(0)?` is true where it is not 0", self.dtype());
         let dtype = yes.promote(&no);
         let (yes, no) = (yes.stored_as(NAME, dtype)?, no.stored_as(NAME, dtype)?);
         let shape = common_shape(NAME, &self.shape(), &common_shape(NAME, &yes.shape(), &no.shape())?)?;

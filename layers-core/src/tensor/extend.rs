@@ -27,6 +27,7 @@ impl Fill {
     }
 }
 
+#[located]
 impl Tensor {
     /// Adds `value` around the last axes. As in PyTorch, `padding` is before and after for the last axis,
     /// then for the one before it, and so on. A negative amount cuts.

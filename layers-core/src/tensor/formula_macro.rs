@@ -73,12 +73,14 @@ impl Kind for f64 {
 
 macro_rules! arithmetic {
     ($($method:ident $name:literal $op:ident $whole:expr, $symbol:tt;)*) => {$(
+        #[located]
         pub fn $method<R: Kind>(self, right: Result<Term<R>>) -> Result<Term<K::With<R>>> {
             term(combine($name, Binary::$op, $whole, |a, b| a $symbol b, self.0, right?.0))
         }
     )*};
 }
 
+#[located]
 impl<K: Kind> Term<K> {
     arithmetic! {
         plus "add" Add i64::checked_add, +;
@@ -144,12 +146,14 @@ impl<T: ?Sized> Borrowed for T {}
 /// A value that the user's code gives.
 pub struct Given<T>(pub T);
 
+#[located]
 impl<N: Number> Given<N> {
     pub fn __term(self) -> Result<Term<f64>> {
         term(self.0.number())
     }
 }
 
+#[located]
 impl<T> Given<Result<T>> {
     pub fn __result(self) -> Result<T> {
         self.0
@@ -165,6 +169,7 @@ pub trait Otherwise<T> {
     fn __result(self) -> Result<T>;
 }
 
+#[located]
 impl<T> Otherwise<T> for Given<T> {
     fn __term(self) -> Result<Term<Tensor>>
     where

@@ -10,6 +10,7 @@ use crate::device::{DType, Raw};
 use crate::error::{Error, Result, bail, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 
+#[located]
 impl Tensor {
     /// The parts along `axis` at `indices`, an `i64` tensor whose shape takes that axis's place.
     pub fn index_select(&self, axis: isize, indices: &Self) -> Result<Self> {
@@ -71,7 +72,7 @@ impl Tensor {
             Value::Tensor(source) => source.clone(),
             number => number.stored_as(name, dtype)?.to_device(self.device())?.expand(&wanted)?,
         };
-        ensure!(source.dtype() == dtype, DType, name => "got {dtype} input with a {} source; convert one with `to_dtype`", source.dtype());
+        ensure!(source.dtype() == dtype, DType, name => "got {dtype} input with a {} source; convert that with `to_dtype(DType::{dtype:?})`", source.dtype());
         let misfit = || err!(Shape, name => "expects indices no larger than the source {}, nor than {shape} off axis {axis}, but they are {wanted}", source.shape());
         if shape.ndims() != wanted.ndims() {
             return Err(misfit());
@@ -140,7 +141,7 @@ impl Tensor {
 
     pub(crate) fn expect_indices(&self, name: &'static str, role: &str) -> Result<()> {
         let dtype = self.dtype();
-        ensure!(dtype == DType::I64, DType, name => "expects i64 {role}, but got {dtype}; convert them with `to_dtype`");
+        ensure!(dtype == DType::I64, DType, name => "expects i64 {role}, but got {dtype}; convert them with `to_dtype(DType::I64)`");
         Ok(())
     }
 }

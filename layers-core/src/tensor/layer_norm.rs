@@ -8,6 +8,7 @@ use crate::device::{Fused, Raw, cpu};
 use crate::error::{Result, ensure, err};
 use crate::shape::Shape;
 
+#[located]
 impl Tensor {
     /// `(x - mean) / sqrt(var + eps) * weight + bias` over the last axes. Those, `weight` and `bias` all have
     /// `normalized_shape`.

@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 
 use super::Tensor;
+use super::advice;
 use super::axes::{Axes, resolve};
 use super::op::{Definition, SelectAdd};
 use super::operand::Value;
@@ -13,6 +14,7 @@ use crate::device::Raw;
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 
+#[located]
 impl Tensor {
     /// The same elements in another shape. One size may be `-1`, and is then worked out.
     #[doc(alias("view", "view_as", "reshape_as"))]
@@ -45,7 +47,7 @@ impl Tensor {
 
     /// The transpose of a matrix. A tensor of fewer axes is unchanged.
     pub fn t(&self) -> Result<Self> {
-        ensure!(self.ndims() <= 2, Shape, "t" => "expects at most 2 axes, but its input is {}; use `transpose`", self.0.shape);
+        ensure!(self.ndims() <= 2, Shape, "t" => "expects at most 2 axes, but its input is {}; use `transpose(-2, -1)`", self.0.shape);
         self.permuted((0..self.ndims()).rev().collect())
     }
 
@@ -279,8 +281,10 @@ impl Definition for Cat {
 
 /// `asked`, with any `-1` worked out, if it holds the elements of `from`.
 fn fit(from: &Shape, asked: &Shape) -> Result<Shape> {
-    let misfit =
-        || err!(Shape, "reshape" => "cannot make {asked} from {from}, which has {} elements", from.numel());
+    let misfit = || {
+        err!(Shape, "reshape" => "cannot make {asked} from {from}, which has {} elements", from.numel())
+            .advising(advice::for_reshape(from, asked))
+    };
     let mut to = asked.clone();
     if let Some(axis) = asked.iter().position(|dim| dim.is_wildcard()) {
         let others = asked.with(axis, 1);

@@ -1,13 +1,14 @@
 //! Matrix products.
 
-use super::Tensor;
 use super::op::Definition;
 use super::rule::{broadcast, same_float, unify, unify_all};
 use super::run::Call;
 use super::tape::Rule;
+use super::{Tensor, advice};
 use crate::device::DType;
 use crate::error::{Result, bail, ensure, err};
 
+#[located]
 impl Tensor {
     /// The matrix product over the last two axes, with the others broadcast. A tensor of one axis is a
     /// row on the left and a column on the right.
@@ -23,7 +24,9 @@ impl Tensor {
         }
         let inner = right[right.ndims().saturating_sub(2)];
         unify(left[left.ndims() - 1], inner, || {
+            let is_transposed = right.ndims() > 1 && right[right.ndims() - 1].is(left[left.ndims() - 1]);
             misfit("the columns of the first must match the rows of the second")
+                .advising(is_transposed.then(|| "apply `transpose(-2, -1)` to the second".into()))
         })?;
         let ([left_batch @ .., rows, _], [right_batch @ .., _, columns]) = (&left[..], &right[..]) else {
             return match right.ndims() {
@@ -43,8 +46,10 @@ impl Tensor {
         let [outputs, features] = weight.shape()[..] else {
             bail!(Shape, NAME => "expects a weight of [out, in], but it is {}", weight.shape());
         };
-        let misfit =
-            || err!(Shape, NAME => "expects {features} features on the last axis, but its input is {shape}");
+        let misfit = || {
+            err!(Shape, NAME => "expects {features} features on the last axis, but its input is {shape}")
+                .advising(advice::for_features(&shape, features))
+        };
         unify(*shape.last().ok_or_else(misfit)?, features, misfit)?;
         let inputs = self.with_weight_and_bias(NAME, weight, bias, outputs)?;
         Self::run(NAME, Linear, &inputs, (shape.with(shape.ndims() - 1, outputs), self.dtype()))

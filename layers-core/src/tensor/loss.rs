@@ -1,9 +1,9 @@
 //! The losses that have a kernel.
 
-use super::Tensor;
 use super::op::Definition;
 use super::rule::unify_all;
 use super::run::Call;
+use super::{Tensor, advice};
 use crate::device::{Fused, Raw, cpu};
 use crate::error::{Result, err};
 use crate::shape::Shape;
@@ -12,10 +12,13 @@ impl Tensor {
     /// The shape of `labels`, checked to be `i64` `[batch, ..]` for this `[batch, classes, ..]`.
     pub(crate) fn label_shape(&self, name: &'static str, labels: &Self) -> Result<Shape> {
         let shape = self.shape();
-        labels.expect_indices(name, "labels")?;
-        let misfit = || err!(Shape, name => "expects an input [batch, classes, ..] and labels [batch, ..], but got {shape} and {}", labels.shape());
+        let misfit = || {
+            err!(Shape, name => "expects an input [batch, classes, ..] and labels [batch, ..], but got {shape} and {}", labels.shape())
+                .advising(advice::for_labels(&shape, labels))
+        };
         let class_axis = shape.ndims().min(2).checked_sub(1).ok_or_else(misfit)?;
-        unify_all(&shape.spliced(class_axis..class_axis + 1, []), &labels.shape(), misfit)
+        let unified = unify_all(&shape.spliced(class_axis..class_axis + 1, []), &labels.shape(), misfit)?;
+        labels.expect_indices(name, "labels").map(|()| unified)
     }
 
     /// The loss of each label, for float logits and labels that are all in range.

@@ -9,11 +9,12 @@ use crate::device::{Binary, DType};
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::Dim;
 
+#[located]
 impl Tensor {
     /// This tensor with `value` where the `bool` `mask`, broadcast to it, is true.
     pub fn masked_fill(&self, mask: &Self, value: impl Operand) -> Result<Self> {
         const NAME: &str = "masked_fill";
-        ensure!(mask.dtype() == DType::Bool, DType, NAME => "expects a bool mask, but got {}", mask.dtype());
+        ensure!(mask.dtype() == DType::Bool, DType, NAME => "expects a bool mask, but got {}; `mask.ne(0)?` is true where it is not 0", mask.dtype());
         let (shape, value) = (self.shape(), value.value()?.stored_as(NAME, self.dtype())?);
         for other in [mask.shape(), value.shape()] {
             let misfit = || err!(Shape, NAME => "cannot broadcast {other} to its input {shape}");

@@ -5,6 +5,7 @@
 //! `Definition`: its gradient or its decomposition, and its kernel.
 
 mod activation;
+pub(crate) mod advice;
 mod attention;
 mod axes;
 pub mod contract;
@@ -120,6 +121,7 @@ enum Data {
     },
 }
 
+#[located]
 impl Tensor {
     /// The sizes of the axes.
     #[doc(alias = "size")]

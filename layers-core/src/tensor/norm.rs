@@ -1,6 +1,7 @@
 //! Normalisation and softmax.
 
 use super::Tensor;
+use super::advice;
 use super::op::Definition;
 use super::rule::{require, same_float, unify_all};
 use super::run::Call;
@@ -10,6 +11,7 @@ use crate::shape::{Condition, Shape};
 
 const BATCH_NORM: &str = "batch_norm";
 
+#[located]
 impl Tensor {
     /// `exp(x) / sum(exp(x))` along `axis`.
     pub fn softmax(&self, axis: isize) -> Result<Self> {
@@ -71,11 +73,10 @@ impl Tensor {
         let shape = self.shape();
         ensure!(eps >= 0.0, Value, BATCH_NORM => "needs an eps of at least 0");
         for channels in operands.iter().map(|operand| operand.shape()) {
-            unify_all(
-                shape.get(1..2).unwrap_or_default(),
-                &channels,
-                || err!(Shape, BATCH_NORM => "expects {} channels on axis 1, but its input is {shape}", channels.numel()),
-            )?;
+            unify_all(shape.get(1..2).unwrap_or_default(), &channels, || {
+                err!(Shape, BATCH_NORM => "expects {} channels on axis 1, but its input is {shape}", channels.numel())
+                        .advising((shape.ndims() > 1).then(|| advice::for_channels(&shape, 1, channels.numel())))
+            })?;
         }
         let x = self.beside(operands[0])?;
         same_float(BATCH_NORM, &[&[&x], operands].concat())?;

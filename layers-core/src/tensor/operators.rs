@@ -31,6 +31,7 @@ macro_rules! operators {
     };
     (@items $trait:ident $method:ident, $other:ty) => {
         type Output = Result<Tensor>;
+        #[located]
         fn $method(self, other: $other) -> Result<Tensor> {
             $crate::tensor::operators::apply(stringify!($method), $crate::device::Binary::$trait, self, other)
         }

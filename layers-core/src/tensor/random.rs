@@ -188,6 +188,7 @@ impl Definition for Random {
     }
 }
 
+#[located]
 impl Tensor {
     /// `f32` values uniform in `[0, 1)`, from the thread's stream.
     pub fn rand(shape: impl Into<Shape>) -> Result<Self> {
@@ -206,6 +207,7 @@ impl Tensor {
 #[doc(alias = "Generator")]
 pub struct RandomStream(Arc<(u64, AtomicU64)>);
 
+#[located]
 impl RandomStream {
     /// A stream seeded from the thread's.
     pub fn new() -> Self {

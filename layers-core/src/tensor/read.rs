@@ -2,17 +2,18 @@
 
 use std::borrow::Cow;
 
-use super::{Tensor, check_memory};
+use super::{Tensor, advice, check_memory};
 use crate::device::{DType, Device, Element};
 use crate::error::{Result, ensure};
 
+#[located]
 impl Tensor {
     /// The elements in row-major order. `T` must be the tensor's own type.
     #[doc(alias("numpy", "tolist"))]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         let (raw, dtype) = (self.raw("to_vec")?, self.dtype());
         ensure!(T::DTYPE == dtype, DType, "to_vec" =>
-            "was asked for {}, but the tensor holds {dtype}; ask for that, or convert with `to_dtype`", T::DTYPE);
+            "was asked for {}, but the tensor holds {dtype}; call `to_vec::<{dtype}>()`, or {}", T::DTYPE, advice::convert("it", T::DTYPE));
         check_memory(&self.0.shape, dtype)?;
         raw.to_vec()
     }
@@ -20,9 +21,9 @@ impl Tensor {
     /// The only element, as its own type or as any float type.
     pub fn item<T: Element>(&self) -> Result<T> {
         let (raw, dtype) = (self.raw("item")?, self.dtype());
-        ensure!(raw.numel() == 1, Shape, "item" => "expects one element, but the tensor is {}", self.0.shape);
+        ensure!(raw.numel() == 1, Shape, "item" => "expects one element, but the tensor is {}; reduce it, as with `mean(..)`, or read all with `to_vec`", self.0.shape);
         ensure!(T::DTYPE == dtype || T::DTYPE.is_float(), DType, "item" =>
-            "was asked for {}, but the tensor holds {dtype}", T::DTYPE);
+            "was asked for {}, but the tensor holds {dtype}; call `item::<{dtype}>()`", T::DTYPE);
         Ok(raw.convert(T::DTYPE, Device::Cpu)?.to_vec()?[0])
     }
 

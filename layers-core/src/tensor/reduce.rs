@@ -13,17 +13,20 @@ use crate::shape::{Condition, Dim, Shape};
 macro_rules! reductions {
     ($($(#[$doc:meta])* $name:ident $keeping:ident $op:ident;)*) => {$(
         $(#[$doc])*
+        #[located]
         pub fn $name(&self, axes: impl Axes) -> Result<Self> {
             self.reduce(stringify!($name), Reduce::$op, resolve(stringify!($name), &axes, &self.0.shape)?, false)
         }
 
         #[doc = concat!("As [`", stringify!($name), "`](Self::", stringify!($name), "), keeping the axes with size 1.")]
+        #[located]
         pub fn $keeping(&self, axes: impl Axes) -> Result<Self> {
             self.reduce(stringify!($name), Reduce::$op, resolve(stringify!($name), &axes, &self.0.shape)?, true)
         }
     )*};
 }
 
+#[located]
 impl Tensor {
     reductions! {
         /// The sum over `axes`: `sum(-1)`, `sum([2, 3])`, or `sum(..)` for all. Bytes and masks sum to `i64`.

@@ -24,6 +24,7 @@ const MODES: [(&str, (Method, Option<usize>)); 6] = [
     ("bicubic", (Method::Cubic, Some(2))),
 ];
 
+#[located]
 impl Tensor {
     /// Resizes the axes after `[batch, channels]` to `size`, with the modes of [`Upsample`](crate::nn::Upsample).
     pub fn interpolate(&self, size: impl Into<Shape>, mode: &str, align_corners: bool) -> Result<Self> {

@@ -1,6 +1,6 @@
 //! Checks that many shape rules share.
 
-use super::{Graph, Tensor};
+use super::{Graph, Tensor, advice};
 use crate::device::DType;
 use crate::error::{Error, Result, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
@@ -47,9 +47,12 @@ pub(super) fn broadcast(a: &[Dim], b: &[Dim], otherwise: impl Fn() -> Error) -> 
 /// The floating-point type that all of `tensors` must have.
 pub(crate) fn same_float(name: &'static str, tensors: &[&Tensor]) -> Result<DType> {
     let dtype = tensors[0].dtype();
-    ensure!(dtype.is_float(), DType, name => "expects floats, but its input is {dtype}; convert it with `to_dtype`");
+    let wanted = || tensors.iter().map(|it| it.dtype()).find(|it| it.is_float()).unwrap_or(DType::F32);
+    ensure!(dtype.is_float(), DType, name =>
+        "expects floats, but its input is {dtype}; {}", advice::for_floats(dtype, wanted()));
     for other in tensors.iter().map(|tensor| tensor.dtype()) {
-        ensure!(other == dtype, DType, name => "got {dtype} input with {other} operands; convert one with `to_dtype`");
+        ensure!(other == dtype, DType, name => "got {dtype} input with {other} operands; {}",
+            if other.is_float() { advice::for_floats(dtype, other) } else { advice::convert("those", dtype) });
     }
     Ok(dtype)
 }

@@ -8,6 +8,7 @@ use crate::device::DType;
 use crate::error::{Result, err};
 use crate::shape::{Condition, Dim};
 
+#[located]
 impl Tensor {
     /// The `k` largest elements along `axis`, largest first, and their positions.
     pub fn topk(&self, k: impl Into<Dim>, axis: isize) -> Result<(Self, Self)> {

@@ -11,6 +11,7 @@ use crate::shape::{Condition, Dim, Shape};
 /// No axis is this long, and sums of such numbers cannot overflow.
 const LIMIT: usize = usize::MAX >> 3;
 
+#[located]
 impl Tensor {
     /// Python's `x[start:end]` on `axis`: negative bounds count from the end, and bounds are clamped.
     /// For bounds that are [`Dim`]s, and for several axes, use [`index!`](crate::index!).

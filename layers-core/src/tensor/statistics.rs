@@ -10,6 +10,7 @@ use crate::shape::Shape;
 macro_rules! statistics {
     ($($(#[$doc:meta])* $name:ident $keeping:ident ($($option:ident: $type:ty),*) $compute:ident;)*) => {$(
         $(#[$doc])*
+        #[located]
         pub fn $name(&self, axes: impl Axes $(, $option: $type)*) -> Result<Self> {
             let axes = resolve(stringify!($name), &axes, &self.0.shape)?;
             let kept = self.0.shape.iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
@@ -17,12 +18,14 @@ macro_rules! statistics {
         }
 
         #[doc = concat!("As [`", stringify!($name), "`](Self::", stringify!($name), "), keeping the axes with size 1.")]
+        #[located]
         pub fn $keeping(&self, axes: impl Axes $(, $option: $type)*) -> Result<Self> {
             $compute(stringify!($name), self, &resolve(stringify!($name), &axes, &self.0.shape)? $(, $option)*)
         }
     )*};
 }
 
+#[located]
 impl Tensor {
     statistics! {
         /// The variance over `axes`, dividing by their size less `correction`: 1 is PyTorch's default, and

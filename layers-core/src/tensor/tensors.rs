@@ -19,6 +19,7 @@ use crate::shape::{Dim, Shape};
     note = "use a `Tensor`, a plain value, or a tuple, `Option`, `Vec`, array or ordered map of those",
     note = "for a type of your own, put `#[derive(Tensors)]` on it"
 )]
+#[located]
 pub trait Tensors: Sized + 'static {
     /// A copy in which each tensor, in order, is replaced by `replace` of it.
     fn map_tensors(&self, replace: &mut dyn FnMut(&Tensor) -> Tensor) -> Self;

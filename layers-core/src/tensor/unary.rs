@@ -13,12 +13,14 @@ use crate::error::{Result, ensure};
 macro_rules! functions {
     ($($(#[$doc:meta])* $name:ident $op:ident;)*) => {$(
         $(#[$doc])*
+        #[located]
         pub fn $name(&self) -> Result<Self> {
             self.unary(stringify!($name), Unary::$op)
         }
     )*};
 }
 
+#[located]
 impl Tensor {
     functions! {
         /// The absolute value.
@@ -126,6 +128,7 @@ fn gradient(op: Unary, x: &Tensor, y: &Tensor) -> Rule {
     }
 }
 
+#[located]
 impl Neg for &Tensor {
     type Output = Result<Tensor>;
     fn neg(self) -> Result<Tensor> {
@@ -133,6 +136,7 @@ impl Neg for &Tensor {
     }
 }
 
+#[located]
 impl Neg for Tensor {
     type Output = Result<Tensor>;
     fn neg(self) -> Result<Tensor> {

@@ -9,6 +9,7 @@ use crate::device::{DType, Device};
 use crate::error::{Result, ensure, err};
 use crate::module::walk::weights;
 use crate::module::{Module, modes};
+use crate::tensor::advice;
 use crate::tensor::{self, Formula, Tensor, Tensors, TermKind};
 
 pub(super) const LOSS: &str = "loss";
@@ -137,6 +138,7 @@ impl From<Tensor> for Scores {
 ///
 /// # Shapes
 /// `logits` is `[batch, classes, ..]` with at least two classes, and `labels` is `[batch, ..]` of `i64`.
+#[located]
 pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
     const NAME: &str = "accuracy";
     let classes = if logits.ndims() > 1 { logits.dim(1)? } else { 1.into() };
@@ -145,13 +147,15 @@ pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
          `logits.gt(0)?.eq(labels.reshape(logits.shape())?.gt(0)?)?.to_dtype(DType::F32)?.mean(..)`", logits.shape());
     let predicted = logits.argmax(1)?;
     let (expected, given, dtype) = (predicted.shape(), labels.shape(), labels.dtype());
-    ensure!(expected == given, Shape, NAME =>
-        "expects labels of {expected} for logits of {}, but they are {given}", logits.shape());
-    ensure!(dtype == DType::I64, DType, NAME => "expects i64 labels, but they are {dtype}");
+    if expected != given {
+        let misfit = err!(Shape, NAME => "expects labels of {expected} for logits of {}, but they are {given}", logits.shape());
+        return Err(misfit.advising(advice::for_labels(&logits.shape(), labels)));
+    }
+    ensure!(dtype == DType::I64, DType, NAME => "expects i64 labels, but they are {dtype}; {}", advice::convert("them", DType::I64));
     let labels = labels.presumed_samples();
     let ignored = labels.eq(-100)?;
     labels.masked_fill(&ignored, 0)?.expect_range(NAME, "label", classes).map_err(|error| {
-        err!(Value, "{}; give a label that is to be left out the value -100, as with `masked_fill`", error)
+        error.advising("give a label that is to be left out the value -100, as with `masked_fill`".to_owned())
     })?;
     labels.expect_no_padding(NAME, || ignored.logical_not())?;
     let count = |mask: Tensor| mask.to_dtype(DType::F32)?.sum(..);
@@ -161,6 +165,7 @@ pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
 /// The loss and each metric over the first epoch of `batches`, by name, as [`Scores`] combine.
 ///
 /// The model is in evaluation mode meanwhile. Neither it nor the dataset is changed.
+#[located]
 pub fn evaluate<M: Module, B: Tensors + Send, S: IntoScores>(
     model: &mut M,
     batches: &(impl Dataset<Item = B> + ?Sized),

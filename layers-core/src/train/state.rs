@@ -97,6 +97,7 @@ struct RankState {
     run: RunState,
 }
 
+#[located]
 impl<'a> TrainingState<'a> {
     /// Several models are one tuple.
     pub fn new(model: &'a mut dyn Module) -> Self {

@@ -72,6 +72,7 @@ pub(super) struct Options {
     pub(super) quiet: bool,
 }
 
+#[located]
 impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     /// `loss` gives a batch's loss as a tensor, or as [`Scores`] with metrics. It is called once for each
     /// batch. Lend the optimizer or the dataset with `&mut` to keep it.

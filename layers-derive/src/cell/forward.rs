@@ -72,6 +72,7 @@ fn implement(
     quote! {
         #[automatically_derived]
         impl #impl_generics #core::Forward<#input, #output> for #ident #type_generics #where_clause {
+            #[track_caller]
             fn forward(&self, __input: &#input) -> #core::Result<#output> {
                 #body
             }

@@ -130,7 +130,7 @@ fn expand_method(
         generics.make_where_clause().predicates.extend(assumed.clone());
         let (bounds, names) = (&generics.where_clause, signature.arguments.iter().map(|it| &it.name));
         let body = std::mem::replace(&mut run_body, quote_spanned!(span=> Self::#name(self, #(#names),*)));
-        quote!(#conditions fn #name #generics(#arguments) -> #core::Result<#output> #bounds { #body })
+        quote!(#conditions #[track_caller] fn #name #generics(#arguments) -> #core::Result<#output> #bounds { #body })
     });
     let run = quote! {
         #inner
@@ -138,6 +138,7 @@ fn expand_method(
         /// Runs `forward` as `call` does, with any hooks and with the path in an error.
         #section
         #[allow(dead_code)]
+        #[track_caller]
         #visibility fn #run #generics(#arguments) -> #core::Result<#output> #bounds {
             #run_body
         }
@@ -152,12 +153,15 @@ fn expand_method(
         let probe = quote!(#core::__private::Probe::<(#cell, #input, #output)>::NEW);
         quote!(#conditions #core::__private::submit! { #core::__private::Signature(|| #probe.signature()) })
     });
+    // A broken contract is reported at the call, and not at this attribute.
+    let tracked = (!section.is_empty()).then(|| quote!(#[track_caller]));
     let implementation = quote! {
         #declaration
         #conditions
         impl #impl_generics #core::Forward<#input, #output> for #cell #where_clause {
             #docs
             #section
+            #tracked
             fn forward(&self, #names: &#input) -> #core::Result<#output> {
                 #forward_body
             }

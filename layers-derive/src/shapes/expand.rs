@@ -57,6 +57,10 @@ pub(super) fn enforce(contract: &Contract, given: &[&Ident], function: &mut Impl
         #call
     };
     function.block.stmts = vec![Stmt::Expr(syn::Expr::Verbatim(checked), None)];
+    // A broken contract is reported at the call. The body's own errors keep their lines, as it is a closure.
+    if function.sig.abi.is_none() && !function.attrs.iter().any(|it| it.path().is_ident("track_caller")) {
+        function.attrs.push(syn::parse_quote!(#[track_caller]));
+    }
     function.attrs.extend(Attribute::parse_outer.parse2(contract.documentation()).into_iter().flatten());
 }
 

@@ -64,7 +64,7 @@ fn an_error_shows_the_pattern_with_its_sizes() -> Result<()> {
     let error = rearrange!(x, "... t (h d) -> ... h t d", h = 3).expect_err("3 does not divide 10");
     assert_eq!(error.kind(), ErrorKind::Shape);
     assert_eq!(
-        error.to_string(),
+        error.message(),
         "rearrange!(\"... t (h d) -> ... h t d\") of [2, 5, 10], as \"...=[2] t=5 (h=3 d) -> ...=[2] h=3 t=5 d\": \
          `(h d)` needs a multiple of 3, but got 10"
     );

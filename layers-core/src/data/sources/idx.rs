@@ -36,6 +36,7 @@ struct Files {
     checksum: u32,
 }
 
+#[located]
 impl Idx {
     /// Reads two files, and checks that they are whole and belong together.
     pub fn open(images: impl AsRef<Path>, labels: impl AsRef<Path>) -> Result<Self> {

@@ -21,6 +21,7 @@ const ADVICE: &str = "remove the file, or skip it with `drop_failed`";
 
 /// Reads one JPEG, PNG or BMP file as [`ImageFolder`](crate::data::ImageFolder) does: `f32` of
 /// `[3, height, width]`, from 0 to 1, turned as its EXIF data says.
+#[located]
 pub fn read_image(path: impl AsRef<Path>) -> Result<Tensor> {
     read_resized(path.as_ref(), None, false)
 }

@@ -74,6 +74,7 @@ fn add_files(digest: &mut Digest, files: &[(PathBuf, i64)]) -> Option<()> {
     Some(())
 }
 
+#[located]
 impl ImageFolder {
     /// Lists the images. Each is decoded when it is read.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {

@@ -62,6 +62,7 @@ pub fn from_fn<T: Send + 'static>(
 /// A stream of unknown length. `start` is called with the epoch when its first sample is needed.
 ///
 /// To be restored to a position, it must give the same samples whenever it starts the same epoch.
+#[located]
 pub fn from_generator<T, I>(start: impl Fn(u64) -> Result<I> + Send + Sync + 'static) -> Pipeline<T>
 where
     T: Send + 'static,
@@ -83,6 +84,7 @@ where
 
 /// The pairs `(inputs[i], targets[i])`, like PyTorch's `TensorDataset`.
 #[doc(alias = "TensorDataset")]
+#[located]
 pub fn from_tensors(inputs: &Tensor, targets: &Tensor) -> Result<Pipeline<(Tensor, Tensor)>> {
     let shapes = format!("{} and {}", inputs.shape(), targets.shape());
     let (&[size, ..], &[other, ..]) = (&inputs.sizes()?[..], &targets.sizes()?[..]) else {

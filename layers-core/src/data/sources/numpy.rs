@@ -30,6 +30,7 @@ pub struct Npy {
     cursor: Cursor<Tensor>,
 }
 
+#[located]
 impl Npy {
     /// Opens what `numpy.save` wrote.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
@@ -80,6 +81,7 @@ pub struct Npz {
     names: Vec<String>,
 }
 
+#[located]
 impl Npz {
     /// Reads the list of arrays.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {

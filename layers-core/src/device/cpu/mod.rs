@@ -48,6 +48,7 @@ use crate::error::{Result, ensure};
 /// assert_eq!(layers_core::num_threads(), 1);
 /// # Ok::<(), layers_core::Error>(())
 /// ```
+#[located]
 pub fn set_num_threads(count: usize) -> Result<()> {
     ensure!((1..=threads::MOST).contains(&count), Value, "set_num_threads" =>
         "expects 1 to {} threads, but got {count}", threads::MOST);

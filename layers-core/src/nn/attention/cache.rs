@@ -12,6 +12,7 @@ pub struct KvCache {
     seen: Option<(Tensor, Tensor)>,
 }
 
+#[located]
 impl KvCache {
     /// A cache that has seen nothing.
     pub fn new() -> Self {

@@ -2,7 +2,7 @@
 
 use crate::error::err;
 use crate::tensor::shaped::Shaped;
-use crate::tensor::unify_all;
+use crate::tensor::{advice, unify_all};
 use crate::{Dim, Result, Shape, Tensor, Tensors};
 
 /// A sequence `[batch, keys, features]`, with masks that say which of its positions attention must skip.
@@ -47,12 +47,25 @@ impl Masked {
 
     /// The masks as additive ones that broadcast to the scores `[batch, heads, queries, keys]`.
     pub(super) fn additive_masks(&self, [batch, heads, queries, keys]: [Dim; 4]) -> Result<Vec<Tensor>> {
+        let advice = |given: Shape, expected: Shape| match given[..] {
+            [a, b] if a.is(keys) && b.is(batch) => {
+                Some(format!("{}; if it is not, apply `t()` to the mask", advice::BATCH_FIRST))
+            }
+            [a, b] if a.is(batch) && b.is(keys) => {
+                Some("a mask of [batch, keys] goes to `key_padding_mask`".into())
+            }
+            [a, b] if a.is(queries) && b.is(keys) => {
+                Some("a mask of [queries, keys] goes to `attn_mask`".into())
+            }
+            [a, b] if a.is(batch) && b.is(batch) => Some(advice::BATCH_FIRST.into()),
+            _ => advice::is_but_for_ones(&given, &expected)
+                .then(|| format!("apply `reshape({expected})` to it")),
+        };
         let fit = |mask: &Tensor, role: &str, expected: &[Dim], to: &[Dim]| {
-            unify_all(
-                &mask.shape(),
-                expected,
-                || err!(Shape, "multihead_attention" => "expects {role} = {}, but it is {}", Shape::from(expected), mask.shape()),
-            )?;
+            unify_all(&mask.shape(), expected, || {
+                err!(Shape, "multihead_attention" => "expects {role} = {}, but it is {}", Shape::from(expected), mask.shape())
+                        .advising(advice(mask.shape(), expected.into()))
+            })?;
             mask.additive_mask(true, self.sequence.dtype())?.reshape(to)
         };
         let attention = self.attn_mask.iter().map(|mask| match mask.ndims() {

@@ -6,6 +6,7 @@ use crate::module::Heritage;
 use crate::module::field::Options;
 use crate::nn::options::{kept_or_new, tensor_of, unless};
 use crate::nn::{Dropout, Linear};
+use crate::tensor::advice;
 use crate::tensor::unify_all;
 use crate::{Cell, Dim, Forward, Init, LazySize, Param, Result, Shape, Tensor};
 
@@ -54,6 +55,7 @@ pub struct MultiheadAttention {
     dropout: Dropout,
 }
 
+#[located]
 impl MultiheadAttention {
     /// `num_heads` must divide `embed_dim`.
     pub fn new(embed_dim: usize, num_heads: usize) -> Self {
@@ -215,8 +217,12 @@ impl MultiheadAttention {
         let expected =
             [with_last(&query, width), with_last(&keys, self.get_kdim()), with_last(&keys, self.get_vdim())];
         for ((role, input), expected) in ["query", "key", "value"].iter().zip(inputs).zip(expected) {
-            let misfit =
-                || err!(Shape, NAME => "expects a {role} of {expected}, but it is {}", input.shape());
+            let misfit = || {
+                let is_time_first =
+                    matches!((&query[..], &key[..]), ([a, b, _], [c, d, _]) if !a.is(*c) && b.is(*d));
+                err!(Shape, NAME => "expects a {role} of {expected}, but it is {}", input.shape())
+                    .advising(is_time_first.then(|| advice::BATCH_FIRST.into()))
+            };
             unify_all(&input.shape(), &expected, misfit)?;
         }
         Ok(())
@@ -303,30 +309,35 @@ fn with_last(shape: &Shape, size: usize) -> Shape {
     shape.spliced(shape.ndims().saturating_sub(1)..shape.ndims(), [size.into()])
 }
 
+#[located]
 impl Forward for MultiheadAttention {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         self.forward(&Masked::new(x))
     }
 }
 
+#[located]
 impl Forward<Masked> for MultiheadAttention {
     fn forward(&self, x: &Masked) -> Result<Tensor> {
         Ok(self.attend(&x.sequence, x, &x.sequence, &KvCache::new())?.0)
     }
 }
 
+#[located]
 impl Forward<(Tensor, Tensor, Tensor)> for MultiheadAttention {
     fn forward(&self, (query, key, value): &(Tensor, Tensor, Tensor)) -> Result<Tensor> {
         Ok(self.attend(query, &Masked::new(key), value, &KvCache::new())?.0)
     }
 }
 
+#[located]
 impl Forward<(Tensor, Masked, Tensor)> for MultiheadAttention {
     fn forward(&self, (query, key, value): &(Tensor, Masked, Tensor)) -> Result<Tensor> {
         Ok(self.attend(query, key, value, &KvCache::new())?.0)
     }
 }
 
+#[located]
 impl Forward<(Masked, KvCache), (Tensor, KvCache)> for MultiheadAttention {
     fn forward(&self, (x, cache): &(Masked, KvCache)) -> Result<(Tensor, KvCache)> {
         self.attend(&x.sequence, x, &x.sequence, cache)

@@ -50,6 +50,7 @@ impl<'a> AttentionOptions<'a> {
     }
 }
 
+#[located]
 impl Tensor {
     /// `softmax(self · keyᵀ * scale + mask) · value`. A query that may look at no key gives zeros.
     ///

@@ -91,12 +91,14 @@ impl RotaryEmbedding {
     }
 }
 
+#[located]
 impl Forward for RotaryEmbedding {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         self.forward(&(x.clone(), Dim::from(0)))
     }
 }
 
+#[located]
 impl Forward<(Tensor, Dim)> for RotaryEmbedding {
     fn forward(&self, (x, start): &(Tensor, Dim)) -> Result<Tensor> {
         let time = self.time(x)?;
@@ -105,6 +107,7 @@ impl Forward<(Tensor, Dim)> for RotaryEmbedding {
     }
 }
 
+#[located]
 impl Forward<(Tensor, Tensor)> for RotaryEmbedding {
     fn forward(&self, (x, positions): &(Tensor, Tensor)) -> Result<Tensor> {
         let (time, given) = (self.time(x)?, positions.shape());

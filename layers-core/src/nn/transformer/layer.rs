@@ -243,6 +243,7 @@ fn residual(
     }
 }
 
+#[located]
 impl Forward<(Masked, KvCache), (Tensor, KvCache)> for TransformerEncoderLayer {
     fn forward(&self, (x, cache): &(Masked, KvCache)) -> Result<(Tensor, KvCache)> {
         let (x, cache) = self.attend_to_self(x, cache)?;
@@ -250,6 +251,7 @@ impl Forward<(Masked, KvCache), (Tensor, KvCache)> for TransformerEncoderLayer {
     }
 }
 
+#[located]
 impl Forward<(Masked, Masked, KvCache), (Tensor, KvCache)> for TransformerDecoderLayer {
     fn forward(&self, (target, memory, cache): &(Masked, Masked, KvCache)) -> Result<(Tensor, KvCache)> {
         let (x, cache) = self.attend_to_self(target, cache)?;
@@ -260,24 +262,28 @@ impl Forward<(Masked, Masked, KvCache), (Tensor, KvCache)> for TransformerDecode
     }
 }
 
+#[located]
 impl Forward<Masked> for TransformerEncoderLayer {
     fn forward(&self, x: &Masked) -> Result<Tensor> {
         Ok(self.forward(&(x.clone(), KvCache::new()))?.0)
     }
 }
 
+#[located]
 impl Forward for TransformerEncoderLayer {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         self.forward(&Masked::new(x))
     }
 }
 
+#[located]
 impl Forward<(Masked, Masked)> for TransformerDecoderLayer {
     fn forward(&self, (target, memory): &(Masked, Masked)) -> Result<Tensor> {
         Ok(self.forward(&(target.clone(), memory.clone(), KvCache::new()))?.0)
     }
 }
 
+#[located]
 impl Forward<(Tensor, Tensor)> for TransformerDecoderLayer {
     fn forward(&self, (target, memory): &(Tensor, Tensor)) -> Result<Tensor> {
         self.forward(&(Masked::new(target), Masked::new(memory)))

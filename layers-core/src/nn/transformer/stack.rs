@@ -88,18 +88,21 @@ fn keep_cache(caches: &mut Vec<KvCache>, (output, cache): (Tensor, KvCache)) -> 
     output
 }
 
+#[located]
 impl Forward for TransformerEncoder {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         self.forward(&Masked::new(x))
     }
 }
 
+#[located]
 impl Forward<Masked> for TransformerEncoder {
     fn forward(&self, x: &Masked) -> Result<Tensor> {
         self.run(x, &[], |layer, x, _| layer.call(&x))
     }
 }
 
+#[located]
 impl Forward<(Masked, Vec<KvCache>), (Tensor, Vec<KvCache>)> for TransformerEncoder {
     fn forward(&self, (x, caches): &(Masked, Vec<KvCache>)) -> Result<(Tensor, Vec<KvCache>)> {
         let mut longer = Vec::new();
@@ -109,18 +112,21 @@ impl Forward<(Masked, Vec<KvCache>), (Tensor, Vec<KvCache>)> for TransformerEnco
     }
 }
 
+#[located]
 impl Forward<(Tensor, Tensor)> for TransformerDecoder {
     fn forward(&self, (target, memory): &(Tensor, Tensor)) -> Result<Tensor> {
         self.forward(&(Masked::new(target), Masked::new(memory)))
     }
 }
 
+#[located]
 impl Forward<(Masked, Masked)> for TransformerDecoder {
     fn forward(&self, (target, memory): &(Masked, Masked)) -> Result<Tensor> {
         self.run(target, &[], |layer, x, _| layer.call(&(x, memory.clone())))
     }
 }
 
+#[located]
 impl Forward<(Masked, Masked, Vec<KvCache>), (Tensor, Vec<KvCache>)> for TransformerDecoder {
     fn forward(
         &self,

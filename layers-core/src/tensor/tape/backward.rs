@@ -51,7 +51,10 @@ impl Record {
         }
         for index in (0..self.nodes.len()).rev() {
             let mut step = std::mem::take(&mut self.nodes[index].step);
-            self.pass_on(index, &mut step, &mut sums, again)?;
+            let line = self.nodes[index].line;
+            // What a surrounding recording notes of this step belongs to the forward call too.
+            let _line = line.enter();
+            self.pass_on(index, &mut step, &mut sums, again).map_err(|error| error.in_backward_of(line))?;
             if again {
                 self.nodes[index].step = step;
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Gap, Parents, Pull, Rule, Step, Tape, Track};
+use super::{Cause, Gap, Parents, Pull, Rule, Step, Tape, Track};
 use crate::device::{Backward, Fused};
 use crate::tensor::Tensor;
 
@@ -93,7 +93,7 @@ impl Links {
                 let (links, raw) = (Self::of(&[&gradient]), gradient.into_raw()?);
                 let found = raw.device().guard(|| Ok(backward(raw)))?.into_iter();
                 Ok(found
-                    .map(|raw| raw.map(|raw| links.with_gap(Tensor::from_raw(raw), Gap::OtherThread)))
+                    .map(|raw| raw.map(|raw| links.with_gap(Tensor::from_raw(raw), Cause::OtherThread)))
                     .collect())
             })
         });
@@ -102,8 +102,8 @@ impl Links {
     }
 
     /// Marks `output` as made from the inputs in a way that their recordings could not follow.
-    pub(in crate::tensor) fn with_gap(&self, mut output: Tensor, gap: Gap) -> Tensor {
-        self.0.iter().for_each(|link| output.add_track(&link.tape, Err(gap)));
+    pub(in crate::tensor) fn with_gap(&self, mut output: Tensor, cause: Cause) -> Tensor {
+        self.0.iter().for_each(|link| output.add_track(&link.tape, Err(cause.here())));
         output
     }
 

@@ -23,6 +23,7 @@ use smallvec::SmallVec;
 use super::Tensor;
 use crate::device::{DType, Device};
 use crate::error::{Error, Result, err};
+use crate::line::Line;
 use crate::shape::Shape;
 
 /// Tensors point to it weakly, and become constants when its [`Recording`] ends.
@@ -40,6 +41,8 @@ pub(super) struct Tape {
     leaves: Mutex<HashMap<u64, usize>>,
     /// Whether its backward pass may be recorded or repeated, which rules out most fused gradients.
     is_deep: bool,
+    /// Whether its closure has read any parameter, followed or not.
+    has_met_parameter: AtomicBool,
 }
 
 /// One tensor in a recording. Its gradient is brought to its shape, dtype and device.
@@ -48,6 +51,8 @@ struct Node {
     dtype: DType,
     device: Device,
     step: Step,
+    /// The call that made it.
+    line: Line,
 }
 
 /// How a node's gradient goes on.
@@ -78,7 +83,7 @@ impl Track {
     /// Its own place, and then the gap that it is in each recording around a recomputed block.
     fn places(&self) -> impl Iterator<Item = (Arc<Tape>, Result<usize, Gap>)> {
         let own = self.tape.upgrade().map(|tape| (tape, self.node));
-        std::iter::successors(own, |(tape, _)| Some((tape.outer.upgrade()?, Err(Gap::Escaped))))
+        std::iter::successors(own, |(tape, _)| Some((tape.outer.upgrade()?, Err(Cause::Escaped.here()))))
     }
 
     fn open_place(&self) -> Option<(Arc<Tape>, Result<usize, Gap>)> {
@@ -94,7 +99,10 @@ impl Track {
 /// Why a recording does not know all of how a tensor depends on its leaves. That is an error only if the tensor's
 /// gradient is asked for, so it is passed on until then.
 #[derive(Clone, Copy)]
-pub(super) enum Gap {
+pub(super) struct Gap(Cause, Line);
+
+#[derive(Clone, Copy)]
+pub(super) enum Cause {
     OtherThread,
     /// It left a recomputed block, and not as its output.
     Escaped,
@@ -102,19 +110,27 @@ pub(super) enum Gap {
     Custom(&'static str),
 }
 
+impl Cause {
+    /// A gap at the running call.
+    pub(super) fn here(self) -> Gap {
+        Gap(self, Line::current())
+    }
+}
+
 impl Gap {
     fn error(self) -> Error {
-        match self {
-            Self::OtherThread => err!(
+        let _line = self.1.0.map(|_| self.1.enter());
+        match self.0 {
+            Cause::OtherThread => err!(
                 Gradient,
                 "part of the result comes from a parameter that was read, or a gradient that was taken, on another \
                  thread, so its gradient would be lost; call `tensor()` on this thread and pass that on, keep the work \
                  here, or `detach` that part"
             ),
-            Self::Escaped => err!(Gradient, "recompute" =>
+            Cause::Escaped => err!(Gradient, "recompute" =>
                 "cannot find the gradient of a tensor that was taken out of its block, such as an auxiliary loss; \
                  return that as part of the output, or `detach` it"),
-            Self::Custom(name) => err!(Gradient, name =>
+            Cause::Custom(name) => err!(Gradient, name =>
                 "has no second derivative; if its `backward` uses only tensor operations on its arguments, give it \
                  `const IS_DIFFERENTIABLE: bool = true`"),
         }
@@ -132,6 +148,7 @@ impl Tape {
                 dtype: tensor.dtype(),
                 device: tensor.device(),
                 step: Step::Stays,
+                line: Line::current(),
             });
         }
         nodes.len() - tensors.len()

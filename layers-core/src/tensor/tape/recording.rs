@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use parking_lot::RwLock;
 
-use super::{Gap, Record, Tape, Track};
+use super::{Cause, Record, Tape, Track};
 use crate::context::{Key, Part};
 use crate::tensor::Tensor;
 
@@ -92,6 +92,15 @@ impl Recording {
         ENTERED.with(|entered| entered.iter().any(|(tape, _)| tape.leaves.lock().contains_key(&weight)))
     }
 
+    /// Tells the thread's recordings that their closures read a parameter.
+    pub(crate) fn meet_parameter() {
+        ENTERED.with(|all| all.iter().for_each(|it| it.0.has_met_parameter.store(true, Ordering::Relaxed)));
+    }
+
+    pub(crate) fn has_met_parameter(&self) -> bool {
+        self.0.has_met_parameter.load(Ordering::Relaxed)
+    }
+
     /// A weight's `values`, as a leaf of each of this thread's recordings that follows it. To those of other threads
     /// the result has a gap: it may be plain inference, or be handed to them.
     pub(crate) fn read(weight: u64, values: Tensor) -> Tensor {
@@ -101,7 +110,7 @@ impl Recording {
             {
                 Some(true) => continue,
                 Some(false) => Ok(*tape.leaves.lock().entry(weight).or_insert_with(|| tape.admit(&mut read))),
-                None => Err(Gap::OtherThread),
+                None => Err(Cause::OtherThread.here()),
             };
             read[0].add_track(tape, node);
         }

@@ -21,6 +21,7 @@ const CALL: &str = "average";
 /// Gradients by the id of their parameter's slot.
 type BySlot<'a> = HashMap<u64, &'a Gradient>;
 
+#[located]
 impl World {
     /// Turns `gradients`, a mean over this rank's `count` samples, into the mean over all ranks' samples. Where
     /// the loss is `cross_entropy` or `nll_loss`, its own divisor takes the place of `count`: the labels that are not

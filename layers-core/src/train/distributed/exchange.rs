@@ -13,7 +13,7 @@ use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Error, ErrorKind, Result, ensure, err};
+use crate::error::{Error, Result, ensure, err};
 
 const LEAVE: &str = "leave";
 const FAIL: &str = "fail";
@@ -97,8 +97,8 @@ impl Link {
     /// Every rank's length, once all are known to make the same call.
     fn begin(&self, call: &str, length: usize) -> Result<Vec<usize>> {
         let answers = self.roll_call(call, length)?;
-        if let Some((rank, message)) = self.first_failure(&answers, String::new()) {
-            return Err(failed(ErrorKind::Other, rank, &message));
+        if let Some((_, error)) = self.first_failure(&answers, Vec::new()) {
+            return Err(error);
         }
         for (rank, answer) in answers.iter().enumerate() {
             ensure!(
@@ -115,19 +115,21 @@ impl Link {
 
     /// Tells the others of `error`. Of several ranks that fail at once, the first speaks for all.
     fn announce(&self, error: Error) -> Error {
-        let message = error.to_string();
-        let answers = self.roll_call(FAIL, message.len()).ok();
-        match answers.and_then(|answers| self.first_failure(&answers, message)) {
-            Some((rank, message)) if rank != self.rank => failed(error.kind(), rank, &message),
+        let mut report = Vec::new();
+        ciborium::into_writer(&error.report(), &mut report)
+            .expect("names and texts can be written to memory");
+        let answers = self.roll_call(FAIL, report.len()).ok();
+        match answers.and_then(|answers| self.first_failure(&answers, report)) {
+            Some((rank, first)) if rank != self.rank => first,
             _ => error,
         }
     }
 
-    fn first_failure(&self, answers: &[Answer], own_message: String) -> Option<(usize, String)> {
+    fn first_failure(&self, answers: &[Answer], own_report: Vec<u8>) -> Option<(usize, Error)> {
         let rank = answers.iter().position(|answer| answer.call == FAIL)?;
         let lengths: Vec<_> = answers.iter().map(|it| if it.call == FAIL { it.length } else { 0 }).collect();
-        let messages = self.gather_bytes(own_message.into_bytes(), &lengths);
-        Some((rank, String::from_utf8_lossy(&messages[rank]).into()))
+        let report = ciborium::from_reader(&self.gather_bytes(own_report, &lengths)[rank][..]);
+        Some((rank, report.map_or_else(|_| out_of_step(FAIL), |report| Error::of_rank(rank, report))))
     }
 
     fn roll_call(&self, call: &str, length: usize) -> Result<Vec<Answer>> {
@@ -172,10 +174,6 @@ impl Drop for Link {
         }
         self.roll_call(LEAVE, 0).ok();
     }
-}
-
-fn failed(kind: ErrorKind, rank: usize, message: &str) -> Error {
-    Error::new(kind, format!("rank {rank} failed: {message}"))
 }
 
 pub(super) fn out_of_step(call: &str) -> Error {

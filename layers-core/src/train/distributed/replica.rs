@@ -11,6 +11,7 @@ use crate::module::walk::{Weight, keyed_weights};
 use crate::tensor::{Tensor, draw_seed, seed};
 use crate::train::state::first_difference;
 
+#[located]
 impl World {
     /// Gives `model` the weights that it has on rank 0. Models with different
     /// [`fingerprint`](Module::fingerprint)s or frozen parts are refused.

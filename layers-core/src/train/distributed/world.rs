@@ -43,6 +43,7 @@ pub struct World {
     pub(super) compared: RefCell<HashSet<u64>>,
 }
 
+#[located]
 impl World {
     /// Starts MPI, which a process can do once.
     ///

@@ -50,6 +50,7 @@ fn owned(names: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
     names.into_iter().map(|name| name.as_ref().into()).collect()
 }
 
+#[located]
 impl Csv {
     /// The file, with every column as a feature.
     pub fn new(path: impl AsRef<Path>) -> Self {

@@ -79,6 +79,7 @@ impl Parsed {
     }
 }
 
+#[located]
 impl Table {
     pub(super) fn new(parsed: Parsed) -> Self {
         Self(Arc::new(parsed))
