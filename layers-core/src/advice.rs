@@ -56,6 +56,8 @@ methods! {
         "for a tensor, write `x.reshape([2, -1])?`, or `x.reshape(shape![x.dim(0)?, -1])?` to mix sizes and numbers";
     UseSizeOrDim(len)
         "a dataset has `size()`, which is `None` where it is unknown, and a tensor has `dim(0)?`";
+    RemoveThisOption(batch_first, inplace)
+        "remove this option: sequences are always batch-first, and nothing changes in place";
     UseNdims(ndim)
         "a tensor has `ndims()`";
     UseMatmul(mm, bmm)

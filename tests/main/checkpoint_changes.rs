@@ -50,7 +50,7 @@ version!(last: #[cell(alias = "OldNet", removed(spare))] Net { #[cell(alias(laye
 fn a_file_that_does_not_fit_names_the_attribute() -> Result<()> {
     let (_folder, path) = scratch();
     first::new().save(&path)?;
-    assert_fails(unmended::Model::load(&path), &["if it is now `stack`, put `#[cell(alias = \"blocks\")]`"]);
+    assert_fails(unmended::Model::load(&path), &["if one is now `stack`, put `#[cell(alias = \"blocks\")]`"]);
     assert_fails(unmended::new().load_weights(&path), &["#[cell(alias = "]);
     assert_fails(half_way::Model::load(&path), &["no variant `Dense`", "#[cell(alias = \"Dense\")]"]);
     assert_fails(with_spare::Model::load(&path), &["lacks the field `spare`", "#[cell(default)]"]);
@@ -116,5 +116,23 @@ fn a_boxed_cell_is_found_by_its_old_name_or_its_crate() -> Result<()> {
     assert_eq!(saved_as("Former")?.cell_init_args(), "Sequential(0=Renamed(Relu()))");
     assert_fails(saved_as("Unheard"), &["add `use their_layers as _;`", "#[cell(alias = \"Unheard\")]"]);
     assert_eq!("Former(Relu)".parse::<Box<dyn Forward>>()?.cell_init_args(), "Renamed(Relu())");
+    Ok(())
+}
+
+#[test]
+fn a_present_path_below_an_old_name_keeps_its_meaning() -> Result<()> {
+    #[derive(Cell)]
+    #[cell(removed(head))]
+    struct Nested {
+        #[cell(alias = "fc", rename = "fc.0")]
+        first: Linear,
+        #[cell(flatten)]
+        rest: Sequential,
+    }
+    let new = || Nested { first: Linear::new(1, 1), rest: sequential![head: Linear::new(1, 1)] };
+    let ((_folder, path), saved, mut other) = (scratch(), new(), new());
+    saved.save(&path)?;
+    other.load_weights(&path)?;
+    assert!([Nested::load(&path)?, other].iter().all(|it| values(it) == values(&saved)));
     Ok(())
 }

@@ -87,12 +87,9 @@ impl Misfits {
             section(out, MISSING, self.missing.iter().map(line))?;
             section(out, UNEXPECTED, self.unexpected.iter().map(line))?;
             section(out, "likely renamings, for `LoadOptions`", self.renamings().into_iter())?;
-            if let Some((key, _)) = self.unexpected.first() {
-                let name = key.rsplit('.').nth(1).unwrap_or(key);
-                write!(
-                    out,
-                    "\n  if a field was renamed or removed since, say so as in `#[cell(alias = {name:?})]` on it, or `#[cell(removed({name:?}))]` on its cell"
-                )?;
+            if !self.unexpected.is_empty() {
+                out.push_str("
+  if your own field was renamed or removed since, put `#[cell(alias = \"old_name\")]` on it, or `#[cell(removed(old_name))]` on its cell");
             }
         }
         section(out, "notes", self.hints.iter().cloned())

@@ -15,13 +15,14 @@ const CONDITIONS: usize = 4;
 const HEADINGS: [&str; 5] = ["path", "cell", "output", "parameters", "multiply-adds"];
 /// The first column of numbers, which are never clipped.
 const PARAMETERS: usize = 3;
+const DEEPEST_INDENT: usize = 6;
 const LEAST_CELL: usize = 32;
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (width, conditions) = if f.alternate() { (usize::MAX, usize::MAX) } else { (WIDTH, CONDITIONS) };
         let rows = self.rows_within(if f.alternate() || self.has_depth { usize::MAX } else { ROWS });
-        write_table(f, &rows, width)?;
+        let is_whole = write_table(f, &rows, width)?;
 
         let (trainable, frozen) = (self.trainable_parameters, self.parameters - self.trainable_parameters);
         let [all, trainable, frozen] = [self.parameters, trainable, frozen].map(grouped);
@@ -35,17 +36,17 @@ impl fmt::Display for Summary {
             lines
                 .push(format!("condition: {condition}{}{path}", if path.is_empty() { "" } else { ", for " }));
         }
-        let hidden = [
-            (self.rows.len() - rows.iter().flatten().count(), "rows"),
-            (self.conditions.len().saturating_sub(conditions), "conditions"),
-        ];
-        let hidden: Vec<_> =
-            hidden.iter().filter(|it| it.0 > 0).map(|(count, what)| format!("{count} {what}")).collect();
-        if !hidden.is_empty() {
+        let has_all_rows = rows.iter().flatten().count() == self.rows.len();
+        if !has_all_rows {
             lines.push(format!(
-                "not shown: {}; choose a `depth`, or print with `{{:#}}`",
-                hidden.join(" and ")
+                "not shown: some of the {} rows; choose a `depth`, or print with `{{:#}}`",
+                self.rows.len()
             ));
+        } else if !is_whole
+            || self.conditions.len() > conditions
+            || lines.iter().any(|it| it.chars().count() > width)
+        {
+            lines.push("this is cut to fit a screen; print with `{:#}` for all of it".into());
         }
         f.write_str(&Vec::from_iter(lines.iter().map(|line| clipped(&printable(line), width))).join("\n"))
     }
@@ -56,8 +57,9 @@ impl Summary {
     fn rows_within(&self, most: usize) -> Vec<Option<&SummaryRow>> {
         let up_to = |depth| self.rows.iter().filter(move |row| row.depth <= depth).map(Some);
         let deepest = self.rows.iter().map(|row| row.depth).max().unwrap_or(0);
-        let mut rows: Vec<_> =
-            up_to((2..=deepest).take_while(|&it| up_to(it).count() <= most).last().unwrap_or(1)).collect();
+        let fitting = (2..=deepest).take_while(|&it| up_to(it).count() <= most).last().unwrap_or(1);
+        // The ends of a long list say more than its one row.
+        let mut rows: Vec<_> = up_to(fitting + usize::from(up_to(fitting).count() < most / 5)).collect();
         if rows.len() > most {
             rows.splice(most / 2..=rows.len() - most / 2, [None]);
         }
@@ -66,7 +68,12 @@ impl Summary {
 }
 
 /// A table that is too wide gets the layers' shortest texts, then loses its last column, and only then is clipped.
-fn write_table(f: &mut fmt::Formatter<'_>, rows: &[Option<&SummaryRow>], width: usize) -> fmt::Result {
+/// Tells whether nothing was lost.
+fn write_table(
+    f: &mut fmt::Formatter<'_>,
+    rows: &[Option<&SummaryRow>],
+    width: usize,
+) -> Result<bool, fmt::Error> {
     let line = |row: &Option<&SummaryRow>| row.map_or(["…", "", "", "", ""].map(str::to_owned), columns);
     let lines = [HEADINGS.map(str::to_owned)].into_iter().chain(rows.iter().map(line));
     let mut lines: Vec<Vec<String>> = lines.map(|line| line.map(|it| printable(&it).into()).into()).collect();
@@ -85,6 +92,7 @@ fn write_table(f: &mut fmt::Formatter<'_>, rows: &[Option<&SummaryRow>], width: 
         lines.iter_mut().for_each(|line| line.truncate(PARAMETERS + 1));
     }
     let mut widths = widths(&lines);
+    let is_whole = widths.len() == HEADINGS.len() && total(&widths) <= width;
     widths[1] -= total(&widths).saturating_sub(width).min(widths[1].saturating_sub(LEAST_CELL));
     while total(&widths) > width
         && let Some(widest) = widths[..PARAMETERS].iter_mut().max().filter(|it| **it > 1)
@@ -93,7 +101,13 @@ fn write_table(f: &mut fmt::Formatter<'_>, rows: &[Option<&SummaryRow>], width: 
     }
     for (position, line) in lines.iter().enumerate() {
         let padded = |(column, (text, &width)): (usize, (&String, &usize))| {
-            let text = clipped(text, width);
+            // A name or a shape is known by its beginning, and a path by both ends.
+            let is_cut = column > 0 && text.chars().count() > width;
+            let text = if is_cut {
+                text.chars().take(width - 1).chain(['…']).collect()
+            } else {
+                clipped(text, width)
+            };
             let room = " ".repeat(width - text.chars().count());
             if column < PARAMETERS { text + &room } else { room + &text }
         };
@@ -106,14 +120,14 @@ fn write_table(f: &mut fmt::Formatter<'_>, rows: &[Option<&SummaryRow>], width: 
             writeln!(f, "{}", "─".repeat(total(&widths)))?;
         }
     }
-    Ok(())
+    Ok(is_whole)
 }
 
 fn columns(row: &SummaryRow) -> [String; 5] {
     let repeats = if row.repeats > 1 { format!(" × {}", row.repeats) } else { String::new() };
     let path = format!(
         "{}{}{repeats}",
-        "  ".repeat(row.depth.saturating_sub(1)),
+        "  ".repeat(row.depth.clamp(1, DEEPEST_INDENT) - 1),
         if row.depth == 0 { "(model)" } else { &row.path }
     );
     let frozen = row.parameters - row.trainable_parameters;

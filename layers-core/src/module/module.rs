@@ -355,7 +355,8 @@ fn set_submodule<L: Forward>(model: &mut dyn Field, path: &str, layer: L) -> Res
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a layer that takes `{In}`",
     label = "this has no `forward` for that input",
-    note = "a layer has `#[derive(Cell)]`, and `impl Forward`, `#[forward]` on the `impl` that holds its `forward`, or `#[cell(chain)]`; wrap a closure in `Lambda::new`"
+    note = "a layer has `#[derive(Cell)]`, and `impl Forward`, `#[forward]` on the `impl` that holds its `forward`, or `#[cell(chain)]`; wrap a closure in `Lambda::new`",
+    note = "attention takes its masks with the sequence: `Masked::new(&x).attn_mask(&a).key_padding_mask(&b)`"
 )]
 #[located]
 pub trait Forward<In: Tensors = Tensor, Out: Tensors = Tensor>: Module + CopyAsForward<In, Out> {

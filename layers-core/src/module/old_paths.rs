@@ -1,18 +1,23 @@
 //! The names that a model's parts had when older files were saved: `alias` and `removed`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::field::{Field, Part, View};
 use super::path::join;
 use super::walk::walk;
 
-/// For each old path whose parents have their present names, its own present one, or `None` if it is gone.
-pub(crate) struct OldPaths(HashMap<String, Option<String>>);
+pub(crate) struct OldPaths {
+    /// For each old path whose parents have their present names, its own present one, or `None` if it is gone.
+    changes: HashMap<String, Option<String>>,
+    /// These keep their meaning, though a dotted name or a flattened field may put one below an old name.
+    present: HashSet<String>,
+}
 
 impl OldPaths {
     pub(crate) fn of(model: &dyn Field) -> Self {
-        let mut paths = HashMap::new();
+        let (mut paths, mut present) = (HashMap::new(), HashSet::new());
         walk(model, &mut |path, _, view| {
+            present.insert(path.to_owned());
             let View::Cell(cell) = view else { return };
             paths.extend(cell.info.removed.iter().map(|name| (join(path, name), None)));
             for (info, part) in cell.entries() {
@@ -21,22 +26,24 @@ impl OldPaths {
                 paths.extend(aliases.map(|alias| (join(path, alias), Some(join(path, info.name)))));
             }
         });
-        Self(paths)
+        Self { changes: paths, present }
     }
 
     /// What `path` is called now, unless it was removed.
     pub(crate) fn now(&self, path: &str) -> Option<String> {
-        if self.0.is_empty() {
+        if self.changes.is_empty() || self.present.contains(path) {
             return Some(path.to_owned());
         }
         path.split('.').try_fold(String::new(), |parent, key| {
             let path = join(&parent, key);
-            self.0.get(&path).cloned().unwrap_or(Some(path))
+            self.changes.get(&path).cloned().unwrap_or(Some(path))
         })
     }
 
     /// Renames `path`, and leaves one that was removed.
     pub(crate) fn update(&self, path: &mut String) {
-        self.now(path).into_iter().for_each(|now| *path = now);
+        if let Some(now) = self.now(path) {
+            *path = now;
+        }
     }
 }

@@ -18,6 +18,7 @@ use super::syntax::{Form, Mistake, Parsed, Syntax, mistake};
 use super::text_value;
 use super::value::decode;
 use crate::error::{Error, Result, err};
+use crate::printable::some_of;
 use crate::tensor::{RandomStream, Tensor};
 
 /// The most cells, weights and values that a text may make. A short one can ask for copies of copies.
@@ -80,6 +81,22 @@ pub(super) struct Fields {
 
 pub(crate) fn too_large() -> String {
     format!("a model from a text may have {MAX_PARTS} cells, weights and values, and no more")
+}
+
+/// The advice for a file that has the fields `old` where the cell has `new`. Only the user can pair several.
+fn changed_fields(cell: &str, old: &[String], new: &[&str]) -> String {
+    let (olds, name) =
+        (some_of(old.iter().map(|it| format!("`{it}`"))), if let [only] = old { only } else { "its_name" });
+    let renamed = match new {
+        [] => String::new(),
+        _ => format!(
+            "if one is now {}, put `#[cell(alias = {name:?})]` on that, and ",
+            some_of(new.iter().map(|it| format!("`{it}`")))
+        ),
+    };
+    format!(
+        "the file has fields that `{cell}` lacks: {olds}; {renamed}if one is gone, put `#[cell(removed({name:?}))]` on `{cell}`"
+    )
 }
 
 /// The last arm of a derived `match` on what `Builder::cell` gives.
@@ -371,24 +388,20 @@ impl<'a> Builder<'a> {
                 "`{expected}` has no variant `{variant}`; if it was renamed, put `#[cell(alias = {variant:?})]` on it"
             )));
         };
-        let (info, mut by_name, mut unknown) = (&variants[position], IndexMap::new(), None);
+        let (info, mut by_name, mut unknown) = (&variants[position], IndexMap::new(), Vec::new());
         for (name, node) in nodes.into_iter().filter(|(name, _)| !info.removed.contains(&name.as_str())) {
             match info.fields.iter().find(|field| field.is_named(&name)) {
                 Some(field) if by_name.insert(field.name.to_owned(), node).is_none() => {}
-                _ => unknown = unknown.or(Some(name)),
+                _ => unknown.push(name),
             }
         }
-        if let Some(unknown) = unknown {
+        if !unknown.is_empty() {
             let new =
                 info.fields.iter().filter(|field| field.ty.is_some() && !by_name.contains_key(field.name));
-            let new = new.map(|field| (strsim::levenshtein(&unknown, field.name), field.name)).min();
-            let renamed = new.map(|(_, new)| {
-                format!("if it is now `{new}`, put `#[cell(alias = {unknown:?})]` on that, and ")
-            });
-            let (title, renamed) = (info.title(), renamed.unwrap_or_default());
-            return Err(self.error(format_args!(
-                "the file has a field `{unknown}` that `{title}` lacks; {renamed}if it is gone, put \
-                 `#[cell(removed({unknown:?}))]` on `{title}`"
+            return Err(self.error(changed_fields(
+                &info.title(),
+                &unknown,
+                &Vec::from_iter(new.map(|it| it.name)),
             )));
         }
         Ok(Nodes { variant: position, by_name, parameters: None })

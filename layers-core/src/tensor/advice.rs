@@ -31,7 +31,9 @@ pub(super) fn for_features(shape: &Shape, features: Dim) -> Option<String> {
         3.. if flat.is(features) => flatten.into(),
         3.. if shape[1].is(features) => "if the features are on axis 1, apply `transpose(1, -1)`".into(),
         4.. => format!("for an image, {flatten}, and give the layer {flat} input features"),
-        _ => format!("give the layer {last} input features, or leave them to `Linear::lazy`"),
+        _ => {
+            format!("give the layer {last} input features, or leave them to `Linear::lazy` and call `build`")
+        }
     })
 }
 

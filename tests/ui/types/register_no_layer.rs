@@ -1,5 +1,7 @@
 use layers_core::prelude::*;
 
-register!(MseLoss, Tensor => Tensor);
+struct Plain;
+
+register!(Plain, Tensor => Tensor);
 
 fn main() {}
