@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::origin::Origin;
+use super::origin::{Origin, is_multiple};
 use super::{Op, Tensor, op};
 use crate::device::{Binary, Reduce, Unary};
 use crate::error::Result;
@@ -21,8 +21,8 @@ pub(crate) struct Formula {
     /// With `n` copies of each sample, the value is `n` to this power times as large: 1 for a sum, 0 for a mean.
     /// NaN if there is no such power.
     pub(crate) degree: f64,
-    /// Whether a sum was multiplied by a number that may be a constant, or one over the size of the batch.
-    pub(crate) is_doubtful: bool,
+    /// Whether a part with a gradient is not known to be a sum, or a mean over anything.
+    pub(crate) is_opaque: bool,
     /// Whether a term would have another value if the samples were batched otherwise, or may have.
     pub(crate) is_inexact: bool,
     /// The numbers of samples and of elements in a sum.
@@ -63,17 +63,69 @@ pub(crate) enum TermKind {
     Number,
 }
 
+impl Step {
+    pub(crate) fn is_unary(self) -> bool {
+        matches!(self, Self::Neg | Self::Abs | Self::Exp | Self::Log | Self::Sqrt)
+    }
+
+    /// The [`Formula::degree`] of the result, from those of the operands.
+    fn degree(self, own: f64, other: f64) -> f64 {
+        match self {
+            _ if own.is_nan() || other.is_nan() => f64::NAN,
+            Self::Neg | Self::Abs => own,
+            Self::Sqrt => own / 2.0,
+            Self::Mul => own + other,
+            Self::Div => own - other,
+            Self::Exp | Self::Log | Self::Pow if own != 0.0 || other != 0.0 => f64::NAN,
+            _ => own.max(other),
+        }
+    }
+}
+
+impl TermKind {
+    fn degree(self) -> f64 {
+        f64::from(matches!(self, Self::Total | Self::Count))
+    }
+}
+
+/// Whether a sum's `divisor` looks computed from the `length` of its batch. If it `is_inverted`, the user wrote a
+/// factor, and one of few digits may as well have been typed.
+pub(crate) fn follows_length(divisor: f64, is_inverted: bool, length: f64) -> bool {
+    let (divisor, factor) = (divisor.abs(), divisor.abs().recip());
+    let fits = |number: f64, digits: i32| {
+        is_multiple(number, 10_f64.powi(number.log10().floor() as i32 + 1 - digits))
+    };
+    if !is_inverted {
+        return is_multiple(divisor, length);
+    }
+    let is_rounder = fits(factor * length, 2) && !fits(factor, 3) && !fits(divisor, 3);
+    !fits(factor, 2) && (is_multiple(divisor, length) || is_percent(factor, length) || is_rounder)
+}
+
+/// Whether `factor` is 100 over `length`.
+pub(crate) fn is_percent(factor: f64, length: f64) -> bool {
+    (factor * length - 100.0).abs() < 1e-4
+}
+
 /// A number, times one that is still an element of a tensor, and perhaps on a GPU.
 #[derive(Clone, Debug)]
 pub(crate) struct Term {
     pub(crate) factor: f64,
     pub(crate) tensor: Option<Tensor>,
     index: usize,
+    /// Whether this divisor was written as a factor, which is one over it.
+    pub(crate) is_inverted: bool,
 }
 
 impl Term {
     fn of(factor: f64, tensor: Option<&Tensor>) -> Self {
-        Self { factor, tensor: tensor.map(Tensor::bare), index: 0 }
+        Self { factor, tensor: tensor.map(Tensor::bare), index: 0, is_inverted: false }
+    }
+
+    /// Whether this plain divisor looks like the `length` of a batch.
+    fn follows(&self, length: usize) -> bool {
+        let number = self.tensor.as_ref().map_or(Some(1.0), Tensor::plain_number);
+        number.is_some_and(|it| follows_length(it * self.factor, self.is_inverted, length as f64))
     }
 
     pub(crate) fn element(&self) -> Option<Result<Tensor>> {
@@ -93,8 +145,8 @@ impl Formula {
         Self {
             steps: vec![Step::Term { kind, has_gradient }],
             terms: vec![term],
-            degree: f64::from(matches!(kind, TermKind::Total | TermKind::Count)),
-            is_doubtful: false,
+            degree: kind.degree(),
+            is_opaque: false,
             is_inexact: false,
             counts: [0; 2],
         }
@@ -177,7 +229,11 @@ impl Formula {
                     Self::term(TermKind::Total, left).then(step, Some(second))
                 }
                 (Step::Div, _) if right.element_count() == 1 => first.over(right),
-                (Step::Mul, second) => first.doubting(right).then(step, Some(second.doubting(left))),
+                (Step::Mul, second) => match (first.divisor_for(right), second.divisor_for(left)) {
+                    (Some(divisor), _) => first.then(Step::Div, Some(divisor)),
+                    (_, Some(divisor)) => second.then(Step::Div, Some(divisor)),
+                    _ => first.then(step, Some(second)),
+                },
                 (_, second) => first.then(step, Some(second)),
             };
             Some(formula).filter(|formula| formula.steps.len() <= MAX_STEPS)
@@ -188,7 +244,13 @@ impl Formula {
 
     /// This over the one number `divisor`. Nothing shows where a plain number came from, and what a sum is divided
     /// by is mostly a count, of samples or of tokens. The usual exception is half a sum of squares.
-    pub(super) fn over(self, divisor: &Tensor) -> Self {
+    pub(super) fn over(mut self, divisor: &Tensor) -> Self {
+        // A sum has one count, so a likelier one shows the earlier numbers to be constants.
+        if let Some(number) = divisor.plain_number() {
+            let length = self.counts[0];
+            let is_length = is_multiple(number, length as f64);
+            self = self.with_constants(|it| (is_length || it.is_inverted) && !it.follows(length));
+        }
         let is_half = || self.counts[0] > 2 && divisor.plain_number() == Some(2.0);
         if self.degree == 1.0 && divisor.formula().is_none() && !divisor.has_gradient() && !is_half() {
             let kind =
@@ -198,16 +260,44 @@ impl Formula {
         self.then(Step::Div, Self::of(divisor, 0))
     }
 
-    /// Notes whether `factor` would make this sum a mean, as in `sum * (1.0 / n)`.
-    pub(super) fn doubting(self, factor: &Tensor) -> Self {
-        let is_inverse = |it: f64| self.counts.iter().any(|&count| (it * count as f64 - 1.0).abs() < 1e-6);
-        let is_doubtful =
-            self.is_doubtful || (self.degree == 1.0 && factor.plain_number().is_some_and(is_inverse));
-        Self { is_doubtful, ..self }
+    /// One over `factor`, if that is a plain number and this a sum, which `sum * (100.0 / n)` makes a mean. A whole
+    /// number or a half is taken for a constant, unless it gives a metric in percent.
+    fn divisor_for(&self, factor: &Tensor) -> Option<Self> {
+        let factor = (self.degree == 1.0).then(|| factor.plain_number())?.filter(|it| it.is_normal())?;
+        let is_trained = self.steps.iter().any(|it| matches!(it, Step::Term { has_gradient: true, .. }));
+        let is_round = factor.fract() == 0.0 || (factor.abs() == 0.5 && self.counts[0] != 2);
+        let is_constant = is_round && (is_trained || !is_percent(factor, self.counts[0] as f64));
+        let kind = if is_constant { TermKind::Number } else { TermKind::Count };
+        Some(Self::of_term(kind, Term { is_inverted: true, ..Term::of(factor.recip(), None) }, false))
+    }
+
+    /// For a sum of things that were each multiplied by `factor`.
+    pub(super) fn including(mut self, factor: &Tensor) -> Self {
+        let Some(divisor) = self.divisor_for(factor) else { return self };
+        self.terms[0].factor *= divisor.terms[0].factor;
+        self.then(Step::Div, Some(divisor))
+    }
+
+    /// This with the counts that `is_constant` picks as plain numbers.
+    fn with_constants(mut self, is_constant: impl Fn(&Term) -> bool) -> Self {
+        let (mut terms, mut degrees) = (self.terms.iter(), Vec::new());
+        for step in &mut self.steps {
+            if let Step::Term { kind, .. } = step {
+                if terms.next().is_some_and(|it| *kind == TermKind::Count && is_constant(it)) {
+                    *kind = TermKind::Number;
+                }
+                degrees.push(kind.degree());
+            } else {
+                let other = if step.is_unary() { None } else { degrees.pop() };
+                let own = degrees.pop();
+                degrees.push(step.degree(own.unwrap_or(0.0), other.unwrap_or(0.0)));
+            }
+        }
+        Self { degree: degrees.pop().unwrap_or(0.0), ..self }
     }
 
     pub(super) fn detached(&self) -> Self {
-        let mut formula = self.clone();
+        let mut formula = Self { is_opaque: false, ..self.clone() };
         for step in &mut formula.steps {
             if let Step::Term { has_gradient, .. } = step {
                 *has_gradient = false;
@@ -230,41 +320,32 @@ impl Formula {
     /// For a `value` that has no formula.
     pub(crate) fn averaged(value: &Tensor) -> Self {
         let (is_inexact, counts) = (matches!(value.0.origin, Origin::Mixed(_)), [value.0.origin.length(), 0]);
-        Self { is_inexact, counts, ..Self::term(TermKind::Averaged, value) }
+        let is_opaque = is_inexact && value.has_gradient();
+        Self { is_inexact, is_opaque, counts, ..Self::term(TermKind::Averaged, value) }
     }
 
     pub(super) fn has_averaged_term(&self) -> bool {
         self.steps.iter().any(|step| matches!(step, Step::Term { kind: TermKind::Averaged, .. }))
     }
 
-    /// What is added to a sum, or divided by one, is a sum too, so its divisor was a constant.
-    fn beside(mut self, other: &Self) -> Self {
-        if other.degree == 1.0
-            && let [.., Step::Term { kind: kind @ TermKind::Count, .. }, Step::Div] = &mut self.steps[..]
-        {
-            (*kind, self.degree) = (TermKind::Number, 1.0);
-        }
-        self
+    /// What is added to a sum, or divided by one, is a sum too, so its divisors were constants.
+    fn beside(self, other: &Self) -> Self {
+        if other.degree == 1.0 && self.degree == 0.0 { self.with_constants(|_| true) } else { self }
     }
 
     fn then(mut self, step: Step, mut second: Option<Self>) -> Self {
         if let (Step::Add | Step::Sub | Step::Div, Some(other)) = (step, &second) {
             self = self.beside(other);
-            second = second.map(|it| if step == Step::Div { it } else { it.beside(&self) });
+            second = second.map(|it| match step {
+                Step::Div if self.degree == 1.0 && it.degree == 0.0 => it.with_constants(|it| it.is_inverted),
+                Step::Div => it,
+                _ => it.beside(&self),
+            });
         }
-        let (own, other) = (self.degree, second.as_ref().map_or(0.0, |it| it.degree));
-        self.degree = match step {
-            _ if own.is_nan() || other.is_nan() => f64::NAN,
-            Step::Neg | Step::Abs => own,
-            Step::Sqrt => own / 2.0,
-            Step::Mul => own + other,
-            Step::Div => own - other,
-            Step::Exp | Step::Log | Step::Pow if own != 0.0 || other != 0.0 => f64::NAN,
-            _ => own.max(other),
-        };
+        self.degree = step.degree(self.degree, second.as_ref().map_or(0.0, |it| it.degree));
         if let Some(second) = second {
             self.counts = self.counts.max(second.counts);
-            self.is_doubtful |= second.is_doubtful;
+            self.is_opaque |= second.is_opaque;
             self.is_inexact |= second.is_inexact;
             self.steps.extend(second.steps);
             self.terms.extend(second.terms);

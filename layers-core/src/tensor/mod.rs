@@ -59,7 +59,7 @@ pub use axes::Axes;
 pub use custom::Operation;
 pub use derivatives::{grad, hessian, jacobian, jvp, vjp};
 pub(crate) use extend::Fill;
-pub(crate) use formula::{Formula, Step, TermKind};
+pub(crate) use formula::{Formula, Step, TermKind, follows_length, is_percent};
 pub(crate) use graph::{Graph, IndexRange, Node, record};
 pub(crate) use op::Op;
 pub use operand::Operand;

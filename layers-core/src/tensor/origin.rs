@@ -38,7 +38,7 @@ impl Origin {
             // What has no formula, but is divided by the number of samples, is a mean over them.
             None if inputs.iter().any(|it| it.0.origin.lacks_formula())
                 && output.element_count() == 1
-                && divisor(op, inputs).is_some_and(|it| is_multiple(it, length() as f64)) =>
+                && divisor(op, inputs, length()).is_some_and(|it| is_multiple(it, length() as f64)) =>
             {
                 let mean = Formula { counts: [length(), 0], ..Formula::term(TermKind::Averaged, output) };
                 Some(Self::Pooled([mean].into()))
@@ -73,11 +73,15 @@ impl Origin {
     }
 }
 
-/// The plain number that `op` divides by, if any.
-fn divisor(op: &Op, inputs: &[&Tensor]) -> Option<f64> {
+/// The plain number that `op` divides by, if any, in a batch of `length` samples.
+fn divisor(op: &Op, inputs: &[&Tensor], length: usize) -> Option<f64> {
     match op {
         Op::Reduction(op::Reduction { op: Reduce::Mean, .. }) | Op::Mse(_) => {
-            Some(inputs[0].element_count() as f64)
+            // The elements of a few rows that were picked may be a multiple of the length too, if the rows are wide.
+            let mut sizes = inputs[0].0.shape.iter().filter_map(|it| it.get_static()).enumerate();
+            let has_samples =
+                sizes.any(|(axis, size)| size == length || (axis == 0 && size.is_multiple_of(length)));
+            has_samples.then(|| inputs[0].element_count() as f64)
         }
         Op::Binary(Binary::Div) => inputs[1].plain_number(),
         Op::Binary(Binary::Mul) => inputs.iter().find_map(|it| it.plain_number()).map(f64::recip),

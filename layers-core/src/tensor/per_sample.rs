@@ -127,7 +127,7 @@ impl PerSample {
                 let undivided = (wide(sum).ok()? * wide(divisor).ok()?).ok()?;
                 Some(Formula::sum(&undivided, sum.has_gradient(), counts).over(divisor))
             }
-            Some((_, factor)) => Some(Formula::sum(sum, sum.has_gradient(), counts).doubting(factor)),
+            Some((_, factor)) => Some(Formula::sum(sum, sum.has_gradient(), counts).including(factor)),
             None => Some(Formula::sum(sum, sum.has_gradient(), counts)),
         }
     }

@@ -22,7 +22,7 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             // Only now, so that a GPU has the backward pass to work on during the wait.
             let scores = scores.read(batch)?;
             let earlier = means.loss();
-            means.add(&scores)?;
+            means.add(&scores);
             let [kept, share] = earlier.shares(&scores.loss())?;
             factor *= kept;
             if factor == 0.0 {

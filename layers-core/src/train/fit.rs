@@ -20,6 +20,9 @@ use crate::error::{Result, ensure};
 use crate::module::{Module, modes};
 use crate::tensor::Tensors;
 
+/// A count, as of tokens, may be the same in a few batches by chance, but hardly in so many.
+const BATCHES_OF_A_CONSTANT: usize = 32;
+
 pub(super) struct Fit<'a, M, B> {
     pub(super) trainer: Trainer<'a, M, B>,
     pub(super) ledger: Ledger,
@@ -98,7 +101,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         let (means, mut gradients) = found;
         let loss = means.loss();
         if loss.is_undefined() {
-            self.ledger.running.this_epoch.add(&means)?;
+            self.ledger.running.this_epoch.add(&means);
             return Ok(false);
         }
         let (epoch, lr) = (self.epoch(), self.trainer.optimizer.lr());
@@ -108,13 +111,20 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         if loss.has_gap() && !gradients.norm()?.item::<f64>()?.is_finite() {
             self.require_finite(LOSS, f64::NAN)?;
         }
+        if loss.batches() > 1 {
+            self.ledger.running.has_combined = true;
+            let so_far = self.ledger.running.this_epoch.loss().plus(&loss);
+            if so_far.batches() >= BATCHES_OF_A_CONSTANT {
+                so_far.require_known_scale()?;
+            }
+        }
         self.trainer.clip(&mut gradients)?;
         self.trainer.optimizer.step(self.trainer.model, &gradients)?;
 
         let Self { trainer, ledger, folder, progress, .. } = self;
         (ledger.steps, ledger.lr) = (step, lr);
-        ledger.running.this_epoch.add(&means)?;
-        ledger.running.since_logged.add(&means)?;
+        ledger.running.this_epoch.add(&means);
+        ledger.running.since_logged.add(&means);
         if step.is_multiple_of(trainer.options.log_every as u64) {
             let logged =
                 Record::new(epoch, step, std::mem::take(&mut ledger.running.since_logged).values(), lr);
@@ -142,6 +152,9 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
     /// Tells whether a callback asked to stop.
     fn end_epoch(&mut self) -> Result<bool> {
         let mut scores = self.ledger.running.this_epoch.required("this epoch of the training data")?;
+        if self.ledger.running.has_combined {
+            self.ledger.running.this_epoch.loss().require_known_scale()?;
+        }
         // Only now does a mistake in the validation data show, and it should not cost an epoch.
         if self.ledger.history.epochs.is_empty() && self.trainer.validation.is_some() {
             self.save()?;

@@ -37,6 +37,9 @@ pub(super) struct Ledger {
 pub(super) struct Running {
     pub(super) this_epoch: Means,
     pub(super) since_logged: Means,
+    /// Whether a step has combined several batches.
+    #[serde(default)]
+    pub(super) has_combined: bool,
 }
 
 /// What the user sets before `fit`, and a callback may change afterwards. Where a resumed run begins with another
@@ -87,7 +90,7 @@ impl Ledger {
             .map_err(|error| stored.locate(error))?;
         if saved.setup.is_none() {
             let [this_epoch, since_logged] = [&saved.this_epoch, &saved.since_logged].map(Means::from_sums);
-            saved.running = Running { this_epoch, since_logged };
+            saved.running = Running { this_epoch, since_logged, has_combined: false };
         }
         Ok(saved)
     }

@@ -15,16 +15,15 @@ pub(super) struct Means(pub(super) IndexMap<String, Tally>);
 pub(super) type Sums = IndexMap<String, (f64, f64)>;
 
 impl Means {
-    pub(super) fn add(&mut self, other: &Self) -> Result<()> {
+    pub(super) fn add(&mut self, other: &Self) {
         let is_undefined = other.loss().is_undefined();
         for (name, tally) in &other.0 {
             let total = self.0.entry(name.clone()).or_default();
             // A metric that the user divided out by hand.
             if !(is_undefined && tally.value().is_nan()) {
-                *total = total.plus(tally).map_err(|error| error.context(format_args!("`{name}`")))?;
+                *total = total.plus(tally);
             }
         }
-        Ok(())
     }
 
     /// The scores of a dataset, from those of all its `batches`.
@@ -36,12 +35,17 @@ impl Means {
         for (name, mut tallies) in by_name {
             Tally::settle(&mut tallies).map_err(|error| error.context(format_args!("`{name}`")))?;
         }
-        Self::of_all(&batches)
+        let total = Self::of_all(&batches);
+        for (name, tally) in &total.0 {
+            tally.require_one_reading().map_err(|error| error.context(format_args!("`{name}`")))?;
+        }
+        Ok(total)
     }
 
-    pub(super) fn of_all(parts: &[Self]) -> Result<Self> {
+    pub(super) fn of_all(parts: &[Self]) -> Self {
         let mut total = Self::default();
-        parts.iter().try_for_each(|part| total.add(part)).map(|()| total)
+        parts.iter().for_each(|part| total.add(part));
+        total
     }
 
     pub(super) fn loss(&self) -> Tally {

@@ -22,7 +22,7 @@ pub(super) const VALIDATION: &str = "val_";
 /// Those of several batches combine to what one batch of all their samples would give: a sum adds up, and a mean
 /// keeps its divisor, be that samples, tokens or class weights. So does arithmetic on sums, means and extremes. A number
 /// that was computed outside tensors is taken for a mean over the length of the batch's first tensor. Any other score
-/// cannot be evaluated on several batches without [`count`](Self::count) or [`summed`](Self::summed).
+/// cannot be evaluated, or as a loss accumulated, on several batches without [`count`](Self::count) or [`summed`](Self::summed).
 ///
 /// A loss closure that has no metrics returns the loss alone.
 #[derive(Clone, Debug)]
@@ -85,7 +85,11 @@ impl Scores {
             _ if self.is_summed && name == LOSS => Formula::term(TermKind::Total, value),
             (Some(count), _) => Formula::mean(value, count),
             (None, Some(formula)) => formula.clone(),
-            (None, None) => Formula::averaged(value),
+            (None, None) => {
+                // The backward pass is over, so the value no longer tells that it had a gradient.
+                let formula = Formula::averaged(value);
+                Formula { is_opaque: formula.is_inexact, ..formula }
+            }
         };
         let formulas: Vec<_> = self.iter().map(formula).collect();
         let tallies = tallies(&formulas, self.count.or_else(length).unwrap_or(1).max(1))?;

@@ -5,6 +5,7 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
@@ -16,6 +17,7 @@ use crate::error::{Error, Result, bail, ensure, err};
 use crate::module::build::{sizes_of, with_sizes};
 use crate::module::run_state::RunState;
 use crate::module::secrets::without_secrets;
+use crate::module::walk::weights;
 use crate::module::{Module, OldPaths, has_fingerprint};
 use crate::optim::{Optimizer, SavedOptimizer};
 use crate::tensor::{Tensor, ThreadPosition};
@@ -87,6 +89,9 @@ struct State {
     /// From rank 1 on. The rest of the file is rank 0's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     other_ranks: Vec<RankState>,
+    /// Whether each weight was ever unfrozen. Empty in a trainer's file, whose ledger tells that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    thawed: Vec<bool>,
 }
 
 /// All in which one rank differs from another.
@@ -136,10 +141,22 @@ impl<'a> TrainingState<'a> {
     }
 
     /// Puts everything where it was. Another model, optimizer or dataset is an error, which changes nothing.
+    ///
+    /// A weight that is frozen now stays so, unless the saved run had unfrozen it.
     pub fn restore(self, path: impl AsRef<Path>) -> Result<()> {
-        self.on_all_ranks("restore", |state| {
+        self.on_all_ranks("restore", |mut state| {
             let stored = state.open(path.as_ref())?;
-            state.restore_from(&stored)
+            let frozen: Vec<_> = weights(state.model).iter().map(|it| it.slot.is_frozen()).collect();
+            let thawed = state.restore_from(&stored)?;
+            for ((weight, was_frozen), is_thawed) in weights(state.model).iter().zip(frozen).zip(thawed) {
+                if is_thawed {
+                    // The program froze it at its start, and the next checkpoint must tell so too.
+                    weight.slot.thaws.fetch_max(1, Ordering::Relaxed);
+                } else if was_frozen {
+                    weight.slot.set_frozen(true);
+                }
+            }
+            Ok(())
         })
     }
 
@@ -196,6 +213,9 @@ impl<'a> TrainingState<'a> {
             positions: self.positions()?,
             random: ThreadPosition::current(),
             other_ranks,
+            thawed: (weights(self.model).iter().filter(|_| trainer.is_none()))
+                .map(|it| it.slot.thaws.load(Ordering::Relaxed) > 0)
+                .collect(),
         };
         tensors.insert(STATE_KEY.into(), encode(&state)?);
         tensors.extend(trainer.map(encode).transpose()?.map(|bytes| (TRAINER_KEY.into(), bytes)));
@@ -204,7 +224,8 @@ impl<'a> TrainingState<'a> {
         save_resumable(self.model, path, &Extras { tensors, metadata })
     }
 
-    pub(super) fn restore_from(mut self, stored: &Stored) -> Result<()> {
+    /// Gives [`State::thawed`].
+    pub(super) fn restore_from(&mut self, stored: &Stored) -> Result<Vec<bool>> {
         let mut state: State = stored.decode(STATE_KEY)?;
         with_sizes(self.model.as_field(), &state.sizes, || self.require_same_parts(&state))
             .map_err(|error| stored.locate(error))?;
@@ -232,7 +253,7 @@ impl<'a> TrainingState<'a> {
         }
         // Last, as reading a stream up to its position may have drawn from it.
         state.random.restore();
-        Ok(())
+        Ok(state.thawed)
     }
 
     fn require_same_parts(&self, state: &State) -> Result<()> {

@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, ensure};
-use crate::tensor::{Formula, Step, TermKind, is_multiple};
+use crate::tensor::{Formula, Step, TermKind, follows_length, is_multiple, is_percent};
+
+const COUNT_OR_SUM: &str = "say that it is a mean over `n` things with `Scores::new(loss).count(n)`, or that the \
+                            loss is a sum with `Scores::new(loss).summed()`";
 
 /// The numbers of a [`Formula`]. The default has had no batch.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -11,27 +14,62 @@ pub(super) struct Tally {
     steps: Vec<Step>,
     terms: Vec<f64>,
     degree: f64,
-    is_doubtful: bool,
+    /// For each term, what it was in every batch, if that is one number.
+    #[serde(default)]
+    repeated: Vec<Option<Repeated>>,
+    #[serde(default)]
+    batches: usize,
+    /// The terms that are a mean's factor, and equal the length of every batch.
+    #[serde(default)]
+    length_factors: Vec<usize>,
+    /// As [`Formula::is_opaque`].
+    #[serde(default)]
+    is_opaque: bool,
     /// Whether its batches do not tell what one batch would give.
     #[serde(default)]
     is_inexact: bool,
-    /// The number of samples in one batch's sums. In a batch of graphs, that need not be its first tensor's length.
+    /// The number of samples in one batch's sums, or 0 if its batches differ in that. In a batch of graphs, that need not be its first tensor's length.
     #[serde(default)]
     summed: f64,
     /// The number of samples.
     length: f64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Repeated {
+    number: f64,
+    is_inverted: bool,
+}
+
 impl Tally {
     /// `numbers` gives those of the formula's tensors, in order.
     pub(super) fn of(formula: &Formula, length: f64, numbers: &mut impl Iterator<Item = f64>) -> Self {
         let mut number = |is_read: bool| is_read.then(|| numbers.next()).flatten().unwrap_or(1.0);
-        let terms = formula.terms.iter().map(|term| term.factor * number(term.tensor.is_some())).collect();
+        let terms: Vec<_> =
+            formula.terms.iter().map(|term| term.factor * number(term.tensor.is_some())).collect();
+        let repeated = terms
+            .iter()
+            .zip(&formula.terms)
+            .map(|(&number, it)| Some(Repeated { number, is_inverted: it.is_inverted }));
+        let places = formula.steps.iter().enumerate().filter(|(_, it)| matches!(it, Step::Term { .. }));
+        let is_factor = |at: usize| {
+            matches!(
+                formula.steps[at..],
+                [Step::Term { kind: TermKind::Number, .. }, Step::Mul | Step::Term { .. }, ..]
+            )
+        };
+        let length_factors = places.enumerate().filter_map(|(term, (at, _))| {
+            (formula.degree == 0.0 && terms[term] == formula.counts[0] as f64 && is_factor(at))
+                .then_some(term)
+        });
         let tally = Self {
+            length_factors: length_factors.collect(),
             steps: formula.steps.clone(),
+            repeated: repeated.collect(),
             terms,
             degree: formula.degree,
-            is_doubtful: formula.is_doubtful && formula.degree == 1.0,
+            batches: 1,
+            is_opaque: formula.is_opaque && length > 1.0,
             is_inexact: formula.is_inexact,
             summed: formula.counts[0] as f64,
             length,
@@ -39,7 +77,12 @@ impl Tally {
         if tally.degree >= 0.0 {
             return tally;
         }
-        Self { is_inexact: true, ..Self::whole(TermKind::Averaged, tally.value(), length) }
+        Self {
+            is_inexact: true,
+            is_opaque: length > 1.0,
+            batches: 1,
+            ..Self::whole(TermKind::Averaged, tally.value(), length)
+        }
     }
 
     /// Prepares one score of all the batches of a dataset to be added up. Together they show what one batch cannot:
@@ -66,10 +109,7 @@ impl Tally {
             let follows_length =
                 batches.iter().all(|it| is_multiple(it.terms[term], it.summed) && each(it) == each(first));
             *kind = match batches.iter().all(|it| it.terms[term] == number) {
-                // It may be the length, or one over that, and nothing shows otherwise.
-                true if have_one_length && (follows_length || is_multiple(number.recip(), first.summed)) => {
-                    return Ok(());
-                }
+                true if have_one_length => *kind,
                 true => TermKind::Number,
                 false if follows_length || *kind == TermKind::Count => TermKind::Count,
                 false => return Ok(()),
@@ -83,6 +123,51 @@ impl Tally {
             terms.zip(&kinds).for_each(|(own, kind)| *own = *kind);
         }
         Ok(())
+    }
+
+    /// The divisors of sums that all batches share, and that do not look like their length, each with whether it is
+    /// in doubt. Batches of several lengths prove a constant.
+    fn constants(&self) -> impl Iterator<Item = (usize, f64, bool)> {
+        let is_trained = self.kinds().any(|(_, has_gradient)| has_gradient);
+        self.kinds().zip(&self.repeated).enumerate().filter_map(move |(term, ((kind, _), repeated))| {
+            let Repeated { number, is_inverted } =
+                repeated.filter(|_| kind == TermKind::Count && self.batches > 1)?;
+            if self.summed == 0.0 {
+                return Some((term, number, false));
+            }
+            let is_count = follows_length(number, is_inverted, self.summed)
+                || (is_inverted && !is_trained && is_percent(number.recip(), self.summed));
+            (!is_count).then_some((term, number, is_inverted || (number - self.summed).abs() <= 1.0))
+        })
+    }
+
+    /// For the score of a whole dataset.
+    pub(super) fn require_one_reading(&self) -> Result<()> {
+        ensure!(
+            self.constants().all(|(_, _, is_in_doubt)| !is_in_doubt),
+            Value,
+            "it has a sum that is scaled by a plain number, and batches of one length do not show whether that is a \
+             constant or comes from their length; for a mean, divide by the size itself, or {COUNT_OR_SUM}"
+        );
+        Ok(())
+    }
+
+    /// For the loss of many steps that each combined batches. They took each sum's divisor for a count and each
+    /// mean's factor for a constant, which these batches must bear out.
+    pub(super) fn require_known_scale(&self) -> Result<()> {
+        // Weights of 1 and 2 are too common to be doubted.
+        let is_rescaled = !self.length_factors.is_empty() && self.length > 2.0 * self.batches as f64;
+        ensure!(
+            !is_rescaled && self.constants().next().is_none(),
+            Gradient,
+            "the loss scales a sum or a mean by a plain number that may be a constant or a count, and a step on several \
+             batches differs with that; {COUNT_OR_SUM}"
+        );
+        Ok(())
+    }
+
+    pub(super) fn batches(&self) -> usize {
+        self.batches
     }
 
     /// A `value` that is one term.
@@ -108,7 +193,14 @@ impl Tally {
 
     /// The score. A part that had nothing to score, such as one task of several, counts as 0.
     pub(super) fn value(&self) -> f64 {
-        if self.is_undefined() { f64::NAN } else { self.at(None, 0.0).0 }
+        if self.is_undefined() {
+            return f64::NAN;
+        }
+        let mut settled = self.clone();
+        for (term, number, _) in self.constants().filter(|(_, _, is_in_doubt)| !is_in_doubt) {
+            settled.terms[term] = number;
+        }
+        settled.at(None, 0.0).0
     }
 
     /// Whether some part divided 0 by 0.
@@ -129,11 +221,11 @@ impl Tally {
     }
 
     /// The score of both's batches as one.
-    pub(super) fn plus(&self, other: &Self) -> Result<Self> {
+    pub(super) fn plus(&self, other: &Self) -> Self {
         if self.is_empty() || other.is_empty() {
-            return Ok(if self.keeps_over(other) { self } else { other }.clone());
+            return if self.keeps_over(other) { self } else { other }.clone();
         }
-        let [mut sum, other] = self.aligned(other)?;
+        let [mut sum, other] = self.aligned(other);
         let share = other.length / (sum.length + other.length);
         for ((own, term), (kind, _)) in sum.terms.iter_mut().zip(&other.terms).zip(other.kinds()) {
             match kind {
@@ -145,7 +237,22 @@ impl Tally {
                 TermKind::Number => {}
             }
         }
-        Ok(Self { length: sum.length + other.length, is_doubtful: false, ..sum })
+        let repeated =
+            sum.repeated.iter().zip(&other.repeated).map(|(own, other)| own.filter(|_| own == other));
+        Self {
+            repeated: repeated.collect(),
+            batches: sum.batches + other.batches,
+            length_factors: sum
+                .length_factors
+                .iter()
+                .copied()
+                .filter(|it| other.length_factors.contains(it))
+                .collect(),
+            is_opaque: sum.is_opaque || other.is_opaque,
+            summed: if sum.summed == other.summed { sum.summed } else { 0.0 },
+            length: sum.length + other.length,
+            ..sum
+        }
     }
 
     /// What to multiply the gradient of each by, so that they add up to the gradient of [`plus`](Self::plus).
@@ -153,7 +260,13 @@ impl Tally {
         if self.is_empty() || other.is_empty() {
             return Ok(if self.keeps_over(other) { [1.0, 0.0] } else { [0.0, 1.0] });
         }
-        let (parts, whole) = (self.aligned(other)?, self.plus(other)?);
+        ensure!(
+            !self.is_opaque && !other.is_opaque,
+            Gradient,
+            "the loss is no formula of sums and means over the samples, so nothing shows how the gradients of several \
+             batches make up that of one; write it as one, with a mask for the samples that count, or {COUNT_OR_SUM}"
+        );
+        let (parts, whole) = (self.aligned(other), self.plus(other));
         let trained = || whole.kinds().enumerate().filter(|(_, (_, has_gradient))| *has_gradient);
         let is_near = |a: f64, b: f64| (a - b).abs() <= 1e-4 * a.abs().max(b.abs());
         let mut is_exact = true;
@@ -194,24 +307,25 @@ impl Tally {
     }
 
     /// Both with one formula. Where theirs differ, as with a factor that is drawn for each batch, that is the simplest.
-    fn aligned(&self, other: &Self) -> Result<[Self; 2]> {
-        let are_doubtful = self.is_doubtful && other.is_doubtful;
-        ensure!(
-            !(are_doubtful && self.length == other.length),
-            Value,
-            "it is a sum times one over the size of the batch, which may be meant as a mean or as a sum times a \
-             constant; for a mean, divide by the size; for a loss that is a sum, give `Scores::new(loss).summed()`"
-        );
-        if let Some(like) = self.common_formula(other).filter(|_| !are_doubtful) {
-            return Ok([self, other].map(|it| Self {
-                terms: it.terms.clone(),
-                length: it.length,
-                ..like.clone()
-            }));
+    fn aligned(&self, other: &Self) -> [Self; 2] {
+        if let Some(like) = self.common_formula(other) {
+            return [self, other].map(|it| {
+                let terms =
+                    it.terms.iter().zip(it.kinds().zip(like.kinds())).map(|(term, kinds)| match kinds {
+                        ((TermKind::Number, _), (TermKind::Count, _)) => term * it.batches.max(1) as f64,
+                        _ => *term,
+                    });
+                Self { steps: like.steps.clone(), degree: like.degree, terms: terms.collect(), ..it.clone() }
+            });
         }
-        let are_sums = self.degree == 1.0 && other.degree == 1.0 && !are_doubtful;
-        let kind = if are_sums { TermKind::Total } else { TermKind::Averaged };
-        Ok([self, other].map(|it| Self::whole(kind, it.value(), it.length)))
+        let kind =
+            if self.degree == 1.0 && other.degree == 1.0 { TermKind::Total } else { TermKind::Averaged };
+        [self, other].map(|it| Self {
+            batches: it.batches,
+            length_factors: it.length_factors.clone(),
+            is_opaque: it.is_opaque,
+            ..Self::whole(kind, it.value(), it.length)
+        })
     }
 
     /// The one whose steps serve both. A divisor that one batch took for a constant and the other for a count is
@@ -256,8 +370,7 @@ impl Tally {
                 stack.extend(terms.next().map(|(index, &value)| (value, f64::from(Some(index) == term))));
                 continue;
             }
-            let is_unary = matches!(step, Step::Neg | Step::Abs | Step::Exp | Step::Log | Step::Sqrt);
-            let (y, dy) = if is_unary { (0.0, 0.0) } else { stack.pop().unwrap_or(NONE) };
+            let (y, dy) = if step.is_unary() { (0.0, 0.0) } else { stack.pop().unwrap_or(NONE) };
             let (x, dx) = stack.pop().unwrap_or(NONE);
             let (value, by_x, by_y) = match step {
                 Step::Neg => (-x, -1.0, 0.0),

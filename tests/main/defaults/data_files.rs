@@ -351,3 +351,21 @@ fn a_progressive_jpeg_that_ends_early_is_an_error() -> Result<()> {
     assert!((0..whole.len()).all(|end| decode(&whole[..end]).is_err()));
     Ok(())
 }
+
+#[test]
+fn a_first_column_of_quantities_is_no_index() -> Result<()> {
+    let text = ",b,kind\n1.5,2,x\n-3.7,4,y\n1.5,3,x\n";
+    assert_fails(read(text), &["line 2, column 1", "name it", "`row_names(true)`"]);
+    assert_eq!(read_with(text, |csv| csv.label("kind").row_names(true))?.feature_names(), ["b"]);
+    assert_eq!(read(",b,kind\n7,2,x\n2024-01-02,4,y\n7,3,x\n")?.feature_names(), ["b"]);
+    Ok(())
+}
+
+#[test]
+fn a_row_of_empty_cells_is_filled_unless_it_trails() -> Result<()> {
+    for text in ["a,b\n1,2\n,\n\n3,4\n,\n,\n", "a,b\n1,2\nNA,NA\n3,4\n", "a\n1\n\"\"\n3\n"] {
+        let rows = all(&mut read_with(text, |csv| csv.fill_missing(9.0))?.features());
+        assert_eq!(Vec::from_iter(rows.iter().map(|it| as_f64(it)[0])), [1.0, 9.0, 3.0], "{text}");
+    }
+    Ok(())
+}

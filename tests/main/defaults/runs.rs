@@ -304,3 +304,21 @@ fn unfreezing_before_a_resume_undoes_what_a_callback_froze() -> Result<()> {
     assert!(trains(&mut model, 5)?);
     Ok(())
 }
+
+#[test]
+fn restoring_keeps_a_freeze_unless_the_run_undid_it() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (path, mut model) = (folder.path().join("run.safetensors"), two());
+    model[1].freeze();
+    model[1].unfreeze();
+    TrainingState::new(&mut model).save(&path)?;
+    for _ in 0..2 {
+        let mut model = two();
+        model.freeze();
+        TrainingState::new(&mut model).restore(&path)?;
+        let (_, gradients) = model.value_and_grad(|[a, b]| a.tensor()? + b.tensor()?)?;
+        assert_eq!(["0", "1"].map(|it| gradients.get(it).is_some()), [false, true]);
+        TrainingState::new(&mut model).save(&path)?;
+    }
+    Ok(())
+}

@@ -176,10 +176,13 @@ fn a_number_that_may_be_the_batch_size_is_settled_or_refused() -> Result<()> {
     let halved: Loss = |model, batch| squares(model, batch)?.sum(..)? / 2;
     let quarter: Loss = |model, batch| squares(model, batch)?.sum(..)? * 0.25;
     let mean: Loss = |model, batch| squares(model, batch)?.sum(..)? * (1.0 / batch.0.sizes()?[0] as f64);
-    for (loss, size) in [(halved, 3), (quarter, 7), (mean, 7)] {
+    for (loss, size) in [(halved, 3), (quarter, 7), (quarter, 4), (mean, 7), (mean, 4)] {
         assert_near("settled", &[total(size, loss)?], &[total(11, loss)?], 1e-12);
     }
-    assert_fails(total(4, quarter), &["`loss`", "divide by the size", "`Scores::new(loss).summed()`"]);
+    assert_fails(
+        evaluate(&mut model()?, &samples(4)?.take(2), quarter),
+        &["`loss`", "divide by the size", "`Scores::new(loss).summed()`"],
+    );
     let summed = |model: &Linear, batch: &Batch| Ok(Scores::new(quarter(model, batch)?).summed());
     assert_near("the mend", &stepped(4, summed)?, &stepped(11, quarter)?, 1e-12);
     Ok(())
@@ -353,5 +356,124 @@ fn a_score_that_its_batches_do_not_give_is_refused() -> Result<()> {
         samples(4)?.epoch().map(|it| explained(&model()?, &it?)?.item()).collect::<Result<Vec<f64>>>()?;
     let counted = scored(4, |model, batch| Ok(Scores::new(explained(model, batch)?).count(1)))?;
     assert_near("a mean", &[counted], &[each.iter().sum::<f64>() / 3.0], 1e-12);
+    Ok(())
+}
+
+/// The training loss, the validation loss and the weights, after an epoch on `count` samples.
+fn epoch<S: Into<Scores>>(
+    [count, size, accumulate]: [usize; 3],
+    lr: f64,
+    loss: impl Fn(&Linear, &Batch) -> Result<S>,
+) -> Result<Vec<f64>> {
+    let x = (Tensor::arange(count * 3)?.to_dtype(DType::F64)? * 1.7)?.sin()?.reshape([count, 3])?;
+    let data = || Result::<_>::Ok(from_tensors(&x, &x.argmax(1)?)?.batch(size).collate());
+    let mut model = model()?;
+    let trainer = Trainer::new(&mut model, Sgd::new(lr), data()?, loss).validation(data()?);
+    let history = trainer.accumulate(accumulate).quiet(true).fit()?;
+    Ok([vec![history.epochs()[0]["loss"], history.epochs()[0]["val_loss"]], weights(&model)].concat())
+}
+
+fn length(batch: &Batch) -> Result<f64> {
+    Ok(batch.0.sizes()?[0] as f64)
+}
+
+#[test]
+fn a_sum_times_a_number_over_the_length_is_a_mean() -> Result<()> {
+    let losses: [Loss; 5] = [
+        |model, batch| squares(model, batch)?.sum(..)? * (0.5 / length(batch)?),
+        |model, batch| (100.0 / length(batch)?) * squares(model, batch)?.sum(..)?,
+        |model, batch| (squares(model, batch)? * (0.3 / length(batch)?))?.sum(..),
+        |model, batch| (squares(model, batch)?.sum(..)? / 10)? / length(batch)?,
+        |model, batch| {
+            let sum = squares(model, batch)?.sum(..)?;
+            ((&sum * 0.3)? + (&sum * 0.7)?)? / length(batch)?
+        },
+    ];
+    for (loss, count) in losses.into_iter().flat_map(|it| [(it, 64), (it, 55)]) {
+        assert_near(
+            "the step",
+            &epoch([count, 16, 4], 0.01, loss)?,
+            &epoch([count, count, 1], 0.01, loss)?,
+            1e-9,
+        );
+    }
+    for (count, size) in [(256, 64), (250, 64), (200, 50), (200, 100), (230, 100)] {
+        let batches = || from_tensors(&Tensor::ones([count, 1])?, &labels(&vec![0; count])?);
+        let score = |model: &Linear, batch: &Batch| {
+            let correct = batch.1.eq(0)?.to_dtype(DType::F32)?.sum(..)?;
+            Ok(Scores::new(entropy(model, batch)?).metric("top", (correct * (100.0 / length(batch)?))?))
+        };
+        let history = Trainer::new(&mut zeros()?, Sgd::new(0.1), batches()?.batch(size).collate(), score)
+            .validation(batches()?.batch(size).collate())
+            .quiet(true)
+            .fit()?;
+        assert_near("percent", &["top", "val_top"].map(|it| history.epochs()[0][it]), &[100.0; 2], 1e-4);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_loss_without_a_formula_is_not_accumulated() -> Result<()> {
+    let summed_loop: Loss = |model, batch| total(one_by_one(model, batch)?);
+    let losses: [Loss; 5] = [
+        summed_loop,
+        |model, batch| {
+            Tensor::cat(&vec![squares(model, batch)?; 28], 1)?.index_select(0, &labels(&[0, 2])?)?.mean(..)
+        },
+        |model, batch| Tensor::stack(&one_by_one(model, batch)?, 0)?.sum(..),
+        |model, batch| squares(model, batch)?.index_select(0, &labels(&[0, 2])?)?.mean(..),
+        |model, batch| {
+            let count = mask(batch)?.sum(..)?;
+            count.gt(0)?.where_cond((masked_sum(model, batch)? / &count)?, 0.0)
+        },
+    ];
+    for loss in losses {
+        assert_fails(stepped(7, loss), &["no formula", "count(n)`", "summed()`"]);
+    }
+    let summed = |model: &Linear, batch: &Batch| Ok(Scores::new(summed_loop(model, batch)?).summed());
+    assert_near("the mend", &stepped(4, summed)?, &stepped(11, summed_loop)?, 1e-12);
+
+    let contrastive: Loss = |model, (x, _)| {
+        let (logits, own) = (model.call(x)?.matmul(&x.t()?)?, Tensor::arange(x.sizes()?[0])?);
+        (cross_entropy(&logits, &own)? + cross_entropy(&logits.t()?, &own)?)? / 2
+    };
+    let counted = |model: &Linear, batch: &Batch| {
+        Ok(Scores::new(contrastive(model, batch)?).count(batch.0.sizes()?[0]))
+    };
+    assert_near("contrastive", &stepped(4, contrastive)?, &stepped(4, counted)?, 1e-12);
+    Ok(())
+}
+
+#[test]
+fn a_step_does_not_rest_on_a_guess_about_a_plain_number() -> Result<()> {
+    let losses: [Loss; 4] = [
+        |model, batch| squares(model, batch)?.sum(..)? / 10,
+        |model, batch| squares(model, batch)?.sum(..)? * 0.1,
+        |model, batch| squares(model, batch)?.sum(..)? / batch.0.dim(1)?,
+        |model, batch| squares(model, batch)?.mean(..)? * batch.0.dim(0)?,
+    ];
+    for (loss, count) in losses.into_iter().flat_map(|it| [(it, 32), (it, 29)]) {
+        assert_fails(epoch([count, 8, 4], 0.01, loss), &["a constant or a count", "count(n)`", "summed()`"]);
+        let summed = |model: &Linear, batch: &Batch| Ok(Scores::new(loss(model, batch)?).summed());
+        assert_near(
+            "the mend",
+            &epoch([count, 8, 4], 0.01, summed)?,
+            &epoch([count, count, 1], 0.01, loss)?,
+            1e-9,
+        );
+    }
+    assert_fails(epoch([800, 8, 4], 0.01, losses[0]), &["a constant or a count", "step 8"]);
+    Ok(())
+}
+
+#[test]
+fn training_and_validation_read_a_plain_number_alike() -> Result<()> {
+    let by_columns: Loss = |model, batch| squares(model, batch)?.sum(..)? / batch.0.dim(1)?;
+    for count in [32, 29] {
+        let whole = epoch([count, count, 1], 1e-15, by_columns)?;
+        assert_near("the scores", &epoch([count, 8, 1], 1e-15, by_columns)?, &whole, 1e-9);
+    }
+    let unbiased: Loss = |model, batch| squares(model, batch)?.sum(..)? / (length(batch)? - 1.0);
+    assert_fails(epoch([32, 8, 1], 0.01, unbiased), &["validation", "count(n)`"]);
     Ok(())
 }

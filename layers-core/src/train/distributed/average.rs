@@ -132,7 +132,7 @@ pub(super) fn shares(losses: impl Iterator<Item = Tally>) -> Result<Vec<f64>> {
         let [kept, share] = total.shares(&loss)?;
         shares.iter_mut().for_each(|earlier| *earlier *= kept);
         shares.push(share);
-        total = total.plus(&loss)?;
+        total = total.plus(&loss);
     }
     Ok(shares)
 }

@@ -83,7 +83,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     ) -> Result<(Means, Gradients)> {
         let Some(world) = self.world else { return Ok((means, gradients)) };
         let ranks = world.gather("fit", &means)?;
-        let (means, shares) = (Means::of_all(&ranks)?, shares(ranks.iter().map(Means::loss))?);
+        let (means, shares) = (Means::of_all(&ranks), shares(ranks.iter().map(Means::loss))?);
         Ok((means, world.averaged(self.model, &gradients, &shares)?))
     }
 

@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 
 use super::Csv;
 use super::layout::ROW_NAMES;
+use super::number::is_number;
 use super::rows::Row;
 use crate::data::names::{plain, some_of};
 use crate::error::{Error, Result, bail, did_you_mean, ensure};
@@ -16,6 +17,8 @@ pub(super) struct Columns<'a> {
     pub(super) labels: Vec<usize>,
     /// Columns without a name, where a value would otherwise be lost unnoticed.
     nameless: Vec<usize>,
+    /// Whether the first column is left out only because it has no name.
+    presumes_index: bool,
 }
 
 impl<'a> Columns<'a> {
@@ -34,12 +37,13 @@ impl<'a> Columns<'a> {
         let is_index =
             |column: usize| csv.features.is_none() && names[column].split('.').next() == Some("Unnamed: 0");
         features.retain(|column| !ignored.contains(column) && !is_index(*column));
+        let presumes_index = nameless.contains(&0) && !ignored.contains(&0) && !csv.has_row_names;
         nameless.retain(|column| *column > 0);
         if let Some(label) = labels.iter().copied().find(|label| features.contains(label)) {
             bail!(Value, "`{}` is both the label and a feature; leave it out of the features", names[label]);
         }
         ensure!(!features.is_empty(), Data, "no column is left as a feature, of {}", some_of(names));
-        Ok(Self { names, features, labels, nameless })
+        Ok(Self { names, features, labels, nameless, presumes_index })
     }
 
     pub(super) fn feature_names(&self) -> Vec<String> {
@@ -63,6 +67,16 @@ impl<'a> Columns<'a> {
             Data,
             "line {line}: expected {expected} cells, but it has {found}; {row_names}{advice}"
         );
+        let is_quantity = |cell: &&str| {
+            is_number(cell) && !cell.parse().is_ok_and(|it: f64| it >= 0.0 && it.fract() == 0.0)
+        };
+        if let Some(cell) = row.cell(0).filter(|_| self.presumes_index).filter(is_quantity) {
+            bail!(
+                Data,
+                "line {line}, column 1: the column has no name, but `{cell:.40}` is no row's number; name it, or leave \
+                 it out with `row_names(true)`"
+            );
+        }
         if let Some(column) = self.nameless.iter().find(|column| row.cell(**column) != Some("")) {
             bail!(
                 Data,

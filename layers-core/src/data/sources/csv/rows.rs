@@ -15,7 +15,7 @@ const MAX_ROW_BYTES: usize = 16 << 20;
 const NAME_THE_ENCODING: &str =
     "save the file as UTF-8, or name its encoding, as in `encoding(\"windows-1252\")`";
 
-/// A row that is not blank. Its cells are trimmed.
+/// A row. Its cells are trimmed.
 #[derive(Default)]
 pub(super) struct Row {
     pub(super) line: usize,
@@ -24,6 +24,14 @@ pub(super) struct Row {
 }
 
 impl Row {
+    pub(super) fn empty(line: usize, cells: usize) -> Self {
+        Self { line, text: String::new(), ends: vec![0; cells] }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.text.is_empty()
+    }
+
     pub(super) fn cell(&self, column: usize) -> Option<&str> {
         let end = *self.ends.get(column)?;
         Some(&self.text[column.checked_sub(1).map_or(0, |before| self.ends[before])..end])
@@ -139,8 +147,15 @@ impl Rows {
         Ok(Self { reader, record: ByteRecord::new(), encoding })
     }
 
-    /// The next row that is not blank. An error lacks the file's name.
+    /// The next row that has a value.
     pub(super) fn next(&mut self) -> Result<Option<Row>> {
+        std::iter::from_fn(|| self.next_with_cells().transpose())
+            .find(|it| !it.as_ref().is_ok_and(Row::is_empty))
+            .transpose()
+    }
+
+    /// The next line that is not blank, though its cells may all be empty. An error lacks the file's name.
+    pub(super) fn next_with_cells(&mut self) -> Result<Option<Row>> {
         let failed = |error: csv::Error| match error.into_kind() {
             csv::ErrorKind::Io(error) => unreadable(error),
             other => err!(Data, "it cannot be read as CSV: {other:?}"),
@@ -148,7 +163,7 @@ impl Rows {
         while self.reader.read_byte_record(&mut self.record).map_err(failed)? {
             let span = std::mem::take(&mut self.reader.get_mut().row);
             let row = self.row(&span).map_err(|error| error.context(format_args!("line {}", span.line)))?;
-            if !row.text.is_empty() {
+            if !row.is_empty() || row.len() > 1 || span.quotes > 0 {
                 return Ok(Some(row));
             }
         }
