@@ -256,7 +256,7 @@ fn a_type_may_gain_a_field_with_a_default() -> Result<()> {
 
     let newer = Evolving { fc: Linear::new(1, 1), extra: None };
     newer.save(&path)?;
-    assert_fails(older::Evolving::load(&path), &["field `extra`"]);
+    assert_fails(older::Evolving::load(&path), &["lacks: `extra`", "#[cell(removed(\"extra\"))]"]);
     assert_fails(vec![Box::new(newer) as Box<dyn Module>].save(&path), &["`0`", "shares its name"]);
     Ok(())
 }

@@ -386,6 +386,6 @@ fn a_default_lets_an_older_file_lack_a_field() -> Result<()> {
     check(&New::load(&path)?, "Evolving(first=FC, second=None, scale=0.5)", &["fc.weight"]);
     assert_fails(Strict::load(&path), &["lacks the field `scale`", "#[cell(default)]"]);
     New::load(&path)?.save(&path)?;
-    assert_fails(Old::load(&path), &["field `second`"]);
+    assert_fails(Old::load(&path), &["lacks: `second`, `scale`"]);
     Ok(())
 }

@@ -306,7 +306,7 @@ fn an_error_has_the_full_path_and_the_shapes() -> Result<()> {
         assert_eq!(
             error.message(),
             "outer.blocks.1.second: Linear(in_features=1, out_features=1, bias=false) expects 1 features on the last axis, but its input is [5, 7]\n  \
-             help: give the layer 7 input features, or leave them to `Linear::lazy`"
+             help: give the layer 7 input features, or leave them to `Linear::lazy` and call `build`"
         );
         assert_fails(net.call(&make(shape![1])), &["outer.once: Picky() failed on [1]"]);
         assert_fails(net.call(&make(shape![5, 1])), &["outer.twice: Picky() failed on [1, 5, 1]"]);

@@ -137,7 +137,12 @@ impl Tally {
             }
             let is_count = follows_length(number, is_inverted, self.summed)
                 || (is_inverted && !is_trained && is_percent(number.recip(), self.summed));
-            (!is_count).then_some((term, number, is_inverted || (number - self.summed).abs() <= 1.0))
+            let is_in_doubt = if is_inverted {
+                [1.0, 0.5, 100.0].iter().any(|it| (self.summed / number / it - 1.0).abs() < 1e-6)
+            } else {
+                (number - self.summed).abs() <= 1.0
+            };
+            (!is_count).then_some((term, number, is_in_doubt))
         })
     }
 

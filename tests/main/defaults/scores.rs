@@ -469,9 +469,10 @@ fn a_step_does_not_rest_on_a_guess_about_a_plain_number() -> Result<()> {
 #[test]
 fn training_and_validation_read_a_plain_number_alike() -> Result<()> {
     let by_columns: Loss = |model, batch| squares(model, batch)?.sum(..)? / batch.0.dim(1)?;
-    for count in [32, 29] {
-        let whole = epoch([count, count, 1], 1e-15, by_columns)?;
-        assert_near("the scores", &epoch([count, 8, 1], 1e-15, by_columns)?, &whole, 1e-9);
+    let penalised: Loss = |model, batch| entropy(model, batch)? + (squares(model, batch)?.sum(..)? * 0.01)?;
+    for (loss, count) in [(by_columns, 32), (by_columns, 29), (penalised, 32), (penalised, 29)] {
+        let whole = epoch([count, count, 1], 1e-15, loss)?;
+        assert_near("the scores", &epoch([count, 8, 1], 1e-15, loss)?, &whole, 1e-9);
     }
     let unbiased: Loss = |model, batch| squares(model, batch)?.sum(..)? / (length(batch)? - 1.0);
     assert_fails(epoch([32, 8, 1], 0.01, unbiased), &["validation", "count(n)`"]);
