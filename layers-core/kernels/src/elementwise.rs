@@ -1,7 +1,11 @@
 //! Activations and their gradients, element by element.
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::real::Real;
 use super::simd::vectorized;
-use super::{Buffer, math, reduce, threads};
+use super::typed::Kind;
+use super::{Buffer, math, threads};
 
 /// Tasks start on a cache line.
 const LINE: usize = 16;
@@ -119,13 +123,30 @@ vectorized!(
     }
 );
 
-/// Adds `terms` to `sums`.
-pub fn add_to(sums: &mut [f32], terms: &[f32]) {
+/// Sets `sums` to `keep * sums + share * terms`. Both are `f32`, or both are `f64`.
+pub fn blend(kind: Kind, sums: &mut [u8], terms: &[u8], factors: [f64; 2]) {
     assert_eq!(sums.len(), terms.len());
-    threads::for_rows(sums, LINE, 1, &|first, sums| {
-        reduce::accumulate(sums, &terms[first * LINE..][..sums.len()])
+    assert!(matches!(kind, Kind::F32 | Kind::F64), "{kind:?} cannot be blended");
+    threads::for_rows(cast_slice_mut::<_, f32>(sums), LINE, 1, &|first, sums| {
+        let terms = &cast_slice::<_, f32>(terms)[first * LINE..][..sums.len()];
+        blend_part(kind, cast_slice_mut(sums), cast_slice(terms), factors);
     });
 }
+
+vectorized!(
+    fn blend_part<V>(kind: Kind, sums: &mut [u8], terms: &[u8], factors: [f64; 2]) {
+        #[inline(always)]
+        fn apply<T: Real>(sums: &mut [T], terms: &[T], [keep, share]: [f64; 2]) {
+            for (sum, &term) in sums.iter_mut().zip(terms) {
+                *sum = *sum * T::of(keep) + term * T::of(share);
+            }
+        }
+        match kind {
+            Kind::F64 => apply::<f64>(cast_slice_mut(sums), cast_slice(terms), factors),
+            _ => apply::<f32>(cast_slice_mut(sums), cast_slice(terms), factors),
+        }
+    }
+);
 
 /// `(a - b) * factor`.
 pub fn scaled_difference(a: &[f32], b: &[f32], factor: f32) -> Buffer {

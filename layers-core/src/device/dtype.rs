@@ -50,7 +50,12 @@ impl DType {
         if matches!(self, Self::F16 | Self::BF16) { Self::F32 } else { self }
     }
 
-    pub(super) fn kind(self) -> Kind {
+    pub(super) fn of_kind(kind: Kind) -> Self {
+        let all = [Self::F32, Self::F64, Self::F16, Self::BF16, Self::I64, Self::U8, Self::Bool];
+        all.into_iter().find(|it| it.kind() == kind).expect("each kind is a dtype's")
+    }
+
+    pub(crate) fn kind(self) -> Kind {
         match self {
             Self::F32 => Kind::F32,
             Self::F64 => Kind::F64,

@@ -162,6 +162,14 @@ impl Raw {
 
     /// Adds `other`, which has these sizes and this type, in place where it can.
     pub(crate) fn plus(mut self, other: &Self) -> Self {
-        if cpu::add_in_place(&mut self, other) { self } else { self.binary(Binary::Add, other) }
+        if cpu::blend_in_place(&mut self, other, [1.0; 2]) { self } else { self.binary(Binary::Add, other) }
+    }
+
+    /// Becomes `keep * self + share * other`, in place where it can. `other` has these sizes and this type.
+    pub(crate) fn blend(&mut self, keep: f64, other: &Self, share: f64) {
+        if !cpu::blend_in_place(self, other, [keep, share]) {
+            let kept = if keep == 1.0 { self.clone() } else { self.binary_scalar(Binary::Mul, keep) };
+            *self = kept.binary(Binary::Add, &other.binary_scalar(Binary::Mul, share));
+        }
     }
 }

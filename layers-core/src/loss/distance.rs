@@ -2,6 +2,7 @@
 
 use super::{Reduction, paired};
 use crate::error::ensure;
+use crate::tensor::pointwise;
 use crate::{Result, Tensor};
 
 loss! {
@@ -17,7 +18,7 @@ impl MseLoss {
         const NAME: &str = "mse_loss";
         paired(NAME, input, target, |x, y| match Reduction::named(NAME, &self.reduction)? {
             Reduction::Mean => x.mse(y),
-            other => other.apply((x - y)?.square()?),
+            other => other.apply(pointwise!(NAME, [x, y] => |x, y| (x - y)?.square())?),
         })
     }
 }
@@ -32,7 +33,9 @@ loss! {
 impl L1Loss {
     fn loss(&self, input: &Tensor, target: &Tensor) -> Result<Tensor> {
         const NAME: &str = "l1_loss";
-        paired(NAME, input, target, |x, y| Reduction::named(NAME, &self.reduction)?.apply((x - y)?.abs()?))
+        paired(NAME, input, target, |x, y| {
+            Reduction::named(NAME, &self.reduction)?.apply(distance(NAME, x, y)?)
+        })
     }
 }
 
@@ -51,7 +54,8 @@ impl HuberLoss {
         const NAME: &str = "huber_loss";
         ensure!(self.delta > 0.0, Value, NAME => "needs a delta above 0, but got {}", self.delta);
         paired(NAME, input, target, |x, y| {
-            Reduction::named(NAME, &self.reduction)?.apply(huber(&(x - y)?, self.delta)?)
+            let losses = pointwise!(NAME, [x, y, self.delta] => |x, y, delta| huber(&(x - y)?, delta))?;
+            Reduction::named(NAME, &self.reduction)?.apply(losses)
         })
     }
 }
@@ -71,16 +75,21 @@ impl SmoothL1Loss {
         const NAME: &str = "smooth_l1_loss";
         ensure!(self.beta >= 0.0, Value, NAME => "needs a beta of at least 0, but got {}", self.beta);
         paired(NAME, input, target, |x, y| {
-            let difference = (x - y)?;
-            let losses =
-                if self.beta == 0.0 { difference.abs() } else { huber(&difference, self.beta)? / self.beta }?;
+            let losses = match self.beta {
+                0.0 => distance(NAME, x, y),
+                beta => pointwise!(NAME, [x, y, beta] => |x, y, beta| huber(&(x - y)?, beta)? / beta),
+            }?;
             Reduction::named(NAME, &self.reduction)?.apply(losses)
         })
     }
 }
 
+fn distance(name: &'static str, x: &Tensor, y: &Tensor) -> Result<Tensor> {
+    pointwise!(name, [x, y] => |x, y| (x - y)?.abs())
+}
+
 /// Without `abs`, whose slope of 0 at 0 would hide the curvature there.
-fn huber(difference: &Tensor, delta: f64) -> Result<Tensor> {
-    let within = difference.clamp(-delta, delta)?;
+fn huber(difference: &Tensor, delta: &Tensor) -> Result<Tensor> {
+    let within = difference.between(&(-delta)?, delta)?;
     (difference - (&within * 0.5)?)? * within
 }

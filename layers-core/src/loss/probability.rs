@@ -2,7 +2,7 @@
 
 use super::{Reduction, paired};
 use crate::error::{ensure, err};
-use crate::tensor::one_of;
+use crate::tensor::{one_of, pointwise};
 use crate::{Buffer, Result, Tensor};
 
 loss! {
@@ -22,8 +22,14 @@ impl BceWithLogitsLoss {
     fn loss(&self, logits: &Tensor, target: &Tensor) -> Result<Tensor> {
         const NAME: &str = "binary_cross_entropy_with_logits";
         paired(NAME, logits, target, |x, y| {
-            let positive = weighted(NAME, (x.log_sigmoid()? * y)?, &self.pos_weight)?;
-            let losses = (x.softplus_with(1.0, 40.0)? * (1.0 - y)?)? - positive;
+            let positive = weighted(NAME, y.clone(), &self.pos_weight)?;
+            let losses = pointwise!(NAME, [x, y, positive] => |x, y, positive| {
+                // `softplus(x)` and `softplus(-x)` share this term. Unlike `abs`, a choice keeps the curvature at 0.
+                let (is_negative, opposite) = (x.lt(0)?, (-x)?);
+                let tail = is_negative.where_cond(x, &opposite)?.exp()?.log1p()?;
+                let of_negative = (is_negative.where_cond(0, x)? + &tail)? * (1.0 - y)?;
+                of_negative? + ((is_negative.where_cond(opposite, 0)? + tail)? * positive)
+            });
             Reduction::named(NAME, &self.reduction)?.apply(weighted(NAME, losses?, &self.weight)?)
         })
     }
@@ -46,19 +52,24 @@ impl BceLoss {
         const LEAST_VARIANCE: f64 = 1e-12;
         paired(NAME, probabilities, target, |x, y| {
             for (role, values) in [("input", x), ("target", y)].into_iter().filter(|it| !it.1.is_symbolic()) {
-                ensure!(values.ge(0)?.logical_and(&values.le(1)?)?.all(..)?.item()?, Value, NAME =>
+                let values = values.detach();
+                let is_within = values.numel().is(0)
+                    || (values.min(..)?.item::<f64>()? >= 0.0 && values.max(..)?.item::<f64>()? <= 1.0);
+                ensure!(is_within, Value, NAME =>
                     "expects its {role} to be from 0 to 1; for logits, use `binary_cross_entropy_with_logits`");
             }
-            let p = x.detach();
-            let is_saturated = (&p * (1.0 - &p)?)?.lt(LEAST_VARIANCE)?;
-            let unsaturated = x.masked_fill(&is_saturated, 0.5)?;
-            let log = |of: fn(&Tensor) -> Result<Tensor>| {
-                is_saturated.where_cond(of(&p)?.clamp_min(-100)?, of(&unsaturated)?)
-            };
-            let (log_p, log_q) = (log(Tensor::log)?, log(|p| (-p)?.log1p())?);
-            // Next to 0 and 1, a term that is always zero carries PyTorch's gradient, which is finite.
-            let slope = is_saturated.where_cond(((&p - y)? / LEAST_VARIANCE)?, 0)?;
-            let losses = (((x - p)? * slope)? - (log_p * y)?)? - (log_q * (1.0 - y)?)?;
+            let losses = pointwise!(NAME, [x, y] => |x, y| {
+                let p = x.detach();
+                let is_saturated = (&p * (1.0 - &p)?)?.lt(LEAST_VARIANCE)?;
+                let unsaturated = x.masked_fill(&is_saturated, 0.5)?;
+                let log = |of: fn(&Tensor) -> Result<Tensor>| {
+                    is_saturated.where_cond(of(&p)?.clamp_min(-100)?, of(&unsaturated)?)
+                };
+                let (log_p, log_q) = (log(Tensor::log)?, log(|p| (-p)?.log1p())?);
+                // Next to 0 and 1, a term that is always zero carries PyTorch's gradient, which is finite.
+                let slope = is_saturated.where_cond((&p - y)? / LEAST_VARIANCE, 0)?;
+                (((x - p)? * slope)? - (log_p * y))? - (log_q * (1.0 - y))
+            });
             Reduction::named(NAME, &self.reduction)?.apply(weighted(NAME, losses?, &self.weight)?)
         })
     }
@@ -84,9 +95,9 @@ impl KlDivLoss {
         let reduction = one_of(NAME, "reduction", &self.reduction, &choices)?;
         paired(NAME, input, target, |x, y| {
             let losses = if self.log_target {
-                y.exp()? * (y - x)?
+                pointwise!(NAME, [x, y] => |x, y| y.exp()? * (y - x))
             } else {
-                y * (y.masked_fill(&y.eq(0)?, 1)?.log()? - x)?
+                pointwise!(NAME, [x, y] => |x, y| y * (y.masked_fill(&y.eq(0)?, 1)?.log()? - x))
             };
             let loss = reduction.apply(losses?)?;
             if self.reduction == "batchmean" && x.ndims() > 0 { loss / x.dim(0)? } else { Ok(loss) }

@@ -4,7 +4,7 @@ use super::options::unless;
 use crate::error::{ensure, err};
 use crate::module::Heritage;
 use crate::module::field::Options;
-use crate::tensor::{one_of, require, same_float};
+use crate::tensor::{float_for, one_of, pointwise, require, same_float};
 use crate::{Cell, Condition, Forward, Init, LazySize, Param, Result, Shape, Tensor};
 
 /// A layer whose options all have defaults, used as a unit struct would be: `Relu`, or `Elu.alpha(0.5)`.
@@ -56,6 +56,13 @@ macro_rules! activations {
     )*};
 }
 
+macro_rules! of_floats {
+    ($name:literal, |$x:ident| $formula:expr) => {{
+        same_float($name, &[$x])?;
+        pointwise!($name, [$x] => |$x| $formula)
+    }};
+}
+
 activations! {
     /// `x`, unchanged.
     Identity {} |_, x| Ok(x.clone());
@@ -72,15 +79,15 @@ activations! {
     /// The hyperbolic tangent.
     Tanh {} |_, x| x.tanh();
     /// `x * tanh(softplus(x))`.
-    Mish {} |_, x| x.widened("mish", |x| x * x.softplus()?.tanh()?);
+    Mish {} |_, x| of_floats!("mish", |x| x * x.softplus()?.tanh()?);
     /// `x / (1 + |x|)`.
-    Softsign {} |_, x| x.widened("softsign", |x| x / (x.abs()? + 1)?);
+    Softsign {} |_, x| of_floats!("softsign", |x| x / (x.abs()? + 1)?);
     /// `relu6(x + 3) / 6`.
-    Hardsigmoid {} |_, x| x.widened("hardsigmoid", hard_sigmoid);
+    Hardsigmoid {} |_, x| of_floats!("hardsigmoid", |x| hard_sigmoid(x));
     /// `x * relu6(x + 3) / 6`.
-    Hardswish {} |_, x| x.widened("hardswish", |x| x * hard_sigmoid(x)?);
+    Hardswish {} |_, x| of_floats!("hardswish", |x| x * hard_sigmoid(x)?);
     /// [`Elu`](struct@Elu) with the constants that keep a mean of 0 and a variance of 1.
-    Selu "SELU" {} |_, x| x.widened("selu", |x| x.elu(1.673_263_242_354_377_2)? * 1.050_700_987_355_480_5);
+    Selu "SELU" {} |_, x| x.scaled_elu("selu", 1.673_263_242_354_377_2, 1.050_700_987_355_480_5);
     /// `x` where it is positive, and `negative_slope * x` elsewhere.
     LeakyRelu "LeakyReLU" {
         /// 0.01 by default.
@@ -193,7 +200,10 @@ along_an_axis! {
     LogSoftmax "Any, unchanged." |x, dim| x.log_softmax(dim);
     /// `a * sigmoid(b)`, where `a` and `b` are the input's halves.
     #[doc(alias = "GLU")]
-    Glu "Any, with `dim` halved." |x, dim| x.chunk_array(dim).and_then(|[a, b]| a * b.sigmoid()?);
+    Glu "Any, with `dim` halved." |x, dim| {
+        let [a, b] = x.chunk_array(dim)?;
+        pointwise!("glu", [a.to_dtype(float_for(x.dtype())), b] => |a, b| a * b.sigmoid()?)
+    };
 }
 
 /// `x` where it is positive, and `weight * x` elsewhere, with a learnt `weight`.
@@ -265,7 +275,7 @@ impl Forward for PRelu {
             )?;
             weight.per_channel(shape.ndims())?
         };
-        x.gt(0)?.where_cond(x, (x * aligned)?)
+        pointwise!("prelu", [x, aligned] => |x, slopes| x.gt(0)?.where_cond(x, x * slopes))
     }
 }
 

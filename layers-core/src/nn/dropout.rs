@@ -1,6 +1,7 @@
 //! Dropout.
 
 use crate::error::ensure;
+use crate::tensor::{pointwise, same_float};
 use crate::{Cell, Forward, Mode, RandomStream, Result, Shape, Tensor};
 
 macro_rules! dropouts {
@@ -66,7 +67,8 @@ fn drop_out(x: &Tensor, mask: Shape, p: f64, mode: &Mode, stream: &RandomStream)
     if p == 0.0 || !mode.is_training() {
         return Ok(x.clone());
     }
-    let dtype = crate::tensor::same_float("dropout", &[x])?;
-    let kept = stream.rand(mask)?.ge(p)?.to_device(x.device())?.to_dtype(dtype)?;
-    x * (kept * if p < 1.0 { (1.0 - p).recip() } else { 0.0 })?
+    same_float("dropout", &[x])?;
+    let (kept, scale) =
+        (stream.rand(mask)?.ge(p)?.to_device(x.device()), if p < 1.0 { (1.0 - p).recip() } else { 0.0 });
+    pointwise!("dropout", [x, kept, scale] => |x, kept, scale| x * kept.where_cond(scale, 0)?)
 }

@@ -1,6 +1,6 @@
 //! From a trace to an ONNX graph, with its inputs and outputs.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use indexmap::IndexMap;
 
@@ -41,7 +41,7 @@ pub(super) fn convert(
         }
     }
 
-    let needed = needed(trace);
+    let needed = trace.graph.needed_for(&trace.outputs);
     for (node, path) in trace.graph.nodes.iter().zip(trace.paths()) {
         if node.output.symbol().is_some_and(|id| needed.contains(&id)) {
             builder.path = path;
@@ -95,17 +95,6 @@ fn end_names(names: &mut Names, role: &str, given: Option<&[String]>, count: usi
         );
     }
     Ok(given.to_vec())
-}
-
-/// The ids of the tensors that the outputs are computed from.
-fn needed(trace: &Trace) -> HashSet<u64> {
-    let mut needed: HashSet<u64> = trace.outputs.iter().filter_map(Tensor::symbol).collect();
-    for node in trace.graph.nodes.iter().rev() {
-        if node.output.symbol().is_some_and(|id| needed.contains(&id)) {
-            needed.extend(node.inputs.iter().filter_map(Tensor::symbol));
-        }
-    }
-    needed
 }
 
 /// Renames the values that are outputs. One that must keep its name, as an input must, is copied.

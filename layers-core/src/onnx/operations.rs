@@ -204,7 +204,8 @@ impl Builder<'_> {
             | Op::CrossEntropy(_)
             | Op::Curve(_)
             | Op::LayerNorm(_)
-            | Op::Mse(_) => {
+            | Op::Mse(_)
+            | Op::Pointwise(_) => {
                 self.compose(|| Tensor::decompose(name, op, &Vec::from_iter(x), (shape.clone(), dtype)))
             }
         }

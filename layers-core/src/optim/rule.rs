@@ -103,7 +103,7 @@ impl Rule {
     fn update(&self, weight: &mut Raw, mut gradient: Raw, moments: &mut Moments, count: u64) {
         let Self { algorithm, lr, betas, eps, mut weight_decay, .. } = *self;
         if algorithm != Algorithm::AdamW && weight_decay != 0.0 {
-            gradient = add_scaled(&gradient, weight, std::mem::take(&mut weight_decay));
+            gradient.blend(1.0, weight, std::mem::take(&mut weight_decay));
         }
         let direction = match algorithm {
             Algorithm::Sgd => self.sgd_direction(gradient, moments),
@@ -117,16 +117,20 @@ impl Rule {
                 return moments.extend(names.into_iter().zip([mean, square]));
             }
         };
-        *weight = add_scaled(weight, &direction, -lr);
+        weight.blend(1.0, &direction, -lr);
     }
 
-    fn sgd_direction(&self, gradient: Raw, moments: &mut Moments) -> Raw {
+    fn sgd_direction(&self, mut gradient: Raw, moments: &mut Moments) -> Raw {
         if self.momentum == 0.0 {
             return gradient;
         }
         let share = if moments.contains_key(&Moment::MomentumBuffer) { 1.0 - self.dampening } else { 1.0 };
         let velocity = blend(moments, Moment::MomentumBuffer, self.momentum, &gradient, share);
-        if self.nesterov { add_scaled(&gradient, &velocity, self.momentum) } else { velocity }
+        if !self.nesterov {
+            return velocity;
+        }
+        gradient.blend(1.0, &velocity, self.momentum);
+        gradient
     }
 
     fn rms_direction(&self, gradient: &Raw, moments: &mut Moments) -> Raw {
@@ -146,16 +150,8 @@ impl Rule {
     }
 }
 
-fn add_scaled(base: &Raw, other: &Raw, factor: f64) -> Raw {
-    base.binary(Binary::Add, &other.binary_scalar(Binary::Mul, factor))
-}
-
 /// Sets a moment, which starts at zero, to `keep * moment + share * new`.
 fn blend(moments: &mut Moments, name: Moment, keep: f64, new: &Raw, share: f64) -> Raw {
-    let mut blended = new.binary_scalar(Binary::Mul, share);
-    if let Some(old) = moments.get(&name) {
-        blended = add_scaled(&blended, old, keep);
-    }
-    moments.insert(name, blended.clone());
-    blended
+    let moment = moments.entry(name).and_modify(|old| old.blend(keep, new, share));
+    moment.or_insert_with(|| new.binary_scalar(Binary::Mul, share)).clone()
 }

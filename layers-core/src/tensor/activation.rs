@@ -2,10 +2,10 @@
 
 use std::f64::consts::FRAC_2_PI;
 
-use super::Tensor;
 use super::op::Definition;
 use super::rule::same_float;
 use super::run::Call;
+use super::{Tensor, pointwise};
 use crate::device::{Activation, Fused, Raw, Unary, cpu};
 use crate::error::{Result, ensure};
 
@@ -30,9 +30,14 @@ impl Tensor {
 
     /// `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere.
     pub fn elu(&self, alpha: f64) -> Result<Self> {
-        self.widened("elu", |x| {
+        self.scaled_elu("elu", alpha, 1.0)
+    }
+
+    pub(crate) fn scaled_elu(&self, name: &'static str, alpha: f64, scale: f64) -> Result<Self> {
+        same_float(name, &[self])?;
+        pointwise!(name, [self, alpha, scale] => |x, alpha, scale| {
             let positive = x.gt(0)?;
-            positive.where_cond(x, (x.masked_fill(&positive, 0)?.unary("elu", Unary::Expm1)? * alpha)?)
+            positive.where_cond(x, x.masked_fill(&positive, 0)?.unary("elu", Unary::Expm1)? * alpha)? * scale
         })
     }
 
@@ -43,16 +48,18 @@ impl Tensor {
 
     /// `log(1 + exp(beta * x)) / beta`, and `x` where `beta * x` is over `threshold`.
     pub(crate) fn softplus_with(&self, beta: f64, threshold: f64) -> Result<Self> {
-        self.widened("softplus", |x| {
+        same_float("softplus", &[self])?;
+        pointwise!("softplus", [self, beta, threshold] => |x, beta, threshold| {
             let scaled = (x * beta)?;
             let linear = scaled.gt(threshold)?;
-            linear.where_cond(x, (scaled.masked_fill(&linear, 0)?.exp()?.log1p()? / beta)?)
+            linear.where_cond(x, scaled.masked_fill(&linear, 0)?.exp()?.log1p()? / beta)
         })
     }
 
     /// `log(sigmoid(x))`, computed without overflow.
     pub fn log_sigmoid(&self) -> Result<Self> {
-        self.widened("log_sigmoid", |x| x.softplus_with(-1.0, 40.0))
+        same_float("log_sigmoid", &[self])?;
+        self.softplus_with(-1.0, 40.0)
     }
 
     /// As [`clamp`](Self::clamp), but the dtype is kept and the bounds must be in order.
@@ -76,7 +83,7 @@ pub(crate) enum Curve {
 }
 
 impl Curve {
-    fn activation(self) -> Activation {
+    pub(crate) fn activation(self) -> Activation {
         match self {
             Self::Silu => Activation::Silu,
             Self::GeluTanh => Activation::GeluTanh,
@@ -85,21 +92,27 @@ impl Curve {
         }
     }
 
-    fn formula(self, x: &Tensor) -> Result<Tensor> {
-        // `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`.
-        let scale = 2.0 * FRAC_2_PI.sqrt();
+    fn formula(self, name: &'static str, x: &Tensor) -> Result<Tensor> {
         match self {
-            Self::Silu => x * x.sigmoid()?,
-            Self::GeluTanh => x * (x * ((x.square()? * (0.044_715 * scale))? + scale)?)?.sigmoid()?,
-            Self::LeakyRelu(slope) => x.gt(0)?.where_cond(x, (x * slope)?),
-            Self::Hardtanh(min, max) => x.masked_fill(&x.le(min)?, min)?.masked_fill(&x.ge(max)?, max),
+            Self::Silu => pointwise!(name, [x] => |x| x * x.sigmoid()?),
+            Self::GeluTanh => pointwise!(name, [x] => |x| {
+                // `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`.
+                let scale = 2.0 * FRAC_2_PI.sqrt();
+                x * (x * ((x.square()? * (0.044_715 * scale))? + scale)?)?.sigmoid()?
+            }),
+            Self::LeakyRelu(slope) => {
+                pointwise!(name, [x, slope] => |x, slope| x.gt(0)?.where_cond(x, x * slope))
+            }
+            Self::Hardtanh(min, max) => pointwise!(name, [x, min, max] => |x, min, max| {
+                x.masked_fill(&x.le(min)?, min)?.masked_fill(&x.ge(max)?, max)
+            }),
         }
     }
 }
 
 impl Definition for Curve {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
-        call.composite(&|x| self.formula(&x[0]))
+        self.formula(call.name, &call.inputs[0].unmarked())
     }
 
     fn kernel(&self, x: &[Raw], _: &Call<'_>) -> Option<Fused> {

@@ -1,12 +1,12 @@
 //! Arithmetic and comparisons, which broadcast.
 
-use super::Tensor;
 use super::op::Definition;
 use super::operand::sealed::Sealed;
 use super::operand::{Operand, Value};
 use super::rule::broadcast;
 use super::run::Call;
 use super::tape::Rule;
+use super::{Op, Tensor, pointwise};
 use crate::device::{Binary, Comparison, DType, Device};
 use crate::error::{Result, ensure, err};
 use crate::shape::Shape;
@@ -68,7 +68,7 @@ impl Definition for Where {
     }
 }
 
-pub(super) fn float_for(dtype: DType) -> DType {
+pub(crate) fn float_for(dtype: DType) -> DType {
     if dtype.is_float() { dtype } else { DType::F32 }
 }
 
@@ -100,14 +100,28 @@ pub(super) fn binary(name: &'static str, op: Binary, left: &Value, right: &Value
         }
         (_, dtype) => dtype,
     };
-    let is_number = |value: &Value| !matches!(value, Value::Tensor(_));
-    if matches!(dtype, DType::F16 | DType::BF16) && (is_number(left) || is_number(right)) {
+    if let (Value::Tensor(x), number) | (number, Value::Tensor(x)) = (left, right)
+        && !matches!(number, Value::Tensor(_))
+        && dtype != dtype.for_sums()
+    {
         // The number keeps its precision and range, as in PyTorch: `x * 1e-9` is not `x * 0`.
-        let wide = |value: &Value| match value {
-            Value::Tensor(tensor) => tensor.to_dtype(DType::F32).map(Value::Tensor),
-            number => Ok(number.clone()),
-        };
-        return binary(name, op, &wide(left)?, &wide(right)?)?.to_dtype(dtype);
+        let (number, is_first) = (number.to_tensor(DType::F32)?, matches!(left, Value::Tensor(_)));
+        let result = match (op, is_first) {
+            (Binary::Add, _) => pointwise!(name, [x, &number] => |x, n| x + n),
+            (Binary::Sub, true) => pointwise!(name, [x, &number] => |x, n| x - n),
+            (Binary::Sub, false) => pointwise!(name, [x, &number] => |x, n| n - x),
+            (Binary::Mul, _) => pointwise!(name, [x, &number] => |x, n| x * n),
+            (Binary::Div, true) => pointwise!(name, [x, &number] => |x, n| x / n),
+            (Binary::Div, false) => pointwise!(name, [x, &number] => |x, n| n / x),
+            (Binary::Pow, true) => pointwise!(name, [x, &number] => |x, n| x.pow(n)),
+            _ => unreachable!("only the operators take a number first"),
+        }?;
+        let inputs = if is_first { [x, &number] } else { [&number, x] };
+        return Ok(if x.per_sample().is_some_and(|it| it.axis.is_some()) {
+            result.originating_in(&Op::Binary(op), &inputs)
+        } else {
+            result
+        });
     }
     let (a, b) = (left.to_tensor(dtype)?, right.to_tensor(dtype)?);
     let shape = common_shape(name, &a.shape(), &b.shape())?;
@@ -126,39 +140,54 @@ fn gradients(op: Binary, a: &Tensor, b: &Tensor, y: &Tensor) -> [Rule; 2] {
     // Equal ones share the gradient.
     let wins = |own, rival| {
         Rule::new([own, rival], move |g, [own, rival]| {
-            let loses = if op == Binary::Max { own.lt(rival) } else { own.gt(rival) };
-            loses?.where_cond(0, own.eq(rival)?.where_cond((g * 0.5)?, g)?)
+            let [low, high] = if op == Binary::Max { [own, rival] } else { [rival, own] };
+            pointwise!("a gradient", [g, low, high] => |g, low, high| {
+                low.lt(high)?.where_cond(0, low.eq(high)?.where_cond((g * 0.5)?, g)?)
+            })
         })
     };
     match op {
         Binary::Add => [Rule::Same, Rule::Same],
         Binary::Sub => [Rule::Same, Rule::new([], |g, []| -g)],
         Binary::Mul => [times(b), times(a)],
-        Binary::Div => [Rule::new([b], |g, [b]| g / b), Rule::new([b, y], |g, [b, y]| g * (y / (-b)?)?)],
+        Binary::Div => [
+            Rule::new([b], |g, [b]| g / b),
+            Rule::new([b, y], |g, [b, y]| pointwise!("a gradient", [g, b, y] => |g, b, y| g * (y / (-b)?)?)),
+        ],
         Binary::Pow => [
-            Rule::new([a, b], |g, [a, b]| g * power_slope(a, b)?),
+            Rule::new([a, b], |g, [a, b]| through_base(g, a, b)),
             // A power of 0 is constant in its exponent, unless that is negative.
             Rule::new([a, b, y], |g, [a, b, y]| {
-                (g * y)? * a.eq(0)?.logical_and(&b.ge(0)?)?.where_cond(1, a)?.log()?
+                pointwise!("a gradient", [g, a, b, y] => |g, a, b, y| {
+                    (g * y)? * a.eq(0)?.logical_and(&b.ge(0)?)?.where_cond(1, a)?.log()?
+                })
             }),
         ],
         Binary::Max | Binary::Min => [wins(a, b), wins(b, a)],
     }
 }
 
-/// `n * x.pow(n - 1)`, which is 0 for an `n` of 0 even where that power is infinite.
-fn power_slope(x: &Tensor, n: &Tensor) -> Result<Tensor> {
+/// `g * n * x.pow(n - 1)`, which is 0 for an `n` of 0 even where that power is infinite.
+fn through_base(g: &Tensor, x: &Tensor, n: &Tensor) -> Result<Tensor> {
+    const NAME: &str = "a gradient";
     match n.plain_number() {
-        Some(0.0) => x.new_full([0; 0], 0.0),
-        Some(2.0) => x * 2,
-        Some(n) => x.pow(n - 1.0)? * n,
-        None => n.eq(0)?.logical_and(&x.abs()?.gt(0)?.logical_not()?)?.where_cond(1, x)?.pow((n - 1)?)? * n,
+        Some(0.0) => g * 0,
+        Some(2.0) => pointwise!(NAME, [g, x] => |g, x| g * (x * 2)?),
+        Some(_) => pointwise!(NAME, [g, x, n] => |g, x, n| g * (x.pow(n - 1)? * n)?),
+        None => pointwise!(NAME, [g, x, n] => |g, x, n| {
+            g * (n.eq(0)?.logical_and(&x.abs()?.gt(0)?.logical_not()?)?.where_cond(1, x)?.pow(n - 1)? * n)?
+        }),
     }
 }
 
 fn compare(name: &'static str, op: Comparison, left: &Value, right: &Value) -> Result<Tensor> {
     // Integers are widened, so that `bytes.lt(300)` does not wrap.
-    let dtype = Some(left.promote(right)).filter(|dtype| dtype.is_float()).unwrap_or(DType::I64);
+    let is_byte = |value: &Value| match value {
+        Value::Tensor(tensor) => tensor.dtype().size_in_bytes() == 1,
+        number => matches!(number, Value::Int(0..=255)),
+    };
+    let integers = if is_byte(left) && is_byte(right) { DType::U8 } else { DType::I64 };
+    let dtype = Some(left.promote(right)).filter(|dtype| dtype.is_float()).unwrap_or(integers);
     let (a, b) = (left.to_tensor(dtype)?, right.to_tensor(dtype)?);
     let shape = common_shape(name, &a.shape(), &b.shape())?;
     Tensor::run(name, op, &[&a, &b], (shape, DType::Bool))

@@ -1,5 +1,7 @@
 //! The record of a symbolic call.
 
+use std::collections::HashSet;
+
 use super::{Op, Tensor};
 use crate::context::{Key, Part};
 use crate::shape::{COMPARED, Condition, Dim};
@@ -49,6 +51,17 @@ pub(crate) fn record<T>(run: impl FnOnce() -> T) -> (T, Graph) {
 }
 
 impl Graph {
+    /// The ids of the tensors that `outputs` are computed from.
+    pub(crate) fn needed_for(&self, outputs: &[Tensor]) -> HashSet<u64> {
+        let mut needed: HashSet<u64> = outputs.iter().filter_map(Tensor::symbol).collect();
+        for node in self.nodes.iter().rev() {
+            if node.output.symbol().is_some_and(|id| needed.contains(&id)) {
+                needed.extend(node.inputs.iter().filter_map(Tensor::symbol));
+            }
+        }
+        needed
+    }
+
     /// The number of nodes recorded so far.
     pub(crate) fn position() -> usize {
         GRAPH.with(|graph| graph.as_ref().map_or(0, |graph| graph.nodes.len()))

@@ -1,10 +1,10 @@
 //! Masks, and operations that choose between elements.
 
-use super::elementwise::common_shape;
+use super::elementwise::{common_shape, float_for};
 use super::operand::Value;
 use super::operand::sealed::Sealed;
 use super::rule::{broadcast, unify_all};
-use super::{Op, Operand, Polarity, Tensor};
+use super::{Op, Operand, Polarity, Tensor, pointwise};
 use crate::device::{Binary, DType};
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::Dim;
@@ -64,8 +64,13 @@ impl Tensor {
     #[doc(alias = "clip")]
     pub fn clamp(&self, min: impl Operand, max: impl Operand) -> Result<Self> {
         // `max` first, for the reason in `where_cond`.
-        let max = max.value()?;
-        self.clamp_min(min)?.bounded(&max, Binary::Min)
+        let (max, min) = (max.value()?, min.value()?);
+        match (self.limit(&min)?, self.limit(&max)?) {
+            (Some(min), Some(max)) => {
+                pointwise!("clamp", [self, min, max] => |x, min, max| x.between(min, max))
+            }
+            _ => self.bounded(&min, Binary::Max)?.bounded(&max, Binary::Min),
+        }
     }
 
     /// Each element, raised to `min`.
@@ -79,13 +84,30 @@ impl Tensor {
     }
 
     fn bounded(&self, bound: &Value, op: Binary) -> Result<Self> {
-        if matches!(bound, Value::Tensor(_)) || !self.dtype().is_float() {
-            return self.extreme("clamp", bound, op);
+        match (self.limit(bound)?, op) {
+            (None, _) => self.extreme("clamp", bound, op),
+            (Some(min), Binary::Max) => {
+                pointwise!("clamp", [self, min] => |x, min| x.limited(min, Binary::Max))
+            }
+            (Some(max), _) => pointwise!("clamp", [self, max] => |x, max| x.limited(max, Binary::Min)),
         }
-        let limit = bound.to_tensor(self.dtype())?;
-        let inside = if op == Binary::Max { self.gt(&limit) } else { self.lt(&limit) }?;
-        let bounded = inside.where_cond(self, self.detach().extreme("clamp", bound, op)?)?;
-        Ok(bounded.originating_in(&Op::Binary(op), &[self, &limit]))
+    }
+
+    /// A `bound` that is a number, if this holds floats.
+    fn limit(&self, bound: &Value) -> Result<Option<Self>> {
+        let is_limit = !matches!(bound, Value::Tensor(_)) && self.dtype().is_float();
+        is_limit.then(|| bound.to_tensor(self.dtype())).transpose()
+    }
+
+    /// [`clamp`](Self::clamp), with tensors that stand for numbers.
+    pub(crate) fn between(&self, min: &Self, max: &Self) -> Result<Self> {
+        self.limited(min, Binary::Max)?.limited(max, Binary::Min)
+    }
+
+    fn limited(&self, limit: &Self, op: Binary) -> Result<Self> {
+        let inside = if op == Binary::Max { self.gt(limit) } else { self.lt(limit) }?;
+        let bounded = inside.where_cond(self, self.detach().extreme("clamp", &limit.value()?, op))?;
+        Ok(bounded.originating_in(&Op::Binary(op), &[self, limit]))
     }
 
     /// The mask of zeros, or of a mask's false elements.
@@ -117,23 +139,25 @@ impl Tensor {
 
     /// The mask of infinities.
     pub fn isinf(&self) -> Result<Self> {
-        (self * 1.0)?.abs()?.eq(f64::INFINITY)
+        self.magnitude()?.eq(f64::INFINITY)
     }
 
     /// The mask of elements that are neither NaN nor infinite.
     pub fn isfinite(&self) -> Result<Self> {
-        (self * 1.0)?.abs()?.lt(f64::INFINITY)
+        self.magnitude()?.lt(f64::INFINITY)
+    }
+
+    fn magnitude(&self) -> Result<Self> {
+        self.to_dtype(float_for(self.dtype()))?.abs()
     }
 
     /// 1, -1 or 0, as each element is positive, negative or neither.
     pub fn sign(&self) -> Result<Self> {
-        // The first mask is all true, and keeps the result in the graph with a gradient of zero.
-        let zeros = self.masked_fill(&self.new_full([0; 0], 1.0)?.to_dtype(DType::Bool)?, 0)?;
-        let signs = zeros.masked_fill(&self.gt(0)?, 1)?;
-        if matches!(self.dtype(), DType::U8 | DType::Bool) {
-            Ok(signs)
-        } else {
-            signs.masked_fill(&self.lt(0)?, -1)
-        }
+        pointwise!("sign", [self] => |x| {
+            // The first mask is all true, and keeps the result in the graph with a gradient of zero.
+            let zeros = x.masked_fill(&x.new_full([0; 0], 1.0)?.to_dtype(DType::Bool)?, 0)?;
+            let signs = zeros.masked_fill(&x.gt(0)?, 1)?;
+            if matches!(x.dtype(), DType::U8 | DType::Bool) { Ok(signs) } else { signs.masked_fill(&x.lt(0)?, -1) }
+        })
     }
 }

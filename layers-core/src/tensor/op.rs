@@ -13,6 +13,7 @@ pub(crate) use super::layout::{Cat, Expand, Flip, Permute, Reshape, Slice};
 pub(crate) use super::linear::{Linear, Matmul};
 pub(crate) use super::loss::{CrossEntropy, Mse};
 pub(crate) use super::norm::{BatchNorm, ChannelMoments, Softmax};
+pub(crate) use super::pointwise::Pointwise;
 pub(crate) use super::pool::Pool;
 pub(crate) use super::random::Random;
 pub(crate) use super::recurrent::Recurrent;
@@ -67,6 +68,6 @@ macro_rules! operations {
 operations! {
     Arange ArgExtreme ArgTopK Attention BatchNorm Binary Cast Cat ChannelMoments Comparison Conv
     ConvTranspose ConvWeight CrossEntropy Cumsum Curve Custom Detach Expand Flip Full Gather IndexSelect
-    LayerNorm Linear Matmul Mse Permute Pool Random Recurrent Reduction Reshape Scatter SelectAdd Size Slice
+    LayerNorm Linear Matmul Mse Permute Pointwise Pool Random Recurrent Reduction Reshape Scatter SelectAdd Size Slice
     Softmax Unary Where
 }

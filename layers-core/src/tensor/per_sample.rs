@@ -140,7 +140,9 @@ impl PerSample {
         let broadcast = || (axis + output.ndims()).checked_sub(input.ndims());
         let found = match op {
             _ if input.ndims() == 0 => 0,
-            Op::Binary(_) | Op::Comparison(_) | Op::Where(_) | Op::Expand(_) => broadcast()?,
+            Op::Binary(_) | Op::Comparison(_) | Op::Where(_) | Op::Pointwise(_) | Op::Expand(_) => {
+                broadcast()?
+            }
             Op::Permute(op::Permute(order)) => order.iter().position(|&from| from == axis)?,
             Op::Reshape(_) => {
                 let (outer, mut passed) = ((0..axis).map(|it| size(input, it)).product::<usize>(), 1);

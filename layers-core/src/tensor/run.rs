@@ -80,7 +80,7 @@ impl<'a> Call<'a> {
         if sizes.contains(&0) {
             return self.constant(0.0);
         }
-        if self.dtype == DType::F32 && (definition.is_piecewise_linear() || !self.links.is_deep()) {
+        if self.dtype.is_float() && (definition.is_piecewise_linear() || !self.links.is_deep()) {
             self.device
                 .require_room((sizes.len(), sizes.iter().product()), self.dtype)
                 .map_err(|it| it.about(self.name))?;
@@ -100,6 +100,10 @@ impl<'a> Call<'a> {
 
     pub(super) fn is_symbolic(&self) -> bool {
         self.sizes.is_none()
+    }
+
+    pub(super) fn sizes(&self) -> Option<&[usize]> {
+        self.sizes.as_deref()
     }
 
     /// The result as a new node of the graph.

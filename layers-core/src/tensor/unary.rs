@@ -6,7 +6,7 @@ use std::ops::Neg;
 use super::op::Definition;
 use super::run::Call;
 use super::tape::Rule;
-use super::{Tensor, elementwise::float_for};
+use super::{Tensor, elementwise::float_for, pointwise};
 use crate::device::{Activation, DType, Fused, Raw, Unary, cpu};
 use crate::error::{Result, ensure};
 
@@ -67,7 +67,7 @@ impl Tensor {
 
     /// `1 / sqrt(x)`.
     pub fn rsqrt(&self) -> Result<Self> {
-        self.sqrt()?.reciprocal()
+        pointwise!("rsqrt", [self.to_dtype(float_for(self.dtype()))] => |x| x.sqrt()?.reciprocal())
     }
 
     pub(super) fn unary(&self, name: &'static str, op: Unary) -> Result<Self> {
@@ -99,29 +99,30 @@ impl Definition for Unary {
 }
 
 fn gradient(op: Unary, x: &Tensor, y: &Tensor) -> Rule {
-    // A formula of several steps would round at each in half precision.
-    let of = |saved: &Tensor, formula: fn(&Tensor, &Tensor) -> Result<Tensor>| {
-        Rule::new([saved], move |g, [it]| formula(g, &it.to_dtype(it.dtype().for_sums())?))
-    };
+    macro_rules! of {
+        ($saved:ident, |$g:ident| $formula:expr) => {
+            Rule::new([$saved], |g, [saved]| pointwise!("a gradient", [g, saved] => |$g, $saved| $formula))
+        };
+    }
     fn bell(x: &Tensor) -> Result<Tensor> {
         (-x.square()?)?.exp()? * FRAC_2_SQRT_PI
     }
     match op {
         Unary::Neg => Rule::new([], |g, []| -g),
-        Unary::Abs => of(x, |g, x| g * x.detach().sign()?),
-        Unary::Exp => of(y, |g, y| g * y),
-        Unary::Expm1 => of(x, |g, x| g * x.exp()?),
-        Unary::Log => of(x, |g, x| g / x),
-        Unary::Log1p => of(x, |g, x| g / (x + 1)?),
+        Unary::Abs => of!(x, |g| g * x.detach().sign()?),
+        Unary::Exp => of!(y, |g| g * y),
+        Unary::Expm1 => of!(x, |g| g * x.exp()?),
+        Unary::Log => of!(x, |g| g / x),
+        Unary::Log1p => of!(x, |g| g / (x + 1)?),
         Unary::Floor | Unary::Ceil | Unary::Round => Rule::Zero,
-        Unary::Sqrt => of(y, |g, y| g / (y * 2)?),
-        Unary::Sin => of(x, |g, x| g * x.cos()?),
-        Unary::Cos => of(x, |g, x| g * (-x.sin()?)?),
-        Unary::Erf => of(x, |g, x| g * bell(x)?),
-        Unary::Tanh => of(y, |g, y| g * (1.0 - y.square()?)?),
-        Unary::Sigmoid => of(y, |g, y| g * (y * (1.0 - y)?)?),
-        Unary::Relu => Rule::new([y], |g, [y]| y.le(0)?.where_cond(0, g)),
-        Unary::Gelu => of(x, |g, x| {
+        Unary::Sqrt => of!(y, |g| g / (y * 2)?),
+        Unary::Sin => of!(x, |g| g * x.cos()?),
+        Unary::Cos => of!(x, |g| g * (-x.sin()?)?),
+        Unary::Erf => of!(x, |g| g * bell(x)?),
+        Unary::Tanh => of!(y, |g| g * (1.0 - y.square()?)?),
+        Unary::Sigmoid => of!(y, |g| g * (y * (1.0 - y)?)?),
+        Unary::Relu => of!(y, |g| y.le(0)?.where_cond(0, g)),
+        Unary::Gelu => of!(x, |g| {
             let scaled = (x * FRAC_1_SQRT_2)?;
             g * (((scaled.erf()? + 1)? + (&scaled * bell(&scaled)?)?)? * 0.5)?
         }),

@@ -4,6 +4,7 @@ use std::panic::catch_unwind;
 
 use super::check;
 use super::conv::SAME;
+use super::program;
 use crate::adam::Adam;
 use crate::attention::{Attention, Heads, Sizes};
 use crate::batch_norm::{self, BatchNorm};
@@ -149,14 +150,14 @@ const CASES: &[(&str, fn())] = &[
     ("a stride for each", || _ = typed::dense(&[2, 3], view(F32, &[1]))),
     ("outside its storage", || _ = typed::dense(&[2, 3], view(F32, &[4, 1]))),
     ("outside its storage", || _ = typed::dense(&[17], view(I64, &[HUGE]))),
-    ("outside its storage", || _ = typed::convert(&[7], view(F16, &[1]), F32)),
-    ("can be counted", || _ = typed::convert(&[HUGE, 16], view(F16, &[0, 0]), F32)),
+    ("outside its storage", || _ = program::convert(&[7], view(F16, &[1]), F32)),
+    ("can be counted", || _ = program::convert(&[HUGE, 16], view(F16, &[0, 0]), F32)),
     ("can be counted", || _ = typed::dense(&[HUGE, 16], view(F32, &[0, 0]))),
     ("can be counted", || _ = typed::dense(&[HUGE, 2], view(I64, &[0, 0]))),
-    ("for floats", || _ = typed::unary(Unary::Exp, &[6], view(I64, &[1]))),
-    ("one type", || _ = typed::binary(Binary::Add, &[6], [view(F32, &[1]), view(I64, &[1])])),
-    ("one type", || _ = typed::compare(Comparison::Less, &[6], [view(F32, &[1]), view(F16, &[1])])),
-    ("Bool", || _ = typed::choose(&[6], view(F32, &[1]), [view(F32, &[1]); 2])),
+    ("for floats", || _ = program::unary(Unary::Exp, &[6], view(I64, &[1]))),
+    ("one type", || _ = program::binary(Binary::Add, &[6], [view(F32, &[1]), view(I64, &[1])])),
+    ("one type", || _ = program::compare(Comparison::Less, &[6], [view(F32, &[1]), view(F16, &[1])])),
+    ("Bool", || _ = program::choose(&[6], view(F32, &[1]), [view(F32, &[1]); 2])),
     ("whole slabs", || _ = typed::select(Along { size: 4, ..along(F32) }, &[0])),
     ("out of range", || _ = typed::select(along(F32), &[3])),
     ("has a place", || _ = typed::select_add(along(F32), &[0, 1], 2)),

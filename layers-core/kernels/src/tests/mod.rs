@@ -7,6 +7,7 @@ mod conv;
 mod gemm;
 mod misuse;
 mod pointwise;
+mod program;
 mod rows;
 mod runtime;
 mod typed;

@@ -1,8 +1,11 @@
 use std::f64::consts::PI;
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::{assert_close, assert_within, check, doubles};
 use crate::adam::Adam;
 use crate::elementwise::{self, Activation};
+use crate::typed::Kind;
 
 /// The normal distribution function, by its power series.
 fn normal(x: f64) -> f64 {
@@ -52,8 +55,8 @@ fn sums_and_differences_match() {
             left.iter().zip(&right).map(|(&a, &b)| naive(a, b)).collect::<Vec<_>>()
         };
         assert_eq!(*elementwise::scaled_difference(&left, &right, 0.3), each(|a, b| (a - b) * 0.3));
-        let sums = each(|a, b| a + b);
-        elementwise::add_to(&mut left, &right);
+        let sums = each(|a, b| a * 0.9 + b * 0.3);
+        elementwise::blend(Kind::F32, cast_slice_mut(&mut left), cast_slice(&right), [0.9, 0.3]);
         assert_eq!(left, sums);
     });
 }

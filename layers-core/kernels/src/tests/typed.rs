@@ -3,6 +3,7 @@
 use bytemuck::{cast_slice, pod_read_unaligned as read};
 use half::{bf16, f16};
 
+use super::program;
 use super::{Random, check, dot, indices};
 use crate::typed::Kind::{self, BF16, Bool, F16, F32, F64, I64, U8};
 use crate::typed::{self, Along, Binary, Comparison, Fold, Unary, View};
@@ -130,9 +131,9 @@ impl Array<3> {
 }
 
 impl Random {
-    /// Rows are shorter or longer than a block of 24, and now and then there are none.
+    /// Rows are shorter or longer than a group or a block, and now and then there are none.
     fn view_sizes(&mut self) -> [usize; 3] {
-        [self.size(0..=8).div_ceil(3), self.size(1..=4), [1, 5, 23, 24, 25, 53][self.size(0..=5)]]
+        [self.size(0..=8).div_ceil(3), self.size(1..=4), [1, 5, 23, 64, 128, 150][self.size(0..=5)]]
     }
 
     fn slab_sizes(&mut self, longest: usize) -> [usize; 3] {
@@ -171,10 +172,10 @@ fn copies_choices_and_conversions_match() {
             let [mask, x, other] = [Bool, kind, kind].map(|kind| Array::strided(random, kind, sizes));
             assert_holds(&typed::dense(&sizes, x.view()), kind, x.elements());
             let chosen = indices(sizes).map(|at| if mask.at(at) == 1.0 { x.at(at) } else { other.at(at) });
-            assert_holds(&typed::choose(&sizes, mask.view(), [x.view(), other.view()]), kind, chosen);
+            assert_holds(&program::choose(&sizes, mask.view(), [x.view(), other.view()]), kind, chosen);
             for to in KINDS {
                 let stopped = |value: f64| if is_float(kind) && to == U8 { value.max(0.0) } else { value };
-                assert_holds(&typed::convert(&sizes, x.view(), to), to, x.elements().map(stopped));
+                assert_holds(&program::convert(&sizes, x.view(), to), to, x.elements().map(stopped));
             }
         }
     });
@@ -201,7 +202,7 @@ fn functions_of_one_element_match() {
             let sizes = random.view_sizes();
             let x = Array::strided(random, kind, sizes);
             for &(op, naive) in of_numbers.iter().chain(of_floats.iter().filter(|_| is_float(kind))) {
-                let found = typed::unary(op, &sizes, x.view());
+                let found = program::unary(op, &sizes, x.view());
                 assert_holds_within(last_places(kind), &found, kind, x.elements().map(naive));
             }
         }
@@ -243,7 +244,7 @@ fn functions_of_two_elements_match() {
                     let tolerance = if op == Binary::Pow { last_places(kind) } else { 0.0 };
                     assert_holds_within(
                         tolerance,
-                        &typed::binary(op, &sizes, views),
+                        &program::binary(op, &sizes, views),
                         kind,
                         pairs().map(expected),
                     );
@@ -251,7 +252,7 @@ fn functions_of_two_elements_match() {
             }
             for (op, naive) in comparisons {
                 assert_holds(
-                    &typed::compare(op, &sizes, views),
+                    &program::compare(op, &sizes, views),
                     Bool,
                     pairs().map(|(a, b)| naive(a, b).into()),
                 );

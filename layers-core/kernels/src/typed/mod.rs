@@ -2,20 +2,24 @@
 //!
 //! Half-precision floats are widened to `f32` a block at a time, and rounded once.
 
+mod blocks;
 mod index;
 mod map;
 mod pointwise;
 mod product;
+mod program;
 mod reduce;
 
 pub use index::{Along, gather, scatter, select, select_add};
 pub use map::dense;
-pub use pointwise::{Binary, Comparison, Unary, binary, choose, compare, convert, unary};
+pub use pointwise::{Binary, Comparison, Unary};
 pub use product::product;
+pub use program::{Program, Term};
 pub use reduce::{Fold, arg_extreme, cumulative_sum, fold};
 
 use bytemuck::Pod;
 
+use super::real::select as either;
 use super::{Buffer, threads};
 
 /// The type of an element. A `Bool` is a byte that is 0 or 1.
@@ -144,11 +148,11 @@ trait Number: Pod + PartialOrd + Send + Sync {
 
     /// NaN wins, here and in `smaller`.
     fn larger(self, other: Self) -> Self {
-        if other > self || other.is_nan() { other } else { self }
+        either((other > self) | other.is_nan(), other, self)
     }
 
     fn smaller(self, other: Self) -> Self {
-        if other < self || other.is_nan() { other } else { self }
+        either((other < self) | other.is_nan(), other, self)
     }
 }
 
@@ -159,14 +163,7 @@ macro_rules! numbers {
             fn minus(self, other: Self) -> Self { self - other }
             fn times(self, other: Self) -> Self { self * other }
             fn over(self, other: Self) -> Self { self / other }
-            fn power(self, exponent: Self) -> Self {
-                match exponent {
-                    1.0 => self,
-                    2.0 => self * self,
-                    3.0 => self * self * self,
-                    _ => self.powf(exponent),
-                }
-            }
+            fn power(self, exponent: Self) -> Self { self.powf(exponent) }
         })*
         $(impl Number for $integer {
             fn plus(self, other: Self) -> Self { self.wrapping_add(other) }

@@ -1,11 +1,13 @@
-//! Functions of each element. Every input has the `sizes` of the result, which is row-major.
+//! What each step of a [`Program`](super::Program) does to a block.
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
-use super::map::map;
-use super::{Kind, Number, View, computed_as};
-use crate::Buffer;
+use super::program::Step;
+use super::{Kind, Number, computed_as, moved_as};
 use crate::elementwise::{self, Activation};
+use crate::halves;
+use crate::real::{self, Real, select};
+use crate::simd::{Vector, vectorized};
 
 /// Integers have `Neg`, `Abs` and `Relu` alone.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,129 +66,188 @@ pub enum Comparison {
     GreaterOrEqual,
 }
 
-#[inline(always)]
-fn each<A: Pod, B: Pod>(x: &[u8], out: &mut [u8], function: impl Fn(A) -> B) {
-    cast_slice_mut(out).iter_mut().zip(cast_slice(x)).for_each(|(out, &x)| *out = function(x));
+/// A block is made of groups of so many elements, so that no loop needs code for a remainder.
+pub(super) const GROUP: usize = 64;
+
+/// A block, or if it `is_uniform` one group that stands for all of them.
+#[derive(Clone, Copy)]
+pub(super) struct Operand<'a> {
+    pub(super) kind: Kind,
+    pub(super) bytes: &'a [u8],
+    pub(super) is_uniform: bool,
 }
 
-#[inline(always)]
-fn pairs<A: Pod, B: Pod>([a, b]: [&[u8]; 2], out: &mut [u8], function: impl Fn(A, A) -> B) {
-    let inputs = cast_slice(a).iter().zip(cast_slice(b));
-    cast_slice_mut(out).iter_mut().zip(inputs).for_each(|(out, (&a, &b))| *out = function(a, b));
-}
-
-pub fn unary(op: Unary, sizes: &[usize], x: View) -> Buffer {
-    macro_rules! of_floats {
-        ($T:ident, $x:ident, $out:ident) => {
-            match op {
-                Unary::Neg => each($x, $out, |x: $T| -x),
-                Unary::Abs => each($x, $out, $T::abs),
-                Unary::Exp => each($x, $out, $T::exp),
-                Unary::Expm1 => each($x, $out, $T::exp_m1),
-                Unary::Log => each($x, $out, $T::ln),
-                Unary::Log1p => each($x, $out, $T::ln_1p),
-                Unary::Floor => each($x, $out, $T::floor),
-                Unary::Ceil => each($x, $out, $T::ceil),
-                Unary::Round => each($x, $out, $T::round_ties_even),
-                Unary::Sqrt => each($x, $out, $T::sqrt),
-                Unary::Sin => each($x, $out, $T::sin),
-                Unary::Cos => each($x, $out, $T::cos),
-                Unary::Erf => each($x, $out, libm::Libm::<$T>::erf),
-                Unary::Tanh => each($x, $out, $T::tanh),
-                Unary::Sigmoid => each($x, $out, |x: $T| 1.0 / (1.0 + (-x).exp())),
-                Unary::Relu => each($x, $out, |x: $T| x.larger(0.0)),
-                Unary::Gelu => each($x, $out, |x: $T| {
-                    x * 0.5 * libm::Libm::<$T>::erfc(-x * std::$T::consts::FRAC_1_SQRT_2)
-                }),
-            }
-        };
-    }
-    fn of_integers<T: Number>(op: Unary, x: &[u8], out: &mut [u8]) {
-        let zero = T::zeroed();
-        match op {
-            Unary::Neg => each(x, out, |x| zero.minus(x)),
-            Unary::Abs => each(x, out, |x| if x < zero { zero.minus(x) } else { x }),
-            Unary::Relu => each(x, out, |x| zero.larger(x)),
-            _ => panic!("{op:?} is for floats"),
-        }
-    }
-    let cost = if matches!(op, Unary::Neg | Unary::Abs | Unary::Relu) { 1 } else { 8 };
-    map(sizes, [x], (x.kind, cost), &|[block], out| match (x.kind, op.activation()) {
-        (Kind::I64, _) => of_integers::<i64>(op, block, out),
-        (Kind::U8 | Kind::Bool, _) => of_integers::<u8>(op, block, out),
-        (Kind::F64, _) => of_floats!(f64, block, out),
-        (_, Some(activation)) => elementwise::activate(activation, cast_slice(block), cast_slice_mut(out)),
-        (_, None) => of_floats!(f32, block, out),
-    })
-}
-
-pub fn binary(op: Binary, sizes: &[usize], inputs: [View; 2]) -> Buffer {
+impl Operand<'_> {
     #[inline(always)]
-    fn apply<T: Number>(op: Binary, blocks: [&[u8]; 2], out: &mut [u8]) {
-        match op {
-            Binary::Add => pairs(blocks, out, T::plus),
-            Binary::Sub => pairs(blocks, out, T::minus),
-            Binary::Mul => pairs(blocks, out, T::times),
-            Binary::Div => pairs(blocks, out, T::over),
-            Binary::Pow => pairs(blocks, out, T::power),
-            Binary::Max => pairs(blocks, out, T::larger),
-            Binary::Min => pairs(blocks, out, T::smaller),
-        }
+    fn group<T: Pod>(&self, index: usize) -> &[T; GROUP] {
+        let start = if self.is_uniform { 0 } else { index * GROUP };
+        cast_slice(self.bytes)[start..].first_chunk().expect("a block has whole groups")
     }
-    crate::simd::vectorized!(
-        fn of_floats<V>(op: Binary, blocks: [&[u8]; 2], out: &mut [u8]) {
-            apply::<f32>(op, blocks, out)
-        }
-    );
-    let kind = common_kind(inputs);
-    map(sizes, inputs, (kind, if op == Binary::Pow { 8 } else { 1 }), &|blocks, out| match kind {
-        Kind::F32 | Kind::F16 | Kind::BF16 => of_floats(op, blocks, out),
-        Kind::F64 => apply::<f64>(op, blocks, out),
-        Kind::I64 => apply::<i64>(op, blocks, out),
-        Kind::U8 | Kind::Bool => apply::<u8>(op, blocks, out),
-    })
 }
 
-pub fn compare(op: Comparison, sizes: &[usize], inputs: [View; 2]) -> Buffer {
-    fn apply<T: Number>(op: Comparison, [a, b]: [&[u8]; 2], out: &mut [u8]) {
-        match op {
-            Comparison::Equal => pairs([a, b], out, |a: T, b| u8::from(a == b)),
-            Comparison::NotEqual => pairs([a, b], out, |a: T, b| u8::from(a != b)),
-            Comparison::Less => pairs([a, b], out, |a: T, b| u8::from(a < b)),
-            Comparison::LessOrEqual => pairs([a, b], out, |a: T, b| u8::from(a <= b)),
-            Comparison::Greater => apply::<T>(Comparison::Less, [b, a], out),
-            Comparison::GreaterOrEqual => apply::<T>(Comparison::LessOrEqual, [b, a], out),
-        }
-    }
-    let kind = common_kind(inputs);
-    map(sizes, inputs, (Kind::Bool, 1), &|blocks, out| computed_as!(kind, T => apply::<T>(op, blocks, out)))
-}
-
-/// The first of `values` where `mask` holds, and the second elsewhere.
-pub fn choose(sizes: &[usize], mask: View, values: [View; 2]) -> Buffer {
-    let kind = common_kind(values);
-    assert_eq!(mask.kind, Kind::Bool);
-    map(sizes, [mask, values[0], values[1]], (kind, 1), &|[mask, yes, no], out| {
-        computed_as!(kind, T => {
-            let inputs = mask.iter().zip(cast_slice::<_, T>(yes).iter().zip(cast_slice(no)));
-            for (out, (&holds, (&yes, &no))) in cast_slice_mut(out).iter_mut().zip(inputs) {
-                *out = std::hint::select_unpredictable(holds != 0, yes, no);
+/// Sets each element of `$out` to `$value`, in which each `$x` is the matching element of its operand.
+macro_rules! assign {
+    ($out:ident, |$($x:ident: $type:ty),*| $value:expr) => {
+        for (index, out) in cast_slice_mut($out).as_chunks_mut::<GROUP>().0.iter_mut().enumerate() {
+            $(let $x = $x.group::<$type>(index);)*
+            for at in 0..GROUP {
+                $(let $x = $x[at];)*
+                out[at] = $value;
             }
-        })
-    })
+        }
+    };
 }
 
-/// Converts as Rust's `as` does: integers wrap, and floats that become integers stop at the ends of the range.
-pub fn convert(sizes: &[usize], x: View, to: Kind) -> Buffer {
-    map(sizes, [x], (to, 1), &|[block], out| {
+/// Computes a block of `kind`. A step with one operand has it whole, or has one group to compute.
+pub(super) fn apply(step: &Step, [a, b, c]: &[Operand; 3], kind: Kind, out: &mut [u8]) {
+    let count = out.len() / kind.size();
+    match *step {
+        Step::Input(_) | Step::Constant(_) => unreachable!("it has no operands"),
+        Step::Convert(_) if a.kind.is_half() => halves::widen(a.kind, a.bytes, cast_slice_mut(out)),
+        Step::Convert(_) if kind.is_half() => halves::narrow(kind, &cast_slice(a.bytes)[..count], out),
+        Step::Convert(_) => convert(a, kind, out),
+        Step::Activation(activation, _) => {
+            elementwise::activate(activation, cast_slice(a.bytes), cast_slice_mut(out))
+        }
+        Step::Unary(op, _) => match (kind, op.activation()) {
+            (Kind::F32, Some(it)) => elementwise::activate(it, cast_slice(a.bytes), cast_slice_mut(out)),
+            (Kind::F32 | Kind::F64, _) => of_floats(op, a, out),
+            (Kind::I64, _) => of_integers::<i64>(op, a, out),
+            _ => of_integers::<u8>(op, a, out),
+        },
+        Step::Binary(Binary::Pow, _) if matches!(kind, Kind::F32 | Kind::F64) => power(a, b, out),
+        Step::Binary(op @ (Binary::Div | Binary::Pow), _) if kind == Kind::I64 => slow::<i64>(op, a, b, out),
+        Step::Binary(op @ (Binary::Div | Binary::Pow), _) if kind.size() == 1 => slow::<u8>(op, a, b, out),
+        Step::Binary(op, _) => arithmetic(op, a, b, out),
+        Step::Compare(op, _) => compare(op, a, b, out),
+        Step::Choose(_) => choose(a, b, c, out),
+    }
+}
+
+vectorized!(
+    fn convert<V>(x: &Operand, to: Kind, out: &mut [u8]) {
         computed_as!(x.kind, From => match to {
-            Kind::Bool => each(block, out, |x: From| u8::from(x != From::zeroed())),
-            _ => computed_as!(to, To => each(block, out, |x: From| x as To)),
+            Kind::Bool => assign!(out, |x: From| u8::from(x != From::zeroed())),
+            _ => computed_as!(to, To => assign!(out, |x: From| x as To)),
         })
-    })
+    }
+);
+
+vectorized!(
+    fn of_floats<V>(op: Unary, x: &Operand, out: &mut [u8]) {
+        #[inline(always)]
+        fn apply<V: Vector, T: Real>(op: Unary, x: &Operand, out: &mut [u8]) {
+            match op {
+                Unary::Neg => assign!(out, |x: T| -x),
+                Unary::Abs => assign!(out, |x: T| x.abs()),
+                Unary::Exp => assign!(out, |x: T| real::exp::<V, T>(x)),
+                Unary::Expm1 => assign!(out, |x: T| real::expm1::<V, T>(x)),
+                Unary::Log => assign!(out, |x: T| real::log::<V, T>(x)),
+                Unary::Log1p => assign!(out, |x: T| real::log1p::<V, T>(x)),
+                Unary::Floor => assign!(out, |x: T| x.floor()),
+                Unary::Ceil => assign!(out, |x: T| x.ceil()),
+                Unary::Round => assign!(out, |x: T| x.round()),
+                Unary::Sqrt => assign!(out, |x: T| x.sqrt()),
+                Unary::Erf => assign!(out, |x: T| real::erf::<V, T>(x)),
+                Unary::Sin | Unary::Cos => {
+                    let quarters = if op == Unary::Cos { 1.0 } else { 0.0 };
+                    assign!(out, |x: T| real::sin::<V, T>(x, quarters));
+                    let (angles, mut any_far) = (cast_slice::<_, T>(&x.bytes[..out.len()]), false);
+                    for angle in angles {
+                        any_far |= angle.abs() > T::of(real::LARGEST_ANGLE);
+                    }
+                    if any_far {
+                        of_far_angles(op, angles, cast_slice_mut(out));
+                    }
+                }
+                _ if !T::IS_DOUBLE => unreachable!("it is an activation"),
+                Unary::Tanh => assign!(out, |x: T| real::tanh::<V, T>(x)),
+                Unary::Sigmoid => assign!(out, |x: T| real::sigmoid::<V, T>(x)),
+                Unary::Relu => assign!(out, |x: T| select(x < T::of(0.0), T::of(0.0), x)),
+                Unary::Gelu => assign!(out, |x: T| x * real::normal::<V, T>(x)),
+            }
+        }
+        if x.kind == Kind::F64 { apply::<V, f64>(op, x, out) } else { apply::<V, f32>(op, x, out) }
+    }
+);
+
+#[inline(never)]
+fn of_far_angles<T: Real>(op: Unary, angles: &[T], out: &mut [T]) {
+    for (out, angle) in out.iter_mut().zip(angles).filter(|(_, it)| it.abs() > T::of(real::LARGEST_ANGLE)) {
+        *out = T::of(if op == Unary::Cos { angle.double().cos() } else { angle.double().sin() });
+    }
 }
 
-fn common_kind([a, b]: [View; 2]) -> Kind {
-    assert_eq!(a.kind, b.kind, "both operands have one type");
-    a.kind
+fn of_integers<T: Number>(op: Unary, x: &Operand, out: &mut [u8]) {
+    let zero = T::zeroed();
+    match op {
+        Unary::Neg => assign!(out, |x: T| zero.minus(x)),
+        Unary::Abs => assign!(out, |x: T| select(x < zero, zero.minus(x), x)),
+        _ => assign!(out, |x: T| zero.larger(x)),
+    }
 }
+
+vectorized!(
+    fn arithmetic<V>(op: Binary, a: &Operand, b: &Operand, out: &mut [u8]) {
+        computed_as!(a.kind, T => match op {
+            Binary::Add => assign!(out, |a: T, b: T| a.plus(b)),
+            Binary::Sub => assign!(out, |a: T, b: T| a.minus(b)),
+            Binary::Mul => assign!(out, |a: T, b: T| a.times(b)),
+            Binary::Max => assign!(out, |a: T, b: T| a.larger(b)),
+            Binary::Min => assign!(out, |a: T, b: T| a.smaller(b)),
+            Binary::Div if a.kind == Kind::F32 => assign!(out, |a: f32, b: f32| a / b),
+            _ => assign!(out, |a: f64, b: f64| a / b),
+        })
+    }
+);
+
+/// What no processor does on vectors.
+#[inline(never)]
+fn slow<T: Number>(op: Binary, a: &Operand, b: &Operand, out: &mut [u8]) {
+    let function = if op == Binary::Div { T::over } else { T::power };
+    assign!(out, |a: T, b: T| function(a, b));
+}
+
+vectorized!(
+    fn power<V>(x: &Operand, exponent: &Operand, out: &mut [u8]) {
+        /// Whether the exponent is one number that has a shorter way.
+        #[inline(always)]
+        fn is_common<T: Real>(x: &Operand, exponent: &Operand, out: &mut [u8]) -> bool {
+            match exponent.group::<T>(0)[0].double() {
+                _ if !exponent.is_uniform => return false,
+                1.0 => assign!(out, |x: T| x),
+                2.0 => assign!(out, |x: T| x * x),
+                3.0 => assign!(out, |x: T| x * x * x),
+                0.5 => assign!(out, |x: T| x.sqrt()),
+                -0.5 => assign!(out, |x: T| T::of(1.0) / x.sqrt()),
+                -1.0 => assign!(out, |x: T| T::of(1.0) / x),
+                -2.0 => assign!(out, |x: T| T::of(1.0) / (x * x)),
+                _ => return false,
+            }
+            true
+        }
+        if x.kind == Kind::F32 && !is_common::<f32>(x, exponent, out) {
+            assign!(out, |x: f32, exponent: f32| real::pow::<V>(x, exponent));
+        } else if x.kind == Kind::F64 && !is_common::<f64>(x, exponent, out) {
+            slow::<f64>(Binary::Pow, x, exponent, out);
+        }
+    }
+);
+
+vectorized!(
+    fn compare<V>(op: Comparison, a: &Operand, b: &Operand, out: &mut [u8]) {
+        computed_as!(a.kind, T => match op {
+            Comparison::Less => assign!(out, |a: T, b: T| u8::from(a < b)),
+            Comparison::LessOrEqual => assign!(out, |a: T, b: T| u8::from(a <= b)),
+            Comparison::Equal => assign!(out, |a: T, b: T| u8::from(a == b)),
+            Comparison::NotEqual => assign!(out, |a: T, b: T| u8::from(a != b)),
+            Comparison::Greater | Comparison::GreaterOrEqual => unreachable!("a program swaps their sides"),
+        })
+    }
+);
+
+vectorized!(
+    fn choose<V>(mask: &Operand, yes: &Operand, no: &Operand, out: &mut [u8]) {
+        moved_as!(yes.kind, T => assign!(out, |mask: u8, yes: T, no: T| select(mask != 0, yes, no)))
+    }
+);

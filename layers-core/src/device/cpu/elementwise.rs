@@ -1,22 +1,17 @@
 //! Functions of each element, whose results keep the format of their input.
 
-use layers_kernels::typed::{self, View};
-use layers_kernels::{Buffer, elementwise};
+use layers_kernels::elementwise;
+use layers_kernels::typed::{Program, Term};
+use smallvec::SmallVec;
 
 use super::{Dense, Format};
 use crate::device::raw::broadcast_sizes;
-use crate::device::{Activation, Binary, Comparison, DType, Fused, List, Raw, Unary};
+use crate::device::{Activation, Binary, Comparison, DType, Device, Fused, List, Raw, Unary};
 
-/// Broadcasts the inputs, and shows them to `kernel` with their axes in the order of the result's memory.
-fn map<const N: usize>(
-    inputs: [&Raw; N],
-    dtype: DType,
-    kernel: &dyn Fn(&[usize], [View; N]) -> Buffer,
-) -> Raw {
-    let sizes = broadcast_sizes(inputs.map(Raw::sizes));
-    let is_whole = |x: &Raw| x.sizes == sizes && !x.repeats();
-    let format =
-        inputs.iter().find(|x| is_whole(x)).map_or_else(|| Format::row_major(&sizes), |x| x.format());
+/// The results of `program` on inputs that broadcast to `sizes`. They have the format of the first that is that large.
+pub(crate) fn run(program: &Program, inputs: &[&Raw], sizes: &[usize]) -> SmallVec<[Raw; 2]> {
+    let is_whole = |x: &Raw| x.sizes() == sizes && !x.repeats();
+    let format = inputs.iter().find(|x| is_whole(x)).map_or_else(|| Format::row_major(sizes), |x| x.format());
     let strides = |x: &Raw| -> List {
         let stride =
             |&axis: &usize| (axis + x.rank()).checked_sub(sizes.len()).map_or(0, |own| x.strides()[own]);
@@ -25,38 +20,66 @@ fn map<const N: usize>(
     // A transposed input is copied first, since that is done in squares that suit the cache.
     let is_transposed =
         |x: &Raw| is_whole(x) && strides(x).iter().rfind(|&&it| it > 0).is_some_and(|&it| it > 4);
-    let copies = inputs.map(|x| (x.numel() > 4096 && is_transposed(x)).then(|| format.copy_of(x)));
-    let inputs: [&Raw; N] = std::array::from_fn(|at| copies[at].as_ref().unwrap_or(inputs[at]));
-    let strides = inputs.map(strides);
-    format.of(dtype, kernel(&format.ordered(&sizes), std::array::from_fn(|at| inputs[at].view(&strides[at]))))
+    let copies: Vec<_> = (inputs.iter().enumerate())
+        .filter(|(_, x)| x.numel() > 4096 && is_transposed(x))
+        .map(|(at, x)| (at, format.copy_of(x)))
+        .collect();
+    let input = |at: usize| copies.iter().find(|it| it.0 == at).map_or(inputs[at], |it| &it.1);
+    let strides: SmallVec<[List; 3]> = (0..inputs.len()).map(|at| strides(input(at))).collect();
+    let views: SmallVec<[_; 3]> = strides.iter().enumerate().map(|(at, it)| input(at).view(it)).collect();
+    let results = program.run(&format.ordered(sizes), &views).into_iter().zip(program.output_kinds());
+    results.map(|(result, kind)| format.of(DType::of_kind(kind), result)).collect()
+}
+
+fn map<const N: usize>(inputs: [&Raw; N], step: &dyn Fn(&mut Program, [Term; N]) -> Term) -> Raw {
+    let mut program = Program::default();
+    let terms = inputs.map(|x| program.input(x.dtype.kind()));
+    let result = step(&mut program, terms);
+    program.output(result);
+    run(&program, &inputs, &broadcast_sizes(inputs.map(Raw::sizes))).swap_remove(0)
 }
 
 pub(in crate::device) fn cast(x: &Raw, to: DType) -> Raw {
-    map([x], to, &|sizes, [x]| typed::convert(sizes, x, to.kind()))
+    if (x.dtype, to) == (DType::Bool, DType::U8) {
+        return Raw { dtype: to, cache: None, ..x.clone() };
+    }
+    map([x], &|program, [x]| program.convert(x, to.kind()))
 }
 
 pub(in crate::device) fn unary(x: &Raw, op: Unary) -> Raw {
-    map([x], x.dtype, &|sizes, [x]| typed::unary(op, sizes, x))
+    map([x], &|program, [x]| program.unary(op, x))
 }
 
 pub(in crate::device) fn binary(left: &Raw, op: Binary, right: &Raw) -> Raw {
-    map([left, right], left.dtype, &|sizes, inputs| typed::binary(op, sizes, inputs))
+    map([left, right], &|program, operands| program.binary(op, operands))
 }
 
 pub(in crate::device) fn compare(left: &Raw, op: Comparison, right: &Raw) -> Raw {
-    map([left, right], DType::Bool, &|sizes, inputs| typed::compare(op, sizes, inputs))
+    map([left, right], &|program, operands| program.compare(op, operands))
 }
 
 pub(in crate::device) fn choose(mask: &Raw, yes: &Raw, no: &Raw) -> Raw {
-    map([yes, no, mask], yes.dtype, &|sizes, [yes, no, mask]| typed::choose(sizes, mask, [yes, no]))
+    map([yes, no, mask], &|program, [yes, no, mask]| program.choose(mask, [yes, no]))
 }
 
-/// Whether `terms` could be added to `sums` where they are.
-pub(in crate::device) fn add_in_place(sums: &mut Raw, terms: &Raw) -> bool {
-    let Some(format) = sums.tunable().and(terms.tunable()).map(Raw::format) else { return false };
-    let strides = format.strides();
-    let is_alike = sums.strides() == &strides[..] && terms.strides() == &strides[..];
-    is_alike && sums.unique_floats().map(|sums| elementwise::add_to(sums, &Dense(terms.clone()))).is_some()
+/// Whether `sums` could become `keep * sums + share * terms` where they are.
+pub(in crate::device) fn blend_in_place(sums: &mut Raw, terms: &Raw, [keep, share]: [f64; 2]) -> bool {
+    if sums.device() != Device::Cpu || !matches!(sums.dtype, DType::F32 | DType::F64) || sums.numel() == 0 {
+        return false;
+    }
+    let (strides, kind) = (sums.format().strides(), sums.dtype.kind());
+    let is_alike =
+        sums.strides() == &strides[..] && terms.strides() == &strides[..] && terms.dtype == sums.dtype;
+    let blend = |sums| elementwise::blend(kind, sums, Dense(terms.clone()).bytes(), [keep, share]);
+    is_alike && sums.unique_bytes().map(blend).is_some()
+}
+
+impl Raw {
+    /// This as a constant of `program`, if it is one number on the CPU.
+    pub(crate) fn as_constant_of(&self, program: &mut Program) -> Option<Term> {
+        (self.numel() == 1 && self.device() == Device::Cpu)
+            .then(|| program.constant(self.dtype.kind(), Dense(self.clone()).bytes()))
+    }
 }
 
 pub(crate) fn activate(x: &Raw, activation: Activation) -> Option<Fused> {

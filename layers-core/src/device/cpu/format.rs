@@ -140,11 +140,11 @@ impl Raw {
     }
 
     /// The elements, which have no gaps, to write to. `None` if another tensor shares them.
-    pub(super) fn unique_floats(&mut self) -> Option<&mut [f32]> {
-        let len = self.numel();
+    pub(super) fn unique_bytes(&mut self) -> Option<&mut [u8]> {
+        let (len, width) = (self.numel(), self.dtype.size_in_bytes());
         match &mut self.memory {
             Memory::Cpu(Strided { block, start, .. }) => {
-                Some(&mut bytemuck::cast_slice_mut(Arc::get_mut(block)?.bytes_mut())[*start..][..len])
+                Some(&mut Arc::get_mut(block)?.bytes_mut()[*start * width..][..len * width])
             }
             #[cfg(gpu)]
             Memory::Gpu(_) => None,
@@ -153,10 +153,10 @@ impl Raw {
 
     /// The floats in `format` to write to, copied first if they lie otherwise or another tensor shares them.
     pub(in crate::device) fn make_mut(&mut self, format: &Format) -> &mut [f32] {
-        if self.strides() != &format.strides()[..] || self.unique_floats().is_none() {
+        if self.strides() != &format.strides()[..] || self.unique_bytes().is_none() {
             *self = format.copy_of(self);
         }
-        self.unique_floats().expect("a copy is not shared")
+        bytemuck::cast_slice_mut(self.unique_bytes().expect("a copy is not shared"))
     }
 }
 

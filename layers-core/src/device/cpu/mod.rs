@@ -20,8 +20,8 @@ use std::sync::Once;
 
 pub(crate) use attention::attention;
 pub(super) use conv::{conv, conv_transpose, conv_weight};
-pub(crate) use elementwise::activate;
-pub(super) use elementwise::{add_in_place, binary, cast, choose, compare, unary};
+pub(crate) use elementwise::{activate, run};
+pub(super) use elementwise::{binary, blend_in_place, cast, choose, compare, unary};
 pub(super) use format::{Dense, Format};
 pub(super) use index::{gather, scatter, select, select_add};
 use layers_kernels::threads;
