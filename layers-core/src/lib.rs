@@ -36,6 +36,7 @@ mod macros;
 
 mod advice;
 mod checkpoint;
+mod compile;
 mod context;
 pub mod data;
 mod device;
@@ -59,6 +60,7 @@ pub mod train;
 pub mod __private;
 
 pub use checkpoint::{Checkpoint, LoadOptions, LoadReport, load_any, read_tensors, write_tensors};
+pub use compile::{Compile, Compiled};
 pub use device::{DType, Device, Element, num_threads, set_num_threads};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
@@ -93,6 +95,7 @@ pub mod prelude {
     pub use crate::{Buffer, Gradients, Init, InitArgs, LazySize, Mode, Param};
     pub use crate::{Cell, Forward, Module, cell_init, register, register_with, sequential, sequential_of};
     pub use crate::{Checkpoint, LoadOptions, load_any, read_tensors, write_tensors};
+    pub use crate::{Compile, Compiled};
     pub use crate::{DType, Device, Operation, RandomStream, Tensor, Tensors, seed};
     pub use crate::{Error, ErrorKind, IndexMap, Result};
     pub use crate::{ExportOnnx, OnnxOptions};

@@ -25,4 +25,5 @@ pub use crate::module::skipped::{Stated, Unstated};
 pub use crate::module::steps::{Arguments, NoSteps, Step, Steps, receiver};
 pub use crate::nn::entries::{Entries, Entry, KeyedSpread, Spread};
 pub use crate::patterns::{AsSize, Index, Pattern, Term, index};
+pub use crate::tensor::Outline;
 pub use crate::tensor::{contract, formula_macro as formula};

@@ -2,7 +2,7 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
-use syn::{Data, DeriveInput, Fields, parse_quote};
+use syn::{Data, DeriveInput, Fields, Ident, parse_quote};
 
 use crate::attribute;
 use crate::errors::Errors;
@@ -18,28 +18,34 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
         }
     }
 
-    let arm = |path: TokenStream, fields: &Fields| {
-        let (members, types): (Vec<_>, _) =
-            (fields.members().collect(), fields.iter().map(|field| &field.ty));
+    let arms = |path: TokenStream, name: &Ident, fields: &Fields| {
+        let (members, types): (Vec<_>, Vec<_>) =
+            (fields.members().collect(), fields.iter().map(|field| &field.ty).collect());
         let values: Vec<_> = (0..members.len())
             .map(|index| format_ident!("__field{index}", span = Span::mixed_site()))
             .collect();
-        quote! {
-            #path { #(#members: ref #values),* } =>
-                #path { #(#members: <#types as #core::Tensors>::map_tensors(#values, __replace)),* },
-        }
+        let (pattern, name) = (quote!(#path { #(#members: ref #values),* }), name.to_string());
+        let copy = quote! {
+            #pattern => #path { #(#members: <#types as #core::Tensors>::map_tensors(#values, __replace)),* },
+        };
+        let outline = quote! {
+            #pattern => __outline.group(#name, &|__outline| {
+                #(<#types as #core::Tensors>::__outline(#values, __outline);)*
+            }),
+        };
+        (copy, outline)
     };
-    let arms: TokenStream = match &input.data {
-        Data::Struct(data) => arm(quote!(Self), &data.fields),
+    let (copies, outlines): (TokenStream, TokenStream) = match &input.data {
+        Data::Struct(data) => arms(quote!(Self), &input.ident, &data.fields),
         Data::Enum(data) => data
             .variants
             .iter()
-            .map(|syn::Variant { ident, fields, .. }| arm(quote!(Self::#ident), fields))
+            .map(|syn::Variant { ident, fields, .. }| arms(quote!(Self::#ident), ident, fields))
             .collect(),
         Data::Union(data) => {
             errors
                 .at(data.union_token, "a union cannot be a cell's input or output; use a struct or an enum");
-            quote!(_ => ::core::unreachable!())
+            Default::default()
         }
     };
 
@@ -53,14 +59,20 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
     }
     generics.type_params_mut().for_each(|parameter| parameter.bounds.push(parse_quote!(#core::Tensors)));
     let (ident, (impl_generics, type_generics, where_clause)) = (&input.ident, generics.split_for_impl());
-    let body = if errors.is_empty() { quote!(match *self { #arms }) } else { quote!(::core::unreachable!()) };
+    let [copy, outline] = [copies, outlines].map(|arms| {
+        if errors.is_empty() { quote!(match *self { #arms }) } else { quote!(::core::unreachable!()) }
+    });
     let errors = errors.into_tokens();
     quote! {
         #errors
         #[automatically_derived]
         impl #impl_generics #core::Tensors for #ident #type_generics #where_clause {
             fn map_tensors(&self, __replace: &mut dyn ::core::ops::FnMut(&#core::Tensor) -> #core::Tensor) -> Self {
-                #body
+                #copy
+            }
+
+            fn __outline(&self, __outline: &mut #core::__private::Outline) {
+                #outline
             }
         }
     }

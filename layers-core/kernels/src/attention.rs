@@ -50,6 +50,8 @@ pub struct Attention<'a> {
     pub causal: bool,
     /// Greater than zero.
     pub scale: f32,
+    /// The weight of each key for a query that sees none.
+    pub blind_weight: f32,
 }
 
 impl Attention<'_> {
@@ -234,7 +236,7 @@ impl Attention<'_> {
 }
 
 vectorized!(
-    /// Turns a block of scores into probabilities. A query that sees no key attends to nothing.
+    /// Turns a block of scores into probabilities.
     fn normalise<V>(attention: &Attention, head: usize, rows: Range<usize>, scores: &mut [f32]) {
         let (seen, stride) = (attention.seen(&rows), attention.stride());
         let (whole, scores) = (seen.next_multiple_of(V::LANES), &mut scores[..rows.len() * stride]);
@@ -256,7 +258,10 @@ vectorized!(
             *value = softmax::exponentiate::<V>(&mut row[..whole], *value, scale);
         }
         for (row, sum) in scores.chunks_exact_mut(stride).zip(per_row) {
-            softmax::rescale::<V>(&mut row[..whole], if sum == 0.0 { 0.0 } else { 1.0 / sum });
+            softmax::rescale::<V>(
+                &mut row[..whole],
+                if sum == 0.0 { attention.blind_weight } else { 1.0 / sum },
+            );
         }
     }
 );

@@ -5,11 +5,15 @@
 
 use std::ops::{Deref, DerefMut};
 use std::panic::resume_unwind;
+use std::ptr::NonNull;
 
 use parking_lot::Mutex;
 
+use super::arena::{self, Ticket};
+use super::threads;
+
 /// Floats in a cache line.
-const LINE: usize = 16;
+pub(super) const LINE: usize = 16;
 /// The system's allocator is quick for fewer floats than this.
 const SMALLEST_KEPT: usize = 4 * 1024;
 /// The most floats that are kept unused: 1 GiB.
@@ -21,10 +25,18 @@ static POOL: Mutex<Pool> = Mutex::new(Pool::new());
 
 /// Floats that start on a cache line, and go back to the pool when dropped.
 pub struct Buffer {
-    block: Vec<f32>,
-    start: usize,
+    /// In `block`, or else in the arena that `_ticket` keeps alive.
+    start: NonNull<f32>,
     len: usize,
+    block: Vec<f32>,
+    is_pooled: bool,
+    _ticket: Option<Ticket>,
 }
+
+// SAFETY: a buffer has its floats to itself, as a vector has.
+unsafe impl Send for Buffer {}
+// SAFETY: as above.
+unsafe impl Sync for Buffer {}
 
 impl Buffer {
     /// A buffer to be overwritten: it holds whatever its last user left.
@@ -33,10 +45,31 @@ impl Buffer {
             resume_unwind(Box::new(OutOfMemory { bytes: len.saturating_mul(size_of::<f32>()) }));
         }
         let size = len + LINE;
-        let kept = if size < SMALLEST_KEPT { None } else { POOL.lock().take(size) };
-        let block = kept.unwrap_or_else(|| allocate(size));
-        let start = block.as_ptr().addr().wrapping_neg() / size_of::<f32>() % LINE;
-        Self { block, start, len }
+        let is_large = size >= SMALLEST_KEPT;
+        // Which thread takes a task is a matter of chance, so what a task asks for cannot be planned.
+        let (lent, _ticket) =
+            if is_large && !threads::is_in_task() { arena::request(len) } else { (None, None) };
+        if let Some(start) = lent {
+            return Self { start, len, block: Vec::new(), is_pooled: false, _ticket };
+        }
+        let kept = if is_large { POOL.lock().take(size) } else { None };
+        let mut block = kept.unwrap_or_else(|| {
+            try_allocate(size).unwrap_or_else(|| {
+                if is_large {
+                    POOL.lock().cancel(size);
+                }
+                refuse(size)
+            })
+        });
+        Self { start: aligned_start(&mut block), len, block, is_pooled: is_large, _ticket }
+    }
+
+    /// For a buffer that lives long, such as a weight. It goes back to the system when dropped, and meanwhile does not
+    /// make the pool keep more.
+    pub fn leave_pool(&mut self) {
+        if std::mem::take(&mut self.is_pooled) {
+            POOL.lock().forget(self.block.len());
+        }
     }
 
     pub fn zeros(len: usize) -> Self {
@@ -46,7 +79,7 @@ impl Buffer {
     /// Threads call `fill` with a position and the floats from there on, each of which costs `cost` cheap steps.
     pub fn generate(len: usize, cost: usize, fill: &(dyn Fn(usize, &mut [f32]) + Sync)) -> Self {
         let mut buffer = Self::new(len);
-        super::threads::for_rows(&mut buffer, LINE, cost, &|first, part| fill(first * LINE, part));
+        threads::for_rows(&mut buffer, LINE, cost, &|first, part| fill(first * LINE, part));
         buffer
     }
 
@@ -63,42 +96,57 @@ pub struct OutOfMemory {
     pub bytes: usize,
 }
 
-fn allocate(size: usize) -> Vec<f32> {
+fn refuse(size: usize) -> ! {
+    resume_unwind(Box::new(OutOfMemory { bytes: size * size_of::<f32>() }))
+}
+
+pub(super) fn allocate(size: usize) -> Vec<f32> {
+    try_allocate(size).unwrap_or_else(|| refuse(size))
+}
+
+fn try_allocate(size: usize) -> Option<Vec<f32>> {
     let attempt = || bytemuck::allocation::try_zeroed_vec(size).ok();
-    let again = || {
-        POOL.lock().release_all();
+    let mut block = attempt().or_else(|| {
+        release_unused();
         attempt()
-    };
-    let Some(mut block) = attempt().or_else(again) else {
-        if size >= SMALLEST_KEPT {
-            POOL.lock().cancel(size);
-        }
-        resume_unwind(Box::new(OutOfMemory { bytes: size * size_of::<f32>() }))
-    };
+    })?;
     // Tests get NaN, to expose a kernel that reads what it has not written.
     if cfg!(test) {
         block.fill(f32::NAN);
     }
-    block
+    Some(block)
+}
+
+/// The first float that starts a cache line, of a block that has a line to spare.
+pub(super) fn aligned_start(block: &mut Vec<f32>) -> NonNull<f32> {
+    let skip = block.as_ptr().addr().wrapping_neg() / size_of::<f32>() % LINE;
+    NonNull::new(block.as_mut_ptr().wrapping_add(skip)).expect("a vector has an address")
+}
+
+/// Gives the blocks that are kept unused back to the system.
+pub fn release_unused() {
+    POOL.lock().release_all();
 }
 
 impl Deref for Buffer {
     type Target = [f32];
 
     fn deref(&self) -> &[f32] {
-        &self.block[self.start..][..self.len]
+        // SAFETY: `start` leads to `len` floats that are this buffer's alone, and all memory is initialised.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [f32] {
-        &mut self.block[self.start..][..self.len]
+        // SAFETY: as in `deref`.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if self.block.len() >= SMALLEST_KEPT {
+        if self.is_pooled {
             POOL.lock().give_back(std::mem::take(&mut self.block));
         }
     }
@@ -160,6 +208,11 @@ impl Pool {
 
     fn release_all(&mut self) {
         (self.unused, self.kept) = (Vec::new(), 0);
+    }
+
+    /// Stops counting a block that is in use.
+    fn forget(&mut self, size: usize) {
+        (self.in_use, self.most_in_use) = (self.in_use - size, self.most_in_use - size);
     }
 
     /// Forgets a request that the system refused.

@@ -26,7 +26,7 @@ pub enum Activation {
 
 impl Activation {
     pub fn forward(self, x: &[f32]) -> Buffer {
-        Buffer::generate(x.len(), self.cost(), &|first, y| activate(self, &x[first..][..y.len()], y))
+        Buffer::generate(x.len(), self.cost(), &|first, y| activate(self, Some(&x[first..]), y))
     }
 
     /// Whether [`Self::backward`] is given the output of the forward pass, and not its input.
@@ -60,7 +60,7 @@ const CUBIC: f32 = LINEAR * 0.044_715;
 macro_rules! assign {
     ($out:ident, $input:ident, |$x:ident $(, $old:ident)?| $value:expr) => {
         for at in V::starts($out.len()) {
-            let $x = V::load(&$input[..$out.len()], at);
+            let $x = V::load(&Option::from($input).unwrap_or(&*$out)[..$out.len()], at);
             $(let $old = V::load($out, at);)?
             $value.store($out, at);
         }
@@ -68,7 +68,8 @@ macro_rules! assign {
 }
 
 vectorized!(
-    pub(super) fn activate<V>(activation: Activation, input: &[f32], out: &mut [f32]) {
+    /// With no `input`, it works in place.
+    pub(super) fn activate<V>(activation: Activation, input: Option<&[f32]>, out: &mut [f32]) {
         let (zero, linear, cubic) = (V::zero(), V::splat(LINEAR), V::splat(CUBIC));
         match activation {
             Activation::Relu => assign!(out, input, |x| V::select(x.less(zero), zero, x)),

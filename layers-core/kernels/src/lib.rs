@@ -4,6 +4,7 @@
 //! fit the slices are a bug in the caller, and panic.
 
 pub mod adam;
+pub mod arena;
 pub mod attention;
 mod axis;
 pub mod batch_norm;
@@ -11,6 +12,7 @@ mod buffer;
 pub mod conv;
 mod copy;
 pub mod elementwise;
+mod finish;
 pub mod gemm;
 mod halves;
 pub mod layer_norm;
@@ -26,8 +28,9 @@ pub mod threads;
 pub mod typed;
 
 pub use axis::Axis;
-pub use buffer::{Buffer, OutOfMemory};
+pub use buffer::{Buffer, OutOfMemory, release_unused};
 pub use copy::join;
+pub use finish::Finish;
 
 /// Whether the compiler optimised this crate. If not, it is about a hundred times slower.
 pub const IS_OPTIMISED: bool = !cfg!(unoptimised);

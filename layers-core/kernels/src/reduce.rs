@@ -23,6 +23,11 @@ impl Carry {
         Self { len, blocks: 0, totals: None }
     }
 
+    /// Whether the sums of so many blocks are not whole until [`Self::finish`].
+    pub(super) fn moves_aside(blocks: usize) -> bool {
+        blocks > Self::PERIOD
+    }
+
     pub(super) fn before_block<'a>(&mut self, sums: impl IntoIterator<Item = &'a mut [f32]>) {
         if self.blocks > 0 && self.blocks.is_multiple_of(Self::PERIOD) {
             let (totals, mut at) = (self.totals.get_or_insert_with(|| Buffer::zeros(self.len)), 0);

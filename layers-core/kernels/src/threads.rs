@@ -50,6 +50,10 @@ pub fn set_count(count: usize) {
     COUNT.store(count.clamp(1, MOST), Ordering::Relaxed);
 }
 
+pub(super) fn is_in_task() -> bool {
+    IN_TASK.get()
+}
+
 /// How many threads to divide work among: one, inside work that is already divided.
 pub(super) fn free() -> usize {
     if IN_TASK.get() { 1 } else { count() }

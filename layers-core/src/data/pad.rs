@@ -47,6 +47,11 @@ impl Tensors for Padded {
     fn map_tensors(&self, replace: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
         Self::new(replace(&self.values), replace(&self.mask), self.lengths.clone())
     }
+
+    fn __outline(&self, outline: &mut crate::tensor::Outline) {
+        outline.varying = Some("a `Padded`, with its lengths");
+        outline.group("Padded", &|_| {});
+    }
 }
 
 /// A sample that [`collate_padded`](super::Dataset::collate_padded) can batch.

@@ -46,7 +46,7 @@ pub(crate) struct PoolOptions {
 }
 
 /// How a window becomes one element.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Pooling {
     Max,
     Average { count_include_pad: bool },

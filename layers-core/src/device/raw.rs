@@ -45,6 +45,8 @@ pub(super) struct Strided {
 pub(super) trait Block: Send + Sync {
     fn bytes(&self) -> &[u8];
     fn bytes_mut(&mut self) -> &mut [u8];
+    /// Says that it will live long.
+    fn settle(&mut self) {}
 }
 
 impl Block for Buffer {
@@ -54,6 +56,10 @@ impl Block for Buffer {
 
     fn bytes_mut(&mut self) -> &mut [u8] {
         Self::bytes_mut(self)
+    }
+
+    fn settle(&mut self) {
+        self.leave_pool();
     }
 }
 
@@ -169,6 +175,16 @@ impl Raw {
             #[cfg(gpu)]
             Memory::Gpu(memory) => memory.device,
         }
+    }
+
+    /// Has the memory of a new weight go back to the system when it is dropped, and not wait for reuse.
+    pub(crate) fn settled(mut self) -> Self {
+        match &mut self.memory {
+            Memory::Cpu(Strided { block, .. }) => Arc::get_mut(block).into_iter().for_each(Block::settle),
+            #[cfg(gpu)]
+            Memory::Gpu(_) => {}
+        }
+        self
     }
 
     /// Marks this as a weight whose values have just been set, which kernels may keep forms of.

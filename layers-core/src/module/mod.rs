@@ -86,6 +86,6 @@ pub use recompute::Recompute;
 pub use registry::{register, register_with};
 pub(crate) use shortest::shortest;
 pub(crate) use slot::Slot;
-pub(crate) use trace::Trace;
+pub(crate) use trace::{Trace, TracedCall};
 pub(crate) use tree::{branches, in_variant};
 pub(crate) use whole::require_no_lost_weights;

@@ -80,6 +80,9 @@ impl Mode {
                  its own `eval()`"
             ));
         }
+        if state.is_training() {
+            crate::tensor::Graph::note_training_mode();
+        }
         state.is_training()
     }
 

@@ -169,7 +169,7 @@ impl Buffer {
             Ok(())
         } else if Scope::is_symbolic() || tensor.is_symbolic() {
             crate::tensor::Graph::note_training_effect(
-                "updates a buffer, and an ONNX model keeps no state; update it in training mode only, or `freeze` it",
+                "updates a buffer, and neither a plan nor an ONNX model keeps state; update it in training mode only, or `freeze` it",
             );
             Ok(())
         } else {

@@ -188,7 +188,7 @@ impl Slot {
             shape.validate()?;
             let sizes = shape.iter().map(|dim| dim.size()).collect::<Result<Vec<_>>>()?;
             check_memory(&shape, state.dtype)?;
-            let values = Device::Cpu.guard(|| init.fill(&sizes, state.dtype, seed))?;
+            let values = Device::Cpu.guard(|| init.fill(&sizes, state.dtype, seed))?.settled();
             state.values = Values::Filled(values.to_device(state.device)?.into_weight());
         }
         let Values::Filled(raw) = &mut state.values else { unreachable!("it was just filled") };

@@ -31,17 +31,21 @@ impl Trace {
         model: &(impl Forward<In, Out> + ?Sized),
         input: &In,
     ) -> Result<Self> {
+        Ok(Self::with_output(model, input)?.0)
+    }
+
+    pub(crate) fn with_output<In: Tensors, Out: Tensors>(
+        model: &(impl Forward<In, Out> + ?Sized),
+        input: &In,
+    ) -> Result<(Self, Out)> {
         let input =
             input.map_tensors(&mut |it| Tensor::from_symbol(fresh_id(), it.shape(), it.dtype(), it.device()));
         let recorder = Recorder::default();
         let call = || Scope::symbolic(|| model.call(&input));
         let (output, graph) = tensor::record(|| observe(model.as_field(), &recorder, call));
-        Ok(Self {
-            graph,
-            calls: recorder.calls.take(),
-            inputs: tensor::list(&input),
-            outputs: tensor::list(&output?),
-        })
+        let output = output?;
+        let (inputs, outputs) = (tensor::list(&input), tensor::list(&output));
+        Ok((Self { graph, calls: recorder.calls.take(), inputs, outputs }, output))
     }
 
     /// For each node, the position in [`calls`](Self::calls) of the innermost call that made it.

@@ -148,6 +148,11 @@ impl Dim {
         Atom::Map(Function::times(factor), self).into()
     }
 
+    /// Its value, which may be negative.
+    pub(crate) fn evaluate(self, bindings: &Bindings) -> Result<i64> {
+        expression::evaluate(self, bindings)
+    }
+
     /// Fails unless this can be the size of an axis.
     pub(crate) fn validate(self) -> Result<()> {
         match (self.0, self.constant()) {

@@ -74,7 +74,7 @@ impl Tensor {
 }
 
 /// The activations that are made of other operations, but have a kernel.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Curve {
     Silu,
     GeluTanh,

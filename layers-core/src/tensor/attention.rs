@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Tensor;
+use super::elementwise::common_shape;
 use super::op::Definition;
 use super::rule::{broadcast, check_memory, require, same_float, unify};
 use super::run::Call;
@@ -60,25 +61,37 @@ impl Tensor {
             return edit(&plan.weights(self, key)?)?.matmul(value);
         }
 
-        let mut inputs = Vec::new();
-        for input in [self, key, value] {
-            inputs.push(input.with_batch(&batch)?.with_four_axes()?);
-        }
-        if let Some(mask) = &plan.mask {
-            // Axes that are merged can no longer broadcast one by one.
-            let mask = if batch.ndims() > 2 { &mask.with_batch(&batch)? } else { mask };
-            inputs.push(mask.with_four_axes()?);
-        }
-        let Plan { causal, scale, .. } = plan;
-        let result = (inputs[0].shape().with(3, *width), dtype);
-        let inputs: Vec<&Self> = inputs.iter().collect();
-        let scores = inputs[0].shape().with(3, *count);
-        if !self.is_symbolic() && scores.known().is_some() && !width.is(0) {
+        if !self.is_symbolic() && !width.is(0) {
             // The kernel does not store the scores, but would never finish more than could be.
-            check_memory(&scores, dtype)?;
+            let scores: Shape = batch.iter().chain([queries, count]).copied().collect();
+            scores.known().map_or(Ok(()), |_| check_memory(&scores, dtype))?;
         }
-        let output = Self::run(NAME, Attention { causal, scale }, &inputs, result)?;
-        plan.silence(output.reshaped_if_needed(batch.iter().chain([queries, width]).copied().collect())?)
+        let op = Attention { causal: plan.causal, scale: plan.scale, may_be_blind: false };
+        plan.silence(op.of([self, key, value], plan.mask.as_ref(), &batch)?)
+    }
+
+    /// `softmax(self · keyᵀ * scale + mask) · value`, for shapes that are known to fit. A query that sees no key gives NaN.
+    pub(crate) fn attention_as_written(
+        &self,
+        key: &Self,
+        value: &Self,
+        mask: Option<Self>,
+        scale: f64,
+    ) -> Result<Self> {
+        let leading = |it: &Self| Shape::from(&it.0.shape[..it.ndims() - 2]);
+        let batch = [key, value]
+            .into_iter()
+            .try_fold(leading(self), |batch, it| common_shape(NAME, &batch, &leading(it)))?;
+        let padded = |mask: Self| {
+            mask.reshaped_if_needed(
+                mask.shape().spliced(0..0, vec![1.into(); batch.ndims() + 2 - mask.ndims()]),
+            )
+        };
+        Attention { causal: false, scale, may_be_blind: true }.of(
+            [self, key, value],
+            mask.map(padded).transpose()?.as_ref(),
+            &batch,
+        )
     }
 
     /// How much each query takes from each key: `[.., queries, keys]`.
@@ -117,6 +130,11 @@ impl Tensor {
     /// Whether both are clones of one tensor.
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Equal for clones of one tensor, while one of them lives.
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
     }
 
     fn plan(&self, key: &Self, scoring: Scoring, fused: bool) -> Result<Plan> {
@@ -194,10 +212,31 @@ impl Tensor {
 
 /// The inputs are the queries, keys and values, each `[batch, heads, time, width]`, and unless `causal` perhaps an
 /// additive mask of four axes that hides no whole row. With `causal`, query `i` sees the keys `0..=i`.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Attention {
     causal: bool,
     scale: f64,
+    /// Whether the mask may hide a whole row after all, which then gives NaN.
+    may_be_blind: bool,
+}
+
+impl Attention {
+    /// For operands whose leading axes broadcast to `batch`.
+    fn of(self, operands: [&Tensor; 3], mask: Option<&Tensor>, batch: &Shape) -> Result<Tensor> {
+        let mut inputs = Vec::new();
+        for input in operands {
+            inputs.push(input.with_batch(batch)?.with_four_axes()?);
+        }
+        if let Some(mask) = mask {
+            // Axes that are merged can no longer broadcast one by one.
+            let mask = if batch.ndims() > 2 { &mask.with_batch(batch)? } else { mask };
+            inputs.push(mask.with_four_axes()?);
+        }
+        let (queries, width) = (inputs[0].0.shape[2], inputs[2].0.shape[3]);
+        let result = (inputs[0].shape().with(3, width), inputs[0].dtype());
+        let output = Tensor::run(NAME, self, &Vec::from_iter(&inputs), result)?;
+        output.reshaped_if_needed(batch.iter().copied().chain([queries, width]).collect())
+    }
 }
 
 impl Definition for Attention {
@@ -210,7 +249,9 @@ impl Definition for Attention {
     }
 
     fn kernel(&self, x: &[Raw], call: &Call<'_>) -> Option<Fused> {
-        let fused = || cpu::attention([&x[0], &x[1], &x[2]], x.get(3), self.causal, self.scale);
+        let blind_weight = if self.may_be_blind { f32::NAN } else { 0.0 };
+        let fused =
+            || cpu::attention([&x[0], &x[1], &x[2]], x.get(3), self.causal, (self.scale, blind_weight));
         if call.links.needs_gradient(3) { None } else { fused() }
     }
 }

@@ -167,18 +167,18 @@ impl Tensor {
 }
 
 /// The inputs are `x`, the weight and perhaps a bias. The padding is equal on both sides.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Conv(pub(crate) ConvOptions);
 
 /// The gradient of a [`Conv`]'s input. It has that one's inputs, and each output padding is less than its stride.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct ConvTranspose {
     pub(crate) options: ConvOptions,
     pub(crate) output_padding: Vec<usize>,
 }
 
 /// The gradient of a [`Conv`]'s weight. The inputs are that one's input and its output's gradient.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct ConvWeight(ConvOptions);
 
 impl Definition for Conv {

@@ -125,20 +125,20 @@ impl Tensor {
 }
 
 /// An input, if there is one, only says on which device.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Full(pub(crate) f64);
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Arange;
 
 /// An unknown size, as an `i64` with no axes.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Size(pub(crate) Dim);
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Cast;
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Detach;
 
 impl Definition for Full {

@@ -101,6 +101,12 @@ pub(crate) struct Custom {
     is_differentiable: bool,
 }
 
+impl std::fmt::Debug for Custom {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Custom")
+    }
+}
+
 impl Definition for Custom {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
         let Call { name, ref shape, dtype, device, .. } = *call;

@@ -56,7 +56,7 @@ impl Tensor {
 }
 
 /// The inputs are the mask, the value where it holds and the value elsewhere.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Where;
 
 impl Definition for Where {

@@ -19,6 +19,8 @@ pub(crate) struct Graph {
     pub(crate) read_data: Option<&'static str>,
     /// What the call does besides computing its outputs from its inputs, which a graph cannot express.
     pub(crate) training_effect: Option<&'static str>,
+    /// Whether a cell asked for its mode, and was told to train.
+    pub(crate) has_read_training_mode: bool,
 }
 
 /// Symbolic indices that were taken to be in `0..count`.
@@ -76,6 +78,10 @@ impl Graph {
 
     pub(crate) fn note_training_effect(effect: &'static str) {
         GRAPH.with(|graph| graph.iter_mut().for_each(|graph| graph.training_effect = Some(effect)));
+    }
+
+    pub(crate) fn note_training_mode() {
+        GRAPH.with(|graph| graph.iter_mut().for_each(|graph| graph.has_read_training_mode = true));
     }
 
     pub(crate) fn note_read_data(what: &'static str) {

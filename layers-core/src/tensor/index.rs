@@ -146,7 +146,7 @@ impl Tensor {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct IndexSelect {
     pub(crate) axis: usize,
 }
@@ -167,7 +167,7 @@ impl Definition for IndexSelect {
 }
 
 /// The gradient of an [`IndexSelect`]: sums its first input's parts into the places that its second lists.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct SelectAdd {
     pub(crate) axis: usize,
 }
@@ -181,7 +181,7 @@ impl Definition for SelectAdd {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Gather {
     pub(crate) axis: usize,
 }
@@ -200,7 +200,7 @@ impl Definition for Gather {
 }
 
 /// The inputs are the target, the indices and values of their shape, which is the target's off `axis`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Scatter {
     pub(crate) axis: usize,
     pub(crate) add: bool,

@@ -73,7 +73,7 @@ impl Tensor {
 }
 
 /// Over the last axis. The inputs are `x`, the weight and perhaps a bias. RMS norm is not `centred`.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct LayerNorm {
     pub(crate) eps: f64,
     pub(crate) centred: bool,

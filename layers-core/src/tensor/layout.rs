@@ -194,7 +194,7 @@ impl Tensor {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Reshape;
 
 impl Definition for Reshape {
@@ -203,7 +203,7 @@ impl Definition for Reshape {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Expand;
 
 impl Definition for Expand {
@@ -212,7 +212,7 @@ impl Definition for Expand {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Permute(pub(crate) Vec<usize>);
 
 impl Definition for Permute {
@@ -225,7 +225,7 @@ impl Definition for Permute {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Flip(pub(crate) Vec<usize>);
 
 impl Definition for Flip {
@@ -237,7 +237,7 @@ impl Definition for Flip {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Slice {
     pub(crate) axis: usize,
     pub(crate) start: Dim,
@@ -260,7 +260,7 @@ impl Definition for Slice {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Cat {
     pub(crate) axis: usize,
 }

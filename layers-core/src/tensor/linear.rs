@@ -77,7 +77,7 @@ impl Tensor {
 }
 
 /// Both inputs have at least two axes.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Matmul;
 
 impl Definition for Matmul {
@@ -100,7 +100,7 @@ impl Definition for Matmul {
 }
 
 /// The inputs are `x`, the weight and perhaps a bias.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Linear;
 
 impl Definition for Linear {

@@ -34,7 +34,7 @@ impl Tensor {
 }
 
 /// The inputs are the logits, with the classes on axis 1 or else on their only one, and the labels.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct CrossEntropy;
 
 impl Definition for CrossEntropy {
@@ -52,7 +52,7 @@ impl Definition for CrossEntropy {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Mse;
 
 impl Definition for Mse {

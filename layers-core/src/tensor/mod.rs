@@ -77,7 +77,7 @@ pub(crate) use rule::{check_memory, one_of, require, same_float, unify_all};
 pub(crate) use scope::{Scope, fresh_id};
 use smallvec::SmallVec;
 pub(crate) use tape::Recording;
-pub use tensors::Tensors;
+pub use tensors::{Outline, Tensors};
 pub(crate) use tensors::{describe, list, refill};
 
 use crate::device::{DType, Device, Raw};

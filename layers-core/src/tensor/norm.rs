@@ -123,7 +123,7 @@ impl Tensor {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Softmax {
     pub(crate) axis: usize,
     pub(crate) log: bool,
@@ -146,7 +146,7 @@ impl Definition for Softmax {
 }
 
 /// The inputs are `x`, the weight, the bias, and unless the batch's own are used, the mean and the variance.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct BatchNorm {
     pub(crate) eps: f64,
     /// The [`ChannelMoments`] of `x`, which the layer needs too.
@@ -181,7 +181,7 @@ impl Definition for BatchNorm {
 }
 
 /// The mean and the biased variance of each channel of a constant, as `[2, channels]` in at least `f32`.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct ChannelMoments;
 
 impl Definition for ChannelMoments {

@@ -44,7 +44,7 @@ pub(super) trait Definition {
 macro_rules! operations {
     ($($name:ident)*) => {
         /// What a node computes, beyond what the shape and dtype of its output tell. Axes are not negative.
-        #[derive(Clone)]
+        #[derive(Clone, Debug)]
         pub(crate) enum Op {
             $($name($name),)*
         }

@@ -170,9 +170,9 @@ impl Tensor {
         self.clone().with_origin(Origin::Other)
     }
 
-    /// For a derivative, whose first axes are those of `other` and hold the same samples.
+    /// For a derivative or a plan's output, whose first axes are those of `other` and hold the same samples.
     #[must_use]
-    pub(super) fn in_place_of(self, other: &Self) -> Self {
+    pub(crate) fn in_place_of(self, other: &Self) -> Self {
         let origin = match &other.0.origin {
             Origin::Samples(samples) if samples.axis.is_some() => Origin::Samples(samples.clone()),
             Origin::Other => Origin::Other,

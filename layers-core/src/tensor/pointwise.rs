@@ -34,7 +34,7 @@ macro_rules! pointwise {
 }
 pub(crate) use pointwise;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Pointwise(fn(&[Tensor]) -> Result<Tensor>);
 
 impl Tensor {

@@ -47,6 +47,10 @@ impl Polarity {
 }
 
 impl Tensor {
+    pub(crate) fn polarity(&self) -> Option<Polarity> {
+        self.0.polarity
+    }
+
     #[must_use]
     pub(crate) fn with_polarity(mut self, polarity: Option<Polarity>) -> Self {
         if self.0.polarity != polarity {

@@ -135,7 +135,7 @@ impl Tensor {
 }
 
 /// Over the last two axes of four.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Pool {
     pub(crate) pooling: Pooling,
     pub(crate) options: PoolOptions,

@@ -172,7 +172,7 @@ impl Distribution {
 }
 
 /// A stream moves only if values are made, so not in a symbolic call.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Random {
     pub(crate) distribution: Distribution,
     /// `None` for the thread's.

@@ -112,7 +112,7 @@ impl Tensor {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Reduction {
     pub(crate) op: Reduce,
     pub(crate) axes: Vec<usize>,
@@ -139,7 +139,7 @@ impl Definition for Reduction {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct ArgExtreme {
     pub(crate) axis: usize,
     pub(crate) largest: bool,
@@ -151,7 +151,7 @@ impl Definition for ArgExtreme {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Cumsum {
     pub(crate) axis: usize,
 }

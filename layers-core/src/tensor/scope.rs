@@ -23,4 +23,8 @@ impl Scope {
     pub(crate) fn symbolic<T>(run: impl FnOnce() -> T) -> T {
         SYMBOLIC.during(true, run).0
     }
+
+    pub(crate) fn real<T>(run: impl FnOnce() -> T) -> T {
+        SYMBOLIC.during(false, run).0
+    }
 }

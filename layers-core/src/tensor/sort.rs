@@ -47,7 +47,7 @@ impl Tensor {
 }
 
 /// The positions of as many extremes as the output holds, in order, with the first of equal ones first.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct ArgTopK {
     pub(crate) axis: usize,
     pub(crate) largest: bool,

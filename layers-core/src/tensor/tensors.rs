@@ -1,6 +1,8 @@
 //! Values that hold tensors: the inputs and outputs of cells.
 
+use std::any::Any;
 use std::collections::BTreeMap;
+use std::fmt::Write;
 
 use indexmap::IndexMap;
 
@@ -24,6 +26,11 @@ pub trait Tensors: Sized + 'static {
     /// A copy in which each tensor, in order, is replaced by `replace` of it.
     fn map_tensors(&self, replace: &mut dyn FnMut(&Tensor) -> Tensor) -> Self;
 
+    #[doc(hidden)]
+    fn __outline(&self, outline: &mut Outline) {
+        outline.opaque = Some(std::any::type_name::<Self>());
+    }
+
     /// A copy with each tensor on `device`: a whole batch in one call.
     fn to_device(&self, device: Device) -> Result<Self> {
         let mut failure = None;
@@ -34,6 +41,52 @@ pub trait Tensors: Sized + 'static {
             })
         });
         failure.map_or(Ok(moved), Err)
+    }
+}
+
+/// All of a value but its tensors: its variants, lengths, keys and plain values. A plan is made for one outline.
+#[derive(Default)]
+pub struct Outline {
+    pub(crate) text: String,
+    /// A type that does not show what it holds.
+    pub(crate) opaque: Option<&'static str>,
+    /// A plain value that would be different in each call.
+    pub(crate) varying: Option<&'static str>,
+}
+
+impl Outline {
+    pub(crate) fn of(value: &impl Tensors) -> Self {
+        let mut outline = Self::default();
+        value.__outline(&mut outline);
+        outline
+    }
+
+    /// Adds `name(..)`, around what `parts` adds.
+    pub fn group(&mut self, name: &str, parts: &dyn Fn(&mut Self)) {
+        self.word(format_args!("{name}("));
+        parts(self);
+        self.text.push(')');
+    }
+
+    fn word(&mut self, word: std::fmt::Arguments<'_>) {
+        let comma = if self.text.is_empty() || self.text.ends_with('(') { "" } else { ", " };
+        _ = write!(self.text, "{comma}{word}");
+    }
+
+    fn plain(&mut self, value: &(impl std::fmt::Debug + Any)) {
+        let (value, any): (_, &dyn Any) = (value, value);
+        let sizes = any
+            .downcast_ref::<Shape>()
+            .map(|it| &it[..])
+            .or_else(|| any.downcast_ref().map(std::slice::from_ref));
+        if sizes.is_some_and(|sizes| sizes.iter().any(|it: &Dim| it.constant().is_none())) {
+            self.varying = Some("a size that is unknown");
+        }
+        self.word(format_args!("{value:?}"));
+    }
+
+    fn list<'a, T: Tensors>(&mut self, name: &str, items: impl Iterator<Item = &'a T> + Clone) {
+        self.group(name, &|outline| items.clone().for_each(|it| it.__outline(outline)));
     }
 }
 
@@ -67,6 +120,10 @@ impl Tensors for Tensor {
     fn map_tensors(&self, replace: Replace<'_>) -> Self {
         replace(self)
     }
+
+    fn __outline(&self, outline: &mut Outline) {
+        outline.word(format_args!("tensor"));
+    }
 }
 
 macro_rules! plain {
@@ -75,6 +132,10 @@ macro_rules! plain {
         impl Tensors for $type {
             fn map_tensors(&self, _: Replace<'_>) -> Self {
                 Clone::clone(self)
+            }
+
+            fn __outline(&self, outline: &mut Outline) {
+                outline.plain(self);
             }
         }
     )*};
@@ -107,12 +168,20 @@ impl<T: Tensors> Tensors for Option<T> {
     fn map_tensors(&self, replace: Replace<'_>) -> Self {
         self.as_ref().map(|value| value.map_tensors(replace))
     }
+
+    fn __outline(&self, outline: &mut Outline) {
+        outline.list(if self.is_some() { "Some" } else { "None" }, self.iter());
+    }
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: Tensors> Tensors for Box<T> {
     fn map_tensors(&self, replace: Replace<'_>) -> Self {
         Self::new(T::map_tensors(self, replace))
+    }
+
+    fn __outline(&self, outline: &mut Outline) {
+        T::__outline(self, outline);
     }
 }
 
@@ -121,12 +190,20 @@ impl<T: Tensors> Tensors for Vec<T> {
     fn map_tensors(&self, replace: Replace<'_>) -> Self {
         self.iter().map(|value| value.map_tensors(replace)).collect()
     }
+
+    fn __outline(&self, outline: &mut Outline) {
+        outline.list("", self.iter());
+    }
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: Tensors, const N: usize> Tensors for [T; N] {
     fn map_tensors(&self, replace: Replace<'_>) -> Self {
         self.each_ref().map(|value| value.map_tensors(replace))
+    }
+
+    fn __outline(&self, outline: &mut Outline) {
+        outline.list("", self.iter());
     }
 }
 
@@ -136,6 +213,10 @@ macro_rules! maps {
         impl<T: Tensors> Tensors for $map<String, T> {
             fn map_tensors(&self, replace: Replace<'_>) -> Self {
                 self.iter().map(|(key, value)| (key.clone(), value.map_tensors(replace))).collect()
+            }
+
+            fn __outline(&self, outline: &mut Outline) {
+                outline.list(&format!("{:?}", Vec::from_iter(self.keys())), self.values());
             }
         }
     )*};
@@ -149,6 +230,12 @@ macro_rules! tuples {
         impl<$($type: Tensors),+> Tensors for ($($type,)+) {
             fn map_tensors(&self, replace: Replace<'_>) -> Self {
                 ($(self.$index.map_tensors(replace),)+)
+            }
+
+            fn __outline(&self, outline: &mut Outline) {
+                outline.group("", &|outline| {
+                    $(self.$index.__outline(outline);)+
+                });
             }
         }
     )*};

@@ -6,7 +6,7 @@ use super::sweep::Sweep;
 use crate::axis::pieces;
 use crate::gemm::Shared;
 use crate::simd::{Vector, vectorized};
-use crate::{Axis, Buffer, reduce, threads};
+use crate::{Axis, Buffer, Finish, reduce, threads};
 
 /// The pixels whose offsets are tabulated at a time.
 const BATCH: usize = if cfg!(test) { 11 } else { 96 };
@@ -58,11 +58,20 @@ impl<'a> Pixels<'a> {
     }
 }
 
-pub(super) fn apply(sweep: &Sweep, source: &[f32], filter: &[f32], bias: Option<&[f32]>, out: Shared) {
+pub(super) fn apply(
+    sweep: &Sweep,
+    source: &[f32],
+    filter: &[f32],
+    bias: Option<&[f32]>,
+    finish: Finish,
+    out: Shared,
+) {
     let count = sweep.origins.len();
     let share = threads::share(count, filter.len().max(1));
     threads::run(count.div_ceil(share), &|part| {
-        Pixels::for_each(sweep, source, part, share, &mut |pixels| convolve(pixels, filter, bias, out));
+        Pixels::for_each(sweep, source, part, share, &mut |pixels| {
+            convolve(pixels, filter, bias, finish, out)
+        });
     });
 }
 
@@ -90,8 +99,8 @@ unsafe fn add_taps<V: Vector>(
 }
 
 vectorized!(
-    fn convolve<V>(pixels: &Pixels, filter: &[f32], bias: Option<&[f32]>, out: Shared) {
-        let count = pixels.taps.len();
+    fn convolve<V>(pixels: &Pixels, filter: &[f32], bias: Option<&[f32]>, finish: Finish, out: Shared) {
+        let (count, bounds) = (pixels.taps.len(), finish.bounds());
         for (origins, targets) in pixels.origins.chunks(PIXELS).zip(pixels.targets.chunks(PIXELS)) {
             let origins: [isize; PIXELS] = std::array::from_fn(|at| origins[at.min(origins.len() - 1)]);
             for channel in V::whole_starts(pixels.channels) {
@@ -110,10 +119,15 @@ vectorized!(
                 }
                 for (at, sum) in sums.into_iter().enumerate() {
                     if let Some(&target) = targets.get(at) {
+                        let sum = finish.bounded(sum, target as usize + channel, bounds);
                         // SAFETY: each target pixel belongs to one task.
                         sum.store(unsafe { out.slice(target as usize + channel, V::LANES) }, 0);
                     }
                 }
+            }
+            for &target in targets.iter().filter(|_| finish.curve().is_some()) {
+                // SAFETY: as above.
+                finish.bend(unsafe { out.slice(target as usize, pixels.channels) });
             }
         }
     }

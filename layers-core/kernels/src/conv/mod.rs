@@ -6,9 +6,11 @@ mod depthwise;
 mod sweep;
 mod winograd;
 
+use std::borrow::Cow;
+
 use super::axis::{check_len, product, reach};
 use super::gemm::{self, Addend, Matrix, Output, Packed, Right, Shared};
-use super::{Axis, Buffer, copy, reduce, simd, threads};
+use super::{Axis, Buffer, Finish, copy, reduce, simd, threads};
 use sweep::Sweep;
 
 /// The sizes of a convolution, none of them zero. One of fewer dimensions has leading sizes of one.
@@ -47,6 +49,19 @@ enum Arranged {
     Winograd(Buffer),
 }
 
+impl Filter {
+    pub fn method(&self) -> Method {
+        self.made_for.0
+    }
+
+    pub fn bytes(&self) -> usize {
+        match &self.weights {
+            Arranged::Product(groups) => groups.iter().map(Packed::bytes).sum(),
+            Arranged::Depthwise(floats) | Arranged::Winograd(floats) => size_of_val(&**floats),
+        }
+    }
+}
+
 impl Conv {
     pub fn method(&self) -> Method {
         self.check();
@@ -62,29 +77,64 @@ impl Conv {
     /// Arranges weights for [`Self::forward`]. They serve any convolution with the same method, groups,
     /// channels and taps.
     pub fn filter(&self, weight: &[f32]) -> Filter {
-        let made_for = self.filter_kind();
+        self.filter_for(self.method(), weight)
+    }
+
+    /// A filter that serves inputs of any size with no need of `weight`, and is to be kept for long. These sizes are
+    /// only the ones that it is best for.
+    pub fn lasting_filter(&self, weight: &[f32]) -> Filter {
+        let method = match self.method() {
+            Method::Depthwise => Method::Depthwise,
+            _ if winograd::pays_if_kept(self) && reduce::all_finite(weight) => Method::Winograd,
+            _ => Method::Product,
+        };
+        let mut filter = self.filter_for(method, weight);
+        match &mut filter.weights {
+            Arranged::Product(groups) => groups.iter_mut().for_each(Packed::leave_pool),
+            Arranged::Depthwise(floats) | Arranged::Winograd(floats) => floats.leave_pool(),
+        }
+        filter
+    }
+
+    fn filter_for(&self, method: Method, weight: &[f32]) -> Filter {
         self.check_weight(weight);
-        let weights = match made_for.0 {
+        let weights = match method {
             Method::Winograd => Arranged::Winograd(winograd::filter(self, weight, false)),
             _ => self.arrange(weight, &Sweep::forward(self, self.input), false),
         };
-        Filter { made_for, weights }
+        Filter { made_for: (method, self.filter_sizes()), weights }
     }
 
-    /// `filter` is made from `weight`, which is read only if Winograd's method meets a value that is not finite.
-    pub fn forward(&self, x: &[f32], weight: &[f32], filter: &Filter, bias: Option<&[f32]>) -> Buffer {
-        assert!(filter.made_for == self.filter_kind(), "the filter was made for another convolution");
+    /// `filter` is made from `weight`, which is read only if Winograd's method meets a value that is not finite. A
+    /// [lasting](Self::lasting_filter) one needs none.
+    pub fn forward(
+        &self,
+        x: &[f32],
+        weight: Option<&[f32]>,
+        filter: &Filter,
+        bias: Option<&[f32]>,
+        finish: Finish,
+    ) -> Buffer {
+        self.check();
+        let suits = filter.method() != Method::Winograd || winograd::applies(self);
+        assert!(
+            suits && filter.made_for.1 == self.filter_sizes(),
+            "the filter was made for another convolution"
+        );
         check_len("input", x, self.input_len());
-        self.check_weight(weight);
+        weight.inspect(|weight| self.check_weight(weight));
         check_len("bias", bias, self.out_channels);
+        check_len("residual", finish.residual, self.output_len());
         let direct = |weights: &Arranged| {
             let (padded, mut y) = (sweep::pad_input(self, x), Buffer::new(self.output_len()));
-            self.apply(&Sweep::forward(self, padded.size), padded.floats(), weights, bias, &mut y);
+            self.apply(&Sweep::forward(self, padded.size), padded.floats(), weights, (bias, finish), &mut y);
             y
         };
         let Arranged::Winograd(points) = &filter.weights else { return direct(&filter.weights) };
-        let y = winograd::Tiling::forward(self).apply(x, points, bias);
-        y.unwrap_or_else(|| direct(&self.arrange(weight, &Sweep::forward(self, self.input), false)))
+        winograd::Tiling::forward(self).apply(x, points, bias, finish).unwrap_or_else(|| {
+            let weight = weight.map_or_else(|| Cow::Owned(winograd::weight(self, points)), Cow::Borrowed);
+            direct(&self.arrange(&weight, &Sweep::forward(self, self.input), false))
+        })
     }
 
     /// The gradient of the input, which is also the transposed convolution of `grad`.
@@ -93,8 +143,12 @@ impl Conv {
         check_len("gradient", grad, self.output_len());
         self.check_weight(weight);
         if method == Method::Winograd {
-            let dx =
-                winograd::Tiling::backward(self).apply(grad, &winograd::filter(self, weight, true), None);
+            let dx = winograd::Tiling::backward(self).apply(
+                grad,
+                &winograd::filter(self, weight, true),
+                None,
+                Finish::default(),
+            );
             return dx.unwrap_or_else(|| self.scatter(grad, weight));
         }
         if !reduce::all_finite(weight) {
@@ -102,7 +156,13 @@ impl Conv {
         }
         let ((padded, sweeps), mut dx) = (sweep::backward(self, grad), Buffer::new(self.input_len()));
         for sweep in sweeps {
-            self.apply(&sweep, padded.floats(), &self.arrange(weight, &sweep, true), None, &mut dx);
+            self.apply(
+                &sweep,
+                padded.floats(),
+                &self.arrange(weight, &sweep, true),
+                Default::default(),
+                &mut dx,
+            );
         }
         dx
     }
@@ -148,8 +208,8 @@ impl Conv {
         check_len("weight", weight, self.out_channels * self.group_channels()[0] * self.taps());
     }
 
-    fn filter_kind(&self) -> (Method, [usize; 4]) {
-        (self.method(), [self.groups, self.in_channels, self.out_channels, self.taps()])
+    fn filter_sizes(&self) -> [usize; 4] {
+        [self.groups, self.in_channels, self.out_channels, self.taps()]
     }
 
     /// The gradient of the input, a tap at a time. The quicker ways put zeros around `grad`, which a weight
@@ -205,7 +265,14 @@ impl Conv {
         Arranged::Product(weight.chunks(outs * ins * taps).map(pack).collect())
     }
 
-    fn apply(&self, sweep: &Sweep, source: &[f32], filter: &Arranged, bias: Option<&[f32]>, out: &mut [f32]) {
+    fn apply(
+        &self,
+        sweep: &Sweep,
+        source: &[f32],
+        filter: &Arranged,
+        (bias, finish): (Option<&[f32]>, Finish),
+        out: &mut [f32],
+    ) {
         let [from, to] = sweep.channels.map(|channels| channels / self.groups);
         let out = Shared::new(out);
         match filter {
@@ -216,9 +283,9 @@ impl Conv {
                     Right::Packed(filters[group].panels()),
                     Addend::bias(bias.map(|bias| &bias[group * to..][..to])),
                 );
-                gemm::multiply(&sweep.patches(source, group, from), filter, bias, out);
+                gemm::multiply(&sweep.patches(source, group, from), filter, bias, out.finished(finish));
             }),
-            Arranged::Depthwise(filter) => depthwise::apply(sweep, source, filter, bias, out),
+            Arranged::Depthwise(filter) => depthwise::apply(sweep, source, filter, bias, finish, out),
             Arranged::Winograd(_) => unreachable!("Winograd's method does not sweep"),
         }
     }

@@ -18,7 +18,7 @@ use tile::{Block, ROWS, Strips};
 
 use super::axis::{check_len, even_size, pieces, product};
 use super::reduce::Carry;
-use super::{Buffer, threads};
+use super::{Buffer, Finish, finish, threads};
 
 /// The most rows in a block of the right operand.
 const DEPTH: usize = if cfg!(test) { 10 } else { 384 };
@@ -95,6 +95,10 @@ fn multiply_deep(left: &Matrix, right: Right, addend: Addend, out: &mut Output, 
     for (row, terms) in partial.chunks(cols).enumerate() {
         out.row(row % rows).iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
     }
+    let (finish, lines) = (out.finish, out.rows);
+    for row in (0..rows).filter(|_| !finish.is_nothing()) {
+        finish::apply(&finish, lines.offset(row) as usize, out.row(row));
+    }
 }
 
 struct Product<'a> {
@@ -147,6 +151,9 @@ impl Product<'_> {
         let mut right_scratch = matches!(self.right, Right::Plain(_)).then(|| Buffer::new(depth * width));
         let mut packed_left = self.packs_left().then(|| pack::Left::new(height, depth));
         let mut runs = Vec::new();
+        // Only a whole sum is finished, and by its last block unless some of it was carried aside.
+        let finish = if depths.len() == left.cols.len() { self.out.finish } else { Finish::default() };
+        let is_carried = Carry::moves_aside(depths.len().div_ceil(depth));
         for rows in pieces(rows.clone(), height) {
             let (left_rows, out_rows) = (left.rows.table(rows.clone()), self.out.rows.table(rows));
             // SAFETY: the caller vouches for the rectangle, and each slice is dropped before a block writes.
@@ -186,6 +193,12 @@ impl Product<'_> {
                         out_rows: &out_rows,
                         addend: addend.skip(own.start),
                         upcoming,
+                        finish: if part.end == depths.end && !is_carried {
+                            finish
+                        } else {
+                            Finish::default()
+                        },
+                        first_col: own.start,
                     };
                     // SAFETY: the operands checked their bounds when they were made, the block is within
                     // them, and the caller vouches for the rectangle.
@@ -193,6 +206,9 @@ impl Product<'_> {
                 }
             }
             carry.finish(out_rows.iter().map(sums));
+            for row in out_rows.iter().filter(|_| is_carried && !finish.is_nothing()) {
+                finish::apply(&finish, *row as usize + cols.start, sums(row));
+            }
         }
     }
 }

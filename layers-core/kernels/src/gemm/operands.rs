@@ -3,7 +3,8 @@
 use std::marker::PhantomData;
 
 use super::Panels;
-use crate::Axis;
+use crate::axis::check_len;
+use crate::{Axis, Finish};
 
 /// A matrix whose element is at the sum of a row's offset and a column's.
 #[derive(Clone, Copy)]
@@ -63,6 +64,7 @@ pub struct Output<'a> {
     pub(super) data: Shared<'a>,
     pub(super) rows: Axis,
     pub(super) cols: usize,
+    pub(super) finish: Finish<'a>,
 }
 
 impl<'a> Output<'a> {
@@ -73,6 +75,12 @@ impl<'a> Output<'a> {
 
     pub fn row_major(data: &'a mut [f32], rows: usize, cols: usize) -> Self {
         Self::new(data, Axis::new(rows, cols), cols)
+    }
+
+    /// A residual is as long as the slice that this is part of.
+    pub fn finished(self, finish: Finish<'a>) -> Self {
+        check_len("residual", finish.residual, self.data.len);
+        Self { finish, ..self }
     }
 
     pub(crate) fn row(&mut self, row: usize) -> &mut [f32] {
@@ -109,7 +117,7 @@ impl<'a> Shared<'a> {
     pub(crate) unsafe fn part(self, rows: Axis, cols: usize) -> Output<'a> {
         let sound = rows.len() == 0 || (fits(self.len, rows, Axis::new(cols, 1)) && rows.keeps_apart(cols));
         assert!(sound, "the rows of an output overlap or reach outside its storage");
-        Output { data: self, rows, cols }
+        Output { data: self, rows, cols, finish: Finish::default() }
     }
 
     /// # Safety

@@ -53,6 +53,15 @@ impl Packed {
         Self { panels, sizes: [rows, cols] }
     }
 
+    /// See [`Buffer::leave_pool`].
+    pub fn leave_pool(&mut self) {
+        self.panels.leave_pool();
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.panels)
+    }
+
     pub fn panels(&self) -> Panels<'_> {
         Panels::new(&self.panels, self.sizes)
     }

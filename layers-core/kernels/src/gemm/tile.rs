@@ -3,8 +3,10 @@
 use std::array::from_fn;
 use std::hint::black_box;
 use std::mem::MaybeUninit;
+use std::slice::from_raw_parts_mut;
 
 use crate::axis::Run;
+use crate::finish::{self, Finish};
 use crate::simd::{Vector, vectorized};
 
 /// The rows of a tile. With two vectors to a row, twelve sums and three operands fit sixteen registers.
@@ -37,6 +39,9 @@ pub(super) struct Block<'a> {
     pub(super) addend: Addend<'a>,
     /// The panels that come next, which are fetched meanwhile, and how many floats each has.
     pub(super) upcoming: (*const f32, usize),
+    pub(super) finish: Finish<'a>,
+    /// The column of the whole output that `out` points to.
+    pub(super) first_col: usize,
 }
 
 /// What a product is added to.
@@ -84,6 +89,14 @@ vectorized!(
                 2 => strip::<V, 2>(block, row, ahead),
                 _ => strip::<V, 1>(block, row, ahead),
             }
+            if block.finish.curve().is_some() {
+                for &start in &block.out_rows[row..][..height] {
+                    // SAFETY: these columns of this row are ours alone, by `Block::multiply`'s contract.
+                    block
+                        .finish
+                        .bend(unsafe { from_raw_parts_mut(block.out.wrapping_offset(start), block.cols) });
+                }
+            }
             row += height;
             ahead.address = ahead.address.wrapping_add(block.upcoming.1 / tiles);
         }
@@ -119,17 +132,34 @@ fn strip<V: Vector, const HEIGHT: usize>(block: &Block, row: usize, mut ahead: P
     // A tile over the edge goes through a buffer. Any check in the tile would push sums out of registers.
     let mut buffer = MaybeUninit::<[[f32; WIDEST]; HEIGHT]>::uninit();
     let spare = buffer.as_mut_ptr().cast::<f32>();
-    let direct = Ends { terms, out };
-    let buffered = Ends { terms: zeros, out: from_fn(|i| spare.wrapping_add(i * WIDEST)) };
+    let residual =
+        |it: &[f32]| from_fn(|i| it.as_ptr().wrapping_offset(out_rows[i]).wrapping_add(block.first_col));
+    let (residuals, residual_stride) = block.finish.residual.map_or((zeros, 0), |it| (residual(it), 1));
+    let bounds = (!block.finish.is_nothing()).then(|| block.finish.bounds());
+    let direct = Ends { terms, residuals, bounds, out };
+    let buffered = Ends {
+        terms: zeros,
+        residuals: zeros,
+        bounds: None,
+        out: from_fn(|i| spare.wrapping_add(i * WIDEST)),
+    };
     // Passed through memory, these pointers take no registers while a tile is summed.
     let (direct, buffered) = black_box((&direct, &buffered));
     let (mut panel, mut col) = (block.right, 0);
     while col < block.cols {
         let cols = (block.cols - col).min(2 * V::LANES);
         let whole = cols.is_multiple_of(V::LANES);
-        let (ends, shifts) = if whole { (direct, [col * term_stride, col]) } else { (buffered, [0, 0]) };
+        let (ends, shifts) = if whole {
+            (direct, [col * term_stride, col * residual_stride, col])
+        } else {
+            (buffered, [0; 3])
+        };
         for row in &direct.out {
             V::prefetch(row.wrapping_add(col));
+        }
+        for row in direct.residuals.iter().filter(|_| residual_stride > 0) {
+            V::prefetch(row.wrapping_add(col));
+            V::prefetch(row.wrapping_add(col + V::LANES));
         }
         // SAFETY: by `Block::multiply`'s contract. The buffer and the zeros are as wide as any tile.
         unsafe {
@@ -140,7 +170,7 @@ fn strip<V: Vector, const HEIGHT: usize>(block: &Block, row: usize, mut ahead: P
             }
         }
         if !whole {
-            finish_edge(spare, block.out.wrapping_add(col), out_rows, cols, block.addend.skip(col));
+            finish_edge(block, spare, out_rows, col);
         }
         col += cols;
         panel = panel.wrapping_add(block.panel_stride);
@@ -151,10 +181,13 @@ fn strip<V: Vector, const HEIGHT: usize>(block: &Block, row: usize, mut ahead: P
 /// For each row of a tile, where to find what its sums are added to, and where to put the results.
 struct Ends<const HEIGHT: usize> {
     terms: [*const f32; HEIGHT],
+    /// These are added too, if there are `bounds` to keep the results within.
+    residuals: [*const f32; HEIGHT],
+    bounds: Option<[f32; 2]>,
     out: [*mut f32; HEIGHT],
 }
 
-/// Multiplies rows of the left operand by `WIDTH` vectors of a panel. `shifts` move the two kinds of `ends`.
+/// Multiplies rows of the left operand by `WIDTH` vectors of a panel. `shifts` move the three kinds of `ends`.
 ///
 /// # Safety
 /// All these floats must exist, and nothing else may be using those of the output.
@@ -166,7 +199,7 @@ unsafe fn tile<V: Vector, const HEIGHT: usize, const WIDTH: usize>(
     mut panel: *const f32,
     mut ahead: Prefetch,
     ends: &Ends<HEIGHT>,
-    shifts: [usize; 2],
+    shifts: [usize; 3],
 ) {
     let mut sums = [[V::zero(); WIDTH]; HEIGHT];
     for run in block.left.runs {
@@ -197,10 +230,25 @@ unsafe fn tile<V: Vector, const HEIGHT: usize, const WIDTH: usize>(
         }
     }
     for i in 0..HEIGHT {
-        let (terms, out) = (ends.terms[i].wrapping_add(shifts[0]), ends.out[i].wrapping_add(shifts[1]));
         for j in 0..WIDTH {
             // SAFETY: the caller's promise.
-            unsafe { (sums[i][j] + V::read(terms.add(j * V::LANES))).write(out.add(j * V::LANES)) }
+            sums[i][j] =
+                sums[i][j] + unsafe { V::read(ends.terms[i].wrapping_add(shifts[0] + j * V::LANES)) };
+        }
+    }
+    if let Some(bounds) = ends.bounds {
+        for i in 0..HEIGHT {
+            for j in 0..WIDTH {
+                // SAFETY: the caller's promise.
+                let residual = unsafe { V::read(ends.residuals[i].wrapping_add(shifts[1] + j * V::LANES)) };
+                sums[i][j] = finish::within(sums[i][j] + residual, bounds);
+            }
+        }
+    }
+    for i in 0..HEIGHT {
+        for j in 0..WIDTH {
+            // SAFETY: the caller's promise.
+            unsafe { sums[i][j].write(ends.out[i].wrapping_add(shifts[2] + j * V::LANES)) }
         }
     }
 }
@@ -235,11 +283,13 @@ unsafe fn step<V: Vector, const HEIGHT: usize, const WIDTH: usize>(
 }
 
 vectorized!(
-    /// Moves the columns that exist from the buffer of a tile to the output.
-    fn finish_edge<V>(buffer: *const f32, out: *mut f32, rows: &[isize], cols: usize, addend: Addend) {
+    /// Moves the block's columns from `col` on from the buffer of a tile to the output.
+    fn finish_edge<V>(block: &Block, buffer: *const f32, rows: &[isize], col: usize) {
+        let (out, cols, addend) = (block.out.wrapping_add(col), block.cols - col, block.addend.skip(col));
+        let bounds = block.finish.bounds();
         for (index, &row) in rows.iter().enumerate() {
             // SAFETY: these columns of this row are ours alone, by `Block::multiply`'s contract.
-            let out = unsafe { std::slice::from_raw_parts_mut(out.wrapping_offset(row), cols) };
+            let out = unsafe { from_raw_parts_mut(out.wrapping_offset(row), cols) };
             for at in V::starts(cols) {
                 let term = match addend {
                     Addend::Zero => V::zero(),
@@ -247,7 +297,8 @@ vectorized!(
                     Addend::Output => V::load(out, at),
                 };
                 // SAFETY: the tile wrote every vector that has a column in it.
-                (unsafe { V::read(buffer.add(index * WIDEST + at)) } + term).store(out, at);
+                let sum = unsafe { V::read(buffer.add(index * WIDEST + at)) } + term;
+                block.finish.bounded(sum, row as usize + block.first_col + col + at, bounds).store(out, at);
             }
         }
     }

@@ -77,6 +77,7 @@ fn attention_matches() {
             mask: masked.then(|| mask.heads()),
             causal,
             scale: scale as f32,
+            blind_weight: 0.0,
         };
         assert_close(&attention.forward(), &expected[0]);
         for (found, expected) in attention.backward(grad.heads()).iter().zip(&expected[1..]) {

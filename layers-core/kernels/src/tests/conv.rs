@@ -1,6 +1,7 @@
 use std::array::from_fn;
 
-use super::{Random, assert_close, check, doubles, indices};
+use super::{FINISHES, Random, assert_close, check, doubles, indices};
+use crate::Finish;
 use crate::conv::{Conv, Method};
 use crate::pool::{Pool, Window};
 
@@ -68,7 +69,13 @@ fn compare(conv: Conv, [x, weight, bias, grad]: &[Vec<f32>; 4]) {
             }
         }
     }
-    assert_close(&conv.forward(x, weight, &conv.filter(weight), Some(bias)), &y);
+    assert_close(&conv.forward(x, Some(weight), &conv.filter(weight), Some(bias), Finish::default()), &y);
+    let residual: Vec<f32> = (0..y.len()).map(|at| (at % 7) as f32 / 4.0 - 0.5).collect();
+    for (activation, naive) in FINISHES {
+        let finish = Finish { residual: Some(&residual), activation };
+        let expected: Vec<f64> = y.iter().zip(doubles(&residual)).map(|(y, more)| naive(y + more)).collect();
+        assert_close(&conv.forward(x, None, &conv.lasting_filter(weight), Some(bias), finish), &expected);
+    }
     assert_close(&conv.input_gradient(grad, weight), &dx);
     assert_close(&conv.weight_gradient(x, grad), &dw);
 }

@@ -1,6 +1,6 @@
-use super::{Random, assert_close, check, dot, doubles, indices};
+use super::{FINISHES, Random, assert_close, check, dot, doubles, indices};
 use crate::gemm::{self, Addend, Matrix, Output, Packed, Right};
-use crate::{Axis, copy};
+use crate::{Axis, Finish, copy};
 
 /// A matrix that is row-major, column-major or has gaps in both directions.
 struct Strided {
@@ -34,18 +34,27 @@ fn check_product(random: &mut Random, rows: usize, depth: usize, cols: usize) {
     let stride = cols + random.size(0..=3);
     let mut out = random.floats(rows * stride);
     let addend = [Addend::Zero, Addend::Bias(&bias), Addend::Output][random.size(0..=2)];
-    let mut expected = doubles(&out);
+    let (mut expected, residual) = (doubles(&out), random.flip().then(|| random.floats(out.len())));
+    let (activation, naive) = FINISHES[random.size(0..=2)];
     for [row, col] in indices([rows, cols]) {
         let term = match addend {
             Addend::Zero => 0.0,
             Addend::Bias(bias) => bias[col],
             Addend::Output => out[row * stride + col],
         };
-        expected[row * stride + col] = left.times(&right, [row, col]) + f64::from(term);
+        let more = residual.as_ref().map_or(0.0, |it| it[row * stride + col]);
+        expected[row * stride + col] =
+            naive(left.times(&right, [row, col]) + f64::from(term) + f64::from(more));
     }
     let (plain, packed) = (right.matrix(), Packed::new(&right.matrix()));
     let right = if random.flip() { Right::Plain(&plain) } else { Right::Packed(packed.panels()) };
-    gemm::multiply(&left.matrix(), right, addend, Output::new(&mut out, Axis::new(rows, stride), cols));
+    let output = Output::new(&mut out, Axis::new(rows, stride), cols);
+    gemm::multiply(
+        &left.matrix(),
+        right,
+        addend,
+        output.finished(Finish { residual: residual.as_deref(), activation }),
+    );
     assert_close(&out, &expected);
 }
 

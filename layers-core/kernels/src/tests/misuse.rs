@@ -36,7 +36,7 @@ fn multiply(right: Right, addend: Addend) {
 
 fn convolve(made_for: Conv, [x, weight, bias]: [usize; 3]) {
     let filter = made_for.filter(floats(made_for.in_channels * made_for.out_channels * 9));
-    SAME.forward(floats(x), floats(weight), &filter, Some(floats(bias)));
+    SAME.forward(floats(x), Some(floats(weight)), &filter, Some(floats(bias)), crate::Finish::default());
 }
 
 fn heads(strides: [usize; 4]) -> Heads<'static> {
@@ -46,7 +46,8 @@ fn heads(strides: [usize; 4]) -> Heads<'static> {
 fn attention(change: fn(&mut Attention)) -> Attention<'static> {
     let sizes = Sizes { batch: 1, heads: 3, queries: 3, keys: 3, key_width: 3, value_width: 3 };
     let [query, key, value] = [heads([0, 0, 3, 1]); 3];
-    let mut attention = Attention { sizes, query, key, value, mask: None, causal: false, scale: 1.0 };
+    let mut attention =
+        Attention { sizes, query, key, value, mask: None, causal: false, scale: 1.0, blind_weight: 0.0 };
     change(&mut attention);
     attention
 }

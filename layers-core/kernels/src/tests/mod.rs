@@ -19,7 +19,17 @@ use std::ops::{Add, Div, Mul, RangeInclusive, Sub};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use super::elementwise::Activation;
 use super::simd::{Level, Vector};
+
+type Naive = fn(f64) -> f64;
+
+/// An activation of each kind that can finish a product.
+const FINISHES: [(Option<Activation>, Naive); 3] = [
+    (None, |x| x),
+    (Some(Activation::Hardtanh(-0.5, 1.0)), |x| x.clamp(-0.5, 1.0)),
+    (Some(Activation::LeakyRelu(0.5)), |x| if x > 0.0 { x } else { x / 2.0 }),
+];
 
 /// What the kernels take the processor to be.
 #[derive(Clone, Copy, Debug)]

@@ -4,6 +4,7 @@ use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{MACHINE, check};
+use crate::arena::{Arena, Layout};
 use crate::buffer::Pool;
 use crate::gemm::{self, Addend, Matrix, Output, Right};
 use crate::{Buffer, threads};
@@ -77,4 +78,33 @@ fn the_pool_learns_to_keep_a_cycle_of_sizes() {
     let mut cycle = || [1000, 600, 350, 200].map(|size| borrow_and_return(&mut pool, size));
     (0..3).for_each(|_| _ = cycle());
     assert_eq!(cycle(), [true; 4]);
+}
+
+/// Holds buffers of these sizes for these numbers of requests, and checks that none is overwritten meanwhile.
+fn hold(lives: &[(usize, usize)]) -> Vec<Buffer> {
+    let mut held: Vec<(usize, Buffer)> = Vec::new();
+    for (at, &(len, _)) in lives.iter().enumerate() {
+        held.push((at, Buffer::new(len)));
+        held.last_mut().unwrap().1.fill(at as f32);
+        assert!(held.iter().all(|(at, buffer)| buffer.iter().all(|&it| it == *at as f32)));
+        held.retain(|(born, _)| born + lives[*born].1 > at);
+    }
+    held.into_iter().map(|it| it.1).collect()
+}
+
+#[test]
+fn an_arena_keeps_buffers_apart_whether_or_not_a_run_follows_its_layout() {
+    check(3, |random| {
+        let mut lives =
+            || -> Vec<_> { (0..12).map(|_| (5000 * random.size(1..=3), random.size(0..=4))).collect() };
+        let (measured, other, mut arena) = (lives(), lives(), Arena::default());
+        let layout = std::sync::Arc::new(Layout::measure(|| hold(&measured)).1);
+        assert!(layout.bytes() < 4 * measured.iter().map(|it| it.0).sum::<usize>());
+        let (escaped, has_followed) = arena.lend(&layout, || hold(&measured));
+        assert!(has_followed);
+        let before: Vec<Vec<f32>> = escaped.iter().map(|it| it.to_vec()).collect();
+        let longer: Vec<_> = measured.iter().map(|&(len, life)| (len, life + 3)).collect();
+        assert!(!arena.lend(&layout, || hold(&longer)).1 && !arena.lend(&layout, || hold(&other)).1);
+        assert!(escaped.iter().zip(before).all(|(now, before)| **now == *before));
+    });
 }

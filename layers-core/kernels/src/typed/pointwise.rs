@@ -107,10 +107,12 @@ pub(super) fn apply(step: &Step, [a, b, c]: &[Operand; 3], kind: Kind, out: &mut
         Step::Convert(_) if kind.is_half() => halves::narrow(kind, &cast_slice(a.bytes)[..count], out),
         Step::Convert(_) => convert(a, kind, out),
         Step::Activation(activation, _) => {
-            elementwise::activate(activation, cast_slice(a.bytes), cast_slice_mut(out))
+            elementwise::activate(activation, Some(cast_slice(a.bytes)), cast_slice_mut(out))
         }
         Step::Unary(op, _) => match (kind, op.activation()) {
-            (Kind::F32, Some(it)) => elementwise::activate(it, cast_slice(a.bytes), cast_slice_mut(out)),
+            (Kind::F32, Some(it)) => {
+                elementwise::activate(it, Some(cast_slice(a.bytes)), cast_slice_mut(out))
+            }
             (Kind::F32 | Kind::F64, _) => of_floats(op, a, out),
             (Kind::I64, _) => of_integers::<i64>(op, a, out),
             _ => of_integers::<u8>(op, a, out),

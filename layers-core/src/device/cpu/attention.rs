@@ -7,7 +7,12 @@ use crate::device::{Fused, List, Raw};
 
 /// `inputs` are the queries, keys and values, `[batch, heads, time, width]`. `mask` is added to the scores, and gets
 /// no gradient.
-pub(crate) fn attention(inputs: [&Raw; 3], mask: Option<&Raw>, causal: bool, scale: f64) -> Option<Fused> {
+pub(crate) fn attention(
+    inputs: [&Raw; 3],
+    mask: Option<&Raw>,
+    causal: bool,
+    (scale, blind_weight): (f64, f32),
+) -> Option<Fused> {
     let [query, key, value] = [inputs[0].tunable()?, inputs[1].tunable()?, inputs[2].tunable()?];
     let (&[batch, heads, queries, key_width], &[_, _, keys, value_width]) = (query.sizes(), value.sizes())
     else {
@@ -18,7 +23,8 @@ pub(crate) fn attention(inputs: [&Raw; 3], mask: Option<&Raw>, causal: bool, sca
         return None;
     }
     let mask = mask.map(|mask| whole_rows(mask, keys).expand(&[batch, heads, queries, keys]));
-    let saved = Saved { sizes, inputs: [query, key, value].map(Raw::clone), mask, causal, scale };
+    let saved =
+        Saved { sizes, inputs: [query, key, value].map(Raw::clone), mask, causal, scale, blind_weight };
     let format = move |time, width| Format::new(&[batch, heads, time, width], [0, 2, 1, 3]);
     Some(Fused::once(format(queries, value_width).raw(saved.kernel().forward()), move |gradient| {
         let gradients = saved.kernel().backward(view(&gradient));
@@ -41,12 +47,14 @@ struct Saved {
     mask: Option<Raw>,
     causal: bool,
     scale: f32,
+    blind_weight: f32,
 }
 
 impl Saved {
     fn kernel(&self) -> Attention<'_> {
         let ([query, key, value], mask) = (self.inputs.each_ref().map(view), self.mask.as_ref().map(view));
-        Attention { sizes: self.sizes, query, key, value, mask, causal: self.causal, scale: self.scale }
+        let Self { sizes, causal, scale, blind_weight, .. } = *self;
+        Attention { sizes, query, key, value, mask, causal, scale, blind_weight }
     }
 }
 

@@ -27,7 +27,7 @@ where
         if found.form.is_some() {
             return found.form.clone();
         }
-        let form = Some(Arc::new(make()));
+        let form = Some(Arc::new(layers_kernels::arena::apart(make)));
         *entry = Arc::new(Entry { key, form: form.clone() });
         return form;
     }

@@ -14,6 +14,7 @@ mod linear;
 mod loss;
 mod norm;
 mod pool;
+mod prepared;
 mod reduce;
 
 use std::sync::Once;
@@ -24,12 +25,15 @@ pub(crate) use elementwise::{activate, run};
 pub(super) use elementwise::{binary, blend_in_place, cast, choose, compare, unary};
 pub(super) use format::{Dense, Format};
 pub(super) use index::{gather, scatter, select, select_add};
+pub(crate) use layers_kernels::arena::{Arena, Layout};
+pub(crate) use layers_kernels::release_unused;
 use layers_kernels::threads;
 pub(super) use layout::{cat, expand, permute, reshape, slice};
 pub(super) use linear::{linear, matmul};
 pub(crate) use loss::{cross_entropy, mse};
 pub(crate) use norm::{batch_norm, channel_moments, layer_norm, softmax};
 pub(crate) use pool::pool;
+pub(crate) use prepared::Prepared;
 pub(super) use reduce::{arg_extreme, cumsum, fold};
 
 use crate::error::{Result, ensure};

@@ -10,29 +10,50 @@
 
 mod transform;
 
+use std::array::from_fn;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Conv;
 use crate::axis::{even_size, pieces};
 use crate::gemm::{self, Addend, Matrix, Output, Packed, Panels, Right, Shared};
-use crate::{Axis, Buffer, reduce, simd, threads};
+use crate::{Axis, Buffer, Finish, reduce, simd, threads};
 
 const POINTS: usize = 16;
 /// The most floats of transformed filters that count as small: each thread can go over them often.
 const SMALL_FILTER: usize = if cfg!(test) { 4800 } else { 256 * 1024 };
 
-/// Whether the method applies, and there is enough work to repay the transforms.
-pub(super) fn pays(conv: &Conv) -> bool {
-    let (fewest_channels, fewest_tiles) =
-        if cfg!(test) { (simd::lanes(), 2) } else { (simd::lanes().max(16), 32) };
-    let tiling = Tiling::forward(conv);
+pub(super) fn applies(conv: &Conv) -> bool {
     conv.kernel == [1, 3, 3]
         && (conv.stride, conv.dilation, conv.groups) == ([1; 3], [1; 3], 1)
         && (conv.input[0], conv.output[0], conv.padding[0]) == (1, 1, 0)
+        && conv.in_channels.min(conv.out_channels) >= simd::lanes().max(if cfg!(test) { 1 } else { 16 })
+}
+
+/// Whether the method applies, and there is enough work to repay the transforms.
+pub(super) fn pays(conv: &Conv) -> bool {
+    applies(conv)
         && conv.output[1].min(conv.output[2]) > 1
-        && conv.in_channels.min(conv.out_channels) >= fewest_channels
-        && tiling.count() >= fewest_tiles
+        && Tiling::forward(conv).count() >= if cfg!(test) { 2 } else { 32 }
+}
+
+/// The same where the filter is transformed only once. A large one is then still slower to fetch than a plain one.
+pub(super) fn pays_if_kept(conv: &Conv) -> bool {
+    let tiling = Tiling::forward(conv);
+    pays(conv) && (tiling.filter_len() <= 4 * SMALL_FILTER || tiling.count() >= 64)
+}
+
+/// The weights that [`filter`] made these `points` from, but for rounding.
+pub(super) fn weight(conv: &Conv, points: &[f32]) -> Vec<f32> {
+    let (ins, width, stride) = (conv.in_channels, gemm::panel_width(), points.len() / POINTS);
+    let untransform = |[a, b, c, d]: [f32; 4]| [a, b - c, d];
+    let taps = |index: usize| {
+        let (to, from) = (index / ins, index % ins);
+        let at = (to / width * ins + from) * width + to % width;
+        let rows: [_; 4] = from_fn(|row| untransform(from_fn(|col| points[(row * 4 + col) * stride + at])));
+        (0..9).map(move |tap| untransform(rows.map(|row| row[tap % 3]))[tap / 3])
+    };
+    (0..ins * conv.out_channels).flat_map(taps).collect()
 }
 
 /// Transforms weights into packed matrices, one for each point.
@@ -136,7 +157,13 @@ impl Tiling {
         POINTS * self.source.channels * self.target.channels
     }
 
-    pub(super) fn apply(&self, source: &[f32], filter: &[f32], bias: Option<&[f32]>) -> Option<Buffer> {
+    pub(super) fn apply(
+        &self,
+        source: &[f32],
+        filter: &[f32],
+        bias: Option<&[f32]>,
+        finish: Finish,
+    ) -> Option<Buffer> {
         let Image { size: [height, width], channels, .. } = self.target;
         let mut target = Buffer::new(self.batch * height * width * channels);
         let (count, out, finite) = (self.count(), Shared::new(&mut target), AtomicBool::new(true));
@@ -172,7 +199,7 @@ impl Tiling {
                 });
                 let stride = self.target.tile_stride();
                 threads::for_rows(&mut products[..count * stride], stride, 1, &|at, products| {
-                    if !transform::outputs(self, first + at, products, bias, out) {
+                    if !transform::outputs(self, first + at, products, bias, finish, out) {
                         finite.store(false, Ordering::Relaxed);
                     }
                 });

@@ -4,6 +4,7 @@ use std::array::from_fn;
 use std::ops::Range;
 
 use super::{Image, POINTS, Tiling, point_stride};
+use crate::Finish;
 use crate::gemm::Shared;
 use crate::simd::{Vector, vectorized};
 
@@ -138,27 +139,33 @@ vectorized!(
         first: usize,
         products: &[f32],
         bias: Option<&[f32]>,
+        finish: Finish,
         out: Shared,
     ) -> bool {
         // Zero times a value is NaN unless the value is finite. One probe for each pixel hides the latency.
-        let mut probes = [V::zero(); 4];
+        let (mut probes, bounds) = ([V::zero(); 4], finish.bounds());
         let (image, channels) = (tiling.target, tiling.target.channels);
         for (corner, points) in tiling.corners(first).zip(products.chunks_exact(image.tile_stride())) {
             let mut pixels: [_; 4] = from_fn(|at| {
                 // SAFETY: the pixels of a tile are distinct, and each tile belongs to one task.
-                image.pixel(corner, at / 2, at % 2).map(|start| unsafe { out.slice(start, channels) })
+                image
+                    .pixel(corner, at / 2, at % 2)
+                    .map(|start| (start, unsafe { out.slice(start, channels) }))
             });
             for channel in V::whole_starts(channels) {
                 let values = ToOutputs::square(load_points::<V>(points, channels, channel));
                 let bias = if let Some(bias) = bias { V::load(bias, channel) } else { V::zero() };
                 for (at, pixel) in pixels.iter_mut().enumerate() {
-                    if let Some(pixel) = pixel {
+                    if let Some((start, pixel)) = pixel {
                         let value = values[at / 2][at % 2] + bias;
-                        value.store(&mut pixel[channel..][..V::LANES], 0);
+                        finish
+                            .bounded(value, *start + channel, bounds)
+                            .store(&mut pixel[channel..][..V::LANES], 0);
                         probes[at] = value.mul_add(V::zero(), probes[at]);
                     }
                 }
             }
+            pixels.into_iter().flatten().for_each(|(_, pixel)| finish.bend(pixel));
         }
         (probes[0] + probes[1] + probes[2] + probes[3]).sum() == 0.0
     }
