@@ -9,6 +9,7 @@ mod checkpoint_support;
 mod checkpoint_weights;
 mod checkpoint_writing;
 mod common;
+mod compile;
 mod conventions;
 mod data_adaptors;
 mod data_arrays;

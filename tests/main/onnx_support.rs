@@ -98,7 +98,7 @@ pub fn kept_in() -> Option<PathBuf> {
     std::env::var_os("LAYERS_TEST_OUT").map(PathBuf::from)
 }
 
-/// Exports `model` for `symbolic`. If the files are wanted, also writes its output for each of `runs`.
+/// Compiles and exports `model` for `symbolic`. If the files are wanted, also writes its output for each of `runs`.
 pub fn export_with_runs<In: Tensors, Out: Tensors>(
     name: &str,
     model: &impl Forward<In, Out>,
@@ -106,10 +106,57 @@ pub fn export_with_runs<In: Tensors, Out: Tensors>(
     runs: &[In],
     options: &OnnxOptions,
 ) -> Result<()> {
+    check_plan(model, symbolic, runs).map_err(|error| error.context(name))?;
     match kept_in() {
         Some(folder) => export_into(&folder, name, model, symbolic, runs, options),
         None => model.export_onnx_with(symbolic, tempfile::tempdir()?.path().join("model.onnx"), options),
     }
+}
+
+/// Compiles `model` for `symbolic`, and checks that the plan gives its outputs for each of `runs`.
+pub fn check_plan<In: Tensors, Out: Tensors>(
+    model: &impl Forward<In, Out>,
+    symbolic: &In,
+    runs: &[In],
+) -> Result<Compiled<In, Out>> {
+    let plan = model.compile(symbolic)?;
+    for input in runs {
+        let mut expected = IndexMap::new();
+        add(&mut expected, "output", &model.call(input)?);
+        // The first call measures the memory, and the second runs in the arena.
+        for _ in 0..2 {
+            let mut found = IndexMap::new();
+            add(&mut found, "output", &plan.call(input)?);
+            assert_eq!(found.len(), expected.len());
+            for (found, expected) in found.values().zip(expected.values()) {
+                check_alike(found, expected).map_err(|error| error.context(&plan))?;
+            }
+        }
+    }
+    Ok(plan)
+}
+
+/// Within the tolerance of the PyTorch cases, which is relative to the largest element.
+fn check_alike(found: &Tensor, expected: &Tensor) -> Result<()> {
+    let tolerance = match expected.dtype() {
+        DType::F32 => 1e-5,
+        DType::F64 => 1e-12,
+        DType::F16 => 1e-2,
+        DType::BF16 => 8e-2,
+        _ => 0.0,
+    };
+    let [ours, theirs] = [found, expected].map(|it| it.to_dtype(DType::F64)?.to_vec::<f64>());
+    let (ours, theirs) = (ours?, theirs?);
+    let largest = theirs.iter().filter(|it| it.is_finite()).fold(0.0, |most, it| it.abs().max(most));
+    let is_near =
+        |(a, b): (&f64, &f64)| a == b || (a - b).abs() <= tolerance * largest || (a.is_nan() && b.is_nan());
+    if found.shape() == expected.shape()
+        && found.dtype() == expected.dtype()
+        && ours.iter().zip(&theirs).all(is_near)
+    {
+        return Ok(());
+    }
+    Err(Error::other(format!("the plan gives {found}, and the model {expected}")))
 }
 
 /// Writes the graph for `symbolic` into `folder`, and beside it the output for each of `runs`.

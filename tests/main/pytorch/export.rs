@@ -1,4 +1,4 @@
-//! Exporting a case to ONNX, to be run on its own inputs and on larger ones.
+//! Compiling a case and exporting it to ONNX, to be run on its own inputs and on larger ones.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use layers_core::prelude::*;
 
 use super::case::{Case, Model};
 use super::fixture::Record;
-use crate::onnx_support::{export_with_runs, kept_in};
+use crate::onnx_support::export_with_runs;
 
 pub fn export(name: &str, case: &Case, record: &Record) -> Result<()> {
     let (mut model, (symbolic, _)) = (case.model(record)?, case.symbolic_inputs(record)?);
@@ -15,9 +15,7 @@ pub fn export(name: &str, case: &Case, record: &Record) -> Result<()> {
     let inputs =
         record.inputs.iter().map(|x| x.eq(x)?.where_cond(x, x.zeros_like()?)).collect::<Result<Vec<_>>>()?;
     let mut runs = vec![inputs.clone()];
-    if kept_in().is_some() {
-        runs.extend(larger(&model, &symbolic, &inputs)?);
-    }
+    runs.extend(larger(&model, &symbolic, &inputs)?);
     export_with_runs(name, &model, &symbolic, &runs, &OnnxOptions::new())
 }
 
