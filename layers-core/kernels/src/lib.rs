@@ -15,6 +15,7 @@ pub mod gemm;
 pub mod layer_norm;
 mod math;
 pub mod pool;
+pub mod recurrent;
 pub mod reduce;
 mod simd;
 pub mod softmax;

@@ -21,6 +21,7 @@ pub use cpu::{num_threads, set_num_threads};
 pub use dtype::{DType, Element};
 pub(crate) use fused::{Backward, Fused, LinearMap, PoolOptions, Pooling};
 pub(crate) use layers_kernels::elementwise::Activation;
+pub(crate) use layers_kernels::recurrent::Cell;
 pub(crate) use layers_kernels::typed::{Binary, Comparison, Unary};
 pub use place::Device;
 pub(crate) use primitives::Reduce;

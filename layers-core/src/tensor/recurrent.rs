@@ -4,6 +4,7 @@ use super::Tensor;
 use super::op::Definition;
 use super::rule::{require, same_float, unify_all};
 use super::run::Call;
+use crate::device::{Cell, Fused, Raw, cpu};
 use crate::error::{Result, err};
 use crate::shape::{Condition, Dim, Shape};
 
@@ -57,17 +58,22 @@ pub(crate) enum Recurrent {
 }
 
 impl Recurrent {
-    pub(crate) fn gates(self) -> usize {
+    fn cell(self) -> Cell {
         match self {
-            Self::Tanh | Self::Relu => 1,
-            Self::Gru => 3,
-            Self::Lstm => 4,
+            Self::Tanh => Cell::Tanh,
+            Self::Relu => Cell::Relu,
+            Self::Gru => Cell::Gru,
+            Self::Lstm => Cell::Lstm,
         }
+    }
+
+    pub(crate) fn gates(self) -> usize {
+        self.cell().gates()
     }
 
     /// The number of tensors in the state, of which the first is the output.
     pub(crate) fn states(self) -> usize {
-        if self == Self::Lstm { 2 } else { 1 }
+        self.cell().states()
     }
 
     /// `input` and `hidden` are the projections of the step's input and of `state[0]`.
@@ -110,5 +116,9 @@ impl Definition for Recurrent {
             let sweeps = directions.map(|(at, (state, weights))| self.sweep(&x[0], state, weights, at == 1));
             Tensor::cat(&sweeps.collect::<Result<Vec<_>>>()?, 2)?.transpose(0, 1)
         })
+    }
+
+    fn kernel(&self, inputs: &[Raw], call: &Call<'_>) -> Option<Fused> {
+        cpu::recurrent(self.cell(), inputs, &|input| call.links.needs_gradient(input))
     }
 }

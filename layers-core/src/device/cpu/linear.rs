@@ -26,7 +26,7 @@ fn times_matrix(rows: &Raw, weight: &Raw, transposed: bool, bias: Option<&[f32]>
 }
 
 /// The last two axes, starting `skip` floats into the storage.
-fn matrix(x: &Raw, skip: usize) -> Matrix<'_> {
+pub(super) fn matrix(x: &Raw, skip: usize) -> Matrix<'_> {
     let [rows, cols] = [2, 1].map(|back| Axis::new(x.sizes[x.rank() - back], x.strides()[x.rank() - back]));
     Matrix::new(x.floats(), rows.shifted(skip), cols)
 }

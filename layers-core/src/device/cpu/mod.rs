@@ -14,6 +14,7 @@ mod linear;
 mod loss;
 mod norm;
 mod pool;
+mod recurrent;
 mod reduce;
 
 use std::sync::Once;
@@ -30,6 +31,7 @@ pub(super) use linear::{linear, matmul};
 pub(crate) use loss::{cross_entropy, mse};
 pub(crate) use norm::{batch_norm, channel_moments, layer_norm, softmax};
 pub(crate) use pool::pool;
+pub(crate) use recurrent::recurrent;
 pub(super) use reduce::{arg_extreme, cumsum, fold};
 
 use crate::error::{Result, ensure};
