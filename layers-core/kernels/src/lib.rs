@@ -16,8 +16,8 @@ mod halves;
 pub mod layer_norm;
 mod math;
 pub mod pool;
-pub mod recurrent;
 mod real;
+pub mod recurrent;
 pub mod reduce;
 mod simd;
 pub mod softmax;
@@ -28,7 +28,6 @@ pub mod typed;
 
 pub use axis::Axis;
 pub use buffer::{Buffer, OutOfMemory};
-pub use copy::join;
 
 /// Whether the compiler optimised this crate. If not, it is about a hundred times slower.
 pub const IS_OPTIMISED: bool = !cfg!(unoptimised);

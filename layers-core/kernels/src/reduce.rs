@@ -1,6 +1,6 @@
 //! Sums. Each is taken in blocks, so that rounding errors grow slowly with the length.
 
-use super::axis::{check_len, product, whole_rows};
+use super::axis::{check_len, whole_rows};
 use super::simd::{Vector, vectorized};
 use super::{Buffer, threads};
 
@@ -101,29 +101,6 @@ pub fn column_sums(data: &[f32], width: usize) -> Buffer {
     column_sums(&partial, width)
 }
 
-/// Sums the middle axis of `[outer, terms, inner]`.
-pub fn middle_sums(data: &[f32], terms: usize, inner: usize) -> Buffer {
-    if whole_rows(data, product([terms, inner])) == 1 {
-        return column_sums(data, inner);
-    }
-    let mut sums = Buffer::new(data.len() / terms);
-    threads::for_rows(&mut sums, inner, terms, &|first, sums| {
-        let data = &data[first * terms * inner..];
-        if inner == 1 && terms <= BLOCK {
-            return row_sums(data, terms, sums);
-        }
-        for (sums, data) in sums.chunks_mut(inner).zip(data.chunks(terms * inner)) {
-            if terms <= 64 {
-                sums.fill(0.0);
-                accumulate(sums, data);
-            } else {
-                sums.copy_from_slice(&column_sums(data, inner));
-            }
-        }
-    });
-    sums
-}
-
 #[inline(always)]
 pub(super) fn row_sum<V: Vector>(row: &[f32]) -> f32 {
     let mut total = 0.0;
@@ -136,14 +113,6 @@ pub(super) fn row_sum<V: Vector>(row: &[f32]) -> f32 {
     }
     total as f32
 }
-
-vectorized!(
-    fn row_sums<V>(data: &[f32], width: usize, sums: &mut [f32]) {
-        for (row, out) in data.chunks(width).zip(sums) {
-            *out = row_sum::<V>(row);
-        }
-    }
-);
 
 /// The sum of the squares of `a - b`.
 pub fn squared_distance(a: &[f32], b: &[f32]) -> f64 {

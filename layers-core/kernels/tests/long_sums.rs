@@ -7,6 +7,7 @@ use layers_kernels::batch_norm::BatchNorm;
 use layers_kernels::conv::{Conv, Method};
 use layers_kernels::gemm::{self, Matrix};
 use layers_kernels::layer_norm::LayerNorm;
+use layers_kernels::typed::{self, Along, Fold, Kind, Tap, Taps};
 use layers_kernels::{Axis, reduce, softmax};
 
 const LEN: usize = 1_000_000;
@@ -25,7 +26,12 @@ fn assert_all(found: &[f32], expected: f64) {
 fn reductions() {
     let tenths = vec![0.1; 2 * LEN];
     assert_all(&reduce::column_sums(&tenths, 2), TOTAL);
-    assert_all(&reduce::middle_sums(&tenths, LEN, 1), TOTAL);
+    for inner in [1, 2] {
+        let x = Along { kind: Kind::F32, bytes: bytemuck::cast_slice(&tenths), size: LEN, inner };
+        assert_all(&typed::fold(Fold::Sum, x), TOTAL);
+        let taps = Taps::new((0..LEN).map(|from| Tap { to: 0, from, weight: 1.0 }).collect(), 1);
+        assert_all(&typed::resample(x, &taps, Kind::F32), TOTAL);
+    }
     assert_all(&[reduce::squared_distance(&tenths, &vec![0.0; 2 * LEN]) as f32], 2.0 * TOTAL * TENTH);
 }
 

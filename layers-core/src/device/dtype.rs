@@ -86,7 +86,7 @@ pub trait Element: sealed::Sealed + Copy + Send + Sync + 'static {
 }
 
 mod sealed {
-    pub trait Sealed: bytemuck::NoUninit {
+    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {
         /// The same, but for `bool`: any bits must be a value of it.
         type Stored: bytemuck::Pod + Send + Sync;
 

@@ -2,7 +2,8 @@
 
 use layers_kernels::typed::Fold;
 
-use super::{Binary, Comparison, DType, List, Raw, Unary, cpu};
+use super::{Binary, Comparison, DType, Device, List, Raw, Unary, cpu};
+use crate::error::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Reduce {
@@ -12,12 +13,22 @@ pub(crate) enum Reduce {
     Min,
 }
 
+/// A reduction of floats that is more than one fold.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Statistic {
+    Length,
+    /// With what is taken from the count.
+    Variance(usize),
+    Deviation(usize),
+    LogSumExp,
+}
+
 /// Calls the function of this name for the device of its first argument.
 macro_rules! on_device {
     ($function:ident($x:expr $(, $argument:expr)*)) => {
         match $x.device() {
             #[cfg(gpu)]
-            super::Device::Wgpu(_) | super::Device::Cuda(_) => super::gpu::$function($x $(, $argument)*),
+            Device::Wgpu(_) | Device::Cuda(_) => super::gpu::$function($x $(, $argument)*),
             _ => cpu::$function($x $(, $argument)*),
         }
     };
@@ -31,6 +42,11 @@ impl Raw {
     /// Half-precision floats as `f32`, in which they are summed.
     pub(super) fn wide(&self) -> Self {
         self.cast(self.dtype.for_sums())
+    }
+
+    /// The CPU widens halves as it reads them, and other devices get them wide.
+    fn summable(&self) -> Self {
+        if self.device() == Device::Cpu { self.clone() } else { self.wide() }
     }
 
     /// Takes floats, or for `Neg`, `Abs` and `Relu` integers too.
@@ -75,10 +91,14 @@ impl Raw {
         self.permute(&axes)
     }
 
-    pub(crate) fn flip(&self, axis: usize) -> Self {
-        let size = self.sizes[axis];
-        let backwards = Self::from_vec((0..size as i64).rev().collect(), &[size]);
-        self.select(axis, &backwards.upload(self.device()))
+    pub(crate) fn flip(&self, axes: &[usize]) -> Self {
+        if self.device() == Device::Cpu {
+            return cpu::flip(self, axes);
+        }
+        axes.iter().fold(self.clone(), |x, &axis| {
+            let backwards = Self::from_vec((0..x.sizes[axis] as i64).rev().collect(), &[x.sizes[axis]]);
+            x.select(axis, &backwards.upload(x.device()))
+        })
     }
 
     /// `length` elements along `axis`, `step` apart from `start`.
@@ -100,7 +120,7 @@ impl Raw {
 
     /// The transpose of [`select`](Self::select): sums these floats into an axis of `size`.
     pub(crate) fn select_add(&self, axis: usize, positions: &Self, size: usize) -> Self {
-        on_device!(select_add(&self.wide(), axis, positions, size)).cast(self.dtype)
+        on_device!(select_add(&self.summable(), axis, positions, size)).cast(self.dtype)
     }
 
     /// `positions` have this tensor's sizes on every other axis.
@@ -113,7 +133,8 @@ impl Raw {
         if positions.numel() == 0 {
             return self.clone();
         }
-        on_device!(scatter(&self.wide(), axis, positions, &values.wide(), add)).cast(self.dtype)
+        let [target, values] = [self, values].map(if add { Self::wide } else { Self::summable });
+        on_device!(scatter(&target, axis, positions, &values, add)).cast(self.dtype)
     }
 
     /// Keeps `axes` with size 1. Takes numbers, and for `Mean` floats. The extreme of nothing is 0.
@@ -130,19 +151,25 @@ impl Raw {
             Reduce::Max => Fold::Max,
             Reduce::Min => Fold::Min,
         };
-        let folded = on_device!(fold(&self.wide(), kind, &axes));
+        let folded = on_device!(fold(&self.summable(), kind, &axes));
         if op == Reduce::Mean { folded.binary_scalar(Binary::Div, count as f64) } else { folded }
             .cast(self.dtype)
     }
 
     /// The position of the first largest or smallest float or `i64` along `axis`, which is kept with size 1.
     pub(crate) fn arg_extreme(&self, axis: usize, largest: bool) -> Self {
-        on_device!(arg_extreme(&self.wide(), axis, largest))
+        on_device!(arg_extreme(&self.summable(), axis, largest))
+    }
+
+    /// The positions of the `k` largest or smallest floats or `i64`s along `axis`, in a stable order, which the CPU
+    /// finds for every device. `k` is at least 1.
+    pub(crate) fn arg_top_k(&self, axis: usize, k: usize, largest: bool) -> Result<Self> {
+        Ok(cpu::arg_top_k(&self.to_device(Device::Cpu)?, axis, k, largest).upload(self.device()))
     }
 
     /// The running sum of numbers along `axis`.
     pub(crate) fn cumsum(&self, axis: usize) -> Self {
-        on_device!(cumsum(&self.wide(), axis)).cast(self.dtype)
+        on_device!(cumsum(&self.summable(), axis)).cast(self.dtype)
     }
 
     /// Both have at least two axes and some elements. Leading axes broadcast.

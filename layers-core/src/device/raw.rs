@@ -72,7 +72,7 @@ pub(super) type WeightCache = Mutex<Vec<Arc<dyn Any + Send + Sync>>>;
 
 /// An empty vector that holds `count` values. Where an ordinary one would abort the process, this unwinds to
 /// [`Device::guard`].
-pub(super) fn room_for<T>(count: usize) -> Vec<T> {
+pub(crate) fn room_for<T>(count: usize) -> Vec<T> {
     let mut values = Vec::new();
     if values.try_reserve_exact(count).is_err() {
         resume_unwind(Box::new(OutOfMemory { bytes: count.saturating_mul(size_of::<T>()) }));
@@ -94,9 +94,16 @@ impl Raw {
         Self::from_vec(all, sizes)
     }
 
-    /// `f32` data on the CPU. Several threads call `fill` with a row-major position and the values from there on.
-    pub(crate) fn generate(sizes: &[usize], fill: &(dyn Fn(usize, &mut [f32]) + Sync)) -> Self {
-        Format::row_major(sizes).raw(Buffer::generate(sizes.iter().product(), 4, fill))
+    /// `f32` data on the CPU. Several threads call `fill` with a row-major position and the values from there on,
+    /// and then `finish` sees them all.
+    pub(crate) fn generate(
+        sizes: &[usize],
+        fill: &(dyn Fn(usize, &mut [f32]) + Sync),
+        finish: &dyn Fn(&mut [f32]),
+    ) -> Self {
+        let mut values = Buffer::generate(sizes.iter().product(), 8, fill);
+        finish(&mut values);
+        Format::row_major(sizes).raw(values)
     }
 
     /// Copies elements of the machine's byte order to the CPU.

@@ -23,9 +23,9 @@ impl Raw {
     /// The elements, which must be of type `T`.
     pub(crate) fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         let mut values = Device::Cpu.guard(|| Ok(room_for(self.numel())))?;
-        self.with_bytes(|bytes| {
-            bytes.chunks(1 << 14).for_each(|part| values.append(&mut T::from_bytes(part)))
-        })?;
+        if self.numel() > 0 {
+            self.with_bytes(|bytes| values.extend_from_slice(bytemuck::checked::cast_slice(bytes)))?;
+        }
         Ok(values)
     }
 

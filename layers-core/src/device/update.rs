@@ -3,7 +3,7 @@
 use layers_kernels::adam::Adam;
 
 use super::cpu::{Dense, Format};
-use super::{Binary, Raw, Unary};
+use super::{Binary, DType, Device, Raw, Unary};
 
 /// The numbers of one step of Adam with decoupled weight decay.
 #[derive(Clone, Copy, Debug)]
@@ -29,23 +29,11 @@ impl Raw {
         let correction = |beta: f64| 1.0 - beta.powf(count as f64);
         let (step_size, deviation_scale) = (lr / correction(beta1), correction(beta2).sqrt().recip());
         let shrink = 1.0 - lr * weight_decay;
-        if let Some(slopes) = Dense::of(gradient) {
-            let [step_size, deviation_scale, eps, shrink] =
-                [step_size, deviation_scale, eps, shrink].map(|it| it as f32);
-            let adam = Adam {
-                rates: [(1.0 - beta1) as f32, (1.0 - beta2) as f32],
-                step_size,
-                deviation_scale,
-                eps,
-                shrink,
-            };
-            let format = &Format::row_major(gradient.sizes());
-            return adam.update(
-                self.make_mut(format),
-                &slopes,
-                mean.make_mut(format),
-                square.make_mut(format),
-            );
+        if self.device() == Device::Cpu && matches!(self.dtype, DType::F32 | DType::F64) && self.numel() > 0 {
+            let adam = Adam { rates: [1.0 - beta1, 1.0 - beta2], step_size, deviation_scale, eps, shrink };
+            let (format, slopes) = (&Format::row_major(gradient.sizes()), Dense::row_major(gradient.clone()));
+            let state = [self, mean, square].map(|it| it.bytes_in(format));
+            return adam.update(gradient.dtype.kind(), slopes.bytes(), state);
         }
         let scaled = |x: &Self, factor| x.binary_scalar(Binary::Mul, factor);
         let blend =

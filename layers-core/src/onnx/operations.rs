@@ -204,6 +204,9 @@ impl Builder<'_> {
             | Op::CrossEntropy(_)
             | Op::Curve(_)
             | Op::LayerNorm(_)
+            | Op::Pad(_)
+            | Op::Resize(_)
+            | Op::Summary(_)
             | Op::Mse(_)
             | Op::Pointwise(_) => {
                 self.compose(|| Tensor::decompose(name, op, &Vec::from_iter(x), (shape.clone(), dtype)))

@@ -6,7 +6,7 @@ use super::rule::require;
 use super::run::Call;
 use super::tape::Rule;
 use super::{Graph, Operand, Tensor};
-use crate::device::{DType, Raw};
+use crate::device::{DType, Device, Raw};
 use crate::error::{Error, Result, bail, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 
@@ -99,7 +99,13 @@ impl Tensor {
     pub fn one_hot(&self, num_classes: impl Into<Dim>) -> Result<Self> {
         let classes = num_classes.into();
         self.expect_positions("one_hot", classes)?;
-        self.unsqueeze(-1)?.eq(self.new_arange(classes)?)?.to_dtype(DType::I64)
+        let positions = self.unsqueeze(-1)?;
+        if self.is_symbolic() || self.device() != Device::Cpu || classes.get_static().is_none() {
+            return positions.eq(self.new_arange(classes)?)?.to_dtype(DType::I64);
+        }
+        let zeros = self.new_full([0; 0], 0.0)?.expand(positions.shape().with(self.ndims(), classes))?;
+        let ones = self.new_full(positions.shape(), 1.0)?;
+        Scatter { axis: self.ndims(), add: false }.of("one_hot", &zeros, &positions, &ones)
     }
 
     /// The leading corner of the given shape.
@@ -192,7 +198,7 @@ impl Definition for Gather {
         call.primitive(&|x, _| Ok(x[0].gather(axis, &x[1])), &|x, _| {
             let (shape, add) = (x[0].shape(), Scatter { axis, add: true });
             let rule = Rule::new([x[1]], move |g, [indices]| {
-                add.of("scatter_add", &g.new_full(&shape, 0.0)?, indices, g)
+                add.of("scatter_add", &g.new_full([0; 0], 0.0)?.expand(&shape)?, indices, g)
             });
             vec![rule, Rule::Zero]
         })
@@ -227,6 +233,9 @@ impl Definition for Scatter {
 
 /// Fails unless every one of `indices` is in `0..count`.
 pub(super) fn check_range(name: &'static str, role: &str, indices: &Raw, count: usize) -> Result<()> {
+    if indices.is_surely_within(count) {
+        return Ok(());
+    }
     let indices = indices.to_vec::<i64>()?;
     match indices.iter().position(|&index| !usize::try_from(index).is_ok_and(|index| index < count)) {
         Some(at) => {

@@ -230,7 +230,7 @@ pub(crate) struct Flip(pub(crate) Vec<usize>);
 
 impl Definition for Flip {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
-        call.primitive(&|x, _| Ok(self.0.iter().fold(x[0].clone(), |x, &axis| x.flip(axis))), &|_, _| {
+        call.primitive(&|x, _| Ok(x[0].flip(&self.0)), &|_, _| {
             let op = self.clone();
             vec![Rule::new([], move |g, []| Tensor::run("flip", op.clone(), &[g], (g.shape(), g.dtype())))]
         })

@@ -15,6 +15,7 @@ mod custom;
 mod derivatives;
 mod device;
 mod display;
+mod draw;
 mod elementwise;
 mod extend;
 mod formula;

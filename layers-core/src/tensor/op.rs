@@ -7,6 +7,7 @@ pub(crate) use super::conv::{Conv, ConvTranspose, ConvWeight};
 pub(crate) use super::create::{Arange, Cast, Detach, Full, Size};
 pub(crate) use super::custom::Custom;
 pub(crate) use super::elementwise::Where;
+pub(crate) use super::extend::Pad;
 pub(crate) use super::index::{Gather, IndexSelect, Scatter, SelectAdd};
 pub(crate) use super::layer_norm::LayerNorm;
 pub(crate) use super::layout::{Cat, Expand, Flip, Permute, Reshape, Slice};
@@ -18,8 +19,10 @@ pub(crate) use super::pool::Pool;
 pub(crate) use super::random::Random;
 pub(crate) use super::recurrent::Recurrent;
 pub(crate) use super::reduce::{ArgExtreme, Cumsum, Reduction};
+pub(crate) use super::resize::Resize;
 use super::run::Call;
 pub(crate) use super::sort::ArgTopK;
+pub(crate) use super::statistics::Summary;
 pub(crate) use crate::device::{Binary, Comparison, Unary};
 use crate::device::{Fused, Raw};
 use crate::error::Result;
@@ -70,4 +73,5 @@ operations! {
     ConvTranspose ConvWeight CrossEntropy Cumsum Curve Custom Detach Expand Flip Full Gather IndexSelect
     LayerNorm Linear Matmul Mse Permute Pointwise Pool Random Recurrent Reduction Reshape Scatter SelectAdd Size Slice
     Softmax Unary Where
+    Pad Resize Summary
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rand::{Rng, RngExt, SeedableRng};
+use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::op::Definition;
 use super::run::Call;
-use super::{Tensor, is_repeating, replayed};
+use super::{Tensor, draw, is_repeating, replayed};
 use crate::context::{Key, Part};
 use crate::device::{DType, Raw};
 use crate::error::Result;
@@ -151,17 +151,8 @@ impl Distribution {
         let mut generator = ChaCha8Rng::seed_from_u64(seed);
         generator.set_stream(draw);
         match self {
-            // Each value takes one word of the stream, so threads can each start in the middle.
-            Self::Uniform { low, high } => Raw::generate(sizes, &|first, values| {
-                let (low, width, mut generator) = (low as f32, (high - low) as f32, generator.clone());
-                generator.set_word_pos(first as u128);
-                values.fill_with(|| low + width * generator.random::<f32>());
-            }),
-            Self::Normal { mean, std } => {
-                let normal =
-                    || mean as f32 + std as f32 * generator.sample::<f32, _>(rand_distr::StandardNormal);
-                Raw::collect(std::iter::repeat_with(normal), sizes)
-            }
+            Self::Uniform { low, high } => draw::uniform(sizes, &generator, low as f32, (high - low) as f32),
+            Self::Normal { mean, std } => draw::normal(sizes, &generator, mean as f32, std as f32),
         }
     }
 

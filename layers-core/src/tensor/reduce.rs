@@ -91,7 +91,8 @@ impl Tensor {
     pub fn cumsum(&self, axis: isize) -> Result<Self> {
         let x = if self.dtype().is_float() { self.clone() } else { self.to_dtype(DType::I64)? };
         let axis = self.0.shape.axis("cumsum", axis)?;
-        let wide = x.to_dtype(x.dtype().for_sums())?;
+        // A graph says in which type the sums are kept.
+        let wide = if x.is_symbolic() { x.to_dtype(x.dtype().for_sums())? } else { x.clone() };
         Self::run("cumsum", Cumsum { axis }, &[&wide], (wide.shape(), wide.dtype()))?.to_dtype(x.dtype())
     }
 

@@ -1,8 +1,10 @@
 //! Interpolation, one axis at a time, as a weighted sum of selected elements.
 
-use super::rule::{one_of, require};
+use super::op::Definition;
+use super::rule::{one_of, require, same_float};
+use super::run::Call;
 use super::{Graph, Tensor};
-use crate::device::DType;
+use crate::device::{DType, Device, Fused, Raw, Tap, Taps, cpu, room_for};
 use crate::error::{Result, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 
@@ -53,15 +55,16 @@ impl Tensor {
             )?;
         }
         let output = shape.spliced(2..shape.ndims(), sizes.iter().copied());
+        let dtype = if spatial.is_some() { same_float(name, &[self])? } else { self.dtype() };
         if output.known().is_some() && !self.is_symbolic() {
-            super::check_memory(&output, self.dtype()).map_err(|error| error.context(name))?;
+            super::check_memory(&output, dtype).map_err(|error| error.context(name))?;
         }
-        let resize = |x: &Self| {
-            (0..sizes.ndims()).rev().try_fold(x.clone(), |x, i| {
-                x.resize_axis(i.cast_signed() + 2, sizes[i], factors.get(i).copied(), method, align_corners)
-            })
-        };
-        if spatial.is_some() { self.widened(name, resize) } else { resize(self) }
+        let op = Resize { method, align_corners, factors: factors.to_vec() };
+        if dtype.is_float() {
+            Self::run(name, op, &[self], (output, dtype))
+        } else {
+            op.formula(self, &output)
+        }
     }
 
     fn resize_axis(
@@ -117,8 +120,106 @@ impl Tensor {
     }
 }
 
-/// Keys' cubic kernel with `a = -0.75`, at a distance that is at most 1 if `near`, and else from 1 to 2.
+/// The coefficients of Keys' cubic kernel with `a = -0.75`, at a distance that is at most 1 if `near`, and else from
+/// 1 to 2.
+fn keys(near: bool) -> [f64; 4] {
+    if near { [1.25, -2.25, 0.0, 1.0] } else { [-0.75, 3.75, -6.0, 3.0] }
+}
+
 fn cubic(distance: &Tensor, near: bool) -> Result<Tensor> {
-    let [first, rest @ ..] = if near { [1.25, -2.25, 0.0, 1.0] } else { [-0.75, 3.75, -6.0, 3.0] };
+    let [first, rest @ ..] = keys(near);
     rest.iter().try_fold(distance.new_full([1], first)?, |sum, &coefficient| (sum * distance)? + coefficient)
+}
+
+/// Of floats, to the result's sizes on the axes after the first two.
+#[derive(Clone)]
+pub(crate) struct Resize {
+    method: Method,
+    align_corners: bool,
+    factors: Vec<f64>,
+}
+
+impl Resize {
+    fn blends(&self) -> bool {
+        matches!(self.method, Method::Linear | Method::Cubic)
+    }
+
+    fn formula(&self, x: &Tensor, to: &Shape) -> Result<Tensor> {
+        (2..to.ndims()).rev().try_fold(x.clone(), |x, axis| {
+            let factor = self.factors.get(axis - 2).copied();
+            x.resize_axis(axis.cast_signed(), to[axis], factor, self.method, self.align_corners)
+        })
+    }
+
+    /// Where each element of an axis lies in the input, rounded at each step as in [`Tensor::resize_axis`].
+    fn positions(&self, axis: usize, [from, to]: [usize; 2], is_double: bool) -> impl Iterator<Item = f64> {
+        let round = move |it: f64| if is_double { it } else { f64::from(it as f32) };
+        let factor = self.factors.get(axis - 2).copied();
+        let scale = round(match factor {
+            _ if self.align_corners => round((from - 1) as f64) / round((to - 1).max(1) as f64),
+            Some(factor) => factor.recip(),
+            None => round(from as f64) / round(to as f64),
+        });
+        let copies = factor.filter(|factor| !self.blends() && factor.fract() == 0.0);
+        (0..to).map(move |at| {
+            let centre = round(round(round(at as f64) + 0.5) * scale);
+            match (self.method, copies) {
+                (_, Some(copies)) => (at / copies as usize) as f64,
+                (Method::NearestExact, _) => centre,
+                (Method::Linear, _) if !self.align_corners => round(centre - 0.5).max(0.0),
+                (Method::Cubic, _) if !self.align_corners => round(centre - 0.5),
+                _ => round(round(at as f64) * scale),
+            }
+        })
+    }
+
+    fn taps(&self, positions: impl Iterator<Item = f64>, [from, to]: [usize; 2]) -> Taps {
+        let offsets = if self.method == Method::Cubic { -1..3 } else { 0..2 };
+        let mut taps = room_for(to * offsets.clone().count());
+        for (to, position) in positions.enumerate() {
+            let floor = position.floor();
+            taps.extend(offsets.clone().map(|offset: i32| {
+                let distance = (position - floor - f64::from(offset)).abs();
+                let weight = match self.method {
+                    Method::Cubic => {
+                        keys(matches!(offset, 0 | 1)).iter().fold(0.0, |sum, it| sum * distance + it)
+                    }
+                    _ => 1.0 - distance,
+                };
+                Tap { to, from: ((floor + f64::from(offset)) as usize).min(from - 1), weight }
+            }));
+        }
+        Taps::new(taps, to)
+    }
+}
+
+impl Definition for Resize {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        match self.blends() {
+            true => call.composite(&|x| self.formula(&x[0], &call.shape)),
+            false => self.formula(&call.inputs[0].unmarked(), &call.shape),
+        }
+    }
+
+    fn kernel(&self, x: &[Raw], call: &Call<'_>) -> Option<Fused> {
+        let (x, to) = (Some(&x[0]).filter(|_| call.device == Device::Cpu)?, call.sizes()?);
+        let changed = (2..to.len()).map(|axis| (axis, [x.sizes()[axis], to[axis]]));
+        let changed = changed.filter(|(_, [from, to])| from != to || self.method == Method::Cubic);
+        if self.blends() {
+            let taps = |(axis, sizes)| {
+                (axis, self.taps(self.positions(axis, sizes, x.dtype() == DType::F64), sizes))
+            };
+            return cpu::interpolate(x, changed.map(taps).collect());
+        }
+        let table = |(axis, sizes @ [from, to]): (usize, [usize; 2])| {
+            let mut table = room_for(to);
+            table.extend(self.positions(axis, sizes, false).map(|it| (it as usize).min(from - 1) as i64));
+            (axis, table)
+        };
+        cpu::pick(x, changed.map(table).collect())
+    }
+
+    fn is_piecewise_linear(&self) -> bool {
+        true
+    }
 }

@@ -1,9 +1,9 @@
 //! Ordering elements along an axis. Equal ones keep their order, and NaN is the largest.
 
+use super::Tensor;
 use super::op::Definition;
 use super::rule::require;
 use super::run::Call;
-use super::{Graph, Tensor};
 use crate::device::DType;
 use crate::error::{Result, err};
 use crate::shape::{Condition, Dim};
@@ -13,13 +13,13 @@ impl Tensor {
     /// The `k` largest elements along `axis`, largest first, and their positions.
     pub fn topk(&self, k: impl Into<Dim>, axis: isize) -> Result<(Self, Self)> {
         let positions = self.first_positions("topk", axis, Some(k.into()), true)?;
-        Ok((Graph::surely_in_range(|| self.gather(axis, &positions))?, positions))
+        Ok((self.gathered(self.0.shape.axis("topk", axis)?, &positions)?, positions))
     }
 
     /// The elements in order along `axis`, and their positions. Equal ones keep their order.
     pub fn sort(&self, axis: isize, descending: bool) -> Result<(Self, Self)> {
         let positions = self.first_positions("sort", axis, None, descending)?;
-        Ok((Graph::surely_in_range(|| self.gather(axis, &positions))?, positions))
+        Ok((self.gathered(self.0.shape.axis("sort", axis)?, &positions)?, positions))
     }
 
     /// The positions that [`sort`](Self::sort) gives.

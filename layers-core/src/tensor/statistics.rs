@@ -1,11 +1,16 @@
 //! Reductions that are built from sums and extremes.
 
 use super::axes::{Axes, resolve};
+use super::op::Definition;
+use super::origin::Origin;
+use super::pointwise::pointwise;
 use super::rule::same_float;
+use super::run::Call;
+use super::tape::Rule;
 use super::{Op, Tensor};
-use crate::device::{DType, Reduce, Unary};
+use crate::device::{DType, Device, Reduce, Statistic, Unary, cpu};
 use crate::error::Result;
-use crate::shape::Shape;
+use crate::shape::{Dim, Shape};
 
 macro_rules! statistics {
     ($($(#[$doc:meta])* $name:ident $keeping:ident ($($option:ident: $type:ty),*) $compute:ident;)*) => {$(
@@ -73,33 +78,119 @@ fn root(x: &Tensor) -> Result<Tensor> {
 }
 
 fn variance(name: &'static str, x: &Tensor, axes: &[usize], correction: usize) -> Result<Tensor> {
-    let count = axes.iter().map(|&axis| x.0.shape[axis]).collect::<Shape>().numel();
-    x.widened(name, |x| {
-        let centred = (x - x.reduce(name, Reduce::Mean, axes.to_vec(), true)?)?;
-        sum(name, &centred.square()?, axes)? / (count - correction).max(0)
-    })
+    summarise(name, x, Statistic::Variance(correction), axes)
 }
 
 fn deviation(name: &'static str, x: &Tensor, axes: &[usize], correction: usize) -> Result<Tensor> {
-    x.widened(name, |x| root(&variance(name, x, axes, correction)?))
+    summarise(name, x, Statistic::Deviation(correction), axes)
 }
 
 fn length(name: &'static str, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
-    x.widened(name, |x| root(&sum(name, &x.square()?, axes)?))
+    summarise(name, x, Statistic::Length, axes)
 }
 
 fn log_sum_exp(name: &'static str, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
-    x.widened(name, |x| {
-        let largest = x.detach().reduced(name, Reduce::Max, axes.to_vec(), true)?;
-        let shift = largest.masked_fill(&largest.isinf()?, 0)?;
-        sum(name, &(x - &shift)?.exp()?, axes)?.log()? + shift
-    })
+    summarise(name, x, Statistic::LogSumExp, axes)
 }
 
 fn any(name: &'static str, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
-    sum(name, &x.to_dtype(DType::Bool)?, axes)?.gt(0)
+    let mask = x.to_dtype(DType::Bool)?;
+    if is_plain(x, axes) {
+        mask.reduced(name, Reduce::Max, axes.to_vec(), true)
+    } else {
+        sum(name, &mask, axes)?.gt(0)
+    }
 }
 
 fn all(name: &'static str, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
-    sum(name, &x.logical_not()?, axes)?.eq(0)
+    match is_plain(x, axes) {
+        true => x.to_dtype(DType::Bool)?.reduced(name, Reduce::Min, axes.to_vec(), true),
+        false => sum(name, &x.logical_not()?, axes)?.eq(0),
+    }
+}
+
+/// Whether a reduction over `axes` leaves a batch's samples apart. If not, the formula of a score must show its sums.
+fn keeps_samples(x: &Tensor, axes: &[usize]) -> bool {
+    match &x.0.origin {
+        Origin::Samples(samples) => samples.axis.is_some_and(|axis| !axes.contains(&axis)),
+        origin => matches!(origin, Origin::Other),
+    }
+}
+
+/// Whether it also has elements, and those are on the CPU.
+fn is_plain(x: &Tensor, axes: &[usize]) -> bool {
+    keeps_samples(x, axes) && !x.is_symbolic() && x.device() == Device::Cpu && x.element_count() > 0
+}
+
+fn summarise(name: &'static str, x: &Tensor, statistic: Statistic, axes: &[usize]) -> Result<Tensor> {
+    let (dtype, op) = (same_float(name, &[x])?, Summary { statistic, axes: axes.to_vec() });
+    if !keeps_samples(x, axes) {
+        return x.widened(name, |x| op.formula(name, x));
+    }
+    let shape = axes.iter().fold(x.shape(), |shape, &axis| shape.with(axis, 1));
+    Tensor::run(name, op, &[x], (shape, dtype.for_sums()))?.to_dtype(dtype)
+}
+
+/// It keeps `axes` with size 1, and halves give `f32`.
+#[derive(Clone)]
+pub(crate) struct Summary {
+    statistic: Statistic,
+    axes: Vec<usize>,
+}
+
+impl Summary {
+    /// The number of terms, less a `correction`.
+    fn freedom(&self, x: &Tensor, correction: usize) -> Dim {
+        (self.axes.iter().map(|&axis| x.0.shape[axis]).collect::<Shape>().numel() - correction).max(0)
+    }
+
+    fn formula(&self, name: &'static str, x: &Tensor) -> Result<Tensor> {
+        let axes = &self.axes[..];
+        let variance = |correction| {
+            let centred = (x - x.reduce(name, Reduce::Mean, axes.to_vec(), true)?)?;
+            sum(name, &centred.square()?, axes)? / self.freedom(x, correction)
+        };
+        match self.statistic {
+            Statistic::Length => root(&sum(name, &x.square()?, axes)?),
+            Statistic::Variance(correction) => variance(correction),
+            Statistic::Deviation(correction) => root(&variance(correction)?),
+            Statistic::LogSumExp => {
+                let largest = x.detach().reduced(name, Reduce::Max, axes.to_vec(), true)?;
+                let shift = largest.masked_fill(&largest.isinf()?, 0)?;
+                sum(name, &(x - &shift)?.exp()?, axes)?.log()? + shift
+            }
+        }
+    }
+
+    /// The gradient of `x`, from that of the result `y`.
+    fn gradient(&self, g: &Tensor, x: &Tensor, y: &Tensor) -> Result<Tensor> {
+        const NAME: &str = "a gradient";
+        let through_root = || {
+            pointwise!(NAME, [g, y] => |g, y| {
+                let zero = y.eq(0)?;
+                (g / y.masked_fill(&zero, 1)?)?.masked_fill(&zero, 0)
+            })
+        };
+        let (factor, correction) = match self.statistic {
+            Statistic::Length => return pointwise!(NAME, [x, &through_root()?] => |x, factor| x * factor),
+            Statistic::LogSumExp => return pointwise!(NAME, [x, y, g] => |x, y, g| (x - y)?.exp()? * g),
+            Statistic::Variance(correction) => ((g * 2)?, correction),
+            Statistic::Deviation(correction) => (through_root()?, correction),
+        };
+        let mean = x.to_dtype(y.dtype())?.reduced("mean", Reduce::Mean, self.axes.clone(), true)?;
+        let factor = (factor / self.freedom(x, correction))?;
+        pointwise!(NAME, [x, &mean, &factor] => |x, mean, factor| (x - mean)? * factor)
+    }
+}
+
+impl Definition for Summary {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        if call.is_symbolic() || !is_plain(call.inputs[0], &self.axes) {
+            return call.composite(&|x| self.formula(call.name, &x[0]));
+        }
+        call.primitive(&|x, _| Ok(cpu::statistic(&x[0], self.statistic, &self.axes)), &|x, y| {
+            let op = self.clone();
+            vec![Rule::new([x[0], y], move |g, [x, y]| op.gradient(g, x, y))]
+        })
+    }
 }

@@ -12,9 +12,10 @@ use crate::conv::Conv;
 use crate::gemm::{self, Addend, Matrix, Output, Packed, Right};
 use crate::layer_norm::LayerNorm;
 use crate::pool::{Pool, Window};
+use crate::recurrent::{Cell, Layer};
 use crate::typed::Kind::{self, F16, F32, I64};
-use crate::typed::{self, Along, Binary, Comparison, Fold, Unary, View};
-use crate::{Axis, join, reduce, softmax};
+use crate::typed::{self, Along, Binary, Comparison, Fold, Map, Summand, Tap, Taps, Unary, View};
+use crate::{Axis, reduce, softmax};
 
 const HUGE: usize = 1 << (usize::BITS - 4);
 const IMAGE: usize = 16 * 32;
@@ -75,6 +76,11 @@ fn pool(count: usize) -> Pool {
     Pool { channels: 1, input: [1, 1, 3], windows }
 }
 
+fn scatter(positions: &[i64], values: Along, add: bool) {
+    typed::scatter(bytemuck::cast_slice_mut(&mut [0_f32; 12]), 3, positions, values, add);
+}
+
+const RNN: Layer = Layer { cell: Cell::Tanh, time: 1, batch: 1, features: 1, hidden: 1, directions: 1 };
 const NORM: LayerNorm = LayerNorm { width: 3, eps: 1.0, centred: true, weight: None };
 const ADAM: Adam = Adam { rates: [0.1; 2], step_size: 1.0, deviation_scale: 1.0, eps: 1.0, shrink: 1.0 };
 
@@ -137,16 +143,10 @@ const CASES: &[(&str, fn())] = &[
     ("bias", || _ = batch_norm().forward(floats(6), Some(floats(2)))),
     ("gradient", || _ = batch_norm().backward(floats(6), true, &mut [0.0; 3])),
     ("rows of 3", || _ = reduce::column_sums(floats(7), 3)),
-    ("rows of 6", || _ = reduce::middle_sums(floats(8), 2, 3)),
-    ("too large", || _ = reduce::middle_sums(floats(16), HUGE + 1, 16)),
     ("second operand", || _ = reduce::squared_distance(floats(3), floats(2))),
-    ("gradient", || ADAM.update(&mut [0.0; 2], floats(1), &mut [0.0; 2], &mut [0.0; 2])),
-    ("first moment", || ADAM.update(&mut [0.0; 2], floats(2), &mut [0.0], &mut [0.0; 2])),
-    ("second moment", || ADAM.update(&mut [0.0; 2], floats(2), &mut [0.0; 2], &mut [0.0])),
     ("outside the input", || _ = pool(4).pick(floats(3), floats(1))),
     ("rows of 3", || _ = pool(3).pick(floats(4), floats(1))),
     ("winners", || _ = pool(3).pick(floats(6), floats(1))),
-    ("whole rows", || _ = join(2, &[bytes(4), bytes(3)])),
     ("a stride for each", || _ = typed::dense(&[2, 3], view(F32, &[1]))),
     ("outside its storage", || _ = typed::dense(&[2, 3], view(F32, &[4, 1]))),
     ("outside its storage", || _ = typed::dense(&[17], view(I64, &[HUGE]))),
@@ -158,18 +158,31 @@ const CASES: &[(&str, fn())] = &[
     ("one type", || _ = program::binary(Binary::Add, &[6], [view(F32, &[1]), view(I64, &[1])])),
     ("one type", || _ = program::compare(Comparison::Less, &[6], [view(F32, &[1]), view(F16, &[1])])),
     ("Bool", || _ = program::choose(&[6], view(F32, &[1]), [view(F32, &[1]); 2])),
-    ("whole slabs", || _ = typed::select(Along { size: 4, ..along(F32) }, &[0])),
-    ("out of range", || _ = typed::select(along(F32), &[3])),
-    ("has a place", || _ = typed::select_add(along(F32), &[0, 1], 2)),
-    ("has a place", || _ = typed::select_add(along(F32), &[0, 1, 2], 2)),
-    ("has a place", || _ = typed::select_add(along(F32), &[0, 1, -1], 2)),
-    ("not I64", || _ = typed::select_add(along(I64), &[0, 1, 1], 2)),
+    ("a gradient and moments", || ADAM.update(F32, bytes(4), [&mut [0; 8], &mut [0; 8], &mut [0; 8]])),
+    ("a gradient and moments", || ADAM.update(F32, bytes(8), [&mut [0; 8], &mut [0; 4], &mut [0; 8]])),
+    ("a gradient and moments", || ADAM.update(F32, bytes(8), [&mut [0; 8], &mut [0; 8], &mut [0; 4]])),
+    ("fill the axis", || _ = typed::join(&[5], 0, &[(6, view(F32, &[1]))])),
+    ("of one type", || _ = typed::join(&[12], 0, &[(6, view(F32, &[1])), (6, view(F16, &[1]))])),
+    ("has its elements", || _ = typed::remap(F32, bytes(8), &[3], &[Map::Same], bytes(4))),
+    ("out of range", || _ = typed::remap(F32, bytes(16), &[2, 2], &[Map::Table(&[2]); 2], bytes(4))),
+    ("out of bounds", || _ = typed::remap(F32, bytes(8), &[2], &[Map::Table(&[-1])], bytes(4))),
+    ("has a place", || _ = Taps::new(vec![Tap { to: 2, from: 0, weight: 1.0 }], 2)),
+    ("out of range", || {
+        _ = typed::resample(along(F32), &Taps::new(vec![Tap { to: 0, from: 3, weight: 1.0 }], 1), F32)
+    }),
+    ("for floats", || _ = typed::resample(along(I64), &Taps::new(Vec::new(), 1), I64)),
+    ("a value for each", || scatter(&[0; 4], along(F32), false)),
+    ("out of bounds", || scatter(&[3; 12], along(F32), false)),
+    ("as many slabs", || scatter(&[0; 12], along(F16), false)),
+    ("has a centre", || _ = typed::sum_about(Summand::Exp, along(F16), bytes(8))),
+    ("so many elements", || _ = typed::arg_top_k(Along { inner: 1, ..along(F32) }, 4, true)),
+    ("has weights", || _ = RNN.forward(floats(1), floats(1), &[], false)),
+    ("input", || _ = RNN.backward([floats(2); 3], &[[matrix(1, 1); 2]], Vec::new(), floats(2), true)),
+    ("another layer's", || {
+        _ = RNN.backward([1, 1, 2].map(floats), &[[matrix(1, 1); 2]], Vec::new(), floats(2), true)
+    }),
     ("each lane", || _ = typed::gather(along(F32), &[0; 5])),
     ("out of bounds", || _ = typed::gather(along(F32), &[3, 0, 0, 0])),
-    ("a value for each", || _ = typed::scatter(along(F32), &[0; 4], bytes(12), false)),
-    ("out of bounds", || _ = typed::scatter(along(F32), &[3, 0, 0, 0], bytes(16), false)),
-    ("widened", || _ = typed::scatter(along(F16), &[0; 4], bytes(8), true)),
-    ("widened", || _ = typed::fold(Fold::Max, along(F16))),
     ("whole slabs", || _ = typed::fold(Fold::Sum, Along { size: 0, ..along(F32) })),
     ("whole slabs", || _ = typed::arg_extreme(Along { inner: 3, ..along(I64) }, true)),
     ("whole slabs", || _ = typed::cumulative_sum(Along { size: HUGE, ..along(I64) })),

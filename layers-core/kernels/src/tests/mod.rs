@@ -2,12 +2,14 @@
 //!
 //! Under `cfg(test)` the kernels' block sizes are tiny, so that small cases cross every edge.
 
+mod along;
 mod attention;
 mod conv;
 mod gemm;
 mod misuse;
 mod pointwise;
 mod program;
+mod recurrent;
 mod rows;
 mod runtime;
 mod typed;

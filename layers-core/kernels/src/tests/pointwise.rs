@@ -2,9 +2,12 @@ use std::f64::consts::PI;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::{assert_close, assert_within, check, doubles};
 use crate::adam::Adam;
 use crate::elementwise::{self, Activation};
+use crate::typed::Kind;
 use crate::typed::Kind;
 
 /// The normal distribution function, by its power series.
@@ -75,7 +78,15 @@ fn adam_matches() {
                 0.95 * expected[0][at] - 0.3 * expected[1][at] / (expected[2][at].sqrt() * 2.0 + 1e-3);
         }
         let adam = Adam { rates: [0.1, 0.01], step_size: 0.3, deviation_scale: 2.0, eps: 1e-3, shrink: 0.95 };
-        adam.update(&mut weights, &grad, &mut mean, &mut square);
+        let mut wide = [&weights, &mean, &square].map(|values| doubles(values));
+        adam.update(Kind::F64, cast_slice(&doubles(&grad)), wide.each_mut().map(|it| cast_slice_mut(it)));
+        let mut pairs = wide.iter().flatten().zip(expected.iter().flatten());
+        assert!(pairs.all(|(found, expected)| (found - expected).abs() <= 1e-12 * (1.0 + expected.abs())));
+        adam.update(
+            Kind::F32,
+            cast_slice(&grad),
+            [&mut weights, &mut mean, &mut square].map(|it| cast_slice_mut(it)),
+        );
         [weights, mean, square]
             .iter()
             .zip(&expected)
@@ -86,9 +97,13 @@ fn adam_matches() {
 #[test]
 fn the_moments_of_an_idle_weight_never_become_denormal() {
     let adam = Adam { rates: [0.1, 0.1], step_size: 1e-3, deviation_scale: 1.0, eps: 1e-8, shrink: 1.0 };
-    let (mut mean, mut square) = ([1.0], [1.0]);
+    let (mut mean, mut square) = ([1_f32], [1_f32]);
     for _ in 0..1000 {
-        adam.update(&mut [1.0], &[0.0], &mut mean, &mut square);
+        adam.update(
+            Kind::F32,
+            cast_slice(&[0_f32]),
+            [&mut [1.0], &mut mean, &mut square].map(|it| cast_slice_mut(it)),
+        );
         assert!(!mean[0].is_subnormal() && !square[0].is_subnormal());
     }
 }

@@ -5,19 +5,18 @@ use half::{bf16, f16};
 
 use super::program;
 use super::{Random, check, dot, indices};
+use crate::Buffer;
 use crate::typed::Kind::{self, BF16, Bool, F16, F32, F64, I64, U8};
-use crate::typed::{self, Along, Binary, Comparison, Fold, Unary, View};
-use crate::{Buffer, join};
+use crate::typed::{self, Binary, Comparison, Unary, View};
 
-const KINDS: [Kind; 7] = [F32, F64, F16, BF16, I64, U8, Bool];
-const NUMBERS: [Kind; 4] = [F32, F64, I64, U8];
+pub(super) const KINDS: [Kind; 7] = [F32, F64, F16, BF16, I64, U8, Bool];
 
-fn is_float(kind: Kind) -> bool {
+pub(super) fn is_float(kind: Kind) -> bool {
     matches!(kind, F32 | F64 | F16 | BF16)
 }
 
 /// Floats are rounded, and bytes wrap.
-fn encode(kind: Kind, value: f64) -> Vec<u8> {
+pub(super) fn encode(kind: Kind, value: f64) -> Vec<u8> {
     match kind {
         F32 => (value as f32).to_ne_bytes().into(),
         F64 => value.to_ne_bytes().into(),
@@ -41,13 +40,18 @@ fn decode(kind: Kind, bytes: &[u8]) -> f64 {
 }
 
 #[track_caller]
-fn assert_holds(found: &Buffer, kind: Kind, expected: impl IntoIterator<Item = f64>) {
+pub(super) fn assert_holds(found: &Buffer, kind: Kind, expected: impl IntoIterator<Item = f64>) {
     assert_holds_within(0.0, found, kind, expected);
 }
 
 /// Each element is within `tolerance` times the expected one, once that is rounded to `kind`.
 #[track_caller]
-fn assert_holds_within(tolerance: f64, found: &Buffer, kind: Kind, expected: impl IntoIterator<Item = f64>) {
+pub(super) fn assert_holds_within(
+    tolerance: f64,
+    found: &Buffer,
+    kind: Kind,
+    expected: impl IntoIterator<Item = f64>,
+) {
     let expected: Vec<f64> = expected.into_iter().map(|value| decode(kind, &encode(kind, value))).collect();
     assert_eq!(found.len(), (expected.len() * kind.size()).div_ceil(size_of::<f32>()));
     for (at, (bytes, expected)) in cast_slice(found).chunks(kind.size()).zip(expected).enumerate() {
@@ -59,11 +63,11 @@ fn assert_holds_within(tolerance: f64, found: &Buffer, kind: Kind, expected: imp
 }
 
 /// The same numbers, as the reference and as the kernel see them.
-struct Array<const N: usize> {
-    kind: Kind,
-    sizes: [usize; N],
-    strides: [usize; N],
-    values: Vec<f64>,
+pub(super) struct Array<const N: usize> {
+    pub(super) kind: Kind,
+    pub(super) sizes: [usize; N],
+    pub(super) strides: [usize; N],
+    pub(super) values: Vec<f64>,
     storage: Buffer,
 }
 
@@ -84,12 +88,12 @@ impl<const N: usize> Array<N> {
         Self { kind, sizes, strides, values, storage }
     }
 
-    fn dense(random: &mut Random, kind: Kind, sizes: [usize; N]) -> Self {
+    pub(super) fn dense(random: &mut Random, kind: Kind, sizes: [usize; N]) -> Self {
         Self::new(random, kind, sizes, std::array::from_fn(|axis| sizes[axis + 1..].iter().product()))
     }
 
     /// Perhaps with its axes in another order, and with some of them broadcast or with gaps.
-    fn strided(random: &mut Random, kind: Kind, sizes: [usize; N]) -> Self {
+    pub(super) fn strided(random: &mut Random, kind: Kind, sizes: [usize; N]) -> Self {
         let (mut order, mut strides, mut step): ([usize; N], _, _) =
             (std::array::from_fn(|it| it), [0; N], 1);
         if random.flip() {
@@ -103,30 +107,20 @@ impl<const N: usize> Array<N> {
         Self::new(random, kind, sizes, strides)
     }
 
-    fn at(&self, index: [usize; N]) -> f64 {
+    pub(super) fn at(&self, index: [usize; N]) -> f64 {
         self.values[dot(index, self.strides)]
     }
 
-    fn elements(&self) -> impl Iterator<Item = f64> {
+    pub(super) fn elements(&self) -> impl Iterator<Item = f64> {
         indices(self.sizes).map(|index| self.at(index))
     }
 
-    fn bytes(&self) -> &[u8] {
+    pub(super) fn bytes(&self) -> &[u8] {
         &cast_slice(&self.storage)[..self.values.len() * self.kind.size()]
     }
 
-    fn view(&self) -> View<'_> {
+    pub(super) fn view(&self) -> View<'_> {
         View { kind: self.kind, bytes: self.bytes(), strides: &self.strides }
-    }
-}
-
-impl Array<3> {
-    fn along(&self) -> Along<'_> {
-        Along { kind: self.kind, bytes: self.bytes(), size: self.sizes[1], inner: self.sizes[2] }
-    }
-
-    fn lane(&self, outer: usize, inner: usize) -> Vec<f64> {
-        (0..self.sizes[1]).map(|at| self.at([outer, at, inner])).collect()
     }
 }
 
@@ -135,21 +129,13 @@ impl Random {
     fn view_sizes(&mut self) -> [usize; 3] {
         [self.size(0..=8).div_ceil(3), self.size(1..=4), [1, 5, 23, 64, 128, 150][self.size(0..=5)]]
     }
-
-    fn slab_sizes(&mut self, longest: usize) -> [usize; 3] {
-        [self.size(1..=4), self.size(1..=longest), [1, 1, 3, 10][self.size(0..=3)]]
-    }
-
-    fn positions(&mut self, count: usize, size: usize) -> Vec<i64> {
-        (0..count).map(|_| self.size(0..=size - 1) as i64).collect()
-    }
 }
 
-fn larger(a: f64, b: f64) -> f64 {
+pub(super) fn larger(a: f64, b: f64) -> f64 {
     if a.is_nan() || b.is_nan() { f64::NAN } else { a.max(b) }
 }
 
-fn smaller(a: f64, b: f64) -> f64 {
+pub(super) fn smaller(a: f64, b: f64) -> f64 {
     -larger(-a, -b)
 }
 
@@ -262,80 +248,11 @@ fn functions_of_two_elements_match() {
 }
 
 #[test]
-fn selecting_and_gathering_match() {
-    check(9, |random| {
-        for kind in KINDS {
-            let (sizes @ [outer, size, inner], picks) = (random.slab_sizes(6), random.size(1..=9));
-            let (x, picked) = (Array::dense(random, kind, sizes), [outer, picks, inner]);
-            let rows = random.positions(picks, size);
-            let selected = indices(picked).map(|[o, pick, i]| x.at([o, rows[pick] as usize, i]));
-            assert_holds(&typed::select(x.along(), &rows), kind, selected);
-            let each = random.positions(outer * picks * inner, size);
-            let gathered = indices(picked).zip(&each).map(|([o, _, i], &at)| x.at([o, at as usize, i]));
-            assert_holds(&typed::gather(x.along(), &each), kind, gathered);
-        }
-    });
-}
-
-#[test]
-fn scattering_and_adding_rows_match() {
-    check(9, |random| {
-        for kind in [F32, F64, I64, U8, Bool] {
-            let (sizes @ [outer, size, inner], picks) = (random.slab_sizes(6), random.size(1..=9));
-            let [x, given] = [sizes, [outer, picks, inner]].map(|sizes| Array::dense(random, kind, sizes));
-            let each = random.positions(given.values.len(), size);
-            for add in [false, kind != Bool] {
-                let mut expected = x.values.clone();
-                for (index @ [o, _, i], &at) in indices(given.sizes).zip(&each) {
-                    let target = &mut expected[dot([o, at as usize, i], x.strides)];
-                    *target = given.at(index) + if add { *target } else { 0.0 };
-                }
-                assert_holds(&typed::scatter(x.along(), &each, given.bytes(), add), kind, expected);
-            }
-            if is_float(kind) {
-                let (rows, mut expected) = (random.positions(picks, size), vec![0.0; x.values.len()]);
-                for index @ [o, pick, i] in indices(given.sizes) {
-                    expected[dot([o, rows[pick] as usize, i], x.strides)] += given.at(index);
-                }
-                assert_holds(&typed::select_add(given.along(), &rows, size), kind, expected);
-            }
-        }
-    });
-}
-
-#[test]
-fn reductions_match() {
-    check(9, |random| {
-        for kind in NUMBERS {
-            // A fold halves a lane of more than 128.
-            let longest = if random.flip() { 300 } else { 5 };
-            let sizes @ [outer, _, inner] = random.slab_sizes(longest);
-            let x = Array::dense(random, kind, sizes);
-            let lanes: Vec<Vec<f64>> = indices([outer, inner]).map(|[o, i]| x.lane(o, i)).collect();
-            let sum: fn(f64, f64) -> f64 = |a, b| a + b;
-            for (op, combine) in [(Fold::Sum, sum), (Fold::Max, larger), (Fold::Min, smaller)] {
-                let folded = || lanes.iter().map(|lane| lane.iter().copied().reduce(combine).unwrap());
-                assert_holds(&typed::fold(op, x.along()), kind, folded());
-                if op != Fold::Sum {
-                    let first = |(lane, best): (&Vec<f64>, f64)| {
-                        lane.iter().position(|&it| it == best || it.is_nan()).unwrap() as f64
-                    };
-                    let found = typed::arg_extreme(x.along(), op == Fold::Max);
-                    assert_holds(&found, I64, lanes.iter().zip(folded()).map(first));
-                }
-            }
-            let running = indices(sizes).map(|[o, at, i]| lanes[o * inner + i][..=at].iter().sum());
-            assert_holds(&typed::cumulative_sum(x.along()), kind, running);
-        }
-    });
-}
-
-#[test]
 fn products_match() {
-    check(9, |random| {
+    check(45, |random| {
         for kind in [F64, I64] {
-            let batch @ [first, second] = [(); 2].map(|()| random.size(1..=3));
-            let sizes @ [rows, depth, cols] = [(); 3].map(|()| random.size(1..=11));
+            let batch @ [first, second] = [3, 2].map(|most| random.size(1..=most));
+            let sizes @ [rows, depth, cols] = [11, 40, 11].map(|most| random.size(1..=most));
             let left = Array::strided(random, kind, [first, second, rows, depth]);
             let right = Array::strided(random, kind, [first, second, depth, cols]);
             let expected = indices([first, second, rows, cols]).map(|[a, b, row, col]| {
@@ -343,22 +260,5 @@ fn products_match() {
             });
             assert_holds(&typed::product(&batch, sizes, left.view(), right.view()), kind, expected);
         }
-    });
-}
-
-#[test]
-fn joining_matches() {
-    check(9, |random| {
-        let rows = random.size(1..=9);
-        let widths = [0, 1, 0].map(|least| random.size(least..=7));
-        let parts: [Vec<u8>; 3] =
-            widths.map(|width| (0..rows * width).map(|_| random.size(0..=255) as u8).collect());
-        let expected =
-            indices([rows, 3]).flat_map(|[row, part]| &parts[part][row * widths[part]..][..widths[part]]);
-        assert_holds(
-            &join(rows, &parts.each_ref().map(Vec::as_slice)),
-            U8,
-            expected.map(|&byte| byte.into()),
-        );
     });
 }

@@ -1,127 +1,127 @@
-//! Reading and writing at positions along an axis. A position outside the axis panics.
+//! Reading and writing single elements at positions along an axis. A position outside the axis panics.
 
-use bytemuck::{Pod, cast_slice};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::{Kind, Number, computed_as, filled, moved_as};
+use super::along::{Scratch, for_strips};
+use super::{Along, Kind, Number, computed_as, filled, moved_as};
 use crate::Buffer;
+use crate::simd::vectorized;
 
-/// A dense array, seen as `[outer, size, inner]`.
-#[derive(Clone, Copy)]
-pub struct Along<'a> {
-    pub kind: Kind,
-    pub bytes: &'a [u8],
-    pub size: usize,
-    pub inner: usize,
-}
+/// The most terms that are added to one `f32`. All of an axis may go to one place, and that sum has no blocks.
+const CHAIN: usize = if cfg!(test) { 4 } else { 256 };
 
-impl Along<'_> {
-    pub(super) fn outer(&self) -> usize {
-        let slab = self.size.checked_mul(self.inner).and_then(|count| count.checked_mul(self.kind.size()));
-        let slab = slab.filter(|&slab| slab > 0 && self.bytes.len().is_multiple_of(slab));
-        self.bytes.len() / slab.expect("an array is made of whole slabs that have elements")
+vectorized!(
+    /// Whether all `positions` are in `0..size`.
+    pub fn are_within<V>(positions: &[i64], size: usize) -> bool {
+        let size = i64::try_from(size).unwrap_or(i64::MAX);
+        // The sign bit is set only where the position is not negative and the difference is.
+        positions.iter().fold(-1, |all, &position| all & !position & position.wrapping_sub(size)) < 0
     }
+);
 
-    /// The length of the middle axis of `positions`, which has this array's other sizes.
-    fn picks(&self, positions: &[i64]) -> usize {
-        let lanes = self.outer() * self.inner;
-        assert!(
-            lanes > 0 && positions.len().is_multiple_of(lanes),
-            "there are as many positions in each lane"
-        );
-        positions.len() / lanes
-    }
-}
-
-/// `[outer, positions, inner]`.
-pub fn select(x: Along, positions: &[i64]) -> Buffer {
-    fn run<T: Pod + Send + Sync>(x: Along, positions: &[i64]) -> Buffer {
-        let (values, Along { size, inner, .. }) = (cast_slice::<_, T>(x.bytes), x);
-        filled([x.outer() * positions.len(), inner], 1, &|first, out: &mut [T]| {
-            let (mut rows, mut skipped) = (out.chunks_exact_mut(inner), first % positions.len());
-            for slab in values.chunks(size * inner).skip(first / positions.len()) {
-                for &position in &positions[std::mem::take(&mut skipped)..] {
-                    match rows.next() {
-                        None => return,
-                        Some([only]) => *only = slab[position as usize],
-                        Some(row) => row.copy_from_slice(&slab[position as usize * inner..][..inner]),
-                    }
-                }
-            }
-        })
-    }
-    moved_as!(x.kind, T => run::<T>(x, positions))
-}
-
-/// The transpose of [`select`], for `f32` or `f64`: sums the rows of `x` into `[outer, size, inner]` at `positions`.
-pub fn select_add(x: Along, positions: &[i64], size: usize) -> Buffer {
-    fn run<T: Number + Into<f64>>(
-        x: Along,
-        order: &[(usize, usize)],
-        size: usize,
-        round: fn(f64) -> T,
-    ) -> Buffer {
-        let (values, inner) = (x.numbers::<T>(), x.inner);
-        filled([x.outer() * size, inner], x.size.div_ceil(size), &|first, out: &mut [T]| {
-            let (mut sums, mut next) =
-                (vec![0.0; inner], order.partition_point(|&(to, _)| to < first % size));
-            for (row, out) in (first..).zip(out.chunks_exact_mut(inner)) {
-                next = if row % size == 0 { 0 } else { next };
-                let count = order[next..].iter().take_while(|&&(to, _)| to == row % size).count();
-                let source =
-                    |&(_, from): &(usize, usize)| &values[(row / size * x.size + from) * inner..][..inner];
-                match &order[next..next + count] {
-                    [] => out.fill(T::zeroed()),
-                    [only] => out.copy_from_slice(source(only)),
-                    several => {
-                        for terms in several.iter().map(source) {
-                            sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum += term.into());
-                        }
-                        out.iter_mut()
-                            .zip(&mut sums)
-                            .for_each(|(out, sum)| *out = round(std::mem::take(sum)));
-                    }
-                }
-                next += count;
-            }
-        })
-    }
-    // In the order of their targets, each row is written once, by one thread, from a sum in `f64`.
-    let mut order: Vec<(usize, usize)> = positions.iter().map(|&to| to as usize).zip(0..).collect();
-    order.sort_unstable();
-    assert!(order.len() == x.size && order.last().is_some_and(|&(to, _)| to < size), "each row has a place");
-    match x.kind {
-        Kind::F32 => run(x, &order, size, |sum| sum as f32),
-        Kind::F64 => run(x, &order, size, |sum| sum),
-        kind => panic!("a gradient is not {kind:?}"),
-    }
+/// The length of the middle axis of `positions`, which have the other sizes of `x`.
+fn picks(x: Along, positions: &[i64]) -> usize {
+    let lanes = x.outer() * x.inner;
+    assert!(
+        !positions.is_empty() && positions.len().is_multiple_of(lanes),
+        "there are as many positions in each lane"
+    );
+    positions.len() / lanes
 }
 
 /// One element for each of `positions`, which are `[outer, any, inner]`.
 pub fn gather(x: Along, positions: &[i64]) -> Buffer {
-    let (Along { size, inner, .. }, picks) = (x, x.picks(positions));
-    moved_as!(x.kind, T => filled([x.outer() * picks, inner], 2, &|first, out: &mut [T]| {
-        let rows = out.chunks_exact_mut(inner).zip(positions[first * inner..].chunks_exact(inner));
-        for (row, (out, positions)) in (first..).zip(rows) {
-            let slab = &cast_slice::<_, T>(x.bytes)[row / picks * size * inner..][..size * inner];
-            for (lane, (out, &position)) in out.iter_mut().zip(positions).enumerate() {
-                *out = slab[position as usize * inner + lane];
+    fn run<T: Pod>(x: Along, given: usize, mut first: usize, positions: &[i64], mut rest: &mut [T]) {
+        let Along { size, inner, .. } = x;
+        while !rest.is_empty() {
+            let slab = &cast_slice::<_, T>(x.bytes)[first / given * size * inner..][..size * inner];
+            let out;
+            (out, rest) = rest.split_at_mut((given - first % given).min(rest.len()));
+            let positions = &positions[first..][..out.len()];
+            first += out.len();
+            if inner == 1 {
+                out.iter_mut().zip(positions).for_each(|(out, &position)| *out = slab[position as usize]);
+                continue;
+            }
+            for (out, positions) in out.chunks_exact_mut(inner).zip(positions.chunks_exact(inner)) {
+                for (lane, (out, &position)) in out.iter_mut().zip(positions).enumerate() {
+                    *out = slab[position as usize * inner + lane];
+                }
             }
         }
+    }
+    let picks = picks(x, positions);
+    moved_as!(x.kind, T => filled([x.outer() * picks, x.inner], 4, &|first, out: &mut [T]| {
+        run(x, picks * x.inner, first * x.inner, positions, out)
     }))
 }
 
-/// `x` with `values` written or added at `positions`. Both are `[outer, any, inner]`, and none is a half.
-pub fn scatter(x: Along, positions: &[i64], values: &[u8], add: bool) -> Buffer {
-    let (slab, given) = (x.size * x.inner, x.picks(positions) * x.inner);
-    assert_eq!(values.len(), positions.len() * x.kind.size(), "there is a value for each position");
-    computed_as!(x.kind, T => filled([x.outer(), slab], 1 + 2 * given / slab, &|first, out: &mut [T]| {
-        out.copy_from_slice(&x.numbers()[first * slab..][..out.len()]);
-        for (outer, out) in (first..).zip(out.chunks_exact_mut(slab)) {
-            let entries = positions.iter().zip(cast_slice::<_, T>(values)).skip(outer * given).take(given);
-            for (lane, (&position, &value)) in (0..x.inner).cycle().zip(entries) {
-                let target = &mut out[position as usize * x.inner + lane];
-                *target = if add { target.plus(value) } else { value };
+/// Writes or adds `values` to `target` at `positions`. All are `[outer, any, inner]`, and `target` has `size` there.
+/// Halves can only be written.
+pub fn scatter(target: &mut [u8], size: usize, positions: &[i64], values: Along, add: bool) {
+    let Along { kind, size: given, inner, .. } = values;
+    assert_eq!(values.bytes.len(), positions.len() * kind.size(), "there is a value for each position");
+    assert_eq!(
+        Along { bytes: target, size, ..values }.outer(),
+        values.outer(),
+        "the target has as many slabs"
+    );
+    assert!(!(add && kind.is_half()), "halves were widened");
+    for_strips((kind, target), [size, inner], (4 * given).div_ceil(size), &|mut strip| {
+        let ([mut gathered, mut doubles], width) = (<[Scratch; 2]>::default(), strip.lanes.len());
+        for slab in strip.slabs.clone() {
+            let start = slab * given * inner + strip.lanes.start;
+            let len = (given - 1) * inner + width;
+            let values = &values.bytes[start * kind.size()..][..len * kind.size()];
+            let entries = Entries { positions: &positions[start..][..len], values, inner, width };
+            if strip.is_dense() {
+                entries.apply(kind, add, strip.rows(slab, 0, size), &mut doubles);
+                continue;
+            }
+            let (row, own) = (width * kind.size(), gathered.of(size * width * kind.size()));
+            (0..).zip(own.chunks_mut(row)).for_each(|(at, row)| row.copy_from_slice(strip.rows(slab, at, 1)));
+            entries.apply(kind, add, own, &mut doubles);
+            (0..).zip(own.chunks(row)).for_each(|(at, row)| strip.rows(slab, at, 1).copy_from_slice(row));
+        }
+    });
+}
+
+/// Rows of `width` positions and values, `inner` apart.
+struct Entries<'a> {
+    positions: &'a [i64],
+    values: &'a [u8],
+    inner: usize,
+    width: usize,
+}
+
+impl Entries<'_> {
+    fn apply(&self, kind: Kind, add: bool, target: &mut [u8], scratch: &mut Scratch) {
+        if !add {
+            moved_as!(kind, T => self.put(cast_slice_mut(target), |_: T, value: T| value));
+        } else if kind == Kind::F32 && self.positions.len() > CHAIN * self.inner {
+            let floats: &mut [f32] = cast_slice_mut(target);
+            let sums: &mut [f64] = scratch.of(floats.len());
+            sums.iter_mut().zip(&*floats).for_each(|(sum, &float)| *sum = float.into());
+            self.put(sums, |sum, term: f32| sum + f64::from(term));
+            floats.iter_mut().zip(sums).for_each(|(float, sum)| *float = *sum as f32);
+        } else {
+            computed_as!(kind, T => self.put(cast_slice_mut(target), T::plus));
+        }
+    }
+
+    fn put<Target: Copy, T: Pod>(&self, target: &mut [Target], combine: impl Fn(Target, T) -> Target) {
+        let (&Self { positions, inner, width, .. }, values) = (self, cast_slice::<_, T>(self.values));
+        let mut put = |at: usize, value: T| target[at] = combine(target[at], value);
+        if inner == 1 {
+            return positions
+                .iter()
+                .zip(values)
+                .for_each(|(&position, &value)| put(position as usize, value));
+        }
+        for (positions, values) in positions.chunks(inner).zip(values.chunks(inner)) {
+            for (lane, (&position, &value)) in positions[..width].iter().zip(values).enumerate() {
+                put(position as usize * width + lane, value);
             }
         }
-    }))
+    }
 }

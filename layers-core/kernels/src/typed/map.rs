@@ -1,24 +1,7 @@
 //! Going through a strided array in row-major order.
 
-use bytemuck::{Pod, cast_slice};
+use bytemuck::Pod;
 use smallvec::SmallVec;
-
-use super::{Kind, View, filled, moved_as};
-use crate::{Buffer, copy};
-
-/// The elements in row-major order.
-pub fn dense(sizes: &[usize], input: View) -> Buffer {
-    input.assert_holds(sizes);
-    let count = count(sizes);
-    if input.kind == Kind::F32 {
-        let axes: Loops = sizes.iter().copied().zip(input.strides.iter().copied()).collect();
-        return copy::gather(cast_slice(input.bytes), &axes);
-    }
-    let loops = loops(sizes, input.strides);
-    moved_as!(input.kind, T => filled::<T>([count, 1], 1, &|first, out| {
-        walk(cast_slice(input.bytes), &loops, first, out)
-    }))
-}
 
 pub(super) fn count(sizes: &[usize]) -> usize {
     let product = sizes.iter().try_fold(1_usize, |product, &size| product.checked_mul(size));

@@ -2,20 +2,31 @@
 //!
 //! Half-precision floats are widened to `f32` a block at a time, and rounded once.
 
+mod along;
 mod blocks;
 mod index;
+mod layout;
 mod map;
 mod pointwise;
 mod product;
 mod program;
 mod reduce;
+mod remap;
+mod resample;
+mod scan;
+mod sort;
 
-pub use index::{Along, gather, scatter, select, select_add};
-pub use map::dense;
+pub use along::Along;
+pub use index::{are_within, gather, scatter};
+pub use layout::{dense, join};
 pub use pointwise::{Binary, Comparison, Unary};
 pub use product::product;
 pub use program::{Program, Term};
-pub use reduce::{Fold, arg_extreme, cumulative_sum, fold};
+pub use reduce::{Fold, Summand, fold, sum_about};
+pub use remap::{Map, Run, remap};
+pub use resample::{Tap, Taps, resample};
+pub use scan::{arg_extreme, cumulative_sum};
+pub use sort::arg_top_k;
 
 use bytemuck::Pod;
 

@@ -130,6 +130,12 @@ impl Raw {
         self.sizes.iter().zip(self.strides()).any(|(&size, &stride)| size > 1 && stride == 0)
     }
 
+    /// With size 1 on each axis that shows one element several times, if it `may_shrink`.
+    pub(super) fn unrepeated(&self, may_shrink: impl Fn(usize) -> bool) -> Self {
+        let size = |axis| if self.strides()[axis] == 0 && may_shrink(axis) { 1 } else { self.sizes[axis] };
+        self.restrided((0..self.rank()).map(size).collect(), self.strides().into(), 0)
+    }
+
     /// The format nearest to how the elements lie now.
     pub(super) fn format(&self) -> Format {
         let (strides, mut format) = (self.strides(), Format::row_major(&self.sizes));
@@ -151,12 +157,17 @@ impl Raw {
         }
     }
 
-    /// The floats in `format` to write to, copied first if they lie otherwise or another tensor shares them.
-    pub(in crate::device) fn make_mut(&mut self, format: &Format) -> &mut [f32] {
+    /// The elements in `format` to write to, copied first if they lie otherwise or another tensor shares them.
+    pub(in crate::device) fn bytes_in(&mut self, format: &Format) -> &mut [u8] {
         if self.strides() != &format.strides()[..] || self.unique_bytes().is_none() {
             *self = format.copy_of(self);
         }
-        bytemuck::cast_slice_mut(self.unique_bytes().expect("a copy is not shared"))
+        self.unique_bytes().expect("a copy is not shared")
+    }
+
+    /// The same as `f32`.
+    pub(in crate::device) fn make_mut(&mut self, format: &Format) -> &mut [f32] {
+        bytemuck::cast_slice_mut(self.bytes_in(format))
     }
 }
 

@@ -1,36 +1,69 @@
 //! Reading and writing at positions, in the format that the tensor has.
 
-use layers_kernels::typed;
+use layers_kernels::typed::{self, Map, Tap, Taps};
 
-use super::Dense;
-use crate::device::{DType, Raw};
+use super::resample::{remap, resample};
+use super::{Dense, Format};
+use crate::device::{Device, List, Raw};
 
 pub(in crate::device) fn select(x: &Raw, axis: usize, positions: &Raw) -> Raw {
-    let (format, listed) = (x.format(), Dense::row_major(positions.clone()));
-    let picked = typed::select(format.arrange(x.clone()).along(&format, axis), listed.positions());
-    format.with(axis, positions.numel()).of(x.dtype, picked)
+    let listed = Dense::row_major(positions.clone());
+    remap(x, &[(axis, Map::Table(listed.positions()))], 0.0)
 }
 
 pub(in crate::device) fn select_add(x: &Raw, axis: usize, positions: &Raw, size: usize) -> Raw {
-    let (format, listed) = (x.format(), Dense::row_major(positions.clone()));
-    let sums = typed::select_add(format.arrange(x.clone()).along(&format, axis), listed.positions(), size);
-    format.with(axis, size).of(x.dtype, sums)
+    // Putting the terms in order pays only if each has a few elements.
+    if x.numel() < 8 * positions.numel() {
+        let mut along = List::from_elem(1, x.rank());
+        along[axis] = positions.numel();
+        let (x, positions) = (x.wide(), positions.reshape(&along).expand(x.sizes()));
+        return scatter(
+            &x.number(0.0).expand(&x.format().with(axis, size).sizes),
+            axis,
+            &positions,
+            &x,
+            true,
+        );
+    }
+    let listed = Dense::row_major(positions.clone());
+    let tap = |(from, &to): (usize, &i64)| Tap { to: to as usize, from, weight: 1.0 };
+    resample(x, &[(axis, Taps::new(listed.positions().iter().enumerate().map(tap).collect(), size))])
+}
+
+/// An order of the axes for both, which leaves the larger where it is.
+fn shared_format(x: &Raw, positions: &Raw) -> Format {
+    let bytes = |it: &Raw| if it.repeats() { 0 } else { it.numel() * it.dtype.size_in_bytes() };
+    Format::new(x.sizes(), if bytes(x) > bytes(positions) { x } else { positions }.format().order)
 }
 
 pub(in crate::device) fn gather(x: &Raw, axis: usize, positions: &Raw) -> Raw {
-    let from = x.format();
+    let from = shared_format(x, positions);
     let to = from.with(axis, positions.sizes[axis]);
     let (source, positions) = (from.arrange(x.clone()), to.arrange(positions.clone()));
     to.of(x.dtype, typed::gather(source.along(&from, axis), positions.positions()))
 }
 
 pub(in crate::device) fn scatter(x: &Raw, axis: usize, positions: &Raw, values: &Raw, add: bool) -> Raw {
-    // All of a long axis may go to one place, and that sum has no blocks.
-    if add && x.dtype == DType::F32 && values.sizes[axis] > 256 {
-        return scatter(&x.cast(DType::F64), axis, positions, &values.cast(DType::F64), add).cast(x.dtype);
+    let to = shared_format(x, positions);
+    let from = to.with(axis, positions.sizes[axis]);
+    let ([positions, values], mut target) =
+        ([positions, values].map(|it| from.arrange(it.clone())), to.copy_of(x));
+    typed::scatter(
+        target.bytes_in(&to),
+        x.sizes[axis],
+        positions.positions(),
+        values.along(&from, axis),
+        add,
+    );
+    target
+}
+
+impl Raw {
+    /// Whether these `i64`s are on the CPU, and all in `0..size`.
+    pub(crate) fn is_surely_within(&self, size: usize) -> bool {
+        self.device() == Device::Cpu && self.numel() > 0 && {
+            let distinct = self.unrepeated(|_| true);
+            typed::are_within(distinct.format().arrange(distinct).positions(), size)
+        }
     }
-    let to = x.format();
-    let [positions, values] = [positions, values].map(|it| to.with(axis, it.sizes[axis]).arrange(it.clone()));
-    let target = to.arrange(x.clone());
-    to.of(x.dtype, typed::scatter(target.along(&to, axis), positions.positions(), values.bytes(), add))
 }

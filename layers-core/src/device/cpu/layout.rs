@@ -1,5 +1,7 @@
 //! Views and joins, which do not undo the strides that kernels chose.
 
+use layers_kernels::typed;
+
 use super::{Dense, Format};
 use crate::device::{List, Raw};
 
@@ -50,10 +52,15 @@ pub(in crate::device) fn slice(x: &Raw, axis: usize, start: usize, length: usize
 /// In the format of the first part that has one of its own.
 pub(in crate::device) fn cat(first: &Raw, rest: &[&Raw], axis: usize) -> Raw {
     let parts = || std::iter::once(first).chain(rest.iter().copied());
-    let format = parts().find(|part| !part.repeats()).unwrap_or(first).format();
-    let arrange = |part: &Raw| format.with(axis, part.sizes[axis]).arrange(part.clone());
-    let arranged: Vec<Dense> = parts().map(arrange).collect();
-    let rows = first.numel() / (first.sizes[axis] * format.inner(axis));
-    let joined = layers_kernels::join(rows, &arranged.iter().map(Dense::bytes).collect::<Vec<_>>());
-    format.with(axis, parts().map(|part| part.sizes[axis]).sum()).of(first.dtype, joined)
+    let mut format = parts().find(|part| !part.repeats()).unwrap_or(first).format();
+    // The parts of a stack do not say where its axis lies.
+    if format.sizes[axis] == 1 && !format.order.is_sorted() {
+        format.order.sort_by_key(|&it| it != axis);
+    }
+    let format = format.with(axis, parts().map(|part| part.sizes[axis]).sum());
+    let strides: Vec<List> = parts().map(|part| format.ordered(part.strides())).collect();
+    let views: Vec<_> =
+        parts().zip(&strides).map(|(part, strides)| (part.sizes[axis], part.view(strides))).collect();
+    let place = format.order.iter().take_while(|&&it| it != axis).count();
+    format.of(first.dtype, typed::join(&format.ordered(&format.sizes), place, &views))
 }

@@ -16,6 +16,7 @@ mod norm;
 mod pool;
 mod recurrent;
 mod reduce;
+mod resample;
 
 use std::sync::Once;
 
@@ -32,7 +33,10 @@ pub(crate) use loss::{cross_entropy, mse};
 pub(crate) use norm::{batch_norm, channel_moments, layer_norm, softmax};
 pub(crate) use pool::pool;
 pub(crate) use recurrent::recurrent;
-pub(super) use reduce::{arg_extreme, cumsum, fold};
+pub(crate) use reduce::statistic;
+pub(super) use reduce::{arg_extreme, arg_top_k, cumsum, fold};
+pub(super) use resample::flip;
+pub(crate) use resample::{interpolate, pad, pick};
 
 use crate::error::{Result, ensure};
 
