@@ -5,3 +5,6 @@ set -euo pipefail
 cargo bench --config .ci/optimised.toml --profile dev --bench speed -- --rounds 1 --seconds 0 \
     mlp penalty other-{cnn-train-5,resnet18-infer,separable-train,temporal-train,dropout-train,lstm-train}
 cargo bench --config .ci/optimised.toml --profile dev --bench speed -- --rounds 1 --seconds 0 --einsum
+cargo bench --config .ci/optimised.toml --profile dev --bench speed -- --rounds 1 --seconds 0 \
+    --compiled --runtimes onnxruntime {resnet18,minilm,vit,mobilenet}-1
+cargo bench --config .ci/optimised.toml --profile dev --bench operations -- --rounds 1 --seconds 0 --worst 0

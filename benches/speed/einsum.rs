@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use layers_core::prelude::*;
 
-use crate::worker::median;
+use crate::timing::median;
 
 type Product = fn(&[Tensor]) -> Result<Tensor>;
 

@@ -1,9 +1,11 @@
 //! Times workloads against PyTorch, and on request Burn and candle: `cargo bench --bench speed -- --help`.
 
+mod compiled;
 mod einsum;
 mod models;
 mod peak;
 mod peer;
+mod timing;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -13,7 +15,7 @@ use std::time::Duration;
 use clap::Parser;
 use layers_core::Device;
 use peer::{Outcome, Peer};
-use worker::median;
+use timing::{geometric_mean, median};
 
 /// Each has a name, what the workers are asked to build (see `models.rs`), and the GFLOP of a plain step.
 const REFERENCE: [(&str, &str, f64); 5] = [
@@ -74,11 +76,24 @@ struct Options {
     /// Instead, time `einsum!` against the same products written by hand.
     #[arg(long, conflicts_with_all = ["filters", "against", "device"])]
     einsum: bool,
+    /// Instead, time compiled inference against `--runtimes`. The filters are then of names such as `vit-8`.
+    #[arg(long, conflicts_with_all = ["against", "device", "einsum"])]
+    compiled: bool,
+    #[arg(long, requires = "compiled", value_delimiter = ',', default_value = "onnxruntime,openvino", value_parser = ["onnxruntime", "openvino"])]
+    runtimes: Vec<String>,
+    #[arg(long, hide = true)]
+    plan_memory: Option<String>,
     #[arg(long, hide = true)]
     worker: bool,
     /// Passed by `cargo bench`, and not by `cargo test --benches`.
     #[arg(long, hide = true)]
     bench: bool,
+}
+
+impl Options {
+    fn wants(&self, name: &str) -> bool {
+        self.filters.is_empty() || self.filters.iter().any(|it| name.starts_with(it))
+    }
 }
 
 fn main() -> ExitCode {
@@ -93,9 +108,13 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Outcome<()> {
+    layers_core::set_num_threads(options.threads)?;
     if options.einsum {
-        layers_core::set_num_threads(options.threads)?;
         return Ok(einsum::compare(options.rounds, options.seconds)?);
+    } else if options.compiled {
+        return compiled::compare(options);
+    } else if let Some(name) = &options.plan_memory {
+        return compiled::print_plan_memory(name);
     }
     let mut workloads: Vec<_> =
         REFERENCE.map(|(name, request, work)| (name.to_owned(), request.to_owned(), Some(work))).into();
@@ -109,9 +128,7 @@ fn run(options: &Options) -> Outcome<()> {
             )
         }));
     }
-    workloads.retain(|(name, ..)| {
-        options.filters.is_empty() || options.filters.iter().any(|it| name.starts_with(it))
-    });
+    workloads.retain(|(name, ..)| options.wants(name));
     if workloads.is_empty() {
         return Err(format!("no workload's name starts with any of {:?}", options.filters).into());
     }
@@ -171,7 +188,7 @@ fn run(options: &Options) -> Outcome<()> {
         println!();
     }
     for (kind, ratios) in ratios_by_kind {
-        let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
+        let mean = geometric_mean(&ratios);
         let worst = ratios.iter().copied().fold(0.0, f64::max);
         println!("{} {kind}: geometric mean {mean:.3}, worst {worst:.3}", ratios.len());
     }

@@ -2,7 +2,8 @@
 
 use layers_core::prelude::*;
 
-use crate::worker::{Step, Workload};
+use crate::timing::Step;
+use crate::worker::Workload;
 
 pub fn build(&Workload { family, train, batch, sizes }: &Workload, device: Device) -> Result<Option<Step>> {
     seed(0);

@@ -12,18 +12,18 @@ const EARLIER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/peers/
 
 pub struct Peer {
     pub name: String,
+    /// What to try if it stops.
+    hint: &'static str,
     process: Child,
     answers: BufReader<ChildStdout>,
 }
 
 impl Peer {
     pub fn start(name: &str, threads: usize, device: Device) -> Outcome<Self> {
-        let mut command = match name {
+        let command = match name {
             "pytorch" => {
-                let mut python = Command::new(std::env::var_os("PYTHON").unwrap_or("python3".into()));
-                python.arg(format!("{FOLDER}/pytorch.py"));
-                python.arg(if let Device::Cuda(_) = device { device } else { Device::Cpu }.to_string());
-                python
+                let device = if let Device::Cuda(_) = device { device } else { Device::Cpu };
+                return Self::python(name, "speed/pytorch.py", &[&device.to_string()], threads);
             }
             "burn" | "candle" => Command::new(format!("{FOLDER}/peers/target/release/{name}-peer")),
             _ => {
@@ -37,13 +37,26 @@ impl Peer {
                 this
             }
         };
+        Self::spawn(name, command, threads)
+    }
+
+    /// Starts a script, whose path is from `benches/`.
+    pub fn python(name: &str, script: &str, arguments: &[&str], threads: usize) -> Outcome<Self> {
+        let mut python = Command::new(std::env::var_os("PYTHON").unwrap_or("python3".into()));
+        python.arg(format!("{FOLDER}/../{script}")).args(arguments);
+        let mut peer = Self::spawn(name, python, threads)?;
+        peer.hint = "; set PYTHON to one with the packages that its script imports";
+        Ok(peer)
+    }
+
+    fn spawn(name: &str, mut command: Command, threads: usize) -> Outcome<Self> {
         command
             .envs(["RAYON_NUM_THREADS", "OMP_NUM_THREADS"].map(|variable| (variable, threads.to_string())));
         let process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut process =
             process.map_err(|error| format!("cannot start {name} with {command:?}: {error}"))?;
         let answers = BufReader::new(process.stdout.take().expect("it is piped"));
-        Ok(Self { name: name.into(), process, answers })
+        Ok(Self { name: name.into(), hint: "", process, answers })
     }
 
     /// Compiles a peer that is a program outside the workspace.
@@ -69,18 +82,14 @@ impl Peer {
         let mut answer = String::new();
         let sent = writeln!(self.process.stdin.as_mut().expect("it is piped"), "{request}");
         if sent.is_err() || self.answers.read_line(&mut answer)? == 0 {
-            let hint =
-                if self.name == "pytorch" { "; set PYTHON to one with torch and torchvision" } else { "" };
-            return Err(format!("{} stopped at `{request}`{hint}", self.name).into());
+            return Err(format!("{} stopped at `{request}`{}", self.name, self.hint).into());
         }
         Ok(answer.trim().into())
     }
 
     /// The most memory that the process has had resident, in MiB, where the system tells.
     pub fn peak_memory(&self) -> Option<f64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).ok()?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-        Some(line.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
+        resident_memory(self.process.id(), "VmHWM:")
     }
 }
 
@@ -89,4 +98,11 @@ impl Drop for Peer {
         // Waiting closes its input, which ends it.
         _ = self.process.wait();
     }
+}
+
+/// One line of a process's status, in MiB, where the system tells.
+pub fn resident_memory(process: u32, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+    Some(line.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
 }

@@ -3,9 +3,7 @@
 //! - `FAMILY MODE BATCH SIZES..` builds a workload, and gets `ready`, or `skip` for a family that it lacks.
 //! - `time SECONDS` runs steps for that long, and gets the median in milliseconds.
 
-use std::time::Instant;
-
-pub type Step = Box<dyn FnMut()>;
+use crate::timing::{Step, median_ms};
 
 pub struct Workload<'a> {
     pub family: &'a str,
@@ -31,19 +29,4 @@ pub fn serve(build: impl Fn(Workload) -> Option<Step>) {
             _ => panic!("cannot understand `{line}`"),
         }
     }
-}
-
-fn median_ms(step: &mut Step, seconds: f64) -> f64 {
-    let (start, mut times) = (Instant::now(), Vec::new());
-    while times.is_empty() || start.elapsed().as_secs_f64() < seconds {
-        let before = Instant::now();
-        step();
-        times.push(before.elapsed().as_secs_f64() * 1e3);
-    }
-    median(times)
-}
-
-pub fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
 }

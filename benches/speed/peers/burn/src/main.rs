@@ -1,5 +1,8 @@
 //! The reference families of `models.rs` on Burn's CPU backend.
 
+#[expect(dead_code, reason = "a peer takes no means")]
+#[path = "../../../timing.rs"]
+mod timing;
 #[path = "../../../worker.rs"]
 mod worker;
 
@@ -12,7 +15,8 @@ use burn::optim::{AdamWConfig, GradientsParams};
 use burn::prelude::*;
 use burn::tensor::Distribution;
 use burn::tensor::activation::relu;
-use worker::{Step, Workload};
+use timing::Step;
+use worker::Workload;
 
 fn main() {
     worker::serve(build);

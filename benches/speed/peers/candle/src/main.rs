@@ -1,11 +1,15 @@
 //! The reference families of `models.rs` on candle.
 
+#[expect(dead_code, reason = "a peer takes no means")]
+#[path = "../../../timing.rs"]
+mod timing;
 #[path = "../../../worker.rs"]
 mod worker;
 
 use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::{self as nn, Optimizer, VarBuilder, VarMap, ops};
-use worker::{Step, Workload};
+use timing::Step;
+use worker::Workload;
 
 type Layer = Box<dyn Fn(&Tensor) -> Result<Tensor>>;
 
