@@ -19,6 +19,7 @@ pub mod layer_norm;
 mod math;
 pub mod pool;
 mod real;
+pub mod recurrent;
 pub mod reduce;
 mod simd;
 pub mod softmax;
@@ -29,7 +30,6 @@ pub mod typed;
 
 pub use axis::Axis;
 pub use buffer::{Buffer, OutOfMemory, release_unused};
-pub use copy::join;
 pub use finish::Finish;
 
 /// Whether the compiler optimised this crate. If not, it is about a hundred times slower.
