@@ -2,12 +2,9 @@ use std::f64::consts::PI;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use bytemuck::{cast_slice, cast_slice_mut};
-
 use super::{assert_close, assert_within, check, doubles};
 use crate::adam::Adam;
 use crate::elementwise::{self, Activation};
-use crate::typed::Kind;
 use crate::typed::Kind;
 
 /// The normal distribution function, by its power series.
