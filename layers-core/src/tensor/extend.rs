@@ -9,7 +9,7 @@ use crate::error::{Result, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 
 /// What fills the room that padding adds.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Fill {
     Constant(f64),
     Reflect,
@@ -159,7 +159,7 @@ impl Tensor {
 }
 
 /// Padding of floats by known amounts, before and after each of some axes.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Pad {
     axes: Vec<(usize, [i64; 2])>,
     fill: Fill,

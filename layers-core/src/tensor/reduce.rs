@@ -113,7 +113,7 @@ impl Tensor {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Reduction {
     pub(crate) op: Reduce,
     pub(crate) axes: Vec<usize>,
@@ -140,7 +140,7 @@ impl Definition for Reduction {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct ArgExtreme {
     pub(crate) axis: usize,
     pub(crate) largest: bool,
@@ -152,7 +152,7 @@ impl Definition for ArgExtreme {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Cumsum {
     pub(crate) axis: usize,
 }
