@@ -8,7 +8,7 @@ use crate::device::{DType, Device, Fused, Raw, Tap, Taps, cpu, room_for};
 use crate::error::{Result, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Method {
     Nearest,
     NearestExact,
@@ -132,7 +132,7 @@ fn cubic(distance: &Tensor, near: bool) -> Result<Tensor> {
 }
 
 /// Of floats, to the result's sizes on the axes after the first two.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Resize {
     method: Method,
     align_corners: bool,

@@ -132,7 +132,7 @@ fn summarise(name: &'static str, x: &Tensor, statistic: Statistic, axes: &[usize
 }
 
 /// It keeps `axes` with size 1, and halves give `f32`.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Summary {
     statistic: Statistic,
     axes: Vec<usize>,
