@@ -148,13 +148,3 @@ vectorized!(
         }
     }
 );
-
-/// `(a - b) * factor`.
-pub fn scaled_difference(a: &[f32], b: &[f32], factor: f32) -> Buffer {
-    assert_eq!(a.len(), b.len());
-    Buffer::generate(a.len(), 1, &|first, out| {
-        out.iter_mut()
-            .zip(a[first..].iter().zip(&b[first..]))
-            .for_each(|(out, (a, b))| *out = (a - b) * factor);
-    })
-}

@@ -1,112 +1,105 @@
 //! Normalisation of each row: layer norm, and RMS norm, which does not centre.
 
-use super::axis::{check_len, whole_rows};
-use super::simd::{Vector, vectorized};
-use super::{Buffer, reduce, threads};
+use super::floats::{Floats, FloatsMut, Pass, Piece, Stage, in_precision, totals};
+use super::lanes::{Float, Lanes, lanewise, sums};
+use super::real::Real;
+use super::{Buffer, threads};
 
 const COST: usize = 3;
-/// The most rows that are summed in single precision before the sums join larger ones.
-const BLOCK_ROWS: usize = 128;
 
 #[derive(Clone, Copy)]
 pub struct LayerNorm<'a> {
-    pub width: usize,
-    pub eps: f32,
+    pub eps: f64,
     pub centred: bool,
-    pub weight: Option<&'a [f32]>,
+    /// It is as wide as a row.
+    pub weight: Floats<'a>,
 }
 
 impl LayerNorm<'_> {
-    pub fn forward(&self, x: &[f32], bias: Option<&[f32]>) -> Buffer {
-        self.check(x);
-        check_len("bias", bias, self.width);
-        let mut y = Buffer::new(x.len());
-        threads::for_rows(&mut y, self.width, COST, &|first, y| {
-            forward_rows(self, &x[first * self.width..], bias, y)
-        });
-        y
+    pub fn forward(&self, x: Floats, bias: Option<Floats>) -> Buffer {
+        fn run<T: Float>(norm: &LayerNorm, x: Floats, bias: Option<Floats>) -> Buffer {
+            let [first, second] = &mut <[Stage; 2]>::default();
+            let (weight, bias) = (norm.weight.read::<T>(first), bias.map(|bias| bias.read(second)));
+            Pass::by_rows(x, weight.len(), COST).write(&|piece| forward_rows(norm, weight, bias, piece))
+        }
+        self.rows(x);
+        bias.inspect(|bias| bias.check("bias", x.kind, self.weight.len()));
+        in_precision!(x.kind, run(self, x, bias))
     }
 
     /// Turns the gradient of the output into that of `x`. Returns those of the weight and the bias, end to end.
-    pub fn backward(&self, x: &[f32], grad: &mut [f32]) -> Buffer {
-        self.check(x);
-        check_len("gradient", &*grad, x.len());
-        let block = threads::share(x.len() / self.width, COST * self.width).min(BLOCK_ROWS) * self.width;
-        let mut sums = Buffer::zeros(x.len().div_ceil(block) * 2 * self.width);
-        let blocks = x.chunks(block).zip(grad.chunks_mut(block)).zip(sums.chunks_mut(2 * self.width));
-        threads::for_each(blocks, |((x, grad), sums)| backward_rows(self, x, grad, sums));
-        reduce::column_sums(&sums, 2 * self.width)
+    pub fn backward(&self, x: Floats, grad: FloatsMut) -> Vec<f64> {
+        fn run<T: Float>(norm: &LayerNorm, x: Floats, grad: FloatsMut) -> Vec<f64> {
+            let (stage, width) = (&mut Stage::default(), norm.weight.len());
+            // Few enough to be summed in single precision, and for widened ones to stay in the cache.
+            let rows = threads::share(norm.rows(x), COST * width).min(if x.kind.is_half() { 32 } else { 128 });
+            let pass = Pass { piece: rows * width, notes: 2 * width, ..Pass::by_rows(x, width, COST) };
+            let weight = norm.weight.read::<T>(stage);
+            totals(&pass.update(grad, &|piece| backward_rows(norm, weight, piece)), 2 * width)
+        }
+        in_precision!(x.kind, run(self, x, grad))
     }
 
-    fn check(&self, x: &[f32]) {
-        whole_rows(x, self.width);
-        check_len("weight", self.weight, self.width);
+    fn rows(&self, x: Floats) -> usize {
+        self.weight.check("weight", x.kind, self.weight.len());
+        x.rows(self.weight.len())
     }
 
     /// The mean of a row, and the reciprocal of its deviation.
     #[inline(always)]
-    fn statistics<V: Vector>(&self, row: &[f32]) -> (V, V) {
-        let mean =
-            if self.centred { row[0] + power_sum::<V, false>(row, row[0]) / row.len() as f32 } else { 0.0 };
-        let variance = power_sum::<V, true>(row, mean) / row.len() as f32;
-        (V::splat(mean), V::splat(1.0 / (variance + self.eps).sqrt()))
+    fn statistics<L: Lanes>(&self, row: &[L::Element]) -> (L, L) {
+        let mean = if self.centred { mean::<L>(row) } else { Real::of(0.0) };
+        let variance = squared_distance::<L>(row, mean) / row.len() as f64;
+        (L::splat(mean), L::splat(L::Element::of(1.0) / L::Element::of(variance + self.eps).sqrt()))
     }
 }
 
-/// The sum of the differences from `centre`, or of their squares.
+/// Summed as differences from the first, which are small where the mean is large.
 #[inline(always)]
-fn power_sum<V: Vector, const SQUARED: bool>(row: &[f32], centre: f32) -> f32 {
-    let mut total = 0.0;
-    for block in V::blocks(row.len()) {
-        let mut sum = V::zero();
-        for at in block {
-            let difference = V::load_or(row, at, centre) - V::splat(centre);
-            sum = sum + if SQUARED { difference * difference } else { difference };
-        }
-        total += f64::from(sum.sum());
-    }
-    total as f32
+pub(super) fn mean<L: Lanes>(row: &[L::Element]) -> L::Element {
+    let first = row[0];
+    let [sum] = sums!(L, row.len(), |at| [L::load_or(row, at, first) - L::splat(first)]);
+    first + Real::of(sum / row.len() as f64)
 }
 
 #[inline(always)]
-fn load_optional<V: Vector>(values: Option<&[f32]>, at: usize, absent: f32) -> V {
-    if let Some(values) = values { V::load(values, at) } else { V::splat(absent) }
+fn squared_distance<L: Lanes>(row: &[L::Element], centre: L::Element) -> f64 {
+    let [sum] = sums!(L, row.len(), |at| {
+        let difference = L::load_or(row, at, centre) - L::splat(centre);
+        [difference * difference]
+    });
+    sum
 }
 
-vectorized!(
-    fn forward_rows<V>(norm: &LayerNorm, x: &[f32], bias: Option<&[f32]>, y: &mut [f32]) {
-        for (x, y) in x.chunks_exact(norm.width).zip(y.chunks_exact_mut(norm.width)) {
-            let (mean, scale) = norm.statistics::<V>(x);
-            for at in V::starts(x.len()) {
-                let unit = (V::load(x, at) - mean) * scale;
-                unit.mul_add(load_optional(norm.weight, at, 1.0), load_optional(bias, at, 0.0)).store(y, at);
+lanewise!(
+    fn forward_rows<T, L>(norm: &LayerNorm, weight: &[T], bias: Option<&[T]>, piece: Piece<T>) {
+        for (x, y) in piece.x.chunks_exact(weight.len()).zip(piece.out.chunks_exact_mut(weight.len())) {
+            let (mean, scale) = norm.statistics::<L>(x);
+            for at in L::starts(x.len()) {
+                let shift = if let Some(bias) = bias { L::load(bias, at) } else { L::of(0.0) };
+                ((L::load(x, at) - mean) * scale).mul_add(L::load(weight, at), shift).store(y, at);
             }
         }
     }
 );
 
-vectorized!(
-    fn backward_rows<V>(norm: &LayerNorm, x: &[f32], grad: &mut [f32], sums: &mut [f32]) {
-        let (weight_sums, bias_sums) = sums.split_at_mut(norm.width);
-        for (x, grad) in x.chunks_exact(norm.width).zip(grad.chunks_exact_mut(norm.width)) {
-            let (mean, scale) = norm.statistics::<V>(x);
-            let mut totals = (0.0, 0.0);
-            for block in V::blocks(x.len()) {
-                let (mut sum, mut moment) = (V::zero(), V::zero());
-                for at in block {
-                    let (unit, outer) = ((V::load(x, at) - mean) * scale, V::load(grad, at));
-                    outer.mul_add(unit, V::load(weight_sums, at)).store(weight_sums, at);
-                    (outer + V::load(bias_sums, at)).store(bias_sums, at);
-                    let inner = outer * load_optional(norm.weight, at, 1.0);
-                    (sum, moment) = (sum + inner, inner.mul_add(unit, moment));
-                }
-                totals = (totals.0 + f64::from(sum.sum()), totals.1 + f64::from(moment.sum()));
-            }
-            let shift = V::splat(if norm.centred { totals.0 as f32 / x.len() as f32 } else { 0.0 });
-            let tilt = V::splat(totals.1 as f32 / x.len() as f32);
-            for at in V::starts(x.len()) {
-                let unit = (V::load(x, at) - mean) * scale;
-                let inner = V::load(grad, at) * load_optional(norm.weight, at, 1.0);
+lanewise!(
+    fn backward_rows<T, L>(norm: &LayerNorm, weight: &[T], piece: Piece<T>) {
+        let (width, (weight_sums, bias_sums)) = (weight.len(), piece.notes.split_at_mut(weight.len()));
+        for (x, grad) in piece.x.chunks_exact(width).zip(piece.out.chunks_exact_mut(width)) {
+            let (mean, scale) = norm.statistics::<L>(x);
+            let [sum, moment] = sums!(L, width, |at| {
+                let (unit, outer) = ((L::load(x, at) - mean) * scale, L::load(grad, at));
+                outer.mul_add(unit, L::load(weight_sums, at)).store(weight_sums, at);
+                (outer + L::load(bias_sums, at)).store(bias_sums, at);
+                let inner = outer * L::load(weight, at);
+                [inner, inner * unit]
+            });
+            let shift = L::of(if norm.centred { sum / width as f64 } else { 0.0 });
+            let tilt = L::of(moment / width as f64);
+            for at in L::starts(width) {
+                let unit = (L::load(x, at) - mean) * scale;
+                let inner = L::load(grad, at) * L::load(weight, at);
                 ((inner - unit.mul_add(tilt, shift)) * scale).store(grad, at);
             }
         }

@@ -7,15 +7,18 @@ pub mod adam;
 pub mod arena;
 pub mod attention;
 mod axis;
-pub mod batch_norm;
 mod buffer;
+pub mod channel_norm;
 pub mod conv;
 mod copy;
 pub mod elementwise;
 mod finish;
+mod floats;
 pub mod gemm;
 mod halves;
+mod lanes;
 pub mod layer_norm;
+pub mod loss;
 mod math;
 pub mod pool;
 mod real;
@@ -29,6 +32,7 @@ pub mod threads;
 pub mod typed;
 
 pub use axis::Axis;
+pub use floats::{Floats, FloatsMut};
 pub use buffer::{Buffer, OutOfMemory, release_unused};
 pub use finish::Finish;
 

@@ -1,6 +1,6 @@
 //! Sums. Each is taken in blocks, so that rounding errors grow slowly with the length.
 
-use super::axis::{check_len, whole_rows};
+use super::axis::{whole_rows};
 use super::simd::{Vector, vectorized};
 use super::{Buffer, threads};
 
@@ -118,30 +118,3 @@ pub(super) fn row_sum<V: Vector>(row: &[f32]) -> f32 {
     }
     total as f32
 }
-
-/// The sum of the squares of `a - b`.
-pub fn squared_distance(a: &[f32], b: &[f32]) -> f64 {
-    check_len("second operand", b, a.len());
-    let mut partial = Buffer::new(a.len().div_ceil(BLOCK));
-    threads::for_rows(&mut partial, 1, BLOCK, &|first, partial| {
-        for (sum, (a, b)) in partial.iter_mut().zip(a.chunks(BLOCK).zip(b.chunks(BLOCK)).skip(first)) {
-            *sum = block_distance(a, b);
-        }
-    });
-    partial.iter().copied().map(f64::from).sum()
-}
-
-vectorized!(
-    fn block_distance<V>(a: &[f32], b: &[f32]) -> f32 {
-        let mut total = 0.0;
-        for block in V::blocks(a.len()) {
-            let mut sum = V::zero();
-            for at in block {
-                let difference = V::load(a, at) - V::load(b, at);
-                sum = difference.mul_add(difference, sum);
-            }
-            total += sum.sum();
-        }
-        total
-    }
-);

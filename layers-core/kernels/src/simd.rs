@@ -55,45 +55,45 @@ impl Level {
 macro_rules! vectorized {
     (
         $(#[$attribute:meta])*
-        $visibility:vis fn $name:ident<V>($($argument:ident: $type:ty),* $(,)?) $(-> $output:ty)? $body:block
+        $visibility:vis fn $name:ident<V $(, $T:ident: $bound:path)?>($($argument:ident: $type:ty),* $(,)?) $(-> $output:ty)? $body:block
     ) => {
         $(#[$attribute])*
-        $visibility fn $name($($argument: $type),*) $(-> $output)? {
+        $visibility fn $name$(<$T: $bound>)?($($argument: $type),*) $(-> $output)? {
             use $crate::simd::{self, Level};
 
             #[inline(always)]
             #[allow(clippy::extra_unused_type_parameters, reason = "plain loops are vectorised too")]
-            fn body<V: simd::Vector>($($argument: $type),*) $(-> $output)? $body
+            fn body<V: simd::Vector $(, $T: $bound)?>($($argument: $type),*) $(-> $output)? $body
 
             #[cfg(target_arch = "x86_64")]
             #[target_feature(enable = "avx2,fma,f16c")]
-            fn avx2($($argument: $type),*) $(-> $output)? {
-                body::<simd::Native<rten_simd::isa::Avx2Isa>>($($argument),*)
+            fn avx2$(<$T: $bound>)?($($argument: $type),*) $(-> $output)? {
+                body::<simd::Native<rten_simd::isa::Avx2Isa> $(, $T)?>($($argument),*)
             }
 
             #[cfg(target_arch = "x86_64")]
             #[target_feature(enable = "avx512f,avx512vl,avx512bw,avx512dq,f16c")]
-            fn avx512($($argument: $type),*) $(-> $output)? {
-                body::<simd::Native<rten_simd::isa::Avx512Isa>>($($argument),*)
+            fn avx512$(<$T: $bound>)?($($argument: $type),*) $(-> $output)? {
+                body::<simd::Native<rten_simd::isa::Avx512Isa> $(, $T)?>($($argument),*)
             }
 
             #[inline(never)]
-            fn baseline<V: simd::Vector>($($argument: $type),*) $(-> $output)? {
-                body::<V>($($argument),*)
+            fn baseline<V: simd::Vector $(, $T: $bound)?>($($argument: $type),*) $(-> $output)? {
+                body::<V $(, $T)?>($($argument),*)
             }
 
             match Level::current() {
-                Level::Scalar => baseline::<simd::Native<rten_simd::isa::GenericIsa>>($($argument),*),
+                Level::Scalar => baseline::<simd::Native<rten_simd::isa::GenericIsa> $(, $T)?>($($argument),*),
                 // SAFETY: `Level::current` gives only instruction sets that the processor has.
                 #[cfg(target_arch = "x86_64")]
-                Level::Avx2 => unsafe { avx2($($argument),*) },
+                Level::Avx2 => unsafe { avx2$(::<$T>)?($($argument),*) },
                 // SAFETY: as above.
                 #[cfg(target_arch = "x86_64")]
-                Level::Avx512 => unsafe { avx512($($argument),*) },
+                Level::Avx512 => unsafe { avx512$(::<$T>)?($($argument),*) },
                 #[cfg(target_arch = "aarch64")]
-                Level::Neon => baseline::<simd::Native<rten_simd::isa::ArmNeonIsa>>($($argument),*),
+                Level::Neon => baseline::<simd::Native<rten_simd::isa::ArmNeonIsa> $(, $T)?>($($argument),*),
                 #[cfg(test)]
-                Level::Emulated16 => baseline::<$crate::tests::Emulated16>($($argument),*),
+                Level::Emulated16 => baseline::<$crate::tests::Emulated16 $(, $T)?>($($argument),*),
             }
         }
     };

@@ -2,7 +2,7 @@
 
 use super::Reduction;
 use crate::error::{ensure, err};
-use crate::tensor::{advice, unify_all};
+use crate::tensor::{advice, same_float, unify_all};
 use crate::{Buffer, Result, Tensor};
 
 loss! {
@@ -27,29 +27,30 @@ impl CrossEntropyLoss {
         const NAME: &str = "cross_entropy";
         let (reduction, smoothing) = (Reduction::named(NAME, &self.reduction)?, self.label_smoothing);
         ensure!((0.0..=1.0).contains(&smoothing), Value, NAME => "needs a label_smoothing from 0 to 1, but got {smoothing}");
-        logits.widened(NAME, |x| {
-            let classes = Classes::of(NAME, x, &self.weight)?;
-            let smoothed = |plain: Tensor, log_p: &dyn Fn() -> Result<Tensor>| {
-                if smoothing == 0.0 {
-                    return Ok(plain);
-                }
-                let uniform = (classes.weighted_sum(log_p()?)? / x.dim(classes.axis)?)?;
-                (plain * (1.0 - smoothing))? - (uniform * smoothing)?
-            };
-            if labels.dtype().is_float() && labels.ndims() == x.ndims() {
-                let misfit = || {
-                    err!(Shape, NAME => "expects probabilities of its logits' shape {}, but got {}", x.shape(), labels.shape())
-                        .advising(advice::for_labels(&x.shape(), labels))
-                };
-                unify_all(&x.shape(), &labels.shape(), misfit)?;
-                let log_p = x.log_softmax(classes.axis)?;
-                let plain = (-classes.weighted_sum((&log_p * labels.to_dtype(x.dtype())?)?)?)?;
-                return reduction.apply(smoothed(plain, &|| Ok(log_p.clone()))?);
+        let (dtype, classes) = (same_float(NAME, &[logits])?, Classes::of(NAME, logits, &self.weight)?);
+        // Where the loss has two terms, halves are widened first, so that their gradient is rounded once.
+        let logits = &logits.to_dtype(if smoothing == 0.0 { dtype } else { dtype.for_sums() })?;
+        let log_p = || logits.to_dtype(dtype.for_sums())?.log_softmax(classes.axis);
+        let smoothed = |plain: Tensor, log_p: &dyn Fn() -> Result<Tensor>| {
+            if smoothing == 0.0 {
+                return Ok(plain);
             }
-            let labels = Labels::of(NAME, x, labels, self.ignore_index, &classes)?;
-            let plain = labels.weighted(x.cross_entropy(&labels.kept)?)?;
-            labels.reduce(smoothed(plain, &|| x.log_softmax(classes.axis))?, reduction)
-        })
+            let uniform = (classes.weighted_sum(log_p()?)? / logits.dim(classes.axis)?)?;
+            (plain * (1.0 - smoothing))? - (uniform * smoothing)?
+        };
+        if labels.dtype().is_float() && labels.ndims() == logits.ndims() {
+            let misfit = || {
+                err!(Shape, NAME => "expects probabilities of its logits' shape {}, but got {}", logits.shape(), labels.shape())
+                    .advising(advice::for_labels(&logits.shape(), labels))
+            };
+            unify_all(&logits.shape(), &labels.shape(), misfit)?;
+            let log_p = log_p()?;
+            let plain = (-classes.weighted_sum((&log_p * labels.to_dtype(log_p.dtype())?)?)?)?;
+            return reduction.apply(smoothed(plain, &|| Ok(log_p.clone()))?)?.to_dtype(dtype);
+        }
+        let labels = Labels::of(NAME, logits, labels, self.ignore_index, &classes)?;
+        let plain = labels.weighted(logits.cross_entropy(&labels.kept)?)?;
+        labels.reduce(smoothed(plain, &log_p)?, reduction)?.to_dtype(dtype)
     }
 }
 
@@ -73,13 +74,11 @@ impl NllLoss {
     fn loss(&self, log_probabilities: &Tensor, labels: &Tensor) -> Result<Tensor> {
         const NAME: &str = "nll_loss";
         let reduction = Reduction::named(NAME, &self.reduction)?;
-        log_probabilities.widened(NAME, |x| {
-            let classes = Classes::of(NAME, x, &self.weight)?;
-            let labels = Labels::of(NAME, x, labels, self.ignore_index, &classes)?;
-            let picked =
-                x.gather(classes.axis, &labels.kept.unsqueeze(classes.axis)?)?.squeeze(classes.axis)?;
-            labels.reduce(labels.weighted((-picked)?)?, reduction)
-        })
+        let (x, dtype) = (log_probabilities, same_float(NAME, &[log_probabilities])?);
+        let classes = Classes::of(NAME, x, &self.weight)?;
+        let labels = Labels::of(NAME, x, labels, self.ignore_index, &classes)?;
+        let picked = x.gather(classes.axis, &labels.kept.unsqueeze(classes.axis)?)?.squeeze(classes.axis)?;
+        labels.reduce(labels.weighted((-picked.to_dtype(dtype.for_sums())?)?)?, reduction)?.to_dtype(dtype)
     }
 }
 
@@ -97,7 +96,7 @@ impl Classes {
         let count = x.dim(axis)?;
         let misfit = || err!(Shape, name => "expects a weight for each of {count} classes, but its weight is {}", weight.shape());
         unify_all(&weight.shape(), &[count], misfit)?;
-        Ok(Self { axis, weight: Some(weight.tensor()?.to_dtype(x.dtype())?) })
+        Ok(Self { axis, weight: Some(weight.tensor()?.to_dtype(x.dtype().for_sums())?) })
     }
 
     fn weighted_sum(&self, terms: Tensor) -> Result<Tensor> {

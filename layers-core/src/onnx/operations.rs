@@ -198,11 +198,13 @@ impl Builder<'_> {
                 self.apply("BatchNormalization", x, &[], [Attribute::float("epsilon", eps)])
             }
             Op::Recurrent(kind) => self.recurrent(kind, x),
-            Op::Attention(_)
+            Op::AdaptivePool(_)
+            | Op::Attention(_)
             | Op::BatchNorm(_)
             | Op::ChannelMoments(_)
             | Op::CrossEntropy(_)
             | Op::Curve(_)
+            | Op::GroupNorm(_)
             | Op::LayerNorm(_)
             | Op::Pad(_)
             | Op::Resize(_)

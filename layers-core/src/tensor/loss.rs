@@ -21,15 +21,15 @@ impl Tensor {
         labels.expect_indices(name, "labels").map(|()| unified)
     }
 
-    /// The loss of each label, for float logits and labels that are all in range.
+    /// The loss of each label in at least `f32`, for float logits and labels that are all in range.
     pub(crate) fn cross_entropy(&self, labels: &Self) -> Result<Self> {
         const NAME: &str = "cross_entropy";
-        Self::run(NAME, CrossEntropy, &[self, labels], (self.label_shape(NAME, labels)?, self.dtype()))
+        Self::run(NAME, CrossEntropy, &[self, labels], (self.label_shape(NAME, labels)?, self.dtype().for_sums()))
     }
 
-    /// The mean squared difference from a target of the same shape and float type.
+    /// The mean squared difference from a target of the same shape and float type, in at least `f32`.
     pub(crate) fn mse(&self, target: &Self) -> Result<Self> {
-        Self::run("mse_loss", Mse, &[self, target], (Shape::default(), self.dtype()))
+        Self::run("mse_loss", Mse, &[self, target], (Shape::default(), self.dtype().for_sums()))
     }
 }
 

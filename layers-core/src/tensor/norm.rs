@@ -107,14 +107,9 @@ impl Tensor {
                 || err!(Shape, name => "has weights of {channels}, but its input is {shape}"),
             )?;
         }
-        let length = shape[1] / groups * Shape::from(&shape[2..]).numel();
-        x.widened(name, |x| {
-            let rows = x.reshaped(name, [shape[0], groups.into(), length].into())?;
-            let y = rows.layer_norm([length], None, None, eps)?.reshaped(name, shape.clone())?;
-            let y = weight.iter().try_fold(y, |y, weight| y * weight.per_channel(shape.ndims())?)?;
-            bias.iter().try_fold(y, |y, bias| y + bias.per_channel(shape.ndims())?)
-        })?
-        .to_dtype(self.dtype())
+        let op = GroupNorm { groups, eps, has_weight: weight.is_some() };
+        let inputs: Vec<_> = [Some(&x), weight, bias].into_iter().flatten().collect();
+        Self::run(name, op, &inputs, (shape, x.dtype()))?.to_dtype(self.dtype())
     }
 
     /// One value for each channel, shaped to broadcast along axis 1 of a tensor of `ndims` axes.
@@ -177,6 +172,37 @@ impl Definition for BatchNorm {
                 .ok()?,
         };
         cpu::batch_norm([&x[0], &x[1], &x[2], &mean, &variance], self.eps, x.len() == 3)
+    }
+}
+
+/// The inputs are `x`, then perhaps a weight, then perhaps a bias.
+#[derive(Clone, Debug)]
+pub(crate) struct GroupNorm {
+    groups: usize,
+    eps: f64,
+    has_weight: bool,
+}
+
+impl GroupNorm {
+    fn affine<'a, T>(&self, inputs: &'a [T]) -> [Option<&'a T>; 2] {
+        [inputs.get(1).filter(|_| self.has_weight), inputs.get(1 + usize::from(self.has_weight))]
+    }
+}
+
+impl Definition for GroupNorm {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        let (name, shape) = (call.name, &call.shape);
+        let length = shape[1] / self.groups * Shape::from(&shape[2..]).numel();
+        call.composite(&|x| {
+            let ([weight, bias], rows) = (self.affine(x), x[0].reshaped(name, [shape[0], self.groups.into(), length].into())?);
+            let y = rows.layer_norm([length], None, None, self.eps)?.reshaped(name, shape.clone())?;
+            let y = weight.iter().try_fold(y, |y, weight| y * weight.per_channel(shape.ndims())?)?;
+            bias.iter().try_fold(y, |y, bias| y + bias.per_channel(shape.ndims())?)
+        })
+    }
+
+    fn kernel(&self, x: &[Raw], _: &Call<'_>) -> Option<Fused> {
+        cpu::group_norm(&x[0], self.groups, self.affine(x), self.eps)
     }
 }
 

@@ -13,9 +13,9 @@ pub(crate) use super::layer_norm::LayerNorm;
 pub(crate) use super::layout::{Cat, Expand, Flip, Permute, Reshape, Slice};
 pub(crate) use super::linear::{Linear, Matmul};
 pub(crate) use super::loss::{CrossEntropy, Mse};
-pub(crate) use super::norm::{BatchNorm, ChannelMoments, Softmax};
+pub(crate) use super::norm::{BatchNorm, ChannelMoments, GroupNorm, Softmax};
 pub(crate) use super::pointwise::Pointwise;
-pub(crate) use super::pool::Pool;
+pub(crate) use super::pool::{AdaptivePool, Pool};
 pub(crate) use super::random::Random;
 pub(crate) use super::recurrent::Recurrent;
 pub(crate) use super::reduce::{ArgExtreme, Cumsum, Reduction};
@@ -69,6 +69,7 @@ macro_rules! operations {
 }
 
 operations! {
+    AdaptivePool GroupNorm
     Arange ArgExtreme ArgTopK Attention BatchNorm Binary Cast Cat ChannelMoments Comparison Conv
     ConvTranspose ConvWeight CrossEntropy Cumsum Curve Custom Detach Expand Flip Full Gather IndexSelect
     LayerNorm Linear Matmul Mse Permute Pointwise Pool Random Recurrent Reduction Reshape Scatter SelectAdd Size Slice

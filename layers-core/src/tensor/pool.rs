@@ -84,16 +84,18 @@ impl Tensor {
                 || err!(Shape, name => "has nothing to pool on axis {axis} of {shape}"),
             )?;
         }
-        self.widened(name, |x| {
-            let axes: Vec<isize> = (first.cast_signed()..).take(output.len()).collect();
-            if !largest && output.iter().all(|&size| size == 1) {
-                return x.mean_keepdim(axes);
-            }
-            // From the last axis, so that the first of equal elements in row-major order is the largest.
-            axes.iter()
-                .zip(output)
-                .rev()
-                .try_fold(x.clone(), |x, (&axis, &size)| x.adapt(axis, size, largest))
+        let dtype = same_float(name, &[self])?;
+        if !largest && output.iter().all(|&size| size == 1) {
+            return self.mean_keepdim((first.cast_signed()..).take(output.len()).collect::<Vec<_>>());
+        }
+        self.batched(first - 1, |x| {
+            let (x, output) = match *output {
+                [height, width] => (x.clone(), [height, width]),
+                _ => (x.unsqueeze(2)?, [1, output[0]]),
+            };
+            let result = (x.shape().spliced(2..4, output.map(Dim::from)), dtype);
+            let y = Self::run(name, AdaptivePool { output, largest }, &[&x], result)?;
+            if first + 1 == shape.ndims() { y.squeeze(2) } else { Ok(y) }
         })
     }
 
@@ -168,6 +170,28 @@ impl Definition for Pool {
         #[cfg(gpu)]
         let fused = fused.or_else(|| crate::device::gpu::pool(&x[0], self.pooling, self.options));
         fused
+    }
+
+    fn is_piecewise_linear(&self) -> bool {
+        true
+    }
+}
+
+/// Over the last two axes of four.
+#[derive(Clone, Debug)]
+pub(crate) struct AdaptivePool {
+    output: [usize; 2],
+    largest: bool,
+}
+
+impl Definition for AdaptivePool {
+    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        // From the last axis, so that the first of equal elements in row-major order is the largest.
+        call.composite(&|x| x[0].adapt(3, self.output[1], self.largest)?.adapt(2, self.output[0], self.largest))
+    }
+
+    fn kernel(&self, x: &[Raw], call: &Call<'_>) -> Option<Fused> {
+        cpu::adaptive_pool(&x[0], self.output, self.largest, call.links.needs_gradient(0))
     }
 
     fn is_piecewise_linear(&self) -> bool {

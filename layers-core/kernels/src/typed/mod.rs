@@ -55,7 +55,7 @@ impl Kind {
         }
     }
 
-    fn is_half(self) -> bool {
+    pub(super) fn is_half(self) -> bool {
         matches!(self, Self::F16 | Self::BF16)
     }
 }

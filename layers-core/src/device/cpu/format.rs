@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use layers_kernels::Buffer;
+use layers_kernels::{Buffer, Floats, FloatsMut};
 use layers_kernels::typed::{self, Along, View};
 
 use crate::device::raw::{Block, Memory, Strided};
@@ -90,6 +90,11 @@ impl Raw {
         Some(self).filter(|x| x.dtype == DType::F32 && x.device() == Device::Cpu && x.numel() > 0)
     }
 
+    /// This, if it suits the kernels that take every kind of float.
+    pub(super) fn real(&self) -> Option<&Self> {
+        Some(self).filter(|x| x.dtype.is_float() && x.device() == Device::Cpu && x.numel() > 0)
+    }
+
     fn strided(&self) -> &Strided {
         match &self.memory {
             Memory::Cpu(strided) => strided,
@@ -165,6 +170,11 @@ impl Raw {
         self.unique_bytes().expect("a copy is not shared")
     }
 
+    /// The same as floats of any kind.
+    pub(super) fn reals_in(&mut self, format: &Format) -> FloatsMut<'_> {
+        FloatsMut::new(self.dtype.kind(), self.bytes_in(format))
+    }
+
     /// The same as `f32`.
     pub(in crate::device) fn make_mut(&mut self, format: &Format) -> &mut [f32] {
         bytemuck::cast_slice_mut(self.bytes_in(format))
@@ -194,6 +204,10 @@ impl Dense {
         &self.0.storage()[..self.0.numel() * self.0.dtype.size_in_bytes()]
     }
 
+    pub(super) fn reals(&self) -> Floats<'_> {
+        Floats::new(self.0.dtype.kind(), self.bytes())
+    }
+
     pub(super) fn positions(&self) -> &[i64] {
         bytemuck::cast_slice(self.bytes())
     }
@@ -217,7 +231,10 @@ impl Deref for Dense {
     }
 }
 
-/// A tensor of one axis.
-pub(super) fn vector(values: &[f32]) -> Raw {
-    Raw::from_vec(values.to_vec(), &[values.len()])
+/// A row-major tensor of floats.
+pub(super) fn rounded(values: &[f64], sizes: &[usize], dtype: DType) -> Raw {
+    match dtype {
+        DType::F64 => Raw::from_vec(values.to_vec(), sizes),
+        _ => Raw::collect(values.iter().map(|&value| value as f32), sizes).cast(dtype),
+    }
 }

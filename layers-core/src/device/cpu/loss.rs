@@ -1,34 +1,32 @@
-//! Losses.
+//! Losses, of every kind of float. They are in at least `f32`.
 
-use layers_kernels::{elementwise, reduce, softmax};
+use layers_kernels::loss::{self, CrossEntropy};
 
+use super::format::rounded;
 use super::{Dense, Format};
 use crate::device::{Fused, Raw};
 
 /// The loss of each of `labels`, which are all in range. `logits` have the classes on `axis`.
 pub(crate) fn cross_entropy(logits: &Raw, axis: usize, labels: &Raw) -> Option<Fused> {
-    let (format, classes) = (Format::with_innermost(logits.tunable()?.sizes(), axis), logits.sizes[axis]);
-    let log_softmax = softmax::forward(&format.arrange(logits.clone()), classes, true);
-    let listed = Dense::row_major(labels.clone());
-    let losses =
-        log_softmax.chunks(classes).zip(listed.positions()).map(|(row, &label)| -row[label as usize]);
-    Some(Fused::once(Raw::from_vec(losses.collect(), labels.sizes()), move |gradient| {
-        let weights = Dense::row_major(gradient);
-        let picks: Vec<_> =
-            listed.positions().iter().map(|&label| label as usize).zip(weights.to_vec()).collect();
-        vec![Some(format.raw(softmax::cross_entropy_gradient(&log_softmax, classes, &picks)))]
+    let (format, dtype) = (Format::with_innermost(logits.real()?.sizes(), axis), logits.dtype);
+    let (x, listed) = (format.arrange(logits.clone()), Dense::row_major(labels.clone()));
+    let found = CrossEntropy::new(x.reals(), logits.sizes[axis], listed.positions());
+    let losses = rounded(&found.losses().collect::<Vec<_>>(), labels.sizes(), dtype.for_sums());
+    Some(Fused::once(losses, move |gradient| {
+        let weights = Dense::row_major(gradient).reals().to_doubles();
+        vec![Some(format.of(dtype, found.backward(x.reals(), &weights)))]
     }))
 }
 
 /// The mean squared difference. `needs` says which of the two get a gradient.
 pub(crate) fn mse(x: &Raw, target: &Raw, needs: [bool; 2]) -> Option<Fused> {
-    let format = x.tunable()?.format();
-    let (a, b) = (format.arrange(x.clone()), format.arrange(target.tunable()?.clone()));
-    let loss = reduce::squared_distance(&a, &b) / a.len() as f64;
-    Some(Fused::once(Raw::from_vec(vec![loss as f32], &[]), move |gradient| {
-        let factor = gradient.floats()[0] * 2.0 / a.len() as f32;
-        let scaled = |(needed, factor): (bool, f32)| {
-            needed.then(|| format.raw(elementwise::scaled_difference(&a, &b, factor)))
+    let (format, dtype, count) = (x.real()?.format(), x.dtype, x.numel() as f64);
+    let (a, b) = (format.arrange(x.clone()), format.arrange(target.real()?.clone()));
+    let mean = loss::squared_distance(a.reals(), b.reals()) / count;
+    Some(Fused::once(rounded(&[mean], &[], dtype.for_sums()), move |gradient| {
+        let factor = Dense::row_major(gradient).reals().to_doubles()[0] * 2.0 / count;
+        let scaled = |(needed, factor): (bool, f64)| {
+            needed.then(|| format.of(dtype, loss::scaled_difference(a.reals(), b.reals(), factor)))
         };
         needs.into_iter().zip([factor, -factor]).map(scaled).collect()
     }))
