@@ -136,7 +136,7 @@ impl Forward<(Tensor, Tensor)> for Attends {
 #[test]
 fn a_padding_mask_that_is_the_wrong_way_round_is_refused_as_by_the_model() -> Result<()> {
     let sequences = InMemory::new(vec![Tensor::randn([2, 4])?, Tensor::randn([3, 4])?]);
-    let batch: Padded = sequences.batch(2).collate_padded(0.0).iter().next().expect("there is a batch")?;
+    let batch: Padded = sequences.batch(2).collate_padded(0.0).epoch().next().expect("there is a batch")?;
     let mut model = Attends(MultiheadAttention::new(4, 2));
     model.eval();
     let right = (batch.values().clone(), batch.mask().logical_not()?);
