@@ -42,6 +42,8 @@ mod docs {
     mod patterns {}
     #[doc = include_str!("../docs/derivatives.md")]
     mod derivatives {}
+    #[doc = include_str!("../docs/inference.md")]
+    mod inference {}
     #[doc = include_str!("../docs/performance.md")]
     mod performance {}
     #[doc = include_str!("../docs/training.md")]
