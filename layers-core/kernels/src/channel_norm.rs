@@ -25,7 +25,8 @@ impl Images {
         let images = self.checked(x);
         let planes = in_precision!(x.kind, images.plane_statistics(x));
         let means = images.set_means(|plane, _, _| planes[plane][0]);
-        let variances = images.set_means(|plane, _, set| planes[plane][1] + (planes[plane][0] - means[set]).powi(2));
+        let variances =
+            images.set_means(|plane, _, set| planes[plane][1] + (planes[plane][0] - means[set]).powi(2));
         [means, variances]
     }
 
@@ -34,7 +35,10 @@ impl Images {
         let Self { samples, channels, pixels, groups, .. } = self;
         x.check("images", x.kind, axis::product([samples, channels, pixels]));
         assert!(x.len() > 0, "statistics need at least one element");
-        assert!(groups.is_none_or(|groups| channels.is_multiple_of(groups)), "the groups divide the channels");
+        assert!(
+            groups.is_none_or(|groups| channels.is_multiple_of(groups)),
+            "the groups divide the channels"
+        );
         let is_one = self.is_channels_last && groups.is_none();
         if is_one { Self { samples: 1, pixels: samples * pixels, ..self } } else { self }
     }
@@ -67,7 +71,11 @@ impl Images {
 
     /// The elements that a loop goes over: a plane, or so many pixels that narrow ones fill the vectors.
     fn row(self) -> usize {
-        if self.is_channels_last { reduce::widened(self.channels).min(self.pixels * self.channels) } else { self.pixels }
+        if self.is_channels_last {
+            reduce::widened(self.channels).min(self.pixels * self.channels)
+        } else {
+            self.pixels
+        }
     }
 
     fn pass(self, x: Floats, cost: usize) -> Pass {
@@ -82,7 +90,8 @@ impl Images {
             table.push(T::of(value(channel, set)));
             if channel + 1 == self.channels {
                 let first = table.len() - self.channels;
-                (1..self.table_row() / self.channels).for_each(|_| table.extend_from_within(first..first + self.channels));
+                (1..self.table_row() / self.channels)
+                    .for_each(|_| table.extend_from_within(first..first + self.channels));
             }
         });
         table
@@ -102,16 +111,29 @@ impl Images {
 
     /// Sums each plane in blocks, and gives `add` a block's plane, pixel count, and `[centre, Σ f, Σ f (x - centre)]`.
     /// The factor `f` is the gradient, with centres from a table. Without those it is `x - centre`, around the block's mean.
-    fn blocks<T: Float>(self, x: Floats, given: Option<(Floats, &[T])>, mut add: impl FnMut(usize, f64, [f64; 3])) {
+    fn blocks<T: Float>(
+        self,
+        x: Floats,
+        given: Option<(Floats, &[T])>,
+        mut add: impl FnMut(usize, f64, [f64; 3]),
+    ) {
         let Self { channels, pixels, is_channels_last, .. } = self;
         let pass = Pass { other: given.map(|(grad, _)| grad), ..self.pass(x, 2) };
-        let (piece, planes) =
-            if is_channels_last { (self.row() * BLOCK_ROWS, channels) } else { (pass.piece, pass.piece / pixels) };
+        let (piece, planes) = if is_channels_last {
+            (self.row() * BLOCK_ROWS, channels)
+        } else {
+            (pass.piece, pass.piece / pixels)
+        };
         let notes = Pass { piece, notes: 3 * planes, ..pass }.read(&|piece| {
             let centres = given.map(|(_, centres)| self.entries(centres, piece.start));
-            if is_channels_last { sum_columns(self.row(), centres, piece) } else { sum_rows(pixels, centres, piece) }
+            if is_channels_last {
+                sum_columns(self.row(), centres, piece)
+            } else {
+                sum_rows(pixels, centres, piece)
+            }
         });
-        let (mut notes, step) = (notes.as_chunks::<3>().0.iter(), if is_channels_last { piece / channels } else { pixels });
+        let (mut notes, step) =
+            (notes.as_chunks::<3>().0.iter(), if is_channels_last { piece / channels } else { pixels });
         for sample in 0..self.samples {
             for block in axis::pieces(0..pixels, step) {
                 for (plane, note) in (sample * channels..(sample + 1) * channels).zip(&mut notes) {
@@ -158,7 +180,8 @@ impl ChannelNorm {
     pub fn forward(&self, x: Floats, bias: &[f64]) -> Buffer {
         fn run<T: Float>(norm: &ChannelNorm, x: Floats, bias: &[f64]) -> Buffer {
             let images = norm.images.checked(x);
-            let tables: [Vec<T>; 3] = [norm.means(images), norm.scales(images), images.table(|channel, _| bias[channel])];
+            let tables: [Vec<T>; 3] =
+                [norm.means(images), norm.scales(images), images.table(|channel, _| bias[channel])];
             images.pass(x, 1).write(&|piece| combine(images, Some(&tables), None, piece))
         }
         assert!(bias.len() == self.weight.len(), "each channel has a bias");
@@ -185,12 +208,20 @@ impl ChannelNorm {
         });
         let through_statistics = of_x.then(|| {
             let [shift, tilt] = [0, 1].map(|part| {
-                images.set_means(|plane, channel, _| -weight[channel] * planes[plane][part] / images.pixels as f64)
+                images.set_means(|plane, channel, _| {
+                    -weight[channel] * planes[plane][part] / images.pixels as f64
+                })
             });
-            [means, images.table(|_, set| tilt[set] * precision[set].powi(3)), images.table(|_, set| shift[set] * precision[set])]
+            [
+                means,
+                images.table(|_, set| tilt[set] * precision[set].powi(3)),
+                images.table(|_, set| shift[set] * precision[set]),
+            ]
         });
         let scales = self.scales(images);
-        images.pass(x, 1).update(grad, &|piece| combine(images, through_statistics.as_ref(), Some(&scales), piece));
+        images
+            .pass(x, 1)
+            .update(grad, &|piece| combine(images, through_statistics.as_ref(), Some(&scales), piece));
         sums
     }
 
@@ -272,7 +303,8 @@ lanewise!(
                 let mut sum = L::of(0.0);
                 let place = (images.is_channels_last, row, at);
                 if let Some([mean, slope, shift]) = line {
-                    sum = (L::load(x, at) - entry(mean, place)).mul_add(entry(slope, place), entry(shift, place));
+                    sum = (L::load(x, at) - entry(mean, place))
+                        .mul_add(entry(slope, place), entry(shift, place));
                 }
                 if let Some(scales) = scales {
                     sum = L::load(out, at).mul_add(entry(scales, place), sum);

@@ -58,7 +58,11 @@ impl<'a> Floats<'a> {
     /// How many rows these make. Panics unless they are all whole.
     #[track_caller]
     pub(super) fn rows(self, width: usize) -> usize {
-        assert!(width > 0 && self.len().is_multiple_of(width), "{} floats do not make rows of {width}", self.len());
+        assert!(
+            width > 0 && self.len().is_multiple_of(width),
+            "{} floats do not make rows of {width}",
+            self.len()
+        );
         self.len() / width
     }
 
@@ -210,17 +214,24 @@ impl<'a> Pass<'a> {
                 let other = other.map_or(&[][..], |other| other.part(range.clone()).read(second));
                 let x = x.part(range).read(first);
                 match &mut out {
-                    Some(out) => out.take(x.len()).write(third, reads, |out| task(Piece { start, x, other, out, notes })),
+                    Some(out) => out
+                        .take(x.len())
+                        .write(third, reads, |out| task(Piece { start, x, other, out, notes })),
                     None => task(Piece { start, x, other, out: &mut [], notes }),
                 }
             }
         };
-        let (share, mut rest) = (threads::share(count, (x.len() / count).saturating_mul(cost)), &mut notes[..]);
+        let (share, mut rest) =
+            (threads::share(count, (x.len() / count).saturating_mul(cost)), &mut notes[..]);
         let tasks = super::axis::pieces(0..count, share).map(|pieces| {
             let out = out.as_mut().map(|out| out.take(start(pieces.end) - start(pieces.start)));
             (pieces.clone(), out, rest.split_off_mut(..pieces.len() * self.notes).expect("each has some"))
         });
-        if share < count { threads::for_each(tasks, work) } else { tasks.for_each(work) }
+        if share < count {
+            threads::for_each(tasks, work)
+        } else {
+            tasks.for_each(work)
+        }
         notes
     }
 }

@@ -44,7 +44,11 @@ macro_rules! lanewise {
 /// [`Lanes::sums`], with its closure inlined.
 macro_rules! sums {
     ($lanes:ty, $len:expr, |$at:ident| $terms:expr) => {
-        <$lanes>::sums($len, #[inline(always)] |$at| $terms)
+        <$lanes>::sums(
+            $len,
+            #[inline(always)]
+            |$at| $terms,
+        )
     };
 }
 pub(super) use {lanewise, sums};

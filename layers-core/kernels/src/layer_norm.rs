@@ -32,7 +32,8 @@ impl LayerNorm<'_> {
         fn run<T: Float>(norm: &LayerNorm, x: Floats, grad: FloatsMut) -> Vec<f64> {
             let (stage, width) = (&mut Stage::default(), norm.weight.len());
             // Few enough to be summed in single precision, and for widened ones to stay in the cache.
-            let rows = threads::share(norm.rows(x), COST * width).min(if x.kind.is_half() { 32 } else { 128 });
+            let rows =
+                threads::share(norm.rows(x), COST * width).min(if x.kind.is_half() { 32 } else { 128 });
             let pass = Pass { piece: rows * width, notes: 2 * width, ..Pass::by_rows(x, width, COST) };
             let weight = norm.weight.read::<T>(stage);
             totals(&pass.update(grad, &|piece| backward_rows(norm, weight, piece)), 2 * width)

@@ -32,9 +32,9 @@ pub mod threads;
 pub mod typed;
 
 pub use axis::Axis;
-pub use floats::{Floats, FloatsMut};
 pub use buffer::{Buffer, OutOfMemory, release_unused};
 pub use finish::Finish;
+pub use floats::{Floats, FloatsMut};
 
 /// Whether the compiler optimised this crate. If not, it is about a hundred times slower.
 pub const IS_OPTIMISED: bool = !cfg!(unoptimised);

@@ -31,7 +31,10 @@ impl CrossEntropy {
             notes.as_chunks().0.iter().zip(labels).map(row).collect()
         }
         assert!(labels.len() == logits.rows(classes), "each row has a label");
-        assert!(labels.iter().all(|&it| usize::try_from(it).is_ok_and(|it| it < classes)), "a label is no class");
+        assert!(
+            labels.iter().all(|&it| usize::try_from(it).is_ok_and(|it| it < classes)),
+            "a label is no class"
+        );
         Self { classes, rows: in_precision!(logits.kind, run(logits, classes, labels)) }
     }
 
@@ -41,7 +44,11 @@ impl CrossEntropy {
 
     /// The gradient of the same `logits`, from that of each loss.
     pub fn backward(&self, logits: Floats, weights: &[f64]) -> Buffer {
-        fn run<T: Float>(CrossEntropy { classes, rows }: &CrossEntropy, logits: Floats, weights: &[f64]) -> Buffer {
+        fn run<T: Float>(
+            CrossEntropy { classes, rows }: &CrossEntropy,
+            logits: Floats,
+            weights: &[f64],
+        ) -> Buffer {
             Pass::by_rows(logits, *classes, softmax::COST).write::<T>(&|piece| {
                 let first = piece.start / classes;
                 slopes(*classes, &rows[first..], &weights[first..], piece);
@@ -54,7 +61,9 @@ impl CrossEntropy {
 
 lanewise!(
     fn measure<T, L>(classes: usize, labels: &[i64], piece: Piece<T>) {
-        for ((x, &label), note) in piece.x.chunks_exact(classes).zip(labels).zip(piece.notes.as_chunks_mut().0) {
+        for ((x, &label), note) in
+            piece.x.chunks_exact(classes).zip(labels).zip(piece.notes.as_chunks_mut().0)
+        {
             let [largest, rest] = softmax::log_sum::<L>(x);
             *note = [largest, rest, largest - x[label as usize] + rest];
         }
@@ -64,9 +73,12 @@ lanewise!(
 lanewise!(
     fn slopes<T, L>(classes: usize, rows: &[Row], weights: &[f64], piece: Piece<T>) {
         let both = piece.x.chunks_exact(classes).zip(piece.out.chunks_exact_mut(classes));
-        for ((x, grad), (&Row { label, log_sum: [largest, rest], .. }, &weight)) in both.zip(rows.iter().zip(weights)) {
+        for ((x, grad), (&Row { label, log_sum: [largest, rest], .. }, &weight)) in
+            both.zip(rows.iter().zip(weights))
+        {
             for at in L::starts(classes) {
-                ((L::load_or(x, at, T::of(largest)) - L::of(largest) - L::of(rest)).decay() * L::of(weight)).store(grad, at);
+                ((L::load_or(x, at, T::of(largest)) - L::of(largest) - L::of(rest)).decay() * L::of(weight))
+                    .store(grad, at);
             }
             grad[label] = grad[label] - T::of(weight);
         }

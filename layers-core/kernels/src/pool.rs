@@ -42,8 +42,12 @@ impl Pool {
     /// The maxima, and where they came from if `remember` is set.
     pub fn max(&self, x: Floats, remember: bool) -> (Buffer, Option<Winners>) {
         fn run<T: Float>(pool: &Pool, x: Floats, remember: bool) -> (Buffer, Option<Winners>) {
-            let mut winners = remember.then(|| Buffer::new(pool.output_len(x) * (size_of::<T>() / size_of::<f32>())));
-            (pool.forward::<T>(x, Take::Max, winners.as_deref_mut().map(cast_slice_mut)), winners.map(Winners))
+            let mut winners =
+                remember.then(|| Buffer::new(pool.output_len(x) * (size_of::<T>() / size_of::<f32>())));
+            (
+                pool.forward::<T>(x, Take::Max, winners.as_deref_mut().map(cast_slice_mut)),
+                winners.map(Winners),
+            )
         }
         let longest = self.windows.each_ref().map(|all| all.iter().map(|it| it.count).max().unwrap_or(0));
         assert!(!remember || product(longest) <= 1 << 24, "a float holds each winner's place");
@@ -88,7 +92,8 @@ impl Pool {
         let (batch, take) = (grad.rows(self.pooled_len()), Take::<T>::new(winners, grad.len()));
         let rows = self.pooled_len() / width;
         FloatsMut::filling(grad.kind, product([batch, image]), |mut dx| {
-            let tasks = pieces(0..batch, threads::share(batch, 2 * image)).map(|it| (dx.take(it.len() * image), it));
+            let tasks =
+                pieces(0..batch, threads::share(batch, 2 * image)).map(|it| (dx.take(it.len() * image), it));
             threads::for_each(tasks, |(mut dx, samples)| {
                 let ([from, to], mut row) = (&mut <[Stage; 2]>::default(), Row::new(self));
                 for sample in samples {
@@ -99,7 +104,12 @@ impl Pool {
                             let (lines, start) = (row.enter(index), (sample * rows + index) * width);
                             dx[cleared..cleared.max(lines.end)].fill(T::of(0.0));
                             cleared = cleared.max(lines.end);
-                            spread_row(&mut row, take.skip(start), grad.part(start..start + width).read(from), &mut dx[lines]);
+                            spread_row(
+                                &mut row,
+                                take.skip(start),
+                                grad.part(start..start + width).read(from),
+                                &mut dx[lines],
+                            );
                         }
                         dx[cleared..].fill(T::of(0.0));
                     });
@@ -188,7 +198,8 @@ impl<'a> Row<'a> {
 lanewise!(
     /// A vector that runs past a pixel's channels is stored whole, since the next pixel overwrites the excess.
     fn take_row<T, L>(row: &mut Row, take: Take<T>, x: &[T], y: &mut [T], winners: Option<&mut [T]>) {
-        let (Pool { channels, windows: [.., windows], .. }, divisor, mut winners) = (row.pool, row.divisor, winners);
+        let (Pool { channels, windows: [.., windows], .. }, divisor, mut winners) =
+            (row.pool, row.divisor, winners);
         for (index, window) in windows.iter().enumerate() {
             let (start, pixels) = row.window(window);
             for at in L::starts(*channels) {
@@ -200,7 +211,9 @@ lanewise!(
                         winner.store(winners, to);
                         best
                     }
-                    (Take::Average, _) => total::<L>(x, from, pixels) / L::of((divisor * window.divisor) as f64),
+                    (Take::Average, _) => {
+                        total::<L>(x, from, pixels) / L::of((divisor * window.divisor) as f64)
+                    }
                     (Take::Winner(winners), _) => {
                         let (mut picked, mut index) = (L::of(0.0), L::of(0.0));
                         for pixel in pixels {
@@ -266,7 +279,8 @@ lanewise!(
                     _ => (grad / L::of((divisor * window.divisor) as f64), None),
                 };
                 for pixel in pixels {
-                    let share = if let Some(it) = winners { it.if_equal(place, share, L::of(0.0)) } else { share };
+                    let share =
+                        if let Some(it) = winners { it.if_equal(place, share, L::of(0.0)) } else { share };
                     (L::load(dx, start + pixel + at) + share).store(dx, start + pixel + at);
                     place = place + L::of(1.0);
                 }

@@ -1,7 +1,7 @@
 //! Sums. Each is taken in blocks, so that rounding errors grow slowly with the length.
 
-use super::axis::{whole_rows};
-use super::simd::{Vector, vectorized};
+use super::axis::whole_rows;
+use super::simd::vectorized;
 use super::{Buffer, threads};
 
 /// The floats that are summed in single precision before the sum joins a larger one.
@@ -104,17 +104,4 @@ pub fn column_sums(data: &[f32], width: usize) -> Buffer {
         }
     });
     column_sums(&partial, width)
-}
-
-#[inline(always)]
-pub(super) fn row_sum<V: Vector>(row: &[f32]) -> f32 {
-    let mut total = 0.0;
-    for block in V::blocks(row.len()) {
-        let mut sum = V::zero();
-        for at in block {
-            sum = sum + V::load(row, at);
-        }
-        total += f64::from(sum.sum());
-    }
-    total as f32
 }

@@ -149,13 +149,6 @@ pub(super) trait Vector:
         (0..len).step_by(Self::LANES)
     }
 
-    /// [`Self::starts`] in groups, each few enough to be summed in single precision.
-    #[inline(always)]
-    fn blocks(len: usize) -> impl Iterator<Item = StepBy<Range<usize>>> {
-        let size = Self::LANES * if cfg!(test) { 2 } else { 64 };
-        (0..len).step_by(size).map(move |start| (start..len.min(start + size)).step_by(Self::LANES))
-    }
-
     /// [`Self::starts`] for a slice of at least one vector, except that the last one overlaps to stay whole.
     #[inline(always)]
     fn whole_starts(len: usize) -> impl Iterator<Item = usize> {

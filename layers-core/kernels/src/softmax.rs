@@ -26,7 +26,11 @@ fn lowered<L: Lanes>(row: &[L::Element], at: usize, largest: L::Element) -> L {
 
 /// Replaces each `x` of a row by `e^((x - largest) * scale)`, and returns their sum.
 #[inline(always)]
-pub(super) fn exponentiate<L: Lanes>(row: &mut [L::Element], largest: L::Element, scale: L::Element) -> L::Element {
+pub(super) fn exponentiate<L: Lanes>(
+    row: &mut [L::Element],
+    largest: L::Element,
+    scale: L::Element,
+) -> L::Element {
     let [sum] = sums!(L, row.len(), |at| {
         let value = (lowered::<L>(row, at, largest) * L::splat(scale)).decay();
         value.store(row, at);
@@ -69,7 +73,8 @@ pub struct Softmax {
 impl Softmax {
     pub fn forward(self, x: Floats) -> Buffer {
         fn run<T: Float>(softmax: Softmax, x: Floats) -> Buffer {
-            Pass::by_rows(x, softmax.width, COST).write::<T>(&|piece| forward_rows(softmax, piece.x, piece.out))
+            Pass::by_rows(x, softmax.width, COST)
+                .write::<T>(&|piece| forward_rows(softmax, piece.x, piece.out))
         }
         x.rows(self.width);
         in_precision!(x.kind, run(self, x))

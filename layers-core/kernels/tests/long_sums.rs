@@ -3,12 +3,13 @@
 //! These are not unit tests, since those shrink the block sizes that decide the error.
 
 use layers_kernels::attention::{Attention, Heads, Sizes};
-use layers_kernels::batch_norm::BatchNorm;
+use layers_kernels::channel_norm::{ChannelNorm, Images};
 use layers_kernels::conv::{Conv, Method};
 use layers_kernels::gemm::{self, Matrix};
 use layers_kernels::layer_norm::LayerNorm;
+use layers_kernels::softmax::Softmax;
 use layers_kernels::typed::{self, Along, Fold, Kind, Tap, Taps};
-use layers_kernels::{Axis, reduce, softmax};
+use layers_kernels::{Axis, Finish, loss, reduce};
 
 const LEN: usize = 1_000_000;
 const TENTH: f64 = 0.1_f32 as f64;
@@ -32,17 +33,19 @@ fn reductions() {
         let taps = Taps::new((0..LEN).map(|from| Tap { to: 0, from, weight: 1.0 }).collect(), 1);
         assert_all(&typed::resample(x, &taps, Kind::F32), TOTAL);
     }
-    assert_all(&[reduce::squared_distance(&tenths, &vec![0.0; 2 * LEN]) as f32], 2.0 * TOTAL * TENTH);
+    let distance = loss::squared_distance(tenths[..].into(), vec![0.0; 2 * LEN][..].into());
+    assert_all(&[distance as f32], 2.0 * TOTAL * TENTH);
 }
 
 #[test]
 fn softmax_and_its_gradients() {
     let mut x = vec![-1.0; LEN];
     x[0] = 0.0;
-    assert_all(&softmax::forward(&x, LEN, false)[..1], 1.0 / (1.0 + (LEN - 1) as f64 * (-1.0_f64).exp()));
+    let y = Softmax { width: LEN, log: false }.forward(x[..].into());
+    assert_all(&y[..1], 1.0 / (1.0 + (LEN - 1) as f64 * (-1.0_f64).exp()));
     for (log, y) in [(false, 1.0), (true, 0.0)] {
         let mut grad = vec![0.1; LEN];
-        softmax::backward(&vec![y; LEN], LEN, log, &mut grad);
+        Softmax { width: LEN, log }.backward(vec![y; LEN][..].into(), false, (&mut grad[..]).into());
         assert_all(&grad, TENTH - TOTAL);
     }
 }
@@ -50,17 +53,22 @@ fn softmax_and_its_gradients() {
 #[test]
 fn normalisations() {
     // The mean is zero and the deviation a tenth, so each unit is plus or minus one.
-    let x = [0.1, -0.1].repeat(LEN / 2);
-    let norm = LayerNorm { width: LEN, eps: 0.0, centred: true, weight: None };
-    assert_all(&norm.forward(&x, None)[..1], 1.0);
+    let (x, ones) = ([0.1, -0.1].repeat(LEN / 2), vec![1.0; LEN]);
+    let norm = LayerNorm { eps: 0.0, centred: true, weight: ones[..].into() };
+    assert_all(&norm.forward(x[..].into(), None)[..1], 1.0);
     let mut grad = [0.1, 0.0].repeat(LEN / 2);
     grad[0] = 0.0;
-    norm.backward(&x, &mut grad);
+    norm.backward(x[..].into(), (&mut grad[..]).into());
     assert_all(&grad[..1], -((LEN - 2) as f64) / LEN as f64);
 
-    let ones = vec![1.0; LEN];
-    assert_all(&LayerNorm { width: 1, centred: false, ..norm }.backward(&ones, &mut vec![0.1; LEN]), TOTAL);
-    assert_all(&BatchNorm::new(&[0.0], &[1.0], None, 0.0).backward(&ones, false, &mut vec![0.1; LEN]), TOTAL);
+    let by_rows = LayerNorm { centred: false, weight: ones[..1].into(), ..norm };
+    let mut sums = by_rows.backward(ones[..].into(), (&mut vec![0.1; LEN][..]).into());
+    for is_channels_last in [false, true] {
+        let images = Images { samples: 1, channels: 1, pixels: LEN, is_channels_last, groups: None };
+        let norm = ChannelNorm::new(images, [vec![0.0], vec![1.0]], vec![1.0], 0.0);
+        sums.extend(norm.backward(ones[..].into(), false, (&mut vec![0.1; LEN][..]).into()));
+    }
+    assert_all(&Vec::from_iter(sums.into_iter().map(|it| it as f32)), TOTAL);
 }
 
 #[test]
@@ -101,7 +109,8 @@ fn weight_gradients_of_convolutions() {
 #[test]
 fn a_long_depthwise_filter() {
     let (conv, weight) = (unpadded(16, [1; 3], [1, 1, 4096]), vec![0.1; 4096 * 16]);
-    assert_all(&conv.forward(&vec![1.0; 4096 * 16], &weight, &conv.filter(&weight), None), 4096.0 * TENTH);
+    let y = conv.forward(&vec![1.0; 4096 * 16], None, &conv.filter(&weight), None, Finish::default());
+    assert_all(&y, 4096.0 * TENTH);
 }
 
 #[test]
@@ -115,6 +124,7 @@ fn attention_with_many_keys_or_queries() {
         mask: None,
         causal: false,
         scale: 1.0,
+        blind_weight: 0.0,
     };
     assert_all(&attention(1, LEN, all(&[0.1])).forward(), TENTH);
     // Each query gives half its weight to each of two keys.

@@ -24,7 +24,12 @@ impl Tensor {
     /// The loss of each label in at least `f32`, for float logits and labels that are all in range.
     pub(crate) fn cross_entropy(&self, labels: &Self) -> Result<Self> {
         const NAME: &str = "cross_entropy";
-        Self::run(NAME, CrossEntropy, &[self, labels], (self.label_shape(NAME, labels)?, self.dtype().for_sums()))
+        Self::run(
+            NAME,
+            CrossEntropy,
+            &[self, labels],
+            (self.label_shape(NAME, labels)?, self.dtype().for_sums()),
+        )
     }
 
     /// The mean squared difference from a target of the same shape and float type, in at least `f32`.

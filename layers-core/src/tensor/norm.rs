@@ -194,7 +194,8 @@ impl Definition for GroupNorm {
         let (name, shape) = (call.name, &call.shape);
         let length = shape[1] / self.groups * Shape::from(&shape[2..]).numel();
         call.composite(&|x| {
-            let ([weight, bias], rows) = (self.affine(x), x[0].reshaped(name, [shape[0], self.groups.into(), length].into())?);
+            let ([weight, bias], rows) =
+                (self.affine(x), x[0].reshaped(name, [shape[0], self.groups.into(), length].into())?);
             let y = rows.layer_norm([length], None, None, self.eps)?.reshaped(name, shape.clone())?;
             let y = weight.iter().try_fold(y, |y, weight| y * weight.per_channel(shape.ndims())?)?;
             bias.iter().try_fold(y, |y, bias| y + bias.per_channel(shape.ndims())?)

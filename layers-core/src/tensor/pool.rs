@@ -187,7 +187,9 @@ pub(crate) struct AdaptivePool {
 impl Definition for AdaptivePool {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
         // From the last axis, so that the first of equal elements in row-major order is the largest.
-        call.composite(&|x| x[0].adapt(3, self.output[1], self.largest)?.adapt(2, self.output[0], self.largest))
+        call.composite(&|x| {
+            x[0].adapt(3, self.output[1], self.largest)?.adapt(2, self.output[0], self.largest)
+        })
     }
 
     fn kernel(&self, x: &[Raw], call: &Call<'_>) -> Option<Fused> {

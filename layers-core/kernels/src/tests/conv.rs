@@ -197,12 +197,13 @@ fn pooling_matches() {
             covered.iter().for_each(|&at| from_means[at] += grad / divisor);
         }
         let pool = Pool { channels, input, windows };
-        let (y, winners) = pool.max(&x, true);
+        let [x, grad, other] = [&x, &grad, &other].map(|it| crate::Floats::from(&it[..]));
+        let (y, winners) = pool.max(x, true);
         assert_close(&y, &maxima);
-        assert_close(&pool.max(&x, false).0, &maxima);
-        assert_close(&pool.backward(&grad, winners.as_deref()), &from_maxima);
-        assert_eq!(*pool.pick(&other, winners.as_deref().unwrap()), picked);
-        assert_close(&pool.average(&x), &means);
-        assert_close(&pool.backward(&grad, None), &from_means);
+        assert_close(&pool.max(x, false).0, &maxima);
+        assert_close(&pool.backward(grad, winners.as_ref()), &from_maxima);
+        assert_eq!(*pool.linear(other, winners.as_ref()), picked);
+        assert_close(&pool.linear(x, None), &means);
+        assert_close(&pool.backward(grad, None), &from_means);
     });
 }

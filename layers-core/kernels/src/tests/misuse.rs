@@ -7,15 +7,17 @@ use super::conv::SAME;
 use super::program;
 use crate::adam::Adam;
 use crate::attention::{Attention, Heads, Sizes};
-use crate::batch_norm::{self, BatchNorm};
+use crate::channel_norm::{ChannelNorm, Images};
 use crate::conv::Conv;
 use crate::gemm::{self, Addend, Matrix, Output, Packed, Right};
 use crate::layer_norm::LayerNorm;
+use crate::loss::{self, CrossEntropy};
 use crate::pool::{Pool, Window};
 use crate::recurrent::{Cell, Layer};
+use crate::softmax::Softmax;
 use crate::typed::Kind::{self, F16, F32, I64};
 use crate::typed::{self, Along, Binary, Comparison, Fold, Map, Summand, Tap, Taps, Unary, View};
-use crate::{Axis, reduce, softmax};
+use crate::{Axis, Floats, FloatsMut, reduce};
 
 const HUGE: usize = 1 << (usize::BITS - 4);
 const IMAGE: usize = 16 * 32;
@@ -53,8 +55,16 @@ fn attention(change: fn(&mut Attention)) -> Attention<'static> {
     attention
 }
 
-fn batch_norm() -> BatchNorm {
-    BatchNorm::new(floats(3), floats(3), None, 1.0)
+fn reals(len: usize) -> Floats<'static> {
+    floats(len).into()
+}
+
+fn layer_norm() -> LayerNorm<'static> {
+    LayerNorm { eps: 1.0, centred: true, weight: reals(3) }
+}
+
+fn channel_norm(variances: usize, weights: usize) -> ChannelNorm {
+    ChannelNorm::new(IMAGES, [vec![0.0; 3], vec![0.0; variances]], vec![0.0; weights], 1.0)
 }
 
 fn bytes(len: usize) -> &'static [u8] {
@@ -82,7 +92,8 @@ fn scatter(positions: &[i64], values: Along, add: bool) {
 }
 
 const RNN: Layer = Layer { cell: Cell::Tanh, time: 1, batch: 1, features: 1, hidden: 1, directions: 1 };
-const NORM: LayerNorm = LayerNorm { width: 3, eps: 1.0, centred: true, weight: None };
+const SOFTMAX: Softmax = Softmax { width: 3, log: false };
+const IMAGES: Images = Images { samples: 2, channels: 3, pixels: 1, is_channels_last: true, groups: None };
 const ADAM: Adam = Adam { rates: [0.1; 2], step_size: 1.0, deviation_scale: 1.0, eps: 1.0, shrink: 1.0 };
 
 /// Part of the message, and the call that must give it.
@@ -126,28 +137,29 @@ const CASES: &[(&str, fn())] = &[
     ("last stride", || _ = attention(|it| it.mask = Some(heads([0, 0, 1, 3]))).forward()),
     ("scale", || _ = attention(|it| it.scale = 0.0).forward()),
     ("gradient", || _ = attention(|_| ()).backward(heads([0, 1, 3, 1]))),
-    ("rows of 3", || _ = softmax::forward(floats(7), 3, false)),
-    ("rows of 0", || _ = softmax::forward(floats(7), 0, false)),
-    ("gradient", || softmax::backward(floats(6), 3, false, &mut [0.0; 9])),
-    ("picks", || _ = softmax::cross_entropy_gradient(floats(6), 3, &[(0, 1.0)])),
-    ("class", || _ = softmax::cross_entropy_gradient(floats(3), 3, &[(3, 1.0)])),
-    ("rows of 3", || _ = NORM.forward(floats(7), None)),
-    ("bias", || _ = NORM.forward(floats(6), Some(floats(2)))),
-    ("weight", || _ = LayerNorm { weight: Some(floats(2)), ..NORM }.forward(floats(6), None)),
-    ("gradient", || _ = NORM.backward(floats(6), &mut [0.0; 3])),
-    ("rows of 3", || _ = batch_norm::statistics(floats(7), 3)),
-    ("one row", || _ = batch_norm::statistics(floats(0), 3)),
-    ("one channel", || _ = BatchNorm::new(floats(0), floats(0), None, 1.0)),
-    ("variance", || _ = BatchNorm::new(floats(3), floats(2), None, 1.0)),
-    ("weight", || _ = BatchNorm::new(floats(3), floats(3), Some(floats(2)), 1.0)),
-    ("rows of 3", || _ = batch_norm().forward(floats(7), None)),
-    ("bias", || _ = batch_norm().forward(floats(6), Some(floats(2)))),
-    ("gradient", || _ = batch_norm().backward(floats(6), true, &mut [0.0; 3])),
+    ("rows of 3", || _ = SOFTMAX.forward(reals(7))),
+    ("rows of 0", || _ = Softmax { width: 0, ..SOFTMAX }.forward(reals(7))),
+    ("gradient", || SOFTMAX.backward(reals(6), false, FloatsMut::new(F32, &mut [0; 36]))),
+    ("has a label", || _ = CrossEntropy::new(reals(6), 3, &[0])),
+    ("no class", || _ = CrossEntropy::new(reals(3), 3, &[3])),
+    ("has a weight", || _ = CrossEntropy::new(reals(3), 3, &[2]).backward(reals(3), &[])),
+    ("rows of 3", || _ = layer_norm().forward(reals(7), None)),
+    ("bias", || _ = layer_norm().forward(reals(6), Some(reals(2)))),
+    ("weight", || _ = layer_norm().forward(Floats::new(F16, bytes(12)), None)),
+    ("gradient", || _ = layer_norm().backward(reals(6), FloatsMut::new(F32, &mut [0; 12]))),
+    ("images", || _ = IMAGES.statistics(reals(7))),
+    ("one element", || _ = Images { samples: 0, ..IMAGES }.statistics(reals(0))),
+    ("groups divide", || _ = Images { groups: Some(2), ..IMAGES }.statistics(reals(6))),
+    ("variance", || _ = channel_norm(2, 3)),
+    ("weight", || _ = channel_norm(3, 2)),
+    ("images", || _ = channel_norm(3, 3).forward(reals(7), &[0.0; 3])),
+    ("bias", || _ = channel_norm(3, 3).forward(reals(6), &[0.0; 2])),
+    ("gradient", || _ = channel_norm(3, 3).backward(reals(6), true, FloatsMut::new(F32, &mut [0; 12]))),
     ("rows of 3", || _ = reduce::column_sums(floats(7), 3)),
-    ("second operand", || _ = reduce::squared_distance(floats(3), floats(2))),
-    ("outside the input", || _ = pool(4).pick(floats(3), floats(1))),
-    ("rows of 3", || _ = pool(3).pick(floats(4), floats(1))),
-    ("winners", || _ = pool(3).pick(floats(6), floats(1))),
+    ("second operand", || _ = loss::squared_distance(reals(3), reals(2))),
+    ("outside the input", || _ = pool(4).linear(reals(3), None)),
+    ("rows of 3", || _ = pool(3).linear(reals(4), None)),
+    ("winners", || _ = pool(3).linear(reals(6), pool(3).max(reals(3), true).1.as_ref())),
     ("a stride for each", || _ = typed::dense(&[2, 3], view(F32, &[1]))),
     ("outside its storage", || _ = typed::dense(&[2, 3], view(F32, &[4, 1]))),
     ("outside its storage", || _ = typed::dense(&[17], view(I64, &[HUGE]))),

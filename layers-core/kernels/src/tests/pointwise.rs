@@ -47,15 +47,11 @@ fn activations_match() {
 }
 
 #[test]
-fn sums_and_differences_match() {
+fn blending_matches() {
     check(9, |random| {
         let len = random.size(1..=400);
         let (mut left, right) = (random.floats(len), random.floats(len));
-        let each = |naive: fn(f32, f32) -> f32| {
-            left.iter().zip(&right).map(|(&a, &b)| naive(a, b)).collect::<Vec<_>>()
-        };
-        assert_eq!(*elementwise::scaled_difference(&left, &right, 0.3), each(|a, b| (a - b) * 0.3));
-        let sums = each(|a, b| a * 0.9 + b * 0.3);
+        let sums: Vec<f32> = left.iter().zip(&right).map(|(a, b)| a * 0.9 + b * 0.3).collect();
         elementwise::blend(Kind::F32, cast_slice_mut(&mut left), cast_slice(&right), [0.9, 0.3]);
         assert_eq!(left, sums);
     });

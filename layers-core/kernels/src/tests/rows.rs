@@ -1,9 +1,72 @@
 //! The kernels that work along the rows or the columns of a matrix.
 
-use super::{assert_close, assert_within, check, doubles, gradient};
-use crate::batch_norm::{self, BatchNorm};
+use super::{Random, assert_close, assert_within, check, doubles, gradient, indices};
+use crate::channel_norm::{ChannelNorm, Images};
+use crate::floats::Stage;
 use crate::layer_norm::LayerNorm;
-use crate::{reduce, softmax};
+use crate::loss::{self, CrossEntropy};
+use crate::softmax::Softmax;
+use crate::typed::Kind;
+use crate::{Buffer, Floats, FloatsMut, reduce};
+
+/// Floats of any kind.
+struct Stored {
+    kind: Kind,
+    len: usize,
+    buffer: Buffer,
+}
+
+impl Stored {
+    fn new(kind: Kind, values: &[f32]) -> Self {
+        let buffer = FloatsMut::filling(kind, values.len(), |out| match kind {
+            Kind::F64 => out.write(&mut Stage::default(), false, |out| out.copy_from_slice(&doubles(values))),
+            _ => out.write(&mut Stage::default(), false, |out| out.copy_from_slice(values)),
+        });
+        Self { kind, len: values.len(), buffer }
+    }
+
+    fn get(&self) -> Floats<'_> {
+        Floats::new(self.kind, &bytemuck::cast_slice(&self.buffer)[..self.len * self.kind.size()])
+    }
+
+    fn get_mut(&mut self) -> FloatsMut<'_> {
+        FloatsMut::new(self.kind, &mut self.buffer.bytes_mut()[..self.len * self.kind.size()])
+    }
+
+    fn values(&self) -> Vec<f32> {
+        singles(&self.get().to_doubles())
+    }
+
+    /// A result of this kind and length.
+    fn like(&self, buffer: Buffer) -> Self {
+        Self { buffer, ..*self }
+    }
+
+    /// Halves have been rounded once.
+    #[track_caller]
+    fn assert_close(&self, expected: &[f64]) {
+        let rounding = match self.kind {
+            Kind::BF16 => 1.0 / 256.0,
+            Kind::F16 => 1.0 / 2048.0,
+            _ => 0.0,
+        };
+        assert_within(1e-5 + rounding, &self.values(), expected);
+    }
+}
+
+fn any_kind(random: &mut Random) -> Kind {
+    [Kind::F32, Kind::F32, Kind::F64, Kind::F16, Kind::BF16][random.size(0..=4)]
+}
+
+/// Random floats of one kind, each with its values.
+fn drawn<const N: usize>(random: &mut Random, lens: [usize; N]) -> [(Stored, Vec<f32>); N] {
+    let kind = any_kind(random);
+    lens.map(|len| Stored::new(kind, &random.floats(len))).map(|it| (it.values(), it)).map(|(a, b)| (b, a))
+}
+
+fn singles(values: &[f64]) -> Vec<f32> {
+    values.iter().map(|&it| it as f32).collect()
+}
 
 fn column(values: &[f64], width: usize, col: usize) -> Vec<f64> {
     values[col..].iter().step_by(width).copied().collect()
@@ -36,48 +99,56 @@ fn log_softmax(x: &[f64], width: usize) -> Vec<f64> {
 
 #[test]
 fn sums_match() {
-    check(9, |random| {
+    check(12, |random| {
         let (rows, width) = (random.size(1..=300), random.size(1..=20));
-        let (a, b) = (random.floats(rows * width), random.floats(rows * width));
+        let [(left, a), (right, b)] = drawn(random, [rows * width; 2]);
         assert_close(&reduce::column_sums(&a, width), &column_sums(&doubles(&a), width));
-        let distance = a.iter().zip(&b).map(|(a, b)| f64::from(a - b).powi(2)).sum();
-        assert_close(&[reduce::squared_distance(&a, &b) as f32], &[distance]);
+        let differences: Vec<f64> = a.iter().zip(&b).map(|(a, b)| f64::from(a - b)).collect();
+        let distance = differences.iter().map(|it| it * it).sum();
+        assert_close(&[loss::squared_distance(left.get(), right.get()) as f32], &[distance]);
+        left.like(loss::scaled_difference(left.get(), right.get(), 0.3))
+            .assert_close(&times(&differences, &[0.3]));
     });
 }
 
 #[test]
 fn softmax_matches() {
-    check(12, |random| {
+    check(20, |random| {
         let (rows, width, log) = (random.size(1..=3), random.size(1..=35), random.flip());
         let naive = |x: &[f64]| {
             log_softmax(x, width).into_iter().map(|y| if log { y } else { y.exp() }).collect::<Vec<_>>()
         };
-        let mut x: Vec<f32> = random.floats(rows * width).iter().map(|x| 5.0 * x + 100.0).collect();
-        let (y, mut grad) = (softmax::forward(&x, width, log), random.floats(x.len()));
-        let expected = gradient(&doubles(&x), &grad, naive);
-        softmax::backward(&y, width, log, &mut grad);
-        assert_close(&grad, &expected);
+        let ([(mut slopes, grad)], softmax) = (drawn(random, [rows * width]), Softmax { width, log });
+        let (kind, spread) = (slopes.kind, |x: f32| 5.0 * x + 100.0);
+        let input = Stored::new(kind, &Vec::from_iter(random.floats(rows * width).into_iter().map(spread)));
+        let (mut x, y) = (input.values(), input.like(softmax.forward(input.get())));
+        softmax.backward(if kind.is_half() { &input } else { &y }.get(), kind.is_half(), slopes.get_mut());
+        slopes.assert_close(&gradient(&doubles(&x), &grad, naive));
 
-        let picks: Vec<_> =
-            random.floats(rows).into_iter().map(|weight| (random.size(0..=width - 1), weight)).collect();
-        let weights: Vec<f32> = picks.iter().map(|pick| -pick.1).collect();
-        let picked = |x: &[f64]| {
-            log_softmax(x, width).chunks(width).zip(&picks).map(|(row, pick)| row[pick.0]).collect()
+        let labels: Vec<i64> = (0..rows).map(|_| random.size(0..=width - 1) as i64).collect();
+        let losses = |x: &[f64]| -> Vec<f64> {
+            log_softmax(x, width)
+                .chunks(width)
+                .zip(&labels)
+                .map(|(row, &label)| -row[label as usize])
+                .collect()
         };
-        let found = softmax::cross_entropy_gradient(&softmax::forward(&x, width, true), width, &picks);
-        assert_close(&found, &gradient(&doubles(&x), &weights, picked));
+        let (found, weights) = (CrossEntropy::new(input.get(), width, &labels), random.floats(rows));
+        assert_close(&singles(&Vec::from_iter(found.losses())), &losses(&doubles(&x)));
+        let slopes = input.like(found.backward(input.get(), &doubles(&weights)));
+        slopes.assert_close(&gradient(&doubles(&x), &weights, losses));
 
         x[random.size(0..=width - 1)] = [f32::NAN, f32::NEG_INFINITY, 0.0][random.size(0..=2)];
-        assert_close(&softmax::forward(&x, width, log), &naive(&doubles(&x)));
+        input.like(softmax.forward(Stored::new(kind, &x).get())).assert_close(&naive(&doubles(&x)));
     });
 }
 
 #[test]
 fn layer_norm_matches() {
-    check(12, |random| {
+    check(20, |random| {
         let (rows, width, centred) = (random.size(1..=4), random.size(1..=35), random.flip());
-        let [x, mut grad, weight, bias] =
-            [rows * width, rows * width, width, width].map(|len| random.floats(len));
+        let [(input, x), (mut slopes, grad), (scale, weight), (shift, bias)] =
+            drawn(random, [rows * width, rows * width, width, width]);
         let unit = |x: &[f64]| {
             let each = |row: &[f64]| {
                 let (mean, variance) = moments(row, centred);
@@ -85,50 +156,72 @@ fn layer_norm_matches() {
             };
             x.chunks(width).flat_map(each).collect::<Vec<_>>()
         };
-        let (norm, units) =
-            (LayerNorm { width, eps: 0.01, centred, weight: Some(&weight) }, unit(&doubles(&x)));
-        assert_close(&norm.forward(&x, Some(&bias)), &plus(&times(&units, &weight), &bias));
-        assert_close(&LayerNorm { weight: None, ..norm }.forward(&x, None), &units);
-        let dx = gradient(&doubles(&x), &grad, |x| times(&unit(x), &weight));
+        let (norm, units) = (LayerNorm { eps: 0.01, centred, weight: scale.get() }, unit(&doubles(&x)));
+        input
+            .like(norm.forward(input.get(), Some(shift.get())))
+            .assert_close(&plus(&times(&units, &weight), &bias));
+        input.like(norm.forward(input.get(), None)).assert_close(&times(&units, &weight));
         let sums = [column_sums(&times(&units, &grad), width), column_sums(&doubles(&grad), width)];
-        assert_close(&norm.backward(&x, &mut grad), &sums.concat());
-        assert_close(&grad, &dx);
+        assert_close(&singles(&norm.backward(input.get(), slopes.get_mut())), &sums.concat());
+        slopes.assert_close(&gradient(&doubles(&x), &grad, |x| times(&unit(x), &weight)));
     });
 }
 
 #[test]
-fn batch_norm_matches() {
-    check(12, |random| {
-        let (rows, width, from_batch) =
-            (random.size(2..=90), [1, 3, 8, 16, 21][random.size(0..=4)], random.flip());
-        let [x, mut grad, weight, bias] =
-            [rows * width, rows * width, width, width].map(|len| random.floats(len));
-        let (mean, variance): (Vec<_>, Vec<_>) =
-            (0..width).map(|col| moments(&column(&doubles(&x), width, col), true)).unzip();
-        let found = batch_norm::statistics(&x, width);
-        assert_close(&found.0, &mean);
-        assert_close(&found.1, &variance);
-
-        let deviation = |at: usize| (variance[at % width] + 0.01).sqrt();
-        let units: Vec<f64> =
-            doubles(&x).iter().enumerate().map(|(at, x)| (x - mean[at % width]) / deviation(at)).collect();
-        let norm = BatchNorm::new(&found.0, &found.1, Some(&weight), 0.01);
-        assert_close(&norm.forward(&x, Some(&bias)), &plus(&times(&units, &weight), &bias));
-        let sums = [column_sums(&times(&units, &grad), width), column_sums(&doubles(&grad), width)];
-        let through_batch = |at: usize| (sums[0][at % width] * units[at] + sums[1][at % width]) / rows as f64;
-        let dx = |at: usize| {
-            (f64::from(grad[at]) - if from_batch { through_batch(at) } else { 0.0 }) / deviation(at)
+fn channel_norms_match() {
+    check(30, |random| {
+        let (samples, pixels, size) = (random.size(1..=3), random.size(1..=40), random.size(1..=3));
+        let (channels, of_x, is_channels_last) =
+            (size * [1, 2, 7][random.size(0..=2)], random.flip(), random.flip());
+        let groups = random.flip().then_some(channels / size);
+        let images = Images { samples, channels, pixels, is_channels_last, groups };
+        let [(input, x), (mut slopes, grad)] = drawn(random, [samples * channels * pixels; 2]);
+        let [weight, bias] = [channels; 2].map(|len| doubles(&random.floats(len)));
+        // The channel and the set of each element.
+        let places: Vec<[usize; 2]> = match is_channels_last {
+            true => Vec::from_iter(indices([samples, pixels, channels]).map(|[n, _, c]| [n, c])),
+            false => Vec::from_iter(indices([samples, channels, pixels]).map(|[n, c, _]| [n, c])),
+        }
+        .into_iter()
+        .map(|[n, c]| [c, groups.map_or(c, |groups| n * groups + c / size)])
+        .collect();
+        let among = |axis: usize, index: usize, value: &dyn Fn(usize) -> f64| -> Vec<f64> {
+            (0..x.len()).filter(|&at| places[at][axis] == index).map(value).collect()
         };
-        let dx = times(&(0..x.len()).map(dx).collect::<Vec<_>>(), &weight);
-        assert_close(&norm.backward(&x, from_batch, &mut grad), &sums.concat());
-        assert_close(&grad, &dx);
+        let by_set = |value: &dyn Fn(usize) -> f64| -> (Vec<f64>, Vec<f64>) {
+            (0..=places[x.len() - 1][1]).map(|set| moments(&among(1, set, value), true)).unzip()
+        };
+        let (found, (mean, variance)) = (images.statistics(input.get()), by_set(&|at| x[at].into()));
+        assert_close(&singles(&found[0]), &mean);
+        assert_close(&singles(&found[1]), &variance);
+
+        let each = |value: &dyn Fn(usize, [usize; 2]) -> f64| -> Vec<f64> {
+            places.iter().enumerate().map(|(at, &place)| value(at, place)).collect()
+        };
+        let deviation = |set: usize| (variance[set] + 0.01).sqrt();
+        let units = each(&|at, [_, set]| (f64::from(x[at]) - mean[set]) / deviation(set));
+        let norm = ChannelNorm::new(images, found, weight.clone(), 0.01);
+        input
+            .like(norm.forward(input.get(), &bias))
+            .assert_close(&each(&|at, [c, _]| units[at] * weight[c] + bias[c]));
+
+        let totals = |terms: Vec<f64>| (0..channels).map(move |c| among(0, c, &|at| terms[at]).iter().sum());
+        let sums: Vec<f64> = totals(times(&units, &grad)).chain(totals(doubles(&grad))).collect();
+        assert_close(&singles(&norm.backward(input.get(), of_x, slopes.get_mut())), &sums);
+        let inner = each(&|at, [c, _]| f64::from(grad[at]) * weight[c]);
+        let (shift, tilt) = (by_set(&|at| inner[at]).0, by_set(&|at| inner[at] * units[at]).0);
+        slopes.assert_close(&each(&|at, [_, set]| {
+            (inner[at] - if of_x { shift[set] + tilt[set] * units[at] } else { 0.0 }) / deviation(set)
+        }));
     });
 }
 
 #[test]
 fn a_large_mean_does_not_swamp_the_variance() {
-    check(3, |random| {
+    check(6, |random| {
         let x: Vec<f32> = random.floats(999).iter().map(|x| x + 1e4).collect();
-        assert_within(1e-6, &batch_norm::statistics(&x, 1).1, &[moments(&doubles(&x), true).1]);
+        let images =
+            Images { samples: 3, channels: 1, pixels: 333, is_channels_last: random.flip(), groups: None };
+        assert_within(1e-6, &singles(&images.statistics(x[..].into())[1]), &[moments(&doubles(&x), true).1]);
     });
 }

@@ -3,8 +3,8 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use layers_kernels::{Buffer, Floats, FloatsMut};
 use layers_kernels::typed::{self, Along, View};
+use layers_kernels::{Buffer, Floats, FloatsMut};
 
 use crate::device::raw::{Block, Memory, Strided};
 use crate::device::{DType, Device, List, Raw};

@@ -29,21 +29,36 @@ pub(crate) fn channel_moments(x: &Raw) -> Option<Raw> {
 }
 
 /// The mean and the variance get no gradient. With `of_batch` they are those of `x`, whose gradient allows for that.
-pub(crate) fn batch_norm([x, weight, bias, mean, variance]: [&Raw; 5], eps: f64, of_batch: bool) -> Option<Fused> {
+pub(crate) fn batch_norm(
+    [x, weight, bias, mean, variance]: [&Raw; 5],
+    eps: f64,
+    of_batch: bool,
+) -> Option<Fused> {
     let (input, format, images) = images(x, None)?;
     let norm = ChannelNorm::new(images, [doubles(mean)?, doubles(variance)?], doubles(weight)?, eps);
     Some(normalised((input, format), norm, &doubles(bias)?, of_batch, [true; 2]))
 }
 
 /// Only those of the weight and the bias that are given get a gradient.
-pub(crate) fn group_norm(x: &Raw, groups: usize, [weight, bias]: [Option<&Raw>; 2], eps: f64) -> Option<Fused> {
+pub(crate) fn group_norm(
+    x: &Raw,
+    groups: usize,
+    [weight, bias]: [Option<&Raw>; 2],
+    eps: f64,
+) -> Option<Fused> {
     let (input, format, images) = images(x, Some(groups))?;
     let or = |given: Option<&Raw>, value| given.map_or_else(|| Some(vec![value; images.channels]), doubles);
     let norm = ChannelNorm::new(images, images.statistics(input.reals()), or(weight, 1.0)?, eps);
     Some(normalised((input, format), norm, &or(bias, 0.0)?, true, [weight.is_some(), bias.is_some()]))
 }
 
-fn normalised((x, format): (Dense, Format), norm: ChannelNorm, bias: &[f64], of_x: bool, has: [bool; 2]) -> Fused {
+fn normalised(
+    (x, format): (Dense, Format),
+    norm: ChannelNorm,
+    bias: &[f64],
+    of_x: bool,
+    has: [bool; 2],
+) -> Fused {
     Fused::once(format.of(x.0.dtype, norm.forward(x.reals(), bias)), move |mut gradient| {
         let sums = norm.backward(x.reals(), of_x, gradient.reals_in(&format));
         with_affine(gradient, &sums, has)
@@ -53,19 +68,27 @@ fn normalised((x, format): (Dense, Format), norm: ChannelNorm, bias: &[f64], of_
 /// `sums` are the gradients of a weight and a bias, end to end, which are left out unless the norm `has` them.
 fn with_affine(gradient: Raw, sums: &[f64], has: [bool; 2]) -> Vec<Option<Raw>> {
     let (dtype, width) = (gradient.dtype, sums.len() / 2);
-    let affine = sums.chunks(width).zip(has).filter(|(_, has)| *has).map(|(sums, _)| rounded(sums, &[width], dtype));
+    let affine =
+        sums.chunks(width).zip(has).filter(|(_, has)| *has).map(|(sums, _)| rounded(sums, &[width], dtype));
     [gradient].into_iter().chain(affine).map(Some).collect()
 }
 
 /// Normalises the last axis. RMS norm is the same, but not `centred`.
-pub(crate) fn layer_norm(x: &Raw, weight: &Raw, bias: Option<&Raw>, eps: f64, centred: bool) -> Option<Fused> {
+pub(crate) fn layer_norm(
+    x: &Raw,
+    weight: &Raw,
+    bias: Option<&Raw>,
+    eps: f64,
+    centred: bool,
+) -> Option<Fused> {
     let format = Format::row_major(x.real()?.sizes());
     let (input, weight) = (format.arrange(x.clone()), Dense::row_major(weight.real()?.clone()));
     let bias = match bias {
         Some(bias) => Some(Dense::row_major(bias.real()?.clone())),
         None => None,
     };
-    let y = LayerNorm { eps, centred, weight: weight.reals() }.forward(input.reals(), bias.as_ref().map(Dense::reals));
+    let y = LayerNorm { eps, centred, weight: weight.reals() }
+        .forward(input.reals(), bias.as_ref().map(Dense::reals));
     let has = [true, bias.is_some()];
     Some(Fused::once(format.of(x.dtype, y), move |mut gradient| {
         let norm = LayerNorm { eps, centred, weight: weight.reals() };
@@ -75,7 +98,8 @@ pub(crate) fn layer_norm(x: &Raw, weight: &Raw, bias: Option<&Raw>, eps: f64, ce
 }
 
 pub(crate) fn softmax(x: &Raw, axis: usize, log: bool) -> Option<Fused> {
-    let (format, softmax) = (Format::with_innermost(x.real()?.sizes(), axis), Softmax { width: x.sizes[axis], log });
+    let (format, softmax) =
+        (Format::with_innermost(x.real()?.sizes(), axis), Softmax { width: x.sizes[axis], log });
     let (input, is_half) = (format.arrange(x.clone()), x.dtype != x.dtype.for_sums());
     let y = format.of(x.dtype, softmax.forward(input.reals()));
     let kept = if is_half { input } else { Dense(y.clone()) };

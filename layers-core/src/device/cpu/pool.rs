@@ -15,11 +15,17 @@ pub(crate) fn pool(x: &Raw, pooling: Pooling, options: PoolOptions, needs_gradie
 }
 
 /// Pools the last two axes of four to `output`, which has no zero.
-pub(crate) fn adaptive_pool(x: &Raw, output: [usize; 2], largest: bool, needs_gradient: bool) -> Option<Fused> {
+pub(crate) fn adaptive_pool(
+    x: &Raw,
+    output: [usize; 2],
+    largest: bool,
+    needs_gradient: bool,
+) -> Option<Fused> {
     let windows = |axis: usize| {
         let (size, parts) = (x.sizes[axis + 2] as u128, output[axis] as u128);
         let window = |index: u128| {
-            let (start, end) = ((index * size / parts) as usize, ((index + 1) * size).div_ceil(parts) as usize);
+            let (start, end) =
+                ((index * size / parts) as usize, ((index + 1) * size).div_ceil(parts) as usize);
             Window { start, count: end - start, step: 1, divisor: end - start }
         };
         let mut windows = room_for(output[axis]);
@@ -30,7 +36,12 @@ pub(crate) fn adaptive_pool(x: &Raw, output: [usize; 2], largest: bool, needs_gr
 }
 
 /// `windows` gives those of the first or the second spatial axis.
-fn over(x: &Raw, windows: &dyn Fn(usize) -> Vec<Window>, largest: bool, needs_gradient: bool) -> Option<Fused> {
+fn over(
+    x: &Raw,
+    windows: &dyn Fn(usize) -> Vec<Window>,
+    largest: bool,
+    needs_gradient: bool,
+) -> Option<Fused> {
     let (&[batch, channels, height, width], dtype) = (x.real()?.sizes(), x.dtype) else { return None };
     let [rows, columns] = [0, 1].map(windows);
     // A float holds the winner's place in its window, and counts no higher than this.
@@ -45,8 +56,11 @@ fn over(x: &Raw, windows: &dyn Fn(usize) -> Vec<Window>, largest: bool, needs_gr
     let planes = vec![Window { start: 0, count: 1, step: 1, divisor: 1 }];
     let pool = Pool { channels, input: [1, height, width], windows: [planes, rows, columns] };
     let input = from.arrange(x.clone());
-    let (y, winners) =
-        if largest { pool.max(input.reals(), needs_gradient) } else { (pool.linear(input.reals(), None), None) };
+    let (y, winners) = if largest {
+        pool.max(input.reals(), needs_gradient)
+    } else {
+        (pool.linear(input.reals(), None), None)
+    };
     let (y, kept) = (to.of(dtype, y), Arc::new((pool, winners, from, to)));
     let same = Arc::clone(&kept);
     let backward = move |gradient| {
