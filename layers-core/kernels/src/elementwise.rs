@@ -2,6 +2,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::floats::{Floats, FloatsMut, Pass};
 use super::real::Real;
 use super::simd::vectorized;
 use super::typed::Kind;
@@ -25,8 +26,9 @@ pub enum Activation {
 }
 
 impl Activation {
-    pub fn forward(self, x: &[f32]) -> Buffer {
-        Buffer::generate(x.len(), self.cost(), &|first, y| activate(self, Some(&x[first..]), y))
+    /// Here and below, the floats are `f32` or halves.
+    pub fn forward(self, x: Floats) -> Buffer {
+        Pass::by_rows(x, 1, self.cost()).write(&|piece| activate(self, Some(piece.x), piece.out))
     }
 
     /// Whether [`Self::backward`] is given the output of the forward pass, and not its input.
@@ -40,11 +42,9 @@ impl Activation {
     }
 
     /// Turns the gradient of the output into that of the input.
-    pub fn backward(self, remembered: &[f32], grad: &mut [f32]) {
-        assert_eq!(remembered.len(), grad.len());
-        threads::for_rows(grad, LINE, self.cost(), &|first, grad| {
-            differentiate(self, &remembered[first * LINE..][..grad.len()], grad);
-        });
+    pub fn backward(self, remembered: Floats, grad: FloatsMut) {
+        Pass::by_rows(remembered, 1, self.cost())
+            .update(grad, &|piece| differentiate(self, piece.x, piece.out));
     }
 
     fn cost(self) -> usize {

@@ -200,7 +200,7 @@ impl<V: Vector> Lanes for Doubles<V> {
             each!(|i| select(self.0[i] == other.0[i], yes.0[i], no.0[i]))
         }
 
-        fn decay(self) -> Self { each!(|i| real::exp::<V, f64>(self.0[i])) }
+        fn decay(self) -> Self { each!(|i| real::decay::<V>(self.0[i])) }
         fn sum(self) -> f64 { fold(self.0, |a, b| a + b) }
         fn largest(self) -> f64 { fold(self.0, f64::max) }
     }

@@ -163,9 +163,11 @@ fn ln_2<T: Real>() -> [T; 2] {
 #[inline(always)]
 fn exponential<V: Vector, T: Real>(x: T, terms: usize) -> (T, T) {
     let (power, [high, low]) = (nearest::<V, T>(x, LOG2_E), ln_2::<T>());
-    let rest = mul_add::<V, T>(power, -low, mul_add::<V, T>(power, -high, x));
+    // The first part is exact, and joins the sum last, so that the rounding of `rest` hardly shows.
+    let (exact, small) = (mul_add::<V, T>(power, -high, x), power * -low);
+    let rest = exact + small;
     let series = polynomial::<V, T>(rest, &series!(12, |n| 1.0 / factorial(n + 2))[..terms]);
-    (mul_add::<V, T>(rest * rest, series, rest), power)
+    (exact + mul_add::<V, T>(rest * rest, series, small), power)
 }
 
 #[inline(always)]
@@ -179,6 +181,15 @@ pub(super) fn exp<V: Vector, T: Real>(x: T) -> T {
     let half = nearest::<V, T>(power, 0.5);
     let first = half.power_of_two();
     select(vanishes, T::of(0.0), mul_add::<V, T>(excess, first, first) * (power - half).power_of_two())
+}
+
+/// `e^x` for `x <= 0`, in fewer steps. A result too small for a normal float is zero.
+#[inline(always)]
+pub(super) fn decay<V: Vector>(x: f64) -> f64 {
+    let (power, [high, low]) = (nearest::<V, f64>(x, LOG2_E), ln_2::<f64>());
+    let rest = mul_add::<V, f64>(power, -low, mul_add::<V, f64>(power, -high, x));
+    let series = polynomial::<V, f64>(rest, series!(14, |n| 1.0 / factorial(n)));
+    select(x < -708.0, 0.0, series * power.power_of_two())
 }
 
 /// `e^x - 1`.

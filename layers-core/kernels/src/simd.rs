@@ -107,8 +107,8 @@ pub(super) trait Vector:
     const LANES: usize;
     /// Whether one instruction multiplies and adds. Elsewhere `f32::mul_add` is a slow call.
     const FUSES: bool = Self::LANES > 4 || cfg!(target_arch = "aarch64");
-    /// Whether the processor has x86's conversions of `f16`.
-    const CONVERTS_F16: bool = false;
+    /// Whether this is a register of AVX2 or AVX-512, by its lanes, and so may meet their intrinsics.
+    const IS_AVX: bool = false;
     type Mask: Copy;
 
     fn splat(value: f32) -> Self;
@@ -212,7 +212,7 @@ operators!(Add add, Sub sub, Mul mul, Div div);
 
 impl<I: Isa> Vector for Native<I> {
     const LANES: usize = size_of::<I::F32>() / size_of::<f32>();
-    const CONVERTS_F16: bool = cfg!(target_arch = "x86_64") && Self::LANES > 4;
+    const IS_AVX: bool = cfg!(target_arch = "x86_64") && Self::LANES > 4;
     type Mask = I::M32;
 
     #[inline(always)]

@@ -100,7 +100,7 @@ pub(super) fn for_rows<T: Send>(
 }
 
 /// Calls `task` with each of `0..tasks`, in parallel.
-pub(super) fn run(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+pub fn run(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     let threads = free().min(tasks);
     if threads <= 1 {
         return (0..tasks).for_each(task);

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::action::{Action, Kernel, Source};
 use super::blocks::{self, Part};
 use super::flow::{Constants, Flow, Key, Step, Work, id};
 use super::listing::Listing;
-use super::plan::{Action, Kernel, Plan, Source};
+use super::plan::Plan;
 use super::{attention, chains, products};
 use crate::device::cpu::Prepared;
 use crate::device::{ConvOptions, DType, Device};
@@ -187,8 +188,11 @@ fn prepare(weight: &Tensor, conv: Option<&ConvOptions>, step: &Step) -> Result<A
         };
         shape.iter().enumerate().map(size).map(|it| it.max(1)).collect()
     };
-    let (weight, wide, narrow) =
+    let (weight, mut wide, narrow) =
         (weight.raw("a plan")?, likely(step.inputs[0].shape()), likely(step.output.shape()));
+    if let Some(options) = conv {
+        wide[1] = weight.sizes()[1] * options.groups;
+    }
     let prepare =
         || conv.map_or_else(|| Prepared::linear(&weight), |it| Prepared::conv(&weight, it, [&wide, &narrow]));
     Device::Cpu.guard(|| Ok(Arc::new(prepare())))

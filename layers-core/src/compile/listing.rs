@@ -2,9 +2,9 @@
 
 use std::fmt;
 
+use super::action::{Action, Kernel};
 use super::blocks::Part;
 use super::flow::{Constants, Work};
-use super::plan::{Action, Kernel};
 use crate::printable::{clipped, printable};
 
 /// A row for each step that computes something, and one for each run of blocks that repeat an earlier one.

@@ -3,6 +3,7 @@
 //! `build` has `blocks` cut the graph and `attention`, `products` and `chains` rewrite each part, and then computes the
 //! constants. `plan` runs the result.
 
+mod action;
 mod attention;
 mod blocks;
 mod build;
@@ -11,6 +12,7 @@ mod flow;
 mod listing;
 mod plan;
 mod products;
+mod samples;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -23,6 +25,7 @@ use crate::device::{DType, Device, cpu};
 use crate::error::{Result, bail, ensure, err};
 use crate::module::{Forward, Trace};
 use crate::printable::{clipped, printable};
+use crate::shape::{Dim, Shape};
 use crate::tensor::{self, Op, Outline, Polarity, Scope, Tensor, Tensors, describe, list, refill};
 
 /// Planning for inference, for every layer.
@@ -46,6 +49,7 @@ pub trait Compile<In: Tensors, Out: Tensors>: Forward<In, Out> {
     #[doc(alias("jit", "trace", "script", "optimize_for_inference"))]
     fn compile(&self, input: &In) -> Result<Compiled<In, Out>> {
         let compile = || {
+            let input = &refill(input, &with_bindable_sizes(list(input)));
             let (trace, output) = Trace::with_output(self, input)?;
             let outline = Outline::of(input);
             check(&trace, &outline, &Outline::of(&output))?;
@@ -67,6 +71,21 @@ pub trait Compile<In: Tensors, Out: Tensors>: Forward<In, Out> {
 }
 
 impl<M: Forward<In, Out> + ?Sized, In: Tensors, Out: Tensors> Compile<In, Out> for M {}
+
+/// A size such as `(h + 1) / 2` does not tell what `h` is, so it becomes an unknown of its own.
+fn with_bindable_sizes(inputs: Vec<Tensor>) -> Vec<Tensor> {
+    let unbindable = inputs.iter().flat_map(|it| it.shape().to_vec()).collect::<Shape>().unbindable();
+    let position = |size: &Dim| unbindable.iter().position(|it| it.is(*size));
+    let own: Vec<Dim> = unbindable.iter().map(|_| Dim::unknown()).collect();
+    let renamed = |input: Tensor| match input.shape().iter().any(|it| position(it).is_some()) {
+        true => {
+            let shape = input.shape().iter().map(|it| position(it).map_or(*it, |at| own[at])).collect();
+            Tensor::from_symbol(tensor::fresh_id(), shape, input.dtype(), input.device())
+        }
+        false => input,
+    };
+    inputs.into_iter().map(renamed).collect()
+}
 
 fn check(trace: &Trace, input: &Outline, output: &Outline) -> Result<()> {
     ensure!(

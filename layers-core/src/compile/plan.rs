@@ -1,95 +1,24 @@
 //! Running a plan: checking the inputs, working out its sizes, and doing its steps in planned memory.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
-use crate::device::cpu::{self, Arena, Layout, Prepared};
-use crate::device::{Activation, DType, Device, Program, Raw};
-use crate::error::{Error, Result, ensure, err};
+use super::action::{Action, Kernel, Source, in_cell};
+use super::samples;
+use crate::device::Device;
+use crate::device::cpu::{Arena, Layout};
+use crate::error::{Result, ensure, err};
 use crate::shape::{Bindings, Condition, Dim, Shape};
-use crate::tensor::{Op, Scope, Tensor, describe, op};
+use crate::tensor::{Scope, Tensor, describe};
 
 /// How many sets of input sizes a plan remembers its layout for.
 const REMEMBERED: usize = 256;
 
-#[derive(Clone)]
-pub(super) enum Source {
-    Constant(Tensor),
-    /// Among the inputs, followed by the results of the actions.
-    Slot(usize),
-}
-
-pub(super) enum Kernel {
-    Op(Op),
-    /// The inputs are `x`, the bias and perhaps a residual.
-    Product(Arc<Prepared>, Option<Activation>),
-    Chain(Arc<Program>),
-    Range,
-}
-
-pub(super) struct Action {
-    pub(super) name: &'static str,
-    pub(super) path: Arc<str>,
-    pub(super) kernel: Kernel,
-    pub(super) inputs: Vec<Source>,
-    pub(super) result: (Shape, DType),
-}
-
-impl Action {
-    /// The result of one that has only constant inputs.
-    pub(super) fn fold(&self) -> Result<Tensor> {
-        let result = self.run(&[], &self.result.0, &Bindings::new())?;
-        Ok(Tensor::from_raw(result.raw(self.name)?.into_weight()))
-    }
-
-    fn run(&self, slots: &[Option<Tensor>], shape: &Shape, bindings: &Bindings) -> Result<Tensor> {
-        let inputs: SmallVec<[&Tensor; 4]> = self.inputs.iter().map(|it| it.among(slots)).collect();
-        let computed = |compute: &dyn Fn(&[&Raw], &[usize]) -> Raw| {
-            let raws = inputs.iter().map(|it| it.raw(self.name)).collect::<Result<SmallVec<[_; 4]>>>()?;
-            let (raws, sizes) = (SmallVec::<[_; 4]>::from_iter(&raws), shape.get_dynamic(bindings)?);
-            Device::Cpu.guard(|| Ok(Tensor::from_raw(compute(&raws, &sizes))))
-        };
-        let result = match &self.kernel {
-            Kernel::Range => inputs[0].expect_range("a plan", "index", shape[0]).map(|()| inputs[0].clone()),
-            Kernel::Op(op) => bound(op, bindings)
-                .and_then(|op| Tensor::run(self.name, op, &inputs, (shape.clone(), self.result.1))),
-            _ if shape.numel().is(0) => Tensor::filled(shape.clone(), 0.0, self.result.1),
-            Kernel::Chain(program) => computed(&|x, sizes| cpu::run(program, x, sizes).swap_remove(0)),
-            Kernel::Product(..) if inputs[0].numel().is(0) => Err(
-                err!(Shape, self.name => "cannot make {shape} from its empty input {}", inputs[0].shape()),
-            ),
-            Kernel::Product(weight, activation) => {
-                computed(&|x, sizes| weight.apply([x[0], x[1]], (x.get(2).copied(), *activation), sizes))
-            }
-        };
-        result.map_err(|error| in_cell(error, &self.path))
-    }
-}
-
-fn in_cell(error: Error, path: &str) -> Error {
-    if path.is_empty() { error } else { error.context(path) }
-}
-
-fn bound(op: &Op, bindings: &Bindings) -> Result<Op> {
-    Ok(match op {
-        Op::Slice(slice) => op::Slice { start: slice.start.get_dynamic(bindings)?.into(), ..*slice }.into(),
-        Op::Size(op::Size(size)) => op::Full(size.evaluate(bindings)? as f64).into(),
-        other => other.clone(),
-    })
-}
-
-impl Source {
-    fn among<'a>(&'a self, slots: &'a [Option<Tensor>]) -> &'a Tensor {
-        match self {
-            Self::Constant(value) => value,
-            Self::Slot(slot) => slots[*slot].as_ref().expect("a result is kept until its last reading"),
-        }
-    }
-}
+type Slots = [Option<Tensor>];
 
 pub(super) struct Plan {
     /// Symbolic.
@@ -111,6 +40,8 @@ struct Sized {
     bindings: Bindings,
     /// Of each action's result.
     shapes: Vec<Shape>,
+    /// The runs of actions that go a sample at a time.
+    stretches: Vec<Range<usize>>,
     /// Measured by the first call.
     layout: Mutex<Option<Arc<Layout>>>,
 }
@@ -160,14 +91,44 @@ impl Plan {
     }
 
     fn run(&self, inputs: &[Tensor], sized: &Sized) -> Result<Vec<Tensor>> {
-        let mut slots = Vec::with_capacity(self.last_reads.len());
-        for input in inputs {
-            slots.push(Some(Tensor::from_raw(input.raw("a plan")?)));
+        let mut slots = vec![None; self.last_reads.len()];
+        for (slot, input) in slots.iter_mut().zip(inputs) {
+            *slot = Some(Tensor::from_raw(input.raw("a plan")?));
         }
-        for (at, (action, shape)) in self.actions.iter().zip(&sized.shapes).enumerate() {
-            let result = action.run(&slots, shape, &sized.bindings)?;
-            slots.push(Some(result).filter(|_| self.last_reads[slots.len()] > at));
-            for source in &action.inputs {
+        let whole = |at: usize, slots: &[_]| self.actions[at].run(slots, &sized.shapes[at], &sized.bindings);
+        let mut done = 0;
+        for stretch in &sized.stretches {
+            self.advance(&mut slots, done..stretch.start, &whole)?;
+            let of_sample = |sample| {
+                let part = |at: usize, slots: &[_]| {
+                    samples::run(&self.actions[at], slots, &sized.shapes[at], sample)
+                };
+                let mut own = slots.clone();
+                self.advance(&mut own, stretch.clone(), &part).map(|()| own)
+            };
+            let parts = samples::map(sized.shapes[stretch.start][0].size()?, &of_sample)?;
+            let made = self.inputs.len() + stretch.start..self.inputs.len() + stretch.end;
+            let joined = |slot: usize| match Vec::from_iter(parts.iter().flat_map(|it| &it[slot])) {
+                all if made.contains(&slot) && !all.is_empty() => Tensor::cat(&all, 0).map(Some),
+                all => Ok(all.first().copied().cloned()),
+            };
+            (slots, done) = ((0..slots.len()).map(joined).collect::<Result<_>>()?, stretch.end);
+        }
+        self.advance(&mut slots, done..self.actions.len(), &whole)?;
+        Ok(self.outputs.iter().map(|it| it.among(&slots).clone()).collect())
+    }
+
+    /// Has `run` do some actions, and keeps each result until its last reading.
+    fn advance(
+        &self,
+        slots: &mut Slots,
+        actions: Range<usize>,
+        run: &dyn Fn(usize, &Slots) -> Result<Tensor>,
+    ) -> Result<()> {
+        for at in actions {
+            let own = self.inputs.len() + at;
+            slots[own] = Some(run(at, slots)?).filter(|_| self.last_reads[own] > at);
+            for source in &self.actions[at].inputs {
                 if let Source::Slot(slot) = *source
                     && self.last_reads[slot] == at
                 {
@@ -175,7 +136,7 @@ impl Plan {
                 }
             }
         }
-        Ok(self.outputs.iter().map(|it| it.among(&slots).clone()).collect())
+        Ok(())
     }
 
     fn sized_for(&self, inputs: &[Tensor]) -> Result<Arc<Sized>> {
@@ -221,9 +182,10 @@ impl Plan {
             .actions
             .iter()
             .map(|it| shape_of(it).map_err(|error| in_cell(error, &it.path).context(misfit())));
-        let shapes = shapes.collect::<Result<_>>()?;
+        let shapes: Vec<Shape> = shapes.collect::<Result<_>>()?;
+        let stretches = samples::stretches(&self.actions, &shapes);
         let (sized, mut remembered) =
-            (Arc::new(Sized { bindings, shapes, layout: Mutex::default() }), self.sized.lock());
+            (Arc::new(Sized { bindings, shapes, stretches, layout: Mutex::default() }), self.sized.lock());
         if remembered.len() >= REMEMBERED {
             remembered.shift_remove_index(0);
         }

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::{Binary, List, Raw, cpu};
+use super::{Binary, Raw, cpu};
 
 /// Each list has one entry for each spatial axis.
 #[derive(Clone, Debug, PartialEq)]
@@ -72,7 +72,7 @@ impl Raw {
     /// With a bias added to each channel.
     fn shifted(self, bias: Option<&Self>) -> Self {
         let Some(bias) = bias else { return self };
-        let mut sizes = List::from_elem(1, self.rank() - 1);
+        let mut sizes = vec![1; self.rank() - 1];
         sizes[0] = bias.numel();
         self.binary(Binary::Add, &bias.wide().reshape(&sizes))
     }

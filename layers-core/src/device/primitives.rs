@@ -1,5 +1,7 @@
 //! The operations that every device has, and what they share whatever the device. Each result has elements.
 
+use std::borrow::Borrow;
+
 use layers_kernels::typed::Fold;
 
 use super::{Binary, Comparison, DType, Device, List, Raw, Unary, cpu};
@@ -106,8 +108,8 @@ impl Raw {
         on_device!(slice(self, axis, start, length, step))
     }
 
-    pub(crate) fn cat(parts: &[Self], axis: usize) -> Self {
-        match &parts.iter().filter(|part| part.numel() > 0).collect::<Vec<_>>()[..] {
+    pub(crate) fn cat(parts: &[impl Borrow<Self>], axis: usize) -> Self {
+        match &parts.iter().map(Borrow::borrow).filter(|part| part.numel() > 0).collect::<Vec<_>>()[..] {
             [only] => (*only).clone(),
             parts => on_device!(cat(parts[0], &parts[1..], axis)),
         }

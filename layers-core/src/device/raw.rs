@@ -8,13 +8,13 @@ use bytemuck::Pod;
 use half::{bf16, f16};
 use layers_kernels::{Buffer, OutOfMemory};
 use parking_lot::Mutex;
-use smallvec::SmallVec;
+use tinyvec::TinyVec;
 
 use super::cpu::Format;
 use super::{DType, Device, Element};
 
-/// One number for each axis.
-pub(crate) type List<T = usize> = SmallVec<[T; 5]>;
+/// One number for each axis. Every operation copies several, which for this type is one move.
+pub(crate) type List = TinyVec<[usize; 5]>;
 
 /// Data on a device. Clones and views share memory, which is copied before a write.
 #[derive(Clone)]
@@ -202,11 +202,12 @@ impl Raw {
 
 /// The sizes that all of `inputs` broadcast to.
 pub(super) fn broadcast_sizes<'a>(inputs: impl IntoIterator<Item = &'a [usize]>) -> List {
-    inputs.into_iter().fold(List::new(), |known, more| {
-        let (mut sizes, shorter) =
-            if known.len() < more.len() { (List::from(more), &known[..]) } else { (known.clone(), more) };
+    let mut sizes = List::new();
+    for more in inputs {
+        let shorter =
+            if sizes.len() < more.len() { &std::mem::replace(&mut sizes, more.into()) } else { more };
         let pairs = sizes.iter_mut().rev().zip(shorter.iter().rev());
         pairs.filter(|(size, _)| **size == 1).for_each(|(size, &other)| *size = other);
-        sizes
-    })
+    }
+    sizes
 }

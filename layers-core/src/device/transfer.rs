@@ -61,9 +61,9 @@ impl Raw {
     /// Has `compute` make a tensor of these sizes and `dtype` on `device`, from inputs there or on the CPU.
     pub(crate) fn compute_on(
         device: Device,
-        inputs: &[Self],
+        inputs: &[&Self],
         _result: (&[usize], DType),
-        compute: &dyn Fn(&[Self]) -> Result<Self>,
+        compute: &dyn Fn(&[&Self]) -> Result<Self>,
     ) -> Result<Self> {
         #[cfg(gpu)]
         if device != Device::Cpu {

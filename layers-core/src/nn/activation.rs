@@ -118,7 +118,7 @@ activations! {
 }
 
 fn hard_sigmoid(x: &Tensor) -> Result<Tensor> {
-    (x.hardtanh(-3.0, 3.0)? + 3)? / 6
+    (x.hardtanh(-3.0, 3.0)? + 3)? * (1.0 / 6.0)
 }
 
 /// `x * Φ(x)`, where `Φ` is the standard normal distribution function. Use it as `Gelu` or

@@ -209,6 +209,7 @@ impl Builder<'_> {
             | Op::Pad(_)
             | Op::Resize(_)
             | Op::Summary(_)
+            | Op::Triangle(_)
             | Op::Mse(_)
             | Op::Pointwise(_) => {
                 self.compose(|| Tensor::decompose(name, op, &Vec::from_iter(x), (shape.clone(), dtype)))

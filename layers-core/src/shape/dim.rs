@@ -148,6 +148,15 @@ impl Dim {
         Atom::Map(Function::times(factor), self).into()
     }
 
+    /// The unknown size and its factor, if this is a multiple of one plus a number.
+    pub(super) fn as_linear(self) -> Option<(Atom, i64)> {
+        let terms = self.terms();
+        let mut unknown = terms.iter().filter(|term| !term.factors.is_empty());
+        let (Some(term), None) = (unknown.next(), unknown.next()) else { return None };
+        let [factor] = &term.factors[..] else { return None };
+        Self::from(factor.clone()).as_symbol().map(|_| (factor.clone(), term.coefficient))
+    }
+
     /// Its value, which may be negative.
     pub(crate) fn evaluate(self, bindings: &Bindings) -> Result<i64> {
         expression::evaluate(self, bindings)

@@ -23,8 +23,15 @@ use crate::error::{Result, ensure, err};
 /// assert_eq!(output.get_dynamic(&input.bind([8, 3, 21])?)?, [8, 3, 10]);
 /// # Ok::<(), Error>(())
 /// ```
-#[derive(Clone, Default, Eq)]
+#[derive(Default, Eq)]
 pub struct Shape(SmallVec<[Dim; 4]>);
+
+/// In one copy, where a derived one would go size by size.
+impl Clone for Shape {
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(self))
+    }
+}
 
 #[located]
 impl Shape {
@@ -40,7 +47,8 @@ impl Shape {
 
     /// The number of elements.
     pub fn numel(&self) -> Dim {
-        self.iter().fold(Dim::from(1), |product, dim| product * *dim)
+        let by_formula = || self.iter().fold(Dim::from(1), |product, dim| product * *dim);
+        self.known_count().map_or_else(by_formula, Dim::from)
     }
 
     /// Replaces the size of `axis`, which may be negative, by a function of it. On an error the shape
@@ -72,6 +80,15 @@ impl Shape {
         self.solve(sizes).map_err(|error| error.context(format_args!("cannot bind {self} to {sizes:?}")))
     }
 
+    /// The axes that [`bind`](Self::bind) could not check, for want of a value.
+    pub(crate) fn unbindable(&self) -> Vec<Dim> {
+        let mut bindings = Bindings::new();
+        for (factor, _) in self.iter().filter_map(|dim| dim.as_linear()) {
+            _ = bindings.insert(factor, 1 << 10);
+        }
+        self.iter().copied().filter(|dim| dim.evaluate(&bindings).is_err()).collect()
+    }
+
     fn solve(&self, sizes: &[usize]) -> Result<Bindings> {
         ensure!(
             self.ndims() == sizes.len(),
@@ -82,15 +99,9 @@ impl Shape {
         );
         let mut bindings = Bindings::new();
         for (dim, &size) in self.iter().zip(sizes) {
-            let terms = dim.terms();
-            let mut unknown = terms.iter().filter(|term| !term.factors.is_empty());
-            if let (Some(term), None) = (unknown.next(), unknown.next())
-                && let [factor] = &term.factors[..]
-                && let symbol = Dim::from(factor.clone())
-                && symbol.as_symbol().is_some()
-            {
-                let value = (size - (*dim - symbol * term.coefficient)) / term.coefficient;
-                bindings.insert(factor.clone(), value.get_static().unwrap_or(0))?;
+            if let Some((factor, coefficient)) = dim.as_linear() {
+                let value = (size - (*dim - Dim::from(factor.clone()) * coefficient)) / coefficient;
+                bindings.insert(factor, value.get_static().unwrap_or(0))?;
             }
         }
         for (axis, (dim, &size)) in self.iter().zip(sizes).enumerate() {
@@ -114,7 +125,9 @@ impl Shape {
 
     /// This shape with `dim` at `axis`.
     pub(crate) fn with(&self, axis: usize, dim: impl Into<Dim>) -> Self {
-        self.spliced(axis..axis + 1, [dim.into()])
+        let mut shape = self.clone();
+        shape.0[axis] = dim.into();
+        shape
     }
 
     /// This shape with `dims` in place of the axes in `range`.
@@ -122,8 +135,17 @@ impl Shape {
         self[..range.start].iter().copied().chain(dims).chain(self[range.end..].iter().copied()).collect()
     }
 
+    /// The number of elements, if it is known and in range, and they are not none.
+    #[inline]
+    fn known_count(&self) -> Option<i64> {
+        self.iter().try_fold(1_i64, |count, dim| count.checked_mul(dim.constant().filter(|&size| size > 0)?))
+    }
+
     /// Fails unless a tensor can have this shape.
     pub(crate) fn validate(&self) -> Result<()> {
+        if self.known_count().is_some() {
+            return Ok(());
+        }
         // Strides multiply the other sizes even where one of them is zero.
         let extent = self
             .iter()
@@ -170,7 +192,11 @@ impl<T: Into<Dim>> FromIterator<T> for Shape {
         // Through `dyn`, so that the loop is compiled once and not for each of many iterators.
         #[inline(never)]
         fn collect(next: &mut dyn FnMut() -> Option<Dim>) -> Shape {
-            Shape(std::iter::from_fn(next).collect())
+            let mut shape = Shape::default();
+            while let Some(dim) = next() {
+                shape.0.push(dim);
+            }
+            shape
         }
         let mut dims = dims.into_iter();
         collect(&mut || dims.next().map(Into::into))
@@ -191,7 +217,9 @@ impl<T: Into<Dim>> From<Vec<T>> for Shape {
 
 impl<T: Into<Dim> + Copy> From<&[T]> for Shape {
     fn from(dims: &[T]) -> Self {
-        dims.iter().copied().collect()
+        let mut shape = Self(SmallVec::with_capacity(dims.len()));
+        dims.iter().for_each(|&dim| shape.0.push(dim.into()));
+        shape
     }
 }
 

@@ -115,8 +115,8 @@ impl Definition for Curve {
         self.formula(call.name, &call.inputs[0].unmarked())
     }
 
-    fn kernel(&self, x: &[Raw], _: &Call<'_>) -> Option<Fused> {
-        cpu::activate(&x[0], self.activation())
+    fn kernel(&self, x: &[&Raw], _: &Call<'_>) -> Option<Fused> {
+        cpu::activate(x[0], self.activation())
     }
 
     fn is_piecewise_linear(&self) -> bool {

@@ -248,10 +248,10 @@ impl Definition for Attention {
         })
     }
 
-    fn kernel(&self, x: &[Raw], call: &Call<'_>) -> Option<Fused> {
+    fn kernel(&self, x: &[&Raw], call: &Call<'_>) -> Option<Fused> {
         let blind_weight = if self.may_be_blind { f32::NAN } else { 0.0 };
         let fused =
-            || cpu::attention([&x[0], &x[1], &x[2]], x.get(3), self.causal, (self.scale, blind_weight));
+            || cpu::attention([x[0], x[1], x[2]], x.get(3).copied(), self.causal, (self.scale, blind_weight));
         if call.links.needs_gradient(3) { None } else { fused() }
     }
 }

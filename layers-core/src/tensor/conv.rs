@@ -183,9 +183,9 @@ pub(crate) struct ConvWeight(ConvOptions);
 
 impl Definition for Conv {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
-        let compute = |x: &[Raw], sizes: &[usize]| {
-            require_short_windows(&x[1], self.0.groups)?;
-            Ok(x[0].conv(&x[1], x.get(2), &self.0, sizes))
+        let compute = |x: &[&Raw], sizes: &[usize]| {
+            require_short_windows(x[1], self.0.groups)?;
+            Ok(x[0].conv(x[1], x.get(2).copied(), &self.0, sizes))
         };
         call.primitive(&compute, &|x, _| {
             let form = Form::of(&self.0, x[0], x[1], &call.shape);
@@ -200,9 +200,9 @@ impl Definition for Conv {
 
 impl Definition for ConvTranspose {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
-        let compute = |x: &[Raw], sizes: &[usize]| {
-            require_short_windows(&x[1], self.options.groups)?;
-            Ok(x[0].conv_transpose(&x[1], x.get(2), &self.options, sizes))
+        let compute = |x: &[&Raw], sizes: &[usize]| {
+            require_short_windows(x[1], self.options.groups)?;
+            Ok(x[0].conv_transpose(x[1], x.get(2).copied(), &self.options, sizes))
         };
         call.primitive(&compute, &|x, y| {
             let form = Form::of(&self.options, y, x[1], &x[0].0.shape);
@@ -217,7 +217,7 @@ impl Definition for ConvTranspose {
 
 impl Definition for ConvWeight {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
-        call.primitive(&|x, sizes| Ok(x[0].conv_weight(&x[1], &self.0, sizes)), &|x, y| {
+        call.primitive(&|x, sizes| Ok(x[0].conv_weight(x[1], &self.0, sizes)), &|x, y| {
             let form = Form::of(&self.0, x[0], y, &x[1].0.shape);
             vec![
                 form.rule(x[1], |it, g, narrow| it.wide(narrow, g)),

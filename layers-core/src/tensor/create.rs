@@ -76,8 +76,10 @@ impl Tensor {
 
     /// The `f32` identity matrix of `size` rows.
     pub fn eye(size: impl Into<Dim>) -> Result<Self> {
-        let positions = Self::arange(size)?;
-        positions.unsqueeze(1)?.eq(&positions)?.to_dtype(DType::F32)
+        // In memory, each one is followed by `size` zeros.
+        let size = size.into();
+        let spaced = Self::ones([size, 1.into()])?.pad([0.into(), size], 0.0)?;
+        spaced.reshape([size * (size + 1)])?.narrow(0, 0, size * size)?.reshape([size, size])
     }
 
     /// The `i64` numbers from 0 up to `end`, which is left out.

@@ -42,16 +42,15 @@ impl Tensor {
     pub fn where_cond(&self, yes: impl Operand, no: impl Operand) -> Result<Self> {
         // If both are failed calls, the path that is kept for the error is that of the later one.
         let no = no.value()?;
-        self.choose(yes.value()?, no)
+        self.choose("where_cond", yes.value()?, no)
     }
 
-    fn choose(&self, yes: Value, no: Value) -> Result<Self> {
-        const NAME: &str = "where_cond";
-        ensure!(self.dtype() == DType::Bool, DType, NAME => "expects a bool mask, but got {}; `mask.ne(0)?` is true where it is not 0", self.dtype());
+    pub(super) fn choose(&self, name: &'static str, yes: Value, no: Value) -> Result<Self> {
+        ensure!(self.dtype() == DType::Bool, DType, name => "expects a bool mask, but got {}; `mask.ne(0)?` is true where it is not 0", self.dtype());
         let dtype = yes.promote(&no);
-        let (yes, no) = (yes.stored_as(NAME, dtype)?, no.stored_as(NAME, dtype)?);
-        let shape = common_shape(NAME, &self.shape(), &common_shape(NAME, &yes.shape(), &no.shape())?)?;
-        Self::run(NAME, Where, &[self, &yes, &no], (shape, dtype))
+        let (yes, no) = (yes.stored_as(name, dtype)?, no.stored_as(name, dtype)?);
+        let shape = common_shape(name, &self.0.shape, &common_shape(name, &yes.0.shape, &no.0.shape)?)?;
+        Self::run(name, Where, &[self, &yes, &no], (shape, dtype))
     }
 }
 
@@ -61,7 +60,7 @@ pub(crate) struct Where;
 
 impl Definition for Where {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
-        call.primitive(&|x, _| Ok(x[0].choose(&x[1], &x[2])), &|x, _| {
+        call.primitive(&|x, _| Ok(x[0].choose(x[1], x[2])), &|x, _| {
             let yes = Rule::new([x[0]], |g, [mask]| mask.where_cond(g, 0));
             vec![Rule::Zero, yes, Rule::new([x[0]], |g, [mask]| mask.where_cond(0, g))]
         })
@@ -87,7 +86,7 @@ pub(super) fn binary(name: &'static str, op: Binary, left: &Value, right: &Value
             let (a, b) = (left.to_tensor(dtype)?, right.stored_as(name, dtype)?);
             let device = super::device::common_device(name, &[&a, &b], dtype)?;
             let (a, b) = (a.to_device(Device::Cpu)?, b.to_device(Device::Cpu)?);
-            return Tensor::run(name, op, &[&a, &b], (common_shape(name, &a.shape(), &b.shape())?, dtype))?
+            return Tensor::run(name, op, &[&a, &b], (common_shape(name, &a.0.shape, &b.0.shape)?, dtype))?
                 .to_device(device);
         }
         (Binary::Div | Binary::Pow, dtype) => float_for(dtype),
@@ -124,14 +123,14 @@ pub(super) fn binary(name: &'static str, op: Binary, left: &Value, right: &Value
         });
     }
     let (a, b) = (left.to_tensor(dtype)?, right.to_tensor(dtype)?);
-    let shape = common_shape(name, &a.shape(), &b.shape())?;
+    let shape = common_shape(name, &a.0.shape, &b.0.shape)?;
     Tensor::run(name, op, &[&a, &b], (shape, dtype))
 }
 
 /// Both inputs have the output's dtype.
 impl Definition for Binary {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
-        call.primitive(&|x, _| Ok(x[0].binary(*self, &x[1])), &|x, y| gradients(*self, x[0], x[1], y).into())
+        call.primitive(&|x, _| Ok(x[0].binary(*self, x[1])), &|x, y| gradients(*self, x[0], x[1], y).into())
     }
 }
 
@@ -189,12 +188,12 @@ fn compare(name: &'static str, op: Comparison, left: &Value, right: &Value) -> R
     let integers = if is_byte(left) && is_byte(right) { DType::U8 } else { DType::I64 };
     let dtype = Some(left.promote(right)).filter(|dtype| dtype.is_float()).unwrap_or(integers);
     let (a, b) = (left.to_tensor(dtype)?, right.to_tensor(dtype)?);
-    let shape = common_shape(name, &a.shape(), &b.shape())?;
+    let shape = common_shape(name, &a.0.shape, &b.0.shape)?;
     Tensor::run(name, op, &[&a, &b], (shape, DType::Bool))
 }
 
 impl Definition for Comparison {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
-        call.inert(&|x, _| Ok(x[0].compare(*self, &x[1])))
+        call.inert(&|x, _| Ok(x[0].compare(*self, x[1])))
     }
 }

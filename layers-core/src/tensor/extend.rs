@@ -128,6 +128,13 @@ impl Tensor {
         ensure!(repeats.ndims() >= shape.ndims(), Shape, "repeat" => "needs a count for each axis of {shape}, but got {repeats}");
         let x =
             self.reshaped("repeat", shape.spliced(0..0, vec![1.into(); repeats.ndims() - shape.ndims()]))?;
+        shape
+            .iter()
+            .chain(repeats.iter())
+            .copied()
+            .collect::<Shape>()
+            .validate()
+            .map_err(|it| it.context("repeat"))?;
         // The last axis goes first, while its short rows are few.
         repeats.iter().enumerate().rev().try_fold(x, |x, (axis, &count)| x.repeated("repeat", axis, count, 0))
     }
@@ -172,9 +179,9 @@ impl Definition for Pad {
         self.axes.iter().try_fold(call.inputs[0].unmarked(), pad)
     }
 
-    fn kernel(&self, x: &[Raw], _: &Call<'_>) -> Option<Fused> {
+    fn kernel(&self, x: &[&Raw], _: &Call<'_>) -> Option<Fused> {
         let runs = self.axes.iter().map(|&(axis, sides)| (axis, self.fill.runs(x[0].sizes()[axis], sides)));
-        cpu::pad(&x[0], runs.collect(), if let Fill::Constant(value) = self.fill { value } else { 0.0 })
+        cpu::pad(x[0], runs.collect(), if let Fill::Constant(value) = self.fill { value } else { 0.0 })
     }
 
     fn is_piecewise_linear(&self) -> bool {

@@ -181,7 +181,7 @@ pub(crate) struct SelectAdd {
 impl Definition for SelectAdd {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
         let axis = self.axis;
-        call.primitive(&|x, sizes| Ok(x[0].select_add(axis, &x[1], sizes[axis])), &|x, _| {
+        call.primitive(&|x, sizes| Ok(x[0].select_add(axis, x[1], sizes[axis])), &|x, _| {
             vec![Rule::new([x[1]], move |g, [indices]| g.picked(axis, indices)), Rule::Zero]
         })
     }
@@ -195,7 +195,7 @@ pub(crate) struct Gather {
 impl Definition for Gather {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
         let axis = self.axis;
-        call.primitive(&|x, _| Ok(x[0].gather(axis, &x[1])), &|x, _| {
+        call.primitive(&|x, _| Ok(x[0].gather(axis, x[1])), &|x, _| {
             let (shape, add) = (x[0].shape(), Scatter { axis, add: true });
             let rule = Rule::new([x[1]], move |g, [indices]| {
                 add.of("scatter_add", &g.new_full([0; 0], 0.0)?.expand(&shape)?, indices, g)
@@ -221,7 +221,7 @@ impl Scatter {
 impl Definition for Scatter {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
         let op @ Self { axis, add } = *self;
-        call.primitive(&|x, _| Ok(x[0].scatter(axis, &x[1], &x[2], add)), &|x, _| {
+        call.primitive(&|x, _| Ok(x[0].scatter(axis, x[1], x[2], add)), &|x, _| {
             let unwritten = Rule::new([x[1]], move |g, [indices]| {
                 op.of("scatter", g, indices, &g.new_full(indices.shape(), 0.0)?)
             });

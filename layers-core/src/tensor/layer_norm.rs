@@ -88,7 +88,7 @@ impl Definition for LayerNorm {
         })
     }
 
-    fn kernel(&self, x: &[Raw], _: &Call<'_>) -> Option<Fused> {
-        cpu::layer_norm(&x[0], &x[1], x.get(2), self.eps, self.centred)
+    fn kernel(&self, x: &[&Raw], _: &Call<'_>) -> Option<Fused> {
+        cpu::layer_norm(x[0], x[1], x.get(2).copied(), self.eps, self.centred)
     }
 }

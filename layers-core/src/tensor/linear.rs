@@ -85,7 +85,7 @@ impl Definition for Matmul {
         if call.inputs[0].numel().is(0) {
             return call.constant(0.0);
         }
-        call.primitive(&|x, _| Ok(x[0].matmul(&x[1])), &|x, _| match x[1].ndims() {
+        call.primitive(&|x, _| Ok(x[0].matmul(x[1])), &|x, _| match x[1].ndims() {
             // One matrix may be a weight, whose packed form is kept, and its gradient is one product.
             2 => vec![
                 Rule::new([x[1]], |g, [b]| g.linear(b, None)),
@@ -108,7 +108,7 @@ impl Definition for Linear {
         if call.inputs[1].numel().is(0) {
             return call.composite(&|x| x[2..].iter().try_fold(x[0].matmul(&x[1].t()?)?, |y, bias| y + bias));
         }
-        call.primitive(&|x, _| Ok(x[0].linear(&x[1], x.get(2))), &|x, _| {
+        call.primitive(&|x, _| Ok(x[0].linear(x[1], x.get(2).copied())), &|x, _| {
             let of_weight = Rule::new([x[0]], |g, [x]| outer_products(g, x));
             vec![Rule::new([x[1]], |g, [weight]| g.matmul(weight)), of_weight, Rule::Same]
         })

@@ -52,8 +52,8 @@ impl Definition for CrossEntropy {
         })
     }
 
-    fn kernel(&self, x: &[Raw], _: &Call<'_>) -> Option<Fused> {
-        cpu::cross_entropy(&x[0], usize::from(x[0].sizes().len() > 1), &x[1])
+    fn kernel(&self, x: &[&Raw], _: &Call<'_>) -> Option<Fused> {
+        cpu::cross_entropy(x[0], usize::from(x[0].sizes().len() > 1), x[1])
     }
 }
 
@@ -65,7 +65,7 @@ impl Definition for Mse {
         call.composite(&|x| (&x[0] - &x[1])?.square()?.mean(..))
     }
 
-    fn kernel(&self, x: &[Raw], call: &Call<'_>) -> Option<Fused> {
-        cpu::mse(&x[0], &x[1], [0, 1].map(|input| call.links.needs_gradient(input)))
+    fn kernel(&self, x: &[&Raw], call: &Call<'_>) -> Option<Fused> {
+        cpu::mse(x[0], x[1], [0, 1].map(|input| call.links.needs_gradient(input)))
     }
 }

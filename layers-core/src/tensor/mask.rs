@@ -6,8 +6,7 @@ use super::operand::sealed::Sealed;
 use super::rule::{broadcast, unify_all};
 use super::{Op, Operand, Polarity, Tensor, pointwise};
 use crate::device::{Binary, DType};
-use crate::error::{Result, bail, ensure, err};
-use crate::shape::Dim;
+use crate::error::{Result, ensure, err};
 
 #[located]
 impl Tensor {
@@ -21,24 +20,6 @@ impl Tensor {
             unify_all(&broadcast(&shape, &other, misfit)?, &shape, misfit)?;
         }
         mask.where_cond(value, self)
-    }
-
-    /// Zeroes what is above a diagonal of the last two axes. 0 is the main one, and 1 the next above it.
-    pub fn tril(&self, diagonal: impl Into<Dim>) -> Result<Self> {
-        self.masked_fill(&self.diagonals("tril")?.gt(diagonal.into())?, 0)
-    }
-
-    /// Zeroes what is below a diagonal of the last two axes. 0 is the main one, and 1 the next above it.
-    pub fn triu(&self, diagonal: impl Into<Dim>) -> Result<Self> {
-        self.masked_fill(&self.diagonals("triu")?.lt(diagonal.into())?, 0)
-    }
-
-    /// The diagonal that each element of a matrix is on.
-    fn diagonals(&self, name: &'static str) -> Result<Self> {
-        let [.., rows, columns] = self.shape()[..] else {
-            bail!(Shape, name => "expects at least 2 axes, but its input is {}", self.shape());
-        };
-        self.new_arange(columns)? - self.new_arange(rows)?.unsqueeze(1)?
     }
 
     /// The larger of each pair, broadcast. NaN wins, and equal ones share the gradient.
@@ -117,13 +98,15 @@ impl Tensor {
 
     /// The mask of where neither is zero, broadcast.
     pub fn logical_and(&self, other: &Self) -> Result<Self> {
-        let both = (self.to_dtype(DType::Bool)? * other.to_dtype(DType::Bool)?)?;
+        let first = self.to_dtype(DType::Bool)?;
+        let both = first.choose("logical_and", other.to_dtype(DType::Bool)?.value()?, (&first).value()?)?;
         Ok(both.with_polarity(Polarity::TrueAtData.if_of_any([self, other])))
     }
 
     /// The mask of where either is not zero, broadcast.
     pub fn logical_or(&self, other: &Self) -> Result<Self> {
-        let either = (self.to_dtype(DType::Bool)? + other.to_dtype(DType::Bool)?)?;
+        let first = self.to_dtype(DType::Bool)?;
+        let either = first.choose("logical_or", (&first).value()?, other.to_dtype(DType::Bool)?.value()?)?;
         Ok(either.with_polarity(Polarity::TrueAtPadding.if_of_any([self, other])))
     }
 
@@ -155,7 +138,7 @@ impl Tensor {
     pub fn sign(&self) -> Result<Self> {
         pointwise!("sign", [self] => |x| {
             // The first mask is all true, and keeps the result in the graph with a gradient of zero.
-            let zeros = x.masked_fill(&x.new_full([0; 0], 1.0)?.to_dtype(DType::Bool)?, 0)?;
+            let zeros = x.masked_fill(&Self::scalar(true), 0)?;
             let signs = zeros.masked_fill(&x.gt(0)?, 1)?;
             if matches!(x.dtype(), DType::U8 | DType::Bool) { Ok(signs) } else { signs.masked_fill(&x.lt(0)?, -1) }
         })

@@ -52,6 +52,7 @@ mod split;
 mod statistics;
 mod tape;
 mod tensors;
+mod triangle;
 mod unary;
 
 use std::sync::Arc;
@@ -202,8 +203,13 @@ impl Tensor {
 
     /// The data, for `operation` to read.
     pub(crate) fn raw(&self, operation: &'static str) -> Result<Raw> {
+        self.data(operation).cloned()
+    }
+
+    /// The same, borrowed.
+    pub(crate) fn data(&self, operation: &'static str) -> Result<&Raw> {
         match &self.0.data {
-            Data::Real(raw) => Ok(raw.clone()),
+            Data::Real(raw) => Ok(raw),
             Data::Symbolic { .. } => Err(err!(Symbolic, operation =>
                 "needs data, but the tensor {} is symbolic: it has only a shape and a dtype", self.0.shape)),
         }

@@ -135,8 +135,8 @@ impl Definition for Softmax {
         })
     }
 
-    fn kernel(&self, x: &[Raw], _: &Call<'_>) -> Option<Fused> {
-        cpu::softmax(&x[0], self.axis, self.log)
+    fn kernel(&self, x: &[&Raw], _: &Call<'_>) -> Option<Fused> {
+        cpu::softmax(x[0], self.axis, self.log)
     }
 }
 
@@ -160,10 +160,10 @@ impl Definition for BatchNorm {
         })
     }
 
-    fn kernel(&self, x: &[Raw], call: &Call<'_>) -> Option<Fused> {
+    fn kernel(&self, x: &[&Raw], call: &Call<'_>) -> Option<Fused> {
         let [mean, variance] = match x {
             _ if call.links.needs_gradient(3) || call.links.needs_gradient(4) => return None,
-            [_, _, _, mean, variance] => [mean.clone(), variance.clone()],
+            &[_, _, _, mean, variance] => [mean.clone(), variance.clone()],
             _ => self
                 .of_batch
                 .as_ref()?
@@ -171,7 +171,7 @@ impl Definition for BatchNorm {
                 .map(|both| [0, 1].map(|row| both.slice(0, row, 1, 1)))
                 .ok()?,
         };
-        cpu::batch_norm([&x[0], &x[1], &x[2], &mean, &variance], self.eps, x.len() == 3)
+        cpu::batch_norm([x[0], x[1], x[2], &mean, &variance], self.eps, x.len() == 3)
     }
 }
 
@@ -202,8 +202,8 @@ impl Definition for GroupNorm {
         })
     }
 
-    fn kernel(&self, x: &[Raw], _: &Call<'_>) -> Option<Fused> {
-        cpu::group_norm(&x[0], self.groups, self.affine(x), self.eps)
+    fn kernel(&self, x: &[&Raw], _: &Call<'_>) -> Option<Fused> {
+        cpu::group_norm(x[0], self.groups, self.affine(x).map(Option::<&_>::copied), self.eps)
     }
 }
 
@@ -219,8 +219,8 @@ impl Definition for ChannelMoments {
         })
     }
 
-    fn kernel(&self, x: &[Raw], _: &Call<'_>) -> Option<Fused> {
-        cpu::channel_moments(&x[0]).map(|moments| Fused::once(moments, |_| Vec::new()))
+    fn kernel(&self, x: &[&Raw], _: &Call<'_>) -> Option<Fused> {
+        cpu::channel_moments(x[0]).map(|moments| Fused::once(moments, |_| Vec::new()))
     }
 }
 

@@ -23,6 +23,7 @@ pub(crate) use super::resize::Resize;
 use super::run::Call;
 pub(crate) use super::sort::ArgTopK;
 pub(crate) use super::statistics::Summary;
+pub(crate) use super::triangle::Triangle;
 pub(crate) use crate::device::{Binary, Comparison, Unary};
 use crate::device::{Fused, Raw};
 use crate::error::Result;
@@ -34,7 +35,7 @@ pub(super) trait Definition {
     fn define(&self, call: &Call<'_>) -> Result<Tensor>;
 
     /// Its result and its first gradient from one tuned kernel, where there is one for these inputs.
-    fn kernel(&self, _inputs: &[Raw], _call: &Call<'_>) -> Option<Fused> {
+    fn kernel(&self, _inputs: &[&Raw], _call: &Call<'_>) -> Option<Fused> {
         None
     }
 
@@ -69,10 +70,8 @@ macro_rules! operations {
 }
 
 operations! {
-    AdaptivePool GroupNorm
-    Arange ArgExtreme ArgTopK Attention BatchNorm Binary Cast Cat ChannelMoments Comparison Conv
-    ConvTranspose ConvWeight CrossEntropy Cumsum Curve Custom Detach Expand Flip Full Gather IndexSelect
-    LayerNorm Linear Matmul Mse Permute Pointwise Pool Random Recurrent Reduction Reshape Scatter SelectAdd Size Slice
-    Softmax Unary Where
-    Pad Resize Summary
+    AdaptivePool Arange ArgExtreme ArgTopK Attention BatchNorm Binary Cast Cat ChannelMoments Comparison Conv
+    ConvTranspose ConvWeight CrossEntropy Cumsum Curve Custom Detach Expand Flip Full Gather GroupNorm IndexSelect
+    LayerNorm Linear Matmul Mse Pad Permute Pointwise Pool Random Recurrent Reduction Reshape Resize Scatter SelectAdd
+    Size Slice Softmax Summary Triangle Unary Where
 }

@@ -110,15 +110,15 @@ impl Definition for Pointwise {
         self.stepwise(&Vec::from_iter(&inputs))
     }
 
-    fn kernel(&self, x: &[Raw], call: &Call<'_>) -> Option<Fused> {
+    fn kernel(&self, x: &[&Raw], call: &Call<'_>) -> Option<Fused> {
         let needs: SmallVec<_> =
             (0..x.len()).map(|at| (x[at].dtype(), call.links.needs_gradient(at))).collect();
         let passes = Some(self).filter(|_| call.device == Device::Cpu)?.passes(needs.clone())?;
         let sizes = call.sizes()?;
-        let output = passes.forward.run(sizes, &|at| &x[at]).swap_remove(0);
+        let output = passes.forward.run(sizes, &|at| x[at]).swap_remove(0);
         let is_read = |at| passes.backward.as_ref().is_some_and(|pass| pass.reads.contains(&at));
         let mut kept: SmallVec<[_; 4]> =
-            x.iter().enumerate().map(|(at, x)| is_read(at).then(|| x.clone())).collect();
+            x.iter().enumerate().map(|(at, &x)| is_read(at).then(|| x.clone())).collect();
         Some(Fused::once(output, move |gradient| {
             kept.push(Some(gradient.clone()));
             let input = |at: usize| kept[at].as_ref().expect("it was kept");

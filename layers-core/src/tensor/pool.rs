@@ -165,8 +165,8 @@ impl Definition for Pool {
         call.composite(&|x| self.along(&self.along(&x[0], 1, call.shape[3])?, 0, call.shape[2]))
     }
 
-    fn kernel(&self, x: &[Raw], call: &Call<'_>) -> Option<Fused> {
-        let fused = cpu::pool(&x[0], self.pooling, self.options, call.links.needs_gradient(0));
+    fn kernel(&self, x: &[&Raw], call: &Call<'_>) -> Option<Fused> {
+        let fused = cpu::pool(x[0], self.pooling, self.options, call.links.needs_gradient(0));
         #[cfg(gpu)]
         let fused = fused.or_else(|| crate::device::gpu::pool(&x[0], self.pooling, self.options));
         fused
@@ -192,8 +192,8 @@ impl Definition for AdaptivePool {
         })
     }
 
-    fn kernel(&self, x: &[Raw], call: &Call<'_>) -> Option<Fused> {
-        cpu::adaptive_pool(&x[0], self.output, self.largest, call.links.needs_gradient(0))
+    fn kernel(&self, x: &[&Raw], call: &Call<'_>) -> Option<Fused> {
+        cpu::adaptive_pool(x[0], self.output, self.largest, call.links.needs_gradient(0))
     }
 
     fn is_piecewise_linear(&self) -> bool {

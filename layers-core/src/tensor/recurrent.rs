@@ -118,7 +118,7 @@ impl Definition for Recurrent {
         })
     }
 
-    fn kernel(&self, inputs: &[Raw], call: &Call<'_>) -> Option<Fused> {
+    fn kernel(&self, inputs: &[&Raw], call: &Call<'_>) -> Option<Fused> {
         cpu::recurrent(self.cell(), inputs, &|input| call.links.needs_gradient(input))
     }
 }

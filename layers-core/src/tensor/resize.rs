@@ -201,7 +201,7 @@ impl Definition for Resize {
         }
     }
 
-    fn kernel(&self, x: &[Raw], call: &Call<'_>) -> Option<Fused> {
+    fn kernel(&self, x: &[&Raw], call: &Call<'_>) -> Option<Fused> {
         let (x, to) = (Some(&x[0]).filter(|_| call.device == Device::Cpu)?, call.sizes()?);
         let changed = (2..to.len()).map(|axis| (axis, [x.sizes()[axis], to[axis]]));
         let changed = changed.filter(|(_, [from, to])| from != to || self.method == Method::Cubic);

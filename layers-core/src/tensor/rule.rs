@@ -17,7 +17,9 @@ pub(crate) fn require(condition: Condition, otherwise: impl FnOnce() -> Error) -
 
 /// Requires two sizes to be equal, and gives the better known of them.
 pub(super) fn unify(a: Dim, b: Dim, otherwise: impl FnOnce() -> Error) -> Result<Dim> {
-    require(Condition::equal(a, b), otherwise)?;
+    if !a.is(b) || a.get_static().is_none() {
+        require(Condition::equal(a, b), otherwise)?;
+    }
     Ok(if b.get_static().is_some() { b } else { a })
 }
 
@@ -34,7 +36,13 @@ pub(crate) fn unify_all(a: &[Dim], b: &[Dim], otherwise: impl Fn() -> Error) -> 
 
 /// NumPy's broadcasting. An unknown size is never taken to be 1.
 pub(super) fn broadcast(a: &[Dim], b: &[Dim], otherwise: impl Fn() -> Error) -> Result<Shape> {
-    let ndims = a.len().max(b.len());
+    let (long, short) = if a.len() < b.len() { (b, a) } else { (a, b) };
+    let is_known_alike =
+        |(long, short): (&Dim, &Dim)| short.is(1) || (short.is(*long) && long.get_static().is_some());
+    if long.iter().rev().zip(short.iter().rev()).all(is_known_alike) {
+        return Ok(long.into());
+    }
+    let ndims = long.len();
     let size =
         |dims: &[Dim], axis: usize| (axis + dims.len()).checked_sub(ndims).map_or(Dim::from(1), |i| dims[i]);
     let axis = |axis| match (size(a, axis), size(b, axis)) {
@@ -60,7 +68,7 @@ pub(crate) fn same_float(name: &'static str, tensors: &[&Tensor]) -> Result<DTyp
 /// Refuses a tensor that the allocator would abort the process over.
 pub(crate) fn check_memory(shape: &Shape, dtype: DType) -> Result<()> {
     const SURELY_FITS: usize = 1 << 26;
-    match (shape.numel() * dtype.size_in_bytes()).get_static() {
+    match shape.numel().get_static().and_then(|count| count.checked_mul(dtype.size_in_bytes())) {
         Some(bytes) if bytes <= SURELY_FITS || can_allocate(bytes) => Ok(()),
         _ => Err(err!(Memory, "a tensor of {shape} {dtype} is too large for this machine's memory")),
     }

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::shape::Shape;
 
 /// From the inputs' data and the result's sizes, which it is then reshaped to.
-type Compute<'a> = &'a dyn Fn(&[Raw], &[usize]) -> Result<Raw>;
+type Compute<'a> = &'a dyn Fn(&[&Raw], &[usize]) -> Result<Raw>;
 /// From the inputs and the result, a rule for each input's gradient.
 type Rules<'a> = &'a dyn Fn(&[&Tensor], &Tensor) -> Vec<Rule>;
 
@@ -113,8 +113,12 @@ impl<'a> Call<'a> {
         output
     }
 
-    fn raws(&self) -> Result<SmallVec<[Raw; 3]>> {
-        self.inputs.iter().map(|input| input.raw(self.name)).collect()
+    fn raws(&self) -> Result<SmallVec<[&Raw; 5]>> {
+        let mut raws = SmallVec::new();
+        for input in self.inputs {
+            raws.push(input.data(self.name)?);
+        }
+        Ok(raws)
     }
 
     /// An operation that every device has.
@@ -122,7 +126,8 @@ impl<'a> Call<'a> {
         let output = match &self.sizes {
             None => self.symbol(),
             Some(sizes) => {
-                let compute = |inputs: &[Raw]| Ok(compute(inputs, sizes)?.reshape(sizes));
+                let shaped = |raw: Raw| if raw.sizes() == &sizes[..] { raw } else { raw.reshape(sizes) };
+                let compute = |inputs: &[&Raw]| compute(inputs, sizes).map(shaped);
                 let raw = Raw::compute_on(self.device, &self.raws()?, (sizes, self.dtype), &compute);
                 Tensor::from_raw(raw.map_err(|error| error.about(self.name))?)
             }
@@ -139,7 +144,7 @@ impl<'a> Call<'a> {
     /// A result that the inputs do not affect.
     pub(super) fn constant(&self, value: f64) -> Result<Tensor> {
         self.inert(&|inputs, sizes| {
-            Ok(Raw::full(sizes, value, self.dtype, inputs.first().map_or(Device::Cpu, Raw::device)))
+            Ok(Raw::full(sizes, value, self.dtype, inputs.first().map_or(Device::Cpu, |it| it.device())))
         })
     }
 

@@ -141,7 +141,8 @@ pub(crate) struct Summary {
 impl Summary {
     /// The number of terms, less a `correction`.
     fn freedom(&self, x: &Tensor, correction: usize) -> Dim {
-        (self.axes.iter().map(|&axis| x.0.shape[axis]).collect::<Shape>().numel() - correction).max(0)
+        (self.axes.iter().map(|&axis| x.0.shape[axis]).collect::<Shape>().numel() - correction.min(1 << 62))
+            .max(0)
     }
 
     fn formula(&self, name: &'static str, x: &Tensor) -> Result<Tensor> {
@@ -188,7 +189,7 @@ impl Definition for Summary {
         if call.is_symbolic() || !is_plain(call.inputs[0], &self.axes) {
             return call.composite(&|x| self.formula(call.name, &x[0]));
         }
-        call.primitive(&|x, _| Ok(cpu::statistic(&x[0], self.statistic, &self.axes)), &|x, y| {
+        call.primitive(&|x, _| Ok(cpu::statistic(x[0], self.statistic, &self.axes)), &|x, y| {
             let op = self.clone();
             vec![Rule::new([x[0], y], move |g, [x, y]| op.gradient(g, x, y))]
         })

@@ -89,8 +89,8 @@ impl Definition for Unary {
         call.primitive(&|x, _| Ok(x[0].unary(*self)), &|x, y| vec![gradient(*self, x[0], y)])
     }
 
-    fn kernel(&self, x: &[Raw], _: &Call<'_>) -> Option<Fused> {
-        cpu::activate(&x[0], self.activation()?)
+    fn kernel(&self, x: &[&Raw], _: &Call<'_>) -> Option<Fused> {
+        cpu::activate(x[0], self.activation()?)
     }
 
     fn is_piecewise_linear(&self) -> bool {

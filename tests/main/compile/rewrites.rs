@@ -3,6 +3,7 @@
 use layers_core::prelude::*;
 
 use super::{steps, trained_norm, written};
+use crate::onnx_support::check_plan;
 
 #[test]
 fn a_convolution_takes_in_its_norm_residual_and_activation() -> Result<()> {
@@ -27,7 +28,7 @@ fn infinities_pass_through_a_planned_convolution_as_through_the_model() -> Resul
     let x = Tensor::randn([1, 16, 12, 12])?;
     let x = x.masked_fill(&x.gt(3)?, f64::INFINITY)?;
     assert!(x.isinf()?.any(..)?.item::<bool>()?);
-    let plan = crate::onnx_support::check_plan(&model, &x, std::slice::from_ref(&x))?;
+    let plan = check_plan(&model, &x, std::slice::from_ref(&x))?;
     assert!(plan.to_string().contains("Winograd"));
     Ok(())
 }
@@ -125,4 +126,20 @@ fn a_layer_that_is_called_many_times_is_packed_once() -> Result<()> {
     let text = model.compile(&Tensor::symbolic(shape!["n", 64]))?.to_string();
     assert!(text.contains("16.25 KiB of weights"), "{text}");
     Ok(())
+}
+
+#[test]
+fn a_large_batch_goes_through_convolutions_a_sample_at_a_time() -> Result<()> {
+    seed(9);
+    let depthwise = Conv2d::new(32, 32, 3).padding(1).groups(32);
+    let layers = sequential![Conv2d::new(3, 32, 1), depthwise, MaxPool2d::new(2), Conv2d::new(32, 8, 1)];
+    let model = written(layers, |layers, x| {
+        let (own, shared) = (x.narrow(1, 0, 1)?.narrow(2, 0, 1)?, x.mean_keepdim([0, 1])?);
+        let wide = layers[0].call(x)?;
+        let scaled = ((layers[1].call(&wide)?.relu()? + &wide)? * shared)?;
+        let narrow = layers[3].call(&layers[2].call(&(scaled * own)?)?)?;
+        narrow + wide.mean(..)?
+    });
+    let runs = [4, 5].map(|batch| Tensor::randn([batch, 3, 48, 48]).unwrap());
+    check_plan(&model, &Tensor::symbolic(shape!["n", 3, 48, 48]), &runs).map(drop)
 }

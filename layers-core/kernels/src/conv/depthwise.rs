@@ -6,7 +6,7 @@ use super::sweep::Sweep;
 use crate::axis::pieces;
 use crate::gemm::Shared;
 use crate::simd::{Vector, vectorized};
-use crate::{Axis, Buffer, Finish, reduce, threads};
+use crate::{Buffer, Finish, reduce, threads};
 
 /// The pixels whose offsets are tabulated at a time.
 const BATCH: usize = if cfg!(test) { 11 } else { 96 };
@@ -15,21 +15,13 @@ const TAPS: usize = if cfg!(test) { 4 } else { 128 };
 /// Enough independent sums to hide the latency of a multiply-add.
 const PIXELS: usize = 6;
 
-/// Picks the taps at `used` from `[channels, taps]`, as `[used, channels]`.
-pub(super) fn filter(weight: &[f32], used: Axis, taps: usize) -> Buffer {
-    let channels = weight.len() / taps;
-    let mut filter = Buffer::new(used.len() * channels);
-    for (row, tap) in filter.chunks_mut(channels).zip(used.table(0..used.len())) {
-        row.iter_mut().zip(weight.chunks(taps)).for_each(|(out, weights)| *out = weights[tap as usize]);
-    }
-    filter
-}
-
 /// Some pixels of a sweep, all of whose taps are known to be within `source`.
 struct Pixels<'a> {
     source: &'a [f32],
     channels: usize,
     taps: &'a [isize],
+    /// The place of each tap in the filter.
+    weights: &'a [isize],
     origins: Vec<isize>,
     targets: Vec<isize>,
 }
@@ -41,7 +33,15 @@ impl<'a> Pixels<'a> {
         // Making the matrix checks the bounds.
         sweep.patches(source, 0, channels);
         let taps = sweep.taps(1).table(0..sweep.taps(1).len());
-        let mut pixels = Pixels { source, channels, taps: &taps, origins: Vec::new(), targets: Vec::new() };
+        let weights = sweep.weights((1, 0)).table(0..taps.len());
+        let mut pixels = Pixels {
+            source,
+            channels,
+            taps: &taps,
+            weights: &weights,
+            origins: Vec::new(),
+            targets: Vec::new(),
+        };
         for batch in pieces(part * share..sweep.origins.len().min((part + 1) * share), BATCH) {
             sweep.origins.tabulate(batch.clone(), &mut pixels.origins);
             sweep.targets.tabulate(batch, &mut pixels.targets);
@@ -58,20 +58,26 @@ impl<'a> Pixels<'a> {
     }
 }
 
+/// Each task takes the same share of each of `sweeps`.
 pub(super) fn apply(
-    sweep: &Sweep,
+    sweeps: &[Sweep],
     source: &[f32],
     filter: &[f32],
     bias: Option<&[f32]>,
     finish: Finish,
     out: Shared,
 ) {
-    let count = sweep.origins.len();
-    let share = threads::share(count, filter.len().max(1));
-    threads::run(count.div_ceil(share), &|part| {
-        Pixels::for_each(sweep, source, part, share, &mut |pixels| {
-            convolve(pixels, filter, bias, finish, out)
-        });
+    let count = sweeps.iter().map(|sweep| sweep.origins.len()).sum();
+    let parts = usize::div_ceil(count, threads::share(count, filter.len().max(1)));
+    threads::run(parts, &|part| {
+        for sweep in sweeps {
+            let share = sweep.origins.len().div_ceil(parts).next_multiple_of(PIXELS);
+            if part * share < sweep.origins.len() {
+                Pixels::for_each(sweep, source, part, share, &mut |pixels| {
+                    convolve(pixels, filter, bias, finish, out)
+                });
+            }
+        }
     });
 }
 
@@ -88,8 +94,8 @@ unsafe fn add_taps<V: Vector>(
     taps: Range<usize>,
     mut sums: [V; PIXELS],
 ) -> [V; PIXELS] {
-    for (index, &tap) in taps.clone().zip(&pixels.taps[taps]) {
-        let weight = V::load(filter, index * pixels.channels + channel);
+    for (&index, &tap) in pixels.weights[taps.clone()].iter().zip(&pixels.taps[taps]) {
+        let weight = V::load(filter, index as usize * pixels.channels + channel);
         for at in 0..PIXELS {
             // SAFETY: the caller's promise.
             sums[at] = unsafe { pixels.read::<V>(origins[at], tap, channel) }.mul_add(weight, sums[at]);

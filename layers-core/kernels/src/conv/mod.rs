@@ -45,6 +45,7 @@ pub struct Filter {
 
 enum Arranged {
     Product(Vec<Packed>),
+    /// `[taps, channels]`.
     Depthwise(Buffer),
     Winograd(Buffer),
 }
@@ -85,7 +86,10 @@ impl Conv {
     pub fn lasting_filter(&self, weight: &[f32]) -> Filter {
         let method = match self.method() {
             Method::Depthwise => Method::Depthwise,
-            _ if winograd::pays_if_kept(self) && reduce::all_finite(weight) => Method::Winograd,
+            // Its transforms, there and back, must not overflow.
+            _ if winograd::pays_if_kept(self) && weight.iter().all(|it| it.abs() < f32::MAX / 64.0) => {
+                Method::Winograd
+            }
             _ => Method::Product,
         };
         let mut filter = self.filter_for(method, weight);
@@ -126,7 +130,16 @@ impl Conv {
         check_len("bias", bias, self.out_channels);
         check_len("residual", finish.residual, self.output_len());
         let direct = |weights: &Arranged| {
-            let (padded, mut y) = (sweep::pad_input(self, x), Buffer::new(self.output_len()));
+            let mut y = Buffer::new(self.output_len());
+            // A weight that is not finite makes NaN of the padding too.
+            if let Arranged::Depthwise(filter) = weights
+                && reduce::all_finite(filter)
+                && let Some(regions) = sweep::unpadded(self)
+            {
+                depthwise::apply(&regions, x, filter, bias, finish, Shared::new(&mut y));
+                return y;
+            }
+            let padded = sweep::pad_input(self, x);
             self.apply(&Sweep::forward(self, padded.size), padded.floats(), weights, (bias, finish), &mut y);
             y
         };
@@ -257,7 +270,7 @@ impl Conv {
     fn arrange(&self, weight: &[f32], sweep: &Sweep, backward: bool) -> Arranged {
         let ([ins, outs], taps) = (self.group_channels(), self.taps());
         if self.method() == Method::Depthwise {
-            return Arranged::Depthwise(depthwise::filter(weight, sweep.weights((1, 0)), taps));
+            return Arranged::Depthwise(copy::gather(weight, &[(taps, 1), (self.groups, taps)]));
         }
         let (inputs, outputs) = ((ins, taps as isize), (outs, (ins * taps) as isize));
         let (from, to) = if backward { (outputs, inputs) } else { (inputs, outputs) };
@@ -285,7 +298,9 @@ impl Conv {
                 );
                 gemm::multiply(&sweep.patches(source, group, from), filter, bias, out.finished(finish));
             }),
-            Arranged::Depthwise(filter) => depthwise::apply(sweep, source, filter, bias, finish, out),
+            Arranged::Depthwise(filter) => {
+                depthwise::apply(std::slice::from_ref(sweep), source, filter, bias, finish, out)
+            }
             Arranged::Winograd(_) => unreachable!("Winograd's method does not sweep"),
         }
     }

@@ -114,15 +114,60 @@ pub(super) fn backward<'a>(conv: &Conv, grad: &'a [f32]) -> (Padded<'a>, Vec<Swe
     }
     let padded = Padded::new(grad, conv.output, conv.out_channels, before, needed);
     let (sizes, channels) = ([padded.size, conv.input], [conv.out_channels, conv.in_channels]);
+    (padded, combinations(conv, &phases, sizes, channels))
+}
+
+/// The forward pass over the input as it is: a sweep for each region whose pixels meet the same taps inside it.
+/// `None` if those would be so many that padding is quicker.
+pub(super) fn unpadded(conv: &Conv) -> Option<Vec<Sweep>> {
+    const MOST: usize = 25;
+    let lines = from_fn(|dim| {
+        let (stride, spacing, padding) = (conv.stride[dim], conv.dilation[dim], conv.padding[dim]);
+        let mut lines = Vec::<Line>::new();
+        for at in 0..conv.output[dim] {
+            let taps_before =
+                |pixel: usize| pixel.saturating_sub(at * stride).div_ceil(spacing).min(conv.kernel[dim]);
+            let (first, end) = (taps_before(padding), taps_before(padding + conv.input[dim]));
+            let (source, step) =
+                if first < end { (at * stride + first * spacing - padding, stride) } else { (0, 0) };
+            let walk = |first: usize, step: usize| Walk { first: first as isize, step: step as isize };
+            match lines.last_mut() {
+                Some(last) if (last.weight.first as usize, last.taps) == (first, end - first) => {
+                    last.count += 1
+                }
+                _ => lines.push(Line {
+                    count: 1,
+                    source: walk(source, step),
+                    target: walk(at, 1),
+                    taps: end - first,
+                    tap_spacing: spacing,
+                    weight: walk(first, 1),
+                }),
+            }
+        }
+        lines
+    });
+    let (sizes, channels) = ([conv.input, conv.output], [conv.in_channels, conv.out_channels]);
+    (lines.iter().map(Vec::len).product::<usize>() <= MOST)
+        .then(|| combinations(conv, &lines, sizes, channels))
+}
+
+/// A sweep for each choice of one line in each dimension.
+fn combinations(
+    conv: &Conv,
+    lines: &[Vec<Line>; 3],
+    sizes: [[usize; 3]; 2],
+    channels: [usize; 2],
+) -> Vec<Sweep> {
     let mut sweeps = Vec::new();
-    for &depth in &phases[0] {
-        for &height in &phases[1] {
+    for &depth in &lines[0] {
+        for &height in &lines[1] {
             sweeps.extend(
-                phases[2].iter().map(|&width| Sweep::new(conv, [depth, height, width], sizes, channels)),
+                lines[2].iter().map(|&width| Sweep::new(conv, [depth, height, width], sizes, channels)),
             );
         }
     }
-    (padded, sweeps)
+    sweeps
 }
 
 /// The line for input pixels `at`, `at + stride`, ... Its taps go backward, so that its source goes forward.

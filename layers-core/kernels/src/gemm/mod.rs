@@ -5,6 +5,7 @@
 
 mod operands;
 mod pack;
+mod streamed;
 mod tile;
 
 use std::ops::Range;
@@ -13,6 +14,7 @@ pub(super) use operands::Shared;
 pub use operands::{Matrix, Output, Right};
 pub(super) use pack::panel_width;
 pub use pack::{Packed, Panels};
+pub use streamed::{MOST_ROWS, multiply_streamed};
 pub use tile::Addend;
 use tile::{Block, ROWS, Strips};
 

@@ -1,5 +1,7 @@
+use super::stored::Stored;
 use super::{FINISHES, Random, assert_close, check, dot, doubles, indices};
 use crate::gemm::{self, Addend, Matrix, Output, Packed, Right};
+use crate::typed::{Kind, View};
 use crate::{Axis, Finish, copy};
 
 /// A matrix that is row-major, column-major or has gaps in both directions.
@@ -103,5 +105,24 @@ fn gathering_matches_any_order_of_axes() {
         let source = random.floats(len);
         let expected: Vec<f32> = indices(sizes).map(|index| source[dot(index, strides)]).collect();
         assert_eq!(*copy::gather(&source, &sizes.into_iter().zip(strides).collect::<Vec<_>>()), expected);
+    });
+}
+
+#[test]
+fn streamed_products_match() {
+    check(18, |random| {
+        let (rows, depth, cols) = (random.size(1..=3), random.size(1..=150), random.size(1..=70));
+        let kind = [Kind::F32, Kind::F16, Kind::BF16][random.size(0..=2)];
+        let strides = if random.flip() { [1, depth + 1] } else { [cols + 2, 1] };
+        let right = Stored::new(kind, &random.floats((depth + 1) * (cols + 2)));
+        let (left, bias, values) = (random.floats(rows * depth), random.floats(cols), right.values());
+        let sum = |[row, col]: [usize; 2]| {
+            let term =
+                |at: usize| f64::from(left[row * depth + at]) * f64::from(values[dot([at, col], strides)]);
+            (0..depth).map(term).sum::<f64>() + f64::from(bias[col])
+        };
+        let view = View { kind, bytes: right.bytes(), strides: &strides };
+        let found = gemm::multiply_streamed(&left, view, [depth, cols], Some(&bias));
+        assert_close(&found, &Vec::from_iter(indices([rows, cols]).map(sum)));
     });
 }

@@ -119,7 +119,10 @@ const CASES: &[(&str, fn())] = &[
     ("too large", || _ = Conv { stride: [usize::MAX, 1, 1], ..SAME }.method()),
     ("weight", || _ = SAME.filter(floats(WEIGHT - 1))),
     ("another convolution", || convolve(Conv { out_channels: 31, ..SAME }, [IMAGE, WEIGHT, 32])),
-    ("another convolution", || convolve(Conv { stride: [2; 3], ..SAME }, [IMAGE, WEIGHT, 32])),
+    ("another convolution", || {
+        let (dilated, filter) = (Conv { dilation: [2; 3], ..SAME }, SAME.filter(floats(WEIGHT)));
+        dilated.forward(floats(IMAGE), None, &filter, None, crate::Finish::default());
+    }),
     ("input", || convolve(SAME, [IMAGE - 1, WEIGHT, 32])),
     ("weight", || convolve(SAME, [IMAGE, WEIGHT - 1, 32])),
     ("bias", || convolve(SAME, [IMAGE, WEIGHT, 31])),

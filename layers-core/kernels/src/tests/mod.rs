@@ -12,6 +12,7 @@ mod program;
 mod recurrent;
 mod rows;
 mod runtime;
+mod stored;
 mod typed;
 
 use std::array::from_fn;

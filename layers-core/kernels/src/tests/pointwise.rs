@@ -35,12 +35,13 @@ fn activations_match() {
         x[0] = 0.5;
         x.extend([f32::NAN, f32::INFINITY]);
         for (activation, naive) in cases {
-            let y = activation.forward(&x);
+            let y = activation.forward(x[..].into());
             assert_within(4e-7, &y, &doubles(&x).into_iter().map(naive).collect::<Vec<_>>());
             let mut grad = random.floats(len);
             let slope = |(x, grad): (f64, f64)| grad * (naive(x + 1e-6) - naive(x - 1e-6)) / 2e-6;
             let expected: Vec<f64> = doubles(&x).into_iter().zip(doubles(&grad)).map(slope).collect();
-            activation.backward(if activation.remembers_output() { &y[..len] } else { &x[..len] }, &mut grad);
+            let remembered = if activation.remembers_output() { &y[..len] } else { &x[..len] };
+            activation.backward(remembered.into(), (&mut grad[..]).into());
             assert_close(&grad, &expected);
         }
     });

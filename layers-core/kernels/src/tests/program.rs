@@ -46,24 +46,33 @@ fn list<T: bytemuck::Pod>(kind: Kind, values: &[T]) -> View<'_> {
 
 #[test]
 fn random_programs_match_their_steps() {
-    check(12, |random| {
-        let (len, mut program) = (random.size(1..=700), Program::default());
-        let (inputs, number) = ([random.floats(len), random.floats(len)], random.floats(1));
+    check(36, |random| {
+        let (rows, width) = (random.size(1..=4), [random.size(1..=200), 64, 192][random.size(0..=2)]);
+        let (len, mut program) = (rows * width, Program::default());
+        // Dense, a row, a column and a number.
+        let (data, strides) = (random.floats(len), [[width, 1], [0, 1], [1, 0], [0, 0]]);
+        let strides = &strides[..random.size(1..=4)];
+        let values =
+            |strides| super::indices([rows, width]).map(|at| data[super::dot(at, strides)]).collect();
         let mut terms: Vec<(Term, Vec<f32>)> =
-            inputs.iter().map(|it| (program.input(Kind::F32), it.clone())).collect();
-        terms.push((program.input(Kind::F32), vec![number[0]; len]));
+            strides.iter().map(|&it| (program.input(Kind::F32), values(it))).collect();
         terms.push((program.constant(Kind::F32, &0.5_f32.to_ne_bytes()), vec![0.5; len]));
         for _ in 0..random.size(0..=25) {
             let [(a, x), (b, y), (c, z)] = [(); 3].map(|()| terms[random.size(0..=terms.len() - 1)].clone());
             let each =
                 |naive: fn(f32, f32, f32) -> f32| (0..len).map(|at| naive(x[at], y[at], z[at])).collect();
-            terms.push(match random.size(0..=4) {
+            terms.push(match random.size(0..=5) {
                 0 => (program.binary(Binary::Sub, [a, b]), each(|x, y, _| x - y)),
                 1 => (program.binary(Binary::Mul, [a, b]), each(|x, y, _| x * y)),
                 2 => (program.unary(Unary::Neg, a), each(|x, _, _| -x)),
                 3 => {
                     let half = program.convert(a, Kind::BF16);
                     (program.convert(half, Kind::F32), each(|x, _, _| bf16::from_f32(x).into()))
+                }
+                4 => {
+                    let (mask, larger) =
+                        (program.compare(Comparison::Greater, [a, b]), program.binary(Binary::Max, [a, b]));
+                    (program.choose(mask, [a, larger]), each(|x, y, _| x.max(y)))
                 }
                 _ => {
                     let mask = program.compare(Comparison::Greater, [a, b]);
@@ -74,12 +83,8 @@ fn random_programs_match_their_steps() {
         let wanted: Vec<_> =
             (0..random.size(1..=4)).map(|_| &terms[random.size(0..=terms.len() - 1)]).collect();
         wanted.iter().for_each(|it| program.output(it.0));
-        let views = [
-            list(Kind::F32, &inputs[0]),
-            list(Kind::F32, &inputs[1]),
-            View { strides: &[0], ..list(Kind::F32, &number) },
-        ];
-        for (found, (_, expected)) in program.run(&[len], &views).iter().zip(wanted) {
+        let views = Vec::from_iter(strides.iter().map(|strides| View { strides, ..list(Kind::F32, &data) }));
+        for (found, (_, expected)) in program.run(&[rows, width], &views).iter().zip(wanted) {
             assert_eq!(**found, **expected);
         }
     });

@@ -1,72 +1,12 @@
 //! The kernels that work along the rows or the columns of a matrix.
 
-use super::{Random, assert_close, assert_within, check, doubles, gradient, indices};
+use super::stored::{Stored, drawn, singles};
+use super::{assert_close, assert_within, check, doubles, gradient, indices};
 use crate::channel_norm::{ChannelNorm, Images};
-use crate::floats::Stage;
 use crate::layer_norm::LayerNorm;
 use crate::loss::{self, CrossEntropy};
+use crate::reduce;
 use crate::softmax::Softmax;
-use crate::typed::Kind;
-use crate::{Buffer, Floats, FloatsMut, reduce};
-
-/// Floats of any kind.
-struct Stored {
-    kind: Kind,
-    len: usize,
-    buffer: Buffer,
-}
-
-impl Stored {
-    fn new(kind: Kind, values: &[f32]) -> Self {
-        let buffer = FloatsMut::filling(kind, values.len(), |out| match kind {
-            Kind::F64 => out.write(&mut Stage::default(), false, |out| out.copy_from_slice(&doubles(values))),
-            _ => out.write(&mut Stage::default(), false, |out| out.copy_from_slice(values)),
-        });
-        Self { kind, len: values.len(), buffer }
-    }
-
-    fn get(&self) -> Floats<'_> {
-        Floats::new(self.kind, &bytemuck::cast_slice(&self.buffer)[..self.len * self.kind.size()])
-    }
-
-    fn get_mut(&mut self) -> FloatsMut<'_> {
-        FloatsMut::new(self.kind, &mut self.buffer.bytes_mut()[..self.len * self.kind.size()])
-    }
-
-    fn values(&self) -> Vec<f32> {
-        singles(&self.get().to_doubles())
-    }
-
-    /// A result of this kind and length.
-    fn like(&self, buffer: Buffer) -> Self {
-        Self { buffer, ..*self }
-    }
-
-    /// Halves have been rounded once.
-    #[track_caller]
-    fn assert_close(&self, expected: &[f64]) {
-        let rounding = match self.kind {
-            Kind::BF16 => 1.0 / 256.0,
-            Kind::F16 => 1.0 / 2048.0,
-            _ => 0.0,
-        };
-        assert_within(1e-5 + rounding, &self.values(), expected);
-    }
-}
-
-fn any_kind(random: &mut Random) -> Kind {
-    [Kind::F32, Kind::F32, Kind::F64, Kind::F16, Kind::BF16][random.size(0..=4)]
-}
-
-/// Random floats of one kind, each with its values.
-fn drawn<const N: usize>(random: &mut Random, lens: [usize; N]) -> [(Stored, Vec<f32>); N] {
-    let kind = any_kind(random);
-    lens.map(|len| Stored::new(kind, &random.floats(len))).map(|it| (it.values(), it)).map(|(a, b)| (b, a))
-}
-
-fn singles(values: &[f64]) -> Vec<f32> {
-    values.iter().map(|&it| it as f32).collect()
-}
 
 fn column(values: &[f64], width: usize, col: usize) -> Vec<f64> {
     values[col..].iter().step_by(width).copied().collect()
@@ -192,8 +132,7 @@ fn channel_norms_match() {
             (0..=places[x.len() - 1][1]).map(|set| moments(&among(1, set, value), true)).unzip()
         };
         let (found, (mean, variance)) = (images.statistics(input.get()), by_set(&|at| x[at].into()));
-        assert_close(&singles(&found[0]), &mean);
-        assert_close(&singles(&found[1]), &variance);
+        assert_close(&singles(&found.concat()), &[&mean[..], &variance].concat());
 
         let each = |value: &dyn Fn(usize, [usize; 2]) -> f64| -> Vec<f64> {
             places.iter().enumerate().map(|(at, &place)| value(at, place)).collect()

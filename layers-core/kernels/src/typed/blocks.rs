@@ -5,16 +5,18 @@ use std::cell::Cell;
 use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::{SmallVec, smallvec};
 
-use super::map::{Loops, count, locate, loops, walk};
+use super::along::{room, typed_mut};
+use super::map::{Loops, count, loops, offset, walk};
 use super::pointwise::{self, GROUP, Operand};
-use super::program::{Program, Step};
+use super::program::{Program, Step, Term};
 use super::{View, moved_as};
 use crate::{Buffer, threads};
 
-/// The most bytes of one value in a block.
-const BLOCK: usize = if cfg!(test) { 8 * GROUP } else { 4096 };
-/// The floats between two values' blocks. The extra cache line keeps them out of one another's sets.
-const SLOT: usize = BLOCK / size_of::<f32>() + 16;
+/// The bytes that the values of a block may take together, in the first-level cache.
+const CACHE: usize = if cfg!(test) { 16 * GROUP } else { 24 * 1024 };
+
+/// The fewest elements in a row that repay a block of their own.
+const LONG_ROW: usize = if cfg!(test) { GROUP } else { 512 };
 
 type Few<T> = SmallVec<[T; 8]>;
 
@@ -22,8 +24,10 @@ type Few<T> = SmallVec<[T; 8]>;
 #[derive(Clone, Copy)]
 struct Place {
     slot: usize,
-    /// Whether all elements are equal, so that one group of them is computed once.
+    /// Whether all elements of a block are equal, so that one group of them is computed.
     is_uniform: bool,
+    /// Whether that group serves all blocks.
+    is_fixed: bool,
     /// The result that the step may write straight into.
     output: Option<usize>,
 }
@@ -36,6 +40,10 @@ struct Pass<'a> {
     slots: usize,
     /// The elements in a block.
     block: usize,
+    /// No block crosses a multiple of this, so that inputs that are broadcast along long rows need no gathering.
+    row: usize,
+    /// The floats between two slots. An extra cache line keeps them out of one another's sets.
+    slot: usize,
 }
 
 impl Program {
@@ -43,16 +51,18 @@ impl Program {
     pub fn run(&self, sizes: &[usize], inputs: &[View]) -> SmallVec<[Buffer; 2]> {
         assert_eq!(inputs.len(), self.inputs, "each input of the program is given");
         inputs.iter().for_each(|input| input.assert_holds(sizes));
-        let (len, pass) = (count(sizes), Pass::new(self, sizes, inputs));
-        let bytes = |width: usize| len.checked_mul(width).expect("a result has a size that can be counted");
-        let buffer = |kind: super::Kind| Buffer::new(bytes(kind.size()).div_ceil(size_of::<f32>()));
-        let mut results: SmallVec<[Buffer; 2]> = self.output_kinds().map(buffer).collect();
+        let len = count(sizes);
+        if let Some(result) = self.run_one_step(len, sizes, inputs) {
+            return SmallVec::from_iter([result]);
+        }
+        let pass = Pass::new(self, sizes, inputs);
+        let mut results: SmallVec<[Buffer; 2]> = self.output_kinds().map(|kind| room(kind, len)).collect();
         let needed =
             self.steps.iter().zip(&pass.places).filter(|(_, it)| it.is_some_and(|it| !it.is_uniform));
         let cost = needed.map(|((step, _), _)| step.cost()).sum::<usize>().max(1);
         let share = threads::share(len, cost).next_multiple_of(GROUP);
         let mut parts: Few<_> = (results.iter_mut().zip(self.output_kinds()))
-            .map(|(result, kind)| result.bytes_mut()[..bytes(kind.size())].chunks_mut(share * kind.size()))
+            .map(|(result, kind)| result.bytes_mut()[..len * kind.size()].chunks_mut(share * kind.size()))
             .collect();
         let tasks = (0..len).step_by(share).map(|first| {
             let outputs: Few<&mut [u8]> = parts.iter_mut().flat_map(Iterator::next).collect();
@@ -66,12 +76,66 @@ impl Program {
         drop(parts);
         results
     }
+
+    /// One step on whole groups, of inputs that are dense or one number, needs no blocks. Most operations are that,
+    /// and preparing a pass would be most of the time of a small one.
+    fn run_one_step(&self, len: usize, sizes: &[usize], inputs: &[View]) -> Option<Buffer> {
+        let ((step, kind), earlier) = self.steps.split_last()?;
+        let is_last = self.outputs[..] == [Term(earlier.len())] && !step.operands().is_empty();
+        if !is_last || earlier.len() > 4 || len == 0 || !len.is_multiple_of(GROUP) {
+            return None;
+        }
+        let (mut numbers, mut dense) = ([const { None::<[u64; GROUP]> }; 4], [None; 4]);
+        for (at, (step, kind)) in earlier.iter().enumerate() {
+            let number = match step {
+                Step::Constant(bytes) => &bytes[..],
+                Step::Input(input) if inputs[*input].kind != *kind => return None,
+                Step::Input(input) if inputs[*input].strides.iter().all(|&it| it == 0) => {
+                    inputs[*input].bytes
+                }
+                Step::Input(input) if is_dense(sizes, inputs[*input].strides) => {
+                    dense[at] = Some(inputs[*input].bytes);
+                    continue;
+                }
+                _ => return None,
+            };
+            repeat(
+                &number[..kind.size()],
+                &mut cast_slice_mut(numbers[at].insert([0; GROUP]))[..GROUP * kind.size()],
+            );
+        }
+        step.operands().iter().find(|term| dense[term.0].is_some())?;
+        let mut result = room(*kind, len);
+        let compute = |(first, out): (usize, &mut [u8])| {
+            let operand = |term: Term| {
+                let (kind, number) = (earlier[term.0].1, numbers[term.0].as_ref());
+                let bytes =
+                    dense[term.0].map(|all| &all[first * kind.size()..]).or(number.map(|it| cast_slice(it)));
+                Operand { kind, bytes: bytes.unwrap_or_default(), is_uniform: number.is_some() }
+            };
+            pointwise::apply(step, &operands(step, operand), *kind, out);
+        };
+        let (share, out) = (
+            threads::share(len, step.cost()).next_multiple_of(GROUP),
+            typed_mut(&mut result, len * kind.size()),
+        );
+        match share >= len {
+            true => compute((0, out)),
+            false => {
+                threads::for_each((0..).step_by(share).zip(out.chunks_mut(share * kind.size())), compute)
+            }
+        }
+        Some(result)
+    }
 }
 
 impl<'a> Pass<'a> {
     fn new(program: &'a Program, sizes: &[usize], inputs: &[View<'a>]) -> Self {
         let inputs: Few<_> = inputs.iter().map(|&view| (view, loops(sizes, view.strides))).collect();
-        let steps = &program.steps;
+        let (steps, len) = (&program.steps, count(sizes).max(1));
+        let shortest = inputs.iter().map(|(_, loops)| loops[0].0).filter(|&run| run > 1).min().unwrap_or(len);
+        let is_long = shortest >= LONG_ROW && shortest.is_multiple_of(GROUP);
+        let row = if is_long { shortest } else { len };
         let mut last_uses: Few<Option<usize>> = smallvec![None; steps.len()];
         program.outputs.iter().for_each(|term| last_uses[term.0] = Some(usize::MAX));
         for (at, (step, _)) in steps.iter().enumerate().rev() {
@@ -86,12 +150,14 @@ impl<'a> Pass<'a> {
                 continue;
             }
             let operands = step.operands().iter().filter_map(|term| Some((term.0, places[term.0]?)));
-            let is_uniform = match *step {
+            let (is_uniform, is_fixed) = match *step {
                 Step::Input(input) => {
-                    assert_eq!(inputs[input].0.kind, *kind, "an input has the type that was declared");
-                    matches!(inputs[input].1[..], [(1, _) | (_, 0)])
+                    let (view, loops) = &inputs[input];
+                    assert_eq!(view.kind, *kind, "an input has the type that was declared");
+                    let is_fixed = matches!(loops[..], [(1, _) | (_, 0)]);
+                    (is_fixed || (loops[0].1 == 0 && loops[0].0.is_multiple_of(row)), is_fixed)
                 }
-                _ => operands.clone().all(|(_, place)| place.is_uniform),
+                _ => (operands.clone().all(|it| it.1.is_uniform), operands.clone().all(|it| it.1.is_fixed)),
             };
             let slot = if is_uniform { None } else { free.pop() }.unwrap_or(slots);
             for (_, place) in
@@ -103,23 +169,28 @@ impl<'a> Pass<'a> {
             }
             let output = program.outputs.iter().position(|term| term.0 == at);
             let output = output.filter(|_| !is_uniform && !matches!(step, Step::Input(_)));
-            places.push(Some(Place { slot, is_uniform, output }));
+            places.push(Some(Place { slot, is_uniform, is_fixed, output }));
             (slots, widest) = (slots.max(slot + 1), widest.max(kind.size()));
         }
-        Self { program, inputs, places, slots, block: BLOCK / widest }
+        let varying = slots - places.iter().flatten().filter(|it| it.is_uniform).count();
+        let block =
+            (1 << (CACHE / widest / varying.max(2)).max(GROUP).ilog2()).min(len.next_multiple_of(GROUP));
+        Self { program, inputs, places, slots, block, row, slot: block * widest / size_of::<f32>() + 16 }
     }
 
     fn compute(&self, range: std::ops::Range<usize>, mut outputs: Few<&mut [u8]>) {
         thread_local!(static SCRATCH: Cell<Vec<f32>> = const { Cell::new(Vec::new()) });
         let (mut scratch, steps) = (SCRATCH.take(), &self.program.steps);
-        scratch.resize(scratch.len().max(self.slots * SLOT + 16), 0.0);
+        scratch.resize(scratch.len().max(self.slots * self.slot + 16), 0.0);
         let skip = scratch.as_ptr().addr().wrapping_neg() / size_of::<f32>() % 16;
         // The blocks of the results follow the slots.
         let mut slots: Few<&mut [u8]> =
-            scratch[skip..].chunks_mut(SLOT).take(self.slots).map(cast_slice_mut).collect();
+            scratch[skip..].chunks_mut(self.slot).take(self.slots).map(cast_slice_mut).collect();
         let mut sources: Few<Source> = smallvec![Source::Slot(0); steps.len()];
-        for first in range.clone().step_by(self.block) {
-            let len = self.block.min(range.end - first);
+        let mut next = range.start;
+        while next < range.end {
+            let (first, len) = (next, self.block.min(range.end - next).min(self.row - next % self.row));
+            next += len;
             // Steps work on whole groups, so a ragged block stays in the slots.
             let is_whole = len.is_multiple_of(GROUP);
             slots.truncate(self.slots);
@@ -127,15 +198,16 @@ impl<'a> Pass<'a> {
                 slots.extend(output.split_off_mut(..len * kind.size()));
             }
             for (at, ((step, kind), place)) in steps.iter().zip(&self.places).enumerate() {
-                let Some(place) = place.filter(|it| !it.is_uniform || first == range.start) else { continue };
+                let Some(place) = place.filter(|it| !it.is_fixed || first == range.start) else { continue };
                 let slot = place.output.filter(|_| is_whole).map_or(place.slot, |output| self.slots + output);
                 let padded = if place.is_uniform { GROUP } else { len.next_multiple_of(GROUP) };
-                let room = std::mem::take(&mut slots[slot]);
-                let out = &mut room[..padded * kind.size()];
+                let own = std::mem::take(&mut slots[slot]);
+                let out = &mut own[..padded * kind.size()];
                 sources[at] = Source::Slot(slot);
                 match *step {
                     Step::Input(input) if place.is_uniform => {
-                        repeat(&self.inputs[input].0.bytes[..kind.size()], out)
+                        let (view, loops) = &self.inputs[input];
+                        repeat(&view.bytes[offset(loops, first) * kind.size()..][..kind.size()], out)
                     }
                     Step::Input(input) => match self.lying_together(input, first, len).filter(|_| is_whole) {
                         Some(bytes) => sources[at] = Source::Input(bytes),
@@ -143,15 +215,14 @@ impl<'a> Pass<'a> {
                     },
                     Step::Constant(bytes) => repeat(&bytes[..kind.size()], out),
                     _ => {
-                        let operand = |index: usize| {
-                            let term = step.operands().get(index).unwrap_or(&step.operands()[0]).0;
+                        let operand = |Term(term)| {
                             let is_uniform = self.places[term].is_some_and(|it| it.is_uniform);
                             Operand { kind: steps[term].1, bytes: sources[term].bytes(&slots), is_uniform }
                         };
-                        pointwise::apply(step, &[operand(0), operand(1), operand(2)], *kind, out);
+                        pointwise::apply(step, &operands(step, operand), *kind, out);
                     }
                 }
-                slots[slot] = room;
+                slots[slot] = own;
             }
             for (slot, term) in (self.slots..).zip(&self.program.outputs) {
                 if !matches!(sources[term.0], Source::Slot(own) if own == slot) {
@@ -173,7 +244,7 @@ impl<'a> Pass<'a> {
         let (View { kind, bytes, .. }, loops) = &self.inputs[input];
         let start = match loops[..] {
             [(_, 1)] => first,
-            [(run, 1), ..] if first % run + len <= run => locate(loops, first).1,
+            [(run, 1), ..] if first % run + len <= run => offset(loops, first),
             _ => return None,
         };
         Some(&bytes[start * kind.size()..][..len * kind.size()])
@@ -199,6 +270,20 @@ impl<'a> Source<'a> {
             Self::Input(bytes) => bytes,
         }
     }
+}
+
+/// Those that `step` lacks are its first again.
+#[inline(always)]
+fn operands<'a>(step: &Step, operand: impl Fn(Term) -> Operand<'a>) -> [Operand<'a>; 4] {
+    let (terms, mut all) = (step.operands(), [operand(step.operands()[0]); 4]);
+    (1..terms.len()).for_each(|at| all[at] = operand(terms[at]));
+    all
+}
+
+fn is_dense(sizes: &[usize], strides: &[usize]) -> bool {
+    let follow =
+        |len: usize, (&size, &stride): (&usize, &usize)| (size == 1 || stride == len).then(|| len * size);
+    sizes.iter().zip(strides).rev().try_fold(1, follow).is_some()
 }
 
 fn repeat(element: &[u8], out: &mut [u8]) {

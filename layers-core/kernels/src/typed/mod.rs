@@ -23,7 +23,7 @@ pub use pointwise::{Binary, Comparison, Unary};
 pub use product::product;
 pub use program::{Program, Term};
 pub use reduce::{Fold, Summand, fold, sum_about};
-pub use remap::{Map, Run, remap};
+pub use remap::{Map, Run, cut_rows, remap};
 pub use resample::{Tap, Taps, resample};
 pub use scan::{arg_extreme, cumulative_sum};
 pub use sort::arg_top_k;

@@ -77,29 +77,34 @@ pub(super) struct Operand<'a> {
     pub(super) is_uniform: bool,
 }
 
-impl Operand<'_> {
+impl<'a> Operand<'a> {
+    /// Its first `count` groups.
     #[inline(always)]
-    fn group<T: Pod>(&self, index: usize) -> &[T; GROUP] {
-        let start = if self.is_uniform { 0 } else { index * GROUP };
-        cast_slice(self.bytes)[start..].first_chunk().expect("a block has whole groups")
+    fn groups<T: Pod>(&self, count: usize) -> impl Iterator<Item = &'a [T; GROUP]> {
+        let (groups, step) = (cast_slice(self.bytes).as_chunks().0, usize::from(!self.is_uniform));
+        assert!(count.saturating_sub(1) * step < groups.len(), "a block has whole groups");
+        // SAFETY: the last index is in bounds, as asserted.
+        (0..count).map(move |index| unsafe { groups.get_unchecked(index * step) })
     }
 }
 
 /// Sets each element of `$out` to `$value`, in which each `$x` is the matching element of its operand.
 macro_rules! assign {
-    ($out:ident, |$($x:ident: $type:ty),*| $value:expr) => {
-        for (index, out) in cast_slice_mut($out).as_chunks_mut::<GROUP>().0.iter_mut().enumerate() {
-            $(let $x = $x.group::<$type>(index);)*
+    ($out:ident, |$($x:ident: $type:ty),*| $value:expr) => {{
+        let groups = cast_slice_mut($out).as_chunks_mut::<GROUP>().0;
+        $(let mut $x = $x.groups::<$type>(groups.len());)*
+        for out in groups {
+            $(let Some($x) = $x.next() else { break };)*
             for at in 0..GROUP {
                 $(let $x = $x[at];)*
                 out[at] = $value;
             }
         }
-    };
+    }};
 }
 
 /// Computes a block of `kind`. A step with one operand has it whole, or has one group to compute.
-pub(super) fn apply(step: &Step, [a, b, c]: &[Operand; 3], kind: Kind, out: &mut [u8]) {
+pub(super) fn apply(step: &Step, [a, b, c, d]: &[Operand; 4], kind: Kind, out: &mut [u8]) {
     let count = out.len() / kind.size();
     match *step {
         Step::Input(_) | Step::Constant(_) => unreachable!("it has no operands"),
@@ -114,6 +119,7 @@ pub(super) fn apply(step: &Step, [a, b, c]: &[Operand; 3], kind: Kind, out: &mut
                 elementwise::activate(it, Some(cast_slice(a.bytes)), cast_slice_mut(out))
             }
             (Kind::F32 | Kind::F64, _) => of_floats(op, a, out),
+            (Kind::F16 | Kind::BF16, _) => of_sign_bits(op, a, out),
             (Kind::I64, _) => of_integers::<i64>(op, a, out),
             _ => of_integers::<u8>(op, a, out),
         },
@@ -123,6 +129,7 @@ pub(super) fn apply(step: &Step, [a, b, c]: &[Operand; 3], kind: Kind, out: &mut
         Step::Binary(op, _) => arithmetic(op, a, b, out),
         Step::Compare(op, _) => compare(op, a, b, out),
         Step::Choose(_) => choose(a, b, c, out),
+        Step::Pick(op, _) => pick(op, [a, b, c, d], out),
     }
 }
 
@@ -180,6 +187,13 @@ fn of_far_angles<T: Real>(op: Unary, angles: &[T], out: &mut [T]) {
     }
 }
 
+vectorized!(
+    fn of_sign_bits<V>(op: Unary, x: &Operand, out: &mut [u8]) {
+        let (kept, flipped) = if op == Unary::Neg { (0xFFFF, 0x8000) } else { (0x7FFF, 0) };
+        assign!(out, |x: u16| x & kept ^ flipped);
+    }
+);
+
 fn of_integers<T: Number>(op: Unary, x: &Operand, out: &mut [u8]) {
     let zero = T::zeroed();
     match op {
@@ -215,7 +229,7 @@ vectorized!(
         /// Whether the exponent is one number that has a shorter way.
         #[inline(always)]
         fn is_common<T: Real>(x: &Operand, exponent: &Operand, out: &mut [u8]) -> bool {
-            match exponent.group::<T>(0)[0].double() {
+            match cast_slice::<_, T>(exponent.bytes)[0].double() {
                 _ if !exponent.is_uniform => return false,
                 1.0 => assign!(out, |x: T| x),
                 2.0 => assign!(out, |x: T| x * x),
@@ -251,5 +265,23 @@ vectorized!(
 vectorized!(
     fn choose<V>(mask: &Operand, yes: &Operand, no: &Operand, out: &mut [u8]) {
         moved_as!(yes.kind, T => assign!(out, |mask: u8, yes: T, no: T| select(mask != 0, yes, no)))
+    }
+);
+
+vectorized!(
+    fn pick<V>(op: Comparison, operands: [&Operand; 4], out: &mut [u8]) {
+        #[inline(always)]
+        fn run<T: Real>(op: Comparison, [a, b, yes, no]: [&Operand; 4], out: &mut [u8]) {
+            match op {
+                Comparison::Less => assign!(out, |a: T, b: T, yes: T, no: T| select(a < b, yes, no)),
+                Comparison::LessOrEqual => assign!(out, |a: T, b: T, yes: T, no: T| select(a <= b, yes, no)),
+                _ => assign!(out, |a: T, b: T, yes: T, no: T| select(a == b, yes, no)),
+            }
+        }
+        if operands[0].kind == Kind::F64 {
+            run::<f64>(op, operands, out)
+        } else {
+            run::<f32>(op, operands, out)
+        }
     }
 );

@@ -9,7 +9,7 @@ use crate::elementwise::Activation;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Term(pub(super) usize);
 
-/// Only `Convert` and `Choose` take or give halves.
+/// Only `Convert`, `Choose`, and `Unary` for a sign take or give halves.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Step {
     /// The array at this position.
@@ -22,6 +22,8 @@ pub(super) enum Step {
     Binary(Binary, [Term; 2]),
     Compare(Comparison, [Term; 2]),
     Choose([Term; 3]),
+    /// Compares the first two floats, and chooses between the others.
+    Pick(Comparison, [Term; 4]),
 }
 
 impl Step {
@@ -31,6 +33,7 @@ impl Step {
             Self::Convert(operands) | Self::Unary(_, operands) | Self::Activation(_, operands) => operands,
             Self::Binary(_, operands) | Self::Compare(_, operands) => operands,
             Self::Choose(operands) => operands,
+            Self::Pick(_, operands) => operands,
         }
     }
 
@@ -98,7 +101,10 @@ impl Program {
     pub fn unary(&mut self, op: Unary, x: Term) -> Term {
         let is_float = matches!(self.kind(x), Kind::F32 | Kind::F64) || self.kind(x).is_half();
         assert!(is_float || matches!(op, Unary::Neg | Unary::Abs | Unary::Relu), "{op:?} is for floats");
-        self.computed([x], None, |x| Step::Unary(op, x))
+        match op {
+            Unary::Neg | Unary::Abs => self.add(Step::Unary(op, [x]), self.kind(x)),
+            _ => self.computed([x], None, |x| Step::Unary(op, x)),
+        }
     }
 
     pub fn activation(&mut self, activation: Activation, x: Term) -> Term {
@@ -122,7 +128,27 @@ impl Program {
     /// `yes` where `mask` holds, and `no` elsewhere.
     pub fn choose(&mut self, mask: Term, [yes, no]: [Term; 2]) -> Term {
         assert_eq!(self.kind(mask), Kind::Bool);
-        self.add(Step::Choose([mask, yes, no]), self.common_kind([yes, no]))
+        let kind = self.common_kind([yes, no]);
+        let step = match (self.steps[mask.0].0, self.steps[no.0].0) {
+            (Step::Constant([flag, ..]), _) => return if flag == 0 { no } else { yes },
+            // A clamp is written so, for its gradient's sake.
+            (Step::Compare(Comparison::Less, [a, b]), Step::Binary(op, pair))
+                if (op, pair, yes) == (Binary::Min, [a, b], a)
+                    || (op, pair, yes) == (Binary::Max, [b, a], b) =>
+            {
+                return no;
+            }
+            (Step::Compare(op, [a, b]), _)
+                if self.kind(a) == kind && matches!(kind, Kind::F32 | Kind::F64) =>
+            {
+                match op {
+                    Comparison::NotEqual => Step::Pick(Comparison::Equal, [a, b, no, yes]),
+                    _ => Step::Pick(op, [a, b, yes, no]),
+                }
+            }
+            _ => Step::Choose([mask, yes, no]),
+        };
+        self.add(step, kind)
     }
 
     fn common_kind<const N: usize>(&self, operands: [Term; N]) -> Kind {

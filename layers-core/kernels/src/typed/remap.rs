@@ -85,6 +85,26 @@ pub fn remap(kind: Kind, bytes: &[u8], sizes: &[usize], maps: &[Map], filler: &[
     }))
 }
 
+/// Rows of `width`, with zeros outside the range that each one's number gives.
+pub fn cut_rows(
+    kind: Kind,
+    bytes: &[u8],
+    width: usize,
+    kept: &(dyn Fn(usize) -> Range<usize> + Sync),
+) -> Buffer {
+    moved_as!(kind, T => {
+        let source: &[T] = cast_slice(bytes);
+        filled([source.len() / width, width], 1, &|first, out: &mut [T]| {
+            for (row, out) in (first..).zip(out.chunks_exact_mut(width)) {
+                let kept = kept(row);
+                out[..kept.start].fill(0);
+                out[kept.end..].fill(0);
+                out[kept.clone()].copy_from_slice(&source[row * width..][kept]);
+            }
+        })
+    })
+}
+
 /// A line goes along the `last` axis that has a map, and each of its parts has `inner` elements.
 struct Lines<'a, T> {
     outer: &'a [Axis<'a>],

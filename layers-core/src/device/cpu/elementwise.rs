@@ -10,13 +10,22 @@ use crate::device::{Activation, Binary, Comparison, DType, Device, Fused, List, 
 
 /// The results of `program` on inputs that broadcast to `sizes`. They have the format of the first that is that large.
 pub(crate) fn run(program: &Program, inputs: &[&Raw], sizes: &[usize]) -> SmallVec<[Raw; 2]> {
+    if let Some(results) = run_alike(program, inputs, sizes) {
+        return results;
+    }
+    let stride =
+        |x: &Raw, axis: usize| (axis + x.rank()).checked_sub(sizes.len()).map_or(0, |own| x.strides()[own]);
+    // What every input repeats is computed once.
+    let is_repeated = |axis: usize| sizes[axis] > 1 && inputs.iter().all(|x| stride(x, axis) == 0);
+    if !inputs.is_empty() && (0..sizes.len()).any(is_repeated) {
+        let distinct: Vec<Raw> = inputs.iter().map(|x| x.unrepeated(|_| true)).collect();
+        let fewer: List =
+            (0..sizes.len()).map(|axis| if is_repeated(axis) { 1 } else { sizes[axis] }).collect();
+        return run(program, &Vec::from_iter(&distinct), &fewer).iter().map(|it| it.expand(sizes)).collect();
+    }
     let is_whole = |x: &Raw| x.sizes() == sizes && !x.repeats();
     let format = inputs.iter().find(|x| is_whole(x)).map_or_else(|| Format::row_major(sizes), |x| x.format());
-    let strides = |x: &Raw| -> List {
-        let stride =
-            |&axis: &usize| (axis + x.rank()).checked_sub(sizes.len()).map_or(0, |own| x.strides()[own]);
-        format.order.iter().map(stride).collect()
-    };
+    let strides = |x: &Raw| -> List { format.order.iter().map(|&axis| stride(x, axis)).collect() };
     // A transposed input is copied first, since that is done in squares that suit the cache.
     let is_transposed =
         |x: &Raw| is_whole(x) && strides(x).iter().rfind(|&&it| it > 0).is_some_and(|&it| it > 4);
@@ -29,6 +38,21 @@ pub(crate) fn run(program: &Program, inputs: &[&Raw], sizes: &[usize]) -> SmallV
     let views: SmallVec<[_; 3]> = strides.iter().enumerate().map(|(at, it)| input(at).view(it)).collect();
     let results = program.run(&format.ordered(sizes), &views).into_iter().zip(program.output_kinds());
     results.map(|(result, kind)| format.of(DType::of_kind(kind), result)).collect()
+}
+
+/// The common case, with little to work out: inputs that are single numbers, or else lie as one another and without gaps.
+fn run_alike(program: &Program, inputs: &[&Raw], sizes: &[usize]) -> Option<SmallVec<[Raw; 2]>> {
+    let first = inputs.iter().find(|x| x.sizes() == sizes).filter(|x| x.has_no_gaps())?;
+    let mut views = SmallVec::<[_; 4]>::new();
+    for x in inputs {
+        let is_alike = x.sizes() == sizes && x.strides() == first.strides();
+        views.push(x.view(if is_alike { &[1] } else { (x.numel() == 1).then_some(&[0])? }));
+    }
+    let mut results = SmallVec::new();
+    for (result, kind) in program.run(&[first.numel()], &views).into_iter().zip(program.output_kinds()) {
+        results.push(first.laid_out_alike(DType::of_kind(kind), result));
+    }
+    Some(results)
 }
 
 fn map<const N: usize>(inputs: [&Raw; N], step: &dyn Fn(&mut Program, [Term; N]) -> Term) -> Raw {
@@ -83,13 +107,12 @@ impl Raw {
 }
 
 pub(crate) fn activate(x: &Raw, activation: Activation) -> Option<Fused> {
-    let format = x.tunable()?.format();
+    let format = x.real().filter(|x| x.dtype != DType::F64)?.format();
     let input = format.arrange(x.clone());
-    let output = format.dense(activation.forward(&input));
-    let y = output.0.clone();
-    let remembered = if activation.remembers_output() { output } else { input };
+    let y = format.of(x.dtype, activation.forward(input.reals()));
+    let remembered = if activation.remembers_output() { Dense(y.clone()) } else { input };
     let backward = move |mut gradient: Raw| {
-        activation.backward(&remembered, gradient.make_mut(&format));
+        activation.backward(remembered.reals(), gradient.reals_in(&format));
         gradient
     };
     Some(match activation.is_piecewise_linear() {

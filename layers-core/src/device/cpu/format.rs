@@ -69,10 +69,6 @@ impl Format {
         self.of(DType::F32, floats)
     }
 
-    pub(super) fn dense(&self, floats: Buffer) -> Dense {
-        Dense(self.raw(floats))
-    }
-
     /// The elements of `x` in this format, copied only if they are not in it already.
     pub(super) fn arrange(&self, x: Raw) -> Dense {
         debug_assert_eq!(x.sizes, self.sizes);
@@ -135,6 +131,25 @@ impl Raw {
         self.sizes.iter().zip(self.strides()).any(|(&size, &stride)| size > 1 && stride == 0)
     }
 
+    /// Whether the elements fill a stretch of memory, in some order of the axes.
+    pub(super) fn has_no_gaps(&self) -> bool {
+        let (sizes, strides, mut len) = (self.sizes(), self.strides(), 1);
+        while let Some(axis) = (0..sizes.len()).rfind(|&axis| strides[axis] == len && sizes[axis] > 1) {
+            len *= sizes[axis];
+        }
+        len == self.numel()
+    }
+
+    /// Other elements that lie as these do, which have no gaps.
+    pub(super) fn laid_out_alike(&self, dtype: DType, block: Buffer) -> Self {
+        let memory = Memory::Cpu(Strided {
+            block: Arc::new(block),
+            start: 0,
+            strides: self.strided().strides.clone(),
+        });
+        Self { memory, dtype, sizes: self.sizes.clone(), cache: None }
+    }
+
     /// With size 1 on each axis that shows one element several times, if it `may_shrink`.
     pub(super) fn unrepeated(&self, may_shrink: impl Fn(usize) -> bool) -> Self {
         let size = |axis| if self.strides()[axis] == 0 && may_shrink(axis) { 1 } else { self.sizes[axis] };
@@ -173,11 +188,6 @@ impl Raw {
     /// The same as floats of any kind.
     pub(super) fn reals_in(&mut self, format: &Format) -> FloatsMut<'_> {
         FloatsMut::new(self.dtype.kind(), self.bytes_in(format))
-    }
-
-    /// The same as `f32`.
-    pub(in crate::device) fn make_mut(&mut self, format: &Format) -> &mut [f32] {
-        bytemuck::cast_slice_mut(self.bytes_in(format))
     }
 }
 

@@ -4,9 +4,12 @@ use layers_kernels::typed::{self, Map, Tap, Taps};
 
 use super::resample::{remap, resample};
 use super::{Dense, Format};
-use crate::device::{Device, List, Raw};
+use crate::device::{Device, Raw};
 
 pub(in crate::device) fn select(x: &Raw, axis: usize, positions: &Raw) -> Raw {
+    if x.strides()[axis] == 0 {
+        return x.slice(axis, 0, positions.numel(), 0);
+    }
     let listed = Dense::row_major(positions.clone());
     remap(x, &[(axis, Map::Table(listed.positions()))], 0.0)
 }
@@ -14,7 +17,7 @@ pub(in crate::device) fn select(x: &Raw, axis: usize, positions: &Raw) -> Raw {
 pub(in crate::device) fn select_add(x: &Raw, axis: usize, positions: &Raw, size: usize) -> Raw {
     // Putting the terms in order pays only if each has a few elements.
     if x.numel() < 8 * positions.numel() {
-        let mut along = List::from_elem(1, x.rank());
+        let mut along = vec![1; x.rank()];
         along[axis] = positions.numel();
         let (x, positions) = (x.wide(), positions.reshape(&along).expand(x.sizes()));
         return scatter(

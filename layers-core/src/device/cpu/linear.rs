@@ -11,15 +11,23 @@ use crate::device::{DType, Device, Raw};
 pub(in crate::device) fn linear(rows: &Raw, weight: &Raw, bias: Option<&Raw>) -> Option<Raw> {
     let is_tuned = rows.device() == Device::Cpu && rows.dtype.for_sums() == DType::F32;
     let bias = bias.filter(|_| is_tuned).map(|bias| Dense::row_major(bias.wide()));
-    is_tuned.then(|| times_matrix(&rows.wide(), &weight.wide(), true, bias.as_deref()).cast(rows.dtype))
+    is_tuned.then(|| times_matrix(&rows.wide(), weight, true, bias.as_deref()).cast(rows.dtype))
 }
 
-/// A matrix times the last two axes of `weight`, or their transpose.
+/// A matrix of `f32` times the last two axes of `weight`, or their transpose. Those may be halves.
 fn times_matrix(rows: &Raw, weight: &Raw, transposed: bool, bias: Option<&[f32]>) -> Raw {
+    let axes = if transposed { [1, 2] } else { [2, 1] }.map(|back| weight.rank() - back);
+    let [sizes, strides] = [weight.sizes(), weight.strides()].map(|all| axes.map(|axis| all[axis]));
+    let (height, width) = (rows.sizes[0], sizes[1]);
+    if height <= gemm::MOST_ROWS && strides.contains(&1) {
+        let product =
+            gemm::multiply_streamed(&Dense::row_major(rows.clone()), weight.view(&strides), sizes, bias);
+        return Format::row_major(&[height, width]).raw(product);
+    }
+    let weight = &weight.wide();
     let plain = if transposed { matrix(weight, 0).transposed() } else { matrix(weight, 0) };
     let packed = cache::reused(weight.cache.as_deref(), transposed, || Packed::new(&plain));
     let right = packed.as_ref().map_or(Right::Plain(&plain), |packed| Right::Packed(packed.panels()));
-    let [height, width] = [rows.sizes[0], plain.sizes()[1]];
     let mut out = Buffer::new(height * width);
     gemm::multiply(&matrix(rows, 0), right, Addend::bias(bias), Output::row_major(&mut out, height, width));
     Format::row_major(&[height, width]).raw(out)
@@ -33,13 +41,17 @@ pub(super) fn matrix(x: &Raw, skip: usize) -> Matrix<'_> {
 
 pub(in crate::device) fn matmul(left: &Raw, right: &Raw) -> Raw {
     let ((a_batch, &[rows, depth]), (b_batch, &[_, cols])) = (split(left), split(right));
-    let (a, b, batch) = (left.wide(), right.wide(), broadcast_sizes([a_batch, b_batch]));
+    let batch = broadcast_sizes([a_batch, b_batch]);
     let sizes = |rows, cols| [&batch[..], &[rows, cols]].concat();
-    if a.dtype == DType::F32 && b_batch.iter().all(|&size| size == 1) {
-        let product = times_matrix(&a.reshape(&[a.numel() / depth, depth]), &b, false, None);
+    if left.dtype.for_sums() == DType::F32 && b_batch.iter().all(|&size| size == 1) {
+        let a = left.reshape(&[left.numel() / depth, depth]);
+        let product = match cols {
+            1 => times_matrix(&right.reshape(&[1, depth]).wide(), &a, true, None),
+            _ => times_matrix(&a.wide(), right, false, None),
+        };
         return product.reshape(&sizes(rows, cols)).cast(left.dtype);
     }
-    let (a, b) = (a.expand(&sizes(rows, depth)), b.expand(&sizes(depth, cols)));
+    let (a, b) = (left.wide().expand(&sizes(rows, depth)), right.wide().expand(&sizes(depth, cols)));
     let products = match a.dtype {
         DType::F32 => gemm::multiply_each(&pairs([&a, &b])),
         _ => typed::product(&batch, [rows, depth, cols], a.view(a.strides()), b.view(b.strides())),

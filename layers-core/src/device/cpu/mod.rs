@@ -30,6 +30,7 @@ pub(super) use index::{gather, scatter, select, select_add};
 pub(crate) use layers_kernels::arena::{Arena, Layout};
 pub(crate) use layers_kernels::release_unused;
 use layers_kernels::threads;
+pub(crate) use layers_kernels::threads::run as in_parallel;
 pub(super) use layout::{cat, expand, permute, reshape, slice};
 pub(super) use linear::{linear, matmul};
 pub(crate) use loss::{cross_entropy, mse};
@@ -40,7 +41,7 @@ pub(crate) use recurrent::recurrent;
 pub(crate) use reduce::statistic;
 pub(super) use reduce::{arg_extreme, arg_top_k, cumsum, fold};
 pub(super) use resample::flip;
-pub(crate) use resample::{interpolate, pad, pick};
+pub(crate) use resample::{interpolate, pad, pick, triangle};
 
 use crate::error::{Result, ensure};
 

@@ -43,6 +43,10 @@ impl Prepared {
         }
     }
 
+    pub(crate) fn is_conv(&self) -> bool {
+        matches!(self.form, Form::Conv(..))
+    }
+
     /// The name of a method other than a plain product.
     pub(crate) fn method(&self) -> Option<&'static str> {
         match &self.form {

@@ -10,9 +10,9 @@ use super::{Dense, Format, cache};
 use crate::device::{Fused, Raw};
 
 /// The inputs and the output are those of `tensor::op::Recurrent`. `needs` tells which inputs want a gradient.
-pub(crate) fn recurrent(cell: Cell, inputs: &[Raw], needs: &dyn Fn(usize) -> bool) -> Option<Fused> {
+pub(crate) fn recurrent(cell: Cell, inputs: &[&Raw], needs: &dyn Fn(usize) -> bool) -> Option<Fused> {
     inputs.iter().try_for_each(|input| input.tunable().map(drop))?;
-    let [x, initial, weights @ ..] = inputs else { return None };
+    let &[x, initial, ref weights @ ..] = inputs else { return None };
     let (&[batch, time, features], &[states, directions, _, hidden]) = (x.sizes(), initial.sizes()) else {
         return None;
     };
@@ -27,9 +27,9 @@ pub(crate) fn recurrent(cell: Cell, inputs: &[Raw], needs: &dyn Fn(usize) -> boo
     let kept = |weight: &Raw| cache::reused(weight.cache.as_deref(), true, || pack(weight));
     let forms: Vec<_> = (weights.chunks(each))
         .map(|own| {
-            let biases: Vec<Dense> = own[2..].iter().cloned().map(Dense::row_major).collect();
-            let state = kept(&own[1]).unwrap_or_else(|| Arc::new(pack(&own[1])));
-            (matrix(&own[0], 0).transposed(), kept(&own[0]), state, biases)
+            let biases: Vec<Dense> = own[2..].iter().map(|&it| Dense::row_major(it.clone())).collect();
+            let state = kept(own[1]).unwrap_or_else(|| Arc::new(pack(own[1])));
+            (matrix(own[0], 0).transposed(), kept(own[0]), state, biases)
         })
         .collect();
     let lent: Vec<Weights> = (forms.iter())
@@ -41,7 +41,8 @@ pub(crate) fn recurrent(cell: Cell, inputs: &[Raw], needs: &dyn Fn(usize) -> boo
         .collect();
     let (output, traces) = layer.forward(&x, &initial, &lent, (0..inputs.len()).any(needs));
 
-    let (output, weights, needs_input) = (of_output.dense(output), weights.to_vec(), needs(0));
+    let (output, needs_input) = (Dense(of_output.raw(output)), needs(0));
+    let weights: Vec<Raw> = weights.iter().copied().cloned().collect();
     Some(Fused::once(output.0.clone(), move |gradient| {
         let matrices: Vec<_> =
             weights.chunks(each).map(|own| [matrix(&own[0], 0), matrix(&own[1], 0)]).collect();

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use layers_kernels::typed::{self, Map, Run, Tap, Taps};
 
 use super::Dense;
-use crate::device::{Device, Fused, List, Raw};
+use crate::device::{Device, Fused, Raw};
+
+type List<T> = smallvec::SmallVec<[T; 5]>;
 
 /// Picks the parts along some axes of `x`, which has elements, in one pass.
 pub(super) fn remap(x: &Raw, maps: &[(usize, Map)], filler: f64) -> Raw {
@@ -85,6 +87,21 @@ pub(crate) fn pad(x: &Raw, axes: Vec<(usize, [Run; 3])>, filler: f64) -> Option<
         }
     };
     Some(Fused::linear(output, backward, move |x| remap(&x, &maps(&same_axes), 0.0)))
+}
+
+/// Keeps what is on one side of a diagonal of the last two axes.
+pub(crate) fn triangle(x: &Raw, is_upper: bool, diagonal: i64) -> Option<Fused> {
+    let keep = move |x: Raw| {
+        let &[rows, cols] = x.sizes().last_chunk().expect("a matrix has two axes");
+        let kept = |row: usize| {
+            let edge = diagonal.saturating_add((row % rows) as i64).saturating_add(i64::from(!is_upper));
+            let edge = edge.clamp(0, cols as i64) as usize;
+            if is_upper { edge..cols } else { 0..edge }
+        };
+        let (format, source) = (super::Format::row_major(x.sizes()), Dense::row_major(x.clone()));
+        format.of(x.dtype, typed::cut_rows(x.dtype.kind(), source.bytes(), cols, &kept))
+    };
+    is_usable(x).then(|| Fused::linear(keep(x.clone()), keep, keep))
 }
 
 /// Some axes of floats, each with the positions that it takes.

@@ -139,22 +139,22 @@ pub(in crate::device) fn download(x: &Raw) -> Result<Raw> {
 
 pub(in crate::device) fn compute_on(
     device: Device,
-    inputs: &[Raw],
+    inputs: &[&Raw],
     (sizes, dtype): (&[usize], DType),
-    compute: &dyn Fn(&[Raw]) -> Result<Raw>,
+    compute: &dyn Fn(&[&Raw]) -> Result<Raw>,
 ) -> Result<Raw> {
     let numel = if sizes.contains(&0) { 0 } else { sizes.iter().product() };
     device.require_room((sizes.len(), numel), dtype)?;
-    let grows = numel > inputs.iter().map(Raw::numel).fold(SMALL, usize::max);
+    let grows = numel > inputs.iter().map(|it| it.numel()).fold(SMALL, usize::max);
     if is_mirrored(dtype, numel)
         && !grows
-        && let Some(hosts) = inputs.iter().map(on_host).collect::<Option<Vec<_>>>()
+        && let Some(hosts) = inputs.iter().copied().map(on_host).collect::<Option<Vec<_>>>()
     {
-        return device.guard(|| compute(&hosts))?.to_device(device);
+        return device.guard(|| compute(&Vec::from_iter(&hosts)))?.to_device(device);
     }
     let inputs = inputs.iter().map(|input| input.to_device(device)).collect::<Result<Vec<_>>>()?;
     device.guard(|| {
-        let output = compute(&inputs)?.to_device(device)?;
+        let output = compute(&Vec::from_iter(&inputs))?.to_device(device)?;
         if dtype != DType::U8 || numel == 0 {
             return Ok(output);
         }
