@@ -55,4 +55,8 @@ mod docs {
     mod gpu {}
     #[doc = include_str!("../docs/sequences.md")]
     mod sequences {}
+    #[doc = include_str!("../docs/adapting.md")]
+    mod adapting {}
+    #[doc = include_str!("../docs/language-models.md")]
+    mod language_models {}
 }

@@ -1,4 +1,4 @@
-"""Writes tests/pretrained/reference.json: what PyTorch computes with three public checkpoints.
+"""Writes tests/pretrained/reference.json: what PyTorch computes with four public checkpoints.
 
 Needs: pip install torch timm transformers
 """
@@ -72,7 +72,23 @@ def distilgpt2() -> dict[str, Any]:
     }
 
 
+def smollm2() -> dict[str, Any]:
+    name, message = "HuggingFaceTB/SmolLM2-135M-Instruct", "Why is the sky blue?"
+    chat = [{"role": "user", "content": message}]
+    batch = transformers.AutoTokenizer.from_pretrained(name).apply_chat_template(
+        chat, add_generation_prompt=True, return_tensors="pt", return_dict=True
+    )
+    model, ids = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval(), batch["input_ids"]
+    return {
+        "model": name,
+        "message": message,
+        "input_ids": ids[0].tolist(),
+        "every_97th_of_the_last_logits": numbers(model(ids).logits[0, -1, ::97]),
+        "greedy_30": model.generate(**batch, max_new_tokens=30, do_sample=False)[0, ids.shape[1]:].tolist(),
+    }
+
+
 if __name__ == "__main__":
-    cases = {f.__name__: f() for f in (resnet18, minilm, distilgpt2)}
+    cases = {f.__name__: f() for f in (resnet18, minilm, distilgpt2, smollm2)}
     path = Path(__file__).resolve().parents[1] / "tests/pretrained/reference.json"
     path.write_text(json.dumps({"torch": torch.__version__, **cases}) + "\n")

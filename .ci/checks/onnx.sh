@@ -5,5 +5,4 @@ LAYERS_TEST_OUT=$(mktemp -d)
 export LAYERS_TEST_OUT
 trap 'rm -rf "$LAYERS_TEST_OUT"' EXIT
 cargo test --test main -- --include-ignored onnx:: defaults::export:: pytorch:: functions::
-cargo test --config .ci/optimised.toml --features pretrained --test pretrained -- --ignored --test-threads 1 onnx::
 python tools/check_onnx.py "$LAYERS_TEST_OUT"

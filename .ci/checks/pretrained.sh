@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The three public checkpoints: PyTorch's numbers, the length of the definitions, and the examples as a user runs them.
+# The public checkpoints: PyTorch's numbers, ONNX, the length of the definitions, and the examples as a user runs them.
 set -euo pipefail
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
@@ -19,6 +19,9 @@ at_most 110 examples/models/bert.rs
 
 run_cargo() { cargo "$1" --quiet --config .ci/optimised.toml --features pretrained "${@:2}"; }
 run_cargo test --test pretrained -- --nocapture --test-threads 1
+mkdir "$work/onnx"
+LAYERS_TEST_OUT="$work/onnx" run_cargo test --test pretrained -- --ignored --test-threads 1 onnx::
+python tools/check_onnx.py "$work/onnx"
 
 # Runs an example, shows what it prints, and fails unless line $1 of that matches $2.
 expect() {

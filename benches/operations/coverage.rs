@@ -10,7 +10,7 @@ use crate::peer::Outcome;
 /// Public names that compute nothing of their own: facts about a tensor, options, and containers.
 const NO_OPERATIONS: &str = "shape ndims dims dim sizes numel dtype device is_symbolic symbolic scalar item \
     from_vec to_device detach contiguous custom apply \
-    AttentionOptions ConvOptions ConvPadding Padding PerAxis NormalizedShape LayerKey Masked KvCache \
+    AttentionOptions ConvOptions ConvPadding Padding PerAxis NormalizedShape LayerKey Masked KvCache RotaryScaling \
     Conv ConvTranspose MaxPool AvgPool Sequential SequentialOf Parallel Residual Lambda Recompute";
 
 /// Operators and macros, which the search does not find.

@@ -114,21 +114,16 @@ impl Gpt2 {
         cross_entropy(&logits.flatten(0, 1)?, &index!(tokens[:, 1:])?.flatten(0, 1)?)
     }
 
-    /// The tokens that follow `prompt`, without end. `choose` picks each from its logits.
-    pub fn generate(
-        &self,
-        prompt: Vec<i64>,
-        choose: impl Fn(&Tensor) -> Result<Tensor>,
-    ) -> impl Iterator<Item = Result<i64>> {
-        let (mut unread, mut caches) = (prompt, Vec::new());
-        std::iter::repeat_with(move || {
-            let tokens =
-                Tensor::from_vec(unread.clone(), [1, unread.len()])?.to_device(self.wte.weight().device())?;
-            let (logits, longer) = self.call(&(tokens, caches.clone()))?;
-            let token = choose(&index!(logits[0, -1])?)?.item()?;
-            (unread, caches) = (vec![token], longer);
-            Ok(token)
-        })
+    /// The tokens that follow one prompt.
+    pub fn generate(&self, generation: Generation) -> impl Iterator<Item = Result<u32>> {
+        let mut caches = Vec::new();
+        let read = move |batch: &TokenBatch| {
+            let logits;
+            (logits, caches) =
+                self.call(&(batch.ids.to_device(self.wte.weight().device())?, caches.clone()))?;
+            Ok(logits)
+        };
+        generation.run(read).map(|token| Ok(token?.id))
     }
 }
 

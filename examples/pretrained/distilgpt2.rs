@@ -1,8 +1,8 @@
 //! Continues a prompt with distilgpt2, or fine-tunes it on a text of your own.
 
+mod files;
 #[path = "../models/gpt2.rs"]
 mod gpt2;
-mod hub;
 mod text;
 mod tuning;
 
@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use clap::Parser;
 use gpt2::{Config, Gpt2};
 use layers_core::prelude::*;
+use serde_json::json;
 use tokenizers::Tokenizer;
 use tuning::Tuning;
 
@@ -32,7 +33,7 @@ struct Arguments {
 #[derive(clap::Subcommand)]
 enum Job {
     /// Prints the prompt and what follows it
-    Generate(Generation),
+    Generate(Continuation),
     /// Trains the model to predict each next token of a text
     Tune {
         /// A text file in UTF-8
@@ -43,7 +44,7 @@ enum Job {
 }
 
 #[derive(clap::Args)]
-struct Generation {
+struct Continuation {
     /// The text to continue
     prompt: String,
     /// The most tokens to add
@@ -60,12 +61,15 @@ struct Generation {
 fn main() -> Result<()> {
     let Arguments { model: source, job } = Arguments::parse();
     if let Job::Tune { tuning, .. } = &job {
-        tuning.prepare(&source, &[hub::CONFIG, text::TOKENIZER])?;
+        tuning.prepare(&source, &[files::CONFIG, text::TOKENIZER])?;
     }
-    let config: Config =
-        hub::config(&source, &[("model_type", "gpt2"), ("activation_function", "gelu_new")])?;
+    let required = json!({
+        "model_type": "gpt2", "activation_function": "gelu_new", "n_inner": null, "scale_attn_weights": true,
+        "scale_attn_by_inverse_layer_idx": false, "add_cross_attention": false, "tie_word_embeddings": true,
+    });
+    let config: Config = files::config(&source, &required)?;
     let mut model = Gpt2::new(&config);
-    model.load_weights_with(hub::file(&source, hub::WEIGHTS)?, &Gpt2::load_options())?;
+    model.load_weights_with(Hub::new(&source).weights()?, &Gpt2::load_options())?;
     let tokenizer = text::tokenizer(&source)?;
     match job {
         Job::Generate(generation) => generate(model, &tokenizer, config.n_positions, generation),
@@ -73,13 +77,10 @@ fn main() -> Result<()> {
     }
 }
 
-fn generate(mut model: Gpt2, tokenizer: &Tokenizer, context: usize, options: Generation) -> Result<()> {
-    let Generation { prompt, tokens, temperature, seed: chosen_seed } = options;
-    if !(0.0..f64::INFINITY).contains(&temperature) {
-        return Err(Error::other("the temperature must be a number of at least 0"));
-    }
+fn generate(mut model: Gpt2, tokenizer: &Tokenizer, context: usize, options: Continuation) -> Result<()> {
+    let Continuation { prompt, tokens, temperature, seed: chosen_seed } = options;
     let start = if prompt.is_empty() { END_OF_TEXT } else { &prompt };
-    let start: Vec<i64> = text::encode(tokenizer, &[start.into()])?.0.to_vec()?;
+    let start: Vec<u32> = text::encode(tokenizer, &[start.into()])?.0.to_vec()?;
     if start.len().saturating_add(tokens) > context {
         let count = start.len();
         return Err(Error::other(format!(
@@ -88,27 +89,19 @@ fn generate(mut model: Gpt2, tokenizer: &Tokenizer, context: usize, options: Gen
     }
     model.eval();
     chosen_seed.into_iter().for_each(seed);
-    // The largest logit after adding Gumbel noise is a sample of the softmax.
-    let choose = |logits: &Tensor| {
-        let noise = (-Tensor::rand(logits.shape())?.clamp_min(f32::MIN_POSITIVE)?.log()?)?.log()?;
-        (logits - (noise * temperature)?)?.argmax(0)
-    };
+    let generation = Generation::new(vec![start], tokens).sampler(Sampler::new().temperature(temperature));
 
     let (mut out, mut decoder) = (std::io::stdout(), tokenizer.decode_stream(false));
     write!(out, "{prompt}")?;
-    for token in model.generate(start, choose).take(tokens) {
-        let token = u32::try_from(token?).map_err(Error::other)?;
-        if Some(token) == tokenizer.token_to_id(END_OF_TEXT) {
-            break;
-        }
-        write!(out, "{}", decoder.step(token).map_err(Error::other)?.unwrap_or_default())?;
+    for token in model.generate(generation.stop_at(tokenizer.token_to_id(END_OF_TEXT))) {
+        write!(out, "{}", decoder.step(token?).map_err(Error::other)?.unwrap_or_default())?;
         out.flush()?;
     }
     Ok(writeln!(out)?)
 }
 
 fn tune(mut model: Gpt2, tokenizer: &Tokenizer, path: &Path, tuning: &Tuning) -> Result<()> {
-    let tokens = text::encode(tokenizer, &[hub::read_text(path)?])?.0.squeeze(0)?;
+    let tokens = text::encode(tokenizer, &[files::read_text(path)?])?.0.squeeze(0)?;
     let count = tokens.numel().size()?;
     if count < 2 {
         return Err(Error::other(format!("{} has too little text to learn from", path.display())));
@@ -126,5 +119,5 @@ fn tune(mut model: Gpt2, tokenizer: &Tokenizer, path: &Path, tuning: &Tuning) ->
         Ok((format!("transformer.{key}"), if is_linear { weight.t()? } else { weight }))
     };
     let weights = model.state_dict()?.into_iter().map(published).collect::<Result<_>>()?;
-    write_tensors(tuning.output.join(hub::WEIGHTS), &weights)
+    write_tensors(tuning.output.join(tuning::WEIGHTS), &weights)
 }

@@ -2,7 +2,7 @@
 
 #[path = "../models/bert.rs"]
 mod bert;
-mod hub;
+mod files;
 mod text;
 mod tuning;
 
@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use bert::Bert;
 use clap::Parser;
 use layers_core::prelude::*;
+use serde_json::json;
 use tokenizers::Tokenizer;
 use tuning::Tuning;
 
@@ -49,11 +50,11 @@ enum Job {
 fn main() -> Result<()> {
     let Arguments { model: source, job } = Arguments::parse();
     if let Job::Tune { tuning, .. } = &job {
-        tuning.prepare(&source, &[hub::CONFIG, text::TOKENIZER])?;
+        tuning.prepare(&source, &[files::CONFIG, text::TOKENIZER])?;
     }
-    let required = [("model_type", "bert"), ("hidden_act", "gelu"), ("position_embedding_type", "absolute")];
-    let mut model = Bert::new(&hub::config(&source, &required)?);
-    model.load_weights_with(hub::file(&source, hub::WEIGHTS)?, &Bert::load_options())?;
+    let required = json!({"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": false });
+    let mut model = Bert::new(&files::config(&source, &required)?);
+    model.load_weights_with(Hub::new(&source).weights()?, &Bert::load_options())?;
     let tokenizer = text::tokenizer(&source)?;
     match job {
         Job::Rank { query, sentences } => rank(model, &tokenizer, query, &sentences),
@@ -94,7 +95,7 @@ fn tune(mut model: Bert, tokenizer: &Tokenizer, pairs: &Path, tuning: &Tuning) -
         let logits = (similarities(model, tokenizer, &queries, &answers)? * SHARPNESS)?;
         cross_entropy(&logits, &Tensor::arange(batch.len())?)
     })?;
-    model.save_weights(tuning.output.join(hub::WEIGHTS))
+    model.save_weights(tuning.output.join(tuning::WEIGHTS))
 }
 
 fn read_pairs(path: &Path) -> Result<Vec<(String, String)>> {
@@ -110,6 +111,6 @@ fn read_pairs(path: &Path) -> Result<Vec<(String, String)>> {
             path.display()
         ))),
     };
-    let text = hub::read_text(path)?.replace("\r\n", "\n");
+    let text = files::read_text(path)?.replace("\r\n", "\n");
     (1..).zip(text.split(['\n', '\r'])).filter(|(_, line)| !line.trim().is_empty()).map(pair).collect()
 }

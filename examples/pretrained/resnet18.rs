@@ -1,6 +1,6 @@
 //! Classifies image files with ResNet-18, or fine-tunes it on classes of your own.
 
-mod hub;
+mod files;
 #[path = "../models/resnet.rs"]
 mod resnet;
 mod tuning;
@@ -76,9 +76,9 @@ impl Preprocessing {
 
 fn main() -> Result<()> {
     let Arguments { model: source, job } = Arguments::parse();
-    let config: Config = hub::config(&source, &[("architecture", "resnet18")])?;
+    let config: Config = files::config(&source, &json!({ "architecture": "resnet18" }))?;
     let mut model = resnet18(config.num_classes)?;
-    model.load_weights(hub::file(&source, hub::WEIGHTS)?)?;
+    model.load_weights(Hub::new(&source).weights()?)?;
     match job {
         Job::Classify { images } => classify(model, &source, &config, &images),
         Job::Tune { folder, tuning } => tune(model, &source, &config, &folder, &tuning),
@@ -110,7 +110,8 @@ fn class_names(source: &str, config: &Config) -> Vec<String> {
     match &config.label_names {
         Some(names) => names.clone(),
         None if config.num_classes == 1000 && !Path::new(source).is_dir() => {
-            let labels = hub::config::<Labels>(IMAGENET_NAMES, &[]).inspect_err(|error| eprintln!("{error}"));
+            let labels =
+                files::config::<Labels>(IMAGENET_NAMES, &json!({})).inspect_err(|error| eprintln!("{error}"));
             labels.map(|labels| labels.id2label.into_values().collect()).unwrap_or_default()
         }
         None => Vec::new(),
@@ -120,10 +121,10 @@ fn class_names(source: &str, config: &Config) -> Vec<String> {
 fn tune(mut model: Sequential, source: &str, config: &Config, folder: &Path, tuning: &Tuning) -> Result<()> {
     let images = ImageFolder::open(folder)?;
     tuning.prepare(source, &[])?;
-    let mut new_config: Value = hub::config(source, &[])?;
+    let mut new_config: Value = files::config(source, &json!({}))?;
     new_config["num_classes"] = json!(images.classes().len());
     new_config["label_names"] = json!(images.classes());
-    std::fs::write(tuning.output.join(hub::CONFIG), format!("{new_config:#}\n"))?;
+    std::fs::write(tuning.output.join(files::CONFIG), format!("{new_config:#}\n"))?;
 
     let features = model.submodule::<Linear>("fc")?.in_features();
     model.set("fc", Linear::new(features, images.classes().len()))?;
@@ -131,5 +132,5 @@ fn tune(mut model: Sequential, source: &str, config: &Config, folder: &Path, tun
     let batches = samples.batch(tuning.batch_size).collate();
     tuning
         .run(&mut model, batches, |model, (images, labels)| cross_entropy(&images.apply(model)?, labels))?;
-    model.save_weights(tuning.output.join(hub::WEIGHTS))
+    model.save_weights(tuning.output.join(tuning::WEIGHTS))
 }

@@ -3,13 +3,11 @@
 use layers_core::prelude::*;
 use tokenizers::{PaddingStrategy, Tokenizer};
 
-use super::hub;
-
 pub const TOKENIZER: &str = "tokenizer.json";
 
 /// The model's tokenizer. If it pads, then only to the longest text of a batch.
 pub fn tokenizer(model: &str) -> Result<Tokenizer> {
-    let path = hub::file(model, TOKENIZER)?;
+    let path = Hub::new(model).file(TOKENIZER)?;
     let mut tokenizer =
         Tokenizer::from_file(&path).map_err(|error| Error::other(error).context(path.display()))?;
     if let Some(padding) = tokenizer.get_padding_mut() {

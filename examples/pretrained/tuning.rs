@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use layers_core::prelude::*;
 
-use super::hub;
+use super::files;
+
+pub const WEIGHTS: &str = "model.safetensors";
 
 #[derive(clap::Args)]
 pub struct Tuning {
@@ -31,7 +33,7 @@ impl Tuning {
     pub fn prepare(&self, model: &str, files: &[&str]) -> Result<()> {
         seed(self.seed);
         let in_output = |error| Error::from(error).context(self.output.display());
-        if self.output.join(hub::WEIGHTS).exists() {
+        if self.output.join(WEIGHTS).exists() {
             return Err(Error::other(format!(
                 "{} holds a model; choose another output",
                 self.output.display()
@@ -39,7 +41,7 @@ impl Tuning {
         }
         fs::create_dir_all(&self.output).map_err(in_output)?;
         for file in files {
-            fs::write(self.output.join(file), hub::read_text(&hub::file(model, file)?)?)
+            fs::write(self.output.join(file), files::read_text(&Hub::new(model).file(file)?)?)
                 .map_err(in_output)?;
         }
         Ok(())

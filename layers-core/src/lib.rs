@@ -34,6 +34,7 @@ extern crate layers_derive;
 #[macro_use]
 mod macros;
 
+mod adapt;
 mod advice;
 mod checkpoint;
 mod compile;
@@ -42,6 +43,9 @@ pub mod data;
 mod device;
 mod error;
 mod file;
+mod generate;
+#[cfg(feature = "hub")]
+mod hub;
 pub mod inspect;
 mod line;
 pub mod loss;
@@ -59,11 +63,15 @@ pub mod train;
 #[path = "private.rs"]
 pub mod __private;
 
+pub use adapt::{Adapt, Lora, QuantizeReport};
 pub use checkpoint::{Checkpoint, LoadOptions, LoadReport, load_any, read_tensors, write_tensors};
 pub use compile::{Compile, Compiled};
-pub use device::{DType, Device, Element, num_threads, set_num_threads};
+pub use device::{DType, Device, Element, Quantization, num_threads, set_num_threads};
 pub use error::{Error, ErrorKind, Result};
+pub use generate::{Generation, Sampler, Token, TokenBatch};
 pub use half::{bf16, f16};
+#[cfg(feature = "hub")]
+pub use hub::Hub;
 pub use indexmap::IndexMap;
 pub use layers_derive::{Cell, Tensors, cell_init};
 pub use layers_derive::{forward, shapes};
@@ -79,6 +87,8 @@ pub use tensor::{
 
 /// Everything that a model's code commonly names: `use layers_core::prelude::*;`
 pub mod prelude {
+    #[cfg(feature = "hub")]
+    pub use crate::Hub;
     pub use crate::advice::{in_scope::*, suggestions::*};
     #[cfg(feature = "image")]
     pub use crate::data::ImageFolder;
@@ -91,6 +101,7 @@ pub mod prelude {
     #[cfg(feature = "mpi")]
     pub use crate::train::World;
     pub use crate::train::{Scores, Trainer, TrainingState, accuracy, evaluate};
+    pub use crate::{Adapt, Lora, Quantization};
     pub use crate::{Bindings, Dim, Shape, StaticDynamicAxis, StaticDynamicShape, shape};
     pub use crate::{Buffer, Gradients, Init, InitArgs, LazySize, Mode, Param};
     pub use crate::{Cell, Forward, Module, cell_init, register, register_with, sequential, sequential_of};
@@ -99,6 +110,7 @@ pub mod prelude {
     pub use crate::{DType, Device, Operation, RandomStream, Tensor, Tensors, seed};
     pub use crate::{Error, ErrorKind, IndexMap, Result};
     pub use crate::{ExportOnnx, OnnxOptions};
+    pub use crate::{Generation, Sampler, TokenBatch};
     pub use crate::{einsum, index, rearrange, reduce, repeat};
     pub use crate::{formula, forward, shapes};
     pub use crate::{grad, hessian, jacobian, jvp, vjp};

@@ -36,7 +36,8 @@ fn other_kinds_of_file_are_named() {
         assert_fails(within_bounds(|| load_any(&path)), &["model.safetensors", cause]);
         assert_fails(conv_model().load_weights(&path), &[cause]);
     }
-    assert_fails(read_tensors(folder.path()), &["folder"]);
+    std::fs::remove_file(&path).unwrap();
+    assert_fails(read_tensors(folder.path()), &["a folder with no model.safetensors"]);
     assert_eq!(read_tensors(folder.path().join("absent")).unwrap_err().kind(), ErrorKind::Io);
     assert_fails(within_bounds(|| read_tensors(fixture("expanded.pt"))), &["`huge`", "cannot hold"]);
 }
@@ -70,7 +71,7 @@ fn a_flipped_bit_in_the_last_tensor_leaves_the_model_unchanged() -> Result<()> {
 fn a_wrong_header_is_explained() -> Result<()> {
     let (_folder, path) = scratch();
     for (pointer, value, cause) in [
-        ("/__metadata__/layers.version", json!("2"), "version 2, which is newer"),
+        ("/__metadata__/layers.version", json!("3"), "version 3, which is newer"),
         ("/__metadata__/layers.version", json!("one"), "format version is \"one\""),
         ("/__metadata__/layers.structure", json!("[".repeat(100_000)), "structure is corrupt"),
         ("/0.weight/shape", json!([1_000_000, 1_000_000]), "takes 4000000000000 bytes"),

@@ -252,7 +252,7 @@ fn the_files_of_a_folder_form_no_circle() {
 #[test]
 fn a_folder_imports_only_from_the_rows_below_it() {
     const ROWS: [&[&str]; 7] = [
-        &["advice", "train", "compile", "onnx", "inspect", "hub"],
+        &["advice", "train", "compile", "onnx", "inspect", "adapt", "generate", "hub"],
         &["nn", "optim", "loss", "metrics", "checkpoint", "data", "patterns"],
         &["module"],
         &["tensor"],
@@ -299,7 +299,9 @@ fn fallible_functions(code: &str) -> Vec<(&str, bool)> {
         let header = block.map_or("", |block| lines[block].trim());
         // An `Operation` is the user's code, whose own lines must show.
         let is_public = line.starts_with("pub")
-            || header.starts_with("pub trait") && !header.contains("Operation")
+            || header.starts_with("pub trait")
+                && !header.contains("Operation")
+                && !header.starts_with("pub trait Sealed")
             || header.starts_with("impl") && words(header).take(2).any(|it| it == "Forward")
             || header.starts_with("impl") && header.contains("> Forward");
         let output = last.rsplit_once(") -> ").map_or("", |it| it.1);

@@ -33,6 +33,7 @@ mod functions;
 mod gpu;
 mod inspect;
 mod kernels;
+mod language;
 mod layers;
 mod layers_random;
 mod lazy;

@@ -1,14 +1,20 @@
-//! The three public checkpoints against what PyTorch computes with them, which `tools/pretrained.py` wrote
-//! to `reference.json`. These tests download 490 MB, and print the differences that they find.
+//! The public checkpoints against what PyTorch computes with them, which `tools/pretrained.py` wrote
+//! to `reference.json`. These tests download 760 MB, and print the differences that they find.
 
 #[path = "../../examples/models/bert.rs"]
 mod bert;
+#[path = "../../examples/pretrained/files.rs"]
+mod files;
 #[path = "../../examples/models/gpt2.rs"]
 mod gpt2;
-#[path = "../../examples/pretrained/hub.rs"]
-mod hub;
+#[path = "../../examples/models/llama.rs"]
+mod llama;
+#[path = "../../examples/models/llama_config.rs"]
+mod llama_config;
 #[path = "../../examples/models/resnet.rs"]
 mod resnet;
+#[path = "../../examples/pretrained/template.rs"]
+mod template;
 #[path = "../../examples/pretrained/text.rs"]
 mod text;
 
@@ -18,7 +24,7 @@ use std::collections::BTreeMap;
 
 use layers_core::prelude::*;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const OUTPUTS: f64 = 1e-4;
 const LOSSES: f64 = 1e-4;
@@ -70,7 +76,7 @@ fn wave(sizes: [usize; 4]) -> Result<Tensor> {
 #[test]
 fn resnet18_gives_pytorchs_logits_loss_and_gradients() -> Result<()> {
     let mut model = resnet::resnet18(1000)?;
-    model.load_weights(hub::file(&reference::<String>("/resnet18/model"), hub::WEIGHTS)?)?;
+    model.load_weights(Hub::new(&reference::<String>("/resnet18/model")).weights()?)?;
     model.eval();
     assert_outputs(
         "ResNet-18, logits",
@@ -88,8 +94,8 @@ fn resnet18_gives_pytorchs_logits_loss_and_gradients() -> Result<()> {
 #[test]
 fn minilm_gives_pytorchs_embeddings() -> Result<()> {
     let name: String = reference("/minilm/model");
-    let mut model = bert::Bert::new(&hub::config(&name, &[])?);
-    model.load_weights_with(hub::file(&name, hub::WEIGHTS)?, &bert::Bert::load_options())?;
+    let mut model = bert::Bert::new(&files::config(&name, &json!({}))?);
+    model.load_weights_with(Hub::new(&name).weights()?, &bert::Bert::load_options())?;
     model.eval();
     let (ids, mask) = text::encode(&text::tokenizer(&name)?, &reference::<Vec<String>>("/minilm/texts"))?;
     assert_eq!(ids.to_vec::<i64>()?, reference::<Vec<Vec<i64>>>("/minilm/input_ids").concat());
@@ -105,15 +111,14 @@ fn minilm_gives_pytorchs_embeddings() -> Result<()> {
 #[test]
 fn distilgpt2_gives_pytorchs_tokens_loss_and_gradients() -> Result<()> {
     let name: String = reference("/distilgpt2/model");
-    let config: gpt2::Config = hub::config(&name, &[])?;
+    let config: gpt2::Config = files::config(&name, &json!({}))?;
     let mut model = gpt2::Gpt2::new(&config);
-    model.load_weights_with(hub::file(&name, hub::WEIGHTS)?, &gpt2::Gpt2::load_options())?;
+    model.load_weights_with(Hub::new(&name).weights()?, &gpt2::Gpt2::load_options())?;
     model.eval();
     let (ids, _) = text::encode(&text::tokenizer(&name)?, &[reference("/distilgpt2/prompt")])?;
     assert_eq!(ids.to_vec::<i64>()?, reference::<Vec<i64>>("/distilgpt2/input_ids"));
-    let greedy =
-        model.generate(ids.to_vec()?, |logits| logits.argmax(0)).take(20).collect::<Result<Vec<_>>>()?;
-    assert_eq!(greedy, reference::<Vec<i64>>("/distilgpt2/greedy_20"));
+    let greedy = model.generate(Generation::new(vec![ids.to_vec()?], 20)).collect::<Result<Vec<_>>>()?;
+    assert_eq!(greedy, reference::<Vec<u32>>("/distilgpt2/greedy_20"));
 
     let past = Tensor::symbolic(shape!["n", 12, "past", 64]);
     let unknown = Tensor::symbolic(shape!["n", "t"]).to_dtype(DType::I64)?;
@@ -127,4 +132,29 @@ fn distilgpt2_gives_pytorchs_tokens_loss_and_gradients() -> Result<()> {
         reference("/distilgpt2/next_token_loss_eval_mode"),
         "/distilgpt2/grad_norms",
     )
+}
+
+#[test]
+fn smollm2_gives_the_prompt_logits_and_tokens_of_transformers() -> Result<()> {
+    let name: String = reference("/smollm2/model");
+    let (hub, tokenizer) = (Hub::new(&name), text::tokenizer(&name)?);
+    let template = template::Template::of(&hub, &tokenizer)?;
+    let message = template::Message { role: "user", content: reference("/smollm2/message") };
+    let prompt = template.prompt(&[message], &tokenizer)?;
+    assert_eq!(prompt, reference::<Vec<u32>>("/smollm2/input_ids"));
+
+    let (config, _) = llama_config::parse(&files::read_json(&hub.file(files::CONFIG)?)?)?;
+    for options in [LoadOptions::new().convert_dtype(true), LoadOptions::new().keep_dtype(true)] {
+        let mut model = llama::Llama::new(&config)?;
+        model.load_weights_with(hub.weights()?, &options)?;
+        let logits = model.call(&Tensor::from_vec(prompt.clone(), [1, prompt.len()])?)?;
+        let expected = reference("/smollm2/every_97th_of_the_last_logits");
+        assert_outputs("SmolLM2, logits", &index!(logits[0, -1, ::97])?, expected)?;
+
+        let (generation, mut caches) = (Generation::new(vec![prompt.clone()], 30), model.caches(DType::F32));
+        let tokens = generation.stop_at(template.stops.clone()).run(|it| model.next_logits(it, &mut caches));
+        let greedy = tokens.map(|it| Ok(it?.id)).collect::<Result<Vec<_>>>()?;
+        assert_eq!(greedy, reference::<Vec<u32>>("/smollm2/greedy_30"));
+    }
+    Ok(())
 }

@@ -1,12 +1,13 @@
-//! Exports the three models, for `.ci/checks/onnx.sh` to run in ONNX Runtime.
+//! Exports the three models, for `.ci/checks/pretrained.sh` to run in ONNX Runtime.
 
 #[path = "../main/onnx_support.rs"]
 mod support;
 
 use layers_core::prelude::*;
+use serde_json::json;
 use support::export_with_runs;
 
-use crate::{bert, gpt2, hub, reference, resnet, text, wave};
+use crate::{bert, files, gpt2, reference, resnet, text, wave};
 
 fn any_tokens() -> Result<Tensor> {
     Tensor::symbolic(shape!["batch", "time"]).to_dtype(DType::I64)
@@ -17,10 +18,10 @@ fn encode(model: &str, texts: &[&str]) -> Result<(Tensor, Tensor)> {
 }
 
 #[test]
-#[ignore = ".ci/checks/onnx.sh runs it"]
+#[ignore = ".ci/checks/pretrained.sh runs it"]
 fn resnet18() -> Result<()> {
     let mut model = resnet::resnet18(1000)?;
-    model.load_weights(hub::file(&reference::<String>("/resnet18/model"), hub::WEIGHTS)?)?;
+    model.load_weights(Hub::new(&reference::<String>("/resnet18/model")).weights()?)?;
     model.eval();
     let any_images = Tensor::symbolic(shape!["batch", 3, "height", "width"]);
     let runs = [wave([1, 3, 224, 224])?, wave([2, 3, 65, 97])?];
@@ -28,11 +29,11 @@ fn resnet18() -> Result<()> {
 }
 
 #[test]
-#[ignore = ".ci/checks/onnx.sh runs it"]
+#[ignore = ".ci/checks/pretrained.sh runs it"]
 fn minilm() -> Result<()> {
     let name: String = reference("/minilm/model");
-    let mut model = bert::Bert::new(&hub::config(&name, &[])?);
-    model.load_weights_with(hub::file(&name, hub::WEIGHTS)?, &bert::Bert::load_options())?;
+    let mut model = bert::Bert::new(&files::config(&name, &json!({}))?);
+    model.load_weights_with(Hub::new(&name).weights()?, &bert::Bert::load_options())?;
     model.eval();
     let run = |texts| encode(&name, texts).and_then(|(ids, mask)| Ok((ids.clone(), mask, ids.zeros_like()?)));
     let runs = [run(&["A cat."])?, run(&["Rain.", "The shorter sentence of this batch is padded."])?];
@@ -47,11 +48,11 @@ fn minilm() -> Result<()> {
 }
 
 #[test]
-#[ignore = ".ci/checks/onnx.sh runs it"]
+#[ignore = ".ci/checks/pretrained.sh runs it"]
 fn distilgpt2() -> Result<()> {
     let name: String = reference("/distilgpt2/model");
-    let mut model = gpt2::Gpt2::new(&hub::config(&name, &[])?);
-    model.load_weights_with(hub::file(&name, hub::WEIGHTS)?, &gpt2::Gpt2::load_options())?;
+    let mut model = gpt2::Gpt2::new(&files::config(&name, &json!({}))?);
+    model.load_weights_with(Hub::new(&name).weights()?, &gpt2::Gpt2::load_options())?;
     model.eval();
     let (long, _) = encode(&name, &["The first layer of the network is"])?;
     let (pair, _) = encode(&name, &["One two three", "Four five six"])?;

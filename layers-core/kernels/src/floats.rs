@@ -28,7 +28,7 @@ pub(super) use in_precision;
 #[derive(Clone, Copy)]
 pub struct Floats<'a> {
     pub(super) kind: Kind,
-    bytes: &'a [u8],
+    pub(super) bytes: &'a [u8],
 }
 
 /// The same, to write to.

@@ -109,12 +109,14 @@ pub(super) trait Lanes:
     }
 }
 
-/// Implements methods of [`Lanes`], each inlined so that it is compiled for its caller's instruction set.
+/// Implements methods, each inlined so that it is compiled for its caller's instruction set.
 macro_rules! inlined {
     ($(fn $name:ident $arguments:tt $(-> $output:ty)? $body:block)*) => {
         $(#[inline(always)] fn $name $arguments $(-> $output)? $body)*
     };
 }
+
+pub(super) use inlined;
 
 impl<V: Vector> Lanes for V {
     type Element = f32;

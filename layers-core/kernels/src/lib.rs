@@ -15,15 +15,18 @@ pub mod elementwise;
 mod finish;
 mod floats;
 pub mod gemm;
+mod growing;
 mod halves;
 mod lanes;
 pub mod layer_norm;
 pub mod loss;
 mod math;
 pub mod pool;
+pub mod quantized;
 mod real;
 pub mod recurrent;
 pub mod reduce;
+pub mod rotary;
 mod simd;
 pub mod softmax;
 #[cfg(test)]
@@ -35,6 +38,7 @@ pub use axis::Axis;
 pub use buffer::{Buffer, OutOfMemory, release_unused};
 pub use finish::Finish;
 pub use floats::{Floats, FloatsMut};
+pub use growing::Prefix;
 
 /// Whether the compiler optimised this crate. If not, it is about a hundred times slower.
 pub const IS_OPTIMISED: bool = !cfg!(unoptimised);

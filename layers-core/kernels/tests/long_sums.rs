@@ -115,20 +115,20 @@ fn a_long_depthwise_filter() {
 
 #[test]
 fn attention_with_many_keys_or_queries() {
-    let all = |data| Heads { data, strides: [0; 4] };
+    let all = |data: &'static [f32]| Heads { data: data.into(), strides: [0; 4] };
     let attention = |queries, keys, value| Attention {
-        sizes: Sizes { batch: 1, heads: 1, queries, keys, key_width: 1, value_width: 1 },
+        sizes: Sizes { batch: 1, heads: 1, group: 1, queries, keys, key_width: 1, value_width: 1 },
         query: all(&[1.0]),
         key: all(&[0.0]),
         value,
         mask: None,
-        causal: false,
+        causal: None,
         scale: 1.0,
         blind_weight: 0.0,
     };
     assert_all(&attention(1, LEN, all(&[0.1])).forward(), TENTH);
     // Each query gives half its weight to each of two keys.
-    let values = Heads { data: &[1.0, -1.0], strides: [0, 0, 1, 0] };
+    let values = Heads { data: [1.0, -1.0][..].into(), strides: [0, 0, 1, 0] };
     let [_, dk, dv] = attention(LEN, 2, values).backward(all(&[0.1]));
     assert_all(&[dk[0], -dk[1], dv[0], dv[1]], TOTAL / 2.0);
 }

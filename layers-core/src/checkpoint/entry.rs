@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use safetensors::Dtype as Stored;
 
 use super::checksums::mismatch;
+use super::compact;
 use crate::device::{DType, Element};
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::Shape;
@@ -23,6 +24,8 @@ pub(super) struct Entry {
     stored: Stored,
     sizes: Vec<usize>,
     place: Place,
+    /// How the stored tensor is compact, and the dtype and sizes that it stands for.
+    compact: Option<(compact::Stored, DType, Vec<usize>)>,
 }
 
 pub(super) enum Place {
@@ -49,11 +52,13 @@ impl Entry {
         // A zero must not hide sizes whose strides would overflow.
         let bits = sizes.iter().try_fold(64_usize, |bits, &size| bits.checked_mul(size.max(1)));
         ensure!(bits.is_some(), Checkpoint, "it is corrupt: `{key}` is {sizes:?}, which no file could hold");
-        Ok(Self { key: key.into(), stored, sizes, place })
+        Ok(Self { key: key.into(), stored, sizes, place, compact: None })
     }
 
     pub(super) fn of_tensor(key: &str, tensor: &Tensor) -> Result<Self> {
-        tensor.raw("loading").map_err(|error| error.context(format_args!("`{key}`")))?;
+        if tensor.is_symbolic() {
+            tensor.raw("loading").map_err(|error| error.context(format_args!("`{key}`")))?;
+        }
         Self::new(key, stored_as(tensor.dtype()), tensor.sizes()?, Place::Memory(tensor.clone()))
     }
 
@@ -61,8 +66,15 @@ impl Entry {
         &self.key
     }
 
+    /// `None` if its bytes cannot be that.
+    pub(super) fn stand_for(&mut self, stored: compact::Stored) -> Option<()> {
+        let (dtype, sizes) = stored.values(self.dtype().ok()?, &self.sizes)?;
+        self.compact = Some((stored, dtype, sizes));
+        Some(())
+    }
+
     pub(super) fn sizes(&self) -> &[usize] {
-        &self.sizes
+        self.compact.as_ref().map_or(&self.sizes, |it| &it.2)
     }
 
     fn numel(&self) -> usize {
@@ -75,6 +87,10 @@ impl Entry {
 
     /// The type that [`read`](Self::read) gives, which holds every stored value exactly.
     pub(super) fn dtype(&self) -> Result<DType> {
+        self.compact.as_ref().map_or_else(|| self.held_dtype(), |it| Ok(it.1))
+    }
+
+    fn held_dtype(&self) -> Result<DType> {
         use Stored::{BF16, BOOL, F8_E4M3, F8_E5M2, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
         Ok(match self.stored {
             F32 | F8_E4M3 | F8_E5M2 => DType::F32,
@@ -93,7 +109,13 @@ impl Entry {
     }
 
     pub(super) fn read(&self) -> Result<Tensor> {
-        let dtype = self.dtype()?;
+        self.compact
+            .iter()
+            .try_fold(self.read_held()?, |held, (stored, dtype, _)| stored.tensor(&held, *dtype))
+    }
+
+    fn read_held(&self) -> Result<Tensor> {
+        let dtype = self.held_dtype()?;
         if let Place::Memory(tensor) = &self.place {
             return Ok(tensor.clone());
         }

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 
 use super::archive::Archive;
 use super::entry::Entry;
+use super::frozen;
 use super::options::{LoadOptions, Rule, renamed};
 use super::report::{LoadReport, Misfits};
 use crate::device::DType;
@@ -42,10 +43,18 @@ pub(super) fn stage<'a>(
 ) -> Result<Staged<'a>> {
     require_built(model)?;
     let staged = || {
-        let weights = keyed_weights(model)?;
-        let (sources, misfits) = sources(archive, &weights, options, &OldPaths::of(model))?;
+        let (mut weights, old) = (keyed_weights(model)?, OldPaths::of(model));
+        frozen::pass_over(archive, &old, &mut weights)?;
+        let (sources, misfits) = sources(archive, &weights, options, &old)?;
         let (pairs, report) = pair(weights, sources, misfits, options)?;
-        let values = pairs.into_iter().map(|(slot, source)| Ok((slot, source.read(slot.dtype())?)));
+        let values = pairs.into_iter().map(|(slot, source)| {
+            let read = source.read(slot.dtype(), options.keep_dtype || slot.quantization().is_some())?;
+            Ok((
+                slot,
+                slot.fitted(&read)
+                    .map_err(|error| error.context(format_args!("`{}`", source.entry.key())))?,
+            ))
+        });
         Ok(Staged { values: values.collect::<Result<_>>()?, report })
     };
     staged().map_err(|error| archive.locate(error))
@@ -66,13 +75,17 @@ impl Source<'_> {
         }
     }
 
-    fn read(&self, dtype: DType) -> Result<Tensor> {
-        let tensor = self.entry.read()?.to_dtype(dtype)?;
+    /// Halves stay as they are in memory if it `keeps` them.
+    fn read(&self, dtype: DType, keeps: bool) -> Result<Tensor> {
+        let mut tensor = self.entry.read()?;
         // Flattening copies the view into row-major order, which the kernels want.
         if self.transposed && tensor.ndims() == 2 {
-            tensor.t()?.flatten(0, 1)?.reshape(self.shape())
-        } else {
-            Ok(tensor)
+            tensor = tensor.t()?.flatten(0, 1)?.reshape(self.shape())?;
+        }
+        match tensor.compact() {
+            Some(_) => Ok(tensor),
+            None if keeps => tensor.kept_as(dtype),
+            None => tensor.to_dtype(dtype),
         }
     }
 
@@ -80,7 +93,7 @@ impl Source<'_> {
         if self.transposed == other.transposed && self.entry.is_copy_of(other.entry)? {
             return Ok(true);
         }
-        Ok(self.read(dtype)?.to_le_bytes()? == other.read(dtype)?.to_le_bytes()?)
+        Ok(self.read(dtype, false)?.to_le_bytes()? == other.read(dtype, false)?.to_le_bytes()?)
     }
 }
 
@@ -218,10 +231,15 @@ fn misfit(
         Ok(dtype) => (slot.dtype(), dtype),
         Err(error) => return Some(error.message()),
     };
+    let is_narrower = dtype.for_sums() == wanted && dtype != wanted;
     let hint = match options.convert_dtype {
         _ if wanted == dtype => return None,
-        _ if *is_param && !dtype.is_float() => "quantised weights cannot be loaded",
+        _ if *is_param && !dtype.is_float() => "weights that another library quantised cannot be loaded",
+        _ if (is_narrower && options.keep_dtype) || slot.quantization().is_some() => return None,
         true => return None,
+        false if is_narrower => {
+            "`convert_dtype(true)` would convert it, and `keep_dtype(true)` keep it in half the memory"
+        }
         false => "`convert_dtype(true)` would convert it",
     };
     Some(format!("`{path}` is {wanted} in the model, but {dtype} in the file; {hint}"))

@@ -14,9 +14,9 @@ use safetensors::tensor::TensorInfo;
 use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
 
 use super::archive::Archive;
-use super::checksums;
 use super::entry::{Entry, Place};
 use super::version::{VERSION_KEY, check_version};
+use super::{checksums, compact};
 use crate::error::{Result, ensure, err};
 
 /// The limit of the format's own readers.
@@ -65,7 +65,9 @@ pub(super) fn open(mut file: File) -> Result<Archive> {
             );
             Ok((key, entry))
         });
-    Ok(Archive::new(entries.collect::<Result<_>>()?, metadata))
+    let mut archive = Archive::new(entries.collect::<Result<_>>()?, metadata);
+    compact::mark(&mut archive)?;
+    Ok(archive)
 }
 
 /// The tensors must fill the data exactly, so together they are never larger than the file.

@@ -5,8 +5,10 @@
 
 mod archive;
 mod checksums;
+mod compact;
 mod entry;
 mod fit;
+mod frozen;
 mod header;
 mod open;
 mod options;
@@ -25,6 +27,8 @@ use archive::Archive;
 pub use options::LoadOptions;
 pub use report::LoadReport;
 pub(crate) use saved::{Extras, Saved, save_resumable};
+#[cfg(feature = "hub")]
+pub(crate) use {open::WEIGHT_FILES, shards::shard_names};
 
 use crate::error::Result;
 use crate::module::{Forward, Module, modes};
@@ -104,7 +108,7 @@ pub fn load_any(path: impl AsRef<Path>) -> Result<Box<dyn Forward>> {
 }
 
 /// Reads every tensor of a safetensors file, a PyTorch `.pt` or `.pth` file, or the shards that an
-/// `*.index.json` lists. The content tells which it is, and no code in it runs.
+/// `*.index.json` lists, or of the model in a folder. The content tells which it is, and no code in it runs.
 ///
 /// Integers other than `u8` become `i64`, and 8-bit floats become `f32`.
 #[located]

@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::io::{Read, Seek};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::archive::Archive;
 use super::{header, shards, torch};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, err};
 use crate::file::open_file;
 
 enum Format {
@@ -16,7 +16,26 @@ enum Format {
 }
 
 pub(super) fn open(path: &Path) -> Result<Archive> {
-    open_as(path, true)
+    if path.is_dir() { open_as(&weights_in(path)?, true) } else { open_as(path, true) }
+}
+
+/// What published models call their weights, the best first.
+pub(crate) const WEIGHT_FILES: [&str; 4] = [
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+];
+
+fn weights_in(folder: &Path) -> Result<PathBuf> {
+    WEIGHT_FILES.iter().map(|name| folder.join(name)).find(|path| path.exists()).ok_or_else(|| {
+        err!(
+            Io,
+            "cannot load {}: it is a folder with no {}; name the file",
+            folder.display(),
+            WEIGHT_FILES.join(" or ")
+        )
+    })
 }
 
 /// An index that could name another could name itself.

@@ -24,6 +24,7 @@ pub struct LoadOptions {
     pub(super) rules: Vec<Rule>,
     pub(super) partial: bool,
     pub(super) convert_dtype: bool,
+    pub(super) keep_dtype: bool,
     pub(super) allow_unmatched: bool,
 }
 
@@ -70,6 +71,12 @@ impl LoadOptions {
     /// Whether to convert tensors to the dtypes of the model's weights.
     pub fn convert_dtype(self, convert_dtype: bool) -> Self {
         Self { convert_dtype, ..self }
+    }
+
+    /// Whether an `f32` model on the CPU keeps a file's `f16` and `bf16` matrices as they are in memory. It computes and gives
+    /// `f32` all the same, and a weight becomes `f32` when it is first trained.
+    pub fn keep_dtype(self, keep_dtype: bool) -> Self {
+        Self { keep_dtype, ..self }
     }
 
     /// Whether a rule may match nothing, for options that serve several kinds of file. A mistyped rule can then

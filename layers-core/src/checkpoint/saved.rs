@@ -8,8 +8,9 @@ use serde::de::DeserializeOwned;
 
 use super::archive::Archive;
 use super::entry::Entry;
+use super::frozen::{self, LEFT_OUT_KEY};
 use super::open::open;
-use super::version::{VERSION, VERSION_KEY};
+use super::version::VERSION_KEY;
 use super::write::{to_json, write};
 use super::{LoadOptions, LoadReport, fit};
 use crate::error::{Error, Result, bail, ensure, err};
@@ -30,35 +31,52 @@ const EXTRA_PREFIX: &str = ".extra.";
 pub(crate) struct Extras {
     pub(crate) tensors: IndexMap<String, Tensor>,
     pub(crate) metadata: IndexMap<String, String>,
+    /// Whether the model's frozen parameters are saved only as checksums.
+    pub(crate) leaves_out_frozen: bool,
 }
 
 pub(super) fn save(model: &dyn Field, path: &Path) -> Result<()> {
     require_no_lost_weights(model)?;
-    write_model(model, path, entries_of(&Structure::of(model)?)?, &Extras::default())
-}
-
-fn entries_of(structure: &Structure) -> Result<Vec<(&'static str, String)>> {
-    Ok(vec![(STRUCTURE_KEY, to_json(structure)?), (TYPES_KEY, to_json(&structure.types)?)])
+    write_model(model, path, Some(Structure::of(model)?), Vec::new(), &Extras::default())
 }
 
 /// Saves what [`Saved::restore`] needs, and `extras`, in one atomic step. A model that cannot be rebuilt is
 /// saved too, without its structure.
 pub(crate) fn save_resumable(model: &dyn Field, path: &Path, extras: &Extras) -> Result<()> {
     require_no_lost_weights(model)?;
-    let mut metadata = vec![(RUN_STATE_KEY, to_json(&RunState::of(model))?)];
-    if let Ok(structure) = Structure::of(model) {
-        metadata.extend(entries_of(&structure)?);
-    }
-    write_model(model, path, metadata, extras)
+    write_model(
+        model,
+        path,
+        Structure::of(model).ok(),
+        vec![(RUN_STATE_KEY, to_json(&RunState::of(model))?)],
+        extras,
+    )
 }
 
-fn write_model(model: &dyn Field, path: &Path, own: Vec<(&str, String)>, extras: &Extras) -> Result<()> {
+fn write_model(
+    model: &dyn Field,
+    path: &Path,
+    structure: Option<Structure>,
+    mut own: Vec<(&str, String)>,
+    extras: &Extras,
+) -> Result<()> {
     fn prefixed<T: Clone>(extras: &IndexMap<String, T>) -> impl Iterator<Item = (String, T)> {
         extras.iter().map(|(key, value)| (format!("{EXTRA_PREFIX}{key}"), value.clone()))
     }
-    let weights = walk::keyed_weights(model)?.into_iter().map(|it| Ok((it.path, it.slot.values()?)));
-    let tensors = weights.chain(prefixed(&extras.tensors).map(Ok)).collect::<Result<_>>()?;
-    let own = [(VERSION_KEY, VERSION.to_string())].into_iter().chain(own);
+    if let Some(structure) = &structure {
+        own.extend([(STRUCTURE_KEY, to_json(structure)?), (TYPES_KEY, to_json(&structure.types)?)]);
+    }
+    let mut weights = walk::keyed_weights(model)?;
+    let left_out = if extras.leaves_out_frozen { frozen::leave_out(&mut weights)? } else { IndexMap::new() };
+    if !left_out.is_empty() {
+        own.push((LEFT_OUT_KEY, to_json(&left_out)?));
+    }
+    let weights = weights.into_iter().map(|it| Ok((it.path, it.slot.values()?)));
+    let tensors: IndexMap<_, _> = weights.chain(prefixed(&extras.tensors).map(Ok)).collect::<Result<_>>()?;
+    let is_second = !left_out.is_empty()
+        || structure.is_some_and(|it| it.has_derived_weights())
+        || tensors.values().any(|it| it.compact().is_some());
+    let own = [(VERSION_KEY, if is_second { "2" } else { "1" }.to_owned())].into_iter().chain(own);
     let metadata = own.map(|(key, text)| (key.to_owned(), text)).chain(prefixed(&extras.metadata));
     write(path, &tensors, metadata.collect())
 }
@@ -101,7 +119,9 @@ impl Saved {
         let tensors = tensors.map(|(key, entry)| Ok((key, entry.read()?))).collect::<Result<_>>();
         let metadata =
             self.weights.metadata.iter().filter_map(|(key, text)| Some((unprefixed(key)?, text.clone())));
-        Ok(Extras { tensors: tensors.map_err(|error| self.locate(error))?, metadata: metadata.collect() })
+        let (tensors, leaves_out_frozen) =
+            (tensors.map_err(|error| self.locate(error))?, self.weights.metadata.contains_key(LEFT_OUT_KEY));
+        Ok(Extras { tensors, metadata: metadata.collect(), leaves_out_frozen })
     }
 
     /// Gives `model` the weights, modes, frozen flags and random streams that [`save_resumable`] saved. On
@@ -123,6 +143,10 @@ impl Saved {
     }
 
     pub(super) fn build<T: Field>(&self) -> Result<T> {
+        if self.weights.metadata.contains_key(LEFT_OUT_KEY) {
+            let why = "it leaves out the frozen weights; set the model up as its run began, and call `load_weights` on it";
+            return Err(self.locate(err!(Checkpoint, "{why}")));
+        }
         let absent = "it holds weights but no structure; construct the model, and call `load_weights` on it";
         let mut structure: Structure = self.metadata(STRUCTURE_KEY, "structure", absent)?;
         if self.weights.metadata.contains_key(TYPES_KEY) {

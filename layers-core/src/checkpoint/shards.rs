@@ -17,10 +17,22 @@ struct Index {
     weight_map: IndexMap<String, String>,
 }
 
-pub(super) fn open(path: &Path, file: File, open_shard: fn(&Path) -> Result<Archive>) -> Result<Archive> {
-    let Index { weight_map } = serde_json::from_reader(BufReader::new(DecodeReaderBytes::new(file)))
-        .map_err(|why| err!(Checkpoint, "it is JSON, but not an index of shards: {why}"))?;
+impl Index {
+    fn read(file: File) -> Result<Self> {
+        serde_json::from_reader(BufReader::new(DecodeReaderBytes::new(file)))
+            .map_err(|why| err!(Checkpoint, "it is JSON, but not an index of shards: {why}"))
+    }
+}
 
+#[cfg(feature = "hub")]
+pub(crate) fn shard_names(index: &Path) -> Result<std::collections::BTreeSet<String>> {
+    let Index { weight_map } =
+        Index::read(crate::file::open_file(index)?).map_err(|error| error.context(index.display()))?;
+    Ok(weight_map.into_values().collect())
+}
+
+pub(super) fn open(path: &Path, file: File, open_shard: fn(&Path) -> Result<Archive>) -> Result<Archive> {
+    let Index { weight_map } = Index::read(file)?;
     let mut shards = IndexMap::new();
     for name in weight_map.values().collect::<IndexSet<_>>() {
         // A downloaded index must not choose files from elsewhere on the machine.

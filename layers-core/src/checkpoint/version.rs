@@ -2,8 +2,9 @@
 
 use crate::error::{Result, bail};
 
-/// It rises only when an earlier reader would misread a new file.
-pub(super) const VERSION: u32 = 1;
+/// The newest. A file has the earliest version whose readers would not misread it: 2 is for weights that are compact, computed
+/// or left out.
+const VERSION: u32 = 2;
 pub(super) const VERSION_KEY: &str = "layers.version";
 
 pub(super) fn check_version(version: &str) -> Result<()> {

@@ -8,9 +8,9 @@ use indexmap::IndexMap;
 use safetensors::tensor::TensorInfo;
 use serde::Serialize;
 
-use super::checksums;
 use super::entry::stored_as;
 use super::header::{MAX_HEADER_BYTES, METADATA_KEY};
+use super::{checksums, compact};
 use crate::error::{Error, Result, ensure};
 use crate::file::NewFile;
 use crate::tensor::Tensor;
@@ -31,20 +31,26 @@ pub(super) fn write(
     ensure!(!tensors.contains_key(METADATA_KEY), Checkpoint, "no tensor can be saved as `{METADATA_KEY}`");
     // Hugging Face's loaders ask for this.
     metadata.shift_insert(0, "format".into(), "pt".into());
+    let listed = compact::listed(tensors);
+    metadata.extend(
+        (!listed.is_empty())
+            .then(|| to_json(&listed))
+            .transpose()?
+            .map(|json| (compact::COMPACT_KEY.into(), json)),
+    );
+    let held_dtype = |tensor: &Tensor| tensor.compact().map_or(tensor.dtype(), |it| it.stored_as().0);
     // The widest elements go first, so that each tensor is aligned for readers that map the file.
     let mut by_width: Vec<_> = tensors.iter().collect();
-    by_width.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.dtype().size_in_bytes()));
+    by_width.sort_by_key(|(_, tensor)| std::cmp::Reverse(held_dtype(tensor).size_in_bytes()));
 
     let (mut header, mut end) = (Header { metadata, tensors: IndexMap::new() }, 0);
     for &(key, tensor) in &by_width {
-        let raw = tensor.raw("saving").map_err(|error| error.context(format_args!("`{key}`")))?;
+        let plain = || tensor.raw("saving").map(|raw| (raw.dtype(), raw.sizes().to_vec()));
+        let (dtype, shape) = (tensor.compact().map_or_else(plain, |it| Ok(it.stored_as())))
+            .map_err(|error| error.context(format_args!("`{key}`")))?;
         let start = end;
-        end += raw.numel() * tensor.dtype().size_in_bytes();
-        let info = TensorInfo {
-            dtype: stored_as(tensor.dtype()),
-            shape: tensor.sizes()?,
-            data_offsets: (start, end),
-        };
+        end += if shape.contains(&0) { 0 } else { shape.iter().product::<usize>() * dtype.size_in_bytes() };
+        let info = TensorInfo { dtype: stored_as(dtype), shape, data_offsets: (start, end) };
         header.tensors.insert(key.clone(), info);
     }
     header.tensors.sort_by_cached_key(|key, _| tensors.get_index_of(key));
@@ -54,7 +60,7 @@ pub(super) fn write(
     let (first_header, mut file) = (header.encode(&checksums)?, NewFile::create(path)?);
     file.write(|out| out.write_all(&first_header))?;
     for (key, tensor) in by_width {
-        let bytes = tensor.to_le_bytes()?;
+        let bytes = compact::held_bytes(tensor)?;
         checksums.insert(key, crc32fast::hash(&bytes));
         file.write(|out| out.write_all(&bytes))?;
     }

@@ -36,8 +36,7 @@ pub(super) struct Action {
 impl Action {
     /// The result of one that has only constant inputs.
     pub(super) fn fold(&self) -> Result<Tensor> {
-        let result = self.run(&[], &self.result.0, &Bindings::new())?;
-        Ok(Tensor::from_raw(result.raw(self.name)?.into_weight()))
+        as_constant(&self.run(&[], &self.result.0, &Bindings::new())?)
     }
 
     pub(super) fn run(&self, slots: &[Option<Tensor>], shape: &Shape, bindings: &Bindings) -> Result<Tensor> {
@@ -68,6 +67,14 @@ impl Action {
             }
         };
         result.map_err(|error| in_cell(error, &self.path))
+    }
+}
+
+/// The values alone. The packed forms that a model's own calls have made stay with the model.
+pub(super) fn as_constant(tensor: &Tensor) -> Result<Tensor> {
+    match tensor.compact() {
+        Some(compact) => Ok(Tensor::from_compact(compact.clone())),
+        None => Ok(Tensor::from_raw(tensor.raw("a plan")?.into_weight())),
     }
 }
 

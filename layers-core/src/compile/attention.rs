@@ -1,12 +1,14 @@
 //! Recognising attention that was written out: a product, scales and masks, a softmax, and another product.
 
 use super::flow::{Rewriter, Step, taken_from};
-use crate::device::{Binary, DType};
+use crate::device::{Binary, DType, cpu};
 use crate::error::Result;
 use crate::tensor::{Op, Tensor, op};
 
 /// A fill at or below this hides a key as surely as minus infinity does, unless all are hidden.
 const HIDES: f32 = -1e9;
+/// What the kernel is given for such a fill.
+const REPLACES: f64 = cpu::REPLACES as f64;
 
 /// What is added to the scores, times a factor.
 enum Mask {
@@ -49,10 +51,9 @@ fn parts(flow: &Rewriter, step: &Step) -> Option<(Tensor, Tensor, Vec<Mask>, f64
             }
             (Op::Where(_), [mask, yes, no]) => {
                 let (inner, fill) = if yes.is_symbolic() { (yes, number(no)?) } else { (no, number(yes)?) };
-                // A finite fill replaces a score. Adding this one does too, since no score survives the rounding.
                 let hidden = match fill {
                     f32::NEG_INFINITY => f64::NEG_INFINITY,
-                    ..=HIDES if masks.is_empty() && scale == 1.0 => -1e30,
+                    ..=HIDES if masks.is_empty() && scale == 1.0 => REPLACES,
                     _ => return None,
                 };
                 masks.push(Mask::Chosen(
@@ -64,6 +65,10 @@ fn parts(flow: &Rewriter, step: &Step) -> Option<(Tensor, Tensor, Vec<Mask>, f64
             _ => unscaled(maker, &mut scale)?,
         };
         maker = scores(inner)?;
+    }
+    // A finite fill also undoes the masks before it.
+    if masks.len() > 1 && matches!(masks[0], Mask::Chosen(_, values) if values.contains(&REPLACES)) {
+        return None;
     }
     let [query, key_columns] = [0, 1].map(|side| {
         let given = &maker.inputs[side];

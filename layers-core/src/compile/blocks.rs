@@ -51,8 +51,12 @@ pub(super) fn plan(
                 let among = |ids: &std::collections::HashSet<u64>| {
                     tensors.iter().map(id).filter(|it| ids.contains(it)).collect()
                 };
-                let constants =
-                    Constants { ids: among(&flow.constants.ids), shared: among(&flow.constants.shared) };
+                let constants = Constants {
+                    ids: among(&flow.constants.ids),
+                    shared: among(&flow.constants.shared),
+                    compact: among(&flow.constants.compact),
+                    ..flow.constants
+                };
                 let mut own = Flow { steps: steps.to_vec(), outputs, constants };
                 optimise(&mut own)?;
                 new.insert((parts.len(), steps[0].node, tensors));
@@ -70,9 +74,8 @@ fn outline(steps: &[Step], constants: &Constants) -> (Key, Vec<Tensor>) {
     let (mut key, mut tensors) = (Key::default(), IndexMap::new());
     let mut number = |tensor: &Tensor| {
         let position = tensors.insert_full(id(tensor), tensor.clone()).0 as u64;
-        4 * position
-            + 2 * u64::from(constants.has(tensor))
-            + u64::from(constants.shared.contains(&id(tensor)))
+        let traits = [&constants.ids, &constants.shared, &constants.compact];
+        traits.iter().fold(position, |number, ids| 2 * number + u64::from(ids.contains(&id(tensor))))
     };
     for step in steps {
         step.describe(&mut key, &mut number);

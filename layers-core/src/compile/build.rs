@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::action::{Action, Kernel, Source};
+use super::action::{Action, Kernel, Source, as_constant};
 use super::blocks::{self, Part};
 use super::flow::{Constants, Flow, Key, Step, Work, id};
 use super::listing::Listing;
@@ -28,16 +28,19 @@ fn optimise(flow: &mut Flow) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn plan(model: &dyn Field, mut trace: Trace) -> Result<(Plan, Listing)> {
+/// `None` if it `may_scale` weights, and then has one that is not finite. Its infinities would cancel to NaN, where a result
+/// that is scaled afterwards is only infinite.
+pub(super) fn plan(model: &dyn Field, mut trace: Trace, may_scale: bool) -> Result<Option<(Plan, Listing)>> {
     let paths: Vec<Arc<str>> = trace.paths().into_iter().chain([""]).map(Arc::from).collect();
     let (mut flow, values) = flow_of(model, &mut trace)?;
+    flow.constants.may_scale = may_scale;
     let mut parts = blocks::plan(&mut flow, &trace.calls, optimise)?;
     share_equal_steps(&mut parts, &mut flow.outputs);
     flow.steps = parts.iter().flat_map(|part| part.steps.clone()).collect();
 
     let slots = trace.inputs.iter().enumerate().map(|(at, it)| (id(it), Source::Slot(at)));
     let sources = slots.chain(values.into_iter().map(|(id, value)| (id, Source::Constant(value)))).collect();
-    let mut builder = Builder { sources, reads_left: flow.uses(), prepared: HashMap::new() };
+    let mut builder = Builder { sources, reads_left: flow.uses(), prepared: HashMap::new(), is_finite: true };
     let (mut actions, mut listing) = (Vec::new(), Listing::default());
     for part in &parts {
         let first = actions.len();
@@ -57,7 +60,8 @@ pub(super) fn plan(model: &dyn Field, mut trace: Trace) -> Result<(Plan, Listing
     let outputs = flow.outputs.iter().map(|it| builder.read(it)).collect::<Result<_>>()?;
     let conditions =
         trace.graph.conditions.iter().map(|&(node, it)| (Arc::clone(&paths[node]), it)).collect();
-    Ok((Plan::new(trace.inputs, conditions, actions, outputs), listing))
+    Ok((builder.is_finite || !may_scale)
+        .then(|| (Plan::new(trace.inputs, conditions, actions, outputs), listing)))
 }
 
 /// The steps that the outputs need, and the value of each weight and constant that they read.
@@ -102,9 +106,9 @@ fn flow_of(model: &dyn Field, trace: &mut Trace) -> Result<(Flow, HashMap<u64, T
     for weight in weights(model).iter().filter(|it| uses.contains_key(&it.slot.id())) {
         values.insert(weight.slot.id(), weight.slot.values()?);
     }
-    for value in values.values_mut() {
-        // The packed forms that the model's own calls have made stay with the model.
-        *value = Tensor::from_raw(value.raw("a plan")?.into_weight());
+    for (id, value) in &mut values {
+        *value = as_constant(value)?;
+        flow.constants.compact.extend(value.compact().map(|_| *id));
     }
     flow.constants.ids.extend(values.keys());
     flow.steps.iter().for_each(|step| flow.constants.follow(step));
@@ -137,13 +141,15 @@ struct Builder {
     reads_left: HashMap<u64, usize>,
     /// By the weight, and a convolution's options.
     prepared: HashMap<(u64, String), Arc<Prepared>>,
+    /// Whether all those weights are.
+    is_finite: bool,
 }
 
 impl Builder {
     /// A constant is let go at its last reading, so that a weight is gone once it is folded or packed.
     fn read(&mut self, tensor: &Tensor) -> Result<Source> {
         let Some(id) = tensor.symbol() else {
-            return Ok(Source::Constant(Tensor::from_raw(tensor.raw("a plan")?)));
+            return Ok(Source::Constant(as_constant(tensor)?));
         };
         let left = self.reads_left.entry(id).and_modify(|it| *it -= 1).or_default();
         let source = if *left == 0 { self.sources.remove(&id) } else { self.sources.get(&id).cloned() };
@@ -162,6 +168,7 @@ impl Builder {
                 let Source::Constant(weight) = inputs.remove(1) else {
                     unreachable!("a product's weight is constant")
                 };
+                self.is_finite &= weight.isfinite()?.all(..)?.item::<bool>()?;
                 let key = (id(&step.inputs[1]), format!("{:?}", product.conv));
                 let known = self.prepared.get(&key).filter(|_| step.inputs[1].is_symbolic()).cloned();
                 let prepared = known.map_or_else(|| prepare(&weight, product.conv.as_ref(), step), Ok)?;

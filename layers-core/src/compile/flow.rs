@@ -103,6 +103,10 @@ pub(super) struct Constants {
     pub(super) ids: HashSet<u64>,
     /// Those that several steps read.
     pub(super) shared: HashSet<u64>,
+    /// Those that are kept in fewer bits, which packing would undo.
+    pub(super) compact: HashSet<u64>,
+    /// Whether a product's weight may take in what scales its result.
+    pub(super) may_scale: bool,
 }
 
 impl Constants {
@@ -115,6 +119,9 @@ impl Constants {
         let is_sized = step.output.shape().iter().chain(&step.held_size()).all(|it| it.constant().is_some());
         if is_sized && step.is_pure() && step.inputs.iter().all(|it| self.has(it)) {
             self.ids.insert(id(&step.output));
+            if matches!(step.op(), Some(Op::Slice(_))) && self.compact.contains(&id(&step.inputs[0])) {
+                self.compact.insert(id(&step.output));
+            }
         }
     }
 }

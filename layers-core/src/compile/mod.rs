@@ -22,7 +22,7 @@ use listing::Listing;
 use plan::Plan;
 
 use crate::device::{DType, Device, cpu};
-use crate::error::{Result, bail, ensure, err};
+use crate::error::{ErrorKind, Result, bail, ensure, err};
 use crate::module::{Forward, Trace};
 use crate::printable::{clipped, printable};
 use crate::shape::{Dim, Shape};
@@ -54,7 +54,14 @@ pub trait Compile<In: Tensors, Out: Tensors>: Forward<In, Out> {
             let outline = Outline::of(input);
             check(&trace, &outline, &Outline::of(&output))?;
             let refusals = refusals(&trace.inputs, &|inputs| self.call(&refill(input, inputs)).map(drop));
-            let (plan, listing) = Scope::real(|| build::plan(self.as_field(), trace))?;
+            let plan = |trace, may_scale| Scope::real(|| build::plan(self.as_field(), trace, may_scale));
+            let ((plan, listing), output) = match plan(trace, true)? {
+                Some(planned) => (planned, output),
+                None => {
+                    let (trace, output) = Trace::with_output(self, input)?;
+                    (plan(trace, false)?.expect("nothing is scaled"), output)
+                }
+            };
             cpu::release_unused();
             Ok(Compiled {
                 core: Core { plan, listing, outline: outline.text, refusals },
@@ -62,11 +69,13 @@ pub trait Compile<In: Tensors, Out: Tensors>: Forward<In, Out> {
                 input: PhantomData,
             })
         };
-        compile().map_err(
-            |error: crate::Error| {
-                if error.path().is_some() { error } else { error.context("cannot compile") }
-            },
-        )
+        compile().map_err(|error: crate::Error| match error.kind() {
+            ErrorKind::Symbolic if error.path().is_some() => error.advising(
+                "`compile` runs `forward` without data; use `where_cond` for an `if` on values, and `dim` or `dims` for sizes".to_owned(),
+            ),
+            _ if error.path().is_some() => error,
+            _ => error.context("cannot compile"),
+        })
     }
 }
 

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 
 use super::action::{Action, Kernel, Source, in_cell};
 use super::samples;
-use crate::device::Device;
 use crate::device::cpu::{Arena, Layout};
+use crate::device::{Compact, Device};
 use crate::error::{Result, ensure, err};
 use crate::shape::{Bindings, Condition, Dim, Shape};
 use crate::tensor::{Scope, Tensor, describe};
@@ -30,13 +30,13 @@ pub(super) struct Plan {
     /// For each slot, the action that reads it last.
     last_reads: Vec<usize>,
     /// By the sizes of all the inputs.
-    sized: Mutex<IndexMap<Vec<usize>, Arc<Sized>>>,
+    sized: Mutex<IndexMap<Vec<usize>, Arc<Sizing>>>,
     /// One for each call that has run beside others.
     arenas: Mutex<Vec<Arena>>,
 }
 
 /// What follows from the sizes of the inputs.
-struct Sized {
+struct Sizing {
     bindings: Bindings,
     /// Of each action's result.
     shapes: Vec<Shape>,
@@ -90,7 +90,7 @@ impl Plan {
         outputs
     }
 
-    fn run(&self, inputs: &[Tensor], sized: &Sized) -> Result<Vec<Tensor>> {
+    fn run(&self, inputs: &[Tensor], sized: &Sizing) -> Result<Vec<Tensor>> {
         let mut slots = vec![None; self.last_reads.len()];
         for (slot, input) in slots.iter_mut().zip(inputs) {
             *slot = Some(Tensor::from_raw(input.raw("a plan")?));
@@ -139,7 +139,7 @@ impl Plan {
         Ok(())
     }
 
-    fn sized_for(&self, inputs: &[Tensor]) -> Result<Arc<Sized>> {
+    fn sized_for(&self, inputs: &[Tensor]) -> Result<Arc<Sizing>> {
         let misfit =
             || format!("the plan is for {}, but the input is {}", describe(&self.inputs), describe(inputs));
         let mut sizes = Vec::new();
@@ -160,13 +160,18 @@ impl Plan {
         }
         let all: Shape = self.inputs.iter().flat_map(|it| it.shape().to_vec()).collect();
         let bindings = all.bind(&sizes).map_err(|_| {
-            let advice = "to take any size on an axis, compile with a name for it, as in `shape![\"n\", 64]`; axes of one name must be equal";
+            let advice = match all.known() {
+                Some(_) => {
+                    "to take any size on an axis, compile with a name for it, as in `shape![\"n\", 64]`"
+                }
+                None => "a number must be met, and axes of one name must be equal",
+            };
             err!(Shape, "{}", misfit()).advising(advice.to_owned())
         })?;
         for (path, condition) in &self.conditions {
             if !condition.holds(&bindings)? {
-                let needs = in_cell(err!(Shape, "it needs {condition}"), path);
-                return Err(needs.context(misfit()));
+                let place = if path.is_empty() { "it".to_owned() } else { format!("the layer `{path}`") };
+                return Err(err!(Shape, "{}: {place} needs {condition}", misfit()));
             }
         }
         let mut known: HashMap<Dim, Dim> = HashMap::new();
@@ -185,7 +190,7 @@ impl Plan {
         let shapes: Vec<Shape> = shapes.collect::<Result<_>>()?;
         let stretches = samples::stretches(&self.actions, &shapes);
         let (sized, mut remembered) =
-            (Arc::new(Sized { bindings, shapes, stretches, layout: Mutex::default() }), self.sized.lock());
+            (Arc::new(Sizing { bindings, shapes, stretches, layout: Mutex::default() }), self.sized.lock());
         if remembered.len() >= REMEMBERED {
             remembered.shift_remove_index(0);
         }
@@ -205,7 +210,10 @@ impl Plan {
             if let Source::Constant(value) = source
                 && seen.insert(value.identity())
             {
-                held += value.numel().get_static().unwrap_or(0) * value.dtype().size_in_bytes();
+                let (dtype, sizes) = value
+                    .compact()
+                    .map_or((value.dtype(), value.sizes().unwrap_or_default()), Compact::stored_as);
+                held += sizes.iter().product::<usize>() * dtype.size_in_bytes();
             }
         }
         let arena =

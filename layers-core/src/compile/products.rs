@@ -80,7 +80,14 @@ fn with_constant_weight(flow: &mut Rewriter, step: &Step) -> Result<Option<Step>
         it.padding.iter().enumerate().all(|(axis, padding)| padding.0 <= reach(axis).min(64))
     });
     let is_constant = step.inputs[1..].iter().all(|it| flow.constants.has(it));
-    if !is_constant || !has_modest_padding || given.numel().is(0) || (is_matmul && given.ndims() != 2) {
+    let stays_compact =
+        matches!(step.op(), Some(Op::Linear(_))) && flow.constants.compact.contains(&id(given));
+    if !is_constant
+        || stays_compact
+        || !has_modest_padding
+        || given.numel().is(0)
+        || (is_matmul && given.ndims() != 2)
+    {
         return Ok(None);
     }
     let weight = flow.compose(step, || if is_matmul { given.t() } else { Ok(given.clone()) })?;
@@ -107,9 +114,8 @@ fn per_channel(
     let after = y.ndims() - 1 - maker.channel_axis();
     let is_per_channel =
         number.shape().iter().rev().enumerate().all(|(back, size)| back == after || size.is(1));
-    // A weight that is used again would be kept twice, and infinite weights would cancel to NaN.
-    let can_scale = !flow.constants.shared.contains(&id(weight))
-        && (number.is_symbolic() || number.item::<f32>().is_ok_and(f32::is_normal));
+    // A weight that is used again would be kept twice.
+    let can_scale = flow.constants.may_scale && !flow.constants.shared.contains(&id(weight));
     let scales = matches!(op, Binary::Mul | Binary::Div);
     if !is_per_channel || !step.output.shape().is(&y.shape()) || (scales && !can_scale) {
         return Ok(None);
@@ -129,7 +135,10 @@ pub(super) fn merge_siblings(flow: &mut Flow) -> Result<()> {
     for step in
         flow.steps.iter().filter(|it| it.is_affine() && it.product().is_some_and(|it| it.conv.is_none()))
     {
-        families.entry(id(&step.inputs[0])).or_default().push(step.clone());
+        let family = families.entry(id(&step.inputs[0])).or_default();
+        if !family.iter().any(|it| id(&it.inputs[1]) == id(&step.inputs[1])) {
+            family.push(step.clone());
+        }
     }
     let mut slices: HashMap<u64, (Tensor, Dim)> = HashMap::new();
     flow.rewrite(&mut |flow, step| {

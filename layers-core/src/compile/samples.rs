@@ -30,7 +30,8 @@ pub(super) fn stretches(actions: &[Action], shapes: &[Shape]) -> Vec<Range<usize
         );
         let shape = &shapes[at];
         let suits = (is_apart || is_conv(&at)) && shape.ndims() > 2 && count(&shape[2..]) >= FEWEST_PIXELS;
-        suits.then(|| count(&shape[..1])).filter(|&batch| batch > 1)
+        // A result of fewer axes is broadcast to all samples, even if its first size is their number.
+        suits.then(|| (count(&shape[..1]), shape.ndims())).filter(|&(batch, _)| batch > 1)
     };
     let positions = Vec::from_iter(0..actions.len());
     let runs = positions.chunk_by(|&a, &b| batch(a) == batch(b));

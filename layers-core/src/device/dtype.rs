@@ -74,7 +74,7 @@ impl fmt::Display for DType {
     }
 }
 
-/// A Rust type that a tensor can hold: `f32`, `f64`, [`f16`](struct@f16), [`bf16`], `i64`, `u8` or `bool`.
+/// A Rust type that a tensor can hold: `f32`, `f64`, [`f16`](struct@f16), [`bf16`], `i64`, `u8` or `bool`. A `u32` is held as `i64`.
 #[diagnostic::on_unimplemented(
     message = "a tensor cannot hold `{Self}`",
     note = "use `f32`, `f64`, `f16`, `bf16`, `i64`, `u8` or `bool`; write whole numbers as `0i64`",
@@ -94,6 +94,12 @@ mod sealed {
 
         /// Copies elements out of bytes of any alignment.
         fn from_bytes(bytes: &[u8]) -> Vec<Self>;
+
+        /// Adds stored elements to `values`, or gives one that is out of range.
+        fn extend(values: &mut Vec<Self>, stored: &[u8]) -> Result<(), i64> {
+            values.extend_from_slice(bytemuck::checked::cast_slice(stored));
+            Ok(())
+        }
     }
 }
 
@@ -126,4 +132,27 @@ elements! {
     u8 as u8: U8 = identity, <[u8]>::to_vec;
     bool as u8: Bool = |masks: Vec<bool>| masks.into_iter().map(u8::from).collect(),
         |bytes: &[u8]| bytes.iter().map(|&byte| byte != 0).collect();
+}
+
+/// Token ids, which a tensor holds as `i64`.
+impl Element for u32 {
+    const DTYPE: DType = DType::I64;
+}
+
+impl sealed::Sealed for u32 {
+    type Stored = i64;
+
+    fn into_stored(values: Vec<Self>) -> Vec<i64> {
+        values.into_iter().map(i64::from).collect()
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Vec<Self> {
+        bytemuck::pod_collect_to_vec(bytes)
+    }
+
+    fn extend(values: &mut Vec<Self>, stored: &[u8]) -> Result<(), i64> {
+        bytemuck::cast_slice(stored)
+            .iter()
+            .try_for_each(|&it: &i64| Self::try_from(it).map(|it| values.push(it)).or(Err(it)))
+    }
 }

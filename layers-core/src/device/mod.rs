@@ -3,6 +3,7 @@
 //!
 //! Nothing here checks its arguments or knows of gradient recordings. The rules in `tensor/` run first.
 
+mod compact;
 mod conv;
 pub(crate) mod cpu;
 mod dtype;
@@ -15,6 +16,8 @@ mod raw;
 mod transfer;
 mod update;
 
+pub(crate) use compact::Compact;
+pub use compact::Quantization;
 pub(crate) use conv::ConvOptions;
 pub use cpu::{num_threads, set_num_threads};
 pub use dtype::{DType, Element};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use half::{bf16, f16};
-use layers_kernels::{Buffer, OutOfMemory};
+use layers_kernels::{Buffer, OutOfMemory, Prefix};
 use parking_lot::Mutex;
 use tinyvec::TinyVec;
 
@@ -44,7 +44,10 @@ pub(super) struct Strided {
 /// Memory that is aligned for the elements in it.
 pub(super) trait Block: Send + Sync {
     fn bytes(&self) -> &[u8];
-    fn bytes_mut(&mut self) -> &mut [u8];
+    fn bytes_mut(&mut self) -> Option<&mut [u8]>;
+    fn as_prefix(&self) -> Option<&Prefix> {
+        None
+    }
     /// Says that it will live long.
     fn settle(&mut self) {}
 }
@@ -54,8 +57,8 @@ impl Block for Buffer {
         bytemuck::cast_slice(self)
     }
 
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        Self::bytes_mut(self)
+    fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        Some(Self::bytes_mut(self))
     }
 
     fn settle(&mut self) {
@@ -68,8 +71,22 @@ impl<T: Pod + Send + Sync> Block for Vec<T> {
         bytemuck::cast_slice(self)
     }
 
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        bytemuck::cast_slice_mut(self)
+    fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        Some(bytemuck::cast_slice_mut(self))
+    }
+}
+
+impl Block for Prefix {
+    fn bytes(&self) -> &[u8] {
+        Self::bytes(self)
+    }
+
+    fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        None
+    }
+
+    fn as_prefix(&self) -> Option<&Prefix> {
+        Some(self)
     }
 }
 

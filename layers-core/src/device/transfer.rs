@@ -4,7 +4,7 @@ use super::cpu::Dense;
 use super::raw::room_for;
 use super::{DType, Device, Element, Raw};
 use crate::context::{Key, Part};
-use crate::error::Result;
+use crate::error::{Result, err};
 
 pub(super) const READS: Part<usize> = Part::new(Key::DeviceReads);
 
@@ -24,7 +24,10 @@ impl Raw {
     pub(crate) fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         let mut values = Device::Cpu.guard(|| Ok(room_for(self.numel())))?;
         if self.numel() > 0 {
-            self.with_bytes(|bytes| values.extend_from_slice(bytemuck::checked::cast_slice(bytes)))?;
+            let read = self.with_bytes(|bytes| T::extend(&mut values, bytes))?;
+            read.map_err(|value| {
+                err!(Value, "the tensor holds {value}, which is no {}", std::any::type_name::<T>())
+            })?;
         }
         Ok(values)
     }

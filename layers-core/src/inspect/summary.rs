@@ -92,8 +92,7 @@ impl Summary {
         for weight in &weights {
             let count = weight.slot.numel();
             if !weight.is_alias {
-                weight_bytes =
-                    weight_bytes.saturating_add(count.saturating_mul(weight.slot.dtype().size_in_bytes()));
+                weight_bytes = weight_bytes.saturating_add(weight.slot.bytes());
             }
             for path in with_parents(&weight.path).filter(|_| weight.is_param) {
                 let Figures { trainable, frozen, tied, .. } = figures.entry(path).or_default();

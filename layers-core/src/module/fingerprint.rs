@@ -100,7 +100,11 @@ fn hash(edition: Edition, root: &dyn Field, names: Option<&Names>) -> u64 {
         match field.field_view() {
             View::Value(value) => hash.write(value.text()),
             View::Size(size) => hash.write(format_args!("{size:?}")),
-            View::Param(param) => hash.write(weight("param", param.slot())),
+            View::Param(param) => {
+                hash.write(weight("param", param.slot()));
+                param.rule().iter().flat_map(serde_json::to_string).for_each(|rule| hash.write(rule));
+                pending.extend(param.parts("").into_iter().rev().map(|(_, part)| (part, owner)));
+            }
             View::Buffer(buffer) => hash.write(weight("buffer", buffer.slot())),
             View::InitArgs(recorded) => {
                 let shown = shown(recorded, edition, owner).unwrap_or_default();

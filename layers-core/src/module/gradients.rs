@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use super::field::Field;
 use super::modes;
 use super::walk::keyed_weights;
-use crate::error::{Result, did_you_mean, ensure};
+use crate::error::{Result, bail, did_you_mean, ensure};
 use crate::tensor::{Recording, Tensor};
 
 /// The gradient of each parameter, under the parameter's first path.
@@ -73,6 +73,13 @@ pub(super) fn differentiate(
     modes::settle(model);
     let mut trainable = keyed_weights(model)?;
     trainable.retain(|weight| weight.is_param && !weight.is_alias && !weight.slot.is_frozen());
+    if let Some(weight) = trainable.iter().find(|it| it.slot.quantization().is_some()) {
+        bail!(
+            Gradient,
+            "`{}` is quantised, and cannot be trained; `freeze()` the model, and then train adapters from `add_lora`",
+            weight.path
+        );
+    }
     let recording = Recording::of_weights(trainable.iter().map(|weight| weight.slot.id()));
     let loss = recording.during(loss)?;
     let seed = loss.unit_gradient("the loss")?;

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::Init;
+use super::rule::Rule;
 use super::syntax::Syntax;
 
 /// The most levels of cells, boxes and containers. Rebuilding recurses, and must not overflow the stack.
@@ -55,6 +56,8 @@ pub enum Node {
     Param {
         weight: WeightNode,
         training: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        derived: Option<DerivedNode>,
     },
     Buffer(WeightNode),
     Mode {
@@ -80,4 +83,11 @@ pub struct WeightNode {
     pub(crate) shape: Vec<usize>,
     pub(crate) frozen: bool,
     pub(crate) init: Option<Init>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DerivedNode {
+    pub(super) rule: Rule,
+    pub(super) parts: Vec<NodeId>,
 }

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::rule::Rule;
 use super::{Init, LazySize, Mode, Slot, reach};
-use crate::device::{DType, Device};
+use crate::device::{DType, Device, Quantization};
 use crate::error::{Result, ensure};
 use crate::shape::Shape;
 use crate::tensor::{Recording, Scope, Tensor, is_repeating, replayed};
@@ -36,6 +37,27 @@ pub struct Param {
     pub(super) slot: Arc<Slot>,
     /// So that a model with no [`Mode`] still knows which mode it was put in.
     pub(super) mode: Mode,
+    pub(super) derived: Option<Box<Derived>>,
+}
+
+/// What a parameter's values are computed from, besides its own.
+pub(super) struct Derived {
+    pub(super) rule: Rule,
+    pub(super) params: Vec<Param>,
+    pub(super) buffers: Vec<Buffer>,
+    pub(super) modes: Vec<Mode>,
+}
+
+impl Derived {
+    /// What `forward` sees, from the weight's `own` tensor.
+    fn tensor(&self, own: Tensor) -> Result<Tensor> {
+        let params: Vec<_> = self.params.iter().map(|it| it.slot.tensor()).collect::<Result<_>>()?;
+        let buffers: Vec<_> = self.buffers.iter().map(Buffer::tensor).collect::<Result<_>>()?;
+        let (weight, new) =
+            self.rule.apply(own, &params, &buffers, self.modes.iter().any(Mode::is_training))?;
+        self.buffers.iter().zip(&new).try_for_each(|(buffer, values)| buffer.update(values))?;
+        Ok(weight)
+    }
 }
 
 /// A weight that is saved with the model but gets no gradient, such as a running mean.
@@ -48,7 +70,7 @@ pub struct Buffer {
 impl Param {
     /// An `f32` parameter.
     pub fn new(shape: impl Into<Shape>, init: Init) -> Self {
-        Self { slot: Slot::pending(shape.into(), init, DType::F32), mode: Mode::default() }
+        Self::of(Slot::pending(shape.into(), init, DType::F32))
     }
 
     /// An `f32` parameter whose shape and distribution follow from `sizes`, once those are known: see [`LazySize`].
@@ -57,15 +79,16 @@ impl Param {
         sizes: [&LazySize; N],
         make: impl Fn([usize; N]) -> (S, Init) + Send + Sync + 'static,
     ) -> Self {
-        Self { slot: lazy_slot(sizes, make), mode: Mode::default() }
+        Self::of(lazy_slot(sizes, make))
     }
 
     /// One with an axis for each of `sizes`.
     pub(crate) fn of_sizes(sizes: &[LazySize], init: Init) -> Self {
-        Self {
-            slot: Slot::lazy(sizes.into(), Arc::new(move |sizes| (sizes.into(), init))),
-            mode: Mode::default(),
-        }
+        Self::of(Slot::lazy(sizes.into(), Arc::new(move |sizes| (sizes.into(), init))))
+    }
+
+    fn of(slot: Arc<Slot>) -> Self {
+        Self { slot, mode: Mode::default(), derived: None }
     }
 
     /// A parameter that starts with these values, which must be floats.
@@ -73,7 +96,7 @@ impl Param {
         Self::checked(Slot::filled(tensor, None)?, Mode::default())
     }
 
-    /// The values, for use in `forward`. In a symbolic call the tensor is symbolic.
+    /// The values, for use in `forward`, with any [LoRA or norm](crate::Adapt) applied. In a symbolic call the tensor is symbolic.
     ///
     /// Inside a model's call, a parameter that is neither the model's nor frozen is an error.
     pub fn tensor(&self) -> Result<Tensor> {
@@ -86,7 +109,7 @@ impl Param {
              training, as a teacher, `freeze` it"
         );
         Recording::meet_parameter();
-        self.slot.tensor()
+        self.derived.iter().try_fold(self.slot.tensor()?, |own, derived| derived.tensor(own))
     }
 
     /// Replaces the values, here and in every tied handle. The shape must match, and the dtype and device are
@@ -96,6 +119,11 @@ impl Param {
     /// gets a gradient of its own.
     #[doc(alias = "copy_")]
     pub fn set(&self, tensor: &Tensor) -> Result<()> {
+        ensure!(
+            self.derived.is_none(),
+            Value,
+            "the values of a parameter with LoRA or a norm are computed; merge that before you set them"
+        );
         ensure!(
             !tensor.has_gradient()
                 || self.is_frozen()
@@ -108,6 +136,11 @@ impl Param {
         set(&self.slot, tensor)
     }
 
+    /// How it is stored, if it is [quantised](crate::Adapt::quantize).
+    pub fn quantization(&self) -> Option<Quantization> {
+        self.slot.quantization()
+    }
+
     pub(super) fn checked(slot: Arc<Slot>, mode: Mode) -> Result<Self> {
         ensure!(
             slot.dtype().is_float(),
@@ -115,7 +148,7 @@ impl Param {
             "a parameter must hold floats, not {}; use a `Buffer`",
             slot.dtype()
         );
-        Ok(Self { slot, mode })
+        Ok(Self { slot, mode, derived: None })
     }
 }
 

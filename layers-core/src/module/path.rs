@@ -5,6 +5,11 @@ pub(crate) fn join(path: &str, key: &str) -> String {
     [path, dot, key].concat()
 }
 
+/// The path of the parent, and the last part.
+pub(crate) fn split_last(path: &str) -> (&str, &str) {
+    path.rsplit_once('.').unwrap_or(("", path))
+}
+
 /// The paths from the model, `""`, down to `path`.
 pub(crate) fn with_parents(path: &str) -> impl Iterator<Item = &str> + Clone {
     let parents = path.match_indices('.').map(|(dot, _)| &path[..dot]);

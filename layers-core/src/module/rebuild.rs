@@ -301,6 +301,10 @@ impl<'a> Builder<'a> {
         self.types.as_ref()?.get(&node)
     }
 
+    pub(super) fn is_derived(&self, node: NodeId) -> bool {
+        matches!(self.nodes.get(node), Some(Some(Node::Param { derived: Some(_), .. })))
+    }
+
     pub(super) fn slot(&mut self, weight: WeightNode) -> Result<Arc<Slot>> {
         if let Some(tied) = self.slots.get(&weight.tensor) {
             return Ok(Arc::clone(tied));

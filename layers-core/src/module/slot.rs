@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 
 use super::Init;
 use super::lazy::{LazySize, not_built};
-use crate::device::{DType, Device, Raw};
-use crate::error::{Result, ensure};
+use crate::device::{Compact, DType, Device, Quantization, Raw};
+use crate::error::{Result, ensure, err};
 use crate::shape::Shape;
 use crate::tensor::{Recording, Scope, Tensor, check_memory, draw_seed, fresh_id};
 
@@ -40,6 +40,8 @@ struct State {
     dtype: DType,
     device: Device,
     frozen: bool,
+    /// How any values that it gets are stored.
+    quantization: Option<Quantization>,
     values: Values,
 }
 
@@ -52,12 +54,41 @@ enum Values {
         seed: u64,
     },
     Filled(Raw),
+    Compact(Compact),
 }
 
 impl State {
     fn pending(init: Option<Init>, dtype: DType) -> Self {
         let values = Values::Pending { init: None, seed: draw_seed() };
-        Self { init, dtype, device: Device::Cpu, frozen: false, values }
+        Self { init, dtype, device: Device::Cpu, frozen: false, quantization: None, values }
+    }
+
+    /// `tensor` in the dtype and the form that this keeps, and on its device. One that is compact stays so if it can.
+    fn fitted(&self, tensor: &Tensor) -> Result<Tensor> {
+        let given = tensor.compact().filter(|_| self.device == Device::Cpu && self.dtype.is_float());
+        let suits = |it: &&Compact| self.quantization.is_none_or(|kind| it.quantization() == Some(kind));
+        if let Some(compact) = given.filter(suits).and_then(|it| it.standing_for(self.dtype)) {
+            return Ok(Tensor::from_compact(compact));
+        }
+        let raw =
+            given.and_then(Compact::halves).map_or_else(|| tensor.raw("a weight"), |it| Ok(it.clone()))?;
+        let Some(kind) = self.quantization else {
+            return Ok(Tensor::from_raw(raw.convert(self.dtype, self.device)?));
+        };
+        let floats =
+            raw.convert(if raw.dtype().is_float() { raw.dtype() } else { DType::F32 }, Device::Cpu)?;
+        let compact = Device::Cpu.guard(|| Ok(Compact::quantized(&floats, kind, self.dtype)))?;
+        compact.map(Tensor::from_compact).ok_or_else(|| err!(Value, "it has values that {kind} cannot hold"))
+    }
+
+    /// Takes values that are [fitted](Self::fitted). Quantised ones cannot be trained.
+    fn store(&mut self, tensor: &Tensor) -> Result<()> {
+        let plain = || tensor.raw("a weight").map(|it| Values::Filled(it.into_weight()));
+        self.values = tensor.compact().cloned().map_or_else(plain, |it| Ok(Values::Compact(it)))?;
+        let quantization = tensor.compact().and_then(Compact::quantization);
+        self.frozen |= self.quantization.is_none() && quantization.is_some();
+        self.quantization = quantization;
+        Ok(())
     }
 }
 
@@ -74,11 +105,10 @@ impl Slot {
     }
 
     pub(super) fn filled(tensor: &Tensor, init: Option<Init>) -> Result<Arc<Self>> {
-        let values = Values::Filled(tensor.raw("a weight")?.into_weight());
-        Ok(Self::new(
-            Plan::Given(tensor.shape()),
-            State { init, dtype: tensor.dtype(), device: tensor.device(), frozen: false, values },
-        ))
+        let (dtype, device, values) = (tensor.dtype(), tensor.device(), Values::Pending { init, seed: 0 });
+        let mut state = State { init, dtype, device, frozen: false, quantization: None, values };
+        state.store(tensor)?;
+        Ok(Self::new(Plan::Given(tensor.shape()), state))
     }
 
     /// `copy` gives the duplicate of a lazy size.
@@ -175,10 +205,10 @@ impl Slot {
 
     /// The values as a constant, whatever the thread is doing.
     pub(crate) fn values(&self) -> Result<Tensor> {
-        Ok(Tensor::from_raw(self.fill(&mut self.state.lock())?.clone()))
+        self.fill(&mut self.state.lock())
     }
 
-    fn fill<'a>(&self, state: &'a mut State) -> Result<&'a mut Raw> {
+    fn fill(&self, state: &mut State) -> Result<Tensor> {
         if let Values::Pending { init, seed } = state.values {
             let shape = self.built_shape()?;
             let init = init
@@ -189,19 +219,65 @@ impl Slot {
             let sizes = shape.iter().map(|dim| dim.size()).collect::<Result<Vec<_>>>()?;
             check_memory(&shape, state.dtype)?;
             let values = Device::Cpu.guard(|| init.fill(&sizes, state.dtype, seed))?.settled();
-            state.values = Values::Filled(values.to_device(state.device)?.into_weight());
+            state.store(&state.fitted(&Tensor::from_raw(values))?)?;
         }
-        let Values::Filled(raw) = &mut state.values else { unreachable!("it was just filled") };
-        Ok(raw)
+        Ok(match &state.values {
+            Values::Filled(raw) => Tensor::from_raw(raw.clone()),
+            Values::Compact(compact) => Tensor::from_compact(compact.clone()),
+            Values::Pending { .. } => unreachable!("it was just filled"),
+        })
     }
 
-    /// Changes the values in place. No other handle to them exists unless the user keeps one.
+    /// Changes the values in place. No other handle to them exists unless the user keeps one. Compact ones become plain, so that
+    /// small changes add up.
     pub(crate) fn update(&self, change: impl FnOnce(&mut Raw)) -> Result<()> {
-        let mut state = self.state.lock();
-        let raw = self.fill(&mut state)?;
+        let state = &mut *self.state.lock();
+        if !matches!(state.values, Values::Filled(_)) {
+            let plain = Tensor::from_raw(self.fill(state)?.raw("a weight")?);
+            state.store(&plain)?;
+        }
+        let Values::Filled(raw) = &mut state.values else { unreachable!("it was just made plain") };
         change(raw);
         *raw = raw.clone().into_weight();
         Ok(())
+    }
+
+    pub(crate) fn quantization(&self) -> Option<Quantization> {
+        self.state.lock().quantization
+    }
+
+    /// Quantises and freezes it, without filling it, or tells why that cannot be.
+    pub(crate) fn quantize(&self, kind: Quantization) -> Result<Result<(), String>> {
+        let shape = self.built_shape()?;
+        shape.validate()?;
+        if let Err(why) = kind.stored_sizes(&shape.iter().map(|it| it.size()).collect::<Result<Vec<_>>>()?) {
+            return Ok(Err(why));
+        }
+        let state = &mut *self.state.lock();
+        let mut new = State { quantization: Some(kind), frozen: true, ..state.clone() };
+        if !matches!(state.values, Values::Pending { .. }) {
+            match new.fitted(&self.fill(state)?) {
+                Err(error) if error.kind() == crate::ErrorKind::Value => return Ok(Err(error.message())),
+                values => new.store(&values?)?,
+            }
+        }
+        *state = new;
+        Ok(Ok(()))
+    }
+
+    /// What the values take, or will.
+    pub(crate) fn bytes(&self) -> usize {
+        let (state, sizes) = (self.state.lock(), self.shape().known().unwrap_or_default());
+        match (state.quantization.and_then(|it| it.stored_sizes(&sizes).ok()), &state.values) {
+            (Some([rows, width]), _) => rows.saturating_mul(width),
+            (None, Values::Compact(_)) => self.numel() * DType::F16.size_in_bytes(),
+            _ => self.numel().saturating_mul(state.dtype.size_in_bytes()),
+        }
+    }
+
+    /// `tensor` as [`set`](Self::set) would keep it.
+    pub(crate) fn fitted(&self, tensor: &Tensor) -> Result<Tensor> {
+        self.state.lock().fitted(tensor)
     }
 
     /// Replaces the values, converting them to this weight's dtype and device.
@@ -209,9 +285,8 @@ impl Slot {
         let (shape, given) = (self.built_shape()?, tensor.shape());
         ensure!(shape == given, Shape, "a weight of {shape} cannot be set to a tensor of {given}");
         self.require_idle()?;
-        let mut state = self.state.lock();
-        let raw = tensor.raw("setting a weight")?.convert(state.dtype, state.device)?;
-        state.values = Values::Filled(raw.into_weight());
+        let state = &mut *self.state.lock();
+        state.store(&state.fitted(tensor)?)?;
         self.writes.fetch_add(1, Ordering::Release);
         Ok(())
     }
@@ -258,10 +333,12 @@ impl Slot {
     /// Changes the dtype and the device, without filling the weight.
     pub(super) fn convert(&self, (dtype, device): (DType, Device)) -> Result<()> {
         let state = &mut *self.state.lock();
-        if let Values::Filled(raw) = &mut state.values {
-            *raw = raw.convert(dtype, device)?.into_weight();
+        let quantization = state.quantization.filter(|_| device == Device::Cpu);
+        let mut new = State { dtype, device, quantization, ..state.clone() };
+        if !matches!(state.values, Values::Pending { .. }) {
+            new.store(&new.fitted(&self.fill(state)?)?)?;
         }
-        (state.dtype, state.device) = (dtype, device);
+        *state = new;
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ use super::field::{Field, View};
 use super::info::Kind;
 use super::init_args::{Argument, Flow, Text};
 use super::node::{Node, NodeId};
+use super::param::Derived;
 use super::rebuild::Builder;
 use super::syntax::{Form, Syntax};
 use super::{Buffer, InitArgs, LazySize, Mode, Module, Param};
@@ -22,13 +23,17 @@ impl Field for Param {
     }
 
     fn field_copy(&self, copier: &mut Copier) -> Self {
-        Self { slot: copier.slot(&self.slot), mode: self.mode.field_copy(copier) }
+        let derived = self.derived.as_ref().map(|it| Box::new(it.copy(copier)));
+        Self { slot: copier.slot(&self.slot), mode: self.mode.field_copy(copier), derived }
     }
 
     fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
         match builder.take(node)? {
-            Node::Param { weight, training } => Self::checked(builder.slot(weight)?, Mode::loaded(training))
-                .map_err(|error| builder.error(error.message())),
+            Node::Param { weight, training, derived } => {
+                let plain = Self::checked(builder.slot(weight)?, Mode::loaded(training));
+                let derived = derived.map(|it| Derived::build(it, builder).map(Box::new)).transpose()?;
+                Ok(Self { derived, ..plain.map_err(|error| builder.error(error.message()))? })
+            }
             other => Err(no_weight(builder, "a parameter", &other)),
         }
     }

@@ -13,7 +13,7 @@ use super::field::{CellView, Field, Part, Skipped, View};
 use super::fingerprint::without_draws;
 use super::init_args::Edition;
 use super::lazy::not_built;
-use super::node::{CellType, MAX_DEPTH, Node, NodeId, RECOMPUTED, Types, WeightNode};
+use super::node::{CellType, DerivedNode, MAX_DEPTH, Node, NodeId, RECOMPUTED, Types, WeightNode};
 use super::parameters::parameters;
 use super::path::join;
 use super::rebuild::{Builder, Source};
@@ -60,6 +60,10 @@ impl Structure {
             self.root,
             &mut Builder::new(self.nodes, (self.root, self.registered), self.types, source),
         )
+    }
+
+    pub(crate) fn has_derived_weights(&self) -> bool {
+        self.nodes.iter().any(|it| matches!(it, Node::Param { derived: Some(_), .. }))
     }
 
     pub(crate) fn is_in_evaluation(&self) -> bool {
@@ -195,10 +199,16 @@ impl Writer {
                 Node::Boxed { registered: prefix.to_owned() + &registered, content }
             }
             View::Cell(cell) => return self.cell(&cell, path, depth),
-            View::Param(param) => Node::Param {
-                weight: self.weight(param.slot(), path)?,
-                training: param.mode.state().is_training(),
-            },
+            View::Param(param) => {
+                let weight = self.weight(param.slot(), path)?;
+                let parts = param
+                    .parts(path)
+                    .into_iter()
+                    .map(|(path, part)| self.field(part, owner, &path, depth + 1));
+                let parts = parts.collect::<Result<_>>()?;
+                let derived = param.rule().map(|rule| DerivedNode { rule, parts });
+                Node::Param { weight, training: param.mode.state().is_training(), derived }
+            }
             View::Buffer(buffer) => Node::Buffer(self.weight(buffer.slot(), path)?),
             View::Mode(mode) => Node::Mode { training: mode.state().is_training() },
             View::Stream(stream) => {

@@ -4,11 +4,11 @@ use std::any::Any;
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use super::Slot;
 use super::field::{CellView, Field, Part, View};
 use super::info::Kind;
 use super::lazy::LazySize;
 use super::path::{below, join};
+use super::{Param, Slot};
 use crate::error::{Result, ensure};
 
 /// The parts that may hold weights or cells, each with its part of a path. That is empty for the content
@@ -45,6 +45,9 @@ pub(crate) fn walk<'a>(root: &'a dyn Field, visit: &mut dyn FnMut(&str, &'a dyn 
     while let Some((path, field)) = pending.pop() {
         let view = field.field_view();
         visit(&path, field, &view);
+        if let View::Param(param) = view {
+            pending.extend(param.parts(&path).into_iter().rev());
+        }
         pending.extend(children(view).into_iter().rev().map(|(key, child)| (join(&path, &key), child)));
     }
 }
@@ -55,6 +58,9 @@ pub(crate) fn each<'a>(root: &'a dyn Field, visit: &mut dyn FnMut(&View<'a>)) {
     while let Some(field) = pending.pop() {
         let view = field.field_view();
         visit(&view);
+        if let View::Param(param) = view {
+            pending.extend(param.parts("").into_iter().rev().map(|(_, part)| part));
+        }
         pending.extend(children(view).into_iter().rev().map(|(_, child)| child));
     }
 }
@@ -64,6 +70,11 @@ pub(crate) fn walk_mut(root: &mut dyn Field, visit: &mut dyn FnMut(&str, &mut dy
     let mut pending = vec![(String::new(), root)];
     while let Some((path, field)) = pending.pop() {
         visit(&path, field);
+        if (field as &dyn Any).is::<Param>() {
+            let parts = (field as &mut dyn Any).downcast_mut::<Param>().map(|it| it.parts_mut(&path));
+            pending.extend(parts.into_iter().flatten().rev());
+            continue;
+        }
         pending
             .extend(field.field_view_mut().into_iter().rev().map(|(key, child)| (join(&path, &key), child)));
     }

@@ -34,7 +34,7 @@ pub use activation::{
     Elu, Gelu, Glu, Hardsigmoid, Hardswish, Hardtanh, Identity, LeakyRelu, LogSigmoid, LogSoftmax, Mish,
     PRelu, Relu, Relu6, Selu, Sigmoid, Silu, Softmax, Softplus, Softsign, Tanh,
 };
-pub use attention::{AttentionOptions, KvCache, Masked, MultiheadAttention, RotaryEmbedding};
+pub use attention::{AttentionOptions, KvCache, Masked, MultiheadAttention, RotaryEmbedding, RotaryScaling};
 pub use batch_norm::{BatchNorm1d, BatchNorm2d, BatchNorm3d, InstanceNorm1d, InstanceNorm2d, InstanceNorm3d};
 pub use branches::{Parallel, Residual};
 pub use conv::{

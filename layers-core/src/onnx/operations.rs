@@ -208,6 +208,7 @@ impl Builder<'_> {
             | Op::LayerNorm(_)
             | Op::Pad(_)
             | Op::Resize(_)
+            | Op::Rotary(_)
             | Op::Summary(_)
             | Op::Triangle(_)
             | Op::Mse(_)

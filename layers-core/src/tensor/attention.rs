@@ -7,7 +7,7 @@ use super::elementwise::common_shape;
 use super::op::Definition;
 use super::rule::{broadcast, check_memory, require, same_float, unify};
 use super::run::Call;
-use crate::device::{DType, Fused, Raw, cpu};
+use crate::device::{DType, Device, Fused, Raw, cpu};
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 
@@ -20,7 +20,13 @@ pub(crate) struct Scoring {
     pub(crate) mask: Option<Tensor>,
     /// Hides the keys after each query, the first of which is at this position among them.
     pub(crate) causal_from: Option<Dim>,
+    /// Also hides those that are this many or more before it.
+    pub(crate) window: Option<usize>,
     pub(crate) scale: Option<f64>,
+    /// What the scaled scores are kept within, by `tanh`.
+    pub(crate) softcap: Option<f64>,
+    /// Whether keys and values may have fewer heads.
+    pub(crate) shares_heads: bool,
 }
 
 type Edit<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
@@ -33,8 +39,16 @@ struct Plan {
     mask: Option<Tensor>,
     /// 0 for each row that was wholly hidden, and otherwise 1.
     sees_any: Option<Tensor>,
-    causal: bool,
+    causal: Option<Causal>,
     scale: f64,
+    softcap: Option<f64>,
+}
+
+/// Where the queries are among the keys, for each to see none after itself.
+#[derive(Clone, Copy, Debug)]
+enum Causal {
+    AtStart,
+    AtEnd,
 }
 
 impl Tensor {
@@ -48,17 +62,37 @@ impl Tensor {
         scoring: Scoring,
         edit: Option<Edit<'_>>,
     ) -> Result<Self> {
-        let (keys, values, dtype) = (key.shape(), value.shape(), same_float(NAME, &[self, key, value])?);
+        let is_fused = edit.is_none() && scoring.softcap.is_none();
+        let is_narrower = self.dtype() == DType::F32 && key.dtype().for_sums() == DType::F32;
+        same_float(NAME, &[key, value])?;
+        let dtype = same_float(NAME, &[self, if is_narrower { self } else { key }])?;
+        // The kernel takes shared heads and halves as they are.
+        let is_aligned = |it: &Self| {
+            it.ndims() == 4 && it.0.shape[0].is(self.0.shape[0]) && it.0.shape[1].is(key.0.shape[1])
+        };
+        let is_direct = is_fused && self.ndims() == 4 && is_aligned(key) && is_aligned(value);
+        let prepared = |it: &Self| match (is_direct, scoring.shares_heads) {
+            (true, true) => {
+                group_size(it, self.0.shape[1]).map(|_| (it.clone(), it.shape().with(1, self.0.shape[1])))
+            }
+            (true, false) => Ok((it.clone(), it.shape())),
+            (false, shares) => {
+                let all = if shares { repeat_heads(it, self.dim(-3)?)? } else { it.clone() };
+                Ok((all.to_dtype(dtype)?, all.shape()))
+            }
+        };
+        let ((key, keys), (value, values)) = (&prepared(key)?, &prepared(value)?);
         let misfit = || err!(Shape, NAME => "expects a value for each key, but the keys are {keys} and the values {values}");
         let ([.., count, _], [value_batch @ .., value_count, width]) = (&keys[..], &values[..]) else {
             return Err(misfit());
         };
         unify(*count, *value_count, misfit)?;
-        let plan = self.plan(key, scoring, edit.is_none())?;
+        let plan = self.plan(keys, &scoring, is_fused)?;
         let (score_batch, [queries, _]) = plan.scores.split_last_chunk().expect("scores have two axes");
         let batch = broadcast(score_batch, value_batch, misfit)?;
-        if let Some(edit) = edit {
-            return edit(&plan.weights(self, key)?)?.matmul(value);
+        if !is_fused {
+            let weights = plan.weights(self, key)?;
+            return edit.map_or_else(|| Ok(weights.clone()), |edit| edit(&weights))?.matmul(value);
         }
 
         if !self.is_symbolic() && !width.is(0) {
@@ -67,7 +101,12 @@ impl Tensor {
             scores.known().map_or(Ok(()), |_| check_memory(&scores, dtype))?;
         }
         let op = Attention { causal: plan.causal, scale: plan.scale, may_be_blind: false };
-        plan.silence(op.of([self, key, value], plan.mask.as_ref(), &batch)?)
+        plan.silence(op.of(
+            [self, key, value],
+            plan.mask.as_ref(),
+            &batch,
+            is_direct && scoring.shares_heads,
+        )?)
     }
 
     /// `softmax(self · keyᵀ * scale + mask) · value`, for shapes that are known to fit. A query that sees no key gives NaN.
@@ -87,17 +126,18 @@ impl Tensor {
                 mask.shape().spliced(0..0, vec![1.into(); batch.ndims() + 2 - mask.ndims()]),
             )
         };
-        Attention { causal: false, scale, may_be_blind: true }.of(
+        Attention { causal: None, scale, may_be_blind: true }.of(
             [self, key, value],
             mask.map(padded).transpose()?.as_ref(),
             &batch,
+            false,
         )
     }
 
     /// How much each query takes from each key: `[.., queries, keys]`.
     pub(crate) fn attention_weights(&self, key: &Self, scoring: Scoring) -> Result<Self> {
         same_float(NAME, &[self, key])?;
-        self.plan(key, scoring, false)?.weights(self, key)
+        self.plan(&key.0.shape, &scoring, false)?.weights(self, key)
     }
 
     /// This mask as numbers of `dtype` to add to scores. A `bool` one hides where it equals `hides`.
@@ -122,9 +162,26 @@ impl Tensor {
 
     /// `count` consecutive `i64`s from `start`, on this tensor's device, and symbolic if it is.
     pub(crate) fn positions(&self, start: Dim, count: Dim) -> Result<Self> {
+        if let (Some(start), Some(1), false) = (start.constant(), count.get_static(), self.is_symbolic()) {
+            return Self::from_vec(vec![start], [1])?.to_device(self.device());
+        }
         let make = || Self::arange(start + count)?.to_device(self.device());
         let all = if self.is_symbolic() { super::Scope::symbolic(make) } else { make() }?;
         if start.is(0) { Ok(all) } else { all.narrow(0, start, count) }
+    }
+
+    /// [`cat`](Self::cat) along the axis before the last, with room for more where that is possible.
+    pub(crate) fn followed_in_time_by(&self, new: &Self) -> Result<Self> {
+        let axis = self.0.shape.axis("cat", -2)?;
+        let is_plain = |it: &Self| {
+            !it.is_symbolic() && !it.has_gradient() && it.device() == Device::Cpu && !it.numel().is(0)
+        };
+        let fits =
+            new.ndims() == self.ndims() && new.shape().with(axis, self.0.shape[axis]).is(&self.0.shape);
+        if !fits || new.dtype() != self.dtype() || !is_plain(self) || !is_plain(new) {
+            return Self::cat(&[self, new], -2);
+        }
+        Device::Cpu.guard(|| Ok(Self::from_raw(cpu::append(self.data("cat")?, new.data("cat")?, axis))))
     }
 
     /// Whether both are clones of one tensor.
@@ -137,8 +194,9 @@ impl Tensor {
         Arc::as_ptr(&self.0).addr()
     }
 
-    fn plan(&self, key: &Self, scoring: Scoring, fused: bool) -> Result<Plan> {
-        let (left, right) = (self.shape(), key.shape());
+    /// `right` is the shape of the keys.
+    fn plan(&self, right: &Shape, scoring: &Scoring, fused: bool) -> Result<Plan> {
+        let left = self.shape();
         let misfit =
             |why: &str| err!(Shape, NAME => "cannot match the queries {left} with the keys {right}: {why}");
         let ([left_batch @ .., queries, width], [right_batch @ .., keys, key_width]) =
@@ -157,11 +215,29 @@ impl Tensor {
         };
         ensure!(scale.is_finite(), Value, NAME => "needs a finite scale, but got {scale}");
 
-        let given = scoring.mask.map(|mask| mask.score_mask(&scores, self.dtype())).transpose()?;
+        let softcap = scoring.softcap;
+        ensure!(softcap.is_none_or(|it| it > 0.0 && it.is_finite()), Value, NAME => "needs a finite softcap above 0");
+        ensure!(scoring.window != Some(0), Value, NAME => "needs a sliding window of at least 1");
+
+        let mut given =
+            scoring.mask.as_ref().map(|mask| mask.score_mask(&scores, self.dtype())).transpose()?;
+        let first = scoring.causal_from.or(scoring.window.map(|_| 0.into()));
+        if let Some((window, first)) = scoring.window.zip(first)
+            && (first + *queries).get_static().is_none_or(|end| end > window)
+        {
+            let oldest = (self.positions(first, *queries)?.unsqueeze(1)? - window.min(1 << 62))?;
+            let recent = self.positions(0.into(), *keys)?.gt(oldest)?.score_mask(&scores, self.dtype())?;
+            given = Some(given.map_or_else(|| Ok(recent.clone()), |given| given + &recent)?);
+        }
         // One query at the last position has no future.
-        let causal_from = scoring.causal_from.filter(|&first| !(first + 1).is(*keys));
-        let causal = fused && given.is_none() && causal_from.is_some_and(|first| first.is(0));
-        let future = causal_from.filter(|_| !causal).map(|first| self.causal_mask(first, *queries, *keys));
+        let causal_from = first.filter(|&first| !(first + 1).is(*keys));
+        let causal = match causal_from.filter(|_| fused && given.is_none()) {
+            Some(first) if first.is(0) => Some(Causal::AtStart),
+            Some(first) if (first + *queries).is(*keys) => Some(Causal::AtEnd),
+            _ => None,
+        };
+        let future =
+            causal_from.filter(|_| causal.is_none()).map(|first| self.causal_mask(first, *queries, *keys));
         let (mask, sees_any) = match (given, future.transpose()?) {
             (None, future) => (future, None),
             (Some(given), future) => {
@@ -170,7 +246,7 @@ impl Tensor {
                 (Some(sees_any.where_cond(mask, 0.0)?), Some(sees_any.to_dtype(self.dtype())?))
             }
         };
-        Ok(Plan { scores, mask, sees_any, causal, scale })
+        Ok(Plan { scores, mask, sees_any, causal, scale, softcap })
     }
 
     /// This mask as an additive one with as many axes as `scores`.
@@ -210,22 +286,49 @@ impl Tensor {
     }
 }
 
+/// How many of the queries' `heads` share each head of `x`.
+fn group_size(x: &Tensor, heads: Dim) -> Result<Dim> {
+    let own = x.dim(-3)?;
+    if own.is(heads) {
+        return Ok(1.into());
+    }
+    let misfit =
+        || err!(Shape, NAME => "cannot share the {own} heads of {} among {heads} query heads", x.shape());
+    require(Condition::at_least(own, 1), misfit)?;
+    require(Condition::equal(heads / own * own, heads), misfit)?;
+    Ok(heads / own)
+}
+
+fn repeat_heads(x: &Tensor, heads: Dim) -> Result<Tensor> {
+    x.repeat_interleave(group_size(x, heads)?, -3)
+}
+
 /// The inputs are the queries, keys and values, each `[batch, heads, time, width]`, and unless `causal` perhaps an
-/// additive mask of four axes that hides no whole row. With `causal`, query `i` sees the keys `0..=i`.
+/// additive mask of four axes that hides no whole row. Keys and values may have fewer heads, and be halves under `f32`.
 #[derive(Clone, Debug)]
 pub(crate) struct Attention {
-    causal: bool,
+    causal: Option<Causal>,
     scale: f64,
     /// Whether the mask may hide a whole row after all, which then gives NaN.
     may_be_blind: bool,
 }
 
 impl Attention {
-    /// For operands whose leading axes broadcast to `batch`.
-    fn of(self, operands: [&Tensor; 3], mask: Option<&Tensor>, batch: &Shape) -> Result<Tensor> {
+    /// For operands whose leading axes broadcast to `batch`, or else `are_grouped` as the operation takes them.
+    fn of(
+        self,
+        operands: [&Tensor; 3],
+        mask: Option<&Tensor>,
+        batch: &Shape,
+        are_grouped: bool,
+    ) -> Result<Tensor> {
         let mut inputs = Vec::new();
         for input in operands {
-            inputs.push(input.with_batch(batch)?.with_four_axes()?);
+            inputs.push(if are_grouped {
+                input.clone()
+            } else {
+                input.with_batch(batch)?.with_four_axes()?
+            });
         }
         if let Some(mask) = mask {
             // Axes that are merged can no longer broadcast one by one.
@@ -242,30 +345,50 @@ impl Attention {
 impl Definition for Attention {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
         call.composite(&|x| {
-            let future =
-                self.causal.then(|| x[0].causal_mask(0.into(), x[0].dim(2)?, x[1].dim(2)?)).transpose()?;
-            weights(&x[0], &x[1], self.scale, future.as_ref().or(x.get(3)))?.matmul(&x[2])
+            let ([_, heads, queries, _], keys) = (x[0].dims()?, x[1].dim(2)?);
+            let first =
+                self.causal.map(|it| if matches!(it, Causal::AtEnd) { keys - queries } else { 0.into() });
+            let future = first.map(|first| x[0].causal_mask(first, queries, keys)).transpose()?;
+            let weights = weights(
+                &x[0],
+                &repeat_heads(&x[1], heads)?,
+                (self.scale, None),
+                future.as_ref().or(x.get(3)),
+            )?;
+            weights.matmul(&repeat_heads(&x[2], heads)?)
         })
     }
 
     fn kernel(&self, x: &[&Raw], call: &Call<'_>) -> Option<Fused> {
+        if call.links.needs_gradient(3)
+            || (!call.links.is_empty() && x.iter().any(|it| it.dtype() != DType::F32))
+        {
+            return None;
+        }
         let blind_weight = if self.may_be_blind { f32::NAN } else { 0.0 };
-        let fused =
-            || cpu::attention([x[0], x[1], x[2]], x.get(3).copied(), self.causal, (self.scale, blind_weight));
-        if call.links.needs_gradient(3) { None } else { fused() }
+        let first = self
+            .causal
+            .map(|it| if matches!(it, Causal::AtEnd) { x[1].sizes()[2] - x[0].sizes()[2] } else { 0 });
+        cpu::attention([x[0], x[1], x[2]], x.get(3).copied(), first, (self.scale, blind_weight))
     }
 }
 
 /// In at least `f32`, since scores overflow half precision.
-fn weights(query: &Tensor, key: &Tensor, scale: f64, mask: Option<&Tensor>) -> Result<Tensor> {
+fn weights(
+    query: &Tensor,
+    key: &Tensor,
+    (scale, softcap): (f64, Option<f64>),
+    mask: Option<&Tensor>,
+) -> Result<Tensor> {
     let wide = query.dtype().for_sums();
     let scores = (query.to_dtype(wide)? * scale)?.matmul(&key.to_dtype(wide)?.transpose(-2, -1)?)?;
+    let scores = softcap.into_iter().try_fold(scores, |scores, cap| (scores / cap)?.tanh()? * cap)?;
     mask.into_iter().try_fold(scores, |scores, mask| scores + mask)?.softmax(-1)?.to_dtype(query.dtype())
 }
 
 impl Plan {
     fn weights(&self, query: &Tensor, key: &Tensor) -> Result<Tensor> {
-        self.silence(weights(query, key, self.scale, self.mask.as_ref())?)
+        self.silence(weights(query, key, (self.scale, self.softcap), self.mask.as_ref())?)
     }
 
     /// Zeroes the rows of queries that see no key.

@@ -99,6 +99,9 @@ impl Tensor {
     /// These values as a constant, through which no gradient flows.
     #[must_use]
     pub fn detach(&self) -> Self {
+        if let Some(compact) = self.compact() {
+            return Self::from_compact(compact.clone());
+        }
         let constant = self.raw("detach").map(Self::from_raw).unwrap_or_else(|_| {
             let cut = Self::from_symbol(fresh_id(), self.shape(), self.dtype(), self.device());
             Graph::add_node("detach", Detach.into(), &[self], &cut);

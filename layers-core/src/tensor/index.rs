@@ -18,7 +18,10 @@ impl Tensor {
         let shape = self.shape();
         let axis = shape.axis(NAME, axis)?;
         indices.expect_positions(NAME, shape[axis])?;
-        self.picked(axis, indices)
+        match self.low_rank().filter(|_| axis == 0) {
+            Some(parts) => parts.base.picked(0, indices)? + parts.added_to_rows(indices)?,
+            None => self.picked(axis, indices),
+        }
     }
 
     /// The same, for `indices` that are known to be in range.
@@ -160,7 +163,7 @@ pub(crate) struct IndexSelect {
 impl Definition for IndexSelect {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
         let axis = self.axis;
-        call.primitive(&|x, _| Ok(x[0].select(axis, &x[1].reshape(&[x[1].numel()]))), &|x, _| {
+        let rules = |x: &[&Tensor], _: &Tensor| {
             let shape = x[0].shape();
             let rule = Rule::new([x[1]], move |g, [indices]| {
                 let rows = g.reshaped("reshape", shape.with(axis, indices.numel()))?;
@@ -168,7 +171,16 @@ impl Definition for IndexSelect {
                 Tensor::run("index_add", SelectAdd { axis }, &inputs, (shape.clone(), g.dtype()))
             });
             vec![rule, Rule::Zero]
-        })
+        };
+        let listed = |positions: &Raw| positions.reshape(&[positions.numel()]);
+        match call.compact(0).filter(|_| axis == 0) {
+            Some(weight) => call.beside_compact(0, &|x| weight.select(&listed(x[0])), &rules),
+            None => call.primitive(&|x, _| Ok(x[0].select(axis, &listed(x[1]))), &rules),
+        }
+    }
+
+    fn reads_compact(&self) -> bool {
+        true
     }
 }
 

@@ -247,6 +247,10 @@ pub(crate) struct Slice {
 impl Definition for Slice {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
         let Self { axis, start, step } = *self;
+        let weight = call.compact(0).filter(|_| (axis, step) == (0, 1) && call.links.is_empty());
+        if let Some(rows) = weight.and_then(|it| it.rows(start.get_static()?, call.sizes()?[0])) {
+            return Ok(Tensor::from_compact(rows));
+        }
         call.primitive(&|x, sizes| Ok(x[0].slice(axis, start.size()?, sizes[axis], step)), &|x, y| {
             let (whole, length) = (x[0].shape(), y.0.shape[axis]);
             vec![match [start, length, whole[axis]].map(Dim::get_static) {
@@ -257,6 +261,10 @@ impl Definition for Slice {
                 }),
             }]
         })
+    }
+
+    fn reads_compact(&self) -> bool {
+        true
     }
 }
 

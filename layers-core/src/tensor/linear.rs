@@ -52,6 +52,9 @@ impl Tensor {
         };
         unify(*shape.last().ok_or_else(misfit)?, features, misfit)?;
         let inputs = self.with_weight_and_bias(NAME, weight, bias, outputs)?;
+        if let Some(parts) = weight.low_rank() {
+            return self.linear(&parts.base, bias)? + parts.added_to_product(self)?;
+        }
         Self::run(NAME, Linear, &inputs, (shape.with(shape.ndims() - 1, outputs), self.dtype()))
     }
 
@@ -108,10 +111,19 @@ impl Definition for Linear {
         if call.inputs[1].numel().is(0) {
             return call.composite(&|x| x[2..].iter().try_fold(x[0].matmul(&x[1].t()?)?, |y, bias| y + bias));
         }
-        call.primitive(&|x, _| Ok(x[0].linear(x[1], x.get(2).copied())), &|x, _| {
+        let rules = |x: &[&Tensor], _: &Tensor| {
             let of_weight = Rule::new([x[0]], |g, [x]| outer_products(g, x));
             vec![Rule::new([x[1]], |g, [weight]| g.matmul(weight)), of_weight, Rule::Same]
-        })
+        };
+        // Finite differences need doubles, which the compact product would round.
+        match call.compact(1).filter(|_| call.dtype != DType::F64) {
+            Some(weight) => call.beside_compact(1, &|x| weight.linear(x[0], x.get(1).copied()), &rules),
+            None => call.primitive(&|x, _| Ok(x[0].linear(x[1], x.get(2).copied())), &rules),
+        }
+    }
+
+    fn reads_compact(&self) -> bool {
+        true
     }
 }
 

@@ -24,6 +24,7 @@ mod graph;
 mod index;
 mod layer_norm;
 mod layout;
+mod lazy;
 mod linear;
 mod loss;
 mod mask;
@@ -43,6 +44,7 @@ mod recompute;
 mod recurrent;
 mod reduce;
 mod resize;
+mod rotary;
 mod rule;
 mod run;
 mod scope;
@@ -65,6 +67,7 @@ pub(crate) use elementwise::float_for;
 pub(crate) use extend::Fill;
 pub(crate) use formula::{Formula, Step, TermKind, follows_length, is_percent};
 pub(crate) use graph::{Graph, IndexRange, Node, record};
+pub(crate) use lazy::LowRank;
 pub(crate) use op::Op;
 pub use operand::Operand;
 use origin::Origin;
@@ -120,6 +123,7 @@ struct Inner {
 #[derive(Clone)]
 enum Data {
     Real(Raw),
+    Lazy(Arc<lazy::Lazy>),
     /// `id` is that of the weight which this stands for, or else new.
     Symbolic {
         id: u64,
@@ -176,7 +180,7 @@ impl Tensor {
     pub(crate) fn symbol(&self) -> Option<u64> {
         match self.0.data {
             Data::Symbolic { id } => Some(id),
-            Data::Real(_) => None,
+            Data::Real(_) | Data::Lazy(_) => None,
         }
     }
 
@@ -210,6 +214,7 @@ impl Tensor {
     pub(crate) fn data(&self, operation: &'static str) -> Result<&Raw> {
         match &self.0.data {
             Data::Real(raw) => Ok(raw),
+            Data::Lazy(lazy) => lazy.expanded(operation),
             Data::Symbolic { .. } => Err(err!(Symbolic, operation =>
                 "needs data, but the tensor {} is symbolic: it has only a shape and a dtype", self.0.shape)),
         }

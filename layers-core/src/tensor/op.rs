@@ -20,6 +20,7 @@ pub(crate) use super::random::Random;
 pub(crate) use super::recurrent::Recurrent;
 pub(crate) use super::reduce::{ArgExtreme, Cumsum, Reduction};
 pub(crate) use super::resize::Resize;
+pub(crate) use super::rotary::Rotary;
 use super::run::Call;
 pub(crate) use super::sort::ArgTopK;
 pub(crate) use super::statistics::Summary;
@@ -37,6 +38,11 @@ pub(super) trait Definition {
     /// Its result and its first gradient from one tuned kernel, where there is one for these inputs.
     fn kernel(&self, _inputs: &[&Raw], _call: &Call<'_>) -> Option<Fused> {
         None
+    }
+
+    /// Whether it can take a [`Compact`](crate::device::Compact) weight as it is. It then has no kernel.
+    fn reads_compact(&self) -> bool {
+        false
     }
 
     /// Whether that kernel's gradient is [`Linear`](crate::device::Backward::Linear), and so serves any order.
@@ -72,6 +78,6 @@ macro_rules! operations {
 operations! {
     AdaptivePool Arange ArgExtreme ArgTopK Attention BatchNorm Binary Cast Cat ChannelMoments Comparison Conv
     ConvTranspose ConvWeight CrossEntropy Cumsum Curve Custom Detach Expand Flip Full Gather GroupNorm IndexSelect
-    LayerNorm Linear Matmul Mse Pad Permute Pointwise Pool Random Recurrent Reduction Reshape Resize Scatter SelectAdd
-    Size Slice Softmax Summary Triangle Unary Where
+    LayerNorm Linear Matmul Mse Pad Permute Pointwise Pool Random Recurrent Reduction Reshape Resize Rotary Scatter
+    SelectAdd Size Slice Softmax Summary Triangle Unary Where
 }

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::device::common_device;
 use super::tape::{Links, Rule};
 use super::{Graph, Op, Polarity, Scope, Tensor, check_memory, fresh_id};
-use crate::device::{DType, Device, List, Raw};
+use crate::device::{Compact, DType, Device, List, Raw};
 use crate::error::Result;
 use crate::shape::Shape;
 
@@ -80,7 +80,8 @@ impl<'a> Call<'a> {
         if sizes.contains(&0) {
             return self.constant(0.0);
         }
-        if self.dtype.is_float() && (definition.is_piecewise_linear() || !self.links.is_deep()) {
+        let suits_kernel = definition.is_piecewise_linear() || !self.links.is_deep();
+        if self.dtype.is_float() && suits_kernel && !definition.reads_compact() {
             self.device
                 .require_room((sizes.len(), sizes.iter().product()), self.dtype)
                 .map_err(|it| it.about(self.name))?;
@@ -134,6 +135,24 @@ impl<'a> Call<'a> {
         };
         debug_assert_eq!(output.dtype(), self.dtype, "the rule of {} disagrees with the device", self.name);
         Ok(self.links.by_rules(output, &|output| rules(self.inputs, output)))
+    }
+
+    /// The input `at`, if it is compact and the result is to be computed.
+    pub(super) fn compact(&self, at: usize) -> Option<&Compact> {
+        self.inputs[at].compact().filter(|_| !self.is_symbolic() && self.device == Device::Cpu)
+    }
+
+    /// A [`primitive`](Self::primitive) of a [`compact`](Self::compact) input. `compute` gets the others.
+    pub(super) fn beside_compact(
+        &self,
+        at: usize,
+        compute: &dyn Fn(&[&Raw]) -> Raw,
+        rules: Rules<'_>,
+    ) -> Result<Tensor> {
+        let others = self.inputs.iter().enumerate().filter(|it| it.0 != at).map(|it| it.1.data(self.name));
+        let others = others.collect::<Result<SmallVec<[_; 2]>>>()?;
+        let raw = Device::Cpu.guard(|| Ok(compute(&others).reshape(self.sizes().unwrap_or_default())))?;
+        Ok(self.links.by_rules(Tensor::from_raw(raw), &|output| rules(self.inputs, output)))
     }
 
     /// A primitive whose result has no gradient.

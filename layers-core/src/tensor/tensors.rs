@@ -159,6 +159,7 @@ plain!(
     f64,
     String,
     &'static str,
+    crate::DType,
     Dim,
     Shape
 );

@@ -12,8 +12,13 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         for weight in
             weights(self.trainer.model).iter().filter(|it| !it.is_alias && it.slot.dtype().is_float())
         {
+            let values = weight.slot.values()?;
+            // A step would have made it plain.
+            if values.compact().is_some() {
+                continue;
+            }
             // On the CPU, since a shader's compiler may assume that all is finite.
-            let values = weight.slot.values()?.to_device(crate::Device::Cpu)?;
+            let values = values.to_device(crate::Device::Cpu)?;
             // Times zero, an infinity is NaN too. A buffer or a frozen parameter may have them on purpose, as a mask.
             let values = if weight.is_param && !weight.slot.is_frozen() { (values * 0)? } else { values };
             if values.ne(&values)?.to_dtype(crate::DType::F32)?.sum(..)?.item::<f32>()? > 0.0 {

@@ -230,7 +230,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         let model = &*self.trainer.model;
         let Some(folder) = &self.folder else { return self.best.keep(&self.trainer) };
         self.require_finite_weights()?;
-        modes::in_evaluation(model, || folder.write_best(model))
+        modes::in_evaluation(model, || folder.write_best(model, self.trainer.options.leaves_out_frozen))
     }
 
     pub(super) fn save(&mut self) -> Result<()> {
@@ -249,6 +249,7 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
 
     pub(super) fn state(&mut self) -> TrainingState<'_> {
         let state = TrainingState::new(self.model).optimizer(&mut self.optimizer).data(&mut self.batches);
+        let state = state.save_frozen(!self.options.leaves_out_frozen);
         #[cfg(feature = "mpi")]
         if let Some(world) = self.world {
             return state.distributed(world);

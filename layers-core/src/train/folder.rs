@@ -59,8 +59,8 @@ impl Folder {
     }
 
     /// Unlike `save`, this also takes a model that cannot be rebuilt.
-    pub(super) fn write_best(&self, model: &dyn Module) -> Result<()> {
-        save_resumable(model, &self.path.join(BEST), &Extras::default())
+    pub(super) fn write_best(&self, model: &dyn Module, leaves_out_frozen: bool) -> Result<()> {
+        save_resumable(model, &self.path.join(BEST), &Extras { leaves_out_frozen, ..Extras::default() })
     }
 
     pub(super) fn write_history(&self, history: &History) -> Result<()> {

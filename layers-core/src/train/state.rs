@@ -54,6 +54,7 @@ pub struct TrainingState<'a> {
     model: &'a mut dyn Module,
     optimizers: Vec<&'a mut dyn Optimizer>,
     datasets: Vec<&'a mut dyn Seek>,
+    save_frozen: bool,
     /// `None` for a process that trains alone.
     #[cfg(feature = "mpi")]
     world: Option<&'a super::World>,
@@ -110,6 +111,7 @@ impl<'a> TrainingState<'a> {
             model,
             optimizers: Vec::new(),
             datasets: Vec::new(),
+            save_frozen: true,
             #[cfg(feature = "mpi")]
             world: None,
         }
@@ -132,6 +134,13 @@ impl<'a> TrainingState<'a> {
     #[cfg(feature = "mpi")]
     pub fn distributed(mut self, world: &'a super::World) -> Self {
         self.world = (world.size() > 1).then_some(world);
+        self
+    }
+
+    /// Whether the file holds the frozen parameters, as by default. Without them it is small, as suits LoRA, and restores only
+    /// into a model that has the same ones.
+    pub fn save_frozen(mut self, save_frozen: bool) -> Self {
+        self.save_frozen = save_frozen;
         self
     }
 
@@ -221,7 +230,7 @@ impl<'a> TrainingState<'a> {
         tensors.extend(trainer.map(encode).transpose()?.map(|bytes| (TRAINER_KEY.into(), bytes)));
         let version = VERSIONS[usize::from(state.optimizers.iter().any(SavedOptimizer::needs_format_2))];
         let metadata = [(VERSION_KEY.into(), version.into())].into();
-        save_resumable(self.model, path, &Extras { tensors, metadata })
+        save_resumable(self.model, path, &Extras { tensors, metadata, leaves_out_frozen: !self.save_frozen })
     }
 
     /// Gives [`State::thawed`].
@@ -328,7 +337,7 @@ pub(super) struct Stored {
 impl Stored {
     fn open(path: &Path) -> Result<Self> {
         let file = checkpoint::Saved::open(path)?;
-        let Extras { tensors, metadata } = file.extras()?;
+        let Extras { tensors, metadata, .. } = file.extras()?;
         let why = match metadata.get(VERSION_KEY).map(String::as_str) {
             Some(known) if VERSIONS.contains(&known) => return Ok(Self { file, tensors, _copy: None }),
             Some(other) => format!(

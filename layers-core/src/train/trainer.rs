@@ -67,6 +67,7 @@ pub(super) struct Options {
     pub(super) allow_unused: bool,
     pub(super) folder: Option<PathBuf>,
     pub(super) resume: bool,
+    pub(super) leaves_out_frozen: bool,
     pub(super) checkpoint_every: Option<usize>,
     pub(super) log_every: usize,
     pub(super) quiet: bool,
@@ -176,6 +177,13 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     /// a rate with `set_lr` since the run began is honoured.
     pub fn resume(mut self, resume: bool) -> Self {
         self.options.resume = resume;
+        self
+    }
+
+    /// Whether checkpoints hold the frozen parameters, as by default. Without them they are small, as suits LoRA, and resume or
+    /// load only into a model that has the same ones.
+    pub fn save_frozen(mut self, save_frozen: bool) -> Self {
+        self.options.leaves_out_frozen = !save_frozen;
         self
     }
 

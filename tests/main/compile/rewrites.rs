@@ -86,9 +86,13 @@ fn attention_is_recognised_however_it_is_masked() -> Result<()> {
         |scores, ahead| scores.masked_fill(&ahead.ge(0)?, f64::NEG_INFINITY),
         |scores, ahead| ahead.lt(0)?.where_cond(scores, -1e9),
         |scores, ahead| ((ahead.abs()? * -0.5)? + scores)? * 1.5,
-        |scores, ahead| (scores + (ahead * 0.1))?.masked_fill(&ahead.gt(1)?, f32::MIN),
+        |scores, ahead| (scores + (ahead * 0.1))?.masked_fill(&ahead.gt(1)?, f64::NEG_INFINITY),
     ];
-    let apart: [Hide; 2] = [|scores, ahead| scores.masked_fill(&ahead.ge(0)?, -3), |scores, _| scores * -1];
+    let apart: [Hide; 3] = [
+        |scores, ahead| (scores + (ahead * 0.1))?.masked_fill(&ahead.gt(1)?, f32::MIN),
+        |scores, ahead| scores.masked_fill(&ahead.ge(0)?, -3),
+        |scores, _| scores * -1,
+    ];
     for (at, hide) in fused.into_iter().chain(apart).enumerate() {
         let found =
             steps(&attention(hide), shape!["n", "t", 8], &[&[2, 5, 8], &[1, 90, 8], &[1, 1, 8], &[2, 0, 8]])?;
@@ -142,4 +146,47 @@ fn a_large_batch_goes_through_convolutions_a_sample_at_a_time() -> Result<()> {
     });
     let runs = [4, 5].map(|batch| Tensor::randn([batch, 3, 48, 48]).unwrap());
     check_plan(&model, &Tensor::symbolic(shape!["n", 3, 48, 48]), &runs).map(drop)
+}
+
+#[test]
+fn a_factor_with_as_many_channels_as_the_batch_has_samples_is_not_cut_up() -> Result<()> {
+    seed(10);
+    let model = written(sequential![Conv2d::new(3, 32, 1), Conv2d::new(32, 3, 1)], |layers, x| {
+        let factor = x.select(1, 0)?;
+        let y = x.apply(layers)?;
+        y * factor.sigmoid()?
+    });
+    let x = Tensor::randn([3, 3, 64, 64])?;
+    check_plan(&model, &x, std::slice::from_ref(&x)).map(drop)
+}
+
+#[test]
+fn a_fill_replaces_whatever_score_is_under_it() -> Result<()> {
+    let x = Tensor::from_vec(vec![0_f32, 0.0, 1.0, 2.0, 3.0, 1.0], [3, 2])?;
+    let hidden = |count| Tensor::arange(3)?.lt(count);
+    let cosines = written(sequential![], move |_, x| {
+        let scores = x.matmul(&(x / x.norm_keepdim(-1)?)?.t()?)?;
+        scores.masked_fill(&hidden(1)?, f64::NEG_INFINITY)?.softmax(-1)?.matmul(x)
+    });
+    let two_masks = written(sequential![], move |_, x| {
+        let scores =
+            x.matmul(&x.t()?)?.masked_fill(&Tensor::ones([3, 3])?.triu(1)?.gt(0)?, f64::NEG_INFINITY)?;
+        scores.masked_fill(&hidden(2)?, -1e9)?.softmax(-1)?.matmul(x)
+    });
+    [cosines, two_masks]
+        .iter()
+        .try_for_each(|model| check_plan(model, &x, std::slice::from_ref(&x)).map(drop))
+}
+
+#[test]
+fn a_scale_that_would_make_weights_infinite_is_not_folded() -> Result<()> {
+    seed(11);
+    let divisors = Tensor::from_vec(vec![0_f32, 1.0, -2.0], [3])?;
+    let model = written(sequential![Linear::new(6, 3)], move |layers, x| {
+        (x.apply(layers)? / &divisors)?.clamp(-5, 5)
+    });
+    assert_eq!(steps(&model, shape!["n", 6], &[&[4, 6]])?[0], "linear");
+    let twice = written(sequential![Linear::new(6, 3)], |layers, x| x.apply(layers)? * x.apply(layers)?);
+    assert_eq!(steps(&twice, shape!["n", 6], &[&[4, 6]])?, ["linear", "mul"]);
+    Ok(())
 }

@@ -5,7 +5,7 @@
 
 mod operands;
 mod pack;
-mod streamed;
+pub(super) mod streamed;
 mod tile;
 
 use std::ops::Range;
@@ -150,7 +150,7 @@ impl Product<'_> {
         let depth = even_size(depths.len(), deepest, 1);
         let width = even_size(cols.len(), (BLOCK / depth / panel).max(1) * panel, panel);
         let height = even_size(rows.len(), HEIGHT, ROWS);
-        let mut right_scratch = matches!(self.right, Right::Plain(_)).then(|| Buffer::new(depth * width));
+        let mut right_scratch = (!matches!(self.right, Right::Packed(_))).then(|| Buffer::new(depth * width));
         let mut packed_left = self.packs_left().then(|| pack::Left::new(height, depth));
         let mut runs = Vec::new();
         // Only a whole sum is finished, and by its last block unless some of it was carried aside.
@@ -180,9 +180,9 @@ impl Product<'_> {
                             let next = if more_rows { at(part.end, cols.start) } else { at(start, own.end) };
                             (at(start, own.start), packed.rows * panel, (next, depth * panel))
                         }
-                        Right::Plain(matrix) => {
+                        unpacked => {
                             let scratch = right_scratch.as_deref_mut().unwrap_or_default();
-                            pack::right(matrix, part.clone(), own.clone(), scratch);
+                            pack::block(unpacked, part.clone(), own.clone(), scratch);
                             (scratch.as_ptr(), part.len() * panel, (scratch.as_ptr(), 0))
                         }
                     };

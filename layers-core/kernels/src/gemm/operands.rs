@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use super::Panels;
 use crate::axis::check_len;
-use crate::{Axis, Finish};
+use crate::{Axis, Finish, Floats};
 
 /// A matrix whose element is at the sum of a row's offset and a column's.
 #[derive(Clone, Copy)]
@@ -48,6 +48,8 @@ fn fits(len: usize, rows: Axis, cols: Axis) -> bool {
 pub enum Right<'a> {
     Plain(&'a Matrix<'a>),
     Packed(Panels<'a>),
+    /// The transpose of row-major halves, whose rows have this length. They are widened a panel at a time.
+    Halves(Floats<'a>, usize),
 }
 
 impl Right<'_> {
@@ -55,6 +57,7 @@ impl Right<'_> {
         match self {
             Self::Plain(matrix) => matrix.sizes(),
             Self::Packed(panels) => panels.sizes,
+            Self::Halves(halves, depth) => [*depth, halves.rows(*depth)],
         }
     }
 }

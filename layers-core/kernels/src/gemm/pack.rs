@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::Matrix;
 use super::tile::{ROWS, Strips};
+use super::{Matrix, Right};
 use crate::axis::{Run, pieces, product};
 use crate::simd::{self, vectorized};
-use crate::{Buffer, copy, threads};
+use crate::{Axis, Buffer, copy, halves, threads};
 
 /// The columns in a panel.
 pub(crate) fn panel_width() -> usize {
@@ -68,7 +68,32 @@ impl Packed {
 }
 
 /// Packs part of a right operand into panels.
-pub(super) fn right(matrix: &Matrix, rows: Range<usize>, cols: Range<usize>, out: &mut [f32]) {
+pub(super) fn block(operand: Right, rows: Range<usize>, cols: Range<usize>, out: &mut [f32]) {
+    let (halves, stride) = match operand {
+        Right::Plain(matrix) => return right(matrix, rows, cols, out),
+        Right::Halves(halves, stride) => (halves, stride),
+        Right::Packed(_) => unreachable!("it is packed"),
+    };
+    let (width, depth) = (panel_width(), rows.len());
+    let mut wide = Buffer::new(width * depth);
+    for (cols, panel) in pieces(cols, width).zip(out.chunks_mut(width * depth)) {
+        for (col, wide) in cols.clone().zip(wide.chunks_mut(depth)) {
+            halves::widen(
+                halves.kind,
+                halves.part(col * stride + rows.start..col * stride + rows.end).bytes,
+                wide,
+            );
+        }
+        right(
+            &Matrix::new(&wide, Axis::new(depth, 1), Axis::new(cols.len(), depth)),
+            0..depth,
+            0..cols.len(),
+            panel,
+        );
+    }
+}
+
+fn right(matrix: &Matrix, rows: Range<usize>, cols: Range<usize>, out: &mut [f32]) {
     let (width, depth) = (panel_width(), rows.len());
     let out = &mut out[..depth * cols.len().next_multiple_of(width)];
     if depth == 0 {

@@ -4,6 +4,7 @@
 use bytemuck::cast_slice;
 
 use crate::axis::{check_len, product, reach};
+use crate::reduce::Carry;
 use crate::simd::{Vector, vectorized};
 use crate::typed::{Kind, View};
 use crate::{Buffer, halves, threads};
@@ -55,10 +56,10 @@ pub fn multiply_streamed(
 }
 
 #[derive(Clone, Copy)]
-struct Lines<'a> {
-    kind: Kind,
-    bytes: &'a [u8],
-    stride: usize,
+pub(crate) struct Lines<'a> {
+    pub(crate) kind: Kind,
+    pub(crate) bytes: &'a [u8],
+    pub(crate) stride: usize,
 }
 
 impl Lines<'_> {
@@ -87,7 +88,10 @@ impl Lines<'_> {
 
 vectorized!(
     /// There is a line for each of `out` if they go `along` the sum, and otherwise one for each of `x`.
-    fn add_products<V>(lines: Lines, along: bool, x: &[f32], out: &mut [f32]) {
+    pub(crate) fn add_products<V>(lines: Lines, along: bool, x: &[f32], out: &mut [f32]) {
+        let [count, len] = if along { [out.len(), x.len()] } else { [x.len(), out.len()] };
+        let is_within = reach([(count, lines.stride), (len, 1)]) < lines.bytes.len() / lines.kind.size();
+        assert!(is_within, "a matrix reaches outside its storage");
         #[inline(always)]
         fn run<V: Vector>(lines: Lines, along: bool, x: &[f32], out: &mut [f32]) {
             if along { add_dots::<V>(lines, x, out) } else { add_multiples::<V>(lines, x, out) }
@@ -113,6 +117,11 @@ fn add_dots<V: Vector>(lines: Lines, x: &[f32], out: &mut [f32]) {
                 // SAFETY: `at` starts a whole vector of `x`, and each line is as long.
                 unsafe {
                     let factor = V::read(x.as_ptr().add(at));
+                    // The next lines follow these in memory, and a row is too short for the processor to catch on.
+                    for ahead in 0..if lines.kind.is_half() { LINES / 2 } else { LINES } {
+                        let next = ((first + LINES) * lines.stride + LINES * at) * lines.kind.size();
+                        V::prefetch(lines.bytes.as_ptr().wrapping_add(next + 64 * ahead).cast());
+                    }
                     for line in 0..LINES {
                         sums[line] = lines.vector::<V>(own[line], at).mul_add(factor, sums[line]);
                     }
@@ -129,30 +138,46 @@ fn add_dots<V: Vector>(lines: Lines, x: &[f32], out: &mut [f32]) {
 }
 
 #[inline(always)]
-#[allow(clippy::needless_range_loop, reason = "indices keep the factors in registers")]
 fn add_multiples<V: Vector>(lines: Lines, x: &[f32], out: &mut [f32]) {
-    let (whole, mut carry) = (out.len() / V::LANES * V::LANES, crate::reduce::Carry::new(out.len()));
-    for (first, x) in (0..).step_by(LINES).zip(x.chunks(LINES)) {
-        if first % (2 * LINES) == 0 {
-            carry.before_block([&mut *out]);
+    // Wide lines go a few at a time, so that each is a stream that the processor can follow.
+    let step = if out.len() > 16 * V::LANES { 2 * LINES } else { CHAIN / 2 };
+    let (whole, mut carry) = (out.len() / V::LANES * V::LANES, Carry::new(out.len()));
+    for (first, x) in (0..).step_by(step).zip(x.chunks(step)) {
+        carry.before_block([&mut *out]);
+        let mut at = 0;
+        while at < whole {
+            at += match whole - at >= 4 * V::LANES {
+                true => add_vectors::<V, 4>(lines, first, x, at, out),
+                false => add_vectors::<V, 1>(lines, first, x, at, out),
+            };
         }
-        let done = if let Ok(factors) = <[f32; LINES]>::try_from(x) {
-            for at in V::starts(whole) {
-                let mut sum = V::zero();
-                for line in 0..LINES {
-                    // SAFETY: `at` starts a whole vector of `out`, and each line is as long.
-                    sum =
-                        unsafe { lines.vector::<V>(first + line, at) }.mul_add(V::splat(factors[line]), sum);
-                }
-                (V::load(out, at) + sum).store(out, at);
-            }
-            whole
-        } else {
-            0
-        };
-        for (line, factor) in (first..).zip(x) {
-            (done..out.len()).for_each(|at| out[at] += factor * lines.element(line, at));
+        for (at, out) in out.iter_mut().enumerate().skip(whole) {
+            *out += (first..).zip(x).map(|(line, factor)| factor * lines.element(line, at)).sum::<f32>();
         }
     }
     carry.finish([out]);
+}
+
+/// Adds to `N` vectors of `out` from `at`, and gives their floats.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "indices keep the sums in registers")]
+fn add_vectors<V: Vector, const N: usize>(
+    lines: Lines,
+    first: usize,
+    x: &[f32],
+    at: usize,
+    out: &mut [f32],
+) -> usize {
+    let (mut sums, out) = ([V::zero(); N], &mut out[at..][..N * V::LANES]);
+    for (line, &factor) in (first..).zip(x) {
+        for index in 0..N {
+            // SAFETY: `out` has this vector, and each line is as long.
+            sums[index] = unsafe { lines.vector::<V>(line, at + index * V::LANES) }
+                .mul_add(V::splat(factor), sums[index]);
+        }
+    }
+    for index in 0..N {
+        (V::load(out, index * V::LANES) + sums[index]).store(out, index * V::LANES);
+    }
+    N * V::LANES
 }

@@ -15,7 +15,7 @@ impl Array {
     }
 
     fn heads(&self) -> Heads<'_> {
-        Heads { data: &self.data, strides: self.strides }
+        Heads { data: self.data[..].into(), strides: self.strides }
     }
 
     fn row(&self, [batch, head, time]: [usize; 3], width: usize) -> Vec<f64> {
@@ -30,13 +30,19 @@ fn inner(a: &[f64], b: &[f64]) -> f64 {
 
 #[test]
 fn attention_matches() {
-    check(12, |random| {
-        let [batch, heads, queries, keys, key_width, value_width] =
-            [2, 2, 14, 20, 9, 18].map(|most| random.size(1..=most));
-        let [query, key, value, grad] =
-            [(queries, key_width), (keys, key_width), (keys, value_width), (queries, value_width)]
-                .map(|(time, width)| Array::new(random, [batch, heads, time, width]));
-        let (causal, masked, scale) = (random.flip(), random.flip(), 0.7);
+    check(36, |random| {
+        let most_queries = if random.flip() { 14 } else { 2 };
+        let [batch, shared, group, queries, keys, key_width, value_width] =
+            [2, 2, 3, most_queries, 20, 9, 18].map(|most| random.size(1..=most));
+        let heads = shared * group;
+        let [query, key, value, grad] = [
+            (heads, queries, key_width),
+            (shared, keys, key_width),
+            (shared, keys, value_width),
+            (heads, queries, value_width),
+        ]
+        .map(|(heads, time, width)| Array::new(random, [batch, heads, time, width]));
+        let (causal, masked, scale) = (random.flip().then(|| random.size(0..=keys)), random.flip(), 0.7);
         let mut mask =
             Array { data: random.floats(batch * queries * keys), strides: [queries * keys, 0, keys, 1] };
         mask.data.iter_mut().filter(|value| **value < -0.5).for_each(|value| *value = f32::NEG_INFINITY);
@@ -46,10 +52,10 @@ fn attention_matches() {
         let mut expected = sizes.map(|(time, width)| vec![0.0; batch * time * heads * width]);
         for at @ [b, h, i] in indices([batch, heads, queries]) {
             let (q, g, shifts) = (query.row(at, key_width), grad.row(at, value_width), mask.row(at, keys));
-            let seen = 0..if causal { keys.min(i + 1) } else { keys };
+            let seen = 0..causal.map_or(keys, |first| keys.min(first + i + 1));
             let (k, v): (Vec<_>, Vec<_>) = seen
                 .clone()
-                .map(|j| (key.row([b, h, j], key_width), value.row([b, h, j], value_width)))
+                .map(|j| (key.row([b, h / group, j], key_width), value.row([b, h / group, j], value_width)))
                 .unzip();
             let weights: Vec<f64> = seen
                 .clone()
@@ -70,7 +76,7 @@ fn attention_matches() {
             }
         }
         let attention = Attention {
-            sizes: Sizes { batch, heads, queries, keys, key_width, value_width },
+            sizes: Sizes { batch, heads, group, queries, keys, key_width, value_width },
             query: query.heads(),
             key: key.heads(),
             value: value.heads(),

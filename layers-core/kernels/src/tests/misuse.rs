@@ -43,14 +43,14 @@ fn convolve(made_for: Conv, [x, weight, bias]: [usize; 3]) {
 }
 
 fn heads(strides: [usize; 4]) -> Heads<'static> {
-    Heads { data: floats(9), strides }
+    Heads { data: reals(9), strides }
 }
 
 fn attention(change: fn(&mut Attention)) -> Attention<'static> {
-    let sizes = Sizes { batch: 1, heads: 3, queries: 3, keys: 3, key_width: 3, value_width: 3 };
+    let sizes = Sizes { batch: 1, heads: 3, group: 1, queries: 3, keys: 3, key_width: 3, value_width: 3 };
     let [query, key, value] = [heads([0, 0, 3, 1]); 3];
     let mut attention =
-        Attention { sizes, query, key, value, mask: None, causal: false, scale: 1.0, blind_weight: 0.0 };
+        Attention { sizes, query, key, value, mask: None, causal: None, scale: 1.0, blind_weight: 0.0 };
     change(&mut attention);
     attention
 }
@@ -134,10 +134,11 @@ const CASES: &[(&str, fn())] = &[
     ("too large", || _ = attention(|it| it.sizes.batch = HUGE).forward()),
     ("too large", || _ = attention(|it| it.key.strides[1] = 8 * HUGE).forward()),
     ("the query", || _ = attention(|it| it.sizes.queries = 4).forward()),
-    ("the key", || _ = attention(|it| it.key.data = floats(8)).forward()),
+    ("the key", || _ = attention(|it| it.key.data = reals(8)).forward()),
     ("the value", || _ = attention(|it| it.sizes.value_width = 4).forward()),
     ("the mask", || _ = attention(|it| it.mask = Some(heads([0, 1, 3, 1]))).forward()),
     ("last stride", || _ = attention(|it| it.mask = Some(heads([0, 0, 1, 3]))).forward()),
+    ("whole groups", || _ = attention(|it| it.sizes.group = 2).forward()),
     ("scale", || _ = attention(|it| it.scale = 0.0).forward()),
     ("gradient", || _ = attention(|_| ()).backward(heads([0, 1, 3, 1]))),
     ("rows of 3", || _ = SOFTMAX.forward(reals(7))),

@@ -9,6 +9,7 @@ mod gemm;
 mod misuse;
 mod pointwise;
 mod program;
+mod quantized;
 mod recurrent;
 mod rows;
 mod runtime;

@@ -3,33 +3,54 @@
 use layers_kernels::attention::{Attention, Heads, Sizes};
 
 use super::{Dense, Format};
-use crate::device::{Fused, List, Raw};
+use crate::device::{DType, Fused, List, Raw, Reduce};
 
-/// `inputs` are the queries, keys and values, `[batch, heads, time, width]`. `mask` is added to the scores, and gets
-/// no gradient.
+/// `inputs` are the queries, keys and values, `[batch, heads, time, width]`, of which the last two may have fewer heads. If
+/// any are halves, none may need a gradient. `mask` is added to the scores, and gets none. `causal` is the position of the
+/// first query among the keys.
 pub(crate) fn attention(
     inputs: [&Raw; 3],
     mask: Option<&Raw>,
-    causal: bool,
+    causal: Option<usize>,
     (scale, blind_weight): (f64, f32),
 ) -> Option<Fused> {
-    let [query, key, value] = [inputs[0].tunable()?, inputs[1].tunable()?, inputs[2].tunable()?];
-    let (&[batch, heads, queries, key_width], &[_, _, keys, value_width]) = (query.sizes(), value.sizes())
+    inputs.iter().try_for_each(|it| it.real().filter(|it| it.dtype != DType::F64).map(drop))?;
+    let [query, key, value] = inputs;
+    let (&[batch, heads, queries, key_width], &[_, shared, keys, value_width]) =
+        (query.sizes(), value.sizes())
     else {
         return None;
     };
-    let (sizes, scale) = (Sizes { batch, heads, queries, keys, key_width, value_width }, scale as f32);
+    let (group, scale) = (heads / shared, scale as f32);
     if !scale.is_normal() || scale < 0.0 {
         return None;
     }
-    let mask = mask.map(|mask| whole_rows(mask, keys).expand(&[batch, heads, queries, keys]));
-    let saved =
-        Saved { sizes, inputs: [query, key, value].map(Raw::clone), mask, causal, scale, blind_weight };
+    let sizes = Sizes { batch, heads, group, queries, keys, key_width, value_width };
+    let mask = mask.map(|mask| whole_rows(&mask.wide(), keys).expand(&[batch, heads, queries, keys]));
+    let mut saved = Saved {
+        sizes,
+        inputs: [query.wide(), key.clone(), value.clone()],
+        mask,
+        causal,
+        scale,
+        blind_weight,
+    };
+    if !saved.kernel().is_streamed() {
+        saved.inputs = saved.inputs.map(|it| it.wide());
+    }
     let format = move |time, width| Format::new(&[batch, heads, time, width], [0, 2, 1, 3]);
-    Some(Fused::once(format(queries, value_width).raw(saved.kernel().forward()), move |gradient| {
-        let gradients = saved.kernel().backward(view(&gradient));
-        let formats = [format(queries, key_width), format(keys, key_width), format(keys, value_width)];
-        formats.iter().zip(gradients).map(|(format, gradient)| Some(format.raw(gradient))).collect()
+    let output = format(queries, value_width).raw(saved.kernel().forward()).cast(query.dtype);
+    Some(Fused::once(output, move |gradient| {
+        let [of_query, of_key, of_value] = saved.kernel().backward(view(&gradient));
+        let summed = |floats, width| {
+            let each = format(keys, width).raw(floats).reshape(&[batch, shared, group, keys, width]);
+            Some(each.reduce(Reduce::Sum, &[2]).reshape(&[batch, shared, keys, width]))
+        };
+        vec![
+            Some(format(queries, key_width).raw(of_query)),
+            summed(of_key, key_width),
+            summed(of_value, value_width),
+        ]
     }))
 }
 
@@ -45,7 +66,7 @@ struct Saved {
     sizes: Sizes,
     inputs: [Raw; 3],
     mask: Option<Raw>,
-    causal: bool,
+    causal: Option<usize>,
     scale: f32,
     blind_weight: f32,
 }
@@ -59,5 +80,5 @@ impl Saved {
 }
 
 fn view(x: &Raw) -> Heads<'_> {
-    Heads { data: x.floats(), strides: std::array::from_fn(|axis| x.strides()[axis]) }
+    Heads { data: x.all_reals(), strides: std::array::from_fn(|axis| x.strides()[axis]) }
 }

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use layers_kernels::typed::{self, Along, View};
-use layers_kernels::{Buffer, Floats, FloatsMut};
+use layers_kernels::{Buffer, Floats, FloatsMut, Prefix};
 
 use crate::device::raw::{Block, Memory, Strided};
 use crate::device::{DType, Device, List, Raw};
@@ -114,6 +114,24 @@ impl Raw {
         bytemuck::cast_slice(self.storage())
     }
 
+    /// The same as floats of any kind.
+    pub(super) fn all_reals(&self) -> Floats<'_> {
+        Floats::new(self.dtype.kind(), self.storage())
+    }
+
+    /// With `more` bytes after its elements, which are in `format`, as a tensor in the `longer` one. They are added in place if
+    /// this is the longest view of memory that can grow, and otherwise all goes to such memory.
+    pub(super) fn grown(&self, format: &Format, more: &[u8], longer: &Format) -> Self {
+        let (Strided { block, start, strides }, width) = (self.strided(), self.dtype.size_in_bytes());
+        let is_last = *strides == format.strides() && self.storage().len() == self.numel() * width;
+        match block.as_prefix().filter(|_| is_last).and_then(|it| it.followed_by(more)) {
+            Some(prefix) => {
+                longer.of(self.dtype, prefix).restrided(longer.sizes.clone(), longer.strides(), *start)
+            }
+            None => longer.of(self.dtype, Prefix::new([format.arrange(self.clone()).bytes(), more])),
+        }
+    }
+
     pub(super) fn view<'a>(&'a self, strides: &'a [usize]) -> View<'a> {
         View { kind: self.dtype.kind(), bytes: self.storage(), strides }
     }
@@ -170,7 +188,7 @@ impl Raw {
         let (len, width) = (self.numel(), self.dtype.size_in_bytes());
         match &mut self.memory {
             Memory::Cpu(Strided { block, start, .. }) => {
-                Some(&mut Arc::get_mut(block)?.bytes_mut()[*start * width..][..len * width])
+                Some(&mut Arc::get_mut(block)?.bytes_mut()?[*start * width..][..len * width])
             }
             #[cfg(gpu)]
             Memory::Gpu(_) => None,
@@ -200,6 +218,10 @@ impl Dense {
         Format::row_major(&x.sizes).arrange(x)
     }
 
+    pub(in crate::device) fn into_raw(self) -> Raw {
+        self.0
+    }
+
     /// `x` in row-major order, if it suits the tuned kernels.
     pub(in crate::device) fn of(x: &Raw) -> Option<Self> {
         x.tunable().cloned().map(Self::row_major)
@@ -214,11 +236,11 @@ impl Dense {
         &self.0.storage()[..self.0.numel() * self.0.dtype.size_in_bytes()]
     }
 
-    pub(super) fn reals(&self) -> Floats<'_> {
+    pub(in crate::device) fn reals(&self) -> Floats<'_> {
         Floats::new(self.0.dtype.kind(), self.bytes())
     }
 
-    pub(super) fn positions(&self) -> &[i64] {
+    pub(in crate::device) fn positions(&self) -> &[i64] {
         bytemuck::cast_slice(self.bytes())
     }
 

@@ -64,3 +64,10 @@ pub(in crate::device) fn cat(first: &Raw, rest: &[&Raw], axis: usize) -> Raw {
     let place = format.order.iter().take_while(|&&it| it != axis).count();
     format.of(first.dtype, typed::join(&format.ordered(&format.sizes), place, &views))
 }
+
+/// As [`cat`] of two parts that have elements, in time that does not depend on `old` if that came from here.
+pub(crate) fn append(old: &Raw, new: &Raw, axis: usize) -> Raw {
+    let format = Format::new(old.sizes(), [axis].into_iter().chain((0..old.rank()).filter(|&it| it != axis)));
+    let more = format.with(axis, new.sizes[axis]).arrange(new.clone());
+    old.grown(&format, more.bytes(), &format.with(axis, old.sizes[axis] + new.sizes[axis]))
+}

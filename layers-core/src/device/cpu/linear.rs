@@ -24,13 +24,23 @@ fn times_matrix(rows: &Raw, weight: &Raw, transposed: bool, bias: Option<&[f32]>
             gemm::multiply_streamed(&Dense::row_major(rows.clone()), weight.view(&strides), sizes, bias);
         return Format::row_major(&[height, width]).raw(product);
     }
+    let multiply = |right: Right| {
+        let mut out = Buffer::new(height * width);
+        gemm::multiply(
+            &matrix(rows, 0),
+            right,
+            Addend::bias(bias),
+            Output::row_major(&mut out, height, width),
+        );
+        Format::row_major(&[height, width]).raw(out)
+    };
+    if weight.dtype != DType::F32 && strides == [1, sizes[0]] {
+        return multiply(Right::Halves(Dense(weight.clone()).reals(), sizes[0]));
+    }
     let weight = &weight.wide();
     let plain = if transposed { matrix(weight, 0).transposed() } else { matrix(weight, 0) };
     let packed = cache::reused(weight.cache.as_deref(), transposed, || Packed::new(&plain));
-    let right = packed.as_ref().map_or(Right::Plain(&plain), |packed| Right::Packed(packed.panels()));
-    let mut out = Buffer::new(height * width);
-    gemm::multiply(&matrix(rows, 0), right, Addend::bias(bias), Output::row_major(&mut out, height, width));
-    Format::row_major(&[height, width]).raw(out)
+    multiply(packed.as_ref().map_or(Right::Plain(&plain), |packed| Right::Packed(packed.panels())))
 }
 
 /// The last two axes, starting `skip` floats into the storage.

@@ -18,6 +18,7 @@ mod prepared;
 mod recurrent;
 mod reduce;
 mod resample;
+mod rotary;
 
 use std::sync::Once;
 
@@ -28,9 +29,11 @@ pub(super) use elementwise::{binary, blend_in_place, cast, choose, compare, unar
 pub(super) use format::{Dense, Format};
 pub(super) use index::{gather, scatter, select, select_add};
 pub(crate) use layers_kernels::arena::{Arena, Layout};
+pub(crate) use layers_kernels::attention::REPLACES;
 pub(crate) use layers_kernels::release_unused;
 use layers_kernels::threads;
 pub(crate) use layers_kernels::threads::run as in_parallel;
+pub(crate) use layout::append;
 pub(super) use layout::{cat, expand, permute, reshape, slice};
 pub(super) use linear::{linear, matmul};
 pub(crate) use loss::{cross_entropy, mse};
@@ -42,6 +45,7 @@ pub(crate) use reduce::statistic;
 pub(super) use reduce::{arg_extreme, arg_top_k, cumsum, fold};
 pub(super) use resample::flip;
 pub(crate) use resample::{interpolate, pad, pick, triangle};
+pub(crate) use rotary::rotary;
 
 use crate::error::{Result, ensure};
 

@@ -1,15 +1,24 @@
 //! The keys and values of earlier positions.
 
 use super::AttentionOptions;
-use crate::{Dim, Result, Tensor, Tensors};
+use crate::error::{ensure, err};
+use crate::tensor::require;
+use crate::{Condition, DType, Dim, Result, Tensor, Tensors};
+
+const NAME: &str = "the cache";
 
 /// The keys and values that one attention layer has seen, as `[batch, heads, time, width]`.
 ///
-/// It is a plain value: a call takes one and gives a longer one, and the first stays valid. So a search
-/// can branch by cloning it, and reorder its batch with [`map_tensors`](Tensors::map_tensors).
+/// It is a plain value: a call takes one and gives a longer one, and the first stays valid. The two share their memory, so
+/// a call copies only what it adds. A search can branch by going on twice from one cache, and the second branch then
+/// makes a copy.
 #[derive(Tensors, Clone, Debug, Default)]
 pub struct KvCache {
     seen: Option<(Tensor, Tensor)>,
+    /// The positions before those, if there are any.
+    dropped: Option<Dim>,
+    pub(super) window: Option<usize>,
+    dtype: Option<DType>,
 }
 
 #[located]
@@ -21,7 +30,25 @@ impl KvCache {
 
     /// A cache of these keys and values, which may be symbolic.
     pub fn from_tensors(keys: &Tensor, values: &Tensor) -> Self {
-        Self { seen: Some((keys.clone(), values.clone())) }
+        Self { seen: Some((keys.clone(), values.clone())), ..Self::default() }
+    }
+
+    /// Has each query see only itself and the `window - 1` positions before it, and keeps no more than those.
+    #[must_use]
+    pub fn sliding_window(self, window: usize) -> Self {
+        Self { window: Some(window), ..self }
+    }
+
+    /// Keeps keys and values as `f16` or `bf16` under queries of `f32`, which halves their memory and the time to read them.
+    #[must_use]
+    pub fn dtype(self, dtype: DType) -> Self {
+        Self { dtype: Some(dtype), ..self }
+    }
+
+    /// Says that `count` positions came before the first that it holds.
+    #[must_use]
+    pub fn after(self, count: impl Into<Dim>) -> Self {
+        Self { dropped: Some(count.into()).filter(|it| !it.is(0)), ..self }
     }
 
     /// The keys and the values, unless it is [new](Self::new).
@@ -31,12 +58,40 @@ impl KvCache {
 
     /// The position of the next token, which is the number seen.
     pub fn position(&self) -> Dim {
+        self.dropped.map_or(self.held(), |dropped| dropped + self.held())
+    }
+
+    pub(super) fn held(&self) -> Dim {
         self.tensors().and_then(|(keys, _)| keys.dim(-2).ok()).unwrap_or(0.into())
+    }
+
+    /// The cache as it was at an earlier `position`. It is an error if a sliding window has dropped what that held.
+    #[doc(alias = "crop")]
+    pub fn truncate(&self, position: impl Into<Dim>) -> Result<Self> {
+        let (position, now) = (position.into(), self.position());
+        let misfit =
+            |why: &str| err!(Value, NAME => "is at position {now}, and cannot go back to {position}{why}");
+        require(Condition::at_least(now, position), || misfit(""))?;
+        let needed = self.window.map_or(0, |window| window.saturating_sub(1));
+        let earliest = self.dropped.map_or(0.into(), |dropped| (dropped + needed).min(now));
+        require(Condition::at_least(position, earliest), || misfit(", whose keys it no longer holds"))?;
+        self.map(|it| it.narrow(-2, 0, self.held() - (now - position)))
+    }
+
+    /// The samples at these `i64` `indices` of the batch, as a beam search needs after each step.
+    #[doc(alias = "reorder_cache")]
+    pub fn reorder(&self, indices: &Tensor) -> Result<Self> {
+        self.map(|it| it.index_select(0, indices))
+    }
+
+    fn map(&self, change: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Self> {
+        let Some((keys, values)) = &self.seen else { return Ok(self.clone()) };
+        Ok(Self { seen: Some((change(keys)?, change(values)?)), ..*self })
     }
 
     /// [`Tensor::scaled_dot_product_attention`] over the cached keys and values followed by these, and the
     /// cache of them all. Under `is_causal` the queries come after the cached positions. A mask covers
-    /// those too.
+    /// those too, and may also cover those that a sliding window has dropped.
     ///
     /// ```
     /// # use layers_core::prelude::*;
@@ -53,17 +108,33 @@ impl KvCache {
         value: &Tensor,
         mut options: AttentionOptions<'_>,
     ) -> Result<(Tensor, Self)> {
-        let [keys, values] = self.followed_by(key, value)?;
-        options.scoring.causal_from = options.scoring.causal_from.map(|_| self.position());
+        let (scoring, ([keys, values], all)) = (&mut options.scoring, self.followed_by(key, value)?);
+        ensure!(self.window.zip(scoring.window).is_none_or(|(kept, wanted)| kept >= wanted), Value, NAME =>
+            "keeps a shorter sliding window than the attention's options ask for; give the window to the cache alone");
+        scoring.window = scoring.window.or(self.window);
+        scoring.causal_from =
+            (scoring.causal_from.is_some() || scoring.window.is_some()).then(|| self.held());
+        if let (Some(mask), Some(dropped)) = (&mut scoring.mask, self.dropped)
+            && mask.shape().last().is_some_and(|it| it.is(all.position()))
+        {
+            *mask = mask.narrow(-1, dropped, all.held())?;
+        }
         let output = query.scaled_dot_product_attention(&keys, &values, options)?;
-        Ok((output, Self::from_tensors(&keys, &values)))
+        let Some(window) = self.window else { return Ok((output, all)) };
+        let kept = all.held().min(window - 1);
+        Ok((output, all.map(|it| it.narrow(-2, all.held() - kept, kept))?.after(all.position() - kept)))
     }
 
-    pub(super) fn followed_by(&self, key: &Tensor, value: &Tensor) -> Result<[Tensor; 2]> {
-        let Some((keys, values)) = self.tensors() else { return Ok([key.clone(), value.clone()]) };
-        let join = |old, new| {
-            Tensor::cat(&[old, new], -2).map_err(|error| error.context("the cache does not fit this input"))
+    /// All the keys and values, and their cache.
+    pub(super) fn followed_by(&self, key: &Tensor, value: &Tensor) -> Result<([Tensor; 2], Self)> {
+        let join = |old: Option<&Tensor>, new: &Tensor| {
+            let new = new.to_dtype(self.dtype.unwrap_or(new.dtype()))?;
+            let Some(old) = old else { return Ok(new) };
+            let old = old.to_dtype(self.dtype.unwrap_or(old.dtype()))?;
+            old.followed_in_time_by(&new).map_err(|error| error.context("the cache does not fit this input"))
         };
-        Ok([join(keys, key)?, join(values, value)?])
+        let (keys, values) = self.tensors().unzip();
+        let all = (join(keys, key)?, join(values, value)?);
+        Ok((all.clone().into(), Self { seen: Some(all), ..*self }))
     }
 }

@@ -5,9 +5,11 @@ mod masked;
 mod multihead;
 mod operation;
 mod rotary;
+mod scaling;
 
 pub use cache::KvCache;
 pub use masked::Masked;
 pub use multihead::MultiheadAttention;
 pub use operation::AttentionOptions;
 pub use rotary::RotaryEmbedding;
+pub use scaling::RotaryScaling;

@@ -196,9 +196,9 @@ impl MultiheadAttention {
         cache: &KvCache,
     ) -> Result<(Tensor, KvCache)> {
         let [queries, keys, values] = self.project([query, &key.sequence, value])?;
-        let seen = cache.followed_by(&keys, &values)?;
-        let longer = KvCache::from_tensors(&seen[0], &seen[1]);
-        let ([keys, values], options) = self.visible(&queries, seen, key, cache.position())?;
+        ensure!(cache.window.is_none(), Value, NAME => "has no sliding window; for one, use `KvCache::attend` in a cell of your own");
+        let (seen, longer) = cache.followed_by(&keys, &values)?;
+        let ([keys, values], options) = self.visible(&queries, seen, key, cache.held())?;
         let heads = queries.scaled_dot_product_attention(&keys, &values, options)?;
         Ok((heads.transpose(1, 2)?.reshape(query.shape())?.apply(&self.out_proj)?, longer))
     }

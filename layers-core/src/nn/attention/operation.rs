@@ -1,9 +1,9 @@
 //! Attention between tensors that are already projected and split into heads.
 
-use crate::error::{Result, err};
+use crate::error::Result;
 use crate::nn::Dropout;
-use crate::tensor::{Scoring, require};
-use crate::{Condition, Dim, Forward, Tensor};
+use crate::tensor::Scoring;
+use crate::{Forward, Tensor};
 
 /// The options of [`Tensor::scaled_dot_product_attention`].
 #[derive(Clone, Debug, Default)]
@@ -11,7 +11,6 @@ use crate::{Condition, Dim, Forward, Tensor};
 pub struct AttentionOptions<'a> {
     pub(super) scoring: Scoring,
     dropout: Option<&'a Dropout>,
-    enable_gqa: bool,
 }
 
 impl<'a> AttentionOptions<'a> {
@@ -45,8 +44,21 @@ impl<'a> AttentionOptions<'a> {
     }
 
     /// Whether keys and values may have fewer heads, each serving a group of consecutive query heads.
-    pub fn enable_gqa(self, enable_gqa: bool) -> Self {
-        Self { enable_gqa, ..self }
+    pub fn enable_gqa(mut self, enable_gqa: bool) -> Self {
+        self.scoring.shares_heads = enable_gqa;
+        self
+    }
+
+    /// Has each query see only itself and the `window - 1` keys before it. It combines with a mask.
+    pub fn sliding_window(mut self, window: usize) -> Self {
+        self.scoring.window = Some(window);
+        self
+    }
+
+    /// Turns each scaled score into `cap * tanh(score / cap)`, before the mask is added. All the scores are then held at once.
+    pub fn softcap(mut self, cap: f64) -> Self {
+        self.scoring.softcap = Some(cap);
+        self
     }
 }
 
@@ -56,7 +68,7 @@ impl Tensor {
     ///
     /// # Shapes
     /// `[.., queries, width]`, `[.., keys, width]` and `[.., keys, out]` to `[.., queries, out]`. The leading
-    /// axes, usually `[batch, heads]`, broadcast.
+    /// axes, usually `[batch, heads]`, broadcast. Under queries of `f32`, keys and values may be `f16` or `bf16`.
     ///
     /// ```
     /// # use layers_core::prelude::*;
@@ -71,24 +83,9 @@ impl Tensor {
         value: &Self,
         options: AttentionOptions<'_>,
     ) -> Result<Self> {
-        let [key, value] = [key, value].map(|it| match options.enable_gqa {
-            true => repeat_heads(it, self.dim(-3)?),
-            false => Ok(it.clone()),
-        });
         match options.dropout.filter(|dropout| !dropout.is_identity()) {
-            Some(dropout) => self.attention(&key?, &value?, options.scoring, Some(&|it| dropout.call(it))),
-            None => self.attention(&key?, &value?, options.scoring, None),
+            Some(dropout) => self.attention(key, value, options.scoring, Some(&|it| dropout.call(it))),
+            None => self.attention(key, value, options.scoring, None),
         }
     }
-}
-
-fn repeat_heads(x: &Tensor, heads: Dim) -> Result<Tensor> {
-    let own = x.dim(-3)?;
-    if own.is(heads) {
-        return Ok(x.clone());
-    }
-    let misfit = || err!(Shape, "attention" => "cannot share the {own} heads of {} among {heads} query heads", x.shape());
-    require(Condition::at_least(own, 1), misfit)?;
-    require(Condition::equal(heads / own * own, heads), misfit)?;
-    x.repeat_interleave(heads / own, -3)
 }

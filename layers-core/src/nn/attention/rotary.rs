@@ -1,7 +1,10 @@
 //! Rotary position embedding.
 
+use super::RotaryScaling;
 use crate::error::{ensure, err};
-use crate::tensor::{require, same_float, unify_all};
+use crate::module::field::Options;
+use crate::nn::options::unless;
+use crate::tensor::{op, require, same_float, unify_all};
 use crate::{Cell, Condition, Dim, Forward, Result, Tensor};
 
 const NAME: &str = "rotary_embedding";
@@ -25,16 +28,19 @@ const NAME: &str = "rotary_embedding";
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Cell, Clone)]
+#[cell(attrs(dim, base, interleaved), also = Self::other_options)]
 pub struct RotaryEmbedding {
     dim: usize,
     base: f64,
     interleaved: bool,
+    #[cell(arg, default)]
+    scaling: Option<RotaryScaling>,
 }
 
 impl RotaryEmbedding {
     /// `dim` is even. Features after the first `dim` pass unchanged.
     pub fn new(dim: usize) -> Self {
-        Self { dim, base: 10_000.0, interleaved: false }
+        Self { dim, base: 10_000.0, interleaved: false, scaling: None }
     }
 
     /// The base of the wavelengths, which some call theta: 10,000 by default.
@@ -50,6 +56,17 @@ impl RotaryEmbedding {
         Self { interleaved, ..self }
     }
 
+    /// Stretches the wavelengths, for a longer context than the model was first trained on.
+    #[must_use]
+    #[doc(alias = "rope_scaling")]
+    pub fn scaling(self, scaling: impl Into<Option<RotaryScaling>>) -> Self {
+        Self { scaling: scaling.into(), ..self }
+    }
+
+    fn other_options(&self) -> Options<'_> {
+        vec![("scaling", unless(None, self.scaling))]
+    }
+
     getters! {
         /// The number of features that are turned.
         dim: usize;
@@ -59,6 +76,7 @@ impl RotaryEmbedding {
     fn time(&self, x: &Tensor) -> Result<Dim> {
         ensure!(self.dim > 0 && self.dim.is_multiple_of(2), Value, NAME => "needs an even dim of at least 2");
         ensure!(self.base > 0.0 && self.base.is_finite(), Value, NAME => "needs a finite base above 0");
+        ensure!(self.dim <= 1 << 20, Value, NAME => "turns at most 2^20 features");
         same_float(NAME, &[x])?;
         let misfit = || err!(Shape, NAME => "expects [.., time, width] with a width of at least {}, but its input is {}", self.dim, x.shape());
         let [.., time, width] = x.shape()[..] else { return Err(misfit()) };
@@ -68,26 +86,17 @@ impl RotaryEmbedding {
 
     /// `positions` broadcast to the shape of `x` without its last axis.
     fn rotate(&self, x: &Tensor, positions: &Tensor) -> Result<Tensor> {
-        let (half, wide) = (self.dim / 2, x.dtype().for_sums());
-        let exponents = (x.positions(0.into(), half.into())?.to_dtype(wide)? / half)?;
-        let wavelengths = exponents.new_full([1], self.base)?.pow(exponents)?;
-        let angles = (positions.to_dtype(wide)?.unsqueeze(-1)? / wavelengths)?;
-        let (cos, sin) = (angles.cos()?.to_dtype(x.dtype())?, angles.sin()?.to_dtype(x.dtype())?);
-
-        let last = x.ndims() - 1;
-        let (second, step) = if self.interleaved { (1, 2) } else { (half, 1) };
-        let [a, b] = [0, second].map(|start| x.sliced(last, start.into(), half.into(), step));
-        let (a, b) = (a?, b?);
-        let pair = [((&a * &cos)? - (&b * &sin)?)?, ((&b * &cos)? + (&a * &sin)?)?];
-        let turned = if self.interleaved {
-            Tensor::stack(&pair, -1)?.flatten(-2, -1)?
-        } else {
-            Tensor::cat(&pair, -1)?
+        let plain = (0..self.dim / 2).map(|pair| self.base.powf(-2.0 * pair as f64 / self.dim as f64));
+        let (frequencies, gain) = match self.scaling {
+            Some(scaling) => scaling.apply(plain, self.dim, self.base)?,
+            None => (plain.collect(), 1.0),
         };
-        match x.dim(-1)? - self.dim {
-            rest if rest.is(0) => Ok(turned),
-            rest => Tensor::cat(&[turned, x.narrow(-1, self.dim, rest)?], -1),
-        }
+        Tensor::run(
+            NAME,
+            op::Rotary { frequencies, gain, interleaved: self.interleaved },
+            &[x, positions],
+            (x.shape(), x.dtype()),
+        )
     }
 }
 
@@ -125,4 +134,5 @@ signature! {
     [] RotaryEmbedding, Self::new(dim: usize);
     base, get_base: f64;
     interleaved, get_interleaved: bool;
+    scaling, get_scaling: Option<RotaryScaling>;
 }

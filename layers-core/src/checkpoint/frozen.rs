@@ -1,0 +1,42 @@
+//! Files that leave out a model's frozen parameters, and hold a checksum of each instead.
+
+use indexmap::IndexMap;
+
+use super::archive::Archive;
+use super::compact::held_bytes;
+use crate::error::{Result, ensure, err};
+use crate::module::walk::Weight;
+use crate::module::{OldPaths, Slot};
+
+pub(super) const LEFT_OUT_KEY: &str = "layers.left_out";
+
+/// Of the values as they are stored.
+fn checksum(slot: &Slot) -> Result<u32> {
+    Ok(crc32fast::hash(&held_bytes(&slot.values()?)?))
+}
+
+/// Takes them out of `weights`, and gives their checksums.
+pub(super) fn leave_out(weights: &mut Vec<Weight<'_>>) -> Result<IndexMap<String, u32>> {
+    weights
+        .extract_if(.., |it| it.is_param && it.slot.is_frozen())
+        .map(|it| Ok((it.path, checksum(it.slot)?)))
+        .collect()
+}
+
+/// Takes those that `archive` left out from `weights`, which must have their values.
+pub(super) fn pass_over(archive: &Archive, old: &OldPaths, weights: &mut Vec<Weight<'_>>) -> Result<()> {
+    let Some(json) = archive.metadata.get(LEFT_OUT_KEY) else { return Ok(()) };
+    let sums: IndexMap<String, u32> = serde_json::from_str(json)
+        .map_err(|why| err!(Checkpoint, "its list of frozen weights is corrupt: {why}"))?;
+    let sums: IndexMap<String, u32> =
+        sums.into_iter().filter_map(|(path, sum)| Some((old.now(&path)?, sum))).collect();
+    for Weight { path, slot, .. } in weights.extract_if(.., |it| sums.contains_key(&it.path)) {
+        ensure!(
+            checksum(slot)? == sums[&path],
+            Checkpoint,
+            "it leaves out the frozen `{path}`, which had other values than this model's; first load, and perhaps quantise, the \
+             weights that the run began with"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,186 @@
+//! Generating tokens from a language model, one after another.
+
+mod sampler;
+
+use std::collections::VecDeque;
+
+pub use sampler::Sampler;
+
+use crate::error::{Result, ensure};
+use crate::{Tensor, Tensors};
+
+/// The most positions of a prompt that a model reads in one call. Longer calls are no quicker, and take more memory.
+const CHUNK: usize = 512;
+
+/// The tokens that a language model is to read next.
+#[derive(Tensors, Clone, Debug)]
+#[non_exhaustive]
+pub struct TokenBatch {
+    /// `[batch, time]`.
+    pub ids: Tensor,
+    /// Of each in its own sequence: `[batch, time]`, or `[1, time]` where all are alike.
+    pub positions: Tensor,
+    /// For [`attn_mask`](crate::nn::AttentionOptions::attn_mask), if some prompts are padded: `[batch, 1, 1, earlier + time]`, and
+    /// false at the padding.
+    pub mask: Option<Tensor>,
+}
+
+#[located]
+impl TokenBatch {
+    /// Whole sequences of `[batch, time]`, as in training. Any padding comes at their ends, where a causal model never looks.
+    pub fn new(ids: &Tensor) -> Result<Self> {
+        let [_, time] = ids.dims()?;
+        Ok(Self { ids: ids.clone(), positions: ids.positions(0.into(), time)?.unsqueeze(0)?, mask: None })
+    }
+}
+
+/// A token that has been generated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Token {
+    /// Which of the prompts it continues.
+    pub sequence: usize,
+    /// Its place in the vocabulary.
+    pub id: u32,
+}
+
+/// Continues some prompts together. Shorter ones are padded on the left.
+///
+/// ```
+/// # use layers_core::prelude::*;
+/// // A model for which each token is followed by the next one.
+/// let model = |batch: &TokenBatch| (&batch.ids + 1)?.one_hot(10)?.to_dtype(DType::F32);
+/// let tokens = Generation::new(vec![vec![2, 3]], 8).stop_at([7]).run(model);
+/// assert_eq!(tokens.map(|it| Ok(it?.id)).collect::<Result<Vec<_>>>()?, [4, 5, 6]);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+#[doc(alias = "generate")]
+pub struct Generation {
+    /// Each prompt, with what has followed it.
+    sequences: Vec<Vec<u32>>,
+    steps_left: usize,
+    /// The places that the model has read.
+    read: usize,
+    sampler: Sampler,
+    stops: Vec<u32>,
+}
+
+#[located]
+impl Generation {
+    /// Adds at most `max_tokens` to each of `prompts`, greedily.
+    pub fn new(prompts: Vec<Vec<u32>>, max_tokens: usize) -> Self {
+        Self {
+            sequences: prompts,
+            steps_left: max_tokens,
+            read: 0,
+            sampler: Sampler::greedy(),
+            stops: Vec::new(),
+        }
+    }
+
+    /// What chooses each token.
+    pub fn sampler(self, sampler: Sampler) -> Self {
+        Self { sampler, ..self }
+    }
+
+    /// Ends a sequence at any of these tokens, which is not given out.
+    #[doc(alias = "eos_token_id")]
+    pub fn stop_at(mut self, tokens: impl IntoIterator<Item = u32>) -> Self {
+        self.stops.extend(tokens);
+        self
+    }
+
+    /// Says that the model's caches hold the first `count` places already, padding included, as from an earlier turn of a chat.
+    pub fn cached(self, count: usize) -> Self {
+        Self { read: count, ..self }
+    }
+
+    /// Gives each token as soon as it is chosen, and ends after an error.
+    ///
+    /// `model` gets each position once, on the CPU, so it keeps a [`KvCache`](crate::nn::KvCache) for each layer between calls. It gives
+    /// the logits of what follows the last position, as `[batch, vocabulary]`, or those of all as `[batch, time, vocabulary]`.
+    pub fn run(
+        mut self,
+        mut model: impl FnMut(&TokenBatch) -> Result<Tensor>,
+    ) -> impl Iterator<Item = Result<Token>> {
+        let (mut ready, mut is_open) = (VecDeque::new(), vec![true; self.sequences.len()]);
+        let line = crate::line::Line::current();
+        std::iter::from_fn(move || {
+            while ready.is_empty() && self.steps_left > 0 && is_open.contains(&true) {
+                let _entered = line.enter();
+                self.steps_left -= 1;
+                let step = self.logits(&mut model).and_then(|it| self.choose(&it, &mut is_open));
+                match step {
+                    Ok(tokens) => ready.extend(tokens),
+                    Err(error) => {
+                        self.steps_left = 0;
+                        return Some(Err(error));
+                    }
+                }
+            }
+            ready.pop_front().map(Ok)
+        })
+    }
+
+    /// Has `model` read the places that it has not.
+    fn logits(&mut self, model: &mut dyn FnMut(&TokenBatch) -> Result<Tensor>) -> Result<Tensor> {
+        self.sampler.check()?;
+        ensure!(
+            !self.sequences.iter().any(Vec::is_empty),
+            Value,
+            "a prompt is empty; start it with the model's first token"
+        );
+        let (count, length) = (self.sequences.len(), self.sequences.iter().map(Vec::len).max().unwrap_or(0));
+        ensure!(
+            self.read < length,
+            Value,
+            "{} of {length} places are said to be cached, but the last must be left to read",
+            self.read
+        );
+        loop {
+            let (start, end) = (self.read, length.min(self.read + CHUNK));
+            // Each sequence, with the position in it of each place from `first` on, which is `None` in the padding.
+            let places = |first: usize| {
+                self.sequences
+                    .iter()
+                    .flat_map(move |it| (first..end).map(move |at| (it, (at + it.len()).checked_sub(length))))
+            };
+            let ids = places(start).map(|(it, at)| it[at.unwrap_or(0)]).collect();
+            let positions = places(start).map(|(_, at)| at.unwrap_or(0) as i64).collect();
+            let is_padded = self.sequences.iter().any(|it| it.len() < length);
+            let mask = is_padded
+                .then(|| Tensor::from_vec(places(0).map(|it| it.1.is_some()).collect(), [count, 1, 1, end]));
+            let shape = [count, end - start];
+            let (ids, positions) = (Tensor::from_vec(ids, shape)?, Tensor::from_vec(positions, shape)?);
+            let logits = model(&TokenBatch { ids, positions, mask: mask.transpose()? })?;
+            ensure!(
+                matches!(logits.ndims(), 2 | 3) && logits.dim(0)? == count,
+                Shape,
+                "generation expects logits of [{count}, vocabulary] or [{count}, time, vocabulary], but the model gave {}",
+                logits.shape()
+            );
+            self.read = end;
+            if end == length {
+                return if logits.ndims() == 3 { logits.select(1, -1) } else { Ok(logits) };
+            }
+        }
+    }
+
+    fn choose(&mut self, logits: &Tensor, is_open: &mut [bool]) -> Result<Vec<Token>> {
+        let mut chosen = Vec::new();
+        for (sequence, (tokens, is_open)) in self.sequences.iter_mut().zip(is_open).enumerate() {
+            // One that has ended still fills its place in the batch.
+            let id = if *is_open {
+                self.sampler.sample(&logits.select(0, sequence.cast_signed())?, tokens)?
+            } else {
+                tokens[0]
+            };
+            *is_open &= !self.stops.contains(&id);
+            chosen.extend(is_open.then_some(Token { sequence, id }));
+            tokens.push(id);
+        }
+        Ok(chosen)
+    }
+}

@@ -1,0 +1,104 @@
+//! The parts of a parameter whose values a [`Rule`] computes.
+//!
+//! The parts lie beside the parameter in its cell, as far as paths go, and every walk meets them right after it.
+
+use super::copy::Copier;
+use super::field::Field;
+use super::node::{DerivedNode, NodeId};
+use super::param::Derived;
+use super::path::{join, split_last};
+use super::rebuild::Builder;
+use super::rule::Rule;
+use super::{Buffer, Mode, Param, Slot};
+use crate::error::Result;
+use crate::tensor::Tensor;
+
+impl Param {
+    pub(crate) fn rule(&self) -> Option<Rule> {
+        self.derived.as_ref().map(|it| it.rule)
+    }
+
+    /// LoRA's `A` and `B`.
+    pub(crate) fn factors(&self) -> Option<&[Self; 2]> {
+        self.derived.as_ref()?.params[..].try_into().ok()
+    }
+
+    /// Each with its path, for a parameter at `path`.
+    pub(crate) fn parts(&self, path: &str) -> Vec<(String, &dyn Field)> {
+        let Some(Derived { rule, params, buffers, modes }) = self.derived.as_deref() else {
+            return Vec::new();
+        };
+        let (params, buffers) = (params.iter().map(|it| it as _), buffers.iter().map(|it| it as _));
+        paths(*rule, path).zip(params.chain(buffers).chain(modes.iter().map(|it| it as _))).collect()
+    }
+
+    pub(super) fn parts_mut(&mut self, path: &str) -> Vec<(String, &mut dyn Field)> {
+        let Some(Derived { rule, params, buffers, modes }) = self.derived.as_deref_mut() else {
+            return Vec::new();
+        };
+        let (params, buffers) = (params.iter_mut().map(|it| it as _), buffers.iter_mut().map(|it| it as _));
+        paths(*rule, path).zip(params.chain(buffers).chain(modes.iter_mut().map(|it| it as _))).collect()
+    }
+
+    /// A handle to the same weight, under `rule`. The parts get its dtype, device and mode.
+    pub(crate) fn derived(&self, rule: Rule, params: Vec<Self>, buffers: Vec<Buffer>) -> Result<Self> {
+        let modes = Vec::from_iter(rule.names()[2].iter().map(|_| Mode::default()));
+        for slot in params.iter().map(Self::slot).chain(buffers.iter().map(Buffer::slot)) {
+            slot.convert((self.dtype(), self.device()))?;
+        }
+        params.iter().map(|it| &it.mode).chain(&modes).for_each(|it| it.set(self.mode.state()));
+        let derived = Some(Box::new(Derived { rule, params, buffers, modes }));
+        Ok(Self { derived, ..self.field_copy(&mut Copier::new(false)) })
+    }
+
+    /// A plain parameter of the values that this gives in evaluation.
+    pub(crate) fn merged(&self) -> Result<Self> {
+        let mut values = self.slot.values()?;
+        if let Some(Derived { rule, params, buffers, .. }) = self.derived.as_deref() {
+            let params: Vec<_> = params.iter().map(|it| it.slot().values()).collect::<Result<_>>()?;
+            let buffers: Vec<_> = buffers.iter().map(|it| it.slot().values()).collect::<Result<_>>()?;
+            values = rule.apply(values, &params, &buffers, false)?.0;
+        }
+        let slot = Slot::filled(&Tensor::from_raw(values.raw("merging")?), self.slot.init())?;
+        slot.set_frozen(self.is_frozen());
+        Self::checked(slot, Mode::default())
+    }
+
+    /// Becomes a handle to the weight and the parts of `other`.
+    pub(crate) fn stand_for(&mut self, other: &Self) {
+        let Self { slot, derived, .. } = other.field_copy(&mut Copier::new(false));
+        (self.slot, self.derived) = (slot, derived);
+    }
+}
+
+fn paths(rule: Rule, path: &str) -> impl Iterator<Item = String> {
+    let (owner, name) = split_last(path);
+    rule.names().into_iter().flatten().map(move |it| join(owner, it.replace('*', name).trim_end_matches('.')))
+}
+
+impl Derived {
+    pub(super) fn copy(&self, copier: &mut Copier) -> Self {
+        let (params, buffers) = (self.params.field_copy(copier), self.buffers.field_copy(copier));
+        Self { rule: self.rule, params, buffers, modes: self.modes.field_copy(copier) }
+    }
+
+    pub(super) fn build(DerivedNode { rule, parts }: DerivedNode, builder: &mut Builder<'_>) -> Result<Self> {
+        fn built<T: Field>(nodes: &[NodeId], builder: &mut Builder<'_>) -> Result<Vec<T>> {
+            let is_plain = nodes.iter().all(|&node| !builder.is_derived(node));
+            let built = is_plain.then(|| nodes.iter().map(|&node| T::field_build(node, builder)).collect());
+            built.unwrap_or_else(|| Err(builder.error("it is corrupt: a part of a weight has parts")))
+        }
+        let [params, buffers, modes] = rule.names().map(<[_]>::len);
+        if parts.len() != params + buffers + modes {
+            return Err(builder.error("it is corrupt: a weight lacks its parts"));
+        }
+        let (params, rest) = parts.split_at(params);
+        let (buffers, modes) = rest.split_at(buffers);
+        Ok(Self {
+            rule,
+            params: built(params, builder)?,
+            buffers: built(buffers, builder)?,
+            modes: built(modes, builder)?,
+        })
+    }
+}

@@ -1,0 +1,112 @@
+//! Whole models, the sampler and the loop.
+
+use layers_core::prelude::*;
+use serde_json::json;
+
+use super::llama::Llama;
+use super::{CASES, assert_close, configs, llama_config, tiny};
+use crate::common::{assert_fails, reloaded};
+
+fn continued(model: &Llama, generation: Generation, count: usize) -> Result<Vec<Vec<u32>>> {
+    let (mut caches, mut sequences) = (model.caches(DType::F32), vec![Vec::new(); count]);
+    for token in generation.run(|batch| model.next_logits(batch, &mut caches)) {
+        let token = token?;
+        sequences[token.sequence].push(token.id);
+    }
+    Ok(sequences)
+}
+
+#[test]
+fn llamas_give_the_logits_and_tokens_of_transformers() -> Result<()> {
+    for variant in 0..configs().len() {
+        let (model, expected) = (reloaded(&tiny(variant)?)?, &CASES[&format!("logits.{variant}")]);
+        assert_close(&model.call(&CASES["ids"])?, expected);
+        let plan = model.compile(&Tensor::symbolic(shape!["n", "t"]).to_dtype(DType::I64)?)?;
+        assert_close(&plan.call(&CASES["ids"])?, expected);
+        let greedy = continued(&model, Generation::new(vec![CASES["ids"].to_vec()?], 8), 1)?;
+        assert_eq!(greedy[0], CASES[&format!("greedy.{variant}")].to_vec::<u32>()?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_padded_batch_continues_as_its_prompts_do_alone() -> Result<()> {
+    let prompts = vec![vec![4, 9], (0..530).map(|at| at * at % 37).collect(), vec![7, 1, 30, 2, 2, 5]];
+    for model in [tiny(0)?, tiny(4)?] {
+        let first = continued(&model, Generation::new(prompts[..1].to_vec(), 3), 1)?.remove(0);
+        let run = |prompts: &[Vec<u32>]| {
+            continued(&model, Generation::new(prompts.to_vec(), 6).stop_at([first[2]]), prompts.len())
+        };
+        let alone = prompts.chunks(1).map(run).collect::<Result<Vec<_>>>()?.concat();
+        assert!(alone[0].len() <= 2 && alone.iter().any(|it| it.len() > 2), "{alone:?}");
+        assert_eq!(run(&prompts)?, alone);
+    }
+    Ok(())
+}
+
+#[test]
+fn generation_refuses_what_it_cannot_continue() -> Result<()> {
+    let model = tiny(0)?;
+    let run = |generation| continued(&model, generation, 2);
+    assert_fails(run(Generation::new(vec![vec![1], vec![]], 3)), &["prompt is empty"]);
+    assert_fails(run(Generation::new(vec![vec![40]], 3)), &["40"]);
+    assert_fails(run(Generation::new(vec![vec![1]], 3).cached(1)), &["cached"]);
+    assert_fails(run(Generation::new(vec![vec![1]], 3).sampler(Sampler::new().top_p(2.0))), &["top_p"]);
+    let mut flat = Generation::new(vec![vec![1]], 3).run(|_| Tensor::zeros([5]));
+    assert_fails(flat.next().expect("it has an error"), &["[1, vocabulary]", "[5]"]);
+    assert!(flat.next().is_none());
+    assert_fails(Sampler::new().sample(&Tensor::full([3], f64::NAN)?, &[]), &["NaN"]);
+    assert_fails(Tensor::scalar(-1_i64).to_vec::<u32>(), &["-1", "u32"]);
+    Ok(())
+}
+
+#[test]
+fn the_sampler_gives_the_probabilities_of_transformers() -> Result<()> {
+    let (logits, earlier) = (CASES["sampling.logits"].squeeze(0)?, CASES["ids"].to_vec::<u32>()?);
+    let steps: [fn(Sampler) -> Sampler; 5] = [
+        |it| it.repetition_penalty(1.3),
+        |it| it.temperature(0.7),
+        |it| it.top_k(25),
+        |it| it.top_p(0.9),
+        |it| it.min_p(0.15),
+    ];
+    let (mut sampler, mut dense) = (Sampler::new(), Vec::new());
+    for (count, step) in steps.into_iter().enumerate() {
+        (sampler, dense) = (step(sampler), vec![0.0; 40]);
+        sampler
+            .probabilities(&logits, &earlier)?
+            .into_iter()
+            .for_each(|(token, it)| dense[token as usize] = it);
+        assert_close(&Tensor::from_vec(dense.clone(), [1, 40])?, &CASES[&format!("sampling.{count}")]);
+    }
+    let draws = |seed| {
+        let mut sampler = sampler.clone().seed(seed);
+        (0..2000).map(|_| sampler.sample(&logits, &earlier)).collect::<Result<Vec<_>>>()
+    };
+    let drawn = draws(1)?;
+    assert!(drawn == draws(1)? && drawn != draws(2)?);
+    for (token, expected) in (0..).zip(dense) {
+        let share = drawn.iter().filter(|&&it| it == token).count() as f64 / 2000.0;
+        assert!(
+            (share - expected).abs() <= 4.0 * (expected / 2000.0).sqrt(),
+            "{token}: {share} is not {expected}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_configuration_that_would_compute_something_else_is_refused() {
+    let changes = [
+        ("hidden_act", json!("gelu"), "hidden_act"),
+        ("mlp_bias", json!(true), "mlp_bias"),
+        ("model_type", json!("gemma"), "gemma"),
+        ("rope_scaling", json!({ "rope_type": "dynamic", "factor": 2 }), "dynamic"),
+        ("rope_scaling", json!({ "rope_type": "yarn", "factor": 2, "mscale": 1 }), "mscale"),
+    ];
+    for (key, value, named) in changes {
+        let mut config = configs().remove(0);
+        config[key] = value;
+        assert_fails(llama_config::parse(&config), &[named]);
+    }
+}
