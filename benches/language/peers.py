@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 MODEL, WORK = map(Path, sys.argv[1:])
-TEXT = Path(__file__).parents[2] / "LICENSE-APACHE"
+TEXT = Path(__file__).resolve().parents[2] / "LICENSE-APACHE"
 THREADS = os.environ["OMP_NUM_THREADS"]
 DECODED = 32
 

@@ -56,7 +56,7 @@ fn main() -> Result<()> {
     let sampler = Sampler::new().temperature(options.temperature).top_k(options.top_k).top_p(options.top_p);
     let sampler = sampler.min_p(options.min_p).repetition_penalty(options.repetition_penalty);
     // A bad option shows before the model loads.
-    sampler.probabilities(&Tensor::zeros([1])?, &json!({}))?;
+    sampler.probabilities(&Tensor::zeros([1])?, &[])?;
     let (mut model, tokenizer, context) = options.source.open()?;
     options.adapter.iter().try_for_each(|folder| model.load_lora(folder))?;
     let template = Template::of(&options.source.hub(), &tokenizer)?;
