@@ -5,14 +5,12 @@ use std::time::Instant;
 
 use layers_core::prelude::*;
 
-use crate::llama::{Config, Llama};
+use crate::llama::Llama;
 use crate::peer::{Outcome, resident_memory};
 use crate::timing::median;
 
 /// The tokens that are timed after a context.
 const DECODED: usize = 32;
-/// A longer context than this is not read, but made up.
-const LONGEST_READ: usize = 2048;
 
 /// Prints the job's figure, the peak of memory, and what the weights and the cache take, in MiB.
 pub fn run(folder: &Path, work: &Path, job: &str) -> Outcome<()> {
@@ -31,7 +29,7 @@ pub fn run(folder: &Path, work: &Path, job: &str) -> Outcome<()> {
     // As the peers keep theirs.
     let cache = if kind == "f32" { DType::F32 } else { DType::F16 };
     let (figure, positions) = match task {
-        "decode" => (decode(&model, &config, &tokens, count, cache)?, count + DECODED),
+        "decode" => (decode(&model, &tokens, count, cache)?, count + DECODED),
         "prompt" => {
             let mut read = || {
                 Generation::new(vec![tokens[..count].to_vec()], 1)
@@ -60,15 +58,11 @@ fn time(step: &mut dyn FnMut() -> Result<()>, count: usize) -> Result<f64> {
 }
 
 /// The mean for each token, which is what `llama-bench` gives.
-fn decode(model: &Llama, config: &Config, tokens: &[u32], context: usize, dtype: DType) -> Result<f64> {
-    let (mut caches, made_up) = (model.caches(dtype), if context > LONGEST_READ { context - 1 } else { 0 });
-    for cache in caches.iter_mut().filter(|_| made_up > 0) {
-        let random = || Tensor::randn([1, config.key_heads, made_up, config.head_width])?.to_dtype(dtype);
-        *cache = KvCache::from_tensors(&random()?, &random()?).dtype(dtype);
-    }
+fn decode(model: &Llama, tokens: &[u32], context: usize, dtype: DType) -> Result<f64> {
+    let mut caches = model.caches(dtype);
     let generation =
         Generation::new(vec![tokens.iter().copied().cycle().take(context).collect()], 1 + DECODED);
-    let mut tokens = generation.cached(made_up).run(|batch| model.next_logits(batch, &mut caches));
+    let mut tokens = generation.run(|batch| model.next_logits(batch, &mut caches));
     tokens.next().transpose()?;
     let start = Instant::now();
     tokens.try_for_each(|it| it.map(drop))?;

@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -100,8 +101,9 @@ def median_ms(step: Callable[[], object], count: int) -> float:
 
 def on_pytorch(task: str, kind: str, count: int) -> float:
     import torch
-    from transformers import AutoModelForCausalLM, DynamicCache
+    from transformers import AutoModelForCausalLM, DynamicCache, logging
 
+    logging.disable_progress_bar()
     dtype = {"f32": torch.float32, "bf16": torch.bfloat16}[kind]
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=dtype)
     if task == "decode":
@@ -109,7 +111,7 @@ def on_pytorch(task: str, kind: str, count: int) -> float:
         for layer in range(config.num_hidden_layers):
             keys, values = torch.randn(2, 1, config.num_key_value_heads, count, config.head_dim, dtype=dtype)
             cache.update(keys, values, layer)
-        with torch.inference_mode():
+        with torch.inference_mode(), warnings.catch_warnings(action="ignore", category=FutureWarning):
             return median_ms(lambda: model(torch.tensor([[5]]), past_key_values=cache).logits.argmax(), DECODED // 4)
 
     from peft import LoraConfig, get_peft_model

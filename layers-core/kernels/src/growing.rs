@@ -28,9 +28,10 @@ unsafe impl Send for Room {}
 unsafe impl Sync for Room {}
 
 impl Prefix {
-    /// A copy of `parts`, end to end, with room for half as much again. The system provides that only once it is used.
+    /// A copy of `parts`, end to end, with room for a sixteenth more. That is little, but whoever appends also reads it all
+    /// at each step, which costs far more than the copies.
     pub fn new(parts: [&[u8]; 2]) -> Self {
-        let capacity = (parts[0].len() + parts[1].len()) / 2 * 3 + 16 * parts[1].len().min(4096) + 2;
+        let capacity = (parts[0].len() + parts[1].len()) / 16 * 17 + 16 * (parts[1].len().min(1024) + 1);
         let mut block = buffer::allocate(capacity.div_ceil(size_of::<f32>()) + buffer::LINE);
         let start = buffer::aligned_start(&mut block).cast();
         let empty =

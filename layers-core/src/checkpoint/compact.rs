@@ -3,9 +3,8 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::archive::Archive;
 use crate::device::{Compact, DType, Quantization};
-use crate::error::{Result, err};
+use crate::error::Result;
 use crate::tensor::Tensor;
 
 pub(super) const COMPACT_KEY: &str = "layers.compact";
@@ -55,19 +54,4 @@ pub(super) fn held_bytes(tensor: &Tensor) -> Result<Vec<u8>> {
 
 pub(super) fn listed(tensors: &IndexMap<String, Tensor>) -> IndexMap<&str, Stored> {
     tensors.iter().filter_map(|(key, it)| Some((key.as_str(), Stored::of(it.compact()?)))).collect()
-}
-
-/// Has the entries that the metadata lists give what they stand for.
-pub(super) fn mark(archive: &mut Archive) -> Result<()> {
-    let Some(json) = archive.metadata.get(COMPACT_KEY) else { return Ok(()) };
-    let listed: IndexMap<String, Stored> = serde_json::from_str(json).map_err(|why| {
-        err!(Checkpoint, "its list of compact tensors is corrupt, or from a newer layers-core: {why}")
-    })?;
-    for (key, stored) in listed {
-        let marked = archive.entries.get_mut(&key).and_then(|entry| entry.stand_for(stored));
-        marked.ok_or_else(|| {
-            err!(Checkpoint, "it is corrupt: `{key}` is not the compact tensor that its metadata says")
-        })?;
-    }
-    Ok(())
 }

@@ -14,9 +14,10 @@ use safetensors::tensor::TensorInfo;
 use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
 
 use super::archive::Archive;
+use super::checksums;
+use super::compact::{COMPACT_KEY, Stored};
 use super::entry::{Entry, Place};
 use super::version::{VERSION_KEY, check_version};
-use super::{checksums, compact};
 use crate::error::{Result, ensure, err};
 
 /// The limit of the format's own readers.
@@ -66,8 +67,23 @@ pub(super) fn open(mut file: File) -> Result<Archive> {
             Ok((key, entry))
         });
     let mut archive = Archive::new(entries.collect::<Result<_>>()?, metadata);
-    compact::mark(&mut archive)?;
+    mark_compact(&mut archive)?;
     Ok(archive)
+}
+
+/// Has the entries that the metadata lists give what they stand for.
+fn mark_compact(archive: &mut Archive) -> Result<()> {
+    let Some(json) = archive.metadata.get(COMPACT_KEY) else { return Ok(()) };
+    let listed: IndexMap<String, Stored> = serde_json::from_str(json).map_err(|why| {
+        err!(Checkpoint, "its list of compact tensors is corrupt, or from a newer layers-core: {why}")
+    })?;
+    for (key, stored) in listed {
+        let marked = archive.entries.get_mut(&key).and_then(|entry| entry.stand_for(stored));
+        marked.ok_or_else(|| {
+            err!(Checkpoint, "it is corrupt: `{key}` is not the compact tensor that its metadata says")
+        })?;
+    }
+    Ok(())
 }
 
 /// The tensors must fill the data exactly, so together they are never larger than the file.

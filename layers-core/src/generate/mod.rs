@@ -10,7 +10,7 @@ use crate::error::{Result, ensure};
 use crate::{Tensor, Tensors};
 
 /// The most positions of a prompt that a model reads in one call. Longer calls are no quicker, and take more memory.
-const CHUNK: usize = 512;
+const CHUNK: usize = 256;
 
 /// The tokens that a language model is to read next.
 #[derive(Tensors, Clone, Debug)]

@@ -64,6 +64,7 @@ vectorized!(
                 kind: it.data.kind,
                 bytes: &it.data.bytes[start * it.data.kind.size()..],
                 stride: it.strides[2],
+                lead: SPAN * it.strides[2] * it.data.kind.size(),
             }
         });
         for (row, note) in notes.chunks_mut(value_width + 2).enumerate() {

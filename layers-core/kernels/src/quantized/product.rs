@@ -9,6 +9,7 @@ use bytemuck::cast_slice;
 use super::{BLOCK, Bits, PANEL, Quantized};
 use crate::axis::{check_len, pieces, product, whole_rows};
 use crate::gemm::Shared;
+use crate::gemm::streamed::LEAD;
 use crate::simd::{Vector, vectorized};
 use crate::typed::Kind;
 use crate::{Buffer, halves, threads};
@@ -37,6 +38,9 @@ impl Quantized {
         let mut result = Buffer::new(product([height, width]));
         let (out, panels) = (Shared::new(&mut result), width.div_ceil(PANEL));
         let share = threads::share(panels, self.blocks * BLOCK * height.max(2));
+        // Short streams would be over before they are up to speed.
+        let share =
+            if height == 1 { share.max(panels.div_ceil(threads::free())).next_multiple_of(2) } else { share };
         let band = (BAND / size_of::<Rounded>() / self.blocks).max(1).next_multiple_of(8);
         threads::run(panels.div_ceil(share), &|task| {
             for band in pieces(0..height, band) {
@@ -111,7 +115,8 @@ pub(super) trait Words: Copy {
     fn signed(self) -> Self;
     /// Adds to each lane the products of its bytes in `weights` with the signed bytes of `x`.
     fn add_products<const ARE_NIBBLES: bool>(self, weights: Self, x: i32) -> Self;
-    fn floats(self) -> Self::Floats;
+    /// The sums of one block, plus `term`.
+    fn total<const ARE_NIBBLES: bool>(self, term: i32) -> Self::Floats;
 }
 
 vectorized!(
@@ -139,57 +144,85 @@ impl Part<'_> {
     #[inline(always)]
     fn tiles<W: Words, const ARE_NIBBLES: bool>(&self) {
         let (height, lanes) = (self.x.len() / self.matrix.blocks, W::Floats::LANES);
-        for col in (self.panels.start * PANEL..self.width.min(self.panels.end * PANEL)).step_by(lanes) {
+        let (mut col, end) = (self.panels.start * PANEL, self.width.min(self.panels.end * PANEL));
+        // One row is as quick as memory, which gives several streams faster than one.
+        if height == 1 {
+            let (count, run) = (PANEL / lanes, (end - col) / PANEL / (4 * lanes).div_ceil(PANEL) * PANEL);
+            for first in (col..col + run).step_by(PANEL).filter(|_| count <= 4) {
+                self.tile::<W, ARE_NIBBLES, 1, 4>(
+                    0,
+                    from_fn(|at| first + at / count * run + at % count * lanes),
+                );
+                col += 4 * lanes;
+            }
+        }
+        for col in (col..end).step_by(lanes) {
             let mut row = 0;
             while row < height {
                 row += match (height - row).min(W::ROWS) {
-                    8 => self.tile::<W, ARE_NIBBLES, 8>(row, col),
-                    4.. => self.tile::<W, ARE_NIBBLES, 4>(row, col),
-                    _ => self.tile::<W, ARE_NIBBLES, 1>(row, col),
+                    8 => self.tile::<W, ARE_NIBBLES, 8, 1>(row, [col]),
+                    4.. => self.tile::<W, ARE_NIBBLES, 4, 1>(row, [col]),
+                    _ => self.tile::<W, ARE_NIBBLES, 1, 1>(row, [col]),
                 };
             }
         }
     }
 
-    /// Computes one vector of each of `ROWS` rows of the result, and gives their number.
+    /// Computes the vectors at `cols` of each of `ROWS` rows of the result, and gives the number of rows.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "indices keep the sums in registers")]
-    fn tile<W: Words, const ARE_NIBBLES: bool, const ROWS: usize>(&self, row: usize, col: usize) -> usize {
-        let (Quantized { blocks, words, scales, .. }, lane) = (self.matrix, col % PANEL);
-        let (first, count) = ((self.first_panel + col / PANEL) * blocks, if ARE_NIBBLES { 4 } else { 8 });
-        let words = cast_slice::<_, i32>(words)[first * count * PANEL..].chunks_exact(count * PANEL);
-        let scales = &scales[first * PANEL..].as_chunks::<PANEL>().0[..*blocks];
-        let x: [&[Rounded]; ROWS] = from_fn(|at| &self.x[(row + at) * blocks..][..*blocks]);
-        let start = if let Some(bias) = self.bias { W::Floats::load(bias, col) } else { W::Floats::zero() };
-        let mut totals = [start; ROWS];
-        for (block, words) in (0..*blocks).zip(words) {
-            let mut sums = [W::splat(0); ROWS];
-            for at in 0..ROWS {
-                sums[at] = W::splat(x[at][block].balance * if ARE_NIBBLES { 8 } else { W::OFFSET });
-            }
-            for word in 0..count {
-                let weights = W::load(&words[word * PANEL + lane..]);
-                if ROWS == 1 {
-                    W::Floats::prefetch(words.as_ptr().wrapping_add(word * PANEL + 512).cast());
-                }
-                let [low, high] = if ARE_NIBBLES { weights.nibbles() } else { [weights.signed(); 2] };
-                for at in 0..ROWS {
-                    sums[at] = sums[at].add_products::<ARE_NIBBLES>(low, x[at][block].words[word]);
-                    if ARE_NIBBLES {
-                        sums[at] = sums[at].add_products::<true>(high, x[at][block].words[word + 4]);
+    fn tile<W: Words, const ARE_NIBBLES: bool, const ROWS: usize, const COLS: usize>(
+        &self,
+        row: usize,
+        cols: [usize; COLS],
+    ) -> usize {
+        let (&Quantized { blocks, ref words, ref scales, .. }, lanes) = (self.matrix, W::Floats::LANES);
+        let count = if ARE_NIBBLES { 4 } else { 8 };
+        let firsts: [_; COLS] = from_fn(|at| (self.first_panel + cols[at] / PANEL) * blocks * PANEL);
+        let x: [&[Rounded]; ROWS] = from_fn(|at| &self.x[(row + at) * blocks..][..blocks]);
+        let mut totals = [[W::Floats::zero(); ROWS]; COLS];
+        for block in 0..blocks {
+            for col in 0..COLS {
+                let (first, lane) = (firsts[col] + block * PANEL, cols[col] % PANEL);
+                let words =
+                    &cast_slice::<_, i32>(words)[first * count + lane..][..(count - 1) * PANEL + lanes];
+                let mut sums = [W::splat(0); ROWS];
+                for word in 0..count {
+                    let weights = W::load(&words[word * PANEL..]);
+                    if ROWS == 1 && (col * lanes).is_multiple_of(PANEL) {
+                        W::Floats::prefetch(words.as_ptr().wrapping_add(word * PANEL + LEAD / 4).cast());
+                    }
+                    let [low, high] = if ARE_NIBBLES { weights.nibbles() } else { [weights.signed(); 2] };
+                    for at in 0..ROWS {
+                        sums[at] = sums[at].add_products::<ARE_NIBBLES>(low, x[at][block].words[word]);
+                        if ARE_NIBBLES {
+                            sums[at] = sums[at].add_products::<true>(high, x[at][block].words[word + 4]);
+                        }
                     }
                 }
-            }
-            let scale: W::Floats = halves::load(Kind::F16, &scales[block][lane..]);
-            for at in 0..ROWS {
-                totals[at] =
-                    sums[at].floats().mul_add(scale * W::Floats::splat(x[at][block].scale), totals[at]);
+                let scales = &scales[first + lane..][..lanes];
+                if ROWS == 1 {
+                    W::Floats::prefetch(scales.as_ptr().wrapping_add(LEAD / 4).cast());
+                }
+                let scale: W::Floats = halves::load(Kind::F16, scales);
+                for at in 0..ROWS {
+                    let Rounded { balance, scale: factor, .. } = x[at][block];
+                    let sum =
+                        sums[at].total::<ARE_NIBBLES>(balance * if ARE_NIBBLES { 8 } else { W::OFFSET });
+                    totals[col][at] = sum.mul_add(scale * W::Floats::splat(factor), totals[col][at]);
+                }
             }
         }
-        for at in 0..ROWS {
-            let start = (self.first_row + row + at) * self.width + col;
-            // SAFETY: these columns of this row belong to this part.
-            totals[at].store(unsafe { self.out.slice(start, W::Floats::LANES.min(self.width - col)) }, 0);
+        for index in 0..COLS {
+            let col = cols[index];
+            let bias =
+                if let Some(bias) = self.bias { W::Floats::load(bias, col) } else { W::Floats::zero() };
+            for at in 0..ROWS {
+                let start = (self.first_row + row + at) * self.width + col;
+                // SAFETY: these columns of this row belong to this part.
+                (totals[index][at] + bias)
+                    .store(unsafe { self.out.slice(start, lanes.min(self.width - col)) }, 0);
+            }
         }
         ROWS
     }
@@ -216,7 +249,11 @@ impl<V: Vector> Words for Plain<V> {
         fn load(words: &[i32]) -> Self { Self::each(|lane| words[lane]) }
         fn nibbles(self) -> [Self; 2] { [0, 4].map(|shift| Self::each(|lane| self.0[lane] >> shift & 0x0F0F_0F0F)) }
         fn signed(self) -> Self { self }
-        fn floats(self) -> V { V::load(&self.0.map(|it| it as f32), 0) }
+    }
+
+    #[inline(always)]
+    fn total<const ARE_NIBBLES: bool>(self, term: i32) -> V {
+        V::load(&self.0.map(|it| (it + term) as f32), 0)
     }
 
     #[inline(always)]

@@ -33,7 +33,6 @@ impl Words for __m512i {
         fn splat(word: i32) -> Self { unsafe { _mm512_set1_epi32(word) } }
         fn load(words: &[i32]) -> Self { unsafe { _mm512_loadu_si512(words[..16].as_ptr().cast()) } }
         fn signed(self) -> Self { unsafe { _mm512_xor_si512(self, _mm512_set1_epi8(i8::MIN)) } }
-        fn floats(self) -> Self::Floats { unsafe { transmute_copy(&_mm512_cvtepi32_ps(self)) } }
         fn nibbles(self) -> [Self; 2] {
             let low = Self::splat(0x0F0F_0F0F);
             unsafe { [_mm512_and_si512(self, low), _mm512_and_si512(_mm512_srli_epi32::<4>(self), low)] }
@@ -43,6 +42,11 @@ impl Words for __m512i {
     #[inline(always)]
     fn add_products<const ARE_NIBBLES: bool>(self, weights: Self, x: i32) -> Self {
         unsafe { _mm512_dpbusd_epi32(self, weights, Self::splat(x)) }
+    }
+
+    #[inline(always)]
+    fn total<const ARE_NIBBLES: bool>(self, term: i32) -> Self::Floats {
+        unsafe { transmute_copy(&_mm512_cvtepi32_ps(_mm512_add_epi32(self, Self::splat(term)))) }
     }
 }
 
@@ -55,24 +59,31 @@ impl Words for __m256i {
         fn splat(word: i32) -> Self { unsafe { _mm256_set1_epi32(word) } }
         fn load(words: &[i32]) -> Self { unsafe { _mm256_loadu_si256(words[..8].as_ptr().cast()) } }
         fn signed(self) -> Self { self }
-        fn floats(self) -> Self::Floats { unsafe { transmute_copy(&_mm256_cvtepi32_ps(self)) } }
         fn nibbles(self) -> [Self; 2] {
             let low = Self::splat(0x0F0F_0F0F);
             unsafe { [_mm256_and_si256(self, low), _mm256_and_si256(_mm256_srli_epi32::<4>(self), low)] }
         }
     }
 
-    /// The first factor must be unsigned, and a pair of products fit 16 bits. So a weight's sign moves to `x`.
+    /// The first factor must be unsigned, and a pair of products fit 16 bits. So a weight's sign moves to `x`. With nibbles
+    /// all of a block's pairs fit, and they are widened only at its end.
     #[inline(always)]
     fn add_products<const ARE_NIBBLES: bool>(self, weights: Self, x: i32) -> Self {
         unsafe {
-            let pairs = match ARE_NIBBLES {
-                true => _mm256_maddubs_epi16(weights, Self::splat(x)),
-                false => {
-                    _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(Self::splat(x), weights))
-                }
-            };
+            if ARE_NIBBLES {
+                return _mm256_add_epi16(self, _mm256_maddubs_epi16(weights, Self::splat(x)));
+            }
+            let pairs =
+                _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(Self::splat(x), weights));
             _mm256_add_epi32(self, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+        }
+    }
+
+    #[inline(always)]
+    fn total<const ARE_NIBBLES: bool>(self, term: i32) -> Self::Floats {
+        unsafe {
+            let sums = if ARE_NIBBLES { _mm256_madd_epi16(self, _mm256_set1_epi16(1)) } else { self };
+            transmute_copy(&_mm256_cvtepi32_ps(_mm256_add_epi32(sums, Self::splat(term))))
         }
     }
 }

@@ -7,6 +7,9 @@ use super::{Dense, Format, cache};
 use crate::device::raw::broadcast_sizes;
 use crate::device::{DType, Device, Raw};
 
+/// From this many rows on, packing a weight is a few percent of its product, which is not worth a second copy in memory.
+const DWARFING_ROWS: usize = 192;
+
 /// `[rows, in]` by `[out, in]`.
 pub(in crate::device) fn linear(rows: &Raw, weight: &Raw, bias: Option<&Raw>) -> Option<Raw> {
     let is_tuned = rows.device() == Device::Cpu && rows.dtype.for_sums() == DType::F32;
@@ -39,7 +42,8 @@ fn times_matrix(rows: &Raw, weight: &Raw, transposed: bool, bias: Option<&[f32]>
     }
     let weight = &weight.wide();
     let plain = if transposed { matrix(weight, 0).transposed() } else { matrix(weight, 0) };
-    let packed = cache::reused(weight.cache.as_deref(), transposed, || Packed::new(&plain));
+    let kept = weight.cache.as_deref().filter(|_| height < DWARFING_ROWS);
+    let packed = cache::reused(kept, transposed, || Packed::new(&plain));
     multiply(packed.as_ref().map_or(Right::Plain(&plain), |packed| Right::Packed(packed.panels())))
 }
 

@@ -86,7 +86,8 @@ impl RotaryEmbedding {
 
     /// `positions` broadcast to the shape of `x` without its last axis.
     fn rotate(&self, x: &Tensor, positions: &Tensor) -> Result<Tensor> {
-        let plain = (0..self.dim / 2).map(|pair| self.base.powf(-2.0 * pair as f64 / self.dim as f64));
+        let ratio = self.base.powf(-2.0 / self.dim as f64);
+        let plain = (0..).take(self.dim / 2).map(|pair| ratio.powi(pair));
         let (frequencies, gain) = match self.scaling {
             Some(scaling) => scaling.apply(plain, self.dim, self.base)?,
             None => (plain.collect(), 1.0),
