@@ -1,6 +1,6 @@
 """Writes tests/fixtures/language: what transformers, PEFT, gguf and PyTorch give for tiny models.
 
-With a folder as its argument, it instead checks that PEFT reads the adapter that the tests wrote there.
+With a folder as its argument, it instead checks that PEFT reads the adapters that the tests wrote there.
 
 Needs: pip install torch transformers peft gguf
 """
@@ -51,6 +51,19 @@ class Mixed(nn.Module):
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         return self.fc(self.conv(self.words(ids)))
+
+
+class TiedAttention(nn.Module):
+    """Its adapter has a tied weight, both projections of an attention, biases and running statistics."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.words, self.norm, self.head = nn.Embedding(40, 8), nn.BatchNorm1d(11), nn.Linear(8, 40)
+        self.attn, self.head.weight = nn.MultiheadAttention(8, 2, batch_first=True), self.words.weight
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        x = self.norm(self.words(ids))
+        return self.head(self.attn(x, x, x)[0])
 
 
 def randomised(model: nn.Module) -> nn.Module:
@@ -125,8 +138,12 @@ def sampling(cases: dict[str, torch.Tensor]) -> None:
 def check(folder: Path) -> None:
     cases, model = load_file(FOLDER / "cases.safetensors"), Mixed()
     model.load_state_dict({key: cases[f"mixed.{key}"] for key in model.state_dict()})
-    torch.testing.assert_close(peft.PeftModel.from_pretrained(model, folder)(IDS), cases["adapted"])
-    print("PEFT reads our adapter")
+    torch.testing.assert_close(peft.PeftModel.from_pretrained(model, folder / "adapter")(IDS), cases["adapted"])
+    base, other = load_file(folder / "trained/base.safetensors"), TiedAttention()
+    expected = base.pop("output")
+    other.load_state_dict(base)
+    torch.testing.assert_close(peft.PeftModel.from_pretrained(other, folder / "trained").eval()(IDS), expected)
+    print("PEFT reads our adapters")
 
 
 def main() -> None:

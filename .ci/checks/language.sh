@@ -16,5 +16,5 @@ example lora "$work/text.txt" --output "$work/tuned" --epochs 2 | grep 'held-out
     awk '{ print; falls = $5 < $3 } END { exit !falls }'
 ask --adapter "$work/tuned" | grep Paris
 
-LAYERS_TEST_OUT="$work" cargo test --test main -- language::adapters::adapters_go_both_ways
-python tools/language_cases.py "$work/adapter"
+LAYERS_TEST_OUT="$work" cargo test --test main -- language::adapters::
+python tools/language_cases.py "$work"

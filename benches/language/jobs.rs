@@ -33,7 +33,7 @@ pub fn run(folder: &Path, work: &Path, job: &str) -> Outcome<()> {
         "prompt" => {
             let mut read = || {
                 Generation::new(vec![tokens[..count].to_vec()], 1)
-                    .run(|it| model.next_logits(it, &mut model.caches(cache)))
+                    .run_cached(model.caches(cache), |it, caches| model.next_logits(it, caches))
                     .try_for_each(|it| it.map(drop))
             };
             (time(&mut read, 3)?, count)
@@ -59,10 +59,9 @@ fn time(step: &mut dyn FnMut() -> Result<()>, count: usize) -> Result<f64> {
 
 /// The mean for each token, which is what `llama-bench` gives.
 fn decode(model: &Llama, tokens: &[u32], context: usize, dtype: DType) -> Result<f64> {
-    let mut caches = model.caches(dtype);
     let generation =
         Generation::new(vec![tokens.iter().copied().cycle().take(context).collect()], 1 + DECODED);
-    let mut tokens = generation.run(|batch| model.next_logits(batch, &mut caches));
+    let mut tokens = generation.run_cached(model.caches(dtype), |it, caches| model.next_logits(it, caches));
     tokens.next().transpose()?;
     let start = Instant::now();
     tokens.try_for_each(|it| it.map(drop))?;

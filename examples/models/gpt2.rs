@@ -116,14 +116,13 @@ impl Gpt2 {
 
     /// The tokens that follow one prompt.
     pub fn generate(&self, generation: Generation) -> impl Iterator<Item = Result<u32>> {
-        let mut caches = Vec::new();
-        let read = move |batch: &TokenBatch| {
+        let tokens = generation.run_cached(Vec::new(), |batch, caches| {
             let logits;
-            (logits, caches) =
+            (logits, *caches) =
                 self.call(&(batch.ids.to_device(self.wte.weight().device())?, caches.clone()))?;
             Ok(logits)
-        };
-        generation.run(read).map(|token| Ok(token?.id))
+        });
+        tokens.map(|token| Ok(token?.id))
     }
 }
 

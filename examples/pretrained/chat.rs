@@ -85,10 +85,13 @@ fn main() -> Result<()> {
 
         let generation = Generation::new(vec![prompt.clone()], options.tokens.min(context - prompt.len()))
             .cached(cached.len());
-        let tokens = generation.sampler(sampler.clone()).stop_at(template.stops.clone()).run(|batch| {
-            cached.extend(batch.ids.to_vec::<u32>()?);
-            model.next_logits(batch, &mut caches)
-        });
+        let tokens = generation.sampler(sampler.clone()).stop_at(template.stops.clone()).run_cached(
+            &mut caches,
+            |batch, caches| {
+                cached.extend(batch.ids.to_vec::<u32>()?);
+                model.next_logits(batch, caches)
+            },
+        );
         let (mut reply, mut decoder) = (String::new(), tokenizer.decode_stream(true));
         for token in tokens {
             let text = decoder.step(token?.id).map_err(Error::other)?.unwrap_or_default();

@@ -151,8 +151,9 @@ fn smollm2_gives_the_prompt_logits_and_tokens_of_transformers() -> Result<()> {
         let expected = reference("/smollm2/every_97th_of_the_last_logits");
         assert_outputs("SmolLM2, logits", &index!(logits[0, -1, ::97])?, expected)?;
 
-        let (generation, mut caches) = (Generation::new(vec![prompt.clone()], 30), model.caches(DType::F32));
-        let tokens = generation.stop_at(template.stops.clone()).run(|it| model.next_logits(it, &mut caches));
+        let generation = Generation::new(vec![prompt.clone()], 30).stop_at(template.stops.clone());
+        let tokens =
+            generation.run_cached(model.caches(DType::F32), |it, caches| model.next_logits(it, caches));
         let greedy = tokens.map(|it| Ok(it?.id)).collect::<Result<Vec<_>>>()?;
         assert_eq!(greedy, reference::<Vec<u32>>("/smollm2/greedy_30"));
     }

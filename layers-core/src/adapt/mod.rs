@@ -7,6 +7,7 @@ mod quantize;
 
 use std::any::Any;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::path::Path;
 
 pub use lora::Lora;
@@ -18,7 +19,7 @@ use crate::module::build::require_built;
 use crate::module::field::{Field, View};
 use crate::module::path::with_parents;
 use crate::module::rule::Rule;
-use crate::module::walk::{walk, walk_mut};
+use crate::module::walk::{walk, walk_mut, weights};
 use crate::module::{Module, Param, Pattern};
 
 /// Quantisation, LoRA, and weight and spectral norm, for every cell.
@@ -56,15 +57,23 @@ pub trait Adapt: Module {
     /// Adds each low-rank term into its weight, which is then no longer quantised, and removes the factors.
     #[doc(alias = "merge_and_unload")]
     fn merge_lora(&mut self) -> Result<()> {
-        merge(self.as_field_mut(), "LoRA", &|rule| matches!(rule, Rule::Lora { .. }))
+        undo(self.as_field_mut(), "LoRA", Rule::is_lora, Param::merged)
     }
 
-    /// Writes the factors alone to a folder, as PEFT does. It is an error if anything else is trainable, and so would be lost.
+    /// Drops each low-rank term, which leaves the frozen weight.
+    #[doc(alias("unload", "disable_adapter"))]
+    fn remove_lora(&mut self) -> Result<()> {
+        undo(self.as_field_mut(), "LoRA", Rule::is_lora, |it| Ok(it.underived()))
+    }
+
+    /// Writes the factors to a folder, as PEFT does, with any other weight that is trainable or has changed since they were
+    /// added, such as a new head.
     fn save_lora(&self, folder: impl AsRef<Path>) -> Result<()> {
         peft::save(self.as_field(), folder.as_ref())
     }
 
-    /// Adds the adapters that [`save_lora`](Self::save_lora) or PEFT wrote, in place of any that those weights have.
+    /// Adds the adapter that [`save_lora`](Self::save_lora) or PEFT wrote, in place of any LoRA that the model has, and sets any other
+    /// weights that it holds.
     fn load_lora(&mut self, folder: impl AsRef<Path>) -> Result<()> {
         peft::load(self.as_field_mut(), folder.as_ref())
     }
@@ -83,7 +92,7 @@ pub trait Adapt: Module {
     /// Makes each weight that has a weight or spectral norm a plain one of its present values.
     #[doc(alias("remove_parametrizations", "remove_weight_norm"))]
     fn merge_norms(&mut self) -> Result<()> {
-        merge(self.as_field_mut(), "weight or spectral norm", &|rule| !matches!(rule, Rule::Lora { .. }))
+        undo(self.as_field_mut(), "weight or spectral norm", |rule| !rule.is_lora(), Param::merged)
     }
 }
 
@@ -98,8 +107,8 @@ struct Named<'a> {
 }
 
 impl Named<'_> {
-    fn id(&self) -> u64 {
-        self.param.slot().id()
+    fn has_lora(&self) -> bool {
+        self.param.rule().is_some_and(Rule::is_lora)
     }
 }
 
@@ -127,7 +136,7 @@ fn covered<'a>(model: &'a dyn Field, pattern: &str) -> Result<Vec<Named<'a>>> {
         return Err(pattern.unmatched("parameter", all.iter().flat_map(|it| with_parents(&it.path))));
     }
     let mut seen = std::collections::HashSet::new();
-    all.retain(|it| pattern.covers(&it.path) && seen.insert(it.id()));
+    all.retain(|it| pattern.covers(&it.path) && seen.insert(it.param.identity()));
     Ok(all)
 }
 
@@ -141,35 +150,44 @@ fn derive(model: &mut dyn Field, pattern: &str, make: &dyn Fn(&Named) -> Result<
             Value,
             "`{path}` has LoRA or a norm already; merge that first, or leave it out of the pattern"
         );
-        new.insert(it.id(), make(it).map_err(|error| error.context(format_args!("`{path}`")))?);
+        new.insert(it.param.identity(), make(it).map_err(|error| error.context(format_args!("`{path}`")))?);
     }
     ensure!(!new.is_empty(), Value, "`{pattern}` covers only vectors, and no matrix or filter");
-    replace(model, &new);
-    Ok(())
+    replace(model, &|_, old| new.get(&old.identity()))
 }
 
-fn merge(model: &mut dyn Field, what: &str, is_chosen: &dyn Fn(Rule) -> bool) -> Result<()> {
+/// Replaces each weight whose rule `is_chosen` by what `make` gives.
+fn undo(
+    model: &mut dyn Field,
+    what: &str,
+    is_chosen: fn(Rule) -> bool,
+    make: fn(&Param) -> Result<Param>,
+) -> Result<()> {
     let mut new = HashMap::new();
     for it in parameters(model)?.iter().filter(|it| it.param.rule().is_some_and(is_chosen)) {
-        if !new.contains_key(&it.id()) {
-            new.insert(it.id(), it.param.merged()?);
+        if let Entry::Vacant(place) = new.entry(it.param.identity()) {
+            place.insert(make(it.param)?);
         }
     }
-    ensure!(!new.is_empty(), Value, "the model has no {what} to merge");
-    replace(model, &new);
-    Ok(())
+    ensure!(!new.is_empty(), Value, "the model has no {what}");
+    replace(model, &|_, old| new.get(&old.identity()))
 }
 
-/// `new` is by the id of the slot that it is for. A weight that gets LoRA is frozen.
-fn replace(model: &mut dyn Field, new: &HashMap<u64, Param>) {
-    walk_mut(model, &mut |_, field| {
+/// Puts what `new` gives for a path and its parameter in the place of that. A weight that gets LoRA is frozen.
+fn replace<'a>(model: &mut dyn Field, new: &dyn Fn(&str, &Param) -> Option<&'a Param>) -> Result<()> {
+    let has_lora = |model: &dyn Field| parameters(model).map(|all| all.iter().any(Named::has_lora));
+    let had_lora = has_lora(model)?;
+    walk_mut(model, &mut |path, field| {
         if let Some(param) = (field as &mut dyn Any).downcast_mut::<Param>()
-            && let Some(new) = new.get(&param.slot().id())
+            && let Some(new) = new(path, param)
         {
             param.stand_for(new);
+            new.slot().set_frozen(new.is_frozen() || new.rule().is_some_and(Rule::is_lora));
         }
     });
-    new.values()
-        .filter(|it| matches!(it.rule(), Some(Rule::Lora { .. })))
-        .for_each(|it| it.slot().set_frozen(true));
+    // The model as it is now is the adapter's base.
+    if !had_lora && has_lora(model)? {
+        weights(model).iter().for_each(|it| it.slot.set_altered(false));
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! LoRA adapters in the files of PEFT.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::Write;
 use std::path::Path;
 
@@ -9,44 +9,48 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Named, parameters, replace};
+use super::{Lora, Named, parameters, replace};
 use crate::checkpoint::{read_tensors, write_tensors};
 use crate::error::{Error, Result, bail, did_you_mean, ensure, err};
 use crate::file::{NewFile, open_file};
-use crate::module::Param;
 use crate::module::field::Field;
-use crate::module::path::{join, split_last};
+use crate::module::path::{join, split_last, with_parents};
 use crate::module::rule::Rule;
+use crate::module::walk::{Weight, weights};
+use crate::module::{Param, Slot};
 use crate::tensor::Tensor;
 
 const CONFIG: &str = "adapter_config.json";
 const WEIGHTS: &str = "adapter_model.safetensors";
 const PREFIX: &str = "base_model.model";
-/// Options that change what an adapter computes, in ways that ours do not.
-const UNSUPPORTED: [&str; 9] = [
+/// PEFT puts a cell that it adapts under this name.
+const WRAPPED: &str = "base_layer";
+/// Options that change what an adapter computes, in ways that ours do not. So do new variants, whose options are called
+/// `use_*` or `*_config`, but for those that are harmless.
+const UNSUPPORTED: [&str; 5] = [
     "alora_invocation_tokens",
-    "arrow_config",
     "layer_replication",
     "lora_bias",
     "target_parameters",
     "trainable_token_indices",
-    "use_bdlora",
-    "use_dora",
-    "use_qalora",
 ];
+const HARMLESS: [&str; 5] =
+    ["corda_config", "eva_config", "loftq_config", "megatron_config", "runtime_config"];
 
 #[derive(Deserialize)]
 struct Config {
     peft_type: String,
-    lora_alpha: f64,
+    peft_version: Option<String>,
+    lora_alpha: Option<f64>,
     #[serde(default)]
     alpha_pattern: IndexMap<String, f64>,
     #[serde(default)]
     use_rslora: bool,
     #[serde(default)]
     init_lora_weights: Value,
+    modules_to_save: Option<Vec<String>>,
     #[serde(flatten)]
-    others: HashMap<String, Value>,
+    others: BTreeMap<String, Value>,
 }
 
 impl Named<'_> {
@@ -59,69 +63,89 @@ impl Named<'_> {
         self.cell == "Embedding"
     }
 
-    /// In a file, of the factors `A` and `B`.
-    fn keys(&self) -> [String; 2] {
-        let name = split_last(&self.path).1;
-        let own = match self.is_embedding() {
-            true => ["B", "A"].map(|letter| format!("lora_embedding_{letter}")),
-            false => ["A", "B"].map(|letter| format!("lora_{letter}.{name}")),
-        };
-        own.map(|it| join(&join(PREFIX, self.owner()), &it))
+    /// PEFT adapts both projections of such a cell, or neither.
+    fn is_of_attention(&self) -> bool {
+        self.cell == "MultiheadAttention" && split_last(&self.path).1 == "in_proj_weight"
     }
 
-    fn require_untied(&self, all: &[Self]) -> Result<()> {
-        match all.iter().find(|it| it.id() == self.id() && it.path != self.path) {
-            Some(other) => bail!(
-                Checkpoint,
-                "`{}` is tied to `{}`, and an adapter here changes both where PEFT's changes one; untie them with `duplicate`, \
-                 or keep the whole model with `save`",
-                self.path,
-                other.path
-            ),
-            None => Ok(()),
+    /// Of the factors `A` and `B` in a file, within the owner.
+    fn names(&self) -> [String; 2] {
+        let name = if self.is_of_attention() { "weight" } else { split_last(&self.path).1 };
+        match self.is_embedding() {
+            true => ["B", "A"].map(|letter| format!("lora_embedding_{letter}")),
+            false => ["A", "B"].map(|letter| format!("lora_{letter}.{name}")),
         }
     }
+
+    fn paths(&self) -> [String; 2] {
+        self.names().map(|it| join(self.owner(), &it))
+    }
+}
+
+/// The path of each attention, by that of its `out_proj`.
+fn attentions<'a>(all: &'a [Named]) -> HashMap<String, &'a str> {
+    all.iter()
+        .filter(|it| it.is_of_attention())
+        .map(|it| (join(it.owner(), "out_proj"), it.owner()))
+        .collect()
+}
+
+/// What PEFT calls `path`, once it has wrapped some cells.
+fn key(path: &str, wrapped: &HashSet<String>) -> String {
+    let step = |(key, path): (String, String), part| {
+        let key = if wrapped.contains(&path) && !path.is_empty() { join(&key, WRAPPED) } else { key };
+        (join(&key, part), join(&path, part))
+    };
+    path.split('.').fold((PREFIX.into(), String::new()), step).0
 }
 
 pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
     let all = parameters(model)?;
-    let (mut tensors, mut ranks, mut alphas) = (IndexMap::new(), BTreeMap::new(), BTreeMap::new());
+    let attentions = attentions(&all);
+    let (mut factors, mut ranks, mut alphas, mut ids) =
+        (Vec::new(), BTreeMap::new(), BTreeMap::new(), HashSet::new());
     for it in &all {
         let Some((Rule::Lora { alpha }, [down, up])) = it.param.rule().zip(it.param.factors()) else {
             continue;
         };
-        it.require_untied(&all)?;
-        let [down, up] = [down.slot().values()?, up.slot().values()?];
-        ranks.insert(it.owner(), down.dim(0)?.size()?);
-        let is_one = alphas.insert(it.owner(), alpha).is_none_or(|other| other == alpha);
+        ids.extend([down.slot().id(), up.slot().id()]);
+        let ([down, up], target) = (
+            [down.slot().values()?, up.slot().values()?],
+            attentions.get(it.owner()).map_or(it.owner(), |it| it),
+        );
+        ranks.insert(target, down.dim(0)?.size()?);
         ensure!(
-            is_one,
+            alphas.insert(target, alpha).is_none_or(|other| other == alpha),
             Checkpoint,
-            "a file has one alpha for each cell, but `{}` has two; keep the whole model with `save`",
-            it.owner()
+            "a file has one alpha for each cell, but `{target}` has two; keep the whole model with `save`"
         );
         // A filter's second factor is a convolution too.
         let filter = up.shape().spliced(2..2, vec![1.into(); down.ndims() - 2]);
-        let factors = if it.is_embedding() { [down.t()?, up.t()?] } else { [down, up.reshape(filter)?] };
-        tensors.extend(it.keys().into_iter().zip(factors));
+        factors
+            .push((it, if it.is_embedding() { [down.t()?, up.t()?] } else { [down, up.reshape(filter)?] }));
     }
     let Some((&rank, &alpha)) = ranks.values().zip(alphas.values()).next() else {
         bail!(Checkpoint, "the model has no LoRA to save; call `add_lora` first")
     };
-    if let Some(lost) = all.iter().find(|it| !it.param.is_frozen()) {
-        bail!(
-            Checkpoint,
-            "`{}` is trainable, and would be lost from a file of adapters alone; call `freeze()` before `add_lora`, or keep \
-            the whole model with `save`",
-            lost.path
-        );
-    }
     let targets = Vec::from_iter(ranks.keys().copied());
+    let inner = attentions.iter().filter(|it| ranks.contains_key(it.1)).map(|it| it.0.clone());
+    let (wrapped, mut tensors) =
+        (targets.iter().map(|&it| it.to_owned()).chain(inner).collect(), IndexMap::new());
+    for (it, factors) in factors {
+        tensors
+            .extend(it.names().map(|name| join(&key(it.owner(), &wrapped), &name)).into_iter().zip(factors));
+    }
+    for it in weights(model)
+        .iter()
+        .filter(|it| (it.slot.is_altered() || !it.slot.is_frozen()) && !ids.contains(&it.slot.id()))
+    {
+        tensors.insert(key(&it.path, &wrapped), it.slot.values()?);
+    }
     ranks.retain(|_, it| *it != rank);
     alphas.retain(|_, it| *it != alpha);
     let anchored = |owner: &str| format!("^{owner}");
     let config = json!({
-        "peft_type": "LORA", "r": rank, "lora_alpha": alpha, "target_modules": targets,
+        "peft_type": "LORA", "peft_version": "0.22.0", "r": rank, "lora_alpha": alpha, "target_modules": targets,
         "rank_pattern": BTreeMap::from_iter(ranks.iter().map(|(owner, it)| (anchored(owner), it))),
         "alpha_pattern": BTreeMap::from_iter(alphas.iter().map(|(owner, it)| (anchored(owner), it))),
     });
@@ -133,49 +157,93 @@ pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
 }
 
 pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
+    ensure!(!folder.is_file(), Checkpoint, "{} is a file; give the adapter's folder", folder.display());
     let file = std::io::BufReader::new(DecodeReaderBytes::new(open_file(&folder.join(CONFIG))?));
     let config =
         serde_json::from_reader(file).map_err(|why| err!(Checkpoint, "its {CONFIG} is no adapter's: {why}"));
     let older =
         Some(folder.join("adapter_model.bin")).filter(|it| it.exists() && !folder.join(WEIGHTS).exists());
-    let tensors = read_tensors(older.unwrap_or_else(|| folder.join(WEIGHTS)))?;
-    let new = config.and_then(|config| fit(model, &config, tensors));
-    replace(model, &new.map_err(|error| error.context(format_args!("cannot load {}", folder.display())))?);
+    let path = |key: &str| {
+        Vec::from_iter(
+            key.strip_prefix(PREFIX).unwrap_or(key).split('.').filter(|it| !["", WRAPPED].contains(it)),
+        )
+        .join(".")
+    };
+    let mut tensors: IndexMap<_, _> = read_tensors(older.unwrap_or_else(|| folder.join(WEIGHTS)))?
+        .into_iter()
+        .map(|(key, it)| (path(&key), it))
+        .collect();
+    let staged = config.and_then(|config: Config| {
+        config.check()?;
+        Ok((adapted(model, &config, &mut tensors)?, others(model, &config, tensors)?))
+    });
+    let (new, others) =
+        staged.map_err(|error| error.context(format_args!("cannot load {}", folder.display())))?;
+    replace(model, &|path, _| new.get(path))?;
+    for Weight { path, slot, .. } in weights(model) {
+        if let Some(values) = others.get(&path) {
+            slot.set(values)?;
+            slot.set_altered(true);
+        }
+    }
     Ok(())
 }
 
-/// The new parameters, by the ids of their slots.
-fn fit(
+/// The values for weights that are no factors, by their paths.
+fn others(
     model: &dyn Field,
     config: &Config,
-    mut tensors: IndexMap<String, Tensor>,
-) -> Result<HashMap<u64, Param>> {
-    config.check()?;
-    let (all, mut new) = (parameters(model)?, HashMap::new());
-    for it in &all {
-        let (path, shape) = (&it.path, it.param.shape());
-        // PEFT saves an adapted embedding's own weight too.
-        let base_key = format!("{PREFIX}.{}.base_layer.{}", it.owner(), split_last(path).1);
-        if let Some(base) = tensors.shift_remove(&base_key) {
-            let own = it.param.slot().values()?;
-            let is_same = base.shape() == shape
-                && (own.compact().is_some_and(|it| it.quantization().is_some())
-                    || base.like(&own)?.eq(&own)?.all(..)?.item()?);
+    tensors: IndexMap<String, Tensor>,
+) -> Result<HashMap<String, Tensor>> {
+    let all = weights(model);
+    let slots: HashMap<&str, &Slot> = all.iter().map(|it| (&*it.path, it.slot)).collect();
+    let fitted = |(path, tensor): (String, Tensor)| {
+        let Some(slot) = slots.get(&*path) else {
+            let factors = parameters(model)?
+                .into_iter()
+                .filter(|it| it.param.shape().ndims() > 1)
+                .flat_map(|it| it.paths());
+            let expected = Vec::from_iter(factors.chain(all.iter().map(|it| it.path.clone())));
+            let hint = did_you_mean(&path, expected.iter().map(String::as_str));
+            bail!(Checkpoint, "its `{path}` is no factor or weight of this model{hint}");
+        };
+        let (wanted, shape) = (slot.shape(), tensor.shape());
+        ensure!(wanted == shape, Checkpoint, "`{path}` is {wanted} in the model, but {shape} in the file");
+        if let Some(other) = all.iter().find(|it| it.slot.id() == slot.id() && it.path != path) {
             ensure!(
-                is_same,
+                !config.copies(&path),
                 Checkpoint,
-                "it was trained over other values of `{path}`; load the model's weights first"
+                "it has its own `{path}`, which the model ties to `{}`; build it untied",
+                other.path
             );
         }
-        let (down, up) = match it.keys().map(|key| tensors.shift_remove(&key).ok_or(key)) {
+        slot.require_idle()?;
+        Ok((path, slot.fitted(&tensor)?))
+    };
+    tensors.into_iter().map(fitted).collect()
+}
+
+/// Takes the factors out of `tensors`, and gives the new parameters by their paths. As in PEFT, each use of a tied weight has its own.
+fn adapted(
+    model: &dyn Field,
+    config: &Config,
+    tensors: &mut IndexMap<String, Tensor>,
+) -> Result<HashMap<String, Param>> {
+    let (all, mut new) = (parameters(model)?, HashMap::new());
+    let attentions = attentions(&all);
+    for it in &all {
+        let (path, shape) = (&it.path, it.param.shape());
+        let (down, up) = match it.paths().map(|key| tensors.shift_remove(&key).ok_or(key)) {
             [Ok(down), Ok(up)] if it.is_embedding() => (down.t()?, up.t()?),
             [Ok(down), Ok(up)] => (down, up),
-            [Err(_), Err(_)] => continue,
+            [Err(_), Err(_)] => {
+                new.extend(it.has_lora().then(|| (path.clone(), it.param.underived())));
+                continue;
+            }
             [Err(key), _] | [_, Err(key)] => bail!(Checkpoint, "it lacks `{key}`"),
         };
-        it.require_untied(&all)?;
         ensure!(
-            it.param.rule().is_none_or(|it| matches!(it, Rule::Lora { .. })),
+            it.param.rule().is_none_or(Rule::is_lora),
             Checkpoint,
             "`{path}` has a norm; merge that first"
         );
@@ -191,21 +259,22 @@ fn fit(
             up.shape(),
             down.shape()
         );
-        let rank = down.dim(0)?.size()? as f64;
-        let alpha = config.alpha_of(it.owner()) * if config.use_rslora { rank.sqrt() } else { 1.0 };
-        let factors = [down, up.flatten(1, -1)?].iter().map(Param::from_tensor).collect::<Result<_>>()?;
-        new.insert(it.id(), it.param.derived(Rule::Lora { alpha }, factors, Vec::new())?);
+        let (rank, target) = (down.dim(0)?.size()?, attentions.get(it.owner()).map_or(it.owner(), |it| it));
+        let alpha = config.alpha_of(target) * if config.use_rslora { (rank as f64).sqrt() } else { 1.0 };
+        let times = if target != it.owner() && config.doubles_out_proj() { 2.0 } else { 1.0 };
+        let param = Lora::new(rank).alpha(alpha).added_to(it.param)?;
+        for (factor, values) in
+            param.factors().into_iter().flatten().zip([down, (up.flatten(1, -1)? * times)?])
+        {
+            factor.slot().set(&values)?;
+        }
+        new.insert(path.clone(), param);
     }
-    if let Some(key) = tensors.keys().next() {
-        let expected =
-            Vec::from_iter(all.iter().filter(|it| it.param.shape().ndims() > 1).flat_map(Named::keys));
-        bail!(
-            Checkpoint,
-            "its `{key}` is no factor of a weight of this model{}",
-            did_you_mean(key, expected.iter().map(String::as_str))
-        );
-    }
-    ensure!(!new.is_empty(), Checkpoint, "it holds no adapter");
+    ensure!(
+        !tensors.is_empty() || new.values().any(|it| it.rule().is_some()),
+        Checkpoint,
+        "it holds no adapter"
+    );
     Ok(new)
 }
 
@@ -218,7 +287,13 @@ impl Config {
             self.peft_type
         );
         let is_set = |it: &Value| ![json!(null), json!(false), json!([]), json!({})].contains(it);
-        if let Some(name) = UNSUPPORTED.iter().find(|name| self.others.get(**name).is_some_and(is_set)) {
+        let is_variant =
+            |name: &str| (name.starts_with("use_") || name.ends_with("_config")) && !HARMLESS.contains(&name);
+        if let Some((name, _)) = self
+            .others
+            .iter()
+            .find(|(name, it)| is_set(it) && (UNSUPPORTED.contains(&name.as_str()) || is_variant(name)))
+        {
             bail!(
                 Checkpoint,
                 "it has the option `{name}`, which is not implemented; merge it into the model with PEFT"
@@ -243,12 +318,24 @@ impl Config {
         Ok(())
     }
 
+    /// Before version 0.22, PEFT added the term of an attention's `out_proj` twice.
+    fn doubles_out_proj(&self) -> bool {
+        let numbers =
+            self.peft_version.iter().flat_map(|it| it.split('.')).map_while(|it| it.parse::<u32>().ok());
+        numbers.lt([0, 22])
+    }
+
+    /// Whether PEFT trained a copy of the cell that holds this weight.
+    fn copies(&self, path: &str) -> bool {
+        with_parents(path).any(|cell| self.modules_to_save.iter().flatten().any(|it| cell.ends_with(it)))
+    }
+
     /// A key of the pattern is the end of a path, or after `^` all of it.
     fn alpha_of(&self, owner: &str) -> f64 {
         let matches = |key: &str| {
             key.strip_prefix('^')
                 .map_or_else(|| format!(".{owner}").ends_with(&format!(".{key}")), |it| it == owner)
         };
-        self.alpha_pattern.iter().find(|it| matches(it.0)).map_or(self.lora_alpha, |it| *it.1)
+        self.alpha_pattern.iter().find(|it| matches(it.0)).map_or(self.lora_alpha.unwrap_or(8.0), |it| *it.1)
     }
 }

@@ -24,7 +24,7 @@ pub struct QuantizeReport {
 }
 
 pub(super) fn apply(model: &dyn Field, pattern: &str, kind: Quantization) -> Result<QuantizeReport> {
-    let (chosen, mut report) = (covered(model, pattern)?, QuantizeReport::default());
+    let (mut chosen, mut report) = (covered(model, pattern)?, QuantizeReport::default());
     for it in &chosen {
         let (path, slot) = (&it.path, it.param.slot());
         ensure!(
@@ -35,6 +35,8 @@ pub(super) fn apply(model: &dyn Field, pattern: &str, kind: Quantization) -> Res
         );
         slot.require_idle()?;
     }
+    // The report's line shows only the first few that are left, and vectors are no news.
+    chosen.sort_by_key(|it| it.param.shape().ndims() < 2);
     for it in chosen {
         match it.param.slot().quantize(kind)? {
             Ok(()) => report.quantized.push(it.path),

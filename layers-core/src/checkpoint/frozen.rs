@@ -1,4 +1,4 @@
-//! Files that leave out a model's frozen parameters, and hold a checksum of each instead.
+//! Files that leave out the frozen parameters that were never trained, and hold a checksum of each instead.
 
 use indexmap::IndexMap;
 
@@ -10,15 +10,16 @@ use crate::module::{OldPaths, Slot};
 
 pub(super) const LEFT_OUT_KEY: &str = "layers.left_out";
 
-/// Of the values as they are stored.
+/// Of the values, whether or not they are kept as halves, or else of the quantised blocks.
 fn checksum(slot: &Slot) -> Result<u32> {
-    Ok(crc32fast::hash(&held_bytes(&slot.values()?)?))
+    let values = slot.values()?;
+    Ok(crc32fast::hash(&if values.is_quantized() { held_bytes(&values) } else { values.to_le_bytes() }?))
 }
 
 /// Takes them out of `weights`, and gives their checksums.
 pub(super) fn leave_out(weights: &mut Vec<Weight<'_>>) -> Result<IndexMap<String, u32>> {
     weights
-        .extract_if(.., |it| it.is_param && it.slot.is_frozen())
+        .extract_if(.., |it| it.is_param && it.slot.is_frozen() && !it.slot.is_altered())
         .map(|it| Ok((it.path, checksum(it.slot)?)))
         .collect()
 }

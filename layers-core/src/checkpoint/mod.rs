@@ -62,7 +62,7 @@ pub trait Checkpoint: Module {
 
     /// Writes the [`state_dict`](Module::state_dict) alone, as a safetensors file.
     fn save_weights(&self, path: impl AsRef<Path>) -> Result<()> {
-        write_tensors(path, &self.state_dict()?)
+        write::write(path.as_ref(), &self.state_dict()?, IndexMap::new())
     }
 
     /// Rebuilds a model that [`save`](Self::save) wrote. No constructor runs.
@@ -121,5 +121,6 @@ pub fn read_tensors(path: impl AsRef<Path>) -> Result<IndexMap<String, Tensor>> 
 /// Writes tensors as a safetensors file.
 #[located]
 pub fn write_tensors(path: impl AsRef<Path>, tensors: &IndexMap<String, Tensor>) -> Result<()> {
-    write::write(path.as_ref(), tensors, IndexMap::new())
+    let plain = tensors.iter().map(|(key, it)| Ok((key.clone(), it.unquantized()?)));
+    write::write(path.as_ref(), &plain.collect::<Result<_>>()?, IndexMap::new())
 }

@@ -1,6 +1,6 @@
 //! What our files hold besides weights: a version, the model's structure, and the state of a training run.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use indexmap::IndexMap;
@@ -14,7 +14,8 @@ use super::version::VERSION_KEY;
 use super::write::{to_json, write};
 use super::{LoadOptions, LoadReport, fit};
 use crate::error::{Error, Result, bail, ensure, err};
-use crate::module::field::Field;
+use crate::module::field::{Field, View};
+use crate::module::rule::Rule;
 use crate::module::run_state::RunState;
 use crate::module::structure::Structure;
 use crate::module::{OldPaths, modes, require_no_lost_weights, walk};
@@ -22,6 +23,7 @@ use crate::tensor::Tensor;
 
 const STRUCTURE_KEY: &str = "layers.structure";
 const TYPES_KEY: &str = "layers.types";
+const ALPHAS_KEY: &str = "layers.lora_alpha";
 const RUN_STATE_KEY: &str = "layers.run_state";
 /// Before the keys of [`Extras`], among tensors and in the metadata. No path begins with a dot.
 const EXTRA_PREFIX: &str = ".extra.";
@@ -66,6 +68,10 @@ fn write_model(
     if let Some(structure) = &structure {
         own.extend([(STRUCTURE_KEY, to_json(structure)?), (TYPES_KEY, to_json(&structure.types)?)]);
     }
+    let alphas = alphas(model);
+    if !alphas.is_empty() {
+        own.push((ALPHAS_KEY, to_json(&alphas)?));
+    }
     let mut weights = walk::keyed_weights(model)?;
     let left_out = if extras.leaves_out_frozen { frozen::leave_out(&mut weights)? } else { IndexMap::new() };
     if !left_out.is_empty() {
@@ -79,6 +85,19 @@ fn write_model(
     let own = [(VERSION_KEY, if is_second { "2" } else { "1" }.to_owned())].into_iter().chain(own);
     let metadata = own.map(|(key, text)| (key.to_owned(), text)).chain(prefixed(&extras.metadata));
     write(path, &tensors, metadata.collect())
+}
+
+/// Of each weight that has LoRA.
+fn alphas(model: &dyn Field) -> IndexMap<String, f64> {
+    let mut found = IndexMap::new();
+    walk::walk(model, &mut |path, _, view| {
+        if let View::Param(param) = view
+            && let Some(Rule::Lora { alpha }) = param.rule()
+        {
+            found.insert(path.to_owned(), alpha);
+        }
+    });
+    found
 }
 
 /// An open file of any kind that holds tensors, and of a version that we can read if it is ours.
@@ -99,12 +118,28 @@ impl Saved {
 
     /// Sets the weights of `model`, which must then be given a mode unless the file was saved in evaluation.
     pub(super) fn load(&self, model: &dyn Field, options: &LoadOptions) -> Result<LoadReport> {
+        self.check_alphas(model)?;
         let report = fit::load(model, &self.weights, options)?;
         let is_in_evaluation =
             (self.metadata(RUN_STATE_KEY, "", "").map(|it: RunState| it.is_in_evaluation()))
                 .or_else(|_| self.metadata(STRUCTURE_KEY, "", "").map(|it: Structure| it.is_in_evaluation()));
         modes::unsettle(model, is_in_evaluation.unwrap_or(false));
         Ok(report)
+    }
+
+    /// Factors under another alpha would fit, and give other results.
+    fn check_alphas(&self, model: &dyn Field) -> Result<()> {
+        if !self.weights.metadata.contains_key(ALPHAS_KEY) {
+            return Ok(());
+        }
+        let saved: HashMap<String, f64> = self.metadata(ALPHAS_KEY, "list of alphas", "")?;
+        let differs =
+            |(path, own): (String, f64)| Some((*saved.get(&path).filter(|it| **it != own)?, path, own));
+        let Some((saved, path, own)) = alphas(model).into_iter().find_map(differs) else { return Ok(()) };
+        Err(self.locate(err!(
+            Checkpoint,
+            "its LoRA of `{path}` has an alpha of {saved}, but the model's has {own}"
+        )))
     }
 
     pub(super) fn into_archive(mut self) -> Archive {
@@ -132,8 +167,12 @@ impl Saved {
         let state = state.renamed(&OldPaths::of(model));
         let staged = fit::stage(model, &self.weights, &LoadOptions::new())?;
         state.check(model).map_err(|error| self.locate(error))?;
-        staged.commit()?;
+        let loaded: HashSet<_> = staged.commit()?.loaded_keys().iter().cloned().collect();
         state.apply(model);
+        let is_partial = self.weights.metadata.contains_key(LEFT_OUT_KEY);
+        for it in walk::weights(model).iter().filter(|it| loaded.contains(&it.path)) {
+            it.slot.set_altered(it.slot.is_altered() || is_partial || !it.slot.is_frozen());
+        }
         Ok(())
     }
 

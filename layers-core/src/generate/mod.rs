@@ -2,11 +2,14 @@
 
 mod sampler;
 
+use std::borrow::BorrowMut;
 use std::collections::VecDeque;
+use std::ops::Range;
 
 pub use sampler::Sampler;
 
 use crate::error::{Result, ensure};
+use crate::nn::KvCache;
 use crate::{Tensor, Tensors};
 
 /// The most positions of a prompt that a model reads in one call. Longer calls are no quicker, and take more memory.
@@ -61,7 +64,7 @@ pub struct Generation {
     /// Each prompt, with what has followed it.
     sequences: Vec<Vec<u32>>,
     steps_left: usize,
-    /// The places that the model has read.
+    /// The places that the caches hold.
     read: usize,
     sampler: Sampler,
     stops: Vec<u32>,
@@ -92,18 +95,55 @@ impl Generation {
         self
     }
 
-    /// Says that the model's caches hold the first `count` places already, padding included, as from an earlier turn of a chat.
+    /// Says that the caches for [`run_cached`](Self::run_cached) hold the first `count` places already, padding included, as from an earlier turn of a chat.
     pub fn cached(self, count: usize) -> Self {
         Self { read: count, ..self }
     }
 
     /// Gives each token as soon as it is chosen, and ends after an error.
     ///
-    /// `model` gets each position once, on the CPU, so it keeps a [`KvCache`](crate::nn::KvCache) for each layer between calls. It gives
-    /// the logits of what follows the last position, as `[batch, vocabulary]`, or those of all as `[batch, time, vocabulary]`.
-    pub fn run(
+    /// `model` gets the whole of the sequences at each step, on the CPU. It gives the logits of what follows the last position, as
+    /// `[batch, vocabulary]`, or those of all as `[batch, time, vocabulary]`.
+    pub fn run(self, model: impl Fn(&TokenBatch) -> Result<Tensor>) -> impl Iterator<Item = Result<Token>> {
+        self.steps(move |this| this.read_by(&mut &model, 0..this.length()))
+    }
+
+    /// As [`run`](Self::run), but `model` gets each position only once, and adds it to `caches`, which are a `Vec` or a `&mut` of one.
+    pub fn run_cached(
+        self,
+        mut caches: impl BorrowMut<Vec<KvCache>>,
+        mut model: impl FnMut(&TokenBatch, &mut Vec<KvCache>) -> Result<Tensor>,
+    ) -> impl Iterator<Item = Result<Token>> {
+        self.steps(move |this| {
+            let (caches, length) = (caches.borrow_mut(), this.length());
+            let held = |caches: &[KvCache]| caches.first().map_or(Ok(0), |it| it.position().size());
+            let (found, said) = (held(caches)?, this.read);
+            ensure!(
+                found == said,
+                Value,
+                "the caches hold {found} places, not {said}; give new ones, or `cached({found})` if the prompts start with those"
+            );
+            ensure!(said < length, Value, "{said} of {length} places are cached, but the last must be left to read");
+            loop {
+                let end = length.min(this.read + CHUNK);
+                let logits = this.read_by(&mut |batch| model(batch, caches), this.read..end)?;
+                let found = held(caches)?;
+                ensure!(
+                    found == end,
+                    Value,
+                    "the model has read {end} places, but its caches hold {found}; keep the cache that each layer gives, or use `run`"
+                );
+                this.read = end;
+                if end == length {
+                    return Ok(logits);
+                }
+            }
+        })
+    }
+
+    fn steps(
         mut self,
-        mut model: impl FnMut(&TokenBatch) -> Result<Tensor>,
+        mut logits: impl FnMut(&mut Self) -> Result<Tensor>,
     ) -> impl Iterator<Item = Result<Token>> {
         let (mut ready, mut is_open) = (VecDeque::new(), vec![true; self.sequences.len()]);
         let line = crate::line::Line::current();
@@ -111,7 +151,10 @@ impl Generation {
             while ready.is_empty() && self.steps_left > 0 && is_open.contains(&true) {
                 let _entered = line.enter();
                 self.steps_left -= 1;
-                let step = self.logits(&mut model).and_then(|it| self.choose(&it, &mut is_open));
+                let step = self
+                    .check()
+                    .and_then(|()| logits(&mut self))
+                    .and_then(|it| self.choose(&it, &mut is_open));
                 match step {
                     Ok(tokens) => ready.extend(tokens),
                     Err(error) => {
@@ -124,48 +167,47 @@ impl Generation {
         })
     }
 
-    /// Has `model` read the places that it has not.
-    fn logits(&mut self, model: &mut dyn FnMut(&TokenBatch) -> Result<Tensor>) -> Result<Tensor> {
-        self.sampler.check()?;
+    fn check(&self) -> Result<()> {
         ensure!(
             !self.sequences.iter().any(Vec::is_empty),
             Value,
             "a prompt is empty; start it with the model's first token"
         );
-        let (count, length) = (self.sequences.len(), self.sequences.iter().map(Vec::len).max().unwrap_or(0));
+        self.sampler.check()
+    }
+
+    fn length(&self) -> usize {
+        self.sequences.iter().map(Vec::len).max().unwrap_or(0)
+    }
+
+    /// The logits of what follows some places.
+    fn read_by(
+        &self,
+        model: &mut dyn FnMut(&TokenBatch) -> Result<Tensor>,
+        Range { start, end }: Range<usize>,
+    ) -> Result<Tensor> {
+        let (count, length) = (self.sequences.len(), self.length());
+        // Each sequence, with the position in it of each place from `first` on, which is `None` in the padding.
+        let places = |first: usize| {
+            self.sequences
+                .iter()
+                .flat_map(move |it| (first..end).map(move |at| (it, (at + it.len()).checked_sub(length))))
+        };
+        let ids = places(start).map(|(it, at)| it[at.unwrap_or(0)]).collect();
+        let positions = places(start).map(|(_, at)| at.unwrap_or(0) as i64).collect();
+        let is_padded = self.sequences.iter().any(|it| it.len() < length);
+        let mask = is_padded
+            .then(|| Tensor::from_vec(places(0).map(|it| it.1.is_some()).collect(), [count, 1, 1, end]));
+        let shape = [count, end - start];
+        let (ids, positions) = (Tensor::from_vec(ids, shape)?, Tensor::from_vec(positions, shape)?);
+        let logits = model(&TokenBatch { ids, positions, mask: mask.transpose()? })?;
         ensure!(
-            self.read < length,
-            Value,
-            "{} of {length} places are said to be cached, but the last must be left to read",
-            self.read
+            matches!(logits.ndims(), 2 | 3) && logits.dim(0)? == count,
+            Shape,
+            "generation expects logits of [{count}, vocabulary] or [{count}, time, vocabulary], but the model gave {}",
+            logits.shape()
         );
-        loop {
-            let (start, end) = (self.read, length.min(self.read + CHUNK));
-            // Each sequence, with the position in it of each place from `first` on, which is `None` in the padding.
-            let places = |first: usize| {
-                self.sequences
-                    .iter()
-                    .flat_map(move |it| (first..end).map(move |at| (it, (at + it.len()).checked_sub(length))))
-            };
-            let ids = places(start).map(|(it, at)| it[at.unwrap_or(0)]).collect();
-            let positions = places(start).map(|(_, at)| at.unwrap_or(0) as i64).collect();
-            let is_padded = self.sequences.iter().any(|it| it.len() < length);
-            let mask = is_padded
-                .then(|| Tensor::from_vec(places(0).map(|it| it.1.is_some()).collect(), [count, 1, 1, end]));
-            let shape = [count, end - start];
-            let (ids, positions) = (Tensor::from_vec(ids, shape)?, Tensor::from_vec(positions, shape)?);
-            let logits = model(&TokenBatch { ids, positions, mask: mask.transpose()? })?;
-            ensure!(
-                matches!(logits.ndims(), 2 | 3) && logits.dim(0)? == count,
-                Shape,
-                "generation expects logits of [{count}, vocabulary] or [{count}, time, vocabulary], but the model gave {}",
-                logits.shape()
-            );
-            self.read = end;
-            if end == length {
-                return if logits.ndims() == 3 { logits.select(1, -1) } else { Ok(logits) };
-            }
-        }
+        if logits.ndims() == 3 { logits.select(1, -1) } else { Ok(logits) }
     }
 
     fn choose(&mut self, logits: &Tensor, is_open: &mut [bool]) -> Result<Vec<Token>> {

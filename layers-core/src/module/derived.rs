@@ -23,6 +23,19 @@ impl Param {
         self.derived.as_ref()?.params[..].try_into().ok()
     }
 
+    /// The same for handles that give the same values.
+    pub(crate) fn identity(&self) -> (u64, Option<u64>) {
+        let first = |it: &Derived| {
+            it.params.first().map(Self::slot).or(it.buffers.first().map(Buffer::slot)).map(Slot::id)
+        };
+        (self.slot.id(), self.derived.as_deref().and_then(first))
+    }
+
+    /// A handle to the same weight, without any rule.
+    pub(crate) fn underived(&self) -> Self {
+        Self { derived: None, ..self.field_copy(&mut Copier::new(false)) }
+    }
+
     /// Each with its path, for a parameter at `path`.
     pub(crate) fn parts(&self, path: &str) -> Vec<(String, &dyn Field)> {
         let Some(Derived { rule, params, buffers, modes }) = self.derived.as_deref() else {
@@ -48,7 +61,7 @@ impl Param {
         }
         params.iter().map(|it| &it.mode).chain(&modes).for_each(|it| it.set(self.mode.state()));
         let derived = Some(Box::new(Derived { rule, params, buffers, modes }));
-        Ok(Self { derived, ..self.field_copy(&mut Copier::new(false)) })
+        Ok(Self { derived, ..self.underived() })
     }
 
     /// A plain parameter of the values that this gives in evaluation.

@@ -93,7 +93,7 @@ impl Param {
 
     /// A parameter that starts with these values, which must be floats.
     pub fn from_tensor(tensor: &Tensor) -> Result<Self> {
-        Self::checked(Slot::filled(tensor, None)?, Mode::default())
+        Self::checked(Slot::filled(&tensor.unquantized()?, None)?, Mode::default())
     }
 
     /// The values, for use in `forward`, with any [LoRA or norm](crate::Adapt) applied. In a symbolic call the tensor is symbolic.
@@ -169,7 +169,7 @@ impl Buffer {
 
     /// A buffer that starts with these values.
     pub fn from_tensor(tensor: &Tensor) -> Result<Self> {
-        Ok(Self { slot: Slot::filled(tensor, None)? })
+        Ok(Self { slot: Slot::filled(&tensor.unquantized()?, None)? })
     }
 
     /// An `i64` zero.
@@ -231,7 +231,7 @@ fn lazy_slot<const N: usize, S: Into<Shape>>(
 
 fn set(slot: &Slot, tensor: &Tensor) -> Result<()> {
     reach::take_read(slot.id());
-    if is_repeating() { Ok(()) } else { slot.set(tensor) }
+    if is_repeating() { Ok(()) } else { slot.set(tensor).map(|()| slot.set_altered(true)) }
 }
 
 macro_rules! weights {

@@ -20,6 +20,10 @@ pub(crate) enum Rule {
 }
 
 impl Rule {
+    pub(crate) fn is_lora(self) -> bool {
+        matches!(self, Self::Lora { .. })
+    }
+
     /// The names of the parameters, the buffers and the modes that it needs. `*` stands for the weight's name.
     pub(super) fn names(self) -> [&'static [&'static str]; 3] {
         match self {

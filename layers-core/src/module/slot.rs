@@ -1,7 +1,7 @@
 //! The storage behind a parameter or a buffer, which tied handles share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 use smallvec::SmallVec;
@@ -21,6 +21,9 @@ pub(crate) struct Slot {
     writes: AtomicU64,
     /// How often the user has unfrozen it. That may change nothing here, and yet overrules a checkpoint.
     pub(crate) thaws: AtomicU64,
+    /// Whether it has been trained or set, and not just loaded, since it was made or the model got LoRA. A file that leaves the
+    /// base out must hold such a weight, frozen or not.
+    is_altered: AtomicBool,
     /// Held from reading to writing. It is reentrant, as a pool's thread takes up other calls while it waits.
     turn: ReentrantMutex<()>,
 }
@@ -63,10 +66,10 @@ impl State {
         Self { init, dtype, device: Device::Cpu, frozen: false, quantization: None, values }
     }
 
-    /// `tensor` in the dtype and the form that this keeps, and on its device. One that is compact stays so if it can.
+    /// `tensor` in the dtype and the form that this keeps, and on its device. Halves stay compact if they can.
     fn fitted(&self, tensor: &Tensor) -> Result<Tensor> {
         let given = tensor.compact().filter(|_| self.device == Device::Cpu && self.dtype.is_float());
-        let suits = |it: &&Compact| self.quantization.is_none_or(|kind| it.quantization() == Some(kind));
+        let suits = |it: &&Compact| it.quantization() == self.quantization;
         if let Some(compact) = given.filter(suits).and_then(|it| it.standing_for(self.dtype)) {
             return Ok(Tensor::from_compact(compact));
         }
@@ -81,13 +84,11 @@ impl State {
         compact.map(Tensor::from_compact).ok_or_else(|| err!(Value, "it has values that {kind} cannot hold"))
     }
 
-    /// Takes values that are [fitted](Self::fitted). Quantised ones cannot be trained.
+    /// Takes values that are [fitted](Self::fitted).
     fn store(&mut self, tensor: &Tensor) -> Result<()> {
         let plain = || tensor.raw("a weight").map(|it| Values::Filled(it.into_weight()));
         self.values = tensor.compact().cloned().map_or_else(plain, |it| Ok(Values::Compact(it)))?;
-        let quantization = tensor.compact().and_then(Compact::quantization);
-        self.frozen |= self.quantization.is_none() && quantization.is_some();
-        self.quantization = quantization;
+        self.quantization = tensor.compact().and_then(Compact::quantization);
         Ok(())
     }
 }
@@ -117,7 +118,9 @@ impl Slot {
             Plan::Given(shape) => Plan::Given(shape.clone()),
             Plan::Lazy(sizes, make) => Plan::Lazy(sizes.iter().map(copy).collect(), Arc::clone(make)),
         };
-        Self::new(plan, self.state.lock().clone())
+        let copy = Self::new(plan, self.state.lock().clone());
+        copy.set_altered(self.is_altered());
+        copy
     }
 
     fn new(plan: Plan, state: State) -> Arc<Self> {
@@ -127,6 +130,7 @@ impl Slot {
             state: Mutex::new(state),
             writes: 0.into(),
             thaws: 0.into(),
+            is_altered: false.into(),
             turn: ReentrantMutex::new(()),
         })
     }
@@ -193,6 +197,14 @@ impl Slot {
         self.state.lock().frozen = frozen;
     }
 
+    pub(crate) fn is_altered(&self) -> bool {
+        self.is_altered.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_altered(&self, is_altered: bool) {
+        self.is_altered.store(is_altered, Ordering::Relaxed);
+    }
+
     /// The weight as a cell's `forward` should see it: symbolic in a symbolic call, and tracked while
     /// its gradient is recorded.
     pub(super) fn tensor(&self) -> Result<Tensor> {
@@ -237,6 +249,7 @@ impl Slot {
             state.store(&plain)?;
         }
         let Values::Filled(raw) = &mut state.values else { unreachable!("it was just made plain") };
+        self.set_altered(true);
         change(raw);
         *raw = raw.clone().into_weight();
         Ok(())

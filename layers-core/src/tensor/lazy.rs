@@ -68,6 +68,15 @@ impl Tensor {
         if let Form::Compact(compact) = self.form()? { Some(compact) } else { None }
     }
 
+    pub(crate) fn is_quantized(&self) -> bool {
+        self.compact().is_some_and(|it| it.quantization().is_some())
+    }
+
+    /// Itself, or the values that its blocks stand for.
+    pub(crate) fn unquantized(&self) -> Result<Self> {
+        if self.is_quantized() { self.raw("a weight").map(Self::from_raw) } else { Ok(self.clone()) }
+    }
+
     pub(crate) fn low_rank(&self) -> Option<&LowRank> {
         if let Form::LowRank(parts) = self.form()? { Some(parts) } else { None }
     }

@@ -280,7 +280,7 @@ impl<'a> TrainingState<'a> {
                     let then = without_secrets(then, now, self.model.as_field());
                     format!("had `{then}` where this one has `{now}`")
                 }
-                None => "differs in a field, a generic parameter, a dtype or a tie".into(),
+                None => "differs in a field, a generic parameter, a dtype, a tie or the alpha of LoRA".into(),
             };
             bail!(
                 Checkpoint,

@@ -34,6 +34,93 @@ fn adapters_go_both_ways_with_peft_and_merge() -> Result<()> {
     Ok(())
 }
 
+/// `tools/language_cases.py` has its twin.
+fn tied_attention() -> Result<Sequential> {
+    seed(3);
+    let (words, mut head) = (Embedding::new(40, 8), Linear::new(8, 40));
+    head.set_weight(words.weight().share())?;
+    Ok(sequential![words: words, norm: BatchNorm1d::new(11), attn: MultiheadAttention::new(8, 2), head: head])
+}
+
+#[test]
+fn an_adapter_holds_all_that_its_training_changed() -> Result<()> {
+    let (mut model, mut other, ids, folder) =
+        (tied_attention()?, tied_attention()?, &CASES["ids"], tempfile::tempdir()?);
+    let folder = std::env::var_os("LAYERS_TEST_OUT").map_or(folder.path().into(), std::path::PathBuf::from);
+    let mut written = model.state_dict()?;
+    model.freeze_matching("norm.bias")?;
+    model.add_lora("**", Lora::new(2))?;
+    for _ in 0..3 {
+        let (_, gradients) = model.value_and_grad(|it| it.call(ids)?.sin()?.mean(..))?;
+        Sgd::new(0.3).step(&mut model, &gradients)?;
+    }
+    model.freeze();
+    model.save_lora(folder.join("trained"))?;
+    let keys = read_tensors(folder.join("trained/adapter_model.safetensors"))?;
+    assert!(
+        keys.contains_key("base_model.model.head.base_layer.bias")
+            && !keys.contains_key("base_model.model.norm.bias")
+    );
+    other.load_lora(folder.join("trained"))?;
+    model.eval();
+    other.eval();
+    assert_close(&other.call(ids)?, &model.call(ids)?);
+    let older = tempfile::tempdir()?;
+    let config = std::fs::read_to_string(folder.join("trained/adapter_config.json"))?;
+    std::fs::write(older.path().join("adapter_config.json"), config.replace("0.22.0", "0.19.1"))?;
+    write_tensors(older.path().join("adapter_model.safetensors"), &keys)?;
+    other.load_lora(older.path())?;
+    let key = "attn.out_proj.lora_B.weight";
+    assert_close(&other.state_dict()?[key], &(&model.state_dict()?[key] * 2)?);
+    written.insert("output".into(), model.call(ids)?);
+    write_tensors(folder.join("trained/base.safetensors"), &written)
+}
+
+#[test]
+fn an_adapter_replaces_the_last_and_merges_only_where_it_is() -> Result<()> {
+    let (mut first, mut model, ids, folder) = (mixed()?, mixed()?, &CASES["ids"], tempfile::tempdir()?);
+    first.add_lora("fc", Lora::new(1))?;
+    first.save_lora(folder.path())?;
+    model.load_lora(fixture("adapter"))?;
+    model.load_lora(folder.path())?;
+    assert_close(&model.call(ids)?, &mixed()?.call(ids)?);
+
+    let mut tied = tied_attention()?;
+    tied.submodule_mut::<Linear>("head")?.add_lora("**", Lora::new(2))?;
+    tied.named_parameters()["head.lora_B.weight"].fill(Init::normal(0.0, 1.0));
+    let before = tied.call(ids)?;
+    tied.merge_lora()?;
+    assert_close(&tied.call(ids)?, &before);
+    Ok(())
+}
+
+#[test]
+fn a_weight_that_was_trained_and_then_frozen_stays_in_the_checkpoint() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let fit = |epochs, frozen: &[&str]| {
+        let (mut model, data) = (mixed()?, InMemory::new(vec![CASES["ids"].clone()]));
+        model.unfreeze();
+        frozen.iter().try_for_each(|it| model.freeze_matching(it).map(drop))?;
+        let trainer = Trainer::new(&mut model, Sgd::new(0.1), data, |it: &Sequential, ids: &Tensor| {
+            it.call(ids)?.square()?.mean(..)
+        });
+        trainer
+            .quiet(true)
+            .folder(folder.path())
+            .resume(true)
+            .save_frozen(false)
+            .epochs(epochs)
+            .fit()
+            .map(|_| model)
+    };
+    let trained = fit(1, &["words"])?.state_dict()?;
+    for epochs in [2, 3] {
+        assert_close(&fit(epochs, &["words", "fc"])?.state_dict()?["fc.weight"], &trained["fc.weight"]);
+    }
+    assert!(!read_tensors(folder.path().join("latest.safetensors"))?.contains_key("words.weight"));
+    Ok(())
+}
+
 #[derive(Cell)]
 struct Unusual {
     weight: Param,
@@ -110,16 +197,17 @@ fn what_would_be_lost_or_misread_is_refused() -> Result<()> {
     assert_fails(model.add_lora("fc", Lora::new(0)), &["rank"]);
     model.add_lora("fc", Lora::new(2))?;
     assert_fails(model.add_lora("**", Lora::new(2)), &["fc.weight", "already"]);
-    model.unfreeze_matching("fc.bias")?;
-    assert_fails(model.save_lora(folder.path()), &["fc.bias", "would be lost"]);
+    model.save(folder.path().join("whole"))?;
+    model.remove_lora()?;
+    model.add_lora("fc", Lora::new(2).alpha(3.0))?;
+    assert_fails(model.load_weights(folder.path().join("whole")), &["fc.weight", "alpha of 8", "has 3"]);
+    assert_fails(model.load_lora(folder.path().join("whole")), &["give the adapter's folder"]);
 
     let mut misfit =
         sequential![words: Embedding::new(40, 6), conv: Conv1d::new(11, 5, 3), fc: Linear::new(5, 3)];
     assert_fails(misfit.load_lora(fixture("adapter")), &["fc.weight", "[3, 5]"]);
     assert_eq!(misfit.named_parameters().len(), 5);
     assert_fails(Linear::new(2, 2).load_lora(fixture("adapter")), &["no factor"]);
-    let words = Embedding::new(40, 6);
-    assert_fails(sequential![other: words.share(), words: words].load_lora(fixture("adapter")), &["tied"]);
 
     let config = std::fs::read_to_string(fixture("adapter/adapter_config.json"))?;
     std::fs::copy(

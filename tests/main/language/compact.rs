@@ -19,6 +19,8 @@ fn blocks_are_those_of_gguf() -> Result<()> {
         let bytes = std::fs::read(&path)?;
         let stored = SafeTensors::deserialize(&bytes).unwrap().tensor("weight").unwrap().data();
         assert_eq!(stored, CASES[&format!("blocks.{kind}")].to_vec::<u8>()?);
+        write_tensors(path.with_extension("plain"), &layer.state_dict()?)?;
+        assert!(std::fs::metadata(path.with_extension("plain"))?.len() > 19 * 64 * 4);
         let (rebuilt, expected) = (Embedding::load(&path)?, values(&CASES[&format!("blocks.{kind}.values")]));
         assert_eq!(values(&rebuilt.call(&Tensor::arange(19)?)?), expected);
         assert_eq!(
@@ -47,10 +49,10 @@ fn every_kind_of_layer_runs_on_its_quantised_values() -> Result<()> {
         ["0.weight", "1.weight", "2.in_proj_weight", "2.out_proj.weight", "3.weight_ih_l0"]
     );
     assert!(report.skipped.contains(&("3.weight_hh_l0".into(), "its width 7 is no multiple of 32".into())));
-    assert!(report.to_string().contains("`0.bias` (it is no matrix)"), "{report}");
-    let expanded =
-        model.state_dict()?.into_iter().map(|(key, it)| Ok((key, (it + 0)?))).collect::<Result<_>>()?;
-    plain.load_state_dict(&expanded)?;
+    assert!(report.to_string().contains("alone: `3.weight_hh_l0`"), "{report}");
+    plain.load_state_dict(&model.state_dict()?)?;
+    assert!(plain.named_parameters().values().all(|it| it.quantization().is_none() && !it.is_frozen()));
+    assert_eq!(Param::from_tensor(&model.state_dict()?["1.weight"])?.quantization(), None);
     // A product rounds its input to bytes, which moves each element by up to 1/254 of its block's largest.
     let is_near =
         |a: Tensor, b: Tensor| ((a - &b)?.norm(..)? / b.norm(..)?)?.item::<f32>().map(|it| it < 0.02);

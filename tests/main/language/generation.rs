@@ -8,8 +8,8 @@ use super::{CASES, assert_close, configs, llama_config, tiny};
 use crate::common::{assert_fails, reloaded};
 
 fn continued(model: &Llama, generation: Generation, count: usize) -> Result<Vec<Vec<u32>>> {
-    let (mut caches, mut sequences) = (model.caches(DType::F32), vec![Vec::new(); count]);
-    for token in generation.run(|batch| model.next_logits(batch, &mut caches)) {
+    let mut sequences = vec![Vec::new(); count];
+    for token in generation.run_cached(model.caches(DType::F32), |it, caches| model.next_logits(it, caches)) {
         let token = token?;
         sequences[token.sequence].push(token.id);
     }
@@ -25,6 +25,8 @@ fn llamas_give_the_logits_and_tokens_of_transformers() -> Result<()> {
         assert_close(&plan.call(&CASES["ids"])?, expected);
         let greedy = continued(&model, Generation::new(vec![CASES["ids"].to_vec()?], 8), 1)?;
         assert_eq!(greedy[0], CASES[&format!("greedy.{variant}")].to_vec::<u32>()?);
+        let uncached = Generation::new(vec![CASES["ids"].to_vec()?], 8).run(|it| it.ids.apply(&model));
+        assert_eq!(uncached.map(|it| Ok(it?.id)).collect::<Result<Vec<_>>>()?, greedy[0]);
     }
     Ok(())
 }
@@ -50,7 +52,16 @@ fn generation_refuses_what_it_cannot_continue() -> Result<()> {
     let run = |generation| continued(&model, generation, 2);
     assert_fails(run(Generation::new(vec![vec![1], vec![]], 3)), &["prompt is empty"]);
     assert_fails(run(Generation::new(vec![vec![40]], 3)), &["40"]);
-    assert_fails(run(Generation::new(vec![vec![1]], 3).cached(1)), &["cached"]);
+    assert_fails(run(Generation::new(vec![vec![1]], 3).cached(1)), &["hold 0 places, not 1"]);
+    let turn = |caches: &mut Vec<KvCache>, cached| {
+        let generation = Generation::new(vec![vec![1, 2]], 1).cached(cached);
+        generation.run_cached(caches, |it, caches| model.next_logits(it, caches)).collect::<Result<Vec<_>>>()
+    };
+    assert_fails(turn(&mut Vec::new(), 0), &["read 2 places", "hold 0"]);
+    let mut caches = model.caches(DType::F32);
+    turn(&mut caches, 0)?;
+    assert_fails(turn(&mut caches, 0), &["cached(2)"]);
+    assert_fails(turn(&mut caches, 2), &["left to read"]);
     assert_fails(run(Generation::new(vec![vec![1]], 3).sampler(Sampler::new().top_p(2.0))), &["top_p"]);
     let mut flat = Generation::new(vec![vec![1]], 3).run(|_| Tensor::zeros([5]));
     assert_fails(flat.next().expect("it has an error"), &["[1, vocabulary]", "[5]"]);

@@ -17,8 +17,9 @@ fn product(x: &[f64], weights: &[f32], bias: &[f32]) -> Vec<f64> {
 
 #[test]
 fn quantised_matrices_keep_their_values_and_multiply() {
-    check(12, |random| {
-        let (height, rows, cols) = (random.size(1..=21), random.size(1..=50), BLOCK * random.size(1..=3));
+    check(20, |random| {
+        let height = if random.flip() { 1 } else { random.size(2..=21) };
+        let (rows, cols) = (random.size(1..=(300 / height).max(50)), BLOCK * random.size(1..=3));
         let (bits, step) = if random.flip() { (Bits::Eight, 0.5 / 127.0) } else { (Bits::Four, 1.0 / 8.0) };
         let values = random.floats(rows * cols);
         let bytes = Quantized::new(bits, values[..].into(), cols).expect("they are small").to_bytes(0..rows);

@@ -127,6 +127,7 @@ impl KvCache {
 
     /// All the keys and values, and their cache.
     pub(super) fn followed_by(&self, key: &Tensor, value: &Tensor) -> Result<([Tensor; 2], Self)> {
+        ensure!(self.dtype.is_none_or(DType::is_float), DType, NAME => "needs a `dtype` of floats");
         let join = |old: Option<&Tensor>, new: &Tensor| {
             let new = new.to_dtype(self.dtype.unwrap_or(new.dtype()))?;
             let Some(old) = old else { return Ok(new) };
