@@ -114,7 +114,7 @@ fn layouts() -> Vec<Entry> {
         "expand" "r 1" [x] x.expand([s.r, s.c]);
         "narrow" "r c" [x] x.narrow(1, 8, s.c / 2) => "x.narrow(1, 8, s.c // 2)";
         "select" "r c" [x] x.select(1, 3);
-        "slice" "r c" [x] x.slice(0, 2..-2) => "x[2:-2]";
+        "slice" "r c" [x] x.slice(0, 2..) => "x[2:]";
         "slice_by" "r c" [x] x.slice_by(1, .., 2) => "x[:, ::2]";
         "index" "b t d" [x] index!(x[:, 1:, ::2]) => "x[:, 1:, ::2]";
         "split" "r c" [x] x.split(s.c / 4, 1) => "x.split(s.c // 4, 1)";

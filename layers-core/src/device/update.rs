@@ -2,8 +2,8 @@
 
 use layers_kernels::adam::Adam;
 
-use super::cpu::{Dense, Format};
-use super::{Binary, DType, Device, Raw, Unary};
+use super::cpu::{self, Dense, Format};
+use super::{Binary, Comparison, DType, Device, Raw, Unary};
 
 /// The numbers of one step of Adam with decoupled weight decay.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +17,24 @@ pub(crate) struct AdamStep {
 }
 
 impl Raw {
+    /// These halves as `f32`, with the value of `exact` wherever that rounds to them.
+    pub(crate) fn refined_by(&self, exact: &Self) -> Self {
+        if self.device() != Device::Cpu {
+            return exact
+                .cast(self.dtype)
+                .compare(Comparison::Equal, self)
+                .choose(exact, &self.cast(exact.dtype));
+        }
+        cpu::map([exact, self], &|program, [exact, half]| {
+            let rounded = program.convert(exact, self.dtype.kind());
+            let (is_current, wide) = (
+                program.compare(Comparison::Equal, [rounded, half]),
+                program.convert(half, DType::F32.kind()),
+            );
+            program.choose(is_current, [exact, wide])
+        })
+    }
+
     /// Updates this weight and the running means of its gradient and squared gradient.
     pub(crate) fn adam_update(
         &mut self,

@@ -110,8 +110,4 @@ impl Gradient {
         self.exact = Some(exact).filter(|exact| exact.dtype() != self.tensor.dtype());
         Ok(())
     }
-
-    pub(super) fn is_finite(&self) -> Result<bool> {
-        Ok(self.widened()?.sum(..)?.item::<f64>()?.is_finite())
-    }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{below_one, not_negative, positive, require};
-use crate::device::{AdamStep, Binary, Comparison, Raw, Unary};
+use crate::device::{AdamStep, Binary, Raw, Unary};
 use crate::error::{Result, ensure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -91,10 +91,7 @@ impl Rule {
         }
 
         // Steps too small for half precision add up in the exact copy, which gives way where the weight was set.
-        let mut exact = weight.cast(working);
-        if let Some(kept) = kept {
-            exact = kept.cast(dtype).compare(Comparison::Equal, weight).choose(&kept, &exact);
-        }
+        let mut exact = kept.map_or_else(|| weight.cast(working), |kept| weight.refined_by(&kept));
         self.update(&mut exact, gradient, moments, count);
         *weight = exact.cast(dtype);
         moments.insert(Moment::Exact, exact);

@@ -143,9 +143,9 @@ impl Stepper {
                      model that `value_and_grad` was called on, with no edit in between"
                 );
             };
-            let dtype = gradient.tensor.dtype();
+            let (dtype, widened) = (gradient.tensor.dtype(), gradient.widened()?);
             ensure!(
-                dtype == dtype.for_sums() || gradient.is_finite()?,
+                dtype == dtype.for_sums() || widened.sum(..)?.item::<f64>()?.is_finite(),
                 Gradient,
                 "the gradient at `{path}` is not finite in {dtype}; scale the loss down, or train in bf16 or f32"
             );
@@ -158,7 +158,7 @@ impl Stepper {
                 for moment in moments.filter(|it| (it.dtype(), it.device()) != (working, device)) {
                     *moment = moment.convert(working, device)?;
                 }
-                updates.push((weight, gradient.widened()?.raw("step")?.to_device(device)?));
+                updates.push((weight, widened.raw("step")?.to_device(device)?));
             }
         }
 

@@ -55,7 +55,10 @@ fn run_alike(program: &Program, inputs: &[&Raw], sizes: &[usize]) -> Option<Smal
     Some(results)
 }
 
-fn map<const N: usize>(inputs: [&Raw; N], step: &dyn Fn(&mut Program, [Term; N]) -> Term) -> Raw {
+pub(in crate::device) fn map<const N: usize>(
+    inputs: [&Raw; N],
+    step: &dyn Fn(&mut Program, [Term; N]) -> Term,
+) -> Raw {
     let mut program = Program::default();
     let terms = inputs.map(|x| program.input(x.dtype.kind()));
     let result = step(&mut program, terms);

@@ -25,7 +25,7 @@ use std::sync::Once;
 pub(crate) use attention::attention;
 pub(super) use conv::{conv, conv_transpose, conv_weight};
 pub(crate) use elementwise::{activate, run};
-pub(super) use elementwise::{binary, blend_in_place, cast, choose, compare, unary};
+pub(super) use elementwise::{binary, blend_in_place, cast, choose, compare, map, unary};
 pub(super) use format::{Dense, Format};
 pub(super) use index::{gather, scatter, select, select_add};
 pub(crate) use layers_kernels::arena::{Arena, Layout};
