@@ -56,6 +56,7 @@ pub mod optim;
 mod patterns;
 mod printable;
 mod shape;
+mod sorting;
 mod tensor;
 pub mod train;
 

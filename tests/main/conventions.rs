@@ -258,7 +258,7 @@ fn a_folder_imports_only_from_the_rows_below_it() {
         &["tensor"],
         &["device"],
         &["shape"],
-        &["file", "context", "error", "line", "printable", "macros"],
+        &["file", "context", "error", "line", "printable", "sorting", "macros"],
     ];
     let row = |name: &str| {
         ROWS.iter().position(|row| row.contains(&name)).unwrap_or_else(|| panic!("give `{name}` a row"))

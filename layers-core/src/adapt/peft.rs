@@ -146,8 +146,8 @@ pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
     let anchored = |owner: &str| format!("^{owner}");
     let config = json!({
         "peft_type": "LORA", "peft_version": "0.22.0", "r": rank, "lora_alpha": alpha, "target_modules": targets,
-        "rank_pattern": BTreeMap::from_iter(ranks.iter().map(|(owner, it)| (anchored(owner), it))),
-        "alpha_pattern": BTreeMap::from_iter(alphas.iter().map(|(owner, it)| (anchored(owner), it))),
+        "rank_pattern": Value::from_iter(ranks.iter().map(|(owner, &it)| (anchored(owner), it))),
+        "alpha_pattern": Value::from_iter(alphas.iter().map(|(owner, &it)| (anchored(owner), it))),
     });
     std::fs::create_dir_all(folder).map_err(|error| Error::io("write to the folder", folder, error))?;
     let mut file = NewFile::create(&folder.join(CONFIG))?;

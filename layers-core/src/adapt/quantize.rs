@@ -10,6 +10,7 @@ use crate::error::{Result, ensure};
 use crate::module::field::Field;
 use crate::module::walk::weights;
 use crate::printable::{printable, some_of};
+use crate::sorting::Order;
 
 /// What [`quantize`](super::Adapt::quantize) did. `Display` gives a line of it.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +37,7 @@ pub(super) fn apply(model: &dyn Field, pattern: &str, kind: Quantization) -> Res
         slot.require_idle()?;
     }
     // The report's line shows only the first few that are left, and vectors are no news.
-    chosen.sort_by_key(|it| it.param.shape().ndims() < 2);
+    chosen.order_by_key(|it| it.param.shape().ndims() < 2);
     for it in chosen {
         match it.param.slot().quantize(kind)? {
             Ok(()) => report.quantized.push(it.path),

@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use safetensors::tensor::TensorInfo;
 
 use crate::error::{Error, Result, bail, ensure, err};
+use crate::sorting::Order;
 
 const TENSORS_KEY: &str = "layers.crc32";
 const OWN_METADATA_KEY: &str = "layers.metadata_crc32";
@@ -96,7 +97,7 @@ fn own_entries(metadata: &Metadata) -> impl Iterator<Item = (&str, &str)> {
 
 /// Each text ends with a byte that no text has, so that they cannot run together.
 fn of_pairs(mut pairs: Vec<(&str, &str)>) -> u32 {
-    pairs.sort_unstable();
+    pairs.order();
     let mut sum = crc32fast::Hasher::new();
     for text in pairs.into_iter().flat_map(<[_; 2]>::from) {
         sum.update(text.as_bytes());

@@ -19,6 +19,7 @@ use super::compact::{COMPACT_KEY, Stored};
 use super::entry::{Entry, Place};
 use super::version::{VERSION_KEY, check_version};
 use crate::error::{Result, ensure, err};
+use crate::sorting::Order;
 
 /// The limit of the format's own readers.
 pub(super) const MAX_HEADER_BYTES: u64 = 100_000_000;
@@ -89,7 +90,7 @@ fn mark_compact(archive: &mut Archive) -> Result<()> {
 /// The tensors must fill the data exactly, so together they are never larger than the file.
 fn check_layout(tensors: &IndexMap<String, TensorInfo>, available: u64) -> Result<()> {
     let mut ranges: Vec<_> = tensors.iter().map(|(key, info)| (info.data_offsets, key)).collect();
-    ranges.sort();
+    ranges.order();
     let mut covered = 0;
     for ((start, end), key) in ranges {
         ensure!(

@@ -13,6 +13,7 @@ use super::archive::Archive;
 use super::entry::{Entry, Place};
 use crate::error::{Error, Result, ensure, err};
 use crate::file::open_file;
+use crate::sorting::Order;
 
 /// A view can repeat its storage any number of times, and so make a small file fill the memory. Real
 /// files repeat little: `expand`ed position ids or masks. Deflate itself packs at most about 1,000 to 1.
@@ -27,7 +28,7 @@ pub(super) fn open(path: &Path) -> Result<Archive> {
     require_distinct_keys(PytorchReader::read_pickle_data(path, None).map_err(unreadable)?)?;
     require_no_lazy_sign(&pickle(path, reader.metadata())?)?;
     let mut tensors: Vec<_> = reader.into_tensors().into_iter().collect();
-    tensors.sort_by(|a, b| a.0.cmp(&b.0));
+    tensors.order_by(|a, b| a.0.cmp(&b.0));
 
     let (file_size, mut entries, mut total) = (path.metadata()?.len(), IndexMap::new(), 0_u64);
     for (key, tensor) in tensors {

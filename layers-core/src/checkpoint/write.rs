@@ -13,6 +13,7 @@ use super::header::{MAX_HEADER_BYTES, METADATA_KEY};
 use super::{checksums, compact};
 use crate::error::{Error, Result, ensure};
 use crate::file::NewFile;
+use crate::sorting::Order;
 use crate::tensor::Tensor;
 
 #[derive(Serialize)]
@@ -41,7 +42,7 @@ pub(super) fn write(
     let held_dtype = |tensor: &Tensor| tensor.compact().map_or(tensor.dtype(), |it| it.stored_as().0);
     // The widest elements go first, so that each tensor is aligned for readers that map the file.
     let mut by_width: Vec<_> = tensors.iter().collect();
-    by_width.sort_by_key(|(_, tensor)| std::cmp::Reverse(held_dtype(tensor).size_in_bytes()));
+    by_width.order_by_key(|(_, tensor)| std::cmp::Reverse(held_dtype(tensor).size_in_bytes()));
 
     let (mut header, mut end) = (Header { metadata, tensors: IndexMap::new() }, 0);
     for &(key, tensor) in &by_width {

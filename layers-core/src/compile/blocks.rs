@@ -11,6 +11,7 @@ use indexmap::IndexMap;
 use super::flow::{Constants, Flow, Key, Step, id};
 use crate::error::Result;
 use crate::module::TracedCall;
+use crate::sorting::Order;
 use crate::tensor::{Op, Tensor, fresh_id};
 
 /// A run of planned steps.
@@ -117,7 +118,7 @@ fn cuts(flow: &Flow, calls: &[TracedCall]) -> Vec<(Range<usize>, Option<String>)
         }
     }
     let mut blocks: Vec<_> = alike.into_values().filter(|it| it.len() > 1).flatten().collect();
-    blocks.sort_by_key(|(range, _)| (range.start, usize::MAX - range.end));
+    blocks.order_by_key(|(range, _)| (range.start, usize::MAX - range.end));
     blocks.dedup_by(|inner, outer| inner.0.start < outer.0.end);
     let (mut cuts, mut done) = (Vec::new(), 0);
     for (at, (range, path)) in blocks.iter().enumerate() {

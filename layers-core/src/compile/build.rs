@@ -16,6 +16,7 @@ use crate::module::Trace;
 use crate::module::field::Field;
 use crate::module::walk::weights;
 use crate::shape::{Bindings, Shape};
+use crate::sorting::Order;
 use crate::tensor::{Tensor, fresh_id};
 
 fn optimise(flow: &mut Flow) -> Result<()> {
@@ -81,7 +82,7 @@ fn flow_of(model: &dyn Field, trace: &mut Trace) -> Result<(Flow, HashMap<u64, T
     steps.extend(
         std::mem::take(&mut trace.graph.nodes).into_iter().enumerate().map(|(at, node)| Step::of(node, at)),
     );
-    steps.sort_by_key(|step| step.node);
+    steps.order_by_key(|step| step.node);
     let mut flow = Flow { steps, outputs: trace.outputs.clone(), constants: Constants::default() };
     flow.prune();
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use crate::device::{Activation, ConvOptions, Program};
 use crate::error::Result;
 use crate::shape::Dim;
+use crate::sorting::Order;
 use crate::tensor::{Node, Op, Scope, Tensor, op, record};
 
 #[derive(Clone, Debug)]
@@ -167,7 +168,7 @@ impl Flow {
             rewriter.add(other.unwrap_or(step));
         }
         (self.steps, self.constants) = (rewriter.steps, rewriter.constants);
-        self.steps.sort_by_key(|step| !self.constants.has(&step.output));
+        self.steps.order_by_key(|step| !self.constants.has(&step.output));
         self.prune();
         Ok(())
     }

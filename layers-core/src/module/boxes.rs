@@ -13,6 +13,7 @@ use super::rebuild::Builder;
 use super::registry::{Entry, Generic, REGISTRY, declaration, fitting, meant, to_paste};
 use super::syntax::{Call, Form, Syntax};
 use crate::error::{Error, Result, did_you_mean, err};
+use crate::sorting::Order;
 use crate::tensor::ThreadPosition;
 
 /// Builds the box at `node`. `recomputed` puts its content in a `Recompute`, if it was in one.
@@ -177,7 +178,7 @@ fn candidates(syntax: &Syntax, builder: &Builder<'_>, box_type: BoxType) -> Resu
     };
     let mut found: Vec<Entry> =
         fitting(registry.iter().filter(is_meant), box_type.id).into_iter().cloned().collect();
-    found.sort_by(|a, b| (home(a), &a.name).cmp(&(home(b), &b.name)));
+    found.order_by(|a, b| (home(a), &a.name).cmp(&(home(b), &b.name)));
     let why = match &syntax.form {
         _ if !found.is_empty() => return Ok(found),
         Form::Call(call) if generics(call).next().is_some() => {

@@ -1,5 +1,6 @@
 //! Reading what `Debug` wrote, and making it the same in every process.
 
+use crate::sorting::Order;
 use std::fmt::Debug;
 
 /// `value` as `Debug` writes it, with maps and sets sorted and without addresses.
@@ -20,7 +21,7 @@ pub(super) fn stable(value: &dyn Debug) -> String {
                     let ends = items[1..].iter().map(|next| next - 1).chain([out.len()]);
                     let mut sorted: Vec<_> =
                         items.iter().zip(ends).map(|(&at, end)| out[at..end].trim()).collect();
-                    sorted.sort_unstable();
+                    sorted.order();
                     out.replace_range(at + 1.., &sorted.join(", "));
                 }
             }

@@ -136,8 +136,12 @@ impl Syntax {
 
     /// The mistake of having this in place of `expected`.
     pub(super) fn is_not<T>(&self, expected: impl fmt::Display) -> Parsed<T> {
+        mistake(self.at.start, self.in_place_of(&expected))
+    }
+
+    fn in_place_of(&self, expected: &dyn fmt::Display) -> String {
         let found = match &self.form {
-            Form::Missing(message) | Form::Unrecorded(message) => return mistake(self.at.start, message),
+            Form::Missing(message) | Form::Unrecorded(message) => return message.to_string(),
             Form::Unknown => "`_`, which stands for a lazy size",
             Form::Number(number) => &format!("the number {number:.40}"),
             Form::Text(_) => "a string",
@@ -146,7 +150,7 @@ impl Syntax {
             Form::Call(call) if call.has_parentheses => &format!("`{:.80}(..)`", call.name),
             Form::Call(call) => &format!("`{:.80}`", call.name),
         };
-        mistake(self.at.start, format_args!("expected {expected}, but found {found}"))
+        format!("expected {expected}, but found {found}")
     }
 }
 

@@ -4,6 +4,7 @@ use ciborium::Value;
 use serde::ser::{self, Serialize};
 
 use super::plain::{JSON_NUMBER, is_hashed, number};
+use crate::sorting::Order;
 
 pub(crate) fn to_text<T: Serialize + ?Sized>(value: &T) -> String {
     value.serialize(Writer).unwrap_or_else(|error| format!("<{error}>"))
@@ -106,7 +107,7 @@ impl ser::Serializer for Writer {
         let mut list = open("[", ']')?;
         list.items = items.into_iter().map(|item| item.serialize(Writer)).collect::<Result<_, _>>()?;
         if is_hashed::<I>() {
-            list.items.sort();
+            list.items.order();
         }
         list.finish()
     }
@@ -197,7 +198,7 @@ impl ser::SerializeMap for Items {
 
     /// Sorted, since a `HashMap` has another order in each process.
     fn end(mut self) -> Written {
-        self.items.sort();
+        self.items.order();
         self.finish()
     }
 }

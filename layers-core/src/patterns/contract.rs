@@ -6,6 +6,7 @@ use super::term::List;
 use crate::device::DType;
 use crate::error::{Result, ensure};
 use crate::shape::Shape;
+use crate::sorting::Order;
 
 /// A matrix with fewer rows or columns than this leaves much of a kernel's tile empty.
 const NARROW: f64 = 16.0;
@@ -46,7 +47,7 @@ fn rank(axis: usize, output: &[usize]) -> usize {
 fn union([a, b]: [&Labelled<'_>; 2], output: &[usize], wanted: impl Fn(usize) -> bool) -> List {
     let mut axes = a.axes_where(&wanted);
     axes.extend(b.axes_where(|axis| wanted(axis) && !a.has(axis)));
-    axes.sort_by_key(|&axis| rank(axis, output));
+    axes.order_by_key(|&axis| rank(axis, output));
     axes
 }
 

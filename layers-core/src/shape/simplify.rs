@@ -3,6 +3,7 @@
 use super::Dim;
 use super::dim::{Fault, Size};
 use super::expression::{Atom, Term, floor_div};
+use crate::sorting::Order;
 
 /// A product with more terms than this stays in brackets, so that formulas cannot grow exponentially.
 const MOST_TERMS: usize = 64;
@@ -32,7 +33,7 @@ fn known(value: i64) -> Dim {
 
 /// Gathers like terms.
 fn sum(mut terms: Vec<Term>) -> Outcome {
-    terms.sort();
+    terms.order();
     let mut gathered: Vec<Term> = Vec::with_capacity(terms.len());
     for term in terms {
         match gathered.last_mut() {
@@ -62,7 +63,7 @@ pub(super) fn mul(a: Dim, b: Dim) -> Dim {
         }
         let products = left.iter().flat_map(|x| right.iter().map(move |y| (x, y))).map(|(x, y)| {
             let mut factors = [&x.factors[..], &y.factors[..]].concat();
-            factors.sort();
+            factors.order();
             Ok(Term {
                 factors,
                 coefficient: x.coefficient.checked_mul(y.coefficient).ok_or(Fault::Overflow)?,

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::Dim;
 use super::expression::{Atom, Term};
+use crate::sorting::Order;
 
 /// Parts nested deeper are written `…`: formulas share their parts, so the whole could be exponentially long.
 const DEEPEST: usize = 6;
@@ -14,7 +15,7 @@ pub(super) fn formula(dim: Dim, depth: usize) -> String {
     }
     // Positive terms lead and the constant trails: `w - h + 1`, but `5 - h`.
     let mut terms = dim.terms().into_owned();
-    terms.sort_by_key(|term| (term.factors.is_empty(), term.coefficient < 0));
+    terms.order_by_key(|term| (term.factors.is_empty(), term.coefficient < 0));
     let first_positive = terms.iter().position(|term| term.coefficient > 0).unwrap_or(0);
     terms[..=first_positive].rotate_right(1);
 

@@ -43,13 +43,21 @@ pub(crate) struct Node {
 
 /// Runs `run` and records the symbolic operations that it does on this thread.
 pub(crate) fn record<T>(run: impl FnOnce() -> T) -> (T, Graph) {
-    let run = || {
-        let result = run();
-        Graph::edit(|_| ());
-        result
-    };
-    let (result, graph) = COMPARED.during(Some(Vec::new()), || GRAPH.during(Some(Graph::default()), run)).0;
-    (result, graph.unwrap_or_default())
+    #[inline(never)]
+    fn compiled_once(run: &mut dyn FnMut()) -> Graph {
+        let run = || {
+            run();
+            Graph::edit(|_| ());
+        };
+        COMPARED
+            .during(Some(Vec::new()), || GRAPH.during(Some(Graph::default()), run))
+            .0
+            .1
+            .unwrap_or_default()
+    }
+    let (mut run, mut result) = (Some(run), None);
+    let graph = compiled_once(&mut || result = run.take().map(|run| run()));
+    (result.expect("it has run"), graph)
 }
 
 impl Graph {

@@ -13,6 +13,7 @@ use super::tape::Rule;
 use crate::device::Raw;
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
+use crate::sorting::Order;
 
 #[located]
 impl Tensor {
@@ -219,7 +220,7 @@ impl Definition for Permute {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
         call.primitive(&|x, _| Ok(x[0].permute(&self.0)), &|_, _| {
             let mut inverse: Vec<usize> = (0..self.0.len()).collect();
-            inverse.sort_by_key(|&axis| self.0[axis]);
+            inverse.order_by_key(|&axis| self.0[axis]);
             vec![Rule::new([], move |g, []| g.permuted(inverse.clone()))]
         })
     }

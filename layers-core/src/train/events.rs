@@ -4,13 +4,14 @@
 
 use super::History;
 use super::history::Record;
+use crate::sorting::Order;
 
 /// The file for all of `history`.
 pub(super) fn file(history: &History) -> Vec<u8> {
     let steps = history.steps.iter().map(|record| ("step", record));
     let mut records: Vec<_> = steps.chain(history.epochs.iter().map(|record| ("epoch", record))).collect();
     // TensorBoard takes a step that goes backwards for a restart, and drops what came after it.
-    records.sort_by_key(|(_, record)| record.step());
+    records.order_by_key(|(_, record)| record.step());
 
     let start = records.first().map_or(0.0, |(_, record)| record.time);
     let mut bytes = frame(&[wall_time(start), nested(3, b"brain.Event:2")].concat());

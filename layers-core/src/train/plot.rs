@@ -3,6 +3,7 @@
 use super::history::{History, Record, names};
 use super::scores::{LR, VALIDATION};
 use crate::printable::printable;
+use crate::sorting::Order;
 
 const CHART_WIDTH: f64 = 440.0;
 const CHART_HEIGHT: f64 = 280.0;
@@ -61,7 +62,7 @@ fn lines(history: &History, title: &str) -> Vec<Line> {
     lines.retain(|line| !line.points.is_empty());
     if title == LR {
         // Both sample one curve, and the sparser would cut its corners.
-        lines.sort_by_key(|line| std::cmp::Reverse(line.points.len()));
+        lines.order_by_key(|line| std::cmp::Reverse(line.points.len()));
         lines.truncate(1);
     }
     lines

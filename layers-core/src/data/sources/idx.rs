@@ -12,6 +12,7 @@ use crate::data::digest::Content;
 use crate::data::meaning::Meaning;
 use crate::data::{Cursor, Dataset, ReadDataset, Samples};
 use crate::error::{Error, Result, bail, ensure};
+use crate::sorting::Order;
 use crate::{DType, Tensor};
 
 /// Images and their labels from a pair of IDX files, plain or gzip, as MNIST has them.
@@ -112,7 +113,7 @@ fn find(folder: &Path, parts: &[&str], suffix: &str) -> Result<PathBuf> {
             found.push((stem, path.is_dir(), name, path));
         }
     }
-    found.sort();
+    found.order();
     match &found[..] {
         [] => bail!(Data, "{} has no file {}-{suffix}, with or without .gz", folder.display(), parts[0]),
         [(stem, _, first, _), .., (other, _, last, _)] if stem != other => {

@@ -14,6 +14,7 @@ use crate::data::resize::{Size, check_size};
 use crate::data::{Cursor, Dataset, ReadDataset, Samples};
 use crate::error::{Error, Result, bail, did_you_mean, ensure};
 use crate::file::open_file;
+use crate::sorting::Order;
 use crate::tensor::Tensor;
 
 /// Some of these cannot be decoded. They are listed so that they fail aloud, and do not go missing.
@@ -201,7 +202,7 @@ fn visible_entries(folder: &Path) -> Result<Vec<PathBuf>> {
         let name = name_of(path);
         !name.starts_with('.') && !SYSTEM_FOLDERS.contains(&&*name)
     });
-    entries.sort();
+    entries.order();
     Ok(entries)
 }
 

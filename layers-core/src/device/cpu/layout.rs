@@ -4,6 +4,7 @@ use layers_kernels::typed;
 
 use super::{Dense, Format};
 use crate::device::{List, Raw};
+use crate::sorting::Order;
 
 /// A view if the strides allow one, and else a copy.
 pub(in crate::device) fn reshape(x: &Raw, sizes: &[usize]) -> Raw {
@@ -55,7 +56,7 @@ pub(in crate::device) fn cat(first: &Raw, rest: &[&Raw], axis: usize) -> Raw {
     let mut format = parts().find(|part| !part.repeats()).unwrap_or(first).format();
     // The parts of a stack do not say where its axis lies.
     if format.sizes[axis] == 1 && !format.order.is_sorted() {
-        format.order.sort_by_key(|&it| it != axis);
+        format.order.order_by_key(|&it| it != axis);
     }
     let format = format.with(axis, parts().map(|part| part.sizes[axis]).sum());
     let strides: Vec<List> = parts().map(|part| format.ordered(part.strides())).collect();

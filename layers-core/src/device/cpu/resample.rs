@@ -6,6 +6,7 @@ use layers_kernels::typed::{self, Map, Run, Tap, Taps};
 
 use super::Dense;
 use crate::device::{Device, Fused, Raw};
+use crate::sorting::Order;
 
 type List<T> = smallvec::SmallVec<[T; 5]>;
 
@@ -48,7 +49,7 @@ fn add_back(gradient: &Raw, maps: &[(usize, Map)], sizes: &[usize]) -> Raw {
 /// Inner axes cost the most for each element, so they come when the tensor is smallest.
 fn in_quickest_order(x: &Raw, mut steps: Vec<(usize, Taps)>) -> Vec<(usize, Taps)> {
     let format = x.format();
-    steps.sort_by_key(|(axis, taps)| {
+    steps.order_by_key(|(axis, taps)| {
         let inner = format.inner(*axis).cast_signed();
         if taps.size() < x.sizes[*axis] { -inner } else { inner }
     });

@@ -8,6 +8,7 @@ use super::number::{Decimal, is_failure, is_missing, is_number};
 use crate::data::names::{plain, some_of};
 use crate::data::sources::{MAX_CLASSES, numbered_classes};
 use crate::error::{Error, Result, bail, did_you_mean, ensure, err};
+use crate::sorting::Order;
 
 /// Whole numbers are taken for quantities if there are more different ones than this,
 const ALWAYS_CLASSES: usize = 50;
@@ -190,7 +191,7 @@ impl Labels {
             return Err((line, err!(Data, "{doubt}, or {LIST_THEM}")));
         }
         let mut names: Vec<String> = self.spellings.keys().cloned().collect();
-        names.sort();
+        names.order();
         let classes =
             self.spellings.keys().map(|cell| names.partition_point(|it| it < cell) as i64).collect();
         Ok((names, classes))
