@@ -79,7 +79,7 @@ fn a_failure_has_its_kind_and_advice_on_every_rank() -> Result<()> {
         assert_eq!(error.kind(), ErrorKind::Shape);
         assert_eq!(error.location().map(|it| it.file()), Some(file!()));
         assert_eq!(error.message().matches("(at step 8, epoch 2)").count(), 1, "{error}");
-        assert!(error.message().ends_with("`Linear::lazy`"), "{error}");
+        assert!(error.message().ends_with("`Linear::lazy` and call `build`"), "{error}");
         Ok(())
     })?;
     job.run(2, "")?.succeeds();
