@@ -65,13 +65,13 @@ fn main() -> Result<()> {
     seed(chosen);
     model.freeze();
     model.add_lora("model.layers.*.*.*_proj.weight", Lora::new(rank).alpha(2.0 * rank as f64))?;
-    let before = evaluate(&mut model, &mut held_out, loss)?["loss"];
+    let before = evaluate(&mut model, &held_out, loss)?["loss"];
     let trainer = Trainer::new(&mut model, AdamW::new(lr), training, loss).validation(&mut held_out);
     // Early stopping ends with the best epoch's weights.
     trainer.epochs(epochs).early_stopping(1).clip_norm(1.0).fit()?;
     println!(
         "held-out loss: {before:.4} before, {:.4} after",
-        evaluate(&mut model, &mut held_out, loss)?["loss"]
+        evaluate(&mut model, &held_out, loss)?["loss"]
     );
     model.save_lora(&output)
 }

@@ -106,7 +106,8 @@ impl Hub {
         } else {
             "; is that the model's name, or its folder?"
         };
-        err!(Io, "{} has no {name}{place}", self.model)
+        let at = self.revision.as_ref().map(|it| format!(" at the revision {it:?}")).unwrap_or_default();
+        err!(Io, "{} has no {name}{at}{place}", self.model)
     }
 }
 

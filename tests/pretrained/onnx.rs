@@ -1,5 +1,6 @@
 //! Exports the three models, for `.ci/checks/pretrained.sh` to run in ONNX Runtime.
 
+#[expect(dead_code, reason = "the graphs are only written here")]
 #[path = "../main/onnx_support.rs"]
 mod support;
 
