@@ -76,7 +76,7 @@ fn wave(sizes: [usize; 4]) -> Result<Tensor> {
 #[test]
 fn resnet18_gives_pytorchs_logits_loss_and_gradients() -> Result<()> {
     let mut model = resnet::resnet18(1000)?;
-    model.load_weights(Hub::new(&reference::<String>("/resnet18/model")).weights()?)?;
+    model.load_weights(Hub::new(reference::<String>("/resnet18/model")).weights()?)?;
     model.eval();
     assert_outputs(
         "ResNet-18, logits",

@@ -22,7 +22,7 @@ fn encode(model: &str, texts: &[&str]) -> Result<(Tensor, Tensor)> {
 #[ignore = ".ci/checks/pretrained.sh runs it"]
 fn resnet18() -> Result<()> {
     let mut model = resnet::resnet18(1000)?;
-    model.load_weights(Hub::new(&reference::<String>("/resnet18/model")).weights()?)?;
+    model.load_weights(Hub::new(reference::<String>("/resnet18/model")).weights()?)?;
     model.eval();
     let any_images = Tensor::symbolic(shape!["batch", 3, "height", "width"]);
     let runs = [wave([1, 3, 224, 224])?, wave([2, 3, 65, 97])?];

@@ -168,7 +168,7 @@ impl Definition for Pool {
     fn kernel(&self, x: &[&Raw], call: &Call<'_>) -> Option<Fused> {
         let fused = cpu::pool(x[0], self.pooling, self.options, call.links.needs_gradient(0));
         #[cfg(gpu)]
-        let fused = fused.or_else(|| crate::device::gpu::pool(&x[0], self.pooling, self.options));
+        let fused = fused.or_else(|| crate::device::gpu::pool(x[0], self.pooling, self.options));
         fused
     }
 
