@@ -4,6 +4,8 @@ use crate::error::{Result, ensure};
 use crate::module::rule::Rule;
 use crate::module::{Init, Param};
 
+pub(super) const DEFAULT_ALPHA: f64 = 8.0;
+
 /// For [`add_lora`](super::Adapt::add_lora): a weight becomes `weight + B · A * alpha / rank`.
 ///
 /// For a weight of `[out, in, ..]`, `A` is `[rank, in, ..]`, uniform within `±1 / sqrt(in * ..)`, and `B` is zeros of
@@ -19,7 +21,7 @@ pub struct Lora {
 impl Lora {
     /// With an `alpha` of 8, as in PEFT.
     pub fn new(rank: usize) -> Self {
-        Self { rank, alpha: 8.0 }
+        Self { rank, alpha: DEFAULT_ALPHA }
     }
 
     /// The term is multiplied by `alpha / rank`.

@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::lora::DEFAULT_ALPHA;
 use super::{Lora, Named, parameters, replace};
 use crate::checkpoint::{read_tensors, write_tensors};
 use crate::error::{Error, Result, bail, did_you_mean, ensure, err};
@@ -336,6 +337,9 @@ impl Config {
             key.strip_prefix('^')
                 .map_or_else(|| format!(".{owner}").ends_with(&format!(".{key}")), |it| it == owner)
         };
-        self.alpha_pattern.iter().find(|it| matches(it.0)).map_or(self.lora_alpha.unwrap_or(8.0), |it| *it.1)
+        self.alpha_pattern
+            .iter()
+            .find(|it| matches(it.0))
+            .map_or(self.lora_alpha.unwrap_or(DEFAULT_ALPHA), |it| *it.1)
     }
 }

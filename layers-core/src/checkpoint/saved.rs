@@ -154,9 +154,8 @@ impl Saved {
         let tensors = tensors.map(|(key, entry)| Ok((key, entry.read()?))).collect::<Result<_>>();
         let metadata =
             self.weights.metadata.iter().filter_map(|(key, text)| Some((unprefixed(key)?, text.clone())));
-        let (tensors, leaves_out_frozen) =
-            (tensors.map_err(|error| self.locate(error))?, self.weights.metadata.contains_key(LEFT_OUT_KEY));
-        Ok(Extras { tensors, metadata: metadata.collect(), leaves_out_frozen })
+        let tensors = tensors.map_err(|error| self.locate(error))?;
+        Ok(Extras { tensors, metadata: metadata.collect(), ..Extras::default() })
     }
 
     /// Gives `model` the weights, modes, frozen flags and random streams that [`save_resumable`] saved. On

@@ -5,7 +5,6 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::device::{DType, Device};
 use crate::error::{Result, ensure};
-use crate::sorting::Order;
 use crate::tensor::{Tensor, draw_seed};
 
 const NAME: &str = "the sampler";
@@ -124,7 +123,7 @@ impl Sampler {
             kept.sort_by(|a, b| b.1.total_cmp(&a.1));
             let sums = kept.iter().scan(0.0, |sum, it| Some(std::mem::replace(sum, *sum + it.1)));
             kept.truncate(sums.take_while(|&before| before < all * self.top_p).count().max(1));
-            kept.order_by_key(|it| it.0);
+            kept.sort_by_key(|it| it.0);
         }
         kept.retain(|it| it.1 >= self.min_p && it.1 > 0.0);
         let all = total(&kept);

@@ -43,7 +43,11 @@ pub(crate) fn attention(
     Some(Fused::once(output, move |gradient| {
         let [of_query, of_key, of_value] = saved.kernel().backward(view(&gradient));
         let summed = |floats, width| {
-            let each = format(keys, width).raw(floats).reshape(&[batch, shared, group, keys, width]);
+            let each = format(keys, width).raw(floats);
+            if group == 1 {
+                return Some(each);
+            }
+            let each = each.reshape(&[batch, shared, group, keys, width]);
             Some(each.reduce(Reduce::Sum, &[2]).reshape(&[batch, shared, keys, width]))
         };
         vec![

@@ -8,7 +8,6 @@ use layers_kernels::{Buffer, Floats, FloatsMut, Prefix};
 
 use crate::device::raw::{Block, Memory, Strided};
 use crate::device::{DType, Device, List, Raw};
-use crate::sorting::Order;
 
 /// The sizes of an array without gaps, and the order of its axes in memory, the outermost first.
 #[derive(Clone)]
@@ -179,7 +178,7 @@ impl Raw {
     pub(super) fn format(&self) -> Format {
         let (strides, mut format) = (self.strides(), Format::row_major(&self.sizes));
         if !self.repeats() && !strides.iter().filter(|&&it| it > 0).is_sorted_by(|a, b| a >= b) {
-            format.order.order_by_key(|&axis| (self.sizes[axis] > 1, std::cmp::Reverse(strides[axis])));
+            format.order.sort_by_key(|&axis| (self.sizes[axis] > 1, std::cmp::Reverse(strides[axis])));
         }
         format
     }
