@@ -39,11 +39,14 @@ impl Job {
             let test = std::thread::current().name().expect("a test's thread has its name").into();
             return Ok(Self { folder: tempfile::tempdir()?, test });
         };
-        let result = program(&World::init()?, folder.as_ref(), &stage);
+        let world = World::init()?;
+        let result = program(&world, folder.as_ref(), &stage);
         if let Err(error) = &result {
             // In one write, so that the ranks' lines do not mix.
             std::io::stderr().write_all(format!("Error: {error}\n").as_bytes())?;
         }
+        // This waits for the other ranks. The first to exit has them killed, perhaps before they have spoken.
+        drop(world);
         std::process::exit(result.is_err().into())
     }
 
