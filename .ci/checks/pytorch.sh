@@ -5,4 +5,4 @@ set -euo pipefail
 for script in tools/pytorch_cases/*.py; do
     [ "$(basename "$script")" = table.py ] || python -B -W ignore "$script" --check
 done
-[ "$(cat tests/fixtures/pytorch/* | wc -c)" -lt 2000000 ]
+[ "$(cat tests/fixtures/pytorch/* | wc -c)" -lt 1500000 ]

@@ -66,12 +66,13 @@ macro_rules! signature {
 
 /// As `register!`, for the aliases of a generic layer, each of which has its name in files.
 macro_rules! declare {
-    ($($layer:ident),*) => {$(
+    ($input:ty => $($layer:ident),*) => {$(
         inventory::submit!($crate::__private::Declared {
             name: Some(concat!("layers.", stringify!($layer))),
-            recipes: $crate::__private::Recipes::layer::<$layer, $crate::Tensor, $crate::Tensor>,
+            recipes: $crate::__private::Recipes::layer::<$layer, $input, $crate::Tensor>,
         });
     )*};
+    ($($layer:ident),*) => { declare!($crate::Tensor => $($layer),*); };
 }
 
 /// Chained setters of the fields of their names: `eps: f64;`, or `mode: &str => mode.into();`.

@@ -2,11 +2,14 @@
 
 Each other file of this folder fills one `Table` and saves it: `python tools/pytorch_cases/norms.py`.
 With `--check` it compares with the committed file instead. A case `name:variant` is run on the Rust
-model called `name`, so one model can be tried on several inputs.
+model called `name`, so one model can be tried on several inputs. A name may have arguments in brackets. If it is a
+layer's text, the Rust side builds the layer from that.
 
 A case whose floats are all float32 is run in float64, so that one result serves for every float type.
 """
 
+import gzip
+import json
 import math
 import sys
 from collections.abc import Callable
@@ -14,11 +17,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 FIXTURES = Path(__file__).resolve().parents[2] / "tests/fixtures/pytorch"
+# A further input, of another float type, keeps a case in the types that it is given.
+OWN_TYPE = torch.zeros((), dtype=torch.float16)
 
 
 def randn(*sizes: int) -> Tensor:
@@ -65,11 +70,16 @@ def randomise(model: nn.Module) -> None:
             weight.copy_((values.abs() + 0.5).bfloat16() if name.endswith("running_var") else values)
 
 
+def text(layer: str, **options: Any) -> str:
+    """A layer's text, as Layers reads it."""
+    return f"{layer}({', '.join(f'{name}={json.dumps(value)}' for name, value in options.items())})"
+
+
 class Table:
     def __init__(self, name: str) -> None:
         torch.manual_seed(0)
         torch.set_num_threads(1)
-        self.path = FIXTURES / f"{name}.safetensors"
+        self.path = FIXTURES / f"{name}.safetensors.gz"
         self.names: set[str] = set()
         self.tensors: dict[str, Tensor] = {}
 
@@ -115,13 +125,24 @@ class Table:
             self.store(name, f"input_{role}", gradients(loss, dict(enumerate(leaves))))
             self.store(name, f"weight_{role}", gradients(loss, dict(module.named_parameters())))
 
+    def attempt(self, name: str, model: Callable[..., Any], *inputs: Tensor, **options: Any) -> None:
+        """As `add`, for a combination that PyTorch may refuse. That is left out."""
+        if name in self.names:
+            return
+        try:
+            self.add(name, model, *inputs, **options)
+        except (RuntimeError, IndexError, ValueError, ZeroDivisionError):
+            torch.set_default_dtype(torch.float32)
+            self.names.remove(name)
+            self.tensors = {key: x for key, x in self.tensors.items() if not key.startswith(f"{name}/")}
+
     def store(self, case: str, role: str, tensors: dict[Any, Any]) -> None:
         for key, tensor in tensors.items():
             self.tensors[f"{case}/{role}/{key}"] = tensor.detach().clone(memory_format=torch.contiguous_format)
 
     def check(self) -> None:
         """Allows for the rounding of another processor, relative to the largest number of each case."""
-        stored = load_file(self.path)
+        stored = load(gzip.decompress(self.path.read_bytes()))
         assert stored.keys() == self.tensors.keys(), stored.keys() ^ self.tensors.keys()
         largest = dict.fromkeys(self.names, 0.0)
         for key, tensor in stored.items():
@@ -135,5 +156,5 @@ class Table:
         if "--check" in sys.argv:
             self.check()
         else:
-            save_file(self.tensors, self.path)
+            self.path.write_bytes(gzip.compress(save(self.tensors), mtime=0))
         print(f"{self.path.name}: {len(self.names)} cases, {self.path.stat().st_size} bytes")

@@ -11,6 +11,7 @@ mod buffer;
 pub mod channel_norm;
 pub mod conv;
 mod copy;
+pub mod ctc;
 pub mod elementwise;
 mod finish;
 mod floats;

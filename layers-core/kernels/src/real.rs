@@ -3,7 +3,7 @@
 //! They have no branches, so a plain loop over them is vectorised inside `vectorized!`, whose `V` says here only whether
 //! the processor can multiply and add in one step.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI, LOG2_E};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI, LOG2_E, SQRT_2};
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use bytemuck::Pod;
@@ -295,6 +295,21 @@ pub(super) fn sin<V: Vector, T: Real>(x: T, quarters: f64) -> T {
     let quadrant = count + T::of(quarters) - nearest::<V, T>(count + T::of(quarters), 0.25) * T::of(4.0);
     let size = select(quadrant.abs() == T::of(1.0), cosine, sine);
     select((quadrant < T::of(0.0)) | (quadrant > T::of(1.0)), -size, size)
+}
+
+#[inline(always)]
+pub(super) fn atan<V: Vector, T: Real>(x: T) -> T {
+    // The nearest of three angles, an eighth of a turn apart, is taken away.
+    let (size, one) = (x.abs(), T::of(1.0));
+    let (is_steep, is_flat) = (size > T::of(SQRT_2 + 1.0), size < T::of(SQRT_2 - 1.0));
+    let eighths = select(is_steep, T::of(2.0), select(is_flat, T::of(0.0), one));
+    let rest = select(is_steep, -one, select(is_flat, size, size - one))
+        / select(is_steep, size, select(is_flat, one, size + one));
+    let terms = &series!(20, |n| -alternating(n) / (2 * n + 3) as f64)[..by_precision::<T, _>(9, 20)];
+    let [high, low] = const { [fraction(0x1_921F_B544, 33), fraction(0x42D1_8469_898C_C517, 97)] };
+    let low = eighths * T::of(low + (high - T::of(high).double()));
+    let small = mul_add::<V, T>(rest * rest * rest, polynomial::<V, T>(rest * rest, terms), low);
+    (mul_add::<V, T>(eighths, T::of(high), rest) + small).copysign(x)
 }
 
 /// `1 - erf(x)`, for `x >= 0`.

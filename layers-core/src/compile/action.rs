@@ -34,6 +34,11 @@ pub(super) struct Action {
 }
 
 impl Action {
+    /// Its operation, if the size of its result depends on the data.
+    pub(super) fn counted(&self) -> Option<op::Counted> {
+        if let Kernel::Op(Op::Counted(counted)) = self.kernel { Some(counted) } else { None }
+    }
+
     /// The result of one that has only constant inputs.
     pub(super) fn fold(&self) -> Result<Tensor> {
         as_constant(&self.run(&[], &self.result.0, &Bindings::new())?)

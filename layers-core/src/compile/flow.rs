@@ -63,7 +63,12 @@ impl Step {
 
     /// Whether equal inputs give equal outputs, as far as can be known.
     pub(super) fn is_pure(&self) -> bool {
-        !matches!(self.op(), Some(Op::Random(_) | Op::Custom(_)))
+        !matches!(self.op(), Some(Op::Random(_) | Op::Custom(_) | Op::Counted(_)))
+    }
+
+    /// Whether it is needed even if nothing reads its result: it checks indices, or finds a size.
+    fn has_effect(&self) -> bool {
+        matches!(self.work, Work::Range | Work::Op(Op::Counted(_)))
     }
 
     pub(super) fn is_view(&self) -> bool {
@@ -139,7 +144,7 @@ impl Flow {
         let mut needed: HashSet<u64> = self.outputs.iter().map(id).collect();
         self.steps.reverse();
         self.steps.retain(|step| {
-            let is_needed = matches!(step.work, Work::Range) || needed.contains(&id(&step.output));
+            let is_needed = step.has_effect() || needed.contains(&id(&step.output));
             needed.extend(step.inputs.iter().filter(|_| is_needed).map(id));
             is_needed
         });

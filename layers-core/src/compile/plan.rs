@@ -1,5 +1,6 @@
 //! Running a plan: checking the inputs, working out its sizes, and doing its steps in planned memory.
 
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
@@ -38,7 +39,7 @@ pub(super) struct Plan {
 /// What follows from the sizes of the inputs.
 struct Sizing {
     bindings: Bindings,
-    /// Of each action's result.
+    /// Of each action's result, until one depends on the data.
     shapes: Vec<Shape>,
     /// The runs of actions that go a sample at a time.
     stretches: Vec<Range<usize>>,
@@ -75,6 +76,9 @@ impl Plan {
     /// `inputs` are real, and as many as the plan's.
     pub(super) fn call(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let sized = self.sized_for(inputs)?;
+        if self.actions.iter().any(|it| it.counted().is_some()) {
+            return Scope::real(|| self.run_by_data(inputs, sized.bindings.clone()));
+        }
         let run = || Scope::real(|| self.run(inputs, &sized));
         let Some(layout) = sized.layout.lock().clone() else {
             let (outputs, layout) = Layout::measure(run);
@@ -90,11 +94,51 @@ impl Plan {
         outputs
     }
 
-    fn run(&self, inputs: &[Tensor], sized: &Sizing) -> Result<Vec<Tensor>> {
+    fn slots_for(&self, inputs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
         let mut slots = vec![None; self.last_reads.len()];
         for (slot, input) in slots.iter_mut().zip(inputs) {
             *slot = Some(Tensor::from_raw(input.raw("a plan")?));
         }
+        Ok(slots)
+    }
+
+    /// Where sizes depend on the data, they are worked out on the way, and memory cannot be planned.
+    fn run_by_data(&self, inputs: &[Tensor], bindings: Bindings) -> Result<Vec<Tensor>> {
+        let (mut slots, bindings) = (self.slots_for(inputs)?, RefCell::new(bindings));
+        self.advance(&mut slots, 0..self.actions.len(), &|at, slots| {
+            let action = &self.actions[at];
+            let Some(counted) = action.counted() else {
+                let bindings = bindings.borrow();
+                return action.run(slots, &action.result.0.get_dynamic(&bindings)?[..].into(), &bindings);
+            };
+            let result = counted.of(action.name, action.inputs[0].among(slots))?;
+            bindings.replace(bindings.take().with(action.result.0[0], result.numel().size()?)?);
+            self.check_conditions(&bindings.borrow(), &|| {
+                format!("`{}` found {}", action.name, result.numel())
+            })?;
+            Ok(result)
+        })?;
+        Ok(self.outputs.iter().map(|it| it.among(&slots).clone()).collect())
+    }
+
+    /// One on a size that the data has yet to give waits for it.
+    fn check_conditions(&self, bindings: &Bindings, misfit: &dyn Fn() -> String) -> Result<()> {
+        let can_wait = self
+            .actions
+            .iter()
+            .filter(|it| it.counted().is_some())
+            .any(|it| it.result.0.get_dynamic(bindings).is_err());
+        for (path, condition) in &self.conditions {
+            if !condition.holds(bindings).or_else(|error| if can_wait { Ok(true) } else { Err(error) })? {
+                let place = if path.is_empty() { "it".to_owned() } else { format!("the layer `{path}`") };
+                return Err(err!(Shape, "{}: {place} needs {condition}", misfit()));
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&self, inputs: &[Tensor], sized: &Sizing) -> Result<Vec<Tensor>> {
+        let mut slots = self.slots_for(inputs)?;
         let whole = |at: usize, slots: &[_]| self.actions[at].run(slots, &sized.shapes[at], &sized.bindings);
         let mut done = 0;
         for stretch in &sized.stretches {
@@ -168,12 +212,7 @@ impl Plan {
             };
             err!(Shape, "{}", misfit()).advising(advice.to_owned())
         })?;
-        for (path, condition) in &self.conditions {
-            if !condition.holds(&bindings)? {
-                let place = if path.is_empty() { "it".to_owned() } else { format!("the layer `{path}`") };
-                return Err(err!(Shape, "{}: {place} needs {condition}", misfit()));
-            }
-        }
+        self.check_conditions(&bindings, &misfit)?;
         let mut known: HashMap<Dim, Dim> = HashMap::new();
         let mut shape_of = |action: &Action| {
             let size = |size: &Dim| match known.get(size) {
@@ -186,9 +225,10 @@ impl Plan {
         let shapes = self
             .actions
             .iter()
+            .take_while(|it| it.counted().is_none())
             .map(|it| shape_of(it).map_err(|error| in_cell(error, &it.path).context(misfit())));
         let shapes: Vec<Shape> = shapes.collect::<Result<_>>()?;
-        let stretches = samples::stretches(&self.actions, &shapes);
+        let stretches = samples::stretches(&self.actions[..shapes.len()], &shapes);
         let (sized, mut remembered) =
             (Arc::new(Sizing { bindings, shapes, stretches, layout: Mutex::default() }), self.sized.lock());
         if remembered.len() >= REMEMBERED {

@@ -24,7 +24,7 @@ pub use dtype::{DType, Element};
 pub(crate) use fused::{Backward, Fused, LinearMap, PoolOptions, Pooling};
 pub(crate) use layers_kernels::elementwise::Activation;
 pub(crate) use layers_kernels::recurrent::Cell;
-pub(crate) use layers_kernels::typed::{Binary, Comparison, Program, Term, Unary};
+pub(crate) use layers_kernels::typed::{Binary, Comparison, Fold, Program, Term, Unary};
 pub(crate) use layers_kernels::typed::{Run, Tap, Taps};
 pub use place::Device;
 pub(crate) use primitives::{Reduce, Statistic};

@@ -11,6 +11,7 @@ use crate::error::Result;
 pub(crate) enum Reduce {
     Sum,
     Mean,
+    Product,
     Max,
     Min,
 }
@@ -56,7 +57,7 @@ impl Raw {
         on_device!(unary(self, op))
     }
 
-    /// Broadcasts two tensors of one numeric type. `Div` takes floats, and on a GPU so does `Pow`.
+    /// Broadcasts two tensors of one numeric type. On a GPU, `Pow` takes floats.
     pub(crate) fn binary(&self, op: Binary, other: &Self) -> Self {
         on_device!(binary(self, op, other))
     }
@@ -122,6 +123,11 @@ impl Raw {
 
     /// The transpose of [`select`](Self::select): sums these floats into an axis of `size`.
     pub(crate) fn select_add(&self, axis: usize, positions: &Self, size: usize) -> Self {
+        if self.numel() == 0 {
+            let mut sizes = self.sizes.clone();
+            sizes[axis] = size;
+            return Self::full(&sizes, 0.0, self.dtype, self.device());
+        }
         on_device!(select_add(&self.summable(), axis, positions, size)).cast(self.dtype)
     }
 
@@ -130,13 +136,48 @@ impl Raw {
         on_device!(gather(self, axis, positions))
     }
 
-    /// Writes or adds numbers at `positions`, which have their sizes, and this tensor's on every other axis.
-    pub(crate) fn scatter(&self, axis: usize, positions: &Self, values: &Self, add: bool) -> Self {
+    /// Writes numbers at `positions`, or folds them in. Those have their sizes, and this tensor's on every other axis.
+    pub(crate) fn scatter(
+        &self,
+        axis: usize,
+        positions: &Self,
+        values: &Self,
+        fold: Option<Fold>,
+    ) -> Result<Self> {
         if positions.numel() == 0 {
-            return self.clone();
+            return Ok(self.clone());
         }
-        let [target, values] = [self, values].map(if add { Self::wide } else { Self::summable });
-        on_device!(scatter(&target, axis, positions, &values, add)).cast(self.dtype)
+        let [target, values] = [self, values].map(if fold.is_some() { Self::wide } else { Self::summable });
+        let result = match fold {
+            None | Some(Fold::Sum) => on_device!(scatter(&target, axis, positions, &values, fold)),
+            _ => Self::by_cpu(&[&target, positions, &values], &|x| {
+                cpu::scatter(&x[0], axis, &x[1], &x[2], fold)
+            })?,
+        };
+        Ok(result.cast(self.dtype))
+    }
+
+    /// What only the CPU has code for, on the device of the first input.
+    fn by_cpu(inputs: &[&Self], compute: &dyn Fn(&[Self]) -> Self) -> Result<Self> {
+        let copies = inputs.iter().map(|it| it.to_device(Device::Cpu)).collect::<Result<Vec<_>>>()?;
+        Ok(compute(&copies).upload(inputs[0].device()))
+    }
+
+    /// The positions of the `count` true elements of this mask, in row-major order.
+    pub(crate) fn list_true(&self, count: usize) -> Result<Self> {
+        Self::by_cpu(&[self], &|x| cpu::list_true(&x[0], count))
+    }
+
+    /// Where each of `values` belongs along the last axis of these floats or `i64`s. Their leading axes agree.
+    pub(crate) fn search_sorted(&self, values: &Self, right: bool) -> Result<Self> {
+        Self::by_cpu(&[self, values], &|x| cpu::search_sorted(&x[0].wide(), &x[1].wide(), right))
+    }
+
+    /// The running products of floats or `i64`s along `axis`. A second input has terms that are added on the way.
+    pub(crate) fn running_product(inputs: &[&Self], axis: usize) -> Result<Self> {
+        let compute =
+            |x: &[Self]| cpu::running_product(&x[0].wide(), x.get(1).map(Self::wide), axis).cast(x[0].dtype);
+        Self::by_cpu(inputs, &compute)
     }
 
     /// Keeps `axes` with size 1. Takes numbers, and for `Mean` floats. The extreme of nothing is 0.
@@ -147,9 +188,11 @@ impl Raw {
         let kind = match op {
             _ if axes.is_empty() => return self.clone(),
             _ if count == 0 => {
-                return self.number(if op == Reduce::Mean { f64::NAN } else { 0.0 }).expand(&sizes);
+                let value = if op == Reduce::Mean { f64::NAN } else { f64::from(op == Reduce::Product) };
+                return self.number(value).expand(&sizes);
             }
             Reduce::Sum | Reduce::Mean => Fold::Sum,
+            Reduce::Product => Fold::Product,
             Reduce::Max => Fold::Max,
             Reduce::Min => Fold::Min,
         };
@@ -166,7 +209,7 @@ impl Raw {
     /// The positions of the `k` largest or smallest floats or `i64`s along `axis`, in a stable order, which the CPU
     /// finds for every device. `k` is at least 1.
     pub(crate) fn arg_top_k(&self, axis: usize, k: usize, largest: bool) -> Result<Self> {
-        Ok(cpu::arg_top_k(&self.to_device(Device::Cpu)?, axis, k, largest).upload(self.device()))
+        Self::by_cpu(&[self], &|x| cpu::arg_top_k(&x[0], axis, k, largest))
     }
 
     /// The running sum of numbers along `axis`.

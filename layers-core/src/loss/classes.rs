@@ -3,7 +3,7 @@
 use super::Reduction;
 use crate::error::{ensure, err};
 use crate::tensor::{advice, same_float, unify_all};
-use crate::{Buffer, Result, Tensor};
+use crate::{Buffer, DType, Result, Tensor};
 
 loss! {
     /// The cross-entropy, `-log_softmax(logits)[label]`. A label of -100 is left out.
@@ -83,13 +83,13 @@ impl NllLoss {
 }
 
 /// Where an input's classes are, and their weights.
-struct Classes {
+pub(super) struct Classes {
     axis: isize,
-    weight: Option<Tensor>,
+    pub(super) weight: Option<Tensor>,
 }
 
 impl Classes {
-    fn of(name: &'static str, x: &Tensor, weight: &Option<Buffer>) -> Result<Self> {
+    pub(super) fn of(name: &'static str, x: &Tensor, weight: &Option<Buffer>) -> Result<Self> {
         ensure!(x.ndims() > 0, Shape, name => "expects [batch, classes, ..], but its input is []");
         let axis = isize::from(x.ndims() > 1);
         let Some(weight) = weight else { return Ok(Self { axis, weight: None }) };
@@ -126,6 +126,7 @@ impl Labels {
         ignore_index: i64,
         classes: &Classes,
     ) -> Result<Self> {
+        let labels = &if labels.dtype() == DType::U8 { labels.to_dtype(DType::I64)? } else { labels.clone() };
         x.label_shape(name, labels)?;
         let labels = &labels.presumed_samples();
         let may_ignore = labels.is_symbolic() || labels.to_vec::<i64>()?.contains(&ignore_index);

@@ -1,15 +1,16 @@
 //! Losses.
 //!
 //! Each is a function with PyTorch's defaults, which gives the mean as one number, and a cell with its
-//! options, which is called on `(input, target)`.
+//! options, which is called on a tuple of the function's arguments, such as `(input, target)`.
 
 use crate::error::{Result, ensure, err};
 use crate::tensor::{Tensor, advice, one_of, same_float, unify_all};
 
 /// Defines a loss's cell and function. The cell's own `loss` method computes it.
 macro_rules! loss {
+    (@tensor $input:ident) => { Tensor };
     (
-        $(#[$doc:meta])* $name:ident, $function:ident($input:ident, $target:ident), $shapes:literal,
+        $(#[$doc:meta])* $name:ident, $function:ident($($input:ident),+), $shapes:literal,
         options { $($(#[$about:meta])* $option:ident, $getter:ident: $type:ty = $default:expr;)* }
         weights { $($(#[$weighs:meta])* $weight:ident, $weight_getter:ident;)* }
     ) => {
@@ -56,11 +57,11 @@ macro_rules! loss {
         }
 
         #[located]
-        impl $crate::Forward<(Tensor, Tensor)> for $name {
+        impl $crate::Forward<($(loss!(@tensor $input)),+)> for $name {
             /// # Shapes
             #[doc = $shapes]
-            fn forward(&self, ($input, $target): &(Tensor, Tensor)) -> Result<Tensor> {
-                self.loss($input, $target)
+            fn forward(&self, ($($input),+): &($(loss!(@tensor $input)),+)) -> Result<Tensor> {
+                self.loss($($input),+)
             }
         }
 
@@ -79,18 +80,27 @@ macro_rules! loss {
         /// # Shapes
         #[doc = $shapes]
         #[located]
-        pub fn $function($input: &Tensor, $target: &Tensor) -> Result<Tensor> {
-            $name::new().loss($input, $target)
+        pub fn $function($($input: &Tensor),+) -> Result<Tensor> {
+            $name::new().loss($($input),+)
         }
     };
 }
 
 mod classes;
+mod ctc;
 mod distance;
+mod margin;
 mod probability;
 
 pub use classes::{CrossEntropyLoss, NllLoss, cross_entropy, nll_loss};
+pub use ctc::{CtcLoss, ctc_loss};
 pub use distance::{HuberLoss, L1Loss, MseLoss, SmoothL1Loss, huber_loss, l1_loss, mse_loss, smooth_l1_loss};
+pub use margin::{
+    CosineEmbeddingLoss, HingeEmbeddingLoss, MarginRankingLoss, MultiLabelMarginLoss,
+    MultiLabelSoftMarginLoss, MultiMarginLoss, SoftMarginLoss, TripletMarginLoss, cosine_embedding_loss,
+    hinge_embedding_loss, margin_ranking_loss, multi_margin_loss, multilabel_margin_loss,
+    multilabel_soft_margin_loss, soft_margin_loss, triplet_margin_loss,
+};
 pub use probability::{
     BceLoss, BceWithLogitsLoss, KlDivLoss, binary_cross_entropy, binary_cross_entropy_with_logits, kl_div,
 };

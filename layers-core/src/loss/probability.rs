@@ -19,7 +19,7 @@ loss! {
 }
 
 impl BceWithLogitsLoss {
-    fn loss(&self, logits: &Tensor, target: &Tensor) -> Result<Tensor> {
+    pub(super) fn loss(&self, logits: &Tensor, target: &Tensor) -> Result<Tensor> {
         const NAME: &str = "binary_cross_entropy_with_logits";
         paired(NAME, logits, target, |x, y| {
             let positive = weighted(NAME, y.clone(), &self.pos_weight)?;

@@ -136,6 +136,12 @@ impl Init {
         let rectifier = |slope: f64| (2.0 / (1.0 + slope * slope)).sqrt();
         let gains = [
             ("linear", 1.0),
+            ("conv1d", 1.0),
+            ("conv2d", 1.0),
+            ("conv3d", 1.0),
+            ("conv_transpose1d", 1.0),
+            ("conv_transpose2d", 1.0),
+            ("conv_transpose3d", 1.0),
             ("sigmoid", 1.0),
             ("tanh", 5.0 / 3.0),
             ("relu", rectifier(0.0)),

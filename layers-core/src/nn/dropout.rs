@@ -1,13 +1,14 @@
 //! Dropout.
 
 use crate::error::ensure;
-use crate::tensor::{pointwise, same_float};
+use crate::tensor::{one_of, pointwise, same_float};
 use crate::{Cell, Forward, Mode, RandomStream, Result, Shape, Tensor};
 
 macro_rules! dropouts {
-    ($($name:ident $unit:literal $shapes:literal $mask:expr;)*) => {$(
-        #[doc = concat!("In training, zeroes each ", $unit, " with probability `p` and scales the rest by")]
-        /// `1 / (1 - p)`. In evaluation, the identity.
+    ($($(#[$doc:meta])* $name:ident $shapes:literal $mask:expr, $apply:ident;)*) => {$(
+        $(#[$doc])*
+        ///
+        /// In evaluation, the identity.
         #[derive(Cell)]
         pub struct $name {
             p: f64,
@@ -21,7 +22,7 @@ macro_rules! dropouts {
                 Self { p, mode: Mode::default(), stream: RandomStream::new() }
             }
 
-            /// The probability of a zero.
+            /// The probability of being dropped.
             pub fn p(&self) -> f64 {
                 self.p
             }
@@ -32,7 +33,7 @@ macro_rules! dropouts {
             /// # Shapes
             #[doc = $shapes]
             fn forward(&self, x: &Tensor) -> Result<Tensor> {
-                drop_out(x, $mask(x.shape())?, self.p, &self.mode, &self.stream)
+                drop_out(x, $mask(x.shape())?, self.p, (&self.mode, &self.stream), $apply)
             }
         }
 
@@ -41,8 +42,19 @@ macro_rules! dropouts {
 }
 
 dropouts! {
-    Dropout "element" "Any, unchanged." Result::<_>::Ok;
-    Dropout2d "channel of each sample" "`[batch, channels, height, width]` or `[batch, channels, length]`, unchanged." per_channel;
+    /// In training, zeroes each element with probability `p` and scales the rest by `1 / (1 - p)`.
+    Dropout "Any, unchanged." Result::<_>::Ok, zeroed;
+    /// [`Dropout`] of whole channels of each sample.
+    Dropout1d "`[batch, channels, length]`, unchanged. The batch axis is optional." |it| per_channel(it, 1), zeroed;
+    /// [`Dropout`] of whole channels of each sample.
+    Dropout2d "`[batch, channels, height, width]` or `[batch, channels, length]`, unchanged." |it| per_channel(it, 2), zeroed;
+    /// [`Dropout`] of whole channels of each sample.
+    Dropout3d "`[batch, channels, depth, height, width]`, unchanged. The batch axis is optional." |it| per_channel(it, 3), zeroed;
+    /// Dropout for [`Selu`](struct@super::Selu): in training, sets each element to that one's lowest value with
+    /// probability `p`, and then restores a mean of 0 and a variance of 1.
+    AlphaDropout "Any, unchanged." Result::<_>::Ok, saturated;
+    /// [`AlphaDropout`] of whole channels of each sample.
+    FeatureAlphaDropout "`[batch, channels, ..]`, unchanged." |it| Result::<_>::Ok(leading(&it, 2)), saturated;
 }
 
 impl Dropout {
@@ -57,18 +69,84 @@ impl Dropout {
     }
 }
 
-fn per_channel(shape: Shape) -> Result<Shape> {
-    ensure!(matches!(shape.ndims(), 3 | 4), Shape, "dropout" => "expects [batch, channels, height, width], but its input is {shape}");
-    Ok(shape.spliced(2..shape.ndims(), vec![1.into(); shape.ndims() - 2]))
+/// [`Dropout`] of all that a residual branch gives. Put it last in the branch.
+#[derive(Cell)]
+#[cell(attrs(p, mode))]
+#[doc(alias = "DropPath")]
+pub struct StochasticDepth {
+    p: f64,
+    mode: String,
+    training: Mode,
+    stream: RandomStream,
 }
 
-fn drop_out(x: &Tensor, mask: Shape, p: f64, mode: &Mode, stream: &RandomStream) -> Result<Tensor> {
+impl StochasticDepth {
+    /// `p` is from 0 to 1. The `mode` `"row"` drops each sample on its own, and `"batch"` all together.
+    pub fn new(p: f64, mode: &str) -> Self {
+        Self { p, mode: mode.into(), training: Mode::default(), stream: RandomStream::new() }
+    }
+
+    getters! {
+        /// The probability of being dropped.
+        p: f64;
+        /// What is dropped together.
+        mode: &str => as_str;
+    }
+
+    fn of_text(p: f64, mode: String) -> Self {
+        Self::new(p, &mode)
+    }
+}
+
+#[located]
+impl Forward for StochasticDepth {
+    /// # Shapes
+    /// `[batch, ..]`, unchanged.
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let axes = one_of("stochastic_depth", "mode", &self.mode, &[("row", 1), ("batch", 0)])?;
+        drop_out(x, leading(&x.shape(), axes), self.p, (&self.training, &self.stream), zeroed)
+    }
+}
+
+signature! { [] StochasticDepth, Self::of_text(p: f64, mode: String); }
+
+/// `shape` with 1 for all but its first `axes`.
+fn leading(shape: &Shape, axes: usize) -> Shape {
+    shape.iter().enumerate().map(|(axis, &size)| if axis < axes { size } else { 1.into() }).collect()
+}
+
+fn per_channel(shape: Shape, spatial: usize) -> Result<Shape> {
+    let axes = ["length", "height, width", "depth, height, width"][spatial - 1];
+    ensure!((spatial + 1..=spatial + 2).contains(&shape.ndims()), Shape, "dropout" => "expects [batch, channels, {axes}], but its input is {shape}");
+    // As in PyTorch, `Dropout2d` takes three axes for a batch of sequences.
+    Ok(leading(&shape, if spatial == 2 { 2 } else { shape.ndims() - spatial }))
+}
+
+/// `apply` gets the mask of what is kept.
+fn drop_out(
+    x: &Tensor,
+    mask: Shape,
+    p: f64,
+    (mode, stream): (&Mode, &RandomStream),
+    apply: fn(&Tensor, Tensor, f64) -> Result<Tensor>,
+) -> Result<Tensor> {
     ensure!((0.0..=1.0).contains(&p), Value, "dropout" => "needs a probability p from 0 to 1, but got {p}");
     if p == 0.0 || !mode.is_training() {
         return Ok(x.clone());
     }
     same_float("dropout", &[x])?;
-    let (kept, scale) =
-        (stream.rand(mask)?.ge(p)?.to_device(x.device()), if p < 1.0 { (1.0 - p).recip() } else { 0.0 });
+    apply(x, stream.rand(mask)?.ge(p)?.to_device(x.device())?, p)
+}
+
+fn zeroed(x: &Tensor, kept: Tensor, p: f64) -> Result<Tensor> {
+    let scale = if p < 1.0 { (1.0 - p).recip() } else { 0.0 };
     pointwise!("dropout", [x, kept, scale] => |x, kept, scale| x * kept.where_cond(scale, 0)?)
+}
+
+fn saturated(x: &Tensor, kept: Tensor, p: f64) -> Result<Tensor> {
+    const LOWEST: f64 = -1.758_099_340_847_376_6;
+    let scale = if p < 1.0 { ((LOWEST * LOWEST * p + 1.0) * (1.0 - p)).sqrt().recip() } else { 0.0 };
+    pointwise!("dropout", [x, kept, scale, LOWEST, LOWEST * p] => |x, kept, scale, lowest, mean| {
+        (kept.where_cond(x, lowest)? - mean)? * scale
+    })
 }

@@ -43,7 +43,7 @@ impl Embedding {
 }
 
 /// Where `index` is among `count` rows.
-fn row(index: isize, count: usize) -> Option<usize> {
+pub(super) fn row(index: isize, count: usize) -> Option<usize> {
     let first = if index < 0 { count } else { 0 };
     first.checked_add_signed(index).filter(|&row| row < count)
 }

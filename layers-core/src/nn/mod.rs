@@ -9,13 +9,16 @@
 mod activation;
 mod attention;
 mod batch_norm;
+mod bilinear;
 mod branches;
 mod conv;
 mod conv_operation;
 mod depth;
 mod dropout;
 mod embedding;
+mod embedding_bag;
 pub(crate) mod entries;
+mod fold;
 mod group_norm;
 mod lambda;
 mod layer_norm;
@@ -28,6 +31,7 @@ mod recurrent;
 mod reshape;
 mod sequential;
 mod transformer;
+mod unpool;
 mod upsample;
 
 pub use activation::{
@@ -36,32 +40,39 @@ pub use activation::{
 };
 pub use attention::{AttentionOptions, KvCache, Masked, MultiheadAttention, RotaryEmbedding, RotaryScaling};
 pub use batch_norm::{BatchNorm1d, BatchNorm2d, BatchNorm3d, InstanceNorm1d, InstanceNorm2d, InstanceNorm3d};
+pub use bilinear::Bilinear;
 pub use branches::{Parallel, Residual};
 pub use conv::{
     Conv, Conv1d, Conv2d, Conv3d, ConvTranspose, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d,
 };
 pub use conv_operation::{ConvOptions, ConvPadding, Padding};
-pub use dropout::{Dropout, Dropout2d};
+pub use dropout::{
+    AlphaDropout, Dropout, Dropout1d, Dropout2d, Dropout3d, FeatureAlphaDropout, StochasticDepth,
+};
 pub use embedding::Embedding;
+pub use embedding_bag::EmbeddingBag;
+pub use fold::{Fold, Unfold};
 pub use group_norm::GroupNorm;
 pub use lambda::Lambda;
 pub use layer_norm::{LayerNorm, NormalizedShape, RmsNorm};
 pub use linear::Linear;
 pub use pad::{
-    CircularPad1d, CircularPad2d, ConstantPad1d, ConstantPad2d, ReflectionPad1d, ReflectionPad2d,
-    ReplicationPad1d, ReplicationPad2d, ZeroPad1d, ZeroPad2d,
+    CircularPad1d, CircularPad2d, CircularPad3d, ConstantPad1d, ConstantPad2d, ConstantPad3d,
+    ReflectionPad1d, ReflectionPad2d, ReflectionPad3d, ReplicationPad1d, ReplicationPad2d, ReplicationPad3d,
+    ZeroPad1d, ZeroPad2d, ZeroPad3d,
 };
 pub use per_axis::PerAxis;
 pub use pool::{
-    AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveMaxPool1d, AdaptiveMaxPool2d, AvgPool, AvgPool1d,
-    AvgPool2d, MaxPool, MaxPool1d, MaxPool2d,
+    AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AdaptiveMaxPool1d, AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d, AvgPool, AvgPool1d, AvgPool2d, AvgPool3d, MaxPool, MaxPool1d, MaxPool2d, MaxPool3d,
 };
-pub use recurrent::{Gru, Lstm, Rnn};
+pub use recurrent::{Gru, GruCell, Lstm, LstmCell, Rnn, RnnCell};
 pub use reshape::{Flatten, Permute, PixelShuffle, PixelUnshuffle, Unflatten};
 pub use sequential::{LayerKey, Sequential, SequentialOf};
 pub use transformer::{
-    TransformerDecoder, TransformerDecoderLayer, TransformerEncoder, TransformerEncoderLayer,
+    Transformer, TransformerDecoder, TransformerDecoderLayer, TransformerEncoder, TransformerEncoderLayer,
 };
+pub use unpool::{MaxUnpool, MaxUnpool1d, MaxUnpool2d, MaxUnpool3d};
 pub use upsample::Upsample;
 
 pub use crate::module::Recompute;

@@ -1,13 +1,14 @@
-//! Padding layers. Their sizes are in PyTorch's order: left and right, then top and bottom.
+//! Padding layers. Their sizes are in PyTorch's order: left and right, then top and bottom, then front and back.
 
 use super::PerAxis;
 use crate::tensor::Fill;
 use crate::{Cell, Forward, Result, Tensor};
 
 macro_rules! pads {
-    ($($one:ident $two:ident $what:literal $fields:tt $fill:expr;)*) => {$(
+    ($($one:ident $two:ident $three:ident $what:literal $fields:tt $fill:expr;)*) => {$(
         pads!(@layer $one 2 "`[left, right]`" "the last axis" $what $fields $fill);
         pads!(@layer $two 4 "`[left, right, top, bottom]`" "the last two axes" $what $fields $fill);
+        pads!(@layer $three 6 "`[left, right, top, bottom, front, back]`" "the last three axes" $what $fields $fill);
     )*};
     (@layer $name:ident $sides:literal $order:literal $axes:literal $what:literal ($($value:ident)?) $fill:expr) => {
         #[doc = concat!("Pads ", $axes, " with ", $what, ".")]
@@ -48,9 +49,9 @@ macro_rules! pads {
 }
 
 pads! {
-    ZeroPad1d ZeroPad2d "zeros" () Fill::Constant(0.0);
-    ConstantPad1d ConstantPad2d "`value`" (value) Fill::Constant(value);
-    ReflectionPad1d ReflectionPad2d "a mirror image that leaves out the edge" () Fill::Reflect;
-    ReplicationPad1d ReplicationPad2d "copies of the edge" () Fill::Replicate;
-    CircularPad1d CircularPad2d "what is at the other end" () Fill::Circular;
+    ZeroPad1d ZeroPad2d ZeroPad3d "zeros" () Fill::Constant(0.0);
+    ConstantPad1d ConstantPad2d ConstantPad3d "`value`" (value) Fill::Constant(value);
+    ReflectionPad1d ReflectionPad2d ReflectionPad3d "a mirror image that leaves out the edge" () Fill::Reflect;
+    ReplicationPad1d ReplicationPad2d ReplicationPad3d "copies of the edge" () Fill::Replicate;
+    CircularPad1d CircularPad2d CircularPad3d "what is at the other end" () Fill::Circular;
 }

@@ -35,4 +35,5 @@ per_axis! {
     [] 2 (usize, usize), |sizes| sizes.into();
     [] 3 (usize, usize, usize), |sizes| sizes.into();
     [] 4 (usize, usize, usize, usize), |sizes| sizes.into();
+    [] 6 (usize, usize, usize, usize, usize, usize), |sizes| sizes.into();
 }

@@ -2,31 +2,56 @@
 
 use super::PerAxis;
 use crate::device::{PoolOptions, Pooling};
+use crate::tensor::Sliding;
 use crate::{Cell, Forward, Result, Tensor};
 
-/// The options of a window over one or two axes, as those of one over two.
-fn options<const N: usize>(
-    [kernel, stride, padding, dilation]: [[usize; N]; 4],
+/// Pools the last `N` axes. With a `divisor`, an average is the window's sum over that.
+fn pool(
+    x: &Tensor,
+    pooling: Pooling,
+    window: [&[usize]; 4],
     ceil_mode: bool,
-) -> PoolOptions {
-    let both = |sizes: [usize; N], height| [if N == 1 { height } else { sizes[0] }, sizes[N - 1]];
-    PoolOptions {
-        kernel: both(kernel, 1),
-        stride: both(stride, 1),
-        padding: both(padding, 0),
-        dilation: both(dilation, 1),
-        ceil_mode,
+    divisor: Option<usize>,
+) -> Result<Tensor> {
+    let options = |both: &dyn Fn(&[usize], usize) -> [usize; 2]| {
+        let [kernel, stride, padding, dilation] =
+            [(0, 1), (1, 1), (2, 0), (3, 1)].map(|(at, none)| both(window[at], none));
+        PoolOptions { kernel, stride, padding, dilation, ceil_mode }
+    };
+    match window[0].len() {
+        1 => x.pool(1, pooling, options(&|sizes, none| [none, sizes[0]]), divisor),
+        2 => x.pool(2, pooling, options(&|sizes, _| [sizes[0], sizes[1]]), divisor),
+        _ => in_depth(
+            x,
+            &|planes| planes.pool(2, pooling, options(&|sizes, _| [sizes[1], sizes[2]]), divisor),
+            &|rows| rows.pool(2, pooling, options(&|sizes, none| [sizes[0], none]), divisor.map(|_| 1)),
+        ),
     }
+}
+
+type Step<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
+
+/// Pools volumes in two steps over four axes: each plane, and then the depth as a height. In that order, the first of
+/// equal elements stays the first.
+fn in_depth(x: &Tensor, planes: Step<'_>, depth: Step<'_>) -> Result<Tensor> {
+    x.batched(x.channel_axis("pool", 3)?, |x| {
+        let [batch, channels, ..] = x.dims::<5>()?;
+        let pooled = planes(&x.flatten(0, 1)?)?;
+        let [_, count, height, width] = pooled.dims()?;
+        depth(&pooled.reshape([batch, channels, count, height * width])?)?.unflatten(3, [height, width])
+    })
 }
 
 /// [`MaxPool`] over `[batch, channels, length]`.
 pub type MaxPool1d = MaxPool<1>;
 /// [`MaxPool`] over `[batch, channels, height, width]`.
 pub type MaxPool2d = MaxPool<2>;
+/// [`MaxPool`] over `[batch, channels, depth, height, width]`.
+pub type MaxPool3d = MaxPool<3>;
 
 /// The largest element of each window over `N` axes. The first of equal ones gets the gradient.
 #[derive(Cell, Clone)]
-#[cell(name = ["MaxPool1d", "MaxPool2d"][N - 1])]
+#[cell(name = ["MaxPool1d", "MaxPool2d", "MaxPool3d"][N - 1])]
 pub struct MaxPool<const N: usize> {
     kernel_size: [usize; N],
     stride: [usize; N],
@@ -40,8 +65,13 @@ impl<const N: usize> Forward for MaxPool<N> {
     /// # Shapes
     /// `[batch, channels, ..]` to the same with the sizes of a convolution's output. The batch axis is optional.
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let window = [self.kernel_size, self.stride, self.padding, self.dilation];
-        x.pool(N, Pooling::Max, options(window, self.ceil_mode), None)
+        pool(
+            x,
+            Pooling::Max,
+            [&self.kernel_size, &self.stride, &self.padding, &self.dilation],
+            self.ceil_mode,
+            None,
+        )
     }
 }
 
@@ -63,6 +93,15 @@ impl<const N: usize> MaxPool<N> {
         ceil_mode: bool;
     }
 
+    /// The output, and where in its channel each element came from, as a row-major `i64` position for
+    /// [`MaxUnpool`](super::MaxUnpool).
+    #[doc(alias = "return_indices")]
+    #[located]
+    pub fn with_indices(&self, x: &Tensor) -> Result<(Tensor, Tensor)> {
+        let Self { kernel_size: kernel, stride, padding, dilation, ceil_mode } = self;
+        Sliding { name: "max_pool", kernel, stride, padding, dilation, ceil_mode: *ceil_mode }.largest(x)
+    }
+
     getters! {
         /// The size of the window.
         kernel_size: [usize; N];
@@ -81,10 +120,12 @@ signature! {
 pub type AvgPool1d = AvgPool<1>;
 /// [`AvgPool`] over `[batch, channels, height, width]`.
 pub type AvgPool2d = AvgPool<2>;
+/// [`AvgPool`] over `[batch, channels, depth, height, width]`.
+pub type AvgPool3d = AvgPool<3>;
 
 /// The mean of each window over `N` axes.
 #[derive(Cell, Clone)]
-#[cell(name = ["AvgPool1d", "AvgPool2d"][N - 1])]
+#[cell(name = ["AvgPool1d", "AvgPool2d", "AvgPool3d"][N - 1])]
 pub struct AvgPool<const N: usize> {
     kernel_size: [usize; N],
     stride: [usize; N],
@@ -100,8 +141,13 @@ impl<const N: usize> Forward for AvgPool<N> {
     /// `[batch, channels, ..]` to the same with the sizes of a convolution's output. The batch axis is optional.
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let pooling = Pooling::Average { count_include_pad: self.count_include_pad };
-        let window = [self.kernel_size, self.stride, self.padding, [1; N]];
-        x.pool(N, pooling, options(window, self.ceil_mode), self.divisor_override)
+        pool(
+            x,
+            pooling,
+            [&self.kernel_size, &self.stride, &self.padding, &[1; N]],
+            self.ceil_mode,
+            self.divisor_override,
+        )
     }
 }
 
@@ -140,7 +186,14 @@ signature! {
     divisor_override, get_divisor_override: Option<usize>, |it, given: Option<usize>| Self { divisor_override: given, ..it };
 }
 
-declare!(MaxPool1d, MaxPool2d, AvgPool1d, AvgPool2d);
+declare!(MaxPool1d, MaxPool2d, MaxPool3d, AvgPool1d, AvgPool2d, AvgPool3d);
+
+fn adaptive_pool(x: &Tensor, output: &[usize], largest: bool) -> Result<Tensor> {
+    let [depth, height, width] = *output else { return x.adaptive_pool(output, largest) };
+    in_depth(x, &|planes| planes.adaptive_pool(&[height, width], largest), &|rows| {
+        rows.adaptive_pool(&[depth, height * width], largest)
+    })
+}
 
 macro_rules! adaptive_pools {
     ($($name:ident $n:literal $largest:literal $what:literal;)*) => {$(
@@ -167,7 +220,7 @@ macro_rules! adaptive_pools {
             /// # Shapes
             /// `[batch, channels, ..]` to `[batch, channels, ..output_size]`. The batch axis is optional.
             fn forward(&self, x: &Tensor) -> Result<Tensor> {
-                x.adaptive_pool(&self.output_size, $largest)
+                adaptive_pool(x, &self.output_size, $largest)
             }
         }
 
@@ -178,6 +231,8 @@ macro_rules! adaptive_pools {
 adaptive_pools! {
     AdaptiveAvgPool1d 1 false "mean";
     AdaptiveAvgPool2d 2 false "mean";
+    AdaptiveAvgPool3d 3 false "mean";
     AdaptiveMaxPool1d 1 true "largest element";
     AdaptiveMaxPool2d 2 true "largest element";
+    AdaptiveMaxPool3d 3 true "largest element";
 }

@@ -23,7 +23,7 @@ pub(super) struct Builder<'a> {
     /// The model's weights that no node has used yet, by id.
     weights: HashMap<u64, Weight<'a>>,
     constants: HashMap<(DType, Vec<usize>, Vec<u8>), String>,
-    /// The input and axis that each unknown size is read from.
+    /// The value and axis that each unknown size is read from.
     pub(super) axes: IndexMap<Dim, (String, usize)>,
     /// The lists of sizes that have been computed.
     pub(super) sizes: HashMap<Vec<Dim>, String>,

@@ -6,7 +6,7 @@ use std::f64::consts::SQRT_2;
 
 use super::builder::Builder;
 use super::proto::Attribute;
-use crate::device::{Binary, Comparison, DType, Pooling, Reduce, Unary};
+use crate::device::{Binary, Comparison, DType, Fold, Pooling, Reduce, Unary};
 use crate::error::{Result, bail};
 use crate::shape::Shape;
 use crate::tensor::{Distribution, Node, Op, Tensor, op};
@@ -33,7 +33,13 @@ impl Builder<'_> {
                 | Op::Cat(_)
                 | Op::IndexSelect(_)
         );
-        let working = |dtype| if moves_only { dtype } else { widened(dtype) };
+        // ONNX Runtime folds no halves into places.
+        let is_folded = matches!(op, Op::Scatter(op::Scatter { fold: Some(_), .. }) | Op::SelectAdd(_));
+        let working = |dtype: DType| match dtype {
+            _ if moves_only => dtype,
+            DType::F16 if is_folded => DType::F32,
+            _ => widened(dtype),
+        };
         let inputs = inputs
             .iter()
             .map(|input| self.converted(input, working(input.dtype())))
@@ -91,6 +97,14 @@ impl Builder<'_> {
             Op::Cast(_) => self.apply("Cast", x, &[], [Attribute::dtype("to", dtype)]),
             Op::Detach(_) => self.value(&x[0]),
             Op::Unary(op) => self.unary(op, &x[0]),
+            Op::Elementary(op::Elementary::Atan2) => self.compose(|| op::Elementary::Atan2.formula(x)),
+            // They have ONNX's names.
+            Op::Elementary(function) => self.apply(&format!("{function:?}"), x, &[], []),
+            Op::Binary(Binary::Rem) if dtype.is_float() => {
+                self.apply("Mod", x, &[], [Attribute::flag("fmod", true)])
+            }
+            // ONNX Runtime takes that remainder of integers by way of floats.
+            Op::Binary(Binary::Rem) => self.compose(|| &x[0] - (x[0].trunc_divide(&x[1])? * &x[1])?),
             Op::Binary(op) => self.apply(binary(op), x, &[], []),
             Op::Comparison(op) => {
                 let value = self.apply(comparison(op), x, &[], [])?;
@@ -143,12 +157,31 @@ impl Builder<'_> {
                 x[0].new_full(shape, 0.0)?.scatter_add(axis.cast_signed(), &positions, &x[0])
             }),
             Op::Gather(op::Gather { axis }) => self.apply("GatherElements", x, &[], [on(axis)]),
-            Op::Scatter(op::Scatter { axis, add }) => self.apply(
-                "ScatterElements",
-                x,
-                &[],
-                [on(axis), Attribute::text("reduction", if add { "add" } else { "none" })],
-            ),
+            Op::Scatter(op::Scatter { axis, fold }) => {
+                let reduction = fold.map_or("none", |fold| match fold {
+                    Fold::Sum => "add",
+                    Fold::Product => "mul",
+                    Fold::Max => "max",
+                    Fold::Min => "min",
+                });
+                self.apply("ScatterElements", x, &[], [on(axis), Attribute::text("reduction", reduction)])
+            }
+            Op::Counted(counted) => {
+                let value = match counted {
+                    op::Counted::Trues => {
+                        let (row, flat) = (self.apply("NonZero", x, &[], [])?, self.ints([-1])?);
+                        self.node("Reshape", &[row, flat], [])
+                    }
+                    op::Counted::Range => {
+                        let inputs = [self.scalar(0.0, dtype)?, self.value(&x[0])?, self.scalar(1.0, dtype)?];
+                        self.node("Range", &inputs, [])
+                    }
+                };
+                self.axes.insert(shape[0], (value.clone(), 0));
+                Ok(value)
+            }
+            Op::SearchSorted(search) => self.compose(|| search.by_counting(&x[0], &x[1])),
+            Op::Cumprod(scan) => self.compose(|| scan.by_doubling(x)),
             Op::Cumsum(op::Cumsum { axis }) => {
                 let axis = self.scalar(axis as f64, DType::I64)?;
                 self.apply("CumSum", x, &[axis], [])
@@ -203,6 +236,7 @@ impl Builder<'_> {
             | Op::BatchNorm(_)
             | Op::ChannelMoments(_)
             | Op::CrossEntropy(_)
+            | Op::Ctc(_)
             | Op::Curve(_)
             | Op::GroupNorm(_)
             | Op::LayerNorm(_)
@@ -227,6 +261,16 @@ impl Builder<'_> {
         let (op_type, options) = match distribution {
             Distribution::Uniform { low, high } => ("RandomUniformLike", [("low", low), ("high", high)]),
             Distribution::Normal { mean, std } => ("RandomNormalLike", [("mean", mean), ("scale", std)]),
+            // A float has fewer random bits than three parts of 21.
+            Distribution::Bits => {
+                return self.compose(|| {
+                    let part = || (Tensor::rand(shape)? * (1 << 21))?.to_dtype(DType::I64);
+                    (((part()? * (1 << 21))? + part()?)? * (1 << 21))? + part()?
+                });
+            }
+            Distribution::Permutation => {
+                return self.compose(|| Tensor::randint(0, i64::MAX, shape)?.argsort(0, false));
+            }
         };
         let zeros = self.full(0.0, shape, DType::F32)?;
         Ok(self.node(op_type, &[zeros], options.map(|(name, value)| Attribute::float(name, value))))
@@ -249,6 +293,7 @@ impl Builder<'_> {
             Unary::Sqrt => "Sqrt",
             Unary::Sin => "Sin",
             Unary::Cos => "Cos",
+            Unary::Atan => "Atan",
             Unary::Erf => "Erf",
             Unary::Tanh => "Tanh",
             Unary::Sigmoid => "Sigmoid",
@@ -263,6 +308,7 @@ fn binary(op: Binary) -> &'static str {
         Binary::Sub => "Sub",
         Binary::Mul => "Mul",
         Binary::Div => "Div",
+        Binary::Rem => "Mod",
         Binary::Pow => "Pow",
         Binary::Max => "Max",
         Binary::Min => "Min",
@@ -284,6 +330,7 @@ fn reduction(op: Reduce) -> &'static str {
     match op {
         Reduce::Sum => "ReduceSum",
         Reduce::Mean => "ReduceMean",
+        Reduce::Product => "ReduceProd",
         Reduce::Max => "ReduceMax",
         Reduce::Min => "ReduceMin",
     }

@@ -28,7 +28,7 @@ macro_rules! rearrange {
 
 /// As [`rearrange!`], and reduces the axes that are only on the left: `reduce!(tensor, "pattern", reduction, ..)`.
 ///
-/// The reduction is `sum`, `mean`, `max`, `min`, `any`, `all`, `norm`, `logsumexp`, `var(correction)`,
+/// The reduction is `sum`, `mean`, `prod`, `max`, `min`, `any`, `all`, `norm`, `logsumexp`, `var(correction)`,
 /// `std(correction)`, or a closure of a tensor and the axes to remove. A number is an axis of that size with no name.
 ///
 /// ```

@@ -120,7 +120,7 @@ impl Tensor {
     }
 
     /// Where the channels are, given the number of spatial axes: 1 in a batch, and 0 in a single sample.
-    pub(super) fn channel_axis(&self, name: &'static str, spatial: usize) -> Result<usize> {
+    pub(crate) fn channel_axis(&self, name: &'static str, spatial: usize) -> Result<usize> {
         let axes = ["length", "height, width", "depth, height, width"][spatial - 1];
         self.ndims().checked_sub(spatial + 1).filter(|&axis| axis <= 1).ok_or_else(|| {
             err!(Shape, name => "expects [batch, channels, {axes}], with or without the batch, but its input is {}", self.shape())
@@ -303,7 +303,7 @@ impl Window {
     const LIMIT: usize = 1 << 24;
 
     /// The distance from the first element to the last, both included.
-    fn extent(&self) -> Dim {
+    pub(super) fn extent(&self) -> Dim {
         (self.size - 1) * self.dilation + 1
     }
 

@@ -53,6 +53,11 @@ impl Tensor {
         self.new_full(self.shape(), 1.0)
     }
 
+    /// `value` everywhere in a tensor of this one's shape, dtype and device.
+    pub fn full_like(&self, value: f64) -> Result<Self> {
+        self.new_full(self.shape(), value)
+    }
+
     /// `value` everywhere, in this tensor's dtype and on its device.
     pub fn new_full(&self, shape: impl Into<Shape>, value: f64) -> Result<Self> {
         let (shape, dtype, device) = (shape.into(), self.dtype(), self.device());
@@ -70,7 +75,7 @@ impl Tensor {
     }
 
     /// Makes a tensor on this one's device, and symbolic if this one is.
-    fn alongside(&self, make: impl FnOnce() -> Result<Self>) -> Result<Self> {
+    pub(super) fn alongside(&self, make: impl FnOnce() -> Result<Self>) -> Result<Self> {
         if self.is_symbolic() { super::Scope::symbolic(make) } else { make() }?.to_device(self.device())
     }
 
@@ -85,6 +90,30 @@ impl Tensor {
     /// The `i64` numbers from 0 up to `end`, which is left out.
     pub fn arange(end: impl Into<Dim>) -> Result<Self> {
         Self::run("arange", Arange, &[], ([end.into()].into(), DType::I64))
+    }
+
+    /// `steps` evenly spaced `f32` numbers from `start` to `end`, both included.
+    pub fn linspace(start: f64, end: f64, steps: impl Into<Dim>) -> Result<Self> {
+        let steps = steps.into();
+        let shares = (Self::arange(steps).map_err(|it| it.context("linspace"))?.to_dtype(DType::F64)?
+            / (steps - 1).max(1))?;
+        super::pointwise!("linspace", [shares, start, end] => |share, start, end| ((1.0 - share)? * start)? + (share * end)?)?
+            .to_dtype(DType::F32)
+    }
+
+    /// For vectors of coordinates, each one's value at every point of their grid. With the `indexing` `"ij"` the axes are
+    /// in their order, and with `"xy"` the first two are swapped: `let [y, x] = Tensor::meshgrid([&rows, &columns], "ij")?;`
+    pub fn meshgrid<const N: usize>(vectors: [&Self; N], indexing: &str) -> Result<[Self; N]> {
+        const NAME: &str = "meshgrid";
+        let swaps = super::one_of(NAME, "indexing", indexing, &[("ij", false), ("xy", true)])? && N > 1;
+        let mut grids = vectors.map(Self::clone);
+        let shape: Shape = vectors.iter().map(|it| it.numel()).collect();
+        for (axis, grid) in grids.iter_mut().enumerate() {
+            ensure!(grid.ndims() <= 1, Shape, NAME => "expects vectors, but tensor {axis} is {}", grid.shape());
+            let spread = grid.reshape(Shape::from([1; N]).with(axis, shape[axis]))?.expand(&shape)?;
+            *grid = if swaps { spread.transpose(0, 1)? } else { spread };
+        }
+        Ok(grids)
     }
 
     /// These values as another type. Floats become integers by dropping the fraction, and integers wrap.

@@ -46,7 +46,7 @@ impl Tensor {
     }
 
     pub(super) fn choose(&self, name: &'static str, yes: Value, no: Value) -> Result<Self> {
-        ensure!(self.dtype() == DType::Bool, DType, name => "expects a bool mask, but got {}; `mask.ne(0)?` is true where it is not 0", self.dtype());
+        self.expect_mask(name)?;
         let dtype = yes.promote(&no);
         let (yes, no) = (yes.stored_as(name, dtype)?, no.stored_as(name, dtype)?);
         let shape = common_shape(name, &self.0.shape, &common_shape(name, &yes.0.shape, &no.0.shape)?)?;
@@ -130,6 +130,9 @@ pub(super) fn binary(name: &'static str, op: Binary, left: &Value, right: &Value
 /// Both inputs have the output's dtype.
 impl Definition for Binary {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+        if matches!(self, Self::Div | Self::Rem) && !call.dtype.is_float() && !call.is_symbolic() {
+            ensure!(call.inputs[1].bare().all(..)?.item::<bool>()?, Value, call.name => "cannot divide integers by 0");
+        }
         call.primitive(&|x, _| Ok(x[0].binary(*self, x[1])), &|x, y| gradients(*self, x[0], x[1], y).into())
     }
 }
@@ -152,6 +155,13 @@ fn gradients(op: Binary, a: &Tensor, b: &Tensor, y: &Tensor) -> [Rule; 2] {
         Binary::Div => [
             Rule::new([b], |g, [b]| g / b),
             Rule::new([b, y], |g, [b, y]| pointwise!("a gradient", [g, b, y] => |g, b, y| g * (y / (-b)?)?)),
+        ],
+        Binary::Rem => [
+            Rule::Same,
+            Rule::new(
+                [a, b, y],
+                |g, [a, b, y]| pointwise!("a gradient", [g, a, b, y] => |g, a, b, y| g * ((y - a)? / b)?.round()?),
+            ),
         ],
         Binary::Pow => [
             Rule::new([a, b], |g, [a, b]| through_base(g, a, b)),

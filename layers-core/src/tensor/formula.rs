@@ -195,6 +195,7 @@ impl Formula {
             Op::Reduction(op::Reduction { op, .. }) if count == 1 => {
                 let step = match op {
                     Reduce::Sum | Reduce::Mean => Step::Add,
+                    Reduce::Product => Step::Mul,
                     Reduce::Max => Step::Max,
                     Reduce::Min => Step::Min,
                 };

@@ -61,9 +61,15 @@ pub(crate) fn record<T>(run: impl FnOnce() -> T) -> (T, Graph) {
 }
 
 impl Graph {
-    /// The ids of the tensors that `outputs` are computed from.
+    /// The ids of the tensors that `outputs` are computed from, and of those that give a size.
     pub(crate) fn needed_for(&self, outputs: &[Tensor]) -> HashSet<u64> {
         let mut needed: HashSet<u64> = outputs.iter().filter_map(Tensor::symbol).collect();
+        needed.extend(
+            self.nodes
+                .iter()
+                .filter(|it| matches!(it.op, Op::Counted(_)))
+                .filter_map(|it| it.output.symbol()),
+        );
         for node in self.nodes.iter().rev() {
             if node.output.symbol().is_some_and(|id| needed.contains(&id)) {
                 needed.extend(node.inputs.iter().filter_map(Tensor::symbol));

@@ -1,12 +1,11 @@
 //! Picking elements by a tensor of positions.
 
-use super::op::Definition;
-use super::operand::Value;
+use super::op::{Definition, Scatter};
 use super::rule::require;
 use super::run::Call;
 use super::tape::Rule;
-use super::{Graph, Operand, Tensor};
-use crate::device::{DType, Device, Raw};
+use super::{Graph, Tensor};
+use crate::device::{DType, Device, Fold, Raw};
 use crate::error::{Error, Result, bail, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
 
@@ -25,9 +24,19 @@ impl Tensor {
     }
 
     /// The same, for `indices` that are known to be in range.
-    pub(super) fn picked(&self, axis: usize, indices: &Self) -> Result<Self> {
+    pub(crate) fn picked(&self, axis: usize, indices: &Self) -> Result<Self> {
         let shape = self.0.shape.spliced(axis..axis + 1, indices.shape().iter().copied());
         Self::run("index_select", IndexSelect { axis }, &[self, indices], (shape, self.dtype()))
+    }
+
+    /// Sums these floats' parts along `axis` into `size` places. `indices` list those, and are known to be in range.
+    pub(super) fn summed_into(&self, axis: usize, indices: &Self, size: Dim) -> Result<Self> {
+        Self::run(
+            "index_add",
+            SelectAdd { axis },
+            &[self, indices],
+            (self.0.shape.with(axis, size), self.dtype()),
+        )
     }
 
     /// One element for each of `indices`, which give its position along `axis`: on axis 1,
@@ -45,57 +54,8 @@ impl Tensor {
     }
 
     /// The same, for `indices` that are known to be in range, and have this tensor's sizes off `axis`.
-    pub(super) fn gathered(&self, axis: usize, indices: &Self) -> Result<Self> {
+    pub(crate) fn gathered(&self, axis: usize, indices: &Self) -> Result<Self> {
         Self::run("gather", Gather { axis }, &[self, indices], (indices.shape(), self.dtype()))
-    }
-
-    /// The inverse of [`gather`](Self::gather): on axis 1, `out[i][indices[i][j]] = source[i][j]`, and
-    /// the rest is this tensor. `source` may be a number.
-    pub fn scatter(&self, axis: isize, indices: &Self, source: impl Operand) -> Result<Self> {
-        self.scattered("scatter", axis, indices, &source.value()?, false)
-    }
-
-    /// As [`scatter`](Self::scatter), but adds, so that repeated indices accumulate.
-    pub fn scatter_add(&self, axis: isize, indices: &Self, source: impl Operand) -> Result<Self> {
-        self.scattered("scatter_add", axis, indices, &source.value()?, true)
-    }
-
-    fn scattered(
-        &self,
-        name: &'static str,
-        axis: isize,
-        indices: &Self,
-        source: &Value,
-        add: bool,
-    ) -> Result<Self> {
-        let (shape, wanted, dtype) = (self.shape(), indices.shape(), self.dtype());
-        let axis = shape.axis(name, axis)?;
-        indices.expect_positions(name, shape[axis])?;
-        let source = match source {
-            Value::Tensor(source) => source.clone(),
-            number => number.stored_as(name, dtype)?.to_device(self.device())?.expand(&wanted)?,
-        };
-        ensure!(source.dtype() == dtype, DType, name => "got {dtype} input with a {} source; convert that with `to_dtype(DType::{dtype:?})`", source.dtype());
-        let misfit = || err!(Shape, name => "expects indices no larger than the source {}, nor than {shape} off axis {axis}, but they are {wanted}", source.shape());
-        if shape.ndims() != wanted.ndims() {
-            return Err(misfit());
-        }
-        let numeric = if dtype == DType::Bool { DType::I64 } else { dtype };
-        let values = source.cropped(&wanted, misfit)?.to_dtype(numeric)?;
-        let target = self.cropped(&wanted.with(axis, shape[axis]), misfit)?.to_dtype(numeric)?;
-        let mut output = Scatter { axis, add }.of(name, &target, indices, &values)?.to_dtype(dtype)?;
-        // What the indices do not reach is joined back on.
-        for other in (0..shape.ndims()).filter(|&other| other != axis && !shape[other].is(wanted[other])) {
-            let whole = output.shape().with(other, shape[other]);
-            let rest = self.cropped(&whole, misfit)?.sliced(
-                other,
-                wanted[other],
-                shape[other] - wanted[other],
-                1,
-            )?;
-            output = Self::cat(&[output, rest], other.cast_signed())?;
-        }
-        Ok(output)
     }
 
     /// For each `i64` class, a new last axis of `num_classes` `i64` zeros with a 1 at that class.
@@ -108,11 +68,11 @@ impl Tensor {
         }
         let zeros = self.new_full([0; 0], 0.0)?.expand(positions.shape().with(self.ndims(), classes))?;
         let ones = self.new_full(positions.shape(), 1.0)?;
-        Scatter { axis: self.ndims(), add: false }.of("one_hot", &zeros, &positions, &ones)
+        Scatter { axis: self.ndims(), fold: None }.of("one_hot", &zeros, &positions, &ones)
     }
 
     /// The leading corner of the given shape.
-    fn cropped(&self, to: &Shape, misfit: impl Fn() -> Error) -> Result<Self> {
+    pub(super) fn cropped(&self, to: &Shape, misfit: impl Fn() -> Error) -> Result<Self> {
         let shape = self.shape();
         if shape.ndims() != to.ndims() {
             return Err(misfit());
@@ -124,7 +84,7 @@ impl Tensor {
     }
 
     /// Fails unless these are `i64`, and as far as can be told, in `0..count`.
-    fn expect_positions(&self, name: &'static str, count: Dim) -> Result<()> {
+    pub(super) fn expect_positions(&self, name: &'static str, count: Dim) -> Result<()> {
         self.expect_indices(name, "indices")?;
         self.expect_range(name, "index", count)
     }
@@ -167,8 +127,7 @@ impl Definition for IndexSelect {
             let shape = x[0].shape();
             let rule = Rule::new([x[1]], move |g, [indices]| {
                 let rows = g.reshaped("reshape", shape.with(axis, indices.numel()))?;
-                let inputs = [&rows, &indices.flatten(0, -1)?];
-                Tensor::run("index_add", SelectAdd { axis }, &inputs, (shape.clone(), g.dtype()))
+                rows.summed_into(axis, &indices.flatten(0, -1)?, shape[axis])
             });
             vec![rule, Rule::Zero]
         };
@@ -208,37 +167,11 @@ impl Definition for Gather {
     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
         let axis = self.axis;
         call.primitive(&|x, _| Ok(x[0].gather(axis, x[1])), &|x, _| {
-            let (shape, add) = (x[0].shape(), Scatter { axis, add: true });
+            let (shape, add) = (x[0].shape(), Scatter { axis, fold: Some(Fold::Sum) });
             let rule = Rule::new([x[1]], move |g, [indices]| {
                 add.of("scatter_add", &g.new_full([0; 0], 0.0)?.expand(&shape)?, indices, g)
             });
             vec![rule, Rule::Zero]
-        })
-    }
-}
-
-/// The inputs are the target, the indices and values of their shape, which is the target's off `axis`.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Scatter {
-    pub(crate) axis: usize,
-    pub(crate) add: bool,
-}
-
-impl Scatter {
-    fn of(self, name: &'static str, target: &Tensor, indices: &Tensor, values: &Tensor) -> Result<Tensor> {
-        Tensor::run(name, self, &[target, indices, values], (target.shape(), target.dtype()))
-    }
-}
-
-impl Definition for Scatter {
-    fn define(&self, call: &Call<'_>) -> Result<Tensor> {
-        let op @ Self { axis, add } = *self;
-        call.primitive(&|x, _| Ok(x[0].scatter(axis, x[1], x[2], add)), &|x, _| {
-            let unwritten = Rule::new([x[1]], move |g, [indices]| {
-                op.of("scatter", g, indices, &g.new_full(indices.shape(), 0.0)?)
-            });
-            let written = Rule::new([x[1]], move |g, [indices]| g.gathered(axis, indices));
-            vec![if add { Rule::Same } else { unwritten }, Rule::Zero, written]
         })
     }
 }

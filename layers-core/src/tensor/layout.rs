@@ -5,7 +5,7 @@ use std::borrow::Borrow;
 use super::Tensor;
 use super::advice;
 use super::axes::{Axes, resolve};
-use super::op::{Definition, SelectAdd};
+use super::op::Definition;
 use super::operand::Value;
 use super::rule::{require, unify, unify_all};
 use super::run::Call;
@@ -189,7 +189,7 @@ impl Tensor {
         Self::run("slice", Slice { axis, start, step }, &[self], result)
     }
 
-    fn permuted(&self, order: Vec<usize>) -> Result<Self> {
+    pub(super) fn permuted(&self, order: Vec<usize>) -> Result<Self> {
         let shape = order.iter().map(|&axis| self.0.shape[axis]).collect();
         Self::run("permute", Permute(order), &[self], (shape, self.dtype()))
     }
@@ -258,7 +258,7 @@ impl Definition for Slice {
                 [Some(start), Some(1..), Some(_)] if step == 1 => Rule::Part { axis, start },
                 _ => Rule::new([], move |g, []| {
                     let positions = ((g.new_arange(length)? * step)? + start)?;
-                    Tensor::run("index_add", SelectAdd { axis }, &[g, &positions], (whole.clone(), g.dtype()))
+                    g.summed_into(axis, &positions, whole[axis])
                 }),
             }]
         })

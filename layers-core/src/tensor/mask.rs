@@ -13,13 +13,41 @@ impl Tensor {
     /// This tensor with `value` where the `bool` `mask`, broadcast to it, is true.
     pub fn masked_fill(&self, mask: &Self, value: impl Operand) -> Result<Self> {
         const NAME: &str = "masked_fill";
-        ensure!(mask.dtype() == DType::Bool, DType, NAME => "expects a bool mask, but got {}; `mask.ne(0)?` is true where it is not 0", mask.dtype());
-        let (shape, value) = (self.shape(), value.value()?.stored_as(NAME, self.dtype())?);
-        for other in [mask.shape(), value.shape()] {
-            let misfit = || err!(Shape, NAME => "cannot broadcast {other} to its input {shape}");
-            unify_all(&broadcast(&shape, &other, misfit)?, &shape, misfit)?;
-        }
+        let mask = self.fitting_mask(NAME, mask)?;
+        let value = value.value()?.stored_as(NAME, self.dtype())?;
+        self.expect_to_cover(NAME, &value)?;
         mask.where_cond(value, self)
+    }
+
+    /// `mask`, if it is one that broadcasts to this tensor.
+    pub(super) fn fitting_mask<'a>(&self, name: &'static str, mask: &'a Self) -> Result<&'a Self> {
+        mask.expect_mask(name)?;
+        self.expect_to_cover(name, mask).map(|()| mask)
+    }
+
+    pub(super) fn expect_mask(&self, name: &'static str) -> Result<()> {
+        ensure!(self.dtype() == DType::Bool, DType, name => "expects a bool mask, but got {}; `mask.ne(0)?` is true where it is not 0", self.dtype());
+        Ok(())
+    }
+
+    fn expect_to_cover(&self, name: &'static str, other: &Self) -> Result<()> {
+        let (shape, other) = (&self.0.shape, &other.0.shape);
+        let misfit = || err!(Shape, name => "cannot broadcast {other} to its input {shape}");
+        unify_all(&broadcast(shape, other, misfit)?, shape, misfit).map(drop)
+    }
+
+    /// This tensor with `nan` in place of each NaN, and the ends of its type's range in place of infinities.
+    pub fn nan_to_num(&self, nan: f64) -> Result<Self> {
+        let largest = match self.dtype() {
+            DType::F64 => f64::MAX,
+            DType::F32 => f32::MAX.into(),
+            DType::F16 => half::f16::MAX.into(),
+            DType::BF16 => half::bf16::MAX.into(),
+            _ => return Ok(self.clone()),
+        };
+        pointwise!("nan_to_num", [self, nan, largest] => |x, nan, largest| {
+            x.isnan()?.where_cond(nan, x.gt(largest)?.where_cond(largest, x.lt(-largest)?.where_cond(-largest, x)))
+        })
     }
 
     /// The larger of each pair, broadcast. NaN wins, and equal ones share the gradient.

@@ -5,10 +5,12 @@ pub(crate) use super::activation::Curve;
 pub(crate) use super::attention::Attention;
 pub(crate) use super::conv::{Conv, ConvTranspose, ConvWeight};
 pub(crate) use super::create::{Arange, Cast, Detach, Full, Size};
+pub(crate) use super::ctc::Ctc;
 pub(crate) use super::custom::Custom;
+pub(crate) use super::elementary::Elementary;
 pub(crate) use super::elementwise::Where;
 pub(crate) use super::extend::Pad;
-pub(crate) use super::index::{Gather, IndexSelect, Scatter, SelectAdd};
+pub(crate) use super::index::{Gather, IndexSelect, SelectAdd};
 pub(crate) use super::layer_norm::LayerNorm;
 pub(crate) use super::layout::{Cat, Expand, Flip, Permute, Reshape, Slice};
 pub(crate) use super::linear::{Linear, Matmul};
@@ -16,12 +18,15 @@ pub(crate) use super::loss::{CrossEntropy, Mse};
 pub(crate) use super::norm::{BatchNorm, ChannelMoments, GroupNorm, Softmax};
 pub(crate) use super::pointwise::Pointwise;
 pub(crate) use super::pool::{AdaptivePool, Pool};
+pub(crate) use super::product::Cumprod;
 pub(crate) use super::random::Random;
 pub(crate) use super::recurrent::Recurrent;
 pub(crate) use super::reduce::{ArgExtreme, Cumsum, Reduction};
 pub(crate) use super::resize::Resize;
 pub(crate) use super::rotary::Rotary;
 use super::run::Call;
+pub(crate) use super::scatter::Scatter;
+pub(crate) use super::search::{Counted, SearchSorted};
 pub(crate) use super::sort::ArgTopK;
 pub(crate) use super::statistics::Summary;
 pub(crate) use super::triangle::Triangle;
@@ -77,7 +82,7 @@ macro_rules! operations {
 
 operations! {
     AdaptivePool Arange ArgExtreme ArgTopK Attention BatchNorm Binary Cast Cat ChannelMoments Comparison Conv
-    ConvTranspose ConvWeight CrossEntropy Cumsum Curve Custom Detach Expand Flip Full Gather GroupNorm IndexSelect
-    LayerNorm Linear Matmul Mse Pad Permute Pointwise Pool Random Recurrent Reduction Reshape Resize Rotary Scatter
-    SelectAdd Size Slice Softmax Summary Triangle Unary Where
+    ConvTranspose ConvWeight Counted CrossEntropy Ctc Cumprod Cumsum Curve Custom Detach Elementary Expand Flip Full
+    Gather GroupNorm IndexSelect LayerNorm Linear Matmul Mse Pad Permute Pointwise Pool Random Recurrent Reduction
+    Reshape Resize Rotary Scatter SearchSorted SelectAdd Size Slice Softmax Summary Triangle Unary Where
 }

@@ -16,11 +16,13 @@ pub(super) struct PerSample {
     pub(super) scaling: Option<(Binary, Tensor)>,
     /// Whether each sample's values also depend on the others, as after subtracting the batch's mean.
     is_coupled: bool,
+    /// Whether a mask has chosen among their elements, so that there may be any number.
+    is_selection: bool,
 }
 
 impl PerSample {
     pub(super) fn new(length: usize) -> Self {
-        Self { length, axis: Some(0), scaling: None, is_coupled: false }
+        Self { length, axis: Some(0), scaling: None, is_coupled: false, is_selection: false }
     }
 
     /// The origin of the `output` of `op`, of whose `inputs` this describes the one `at`. `None` is for a mixture.
@@ -85,9 +87,12 @@ impl PerSample {
         let is_coupled = self.is_coupled
             || (divisor(&self.scaling) && !divisor(&scaling))
             || others().any(|it| is_of_batch(it) && !is_extensive(it));
+        let is_selection = matches!(op, Op::Counted(op::Counted::Trues))
+            || inputs.iter().any(|it| it.per_sample().is_some_and(|it| it.is_selection));
+        let mut samples = Self { scaling, is_coupled, is_selection, ..*self };
         let axis =
-            self.axis.map_or(Some(None), |axis| self.axis_after(op, input, at, output, axis).map(Some))?;
-        let samples = Self { length: self.length, axis, scaling, is_coupled };
+            self.axis.map_or(Some(None), |axis| samples.axis_after(op, input, at, output, axis).map(Some))?;
+        samples.axis = axis;
         if axis.is_none() && count <= MAX_STACKED {
             return samples.reduced(Reduce::Sum, input, output);
         }
@@ -104,6 +109,7 @@ impl PerSample {
                 let scaling = Some((Binary::Div, Tensor::from_vec(vec![each as f64], [0; 0]).ok()?));
                 return Some(Origin::Samples(Self { scaling, ..self }));
             }
+            Reduce::Product => return None,
             _ if count > MAX_STACKED => return Some(Origin::Samples(Self { is_coupled: true, ..self })),
             Reduce::Sum => self.total(output, each)?,
             Reduce::Mean => Formula::mean(output, each),
@@ -140,9 +146,12 @@ impl PerSample {
         let broadcast = || (axis + output.ndims()).checked_sub(input.ndims());
         let found = match op {
             _ if input.ndims() == 0 => 0,
-            Op::Binary(_) | Op::Comparison(_) | Op::Where(_) | Op::Pointwise(_) | Op::Expand(_) => {
-                broadcast()?
-            }
+            Op::Binary(_)
+            | Op::Comparison(_)
+            | Op::Where(_)
+            | Op::Pointwise(_)
+            | Op::Elementary(_)
+            | Op::Expand(_) => broadcast()?,
             Op::Permute(op::Permute(order)) => order.iter().position(|&from| from == axis)?,
             Op::Reshape(_) => {
                 let (outer, mut passed) = ((0..axis).map(|it| size(input, it)).product::<usize>(), 1);
@@ -158,6 +167,7 @@ impl PerSample {
             }
             Op::Softmax(op::Softmax { axis: along, .. })
             | Op::Cumsum(op::Cumsum { axis: along })
+            | Op::Cumprod(op::Cumprod { axis: along })
             | Op::ArgExtreme(op::ArgExtreme { axis: along, .. })
                 if *along == axis =>
             {
@@ -172,6 +182,6 @@ impl PerSample {
             _ => axis,
         };
         // Rows that were picked or cut out are no longer the whole batch.
-        size(output, found).is_multiple_of(self.length).then_some(found)
+        (self.is_selection || size(output, found).is_multiple_of(self.length)).then_some(found)
     }
 }

@@ -15,7 +15,7 @@ use super::operand::Value;
 use super::origin::Origin;
 use super::run::Call;
 use super::{Op, Scope, Tensor, fresh_id, record, vjp};
-use crate::device::{DType, Device, Fused, Program, Raw, Term, cpu};
+use crate::device::{Binary, DType, Device, Fused, Program, Raw, Term, cpu};
 use crate::error::Result;
 
 /// `pointwise!(name, [operands] => |names| formula)`. The result has the dtype of the first operand, which is a tensor.
@@ -196,6 +196,8 @@ impl Op {
             (Self::Curve(curve), &[x]) if dtype.for_sums() == DType::F32 => {
                 program.activation(curve.activation(), x)
             }
+            // That checks its divisors.
+            (Self::Binary(Binary::Div | Binary::Rem), _) if !dtype.is_float() => return None,
             (Self::Binary(op), &[a, b]) => program.binary(*op, [a, b]),
             (Self::Comparison(op), &[a, b]) => program.compare(*op, [a, b]),
             (Self::Where(_), &[mask, yes, no]) => program.choose(mask, [yes, no]),

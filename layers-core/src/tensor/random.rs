@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -10,7 +11,7 @@ use super::op::Definition;
 use super::run::Call;
 use super::{Tensor, draw, is_repeating, replayed};
 use crate::context::{Key, Part};
-use crate::device::{DType, Raw};
+use crate::device::{DType, Raw, room_for};
 use crate::error::Result;
 use crate::shape::Shape;
 
@@ -138,27 +139,47 @@ impl ThreadPosition {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Distribution {
-    Uniform { low: f64, high: f64 },
-    Normal { mean: f64, std: f64 },
+    Uniform {
+        low: f64,
+        high: f64,
+    },
+    Normal {
+        mean: f64,
+        std: f64,
+    },
+    /// Any `i64` that is not negative.
+    Bits,
+    /// The `i64` positions of the elements, in any order.
+    Permutation,
 }
 
 impl Distribution {
-    const UNIT: Self = Self::Uniform { low: 0.0, high: 1.0 };
-    const STANDARD: Self = Self::Normal { mean: 0.0, std: 1.0 };
+    pub(super) const UNIT: Self = Self::Uniform { low: 0.0, high: 1.0 };
+    pub(super) const STANDARD: Self = Self::Normal { mean: 0.0, std: 1.0 };
 
-    /// `f32` values that depend on `seed` and `draw` alone.
+    /// Values that depend on `seed` and `draw` alone.
     pub(crate) fn sample(self, sizes: &[usize], seed: u64, draw: u64) -> Raw {
         let mut generator = ChaCha8Rng::seed_from_u64(seed);
         generator.set_stream(draw);
         match self {
             Self::Uniform { low, high } => draw::uniform(sizes, &generator, low as f32, (high - low) as f32),
             Self::Normal { mean, std } => draw::normal(sizes, &generator, mean as f32, std as f32),
+            Self::Bits => {
+                Raw::collect(std::iter::repeat_with(|| (generator.next_u64() >> 1).cast_signed()), sizes)
+            }
+            Self::Permutation => {
+                let mut positions = room_for(sizes[0]);
+                positions.extend(0..sizes[0] as i64);
+                positions.shuffle(&mut generator);
+                Raw::from_vec(positions, sizes)
+            }
         }
     }
 
-    fn tensor(self, shape: Shape, stream: Option<&RandomStream>) -> Result<Tensor> {
+    pub(super) fn tensor(self, shape: Shape, stream: Option<&RandomStream>) -> Result<Tensor> {
         let stream = stream.map(|stream| Arc::new(stream.share()));
-        Tensor::run("random", Random { distribution: self, stream }, &[], (shape, DType::F32))
+        let dtype = if matches!(self, Self::Bits | Self::Permutation) { DType::I64 } else { DType::F32 };
+        Tensor::run("random", Random { distribution: self, stream }, &[], (shape, dtype))
     }
 }
 
@@ -179,21 +200,8 @@ impl Definition for Random {
     }
 }
 
-#[located]
-impl Tensor {
-    /// `f32` values uniform in `[0, 1)`, from the thread's stream.
-    pub fn rand(shape: impl Into<Shape>) -> Result<Self> {
-        Distribution::UNIT.tensor(shape.into(), None)
-    }
-
-    /// Standard normal `f32` values, from the thread's stream.
-    pub fn randn(shape: impl Into<Shape>) -> Result<Self> {
-        Distribution::STANDARD.tensor(shape.into(), None)
-    }
-}
-
-/// A cell's own random numbers, as for dropout. As a field it is saved with the model, so a resumed
-/// run draws what an unbroken one would.
+/// Random numbers apart from the thread's: a generator to pass around, or a cell's own, as for dropout. As a field it
+/// is saved with the model, so a resumed run draws what an unbroken one would.
 #[derive(Debug)]
 #[doc(alias = "Generator")]
 pub struct RandomStream(Arc<(u64, AtomicU64)>);
@@ -205,14 +213,10 @@ impl RandomStream {
         Self::at((draw_seed(), 0))
     }
 
-    /// `f32` values uniform in `[0, 1)`.
-    pub fn rand(&self, shape: impl Into<Shape>) -> Result<Tensor> {
-        Distribution::UNIT.tensor(shape.into(), Some(self))
-    }
-
-    /// Standard normal `f32` values.
-    pub fn randn(&self, shape: impl Into<Shape>) -> Result<Tensor> {
-        Distribution::STANDARD.tensor(shape.into(), Some(self))
+    /// The stream of `seed`, whatever the thread's.
+    #[doc(alias = "manual_seed")]
+    pub fn seeded(seed: u64) -> Self {
+        Self::at((seed, 0))
     }
 
     fn advance(&self) -> (u64, u64) {

@@ -1,9 +1,9 @@
 //! One recurrent layer as one operation.
 
-use super::Tensor;
 use super::op::Definition;
 use super::rule::{require, same_float, unify_all};
 use super::run::Call;
+use super::{Tensor, pointwise};
 use crate::device::{Cell, Fused, Raw, cpu};
 use crate::error::{Result, err};
 use crate::shape::{Condition, Dim, Shape};
@@ -77,20 +77,24 @@ impl Recurrent {
     }
 
     /// `input` and `hidden` are the projections of the step's input and of `state[0]`.
-    fn step(self, input: &Tensor, hidden: &Tensor, state: &[Tensor]) -> Result<Vec<Tensor>> {
-        let gate = |gate: &Tensor, x: &Tensor| gate.sigmoid()? * x;
+    pub(crate) fn step(self, input: &Tensor, hidden: &Tensor, state: &[Tensor]) -> Result<Vec<Tensor>> {
+        const NAME: &str = "a recurrent step";
         Ok(match self {
             Self::Tanh => vec![(input + hidden)?.tanh()?],
             Self::Relu => vec![(input + hidden)?.relu()?],
             Self::Gru => {
-                let (input, hidden) = (input.chunk_array::<3>(1)?, hidden.chunk_array::<3>(1)?);
-                let new = (&input[2] + gate(&(&input[0] + &hidden[0])?, &hidden[2])?)?.tanh()?;
-                vec![(&new + gate(&(&input[1] + &hidden[1])?, &(&state[0] - &new)?)?)?]
+                let (x, h) = (input.chunk_array::<3>(-1)?, hidden.chunk_array::<3>(-1)?);
+                let new = pointwise!(NAME, [&x[0], &h[0], &x[2], &h[2]] => |a, b, x, h| (x + ((a + b)?.sigmoid()? * h)?)?.tanh())?;
+                vec![
+                    pointwise!(NAME, [&x[1], &h[1], new, &state[0]] => |a, b, new, old| new + ((a + b)?.sigmoid()? * (old - new))?)?,
+                ]
             }
             Self::Lstm => {
-                let [admit, forget, new, show] = (input + hidden)?.chunk_array(1)?;
-                let cell = (gate(&forget, &state[1])? + gate(&admit, &new.tanh()?)?)?;
-                vec![gate(&show, &cell.tanh()?)?, cell]
+                let [admit, forget, new, show] = (input + hidden)?.chunk_array(-1)?;
+                let cell = pointwise!(NAME, [admit, forget, new, &state[1]] => |admit, forget, new, old| {
+                    (forget.sigmoid()? * old)? + (admit.sigmoid()? * new.tanh())?
+                })?;
+                vec![pointwise!(NAME, [show, &cell] => |show, cell| show.sigmoid()? * cell.tanh())?, cell]
             }
         })
     }

@@ -33,6 +33,8 @@ impl Tensor {
         sum sum_keepdim Sum; // It takes `..` for all axes, `-1` or `[2, 3]`.
         /// The mean over `axes`.
         mean mean_keepdim Mean; // It takes `..` for all axes, `-1` or `[2, 3]`.
+        /// The product over `axes`. That of bytes or masks is an `i64`.
+        prod prod_keepdim Product; // It takes `..` for all axes, `-1` or `[2, 3]`.
         /// The largest element over `axes`. Equal ones share the gradient, as in PyTorch's `amax`.
         #[doc(alias = "amax")]
         max max_keepdim Max; // It takes `..` for all axes, `-1` or `[2, 3]`.
@@ -74,7 +76,7 @@ impl Tensor {
     ) -> Result<Self> {
         let x = match (op, self.dtype()) {
             (Reduce::Mean, _) => same_float(name, &[self]).map(|_| self.clone())?,
-            (Reduce::Sum, DType::Bool | DType::U8) => self.to_dtype(DType::I64)?,
+            (Reduce::Sum | Reduce::Product, DType::Bool | DType::U8) => self.to_dtype(DType::I64)?,
             (_, DType::Bool) => {
                 return self.to_dtype(DType::U8)?.reduced(name, op, axes, keepdim)?.to_dtype(DType::Bool);
             }
@@ -130,6 +132,7 @@ impl Definition for Reduction {
             vec![match self.op {
                 Reduce::Sum => Rule::new([], move |g, []| kept(g)?.expand(&whole)),
                 Reduce::Mean => Rule::new([], move |g, []| kept(&(g / count)?)?.expand(&whole)),
+                Reduce::Product => Rule::new([x[0]], move |g, [x]| kept(g)? * x.products_of_others(&axes)?),
                 // Equal extremes share the gradient.
                 Reduce::Max | Reduce::Min => Rule::new([x[0], y], move |g, [x, y]| {
                     let hits = x.eq(kept(y)?)?.to_dtype(x.dtype().for_sums())?;

@@ -155,6 +155,16 @@ impl<'a> Call<'a> {
         Ok(self.links.by_rules(Tensor::from_raw(raw), &|output| rules(self.inputs, output)))
     }
 
+    /// A primitive that `formula` computes out of the tape's sight, since `rules` are better than its own gradient.
+    pub(super) fn opaque(
+        &self,
+        formula: &dyn Fn(&[Tensor]) -> Result<Tensor>,
+        rules: Rules<'_>,
+    ) -> Result<Tensor> {
+        let values = |x: &[&Raw]| Vec::from_iter(x.iter().map(|&it| Tensor::from_raw(it.clone())));
+        self.primitive(&|x, _| Scope::real(|| formula(&values(x)))?.into_raw(), rules)
+    }
+
     /// A primitive whose result has no gradient.
     pub(super) fn inert(&self, compute: Compute<'_>) -> Result<Tensor> {
         self.primitive(compute, &|inputs, _| vec![Rule::Zero; inputs.len()])

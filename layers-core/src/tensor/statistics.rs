@@ -72,7 +72,7 @@ fn sum(name: &'static str, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
 }
 
 /// A square root whose gradient at 0 is 0.
-fn root(x: &Tensor) -> Result<Tensor> {
+pub(super) fn root(x: &Tensor) -> Result<Tensor> {
     let zero = x.eq(0)?;
     Ok(x.masked_fill(&zero, 1)?.sqrt()?.masked_fill(&zero, 0)?.originating_in(&Op::Unary(Unary::Sqrt), &[x]))
 }

@@ -1,6 +1,6 @@
 //! Functions of each element.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_10, LOG2_E};
 use std::ops::Neg;
 
 use super::op::Definition;
@@ -27,6 +27,8 @@ impl Tensor {
         abs Abs;
         /// `e` to the power of each element.
         exp Exp;
+        /// `exp(x) - 1`, exact near 0.
+        expm1 Expm1;
         /// The natural logarithm.
         log Log;
         /// `log(1 + x)`, exact near 0.
@@ -43,6 +45,9 @@ impl Tensor {
         sin Sin;
         /// The cosine.
         cos Cos;
+        /// The inverse of the tangent.
+        #[doc(alias = "arctan")]
+        atan Atan;
         /// The error function.
         erf Erf;
         /// The hyperbolic tangent.
@@ -58,6 +63,29 @@ impl Tensor {
     /// `x * x`.
     pub fn square(&self) -> Result<Self> {
         self * self
+    }
+
+    /// The logarithm to the base 2.
+    pub fn log2(&self) -> Result<Self> {
+        pointwise!("log2", [self.to_dtype(float_for(self.dtype()))] => |x| {
+            // A power of two has a whole logarithm, which `ceil` or `floor` may be waiting for.
+            let near = (x.log()? * LOG2_E)?;
+            let whole = near.detach().round()?.clamp(-126, 126)?;
+            ((x / Tensor::scalar(2_f32).pow(&whole))?.log()? * LOG2_E)? + whole
+        })
+    }
+
+    /// The logarithm to the base 10.
+    pub fn log10(&self) -> Result<Self> {
+        pointwise!("log10", [self.to_dtype(float_for(self.dtype()))] => |x| x.log()? / LN_10)
+    }
+
+    /// The nearest whole number toward zero.
+    pub fn trunc(&self) -> Result<Self> {
+        if !self.dtype().is_float() {
+            return Ok(self.clone());
+        }
+        pointwise!("trunc", [self] => |x| x.lt(0)?.where_cond(x.ceil(), x.floor()))
     }
 
     /// `1 / x`.
@@ -118,6 +146,7 @@ fn gradient(op: Unary, x: &Tensor, y: &Tensor) -> Rule {
         Unary::Sqrt => of!(y, |g| g / (y * 2)?),
         Unary::Sin => of!(x, |g| g * x.cos()?),
         Unary::Cos => of!(x, |g| g * (-x.sin()?)?),
+        Unary::Atan => of!(x, |g| g / (x.square()? + 1)?),
         Unary::Erf => of!(x, |g| g * bell(x)?),
         Unary::Tanh => of!(y, |g| g * (1.0 - y.square()?)?),
         Unary::Sigmoid => of!(y, |g| g * (y * (1.0 - y)?)?),

@@ -10,7 +10,8 @@ use syn::{Expr, Ident, LitStr, Token};
 use crate::errors::{Errors, suggestion};
 
 /// The methods of `Tensor` that take several axes and remove them.
-const REDUCTIONS: [&str; 10] = ["sum", "mean", "max", "min", "any", "all", "norm", "logsumexp", "var", "std"];
+const REDUCTIONS: [&str; 11] =
+    ["sum", "mean", "prod", "max", "min", "any", "all", "norm", "logsumexp", "var", "std"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {

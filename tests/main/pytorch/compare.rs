@@ -62,8 +62,13 @@ fn zeros_fail(record: &Record) -> Result<()> {
 }
 
 fn shapes(case: &Case, record: &Record) -> Result<()> {
-    let (inputs, bindings) = case.symbolic_inputs(record)?;
+    let (inputs, mut bindings) = case.symbolic_inputs(record)?;
     let outputs = case.model(record)?.call(&inputs)?;
+    for (ours, theirs) in outputs.iter().zip(&record.outputs).filter(|_| case.is_sized_by_data) {
+        if let Some(&count) = ours.shape().first().filter(|it| it.get_dynamic(&bindings).is_err()) {
+            bindings = bindings.with(count, theirs.sizes()?[0])?;
+        }
+    }
     let ours = outputs
         .iter()
         .map(|y| Ok((y.shape().get_dynamic(&bindings)?, y.dtype())))

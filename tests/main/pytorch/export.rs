@@ -16,7 +16,7 @@ pub fn export(name: &str, case: &Case, record: &Record) -> Result<()> {
         record.inputs.iter().map(|x| x.eq(x)?.where_cond(x, x.zeros_like()?)).collect::<Result<Vec<_>>>()?;
     let mut runs = vec![inputs.clone()];
     runs.extend(larger(&model, &symbolic, &inputs)?);
-    export_with_runs(name, &model, &symbolic, &runs, &OnnxOptions::new())
+    export_with_runs(&name.replace(['"', ' '], ""), &model, &symbolic, &runs, &OnnxOptions::new())
 }
 
 /// The inputs with as many unknown axes grown as the model allows. Axes of one size grow together, since

@@ -1,17 +1,22 @@
 //! Reading what PyTorch computed.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 
+use flate2::read::GzDecoder;
 use layers_core::prelude::*;
 use layers_core::{bf16, f16};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 
-use super::case::Case;
+use super::case::{ANY_LAYER, Case};
 
 /// One run of one case.
 #[derive(Default)]
 pub struct Record {
+    /// Its name, without the variant.
+    pub text: String,
     pub inputs: Vec<Tensor>,
     pub outputs: Vec<Tensor>,
     /// The parameters and buffers before the call.
@@ -43,9 +48,11 @@ impl Record {
     }
 }
 
-/// Each record of `tests/fixtures/pytorch/{topic}.safetensors`, with its name and its case.
+/// Each record of `tests/fixtures/pytorch/{topic}.safetensors.gz`, with its name and its case.
 pub fn records<'a>(topic: &str, cases: &'a [Case]) -> Vec<(String, &'a Case, Record)> {
-    let bytes = std::fs::read(format!("tests/fixtures/pytorch/{topic}.safetensors")).unwrap();
+    let (file, mut bytes) =
+        (File::open(format!("tests/fixtures/pytorch/{topic}.safetensors.gz")).unwrap(), Vec::new());
+    GzDecoder::new(file).read_to_end(&mut bytes).unwrap();
     let mut tensors = SafeTensors::deserialize(&bytes).unwrap().tensors();
     // By length first, so that output 10 comes after output 9.
     tensors.sort_by_key(|(key, _)| (key.len(), key.clone()));
@@ -65,13 +72,17 @@ pub fn records<'a>(topic: &str, cases: &'a [Case]) -> Vec<(String, &'a Case, Rec
             _ => panic!("bad key {key}"),
         }
     }
-    let is_of = |name: &str, case: &Case| name.split(':').next() == Some(case.name);
+    let is_of = |name: &str, case: &Case| match case.name {
+        ANY_LAYER => name.starts_with(char::is_uppercase),
+        own => name.split([':', '(']).next() == Some(own),
+    };
     for case in cases {
         assert!(records.keys().any(|name| is_of(name, case)), "PyTorch has not run `{}`", case.name);
     }
     let wanted = std::env::var("CASE").unwrap_or_default();
     let with_case = |(name, record): (String, Record)| {
         let case = cases.iter().find(|case| is_of(&name, case));
+        let record = Record { text: name.split(':').next().unwrap().into(), ..record };
         (name.clone(), case.unwrap_or_else(|| panic!("`{name}` has no model")), record)
     };
     records.into_iter().filter(|(name, _)| name.contains(&wanted)).map(with_case).collect()

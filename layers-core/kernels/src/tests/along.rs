@@ -112,17 +112,65 @@ fn gathering_and_scattering_match() {
             let each = random.positions(given.values.len(), size);
             let gathered = indices(given.sizes).zip(&each).map(|([o, _, i], &at)| x.at([o, at as usize, i]));
             assert_holds(&typed::gather(x.along(), &each), kind, gathered);
-            for add in [false, !matches!(kind, Bool | F16 | BF16)] {
+            let folds: [(_, fn(f64, f64) -> f64); 4] = [
+                (None, |_, new| new),
+                (Some(Fold::Sum), |old, new| old + new),
+                (Some(Fold::Max), larger),
+                (Some(Fold::Min), smaller),
+            ];
+            for &(fold, combine) in &folds[..if matches!(kind, Bool | F16 | BF16) { 1 } else { 4 }] {
                 let mut expected = x.values.clone();
                 for (index @ [o, _, i], &at) in indices(given.sizes).zip(&each) {
                     let target = &mut expected[dot([o, at as usize, i], x.strides)];
-                    *target = given.at(index) + if add { *target } else { 0.0 };
+                    *target = combine(*target, given.at(index));
                 }
                 let mut target = typed::dense(&sizes, x.view());
-                typed::scatter(&mut target.bytes_mut()[..x.bytes().len()], size, &each, given.along(), add);
+                typed::scatter(&mut target.bytes_mut()[..x.bytes().len()], size, &each, given.along(), fold);
                 assert_holds(&target, kind, expected);
             }
         }
+    });
+}
+
+#[test]
+fn products_and_searches_match() {
+    check(24, |random| {
+        // Factors of so few kinds keep every product exact.
+        let (sizes @ [outer, size, inner], count) = (random.slab_sizes(), random.size(1..=9));
+        let mut draw = |len| Vec::from_iter((0..len).map(|_| random.among([-1, 1, 1, 1, 1, 2, 3]) as i64));
+        let [factors, terms, values] =
+            [size * inner, size * inner, count * inner].map(|len| draw(outer * len));
+        let along = |it| typed::Along { kind: I64, bytes: bytemuck::cast_slice(it), size, inner };
+        let read = |it: crate::Buffer| bytemuck::cast_slice::<_, i64>(&it).to_vec();
+        for terms in [None, Some(&terms)] {
+            let mut expected = terms.unwrap_or(&factors).clone();
+            for (at, _) in indices(sizes).enumerate().filter(|(_, [_, step, _])| *step > 0) {
+                expected[at] =
+                    expected[at - inner].wrapping_mul(factors[at]).wrapping_add(terms.map_or(0, |it| it[at]));
+            }
+            let found = typed::running_product(along(&factors), terms.map(|it| bytemuck::cast_slice(it)));
+            assert_eq!(read(found), expected);
+            if terms.is_none() {
+                let last = expected.chunks(size * inner).flat_map(|slab| &slab[(size - 1) * inner..]);
+                assert_eq!(read(typed::fold(Fold::Product, along(&factors))), Vec::from_iter(last.copied()));
+            }
+        }
+        let mut sorted = factors.clone();
+        sorted.chunks_mut(size).for_each(<[i64]>::sort_unstable);
+        for right in [false, true] {
+            let before = |(at, &value): (usize, &i64)| {
+                sorted[at / count * size..][..size]
+                    .iter()
+                    .filter(|&&it| it < value + i64::from(right))
+                    .count() as i64
+            };
+            let rows = typed::Along { inner: 1, ..along(&sorted) };
+            let found = typed::search_sorted(rows, bytemuck::cast_slice(&values), right);
+            assert_eq!(read(found), Vec::from_iter(values.iter().enumerate().map(before)));
+        }
+        let mask = Vec::from_iter(factors.iter().map(|&it| u8::from(it != 1)).chain([1, 0]));
+        let expected = Vec::from_iter((0..).zip(&mask).filter(|it| *it.1 == 1).map(|it| it.0));
+        assert_eq!(read(typed::list_true(&mask, expected.len())), expected);
     });
 }
 

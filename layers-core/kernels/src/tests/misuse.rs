@@ -88,7 +88,13 @@ fn pool(count: usize) -> Pool {
 }
 
 fn scatter(positions: &[i64], values: Along, add: bool) {
-    typed::scatter(bytemuck::cast_slice_mut(&mut [0_f32; 12]), 3, positions, values, add);
+    typed::scatter(
+        bytemuck::cast_slice_mut(&mut [0_f32; 12]),
+        3,
+        positions,
+        values,
+        add.then_some(Fold::Sum),
+    );
 }
 
 const RNN: Layer = Layer { cell: Cell::Tanh, time: 1, batch: 1, features: 1, hidden: 1, directions: 1 };

@@ -160,7 +160,8 @@ const DOUBLE: [f64; 2] = [f64::EPSILON, 5e-324];
 #[test]
 fn functions_are_accurate_over_their_whole_range() {
     type Naive = fn(f64) -> f64;
-    let cases: [(Unary, Naive); 9] = [
+    let cases: [(Unary, Naive); 10] = [
+        (Unary::Atan, f64::atan),
         (Unary::Exp, f64::exp),
         (Unary::Expm1, f64::exp_m1),
         (Unary::Log, f64::ln),

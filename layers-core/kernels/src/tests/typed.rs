@@ -198,13 +198,14 @@ fn functions_of_one_element_match() {
 #[test]
 fn functions_of_two_elements_match() {
     type Naive<T> = fn(f64, f64) -> T;
-    let arithmetic: [(Binary, Naive<f64>); 7] = [
+    let arithmetic: [(Binary, Naive<f64>); 8] = [
         (Binary::Max, larger),
         (Binary::Min, smaller),
         (Binary::Mul, |a, b| a * b),
         (Binary::Add, |a, b| a + b),
         (Binary::Sub, |a, b| a - b),
         (Binary::Div, |a, b| a / b),
+        (Binary::Rem, |a, b| a % b),
         (Binary::Pow, f64::powf),
     ];
     let comparisons: [(Comparison, Naive<bool>); 6] = [

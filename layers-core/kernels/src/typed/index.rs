@@ -3,7 +3,7 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::along::{Scratch, for_strips};
-use super::{Along, Kind, Number, computed_as, filled, moved_as};
+use super::{Along, Fold, Kind, Number, computed_as, filled, moved_as};
 use crate::Buffer;
 use crate::simd::vectorized;
 
@@ -56,9 +56,9 @@ pub fn gather(x: Along, positions: &[i64]) -> Buffer {
     }))
 }
 
-/// Writes or adds `values` to `target` at `positions`. All are `[outer, any, inner]`, and `target` has `size` there.
+/// Writes `values` to `target` at `positions`, or folds them in. All are `[outer, any, inner]`, and `target` has `size` there.
 /// Halves can only be written.
-pub fn scatter(target: &mut [u8], size: usize, positions: &[i64], values: Along, add: bool) {
+pub fn scatter(target: &mut [u8], size: usize, positions: &[i64], values: Along, fold: Option<Fold>) {
     let Along { kind, size: given, inner, .. } = values;
     assert_eq!(values.bytes.len(), positions.len() * kind.size(), "there is a value for each position");
     assert_eq!(
@@ -66,7 +66,7 @@ pub fn scatter(target: &mut [u8], size: usize, positions: &[i64], values: Along,
         values.outer(),
         "the target has as many slabs"
     );
-    assert!(!(add && kind.is_half()), "halves were widened");
+    assert!(!(fold.is_some() && kind.is_half()), "halves were widened");
     for_strips((kind, target), [size, inner], (4 * given).div_ceil(size), &|mut strip| {
         let ([mut gathered, mut doubles], width) = (<[Scratch; 2]>::default(), strip.lanes.len());
         for slab in strip.slabs.clone() {
@@ -75,12 +75,12 @@ pub fn scatter(target: &mut [u8], size: usize, positions: &[i64], values: Along,
             let values = &values.bytes[start * kind.size()..][..len * kind.size()];
             let entries = Entries { positions: &positions[start..][..len], values, inner, width };
             if strip.is_dense() {
-                entries.apply(kind, add, strip.rows(slab, 0, size), &mut doubles);
+                entries.apply(kind, fold, strip.rows(slab, 0, size), &mut doubles);
                 continue;
             }
             let (row, own) = (width * kind.size(), gathered.of(size * width * kind.size()));
             (0..).zip(own.chunks_mut(row)).for_each(|(at, row)| row.copy_from_slice(strip.rows(slab, at, 1)));
-            entries.apply(kind, add, own, &mut doubles);
+            entries.apply(kind, fold, own, &mut doubles);
             (0..).zip(own.chunks(row)).for_each(|(at, row)| strip.rows(slab, at, 1).copy_from_slice(row));
         }
     });
@@ -95,9 +95,16 @@ struct Entries<'a> {
 }
 
 impl Entries<'_> {
-    fn apply(&self, kind: Kind, add: bool, target: &mut [u8], scratch: &mut Scratch) {
-        if !add {
-            moved_as!(kind, T => self.put(cast_slice_mut(target), |_: T, value: T| value));
+    fn apply(&self, kind: Kind, fold: Option<Fold>, target: &mut [u8], scratch: &mut Scratch) {
+        let Some(fold) = fold else {
+            return moved_as!(kind, T => self.put(cast_slice_mut(target), |_: T, value: T| value));
+        };
+        if fold != Fold::Sum {
+            computed_as!(kind, T => self.put(cast_slice_mut(target), |old: T, value: T| match fold {
+                Fold::Max => old.larger(value),
+                Fold::Min => old.smaller(value),
+                _ => old.times(value),
+            }));
         } else if kind == Kind::F32 && self.positions.len() > CHAIN * self.inner {
             let floats: &mut [f32] = cast_slice_mut(target);
             let sums: &mut [f64] = scratch.of(floats.len());

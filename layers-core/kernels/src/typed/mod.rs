@@ -14,6 +14,7 @@ mod reduce;
 mod remap;
 mod resample;
 mod scan;
+mod search;
 mod sort;
 
 pub use along::Along;
@@ -25,7 +26,8 @@ pub use program::{Program, Term};
 pub use reduce::{Fold, Summand, fold, sum_about};
 pub use remap::{Map, Run, cut_rows, remap};
 pub use resample::{Tap, Taps, resample};
-pub use scan::{arg_extreme, cumulative_sum};
+pub use scan::{arg_extreme, cumulative_sum, running_product};
+pub use search::{list_true, search_sorted};
 pub use sort::arg_top_k;
 
 use bytemuck::Pod;
@@ -150,6 +152,7 @@ trait Number: Pod + PartialOrd + Send + Sync {
     fn minus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
     fn over(self, other: Self) -> Self;
+    fn left_over(self, other: Self) -> Self;
     fn power(self, exponent: Self) -> Self;
 
     #[expect(clippy::eq_op, reason = "that is what NaN means, and it is false for integers")]
@@ -174,13 +177,15 @@ macro_rules! numbers {
             fn minus(self, other: Self) -> Self { self - other }
             fn times(self, other: Self) -> Self { self * other }
             fn over(self, other: Self) -> Self { self / other }
+            fn left_over(self, other: Self) -> Self { self % other }
             fn power(self, exponent: Self) -> Self { self.powf(exponent) }
         })*
         $(impl Number for $integer {
             fn plus(self, other: Self) -> Self { self.wrapping_add(other) }
             fn minus(self, other: Self) -> Self { self.wrapping_sub(other) }
             fn times(self, other: Self) -> Self { self.wrapping_mul(other) }
-            fn over(self, other: Self) -> Self { self.checked_div(other).unwrap_or(0) }
+            fn over(self, other: Self) -> Self { if other == 0 { 0 } else { self.wrapping_div(other) } }
+            fn left_over(self, other: Self) -> Self { self.checked_rem(other).unwrap_or(0) }
             fn power(self, exponent: Self) -> Self {
                 let left = i128::from(exponent).unsigned_abs();
                 let square = |power: Self, bit: u32| {

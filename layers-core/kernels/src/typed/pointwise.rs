@@ -24,6 +24,7 @@ pub enum Unary {
     Sqrt,
     Sin,
     Cos,
+    Atan,
     Erf,
     Tanh,
     Sigmoid,
@@ -44,13 +45,14 @@ impl Unary {
     }
 }
 
-/// In `Max` and `Min`, NaN wins.
+/// In `Max` and `Min`, NaN wins. `Div` of integers rounds toward zero, and `Rem` has the sign of the dividend.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Binary {
     Add,
     Sub,
     Mul,
     Div,
+    Rem,
     Pow,
     Max,
     Min,
@@ -124,8 +126,13 @@ pub(super) fn apply(step: &Step, [a, b, c, d]: &[Operand; 4], kind: Kind, out: &
             _ => of_integers::<u8>(op, a, out),
         },
         Step::Binary(Binary::Pow, _) if matches!(kind, Kind::F32 | Kind::F64) => power(a, b, out),
-        Step::Binary(op @ (Binary::Div | Binary::Pow), _) if kind == Kind::I64 => slow::<i64>(op, a, b, out),
-        Step::Binary(op @ (Binary::Div | Binary::Pow), _) if kind.size() == 1 => slow::<u8>(op, a, b, out),
+        Step::Binary(Binary::Rem, _) if matches!(kind, Kind::F32 | Kind::F64) => remainder(a, b, out),
+        Step::Binary(op @ (Binary::Div | Binary::Rem | Binary::Pow), _) if kind == Kind::I64 => {
+            slow::<i64>(op, a, b, out)
+        }
+        Step::Binary(op @ (Binary::Div | Binary::Rem | Binary::Pow), _) if kind.size() == 1 => {
+            slow::<u8>(op, a, b, out)
+        }
         Step::Binary(op, _) => arithmetic(op, a, b, out),
         Step::Compare(op, _) => compare(op, a, b, out),
         Step::Choose(_) => choose(a, b, c, out),
@@ -157,6 +164,7 @@ vectorized!(
                 Unary::Ceil => assign!(out, |x: T| x.ceil()),
                 Unary::Round => assign!(out, |x: T| x.round()),
                 Unary::Sqrt => assign!(out, |x: T| x.sqrt()),
+                Unary::Atan => assign!(out, |x: T| real::atan::<V, T>(x)),
                 Unary::Erf => assign!(out, |x: T| real::erf::<V, T>(x)),
                 Unary::Sin | Unary::Cos => {
                     let quarters = if op == Unary::Cos { 1.0 } else { 0.0 };
@@ -220,9 +228,34 @@ vectorized!(
 /// What no processor does on vectors.
 #[inline(never)]
 fn slow<T: Number>(op: Binary, a: &Operand, b: &Operand, out: &mut [u8]) {
-    let function = if op == Binary::Div { T::over } else { T::power };
+    let function = match op {
+        Binary::Div => T::over,
+        Binary::Rem => T::left_over,
+        _ => T::power,
+    };
     assign!(out, |a: T, b: T| function(a, b));
 }
+
+vectorized!(
+    fn remainder<V>(a: &Operand, b: &Operand, out: &mut [u8]) {
+        #[inline(always)]
+        fn run<V: Vector, T: Real + Number>(a: &Operand, b: &Operand, out: &mut [u8]) {
+            // A fused step is exact if the quotient is right, or too large by one because it was rounded.
+            let mut is_exact = V::FUSES;
+            assign!(out, |a: T, b: T| {
+                let (size, divisor) = (a.abs(), b.abs());
+                let quotient = (size / divisor).floor();
+                is_exact &= (quotient < T::of(T::ROUND)) & (divisor < T::of(f64::INFINITY));
+                let rest = real::mul_add::<V, T>(-quotient, divisor, size);
+                select(rest < T::of(0.0), rest + divisor, rest).copysign(a)
+            });
+            if !is_exact {
+                slow::<T>(Binary::Rem, a, b, out);
+            }
+        }
+        if a.kind == Kind::F64 { run::<V, f64>(a, b, out) } else { run::<V, f32>(a, b, out) }
+    }
+);
 
 vectorized!(
     fn power<V>(x: &Operand, exponent: &Operand, out: &mut [u8]) {

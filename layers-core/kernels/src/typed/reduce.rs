@@ -19,6 +19,7 @@ const WIDEST: usize = BLOCK / 2;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fold {
     Sum,
+    Product,
     Max,
     Min,
 }
@@ -172,6 +173,7 @@ macro_rules! combining {
     ($op:expr, $kind:expr, $T:ident, $combine:ident => $body:expr) => {
         computed_as!($kind, $T => match $op {
             Fold::Sum => { let $combine = $T::plus; $body }
+            Fold::Product => { let $combine = $T::times; $body }
             Fold::Max => { let $combine = $T::larger; $body }
             Fold::Min => { let $combine = $T::smaller; $body }
         })

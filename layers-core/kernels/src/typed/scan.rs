@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::along::{BLOCK, Scratch, for_strips, room, typed_mut, wide, write};
-use super::{Along, Fold, Kind, Number, computed_as, fold};
+use super::{Along, Fold, Kind, Number, computed_as, filled, fold};
 use crate::Buffer;
 use crate::axis::pieces;
 use crate::real::select;
@@ -132,3 +132,50 @@ vectorized!(
         }
     }
 );
+
+/// The running products of `factors`, which are `f32`, `f64` or `i64`. With `terms` of their size, each result is its
+/// term plus its factor times the result before.
+pub fn running_product(factors: Along, terms: Option<&[u8]>) -> Buffer {
+    fn run<T: Number, Wide: Number + From<T>>(
+        x: Along,
+        terms: Option<&[u8]>,
+        round: impl Fn(Wide) -> T + Sync,
+    ) -> Buffer {
+        let (factors, terms): (&[T], Option<&[T]>) = (cast_slice(x.bytes), terms.map(cast_slice));
+        let (Along { size, inner, .. }, firsts) = (x, terms.unwrap_or(factors));
+        let next = |before: Wide, at: usize| {
+            let product = before.times(factors[at].into());
+            terms.map_or(product, |terms| product.plus(terms[at].into()))
+        };
+        filled([x.outer(), size * inner], 4, &|first, out: &mut [T]| {
+            let mut results: Vec<Wide> = Vec::new();
+            for (slab, out) in (first..).zip(out.chunks_mut(size * inner)) {
+                let start = slab * size * inner;
+                out[..inner].copy_from_slice(&firsts[start..][..inner]);
+                if inner == 1 {
+                    let mut result = out[0].into();
+                    for (at, out) in (start..).zip(out).skip(1) {
+                        result = next(result, at);
+                        *out = round(result);
+                    }
+                    continue;
+                }
+                results.clear();
+                results.extend(out[..inner].iter().map(|&it| Wide::from(it)));
+                for (row, out) in out.chunks_mut(inner).enumerate().skip(1) {
+                    for ((at, result), out) in (start + row * inner..).zip(&mut results).zip(out) {
+                        *result = next(*result, at);
+                        *out = round(*result);
+                    }
+                }
+            }
+        })
+    }
+    assert!(terms.is_none_or(|it| it.len() == factors.bytes.len()), "each factor has a term");
+    match factors.kind {
+        Kind::F32 => run::<f32, f64>(factors, terms, |it| it as f32),
+        Kind::F64 => run::<f64, f64>(factors, terms, |it| it),
+        Kind::I64 => run::<i64, i64>(factors, terms, |it| it),
+        _ => panic!("halves and bytes were widened"),
+    }
+}

@@ -1,10 +1,10 @@
 //! Reading and writing at positions, in the format that the tensor has.
 
-use layers_kernels::typed::{self, Map, Tap, Taps};
+use layers_kernels::typed::{self, Fold, Map, Tap, Taps};
 
 use super::resample::{remap, resample};
 use super::{Dense, Format};
-use crate::device::{Device, Raw};
+use crate::device::{DType, Device, Raw};
 
 pub(in crate::device) fn select(x: &Raw, axis: usize, positions: &Raw) -> Raw {
     if x.strides()[axis] == 0 {
@@ -25,7 +25,7 @@ pub(in crate::device) fn select_add(x: &Raw, axis: usize, positions: &Raw, size:
             axis,
             &positions,
             &x,
-            true,
+            Some(Fold::Sum),
         );
     }
     let listed = Dense::row_major(positions.clone());
@@ -46,7 +46,13 @@ pub(in crate::device) fn gather(x: &Raw, axis: usize, positions: &Raw) -> Raw {
     to.of(x.dtype, typed::gather(source.along(&from, axis), positions.positions()))
 }
 
-pub(in crate::device) fn scatter(x: &Raw, axis: usize, positions: &Raw, values: &Raw, add: bool) -> Raw {
+pub(in crate::device) fn scatter(
+    x: &Raw,
+    axis: usize,
+    positions: &Raw,
+    values: &Raw,
+    fold: Option<Fold>,
+) -> Raw {
     let to = shared_format(x, positions);
     let from = to.with(axis, positions.sizes[axis]);
     let ([positions, values], mut target) =
@@ -56,9 +62,21 @@ pub(in crate::device) fn scatter(x: &Raw, axis: usize, positions: &Raw, values: 
         x.sizes[axis],
         positions.positions(),
         values.along(&from, axis),
-        add,
+        fold,
     );
     target
+}
+
+pub(in crate::device) fn list_true(mask: &Raw, count: usize) -> Raw {
+    Format::row_major(&[count])
+        .of(DType::I64, typed::list_true(Dense::row_major(mask.clone()).bytes(), count))
+}
+
+pub(in crate::device) fn search_sorted(sorted: &Raw, values: &Raw, right: bool) -> Raw {
+    let (format, listed) = (Format::row_major(sorted.sizes()), Dense::row_major(values.clone()));
+    let rows = format.arrange(sorted.clone());
+    let found = typed::search_sorted(rows.along(&format, sorted.rank() - 1), listed.bytes(), right);
+    Format::row_major(values.sizes()).of(DType::I64, found)
 }
 
 impl Raw {

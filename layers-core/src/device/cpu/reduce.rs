@@ -17,10 +17,10 @@ fn fold_terms(x: &Raw, op: Fold, axes: &[usize], summand: Option<(Summand, &Raw)
         let copies: usize =
             axes.iter().map(|&it| std::mem::replace(&mut sizes[it], 1) / distinct.sizes[it]).product();
         let folded = fold_terms(&distinct, op, axes, summand);
-        let total = if op == Fold::Sum && copies > 1 {
-            folded.binary_scalar(Binary::Mul, copies as f64)
-        } else {
-            folded
+        let total = match op {
+            Fold::Sum if copies > 1 => folded.binary_scalar(Binary::Mul, copies as f64),
+            Fold::Product if copies > 1 => folded.binary_scalar(Binary::Pow, copies as f64),
+            _ => folded,
         };
         return total.expand(&sizes);
     }
@@ -87,6 +87,15 @@ pub(in crate::device) fn arg_extreme(x: &Raw, axis: usize, largest: bool) -> Raw
 
 pub(in crate::device) fn cumsum(x: &Raw, axis: usize) -> Raw {
     by_lanes(x, (axis, x.sizes[axis]), |x, _| x.format(), x.dtype, &typed::cumulative_sum)
+}
+
+pub(in crate::device) fn running_product(x: &Raw, terms: Option<Raw>, axis: usize) -> Raw {
+    let format = x.format();
+    let (factors, terms) = (format.arrange(x.clone()), terms.map(|it| format.arrange(it)));
+    format.of(
+        x.dtype,
+        typed::running_product(factors.along(&format, axis), terms.as_ref().map(|it| it.bytes())),
+    )
 }
 
 pub(in crate::device) fn arg_top_k(x: &Raw, axis: usize, k: usize, largest: bool) -> Raw {

@@ -46,6 +46,7 @@ pub(in crate::device) fn unary(input: &Raw, op: Unary) -> Raw {
         Unary::Sqrt => B::float_sqrt(x),
         Unary::Sin => B::float_sin(x),
         Unary::Cos => B::float_cos(x),
+        Unary::Atan => B::float_atan(x),
         Unary::Erf => B::float_erf(x),
         Unary::Tanh => B::float_tanh(x),
         Unary::Sigmoid => B::sigmoid(x),
@@ -78,7 +79,16 @@ pub(in crate::device) fn binary(left: &Raw, op: Binary, right: &Raw) -> Raw {
         Binary::Add => by_kind!(dtype, float_add, int_add, (a, b)),
         Binary::Sub => by_kind!(dtype, float_sub, int_sub, (a, b)),
         Binary::Mul => by_kind!(dtype, float_mul, int_mul, (a, b)),
-        Binary::Div => B::float_div(a, b),
+        Binary::Div => by_kind!(dtype, float_div, int_div, (a, b)),
+        Binary::Rem => {
+            let (left, right) = (left.wide(), right.wide());
+            let quotient = left.binary(Binary::Div, &right);
+            let whole =
+                if dtype.is_float() { quotient.similar(B::float_trunc(quotient.burn())) } else { quotient };
+            let rest = left.binary(Binary::Sub, &whole.binary(Binary::Mul, &right));
+            // Nothing is taken away by an infinite divisor.
+            return whole.compare(Comparison::Equal, &whole.number(0.0)).choose(&left, &rest).cast(dtype);
+        }
         Binary::Pow => return corrected_power(left, right, &left.made(B::float_powf(a, b), dtype, &sizes)),
         Binary::Max | Binary::Min => {
             let loses = if op == Binary::Max { Comparison::Less } else { Comparison::Greater };

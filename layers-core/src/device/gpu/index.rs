@@ -4,7 +4,7 @@ use burn_backend::tensor::IndexingUpdateOp;
 
 use super::burn::*;
 use super::{by_kind, pieces};
-use crate::device::{DType, Raw};
+use crate::device::{DType, Fold, Raw};
 
 pub(in crate::device) fn select(x: &Raw, axis: usize, positions: &Raw) -> Raw {
     if x.dtype == DType::Bool {
@@ -31,8 +31,14 @@ pub(in crate::device) fn gather(x: &Raw, axis: usize, positions: &Raw) -> Raw {
     x.similar(by_kind!(x.dtype, float_gather, int_gather, (axis, x.burn(), positions.burn())))
 }
 
-pub(in crate::device) fn scatter(x: &Raw, axis: usize, positions: &Raw, values: &Raw, add: bool) -> Raw {
-    let update = if add { IndexingUpdateOp::Add } else { IndexingUpdateOp::Assign };
+pub(in crate::device) fn scatter(
+    x: &Raw,
+    axis: usize,
+    positions: &Raw,
+    values: &Raw,
+    sum: Option<Fold>,
+) -> Raw {
+    let update = if sum.is_some() { IndexingUpdateOp::Add } else { IndexingUpdateOp::Assign };
     x.similar(pieces(positions.sizes[axis]).fold(x.burn(), |target, (start, length)| {
         let [positions, values] = [positions, values].map(|it| it.slice(axis, start, length, 1).burn());
         by_kind!(x.dtype, float_scatter, int_scatter, (axis, target, positions, values, update))

@@ -19,6 +19,7 @@ pub(in crate::device) fn fold(x: &Raw, op: Fold, axes: &[usize]) -> Raw {
     axes.iter().fold(arranged(x), |x, &axis| match op {
         _ if x.sizes[axis] > LONGEST => in_stages(&x, op, axis),
         Fold::Sum => x.similar(by_kind!(x.dtype, float_sum_dim, int_sum_dim, (x.burn(), axis))),
+        Fold::Product => x.similar(by_kind!(x.dtype, float_prod_dim, int_prod_dim, (x.burn(), axis))),
         Fold::Max => x.similar(by_kind!(x.dtype, float_max_dim, int_max_dim, (x.burn(), axis))),
         Fold::Min => x.similar(by_kind!(x.dtype, float_min_dim, int_min_dim, (x.burn(), axis))),
     })

@@ -107,7 +107,7 @@ macro_rules! layers {
                 Self::sized(LazySize::unknown(), nhead)
             }
 
-            fn sized(d_model: LazySize, nhead: usize) -> Self {
+            pub(super) fn sized(d_model: LazySize, nhead: usize) -> Self {
                 let (dim_feedforward, p) = (2048, DROPOUT);
                 Self {
                     nhead,

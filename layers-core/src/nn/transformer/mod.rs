@@ -2,6 +2,8 @@
 
 mod layer;
 mod stack;
+mod whole;
 
 pub use layer::{TransformerDecoderLayer, TransformerEncoderLayer};
 pub use stack::{TransformerDecoder, TransformerEncoder};
+pub use whole::Transformer;

@@ -18,9 +18,9 @@ macro_rules! stacks {
         #[derive(Cell)]
         #[cell(attrs(num_layers), also = Self::other_options)]
         pub struct $stack {
-            num_layers: usize,
-            layers: Vec<$layer>,
-            norm: Option<Box<dyn Forward>>,
+            pub(super) num_layers: usize,
+            pub(super) layers: Vec<$layer>,
+            pub(super) norm: Option<Box<dyn Forward>>,
         }
 
         impl $stack {
