@@ -1,4 +1,4 @@
-//! Prints the share of a training step that ranks spend on communication. Run it under `mpirun`.
+//! Prints how much longer a training step takes among ranks than alone. Run it under `mpirun`.
 
 use std::time::Instant;
 
@@ -19,40 +19,38 @@ fn mlp() -> Sequential {
     sequential![Flatten, Linear::new(784, 1024), Relu, Linear::new(1024, 1024), Relu, Linear::new(1024, 10)]
 }
 
-/// The median milliseconds of a step, and of its exchanges with the wait for the slowest rank.
-fn time(world: &World, model: &mut Sequential, batch: usize) -> Result<[f64; 2]> {
-    world.broadcast(model)?;
-    let (x, y) = (Tensor::randn([batch, 1, 28, 28])?, Tensor::from_vec(vec![0_i64; batch], [batch])?);
-    let (mut optimizer, mut times) = (AdamW::new(1e-5), Vec::new());
-    for _ in 0..WARM_UP + STEPS {
-        let start = Instant::now();
-        let (loss, mut gradients) = model.value_and_grad(|model| cross_entropy(&model.call(&x)?, &y))?;
-        let computed = Instant::now();
-        world.any(true)?;
-        world.mean(loss.item()?, batch)?;
-        world.average(model, &mut gradients, batch)?;
-        let exchange = computed.elapsed();
-        optimizer.step(model, &gradients)?;
-        times.push([start.elapsed(), exchange]);
-    }
-    let times = &mut times[WARM_UP..];
-    Ok([0, 1].map(|part| {
-        times.sort_by_key(|step| step[part]);
-        times[STEPS / 2][part].as_secs_f64() * 1e3
-    }))
+/// The median milliseconds of a trainer's step on this rank. Without a `world`, every rank trains on its own at once.
+fn time(mut model: Sequential, batch: usize, world: Option<&World>) -> Result<f64> {
+    let sample = (Tensor::rand([batch, 1, 28, 28])?, Tensor::from_vec(vec![0_i64; batch], [batch])?);
+    let (batches, mut ends) =
+        (InMemory::new(vec![sample; (WARM_UP + STEPS) * world.map_or(1, World::size)]), Vec::new());
+    let trainer = Trainer::new(&mut model, AdamW::new(1e-5), batches, |model, (x, y)| {
+        cross_entropy(&model.call(x)?, y)
+    });
+    let trainer = trainer.quiet(true).on_step(|_| {
+        ends.push(Instant::now());
+        Ok(())
+    });
+    world.into_iter().fold(trainer, Trainer::distributed).fit()?;
+    let mut times: Vec<_> = ends[WARM_UP - 1..].windows(2).map(|it| it[1] - it[0]).collect();
+    times.sort();
+    Ok(times[STEPS / 2].as_secs_f64() * 1e3)
 }
 
 fn main() -> Result<()> {
     let world = World::init()?;
-    for (name, mut model, batch) in [("CNN", cnn(), 64), ("MLP", mlp(), 64), ("MLP", mlp(), 512)] {
-        let [step, exchange] = time(&world, &mut model, batch)?;
-        let (step, exchange) = (world.mean(step, 1)?, world.mean(exchange, 1)?);
+    for (name, model, batch) in [("CNN", cnn(), 64), ("MLP", mlp(), 64), ("MLP", mlp(), 512)] {
+        let time = |among| {
+            seed(0);
+            world.mean(time(model.duplicate(), batch, among)?, 1)
+        };
+        let (alone, together) = (time(None)?, time(Some(&world))?);
         if world.rank() == 0 {
             println!(
-                "{name}, {} parameters, {} ranks at batch {batch}: step {step:.1} ms, communication {exchange:.1} ms, {:.0}%",
+                "{name}, {} parameters, {} ranks at batch {batch}: step {together:.1} ms, alone {alone:.1} ms, communication {:.0}%",
                 model.parameter_count(),
                 world.size(),
-                100.0 * exchange / step
+                100.0 * (1.0 - alone / together)
             );
         }
     }

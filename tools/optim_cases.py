@@ -8,10 +8,11 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import nn
-from torch.optim import SGD, Adam, AdamW, Optimizer, RMSprop
+from torch.optim import LBFGS, SGD, Adam, AdamW, Muon, Optimizer, RMSprop, swa_utils
 from torch.optim import lr_scheduler as schedules
 
 STEPS = 16
@@ -31,7 +32,7 @@ def flat(model: nn.Module) -> list[float]:
 
 
 def run(
-    optimize: Callable[[Any], Optimizer],
+    optimize: Callable[[Any], Any],
     schedule: Callable[[Optimizer], Any] | None = None,
     clip: Callable[[Any], object] | None = None,
     rows: int = BATCH,
@@ -49,7 +50,7 @@ def run(
             clip(model.parameters())
         rates.append(optimizer.param_groups[0]["lr"])
         optimizer.step()
-        if scheduler:
+        if scheduler and step + 1 < STEPS:
             scheduler.step(*([scores[step]] if scores else []))
     return {"rates": rates, "weights": flat(model)}
 
@@ -80,6 +81,55 @@ def adam(p: Any) -> Optimizer:
     return Adam(p, 0.02)
 
 
+class MuonAndAdamW:
+    """Muon on the matrices, with its Newton-Schulz steps kept in float64, and AdamW on the rest."""
+
+    def __init__(self, p: list[nn.Parameter], weight_decay: float = 0.1, **options: Any) -> None:
+        self.parts = Muon(p[::2], 0.02, weight_decay, **options), AdamW(p[1::2], 0.02, weight_decay=weight_decay)
+        self.param_groups = self.parts[0].param_groups
+
+    def zero_grad(self) -> None:
+        for part in self.parts:
+            part.zero_grad()
+
+    def step(self) -> None:
+        with patch("torch.bfloat16", torch.float64):
+            for part in self.parts:
+                part.step()
+
+
+def lbfgs(lr: float, **options: Any) -> list[float]:
+    model = copy.deepcopy(MODEL)
+    optimizer = LBFGS(model.parameters(), lr, **options)
+
+    def loss() -> torch.Tensor:
+        optimizer.zero_grad()
+        value = nn.functional.mse_loss(model(X), Y)
+        value.backward()
+        return value
+
+    for _ in range(3):
+        optimizer.step(loss)
+    return flat(model)
+
+
+def average() -> list[float]:
+    model = copy.deepcopy(MODEL)
+    optimizer, ema = sgd(model.parameters()), swa_utils.AveragedModel(model, multi_avg_fn=swa_utils.get_ema_multi_avg_fn(0.8))
+    for x, y in zip(X.split(BATCH), Y.split(BATCH)):
+        optimizer.zero_grad()
+        nn.functional.mse_loss(model(x), y).backward()
+        optimizer.step()
+        ema.update_parameters(model)
+    return flat(ema)
+
+
+LBFGS_CASES = {
+    "fixed": lbfgs(0.3, max_iter=4, history_size=3),
+    "search": lbfgs(1, max_iter=6, line_search_fn="strong_wolfe"),
+    "search short": lbfgs(0.01, max_iter=3, max_eval=12, line_search_fn="strong_wolfe"),
+    "search long": lbfgs(30, max_iter=3, max_eval=6, line_search_fn="strong_wolfe"),
+}
 CASES = {
     "sgd": run(sgd),
     "sgd momentum": run(lambda p: SGD(p, 0.1, momentum=0.9, dampening=0.2, weight_decay=0.1)),
@@ -105,6 +155,12 @@ CASES = {
     "plateau max": run(sgd, lambda o: schedules.ReduceLROnPlateau(o, "max", patience=3), scores=SCORES),
     "clip norm": run(sgd, clip=lambda p: nn.utils.clip_grad_norm_(p, 0.8)),
     "clip value": run(sgd, clip=lambda p: nn.utils.clip_grad_value_(p, 0.1)),
+    "limits": run(lambda p: Adam(p, 0.02, eps=0), lambda o: schedules.StepLR(o, 8, 2)),
+    "one-cycle rising": run(sgd, lambda o: schedules.OneCycleLR(o, 0.1, STEPS, pct_start=1.0)),
+    "muon": run(MuonAndAdamW),
+    "muon options": run(
+        lambda p: MuonAndAdamW(p, 0.3, momentum=0.8, nesterov=False, ns_steps=3, adjust_lr_fn="match_rms_adamw")
+    ),
     # What accumulating three batches must equal: steps of 15 and of 8 rows.
     "accumulate": run(adam, clip=lambda p: nn.utils.clip_grad_norm_(p, 0.5), rows=3 * BATCH),
 }
@@ -112,4 +168,4 @@ CASES = {
 if __name__ == "__main__":
     given = {"x": X.flatten().tolist(), "y": Y.flatten().tolist(), "start": flat(MODEL), "scores": SCORES}
     path = Path(__file__).parent.parent / "tests/fixtures/train/trajectories.json"
-    path.write_text(json.dumps({**given, "cases": CASES}) + "\n")
+    path.write_text(json.dumps({**given, "cases": CASES, "lbfgs": LBFGS_CASES, "ema": average()}) + "\n")

@@ -8,7 +8,9 @@ outside=$(mktemp -d)
 trap 'rm -rf "$outside"' EXIT
 
 mkdir "$outside/src"
-cp tests/outside/first_program.rs "$outside/src/main.rs"
+# The program is the tutorial's.
+sed -n '/^```rust/,/^```$/{/^```/!p}' docs/tutorial.md >"$outside/src/main.rs"
+cp docs/data/iris.csv "$outside/data.csv"
 printf '[package]\nname = "first-program"\nedition = "2024"\n\n[profile.dev]\ndebug = false\n\n' >"$outside/Cargo.toml"
 
 if [ "${1:-}" = git ]; then
@@ -28,7 +30,10 @@ else
 fi
 
 cd "$outside"
-cargo run --quiet --target-dir "$target/outside" 2>errors | grep -x 'learnt XOR' || { cat errors; exit 1; }
+cargo run --quiet --target-dir "$target/outside" 2>errors | grep -x setosa || { cat errors; exit 1; }
+test -s model.onnx
+# The last column is the accuracy on the held-out rows.
+tail -n 1 run/history.csv | awk -F , '{ print } $NF < 0.9 { exit 1 }'
 # This build is not optimised, which it says once.
 [ "$(grep -c 'kernels are not optimised' errors)" = 1 ]
 

@@ -7,11 +7,11 @@ use std::path::Path;
 use crate::entry::Entry;
 use crate::peer::Outcome;
 
-/// Public names that compute nothing of their own: facts about a tensor, options, and containers.
+/// Public names that compute nothing of their own: facts about a tensor, options, containers, and optimizers whose time is that of the user's code.
 const NO_OPERATIONS: &str = "shape ndims dims dim sizes numel dtype device is_symbolic symbolic scalar item \
     from_vec to_device detach contiguous custom apply \
     AttentionOptions ConvOptions ConvPadding Padding PerAxis NormalizedShape LayerKey Masked KvCache RotaryScaling \
-    Conv ConvTranspose MaxPool AvgPool Sequential SequentialOf Parallel Residual Lambda Recompute";
+    Conv ConvTranspose MaxPool AvgPool MaxUnpool Lbfgs RuleOptimizer Sequential SequentialOf Parallel Residual Lambda Recompute";
 
 /// Operators and macros, which the search does not find.
 const NOTATION: &str = "add sub mul div neg einsum rearrange reduce index";

@@ -32,6 +32,24 @@ fn elementwise() -> Vec<Entry> {
         "sqrt" "r c +" [x] x.sqrt();
         "rsqrt" "r c +" [x] x.rsqrt();
         "reciprocal" "r c +" [x] x.reciprocal();
+        "expm1" "r c" [x] x.expm1();
+        "log2" "r c +" [x] x.log2();
+        "log10" "r c +" [x] x.log10();
+        "trunc" "r c" [x] x.trunc();
+        "tan" "r c" [x] x.tan();
+        "asin" "r c +" [x] x.asin();
+        "acos" "r c +" [x] x.acos();
+        "atan" "r c" [x] x.atan();
+        "sinh" "r c" [x] x.sinh();
+        "cosh" "r c" [x] x.cosh();
+        "asinh" "r c" [x] x.asinh();
+        "acosh" "r c +" [x] (x + 1)?.acosh() => "(x + 1).acosh()";
+        "atanh" "r c +" [x] x.atanh();
+        "atan2" "r c, r c" [x y] x.atan2(y);
+        "remainder" "r c, r c +" [x y] x.remainder(y);
+        "fmod" "r c, r c +" [x y] x.fmod(y);
+        "lerp" "r c, r c" [x y] x.lerp(y, 0.3);
+        "nan_to_num" "r c" [x] x.nan_to_num(0.0);
         "neg" "r c" [x] -x;
         "gelu" "r c" [x] x.gelu() => "F.gelu(x)";
         "gelu_tanh" "r c" [x] x.gelu_tanh() => "F.gelu(x, approximate='tanh')";
@@ -84,6 +102,10 @@ fn reductions() -> Vec<Entry> {
         "norm norm_keepdim" "r c" [x] x.norm(-1) => "torch.linalg.vector_norm(x, dim=-1)";
         "logsumexp logsumexp_keepdim" "r c" [x] x.logsumexp(-1);
         "normalize" "r c" [x] x.normalize(-1) => "F.normalize(x, dim=-1)";
+        "prod prod_keepdim" "r c" [x] x.prod(-1);
+        "cumprod" "r c" [x] x.cumprod(0);
+        "vector_norm vector_norm_keepdim" "r c" [x] x.vector_norm(3.0, -1) => "torch.linalg.vector_norm(x, 3, -1)";
+        "cosine_similarity" "r c, r c" [x y] x.cosine_similarity(y, 1) => "F.cosine_similarity(x, y)";
         "cumsum" "r c" [x] x.cumsum(-1);
         "cumsum/columns" "r c" [x] x.cumsum(0);
         "softmax" "r c" [x] x.softmax(-1);
@@ -141,6 +163,17 @@ fn layouts() -> Vec<Entry> {
         "gather" "r c, r c <c" [x y] x.gather(1, y);
         "scatter" "r c, r c, r c <c" [x y z] x.scatter(1, z, y);
         "scatter_add" "r c, r c, r c <c" [x y z] x.scatter_add(1, z, y);
+        "scatter_reduce" "r c, r c, r c <c" [x y z] x.scatter_reduce(1, z, y, "amax", true) => "x.scatter_reduce(1, z, y, 'amax')";
+        "index_add" "r c, r c, r <r" [x y z] x.index_add(0, z, y);
+        "masked_select" "r c, r c ?" [x y] x.masked_select(&y.zeros_like()?.logical_not()?.tril(0)?)
+            => "x.masked_select(torch.zeros_like(y).logical_not().tril())";
+        "masked_scatter" "r c, r c, r c ?" [x y z] x.masked_scatter(z, y);
+        "unfold" "r c" [x] x.unfold(1, 4, 2) => "x.unfold(1, 4, 2).contiguous()";
+        "diag diag_embed" "c" [x] x.diag(0);
+        "diagonal" "c c" [x] x.diagonal(0, 0, 1) => "x.diagonal().contiguous()";
+        "meshgrid" "r, c" [x y] Tensor::meshgrid([x, y], "ij") => "torch.meshgrid(x, y, indexing='ij')";
+        "grid_sample" "n k h h, n h h 2 +" [x y] x.grid_sample(y, "bilinear", "zeros", false) => "F.grid_sample(x, y, align_corners=False)";
+        "affine_grid" "n 2 3" [x] x.affine_grid([s.n, 1, s.h, s.h], false) => "F.affine_grid(x, [s.n, 1, s.h, s.h], False)";
         "embedding" "e 64, r <e" [x y] y.embedding(x, None) => "F.embedding(y, x)";
     }
 }
@@ -153,6 +186,7 @@ fn products() -> Vec<Entry> {
         "matmul/batch" "b 4 t 32, b 4 32 t" [x y] x.matmul(y);
         "linear" "p p, p p, p" [x y z] x.linear(y, Some(z)) => "F.linear(x, y, z)";
         "einsum" "b t d, b t d" [x y] einsum!("b i d, b j d -> b i j", x, y) => "torch.einsum('bid,bjd->bij', x, y)";
+        "cdist" "p d, p d" [x y] x.cdist(y, 2.0) => "torch.cdist(wide(x), wide(y)).to(x.dtype)";
         "conv1d" "n k l, k k 3, k" [x y z] x.conv1d(y, Some(z), ConvOptions::new()) => "F.conv1d(x, y, z)";
         "conv2d" "n k h h, k k 3 3, k" [x y z] x.conv2d(y, Some(z), ConvOptions::new()) => "F.conv2d(x, y, z)";
         "conv3d" "n k v v v, k k 3 3 3, k" [x y z] x.conv3d(y, Some(z), ConvOptions::new()) => "F.conv3d(x, y, z)";
@@ -174,6 +208,19 @@ fn losses() -> Vec<Entry> {
         "binary_cross_entropy BceLoss" "r c +, r c =" [x y] binary_cross_entropy(x, y);
         "nll_loss NllLoss" "r c, r <c" [x y] nll_loss(x, y);
         "cross_entropy CrossEntropyLoss" "r c, r <c" [x y] cross_entropy(x, y);
+        "cosine_embedding_loss CosineEmbeddingLoss" "r c, r c, r <2" [x y z] cosine_embedding_loss(x, y, &((z * 2)? - 1)?)
+            => "cosine_embedding_loss(x, y, z * 2 - 1)";
+        "margin_ranking_loss MarginRankingLoss" "r c, r c, r c =" [x y z] margin_ranking_loss(x, y, &z.sign()?)
+            => "margin_ranking_loss(x, y, z.sign())";
+        "hinge_embedding_loss HingeEmbeddingLoss" "r c, r c =" [x y] hinge_embedding_loss(x, &y.sign()?) => "hinge_embedding_loss(x, y.sign())";
+        "soft_margin_loss SoftMarginLoss" "r c, r c =" [x y] soft_margin_loss(x, &y.sign()?) => "soft_margin_loss(x, y.sign())";
+        "triplet_margin_loss TripletMarginLoss" "r c, r c, r c" [x y z] triplet_margin_loss(x, y, z);
+        "multi_margin_loss MultiMarginLoss" "r c, r <c" [x y] multi_margin_loss(x, y) => "multi_margin_loss(wide(x), y).to(x.dtype)";
+        "multilabel_margin_loss MultiLabelMarginLoss" "r 16, r 16 <16" [x y] multilabel_margin_loss(x, y)
+            => "multilabel_margin_loss(wide(x), y).to(x.dtype)";
+        "multilabel_soft_margin_loss MultiLabelSoftMarginLoss" "r c, r c =" [x y] multilabel_soft_margin_loss(x, y);
+        "ctc_loss CtcLoss" "b t d, b 4 <9" [x y] ctc_loss(x, &(y + 1)?, &y.new_full([s.b], s.t as f64)?, &y.new_full([s.b], 4.0)?)
+            => "ctc_loss(wide(x).transpose(0, 1), y + 1, [s.t] * s.b, [4] * s.b).to(x.dtype)";
         "cross_entropy/pixels" "n k h h, n h h <k" [x y] cross_entropy(x, y);
         "cross_entropy/probabilities" "r c, r c =" [x y] cross_entropy(x, y);
         "cross_entropy/smoothed" "r c, r <c" [x y] CrossEntropyLoss::new().label_smoothing(0.1).call(&(x.clone(), y.clone()))
@@ -203,6 +250,21 @@ fn inert() -> Vec<Entry> {
         "argmin" "r c" [x] x.argmin(0);
         "argsort" "r c" [x] x.argsort(-1, true) => "x.argsort(dim=-1, descending=True, stable=True)";
         "one_hot" "r <c" [x] x.one_hot(s.c) => "F.one_hot(x, s.c)";
+        "floor_divide" "r c, r c +" [x y] x.floor_divide(y);
+        "trunc_divide" "r c <c" [x] x.trunc_divide(7) => "x.div(7, rounding_mode='trunc')";
+        "nonzero" "r c" [x] x.eq(x)?.tril(0)?.nonzero() => "(x == x).tril().nonzero()";
+        "unique unique_with_counts unique_with_inverse" "r c <16" [x] x.unique()?.narrow(0, 0, 1) => "x.unique()[:1]";
+        "bincount" "e <c" [x] x.bincount(None, s.c) => "x.bincount(minlength=s.c)";
+        "searchsorted" "r c" [x] Tensor::linspace(-2.0, 2.0, s.c)?.searchsorted(x, false)
+            => "torch.searchsorted(torch.linspace(-2, 2, s.c), x)";
+        "linspace" "" [] Tensor::linspace(0.0, 1.0, s.r * s.c) => "torch.linspace(0, 1, s.r * s.c)";
+        "randint randint_like" "" [] Tensor::randint(0, 1000, [s.r, s.c]) => "torch.randint(1000, (s.r, s.c))";
+        "randperm" "" [] Tensor::randperm(s.e) => "torch.randperm(s.e)";
+        "rand_like" "r c" [x] x.rand_like() => "torch.rand_like(x)";
+        "randn_like" "r c" [x] x.randn_like() => "torch.randn_like(x)";
+        "bernoulli" "r c =" [x] x.bernoulli();
+        "multinomial" "r c =" [x] x.multinomial(4, true) => "x.multinomial(4, True)";
+        "multinomial/distinct" "r c =" [x] x.multinomial(4, false) => "x.multinomial(4)";
         "zeros" "" [] Tensor::zeros([s.r, s.c]) => "torch.zeros(s.r, s.c)";
         "ones" "" [] Tensor::ones([s.r, s.c]) => "torch.ones(s.r, s.c)";
         "rand" "" [] Tensor::rand([s.r, s.c]) => "torch.rand(s.r, s.c)";
@@ -212,7 +274,7 @@ fn inert() -> Vec<Entry> {
         "arange" "" [] Tensor::arange(s.r * s.c) => "torch.arange(s.r * s.c)";
         "zeros_like" "r c" [x] x.zeros_like() => "torch.zeros_like(x)";
         "ones_like" "r c" [x] x.ones_like() => "torch.ones_like(x)";
-        "new_full" "r c" [x] x.new_full([s.r, s.c], 2.0);
+        "new_full full_like" "r c" [x] x.new_full([s.r, s.c], 2.0);
         "to_vec" "r c" [x] Tensor::from_vec(x.to_dtype(DType::F32)?.to_vec::<f32>()?, [s.r, s.c])
             => "x.to(torch.float32, copy=True, memory_format=torch.contiguous_format)";
     }

@@ -1,8 +1,11 @@
 //! The layers and the optimizers.
 
+use std::sync::Arc;
+
 use layers_core::prelude::*;
 
 use crate::entry::{Entry, layers};
+use crate::graph::{Gcn, Graph};
 
 pub fn entries() -> Vec<Entry> {
     [activations(), images(), sequences(), dropouts(), optimizers(), training()]
@@ -65,6 +68,16 @@ fn images() -> Vec<Entry> {
         "AvgPool1d" "n k l" AvgPool1d::new(2) => "nn.AvgPool1d(2)";
         "AvgPool2d" "n k h h" AvgPool2d::new(2) => "nn.AvgPool2d(2)";
         "AvgPool2d/overlapping" "n k h h" AvgPool2d::new(3).stride(2).padding(1) => "nn.AvgPool2d(3, 2, 1)";
+        "MaxPool3d" "n k v v v" MaxPool3d::new(2) => "nn.MaxPool3d(2)";
+        "AvgPool3d" "n k v v v" AvgPool3d::new(2) => "Fed(nn.AvgPool3d(2), lambda it, x: it(wide(x)).to(x.dtype))";
+        "AdaptiveAvgPool3d" "n k v v v" AdaptiveAvgPool3d::new(3) => "nn.AdaptiveAvgPool3d(3)";
+        "AdaptiveMaxPool3d" "n k v v v" AdaptiveMaxPool3d::new(3) => "nn.AdaptiveMaxPool3d(3)";
+        "MaxUnpool1d MaxUnpool2d MaxUnpool3d" "n k h h" Fed::new(MaxUnpool2d::new(2), |it, x| it.call(&MaxPool2d::new(2).with_indices(x)?))
+            => "Fed(nn.MaxUnpool2d(2), lambda it, x: it(*F.max_pool2d(x, 2, return_indices=True)))";
+        "Unfold" "n k h h" Unfold::new(3).padding(1) => "nn.Unfold(3, padding=1)";
+        "Fold" "n 36 l" Fold::new(s.h, 3).padding(1) => "nn.Fold(s.h, 3, padding=1)";
+        "ZeroPad3d ConstantPad3d" "n k v v v" ZeroPad3d::new(1) => "nn.ZeroPad3d(1)";
+        "ReflectionPad3d ReplicationPad3d CircularPad3d" "n k v v v" ReflectionPad3d::new(1) => "nn.ReflectionPad3d(1)";
         "AdaptiveAvgPool1d" "n k l" AdaptiveAvgPool1d::new(5) => "nn.AdaptiveAvgPool1d(5)";
         "AdaptiveAvgPool2d" "n k h h" AdaptiveAvgPool2d::new(5) => "nn.AdaptiveAvgPool2d(5)";
         "AdaptiveMaxPool1d" "n k l" AdaptiveMaxPool1d::new(5) => "nn.AdaptiveMaxPool1d(5)";
@@ -105,10 +118,22 @@ fn sequences() -> Vec<Entry> {
         "MultiheadAttention" "b t d" MultiheadAttention::new(s.d, 4)
             => "nn.MultiheadAttention(s.d, 4, batch_first=True)";
         "TransformerEncoderLayer" "b t d" encoder(s.d) => "encoder(s.d)";
-        "TransformerDecoderLayer" "b t d" OnItself::new(decoder(s.d)) => "decoder(s.d)";
+        "TransformerDecoderLayer" "b t d" Fed::new(decoder(s.d), on_itself) => "decoder(s.d)";
         "TransformerEncoder" "b t d" TransformerEncoder::new(encoder(s.d), 2)
             => "nn.TransformerEncoder(encoder(s.d), 2)";
-        "TransformerDecoder" "b t d" OnItself::new(TransformerDecoder::new(decoder(s.d), 2))
+        "Transformer" "b t d" Fed::new(Transformer::new(s.d, 4).num_encoder_layers(1).num_decoder_layers(1).dim_feedforward(s.d).dropout(0.0), on_itself)
+            => "Fed(nn.Transformer(s.d, 4, 1, 1, s.d, 0.0, batch_first=True), lambda it, x: it(x, x))";
+        "Bilinear" "t 32" Fed::new(Bilinear::new(32, 32, s.d), on_itself) => "Fed(nn.Bilinear(32, 32, s.d), lambda it, x: it(x, x))";
+        "EmbeddingBag" "r 16 <e" EmbeddingBag::new(s.e, 64) => "nn.EmbeddingBag(s.e, 64)";
+        "RnnCell" "t d" Fed::new(RnnCell::new(s.d, s.d), |it, x| it.call(&(x.clone(), None))) => "nn.RNNCell(s.d, s.d)";
+        "GruCell" "t d" Fed::new(GruCell::new(s.d, s.d), |it, x| it.call(&(x.clone(), None))) => "nn.GRUCell(s.d, s.d)";
+        "LstmCell" "t d" Fed::new(LstmCell::new(s.d, s.d), |it, x| Ok(it.call(&(x.clone(), None))?.0))
+            => "Fed(nn.LSTMCell(s.d, s.d), lambda it, x: it(x)[0])";
+        "Lstm/projected" "b t d" Lstm::new(s.d, s.d).proj_size(s.d / 2) => "nn.LSTM(s.d, s.d, proj_size=s.d // 2, batch_first=True)";
+        "Lstm/lengths" "b t d" Fed::new(Lstm::new(s.d, s.d).bidirectional(true), |it, x| {
+            Ok(it.call(&(x.clone(), ((-Tensor::arange(x.dim(0)?)?)? + x.dim(1)?)?, None))?.0)
+        }) => "Fed(nn.LSTM(s.d, s.d, bidirectional=True, batch_first=True), packed)";
+        "TransformerDecoder" "b t d" Fed::new(TransformerDecoder::new(decoder(s.d), 2), on_itself)
             => "nn.TransformerDecoder(decoder(s.d), 2)";
     }
 }
@@ -116,7 +141,9 @@ fn sequences() -> Vec<Entry> {
 fn dropouts() -> Vec<Entry> {
     layers! { TrainingLayer, s:
         "Dropout" "r c" Dropout::new(0.1) => "nn.Dropout(0.1)";
-        "Dropout2d" "n k h h" Dropout2d::new(0.1) => "nn.Dropout2d(0.1)";
+        "Dropout2d Dropout1d Dropout3d" "n k h h" Dropout2d::new(0.1) => "nn.Dropout2d(0.1)";
+        "AlphaDropout FeatureAlphaDropout" "r c" AlphaDropout::new(0.1) => "nn.AlphaDropout(0.1)";
+        "StochasticDepth" "n k h h" StochasticDepth::new(0.1, "row") => "StochasticDepth(0.1, 'row')";
     }
 }
 
@@ -127,6 +154,7 @@ fn optimizers() -> Vec<Entry> {
         "Adam" "c" Linear::new(s.c, s.r), Adam::new(1e-3) => "nn.Linear(s.c, s.r), partial(optim.Adam, fused=True)";
         "AdamW" "c" Linear::new(s.c, s.r), AdamW::new(1e-3)
             => "nn.Linear(s.c, s.r), partial(optim.AdamW, fused=True)";
+        "Muon" "p" Linear::new(s.p, s.p).bias(false), Muon::new(1e-3) => "nn.Linear(s.p, s.p, False), optim.Muon";
         "RmsProp" "c" Linear::new(s.c, s.r), RmsProp::new(1e-3)
             => "nn.Linear(s.c, s.r), partial(optim.RMSprop, foreach=True)";
     }
@@ -136,6 +164,7 @@ fn training() -> Vec<Entry> {
     layers! { Training, s:
         "Embedding/Sgd" "1024 <e" Embedding::new(s.e, 64), Sgd::new(1e-3)
             => "nn.Embedding(s.e, 64), partial(optim.SGD, fused=True)";
+        "index_add/graph-network" "r 64" graph_network(s.r), AdamW::new(1e-3) => "Gcn(s.r), partial(optim.AdamW, fused=True)";
         "Embedding/AdamW" "1024 <e" Embedding::new(s.e, 64), AdamW::new(1e-3)
             => "nn.Embedding(s.e, 64), partial(optim.AdamW, fused=True)";
     }
@@ -149,20 +178,44 @@ fn decoder(width: usize) -> TransformerDecoderLayer {
     TransformerDecoderLayer::new(width, 4).dim_feedforward(2 * width).dropout(0.0)
 }
 
-/// A decoder whose memory is its input.
+type Feed = Arc<dyn Fn(&dyn Module, &Tensor) -> Result<Tensor> + Send + Sync>;
+
+/// A layer of other inputs than one tensor, which are made from that.
 #[derive(Cell)]
-struct OnItself {
-    decoder: Box<dyn Forward<(Tensor, Tensor)>>,
+struct Fed {
+    layer: Box<dyn Module>,
+    #[cell(skip)]
+    feed: Option<Feed>,
 }
 
-impl OnItself {
-    fn new(decoder: impl Forward<(Tensor, Tensor)>) -> Self {
-        Self { decoder: Box::new(decoder) }
+impl Fed {
+    fn new<L: Module>(
+        layer: L,
+        feed: impl Fn(&L, &Tensor) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Self {
+        let feed: Feed = Arc::new(move |layer, x| feed(layer.downcast_ref().expect("the type is kept"), x));
+        Self { layer: Box::new(layer), feed: Some(feed) }
     }
 }
 
-impl Forward for OnItself {
+impl Forward for Fed {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        self.decoder.call(&(x.clone(), x.clone()))
+        self.feed.as_ref().expect("it is never loaded from a file")(&*self.layer, x)
     }
+}
+
+fn on_itself<L: Forward<(Tensor, Tensor)>>(layer: &L, x: &Tensor) -> Result<Tensor> {
+    layer.call(&(x.clone(), x.clone()))
+}
+
+/// The recipe's network, on a graph in which each node has about 16 neighbours.
+fn graph_network(nodes: usize) -> Fed {
+    let edges = Tensor::arange(8 * nodes).expect("it fits");
+    let graph = (|| {
+        Graph::new(&edges.remainder(nodes)?, &edges.square()?.floor_divide(7)?.remainder(nodes)?, nodes)
+    })()
+    .expect("it fits");
+    Fed::new(Gcn { first: Linear::new(64, 64), second: Linear::new(64, 16) }, move |it, x| {
+        it.logits(&graph, x)
+    })
 }

@@ -4,6 +4,9 @@ mod case;
 mod coverage;
 mod entry;
 mod functions;
+#[expect(dead_code, reason = "only its model is used here")]
+#[path = "../../examples/recipes/graph.rs"]
+mod graph;
 mod layers;
 #[expect(dead_code, reason = "only PyTorch is started here")]
 #[path = "../speed/peer.rs"]

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn, optim
 from torch.nn import functional
-from torchvision.ops import Permute
+from torchvision.ops import Permute, StochasticDepth
 
 Step = Callable[[], object]
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16, "f64": torch.float64}
@@ -36,6 +36,41 @@ class Rotary(nn.Module):
         return x * self.cos + torch.cat([-second, first], -1) * self.sin
 
 
+class Fed(nn.Module):
+    """A layer that is called as `feed` says."""
+
+    def __init__(self, layer: nn.Module, feed: Callable[[Any, Tensor], Tensor]) -> None:
+        super().__init__()
+        self.layer, self.feed = layer, feed
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.feed(self.layer, x)
+
+
+class Gcn(nn.Module):
+    """The graph recipe's network."""
+
+    def __init__(self, nodes: int) -> None:
+        super().__init__()
+        edges, loops = torch.arange(8 * nodes), torch.arange(nodes)
+        a, b = edges % nodes, edges**2 // 7 % nodes
+        self.source, self.target = torch.cat([a, b, loops]), torch.cat([b, a, loops])
+        degrees = self.target.bincount()
+        self.weights = nn.Buffer((degrees[self.source] * degrees[self.target]).rsqrt()[:, None])
+        self.first, self.second = nn.Linear(64, 64), nn.Linear(64, 16)
+
+    def spread(self, x: Tensor) -> Tensor:
+        return torch.zeros_like(x).index_add_(0, self.target, x.index_select(0, self.source) * self.weights)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.spread(self.second(self.spread(self.first(x)).relu()))
+
+
+def packed(layer: nn.Module, x: Tensor) -> Tensor:
+    sequences = nn.utils.rnn.pack_padded_sequence(x, x.shape[1] - torch.arange(len(x)), batch_first=True)
+    return nn.utils.rnn.pad_packed_sequence(layer(sequences)[0], batch_first=True)[0]
+
+
 NAMES = {
     **vars(functional),
     "torch": torch,
@@ -44,7 +79,9 @@ NAMES = {
     "optim": optim,
     "partial": partial,
     "Permute": Permute,
-    "Rotary": Rotary,
+    **{it.__name__: it for it in (Rotary, Fed, Gcn, StochasticDepth, packed)},
+    # For what PyTorch has no half-precision kernel of.
+    "wide": lambda x: x.to(torch.promote_types(x.dtype, torch.float32)),
     "encoder": lambda width: nn.TransformerEncoderLayer(width, 4, 2 * width, 0.0, batch_first=True),
     "decoder": lambda width: nn.TransformerDecoderLayer(width, 4, 2 * width, 0.0, batch_first=True),
 }

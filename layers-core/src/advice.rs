@@ -2,6 +2,20 @@
 //!
 //! Each impl here has a bound that nothing meets. The compiler passes over such an impl, so it hides no method of
 //! the user's, and reports it only when it finds nothing else. Where it shows no text of ours, a name gives the advice.
+//!
+//! # Explaining a compile error
+//!
+//! Use the first of these that reaches the mistake, and pin the message in a folder of `tests/ui/`.
+//!
+//! | mistake | means |
+//! |---|---|
+//! | in a macro's input | a check in the macro |
+//! | a type that lacks a trait | `#[diagnostic::on_unimplemented]`, and `do_not_recommend` on impls that would be listed |
+//! | PyTorch's name for a type or a function | `#[doc(alias)]`. Give a method one too, though only rustdoc reads it |
+//! | wrong arguments | a comment on the line of the signature that the compiler quotes |
+//! | PyTorch's name for a method, or an operator | an impl here, whose bound nothing meets, so that it hides no method of the user's |
+//!
+//! For `self.fc(x)`, the derive writes one such impl beside each cell, with the names of its fields.
 
 use std::cmp::Ordering;
 use std::ops::{Add, Div, Index, Mul, Sub};

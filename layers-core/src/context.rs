@@ -18,6 +18,8 @@ pub(crate) enum Key {
     Recordings,
     /// What the calls that `Recompute` will repeat have read and drawn.
     Replays,
+    /// The type in which products are computed.
+    Autocast,
     /// The thread's random numbers.
     Stream,
     /// The calls that the innermost running cell has made.

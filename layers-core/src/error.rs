@@ -110,6 +110,17 @@ impl Error {
     /// The innermost call in your code that failed, or whose backward pass did.
     ///
     /// It is `None` if no call of yours was running on the thread, as when a data worker reads a file.
+    ///
+    /// | what fails | the line |
+    /// |---|---|
+    /// | an operation, a loss, or a layer that your `forward` calls | that call |
+    /// | a layer in a `Sequential`, a `#[cell(chain)]` or a built-in layer | your nearest call around it, and the path says which layer |
+    /// | a `formula!` | the operator or the call that failed |
+    /// | a `#[shapes]` contract | the call of that function or layer |
+    /// | the backward pass, or a gradient that cannot be found | the forward call. A failing line in your own `backward` is printed too |
+    /// | your own `Error::new`, or `?` on an I/O error | that line. A function passed by name, as in `map_err(Error::other)`, has none of its own: call it in a closure |
+    /// | another rank | this rank's call. The rank that failed has its own line |
+    /// | Layers' own work on a data worker's thread, an iterator's `next`, or `parse` | any call of yours that is running on that thread, or `None` |
     pub fn location(&self) -> Option<&'static Location<'static>> {
         self.0.line.0
     }

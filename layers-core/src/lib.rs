@@ -83,7 +83,8 @@ pub use module::{
 pub use onnx::{ExportOnnx, OnnxOptions};
 pub use shape::{Bindings, Condition, Dim, Shape, StaticDynamicAxis, StaticDynamicShape};
 pub use tensor::{
-    Axes, Operand, Operation, RandomStream, Tensor, Tensors, grad, hessian, jacobian, jvp, seed, vjp,
+    Axes, Operand, Operation, RandomStream, Tensor, Tensors, autocast, grad, hessian, jacobian, jvp, seed,
+    vjp,
 };
 
 /// Everything that a model's code commonly names: `use layers_core::prelude::*;`
@@ -101,14 +102,15 @@ pub mod prelude {
     pub use crate::optim::*;
     #[cfg(feature = "mpi")]
     pub use crate::train::World;
-    pub use crate::train::{Scores, Trainer, TrainingState, accuracy, evaluate};
+    pub use crate::train::metrics::*;
+    pub use crate::train::{Scores, Trainer, TrainingState, evaluate};
     pub use crate::{Adapt, Lora, Quantization};
     pub use crate::{Bindings, Dim, Shape, StaticDynamicAxis, StaticDynamicShape, shape};
     pub use crate::{Buffer, Gradients, Init, InitArgs, LazySize, Mode, Param};
     pub use crate::{Cell, Forward, Module, cell_init, register, register_with, sequential, sequential_of};
     pub use crate::{Checkpoint, LoadOptions, load_any, read_tensors, write_tensors};
     pub use crate::{Compile, Compiled};
-    pub use crate::{DType, Device, Operation, RandomStream, Tensor, Tensors, seed};
+    pub use crate::{DType, Device, Operation, RandomStream, Tensor, Tensors, autocast, seed};
     pub use crate::{Error, ErrorKind, IndexMap, Result};
     pub use crate::{ExportOnnx, OnnxOptions};
     pub use crate::{Generation, Sampler, TokenBatch};

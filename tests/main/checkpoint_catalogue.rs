@@ -4,15 +4,34 @@ use std::path::Path;
 
 use layers_core::prelude::*;
 
-const KEPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/checkpoint/v1-catalogue.safetensors");
+const KEPT: [(&str, fn() -> Catalogue); 2] = [
+    ("tests/fixtures/checkpoint/v1-catalogue.safetensors", catalogue),
+    ("tests/fixtures/checkpoint/catalogue-additions.safetensors", additions),
+];
 
 type Catalogue = Vec<Box<dyn Module>>;
 
-/// The layers in the kept file. Later ones go in a file of their own.
-pub fn catalogue() -> Catalogue {
-    macro_rules! boxed {
-        ($($layer:expr),* $(,)?) => { vec![$(Box::new($layer)),*] };
+macro_rules! boxed {
+    ($($layer:expr),* $(,)?) => { vec![$(Box::new($layer)),*] };
+}
+
+/// The layers in the second kept file. Later ones go in a file of their own.
+pub fn additions() -> Catalogue {
+    boxed! {
+        MaxPool3d::new(2), AvgPool3d::new(2), AdaptiveAvgPool3d::new(1), AdaptiveMaxPool3d::new(1),
+        MaxUnpool1d::new(2), MaxUnpool2d::new(2), MaxUnpool3d::new(2), Fold::new(3, 2), Unfold::new(2),
+        ZeroPad3d::new(1), ConstantPad3d::new(1, 0.5), ReflectionPad3d::new(1), ReplicationPad3d::new(1), CircularPad3d::new(1),
+        Dropout1d::new(0.1), Dropout3d::new(0.1), AlphaDropout::new(0.1), FeatureAlphaDropout::new(0.1),
+        StochasticDepth::new(0.1, "row"), EmbeddingBag::new(2, 1).padding_idx(0), Bilinear::new(1, 1, 1),
+        RnnCell::new(1, 1), GruCell::new(1, 1), LstmCell::new(1, 1), Lstm::new(1, 2).proj_size(1),
+        Transformer::new(2, 1).dim_feedforward(1).num_encoder_layers(1).num_decoder_layers(1),
+        CtcLoss::new(), CosineEmbeddingLoss::new(), TripletMarginLoss::new(), MarginRankingLoss::new(), HingeEmbeddingLoss::new(),
+        SoftMarginLoss::new(), MultiMarginLoss::new(), MultiLabelMarginLoss::new(), MultiLabelSoftMarginLoss::new(),
     }
+}
+
+/// The layers in the first.
+pub fn catalogue() -> Catalogue {
     boxed! {
         Linear::new(1, 2), Embedding::new(2, 2).padding_idx(0), sequential![Identity],
         Conv1d::new(1, 1, 1), Conv2d::new(1, 1, 1).padding("same"), Conv3d::new(1, 1, 1).padding(1),
@@ -38,12 +57,14 @@ pub fn catalogue() -> Catalogue {
 }
 
 #[test]
-fn every_layer_of_version_1_still_loads() -> Result<()> {
-    let (loaded, expected) = (Catalogue::load(KEPT)?, catalogue());
-    assert_eq!(loaded.len(), expected.len());
-    for (loaded, expected) in loaded.iter().zip(&expected) {
-        assert_eq!(loaded.cell_init_args(), expected.cell_init_args());
-        assert_eq!(loaded.fingerprint(), expected.fingerprint(), "{loaded:?}");
+fn every_kept_layer_still_loads() -> Result<()> {
+    for (path, layers) in KEPT {
+        let (loaded, expected) = (Catalogue::load(path)?, layers());
+        assert_eq!(loaded.len(), expected.len());
+        for (loaded, expected) in loaded.iter().zip(&expected) {
+            assert_eq!(loaded.cell_init_args(), expected.cell_init_args());
+            assert_eq!(loaded.fingerprint(), expected.fingerprint(), "{loaded:?}");
+        }
     }
     Ok(())
 }
@@ -55,8 +76,9 @@ fn the_fingerprints_of_version_1_stay() {
 }
 
 #[test]
-#[ignore = "writes the kept file"]
+#[ignore = "writes the kept files that are missing"]
 fn write_the_catalogue() -> Result<()> {
-    assert!(!Path::new(KEPT).exists(), "a kept file is never rewritten");
-    catalogue().save(KEPT)
+    KEPT.iter()
+        .filter(|(path, _)| !Path::new(path).exists())
+        .try_for_each(|(path, layers)| layers().save(path))
 }

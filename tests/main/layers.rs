@@ -191,6 +191,7 @@ fn initial_weights_have_pytorchs_spread() {
     spreads(&filled(Init::trunc_normal(0.0, 0.5, -1.0, 1.0)), 0.5 * 0.8796, 1.0);
     spreads(&filled(Init::trunc_normal(0.0, 1.0, -0.5, 1.0)), 0.4157, 1.0);
     spreads(&filled(Init::trunc_normal(0.0, 1.0, -30.0, -10.0)), 0.0972, 30.0);
+    assert_eq!(Init::calculate_gain("conv2d").unwrap(), 1.0);
     assert_eq!(Init::calculate_gain("tanh").unwrap(), 5.0 / 3.0);
 
     fails(filled(Init::kaiming_normal(0.0, "out")).tensor(), ErrorKind::Value, &["fan_out"]);

@@ -281,3 +281,27 @@ fn a_trainer_that_builds_loses_nothing_of_a_stream() -> Result<()> {
     assert_eq!((calls, model.in_features()), (5, 3));
     Ok(())
 }
+
+#[test]
+fn layers_of_several_inputs_are_built_as_if_sized() -> Result<()> {
+    let (a, b) = (Tensor::symbolic(shape!["n", "t", 4]), Tensor::symbolic(shape!["n", "t", 2]));
+    let small = |it: Transformer| it.dim_feedforward(3).num_encoder_layers(2).num_decoder_layers(7);
+    seed(0);
+    let mut lazy = (Bilinear::lazy(3), LstmCell::lazy(3), small(Transformer::lazy(2)));
+    lazy.0.build(&(a.clone(), b))?;
+    lazy.1.build(&(a.select(1, 0)?, None))?;
+    lazy.2.build(&(a.clone(), a))?;
+    seed(0);
+    let sized = (Bilinear::new(4, 2, 3), LstmCell::new(4, 3), small(Transformer::new(4, 2)));
+    assert_eq!(
+        (lazy.fingerprint(), crate::optim::weights(&lazy)),
+        (sized.fingerprint(), crate::optim::weights(&sized))
+    );
+
+    // As in PyTorch, the layers start unlike each other.
+    let first = |layer: usize| {
+        sized.2.submodule::<Param>(&format!("decoder.layers.{layer}.linear1.weight"))?.tensor()
+    };
+    assert!((1..7).all(|layer| first(layer).and_then(|it| it.ne(first(0))?.all(..)?.item()).unwrap()));
+    Ok(())
+}

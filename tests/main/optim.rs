@@ -15,6 +15,9 @@ struct Cases {
     start: Vec<f64>,
     scores: Vec<f64>,
     cases: IndexMap<String, Case>,
+    /// The weights after some steps on all the rows.
+    lbfgs: IndexMap<String, Vec<f64>>,
+    ema: Vec<f64>,
 }
 
 #[derive(Deserialize)]
@@ -83,6 +86,17 @@ fn optimizer(case: &str) -> Box<dyn Optimizer> {
             Box::new(sgd.schedule(ReduceLrOnPlateau::min().factor(0.5).patience(1).cooldown(1).min_lr(0.02)))
         }
         "plateau max" => Box::new(sgd.schedule(ReduceLrOnPlateau::max().patience(3))),
+        "limits" => Box::new(adam.eps(0.0).schedule(StepLr::new(8).gamma(2.0))),
+        "one-cycle rising" => Box::new(sgd.schedule(OneCycleLr::new(16).pct_start(1.0))),
+        "muon" => Box::new(Muon::new(0.02)),
+        "muon options" => Box::new(
+            Muon::new(0.02)
+                .momentum(0.8)
+                .nesterov(false)
+                .ns_steps(3)
+                .weight_decay(0.3)
+                .adjust_lr_fn("match_rms_adamw"),
+        ),
         other => panic!("the case `{other}` has no optimizer"),
     }
 }
@@ -99,6 +113,7 @@ fn each_follows_pytorch() -> Result<()> {
                 match name.as_str() {
                     "clip norm" => drop(grads.clip_norm(0.8)?),
                     "clip value" => grads.clip_value(0.1)?,
+                    "limits" => drop(grads.clip_norm(f64::INFINITY)?),
                     _ => {}
                 }
                 rates.push(optimizer.lr());
@@ -109,6 +124,50 @@ fn each_follows_pytorch() -> Result<()> {
             assert_near(name, &weights(&model), &case.weights, tolerance);
         }
     }
+    Ok(())
+}
+
+#[test]
+fn lbfgs_follows_pytorch_by_hand_and_in_a_trainer() -> Result<()> {
+    let given = Cases::read();
+    let optimizer = |name: &str| match name {
+        "fixed" => Lbfgs::new(0.3).max_iter(4).history_size(3),
+        "search" => Lbfgs::new(1.0).max_iter(6).line_search_fn("strong_wolfe"),
+        "search short" => Lbfgs::new(0.01).max_iter(3).max_eval(12).line_search_fn("strong_wolfe"),
+        "search long" => Lbfgs::new(30.0).max_iter(3).max_eval(6).line_search_fn("strong_wolfe"),
+        other => panic!("the case `{other}` has no optimizer"),
+    };
+    let loss = |model: &Sequential, (x, y): &(Tensor, Tensor)| mse_loss(&model.call(x)?, y);
+    let all = (Tensor::from_vec(given.x.clone(), [23, 3])?, Tensor::from_vec(given.y.clone(), [23, 2])?);
+    for (name, expected) in &given.lbfgs {
+        let (mut model, mut by_hand) = (given.model(DType::F64)?, optimizer(name));
+        (0..3).try_for_each(|_| by_hand.step_with(&mut model, |model| loss(model, &all)).map(drop))?;
+        assert_near(name, &weights(&model), expected, 1e-10);
+        let mut model = given.model(DType::F64)?;
+        Trainer::new(&mut model, optimizer(name), given.batches(DType::F64)?, loss)
+            .accumulate(5)
+            .epochs(3)
+            .quiet(true)
+            .fit()?;
+        assert_near(name, &weights(&model), expected, 1e-10);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_average_follows_pytorch() -> Result<()> {
+    let given = Cases::read();
+    let (mut model, mut optimizer, mut ema) = (given.model(DType::F64)?, Sgd::new(0.1), Ema::new(0.8));
+    assert_fails(ema.averaged(&model), &["no average"]);
+    for batch in given.batches(DType::F64)?.epoch() {
+        let (x, y) = batch?;
+        optimizer.step_with(&mut model, |model| mse_loss(&model.call(&x)?, &y))?;
+        ema.update(&model)?;
+    }
+    let own = weights(&model);
+    assert_near("average", &weights(&ema.averaged(&model)?), &given.ema, 1e-10);
+    assert_eq!(weights(&model), own);
+    assert_fails(ema.update(&model.duplicate()), &["serves one model"]);
     Ok(())
 }
 
@@ -166,13 +225,13 @@ fn mistakes_are_errors_that_change_nothing() -> Result<()> {
         (Box::new(AdamW::new(-1.0)), "AdamW's `lr`"),
         (Box::new(AdamW::new(f64::NAN)), "but it is NaN"),
         (Box::new(Adam::new(0.1).betas((0.9, 1.0))), "`betas.1`"),
-        (Box::new(RmsProp::new(0.1).eps(0.0)), "`eps`"),
+        (Box::new(RmsProp::new(0.1).eps(-1.0)), "`eps`"),
         (Box::new(sgd().nesterov(true)), "needs a `momentum`"),
         (Box::new(sgd().group(ParamGroup::new("head"))), "`head` matches no parameter"),
         (Box::new(sgd().group(ParamGroup::new("1").lr(f64::INFINITY))), "the group `1`"),
         (Box::new(sgd().schedule(StepLr::new(0))), "`step_size`"),
         (Box::new(sgd().schedule(CosineAnnealingLr::new(0))), "`t_max`"),
-        (Box::new(sgd().schedule(OneCycleLr::new(9).pct_start(1.0))), "`pct_start`"),
+        (Box::new(sgd().schedule(OneCycleLr::new(9).pct_start(1.5))), "`pct_start`"),
         (Box::new(sgd().schedule(ReduceLrOnPlateau::min().factor(2.0))), "`factor`"),
     ];
     for (mut optimizer, cause) in bad {

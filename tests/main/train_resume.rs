@@ -58,8 +58,7 @@ fn full_run<'a>(
         })
 }
 
-/// Each file of a folder. Of an event, only what follows its time is kept, and of the checkpoint the
-/// tensors that hold no time.
+/// Each file of a folder. Of an event, only what follows its time is kept, and of the journal, which has times too, nothing.
 fn contents(folder: &Path) -> Result<Vec<(String, Vec<u8>)>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
@@ -72,10 +71,8 @@ fn contents(folder: &Path) -> Result<Vec<(String, Vec<u8>)>> {
                 bytes.extend(&rest[12 + 9..12 + length]);
                 rest = &rest[16 + length..];
             }
-        } else if name.starts_with("latest") {
-            let timeless =
-                read_tensors(&path)?.into_iter().filter(|(key, _)| !key.ends_with("training.trainer"));
-            bytes = timeless.flat_map(|it| crate::common::as_f64(&it.1)).flat_map(f64::to_le_bytes).collect();
+        } else if name == "history.cbor" {
+            bytes.clear();
         }
         files.push((name, bytes));
     }

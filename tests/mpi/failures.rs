@@ -126,17 +126,10 @@ fn a_failure_on_one_rank_ends_the_job_and_it_resumes_exactly() -> Result<()> {
     job.run_without_mpirun("broken")?.fails_with("its number of ranks is 2, but this run's is 1");
     assert!(job.run(2, "broken")?.succeeds().printed.contains("at step 6"));
 
-    for file in ["best.safetensors", "history.csv"] {
+    for file in ["best.safetensors", "latest.safetensors", "history.csv"] {
         let read = |run| fs::read(job.folder().join(run).join(file));
         assert!(read("broken")? == read("unbroken")?, "{file} differs");
     }
-    let state = |run| {
-        let mut tensors = read_tensors(job.folder().join(run).join("latest.safetensors"))?;
-        // This one holds the clock times of the epochs.
-        tensors.retain(|key, _| !key.ends_with("training.trainer"));
-        numbers(tensors.into_values().map(Ok))
-    };
-    assert!(state("broken")? == state("unbroken")?, "the checkpoints differ");
     assert!(!job.folder().join("broken/elsewhere").exists());
     Ok(())
 }

@@ -196,3 +196,42 @@ fn ranks_stop_together() -> Result<()> {
     job.run(2, "")?.succeeds();
     Ok(())
 }
+
+#[test]
+fn metrics_parts_and_averages_follow_one_process() -> Result<()> {
+    let job = Job::new(|world, _, _| {
+        let loss = |model: &Sequential, (x, y): &crate::Batch| {
+            let logits = model.call(x)?;
+            Ok(Scores::new(cross_entropy(&logits, y)?)
+                .metric("f1", f1_score(&logits, y, "macro")?)
+                .metric("auroc", auroc(&logits, y)?))
+        };
+        let train = |size: usize, world: Option<&World>| {
+            // So wide that its gradients take several buckets.
+            seed(0);
+            let mut model =
+                sequential![Linear::new(4, 1100), Tanh, Linear::new(1100, 1000), Linear::new(1000, 3)];
+            let trainer = Trainer::new(&mut model, Sgd::new(0.01), batches(20, size), loss)
+                .then_train("0", Sgd::new(0.1), |model, (x, _)| model.call(x)?.square()?.mean(..))
+                .ema(Ema::new(0.5))
+                .validation(batches(9, size))
+                .quiet(true);
+            let history = if let Some(world) = world { trainer.distributed(world) } else { trainer }.fit()?;
+            Result::<_>::Ok(
+                [parameters(&model)?, history.epochs()[0].iter().map(|it| it.1).collect()].concat(),
+            )
+        };
+        assert_near(&train(4, Some(world))?, &train(8, None)?, 1e-5);
+
+        let labels = Tensor::from_vec(vec![1, world.rank() as i64], [2])?;
+        let mut total = Metric::default();
+        world
+            .all_gather(&recall(&labels.ones_like()?, &labels, "micro")?)?
+            .into_iter()
+            .try_for_each(|it| total.add(it))?;
+        assert_eq!(total.value(), 0.75);
+        Ok(())
+    })?;
+    job.run(2, "")?.succeeds();
+    Ok(())
+}

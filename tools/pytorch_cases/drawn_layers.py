@@ -120,7 +120,9 @@ def translate(model: Any, source: Tensor, target: Tensor, padding: Tensor | None
 
 
 sizes = {"d_model": 4, "nhead": 2, "num_encoder_layers": 1, "num_decoder_layers": 1, "dim_feedforward": 3, "dropout": 0.0}
-add("Transformer", sizes | {"layer_norm_eps": 0.5}, randn(2, 3, 4), randn(2, 2, 4), call=translate, batch_first=True)
+# At width 4 this case's gradients cancel so much that PyTorch's own f16 misses the tolerance.
+wider = sizes | {"d_model": 8, "layer_norm_eps": 0.5}
+add("Transformer", wider, randn(2, 3, 8), randn(2, 2, 8), call=translate, batch_first=True)
 options = sizes | {"num_encoder_layers": 2, "norm_first": True, "bias": False}
 inputs = randn(2, 3, 4), randn(2, 2, 4), torch.tensor([[False, False, True], [False] * 3])
 table.add(text("Transformer", **options, tgt_is_causal=True) + ":masked", nn.Transformer(**options, batch_first=True), *inputs, call=translate)

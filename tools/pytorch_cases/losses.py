@@ -111,4 +111,6 @@ add("kl_zeros", lambda x, y: F.kl_div(x, y.to(x.dtype)), randn(3), torch.tensor(
 add("kl_batchmean", nn.KLDivLoss(reduction="batchmean"), randn(3, 4), unit(3, 4))
 add("kl_log_target", nn.KLDivLoss(reduction="none", log_target=True), randn(3, 5), randn(3, 5))
 
+add("cross_entropy:bytes", F.cross_entropy, randn(3, 4), torch.tensor([0, 3, 1], dtype=torch.uint8))
+
 table.save()

@@ -42,6 +42,15 @@ pub trait Adapt: Module {
     /// Stores the parameters that `pattern` covers as `kind`, and freezes them. Those that it cannot hold stay as they are,
     /// and are in the report. Values that are loaded or set later are quantised as they come, so do this first to
     /// save memory. The model must be on the CPU.
+    ///
+    /// - A linear layer rounds its input to 8 bits, a block at a time, and multiplies integers. An embedding expands only
+    ///   the rows that it looks up. Any other use, such as a convolution or the backward pass, expands that one weight
+    ///   for the moment.
+    /// - Vectors, and weights whose rows are no multiple of 32, are left alone. The report lists them, with the reason.
+    /// - `save`, `save_weights` and `load` keep the blocks. `state_dict`, ONNX, a move to a GPU and loading into a model
+    ///   that is not quantised give the values that they stand for. Products with those do not round their input, so
+    ///   their results differ a little.
+    /// - A quantised weight cannot be trained. Add LoRA to it.
     #[doc(alias("quantize_dynamic", "quantise"))]
     fn quantize(&mut self, pattern: &str, kind: Quantization) -> Result<QuantizeReport> {
         quantize::apply(self.as_field(), pattern, kind)
@@ -68,23 +77,34 @@ pub trait Adapt: Module {
 
     /// Writes the factors to a folder, as PEFT does, with any other weight that is trainable or has changed since they were
     /// added, such as a new head.
+    ///
+    /// PEFT has no adapters for recurrent layers, transposed convolutions or your own parameters, so only Layers reads
+    /// those. Open the folder with `PeftModel.from_pretrained`, since it does not name the base model.
     fn save_lora(&self, folder: impl AsRef<Path>) -> Result<()> {
         peft::save(self.as_field(), folder.as_ref())
     }
 
     /// Adds the adapter that [`save_lora`](Self::save_lora) or PEFT wrote, in place of any LoRA that the model has, and sets any other
     /// weights that it holds.
+    ///
+    /// An adapter with a variant such as DoRA, or an initialisation that changed the base such as PiSSA, is refused. As
+    /// in PEFT, each use of a tied weight gets its own factors, and merging those unties it.
     fn load_lora(&mut self, folder: impl AsRef<Path>) -> Result<()> {
         peft::load(self.as_field_mut(), folder.as_ref())
     }
 
     /// Has each matrix or filter that `pattern` covers give only directions, and a new `weight_g` the length of each row.
+    ///
+    /// Under PyTorch's `parametrizations.weight`, `weight_g` is `original0` and `weight` is `original1`. A weight has one
+    /// of the norms or LoRA at a time.
     fn weight_norm(&mut self, pattern: &str) -> Result<()> {
         derive(self.as_field_mut(), pattern, &|it| norms::by_rows(it.param))
     }
 
     /// Divides each matrix or filter that `pattern` covers by its largest singular value. Each call in training mode
     /// improves the estimate of that, which the new buffers `weight_u` and `weight_v` hold.
+    ///
+    /// Under PyTorch's `parametrizations.weight`, the three are `original`, `0._u` and `0._v`.
     fn spectral_norm(&mut self, pattern: &str) -> Result<()> {
         derive(self.as_field_mut(), pattern, &norms::spectral)
     }

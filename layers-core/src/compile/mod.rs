@@ -150,6 +150,46 @@ fn refusals(inputs: &[Tensor], call: &dyn Fn(&[Tensor]) -> Result<()>) -> Vec<(u
 ///
 /// It holds its own weights, so the model may be changed or dropped. Any number of threads may call it at once. It has no
 /// gradient, and hooks do not see its layers.
+///
+/// # What a plan does
+///
+/// Printing it shows each step, with the path of its layer and the shape of its result.
+///
+/// | in `forward` | in the plan |
+/// |---|---|
+/// | what depends only on weights and constants | computed once |
+/// | batch norm, or a scale or shift for each channel, after a linear layer or a convolution | folded into the weights |
+/// | a residual and then an activation after one | applied as the product is stored |
+/// | element-wise operations in a row | one pass |
+/// | linear layers that read one tensor, such as queries, keys and values | one product |
+/// | `softmax(q @ kᵀ * scale + mask) @ v`, written out | the attention kernel |
+/// | the same computation twice, or one that no output needs | done once, or dropped |
+/// | blocks that record the same graph | planned and printed once |
+///
+/// Weights are kept only in the form that their kernel reads. The first call at each set of sizes measures what memory
+/// the steps need, and later calls take all but the small buffers from one arena. A large batch goes through a run of
+/// convolutions a sample at a time, to stay in the cache. A plan remembers 256 such sets, and has an arena for each call
+/// that runs beside others. Outputs are the model's, but for rounding. Only `f32` linear layers and plain convolutions
+/// are folded and fused. Other dtypes, and quantised weights, run as they do in the model, but a weight with LoRA is
+/// merged into an `f32` one, which no longer rounds its input.
+///
+/// The plan is of a symbolic call, so it takes the symbolic side of a branch on `is_symbolic()`. What draws random
+/// numbers in evaluation goes on drawing from the model's stream. For tokens, compile with
+/// `Tensor::symbolic(..).to_dtype(DType::I64)?`. For generation, compile one plan with `KvCache::new()` and one with
+/// `KvCache::from_tensors` of symbolic tensors.
+///
+/// # What is refused
+///
+/// | when | refused | mend |
+/// |---|---|---|
+/// | `compile` | a model whose dropout or batch norm is in training mode | call `eval()` |
+/// | | a model on a GPU, or one that is not built | `set_device(Device::Cpu)`, or `build` |
+/// | | a `forward` that reads its input's values, as `item` does | write it with tensors: `where_cond` for an `if` |
+/// | | a `forward` that updates a buffer in evaluation | update it only in training |
+/// | | an output that holds anything but tensors and fixed values | return tensors |
+/// | `call` | other sizes, dtypes, plain values, lengths of lists or sides of an `Option` than were compiled for | name the size, or compile a plan for each |
+/// | | sizes that break one of the plan's conditions | the message names the layer |
+/// | | an input that needs a gradient | call the model itself |
 pub struct Compiled<In = Tensor, Out = Tensor> {
     core: Core,
     /// With symbolic tensors.

@@ -29,6 +29,15 @@ use crate::tensor::Tensor;
 /// assert_eq!((seen, y.to_vec::<f32>()?), (vec!["a".into(), "b".into()], vec![0.0; 2]));
 /// # Ok::<(), Error>(())
 /// ```
+///
+/// # Limits
+///
+/// Hooks apply on the thread of `run`. One that never fires is an error: its cell was skipped, or was run by `forward` in
+/// place of `call` or `apply`.
+///
+/// A call finds a cell's path by its address. Your own cells of no size, such as `struct Swish;`, can share one, so a
+/// hook on one of two such fields is an error until each is in a `Box`. A copy made inside `forward`, such as a `slice`,
+/// has no path: loop over `iter()` instead.
 #[derive(Default)]
 pub struct Hooks<'a>(Vec<Hook<'a>>);
 

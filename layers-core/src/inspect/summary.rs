@@ -17,6 +17,11 @@ use crate::tensor::Tensor;
 /// with as many levels as there is room for. `{:#}` prints all of it.
 ///
 /// With serde, a known size is a number and an unknown one is its formula as text.
+///
+/// - A row's figures include the cells inside it. A tied parameter counts at its first path.
+/// - A run of blocks with one `fingerprint` and the same figures is one row, `× 6`, whose figures are for one block.
+/// - Multiply-adds are those of linear layers, convolutions, attention, recurrent layers and matrix products.
+/// - A condition is what the call assumed of the unknown sizes.
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
     pub(super) inputs: Vec<Shape>,

@@ -1,14 +1,15 @@
 //! `value_and_grad`, and what it gives.
 
+use std::collections::HashSet;
 use std::ops::Index;
 
 use indexmap::IndexMap;
 
 use super::field::Field;
 use super::modes;
-use super::walk::keyed_weights;
+use super::walk::{Weight, keyed_weights};
 use crate::error::{Result, bail, did_you_mean, ensure};
-use crate::tensor::{Recording, Tensor};
+use crate::tensor::{Observer, Record, Recording, Tensor};
 
 /// The gradient of each parameter, under the parameter's first path.
 #[derive(Clone, Debug, Default)]
@@ -70,60 +71,105 @@ pub(super) fn differentiate(
     allow_unused: bool,
     loss: Box<dyn FnOnce() -> Result<Tensor> + '_>,
 ) -> Result<(Tensor, Gradients)> {
-    modes::settle(model);
-    let mut trainable = keyed_weights(model)?;
-    trainable.retain(|weight| weight.is_param && !weight.is_alias && !weight.slot.is_frozen());
-    if let Some(weight) = trainable.iter().find(|it| it.slot.quantization().is_some()) {
-        bail!(
-            Gradient,
-            "`{}` is quantised, and cannot be trained; `freeze()` the model, and then train adapters from `add_lora`",
-            weight.path
-        );
-    }
-    let recording = Recording::of_weights(trainable.iter().map(|weight| weight.slot.id()));
-    let loss = recording.during(loss)?;
-    let seed = loss.unit_gradient("the loss")?;
-    loss.raw("value_and_grad")?;
-    let has_met_parameter = recording.has_met_parameter();
-    let mut record = recording.finish();
-    let mut found = record.backward([(loss.clone(), seed)], false)?;
+    Recorded::of(model, &|_| true, loss)?.backward(allow_unused, None)
+}
 
-    let mut by_path = IndexMap::new();
-    for weight in &trainable {
-        if let Some(tensor) = found.of_weight(weight.slot.id())? {
-            by_path.insert(weight.path.clone(), Gradient { weight: weight.slot.id(), tensor, exact: None });
+/// A loss whose backward pass is still to come.
+pub(crate) struct Recorded<'a> {
+    trainable: Vec<Weight<'a>>,
+    loss: Tensor,
+    has_met_parameter: bool,
+    record: Record,
+}
+
+impl<'a> Recorded<'a> {
+    /// The parameters that are not `wanted`, by their ids, are constants.
+    pub(crate) fn of(
+        model: &'a dyn Field,
+        wanted: &dyn Fn(u64) -> bool,
+        loss: Box<dyn FnOnce() -> Result<Tensor> + '_>,
+    ) -> Result<Self> {
+        modes::settle(model);
+        let mut trainable = keyed_weights(model)?;
+        trainable.retain(|it| it.is_param && !it.is_alias && !it.slot.is_frozen() && wanted(it.slot.id()));
+        if let Some(weight) = trainable.iter().find(|it| it.slot.quantization().is_some()) {
+            bail!(
+                Gradient,
+                "`{}` is quantised, and cannot be trained; `freeze()` the model, and then train adapters from `add_lora`",
+                weight.path
+            );
         }
+        let recording = Recording::of_weights(trainable.iter().map(|weight| weight.slot.id()));
+        let loss = recording.during(loss)?;
+        Ok(Self {
+            trainable,
+            loss,
+            has_met_parameter: recording.has_met_parameter(),
+            record: recording.finish(),
+        })
     }
-    if by_path.is_empty() && !trainable.is_empty() {
-        // A zero stands for a batch with nothing to learn from.
+
+    /// The gradients are those that no `observer` has taken.
+    pub(crate) fn backward(
+        self,
+        allow_unused: bool,
+        observer: Option<Observer<'_>>,
+    ) -> Result<(Tensor, Gradients)> {
+        let Self { trainable, loss, has_met_parameter, mut record } = self;
+        let seed = loss.unit_gradient("the loss")?;
+        loss.raw("value_and_grad")?;
+        let mut used = HashSet::new();
+        let mut noting = observer.map(|observer| {
+            let used = &mut used;
+            move |found: Option<(u64, Tensor)>| {
+                used.extend(found.as_ref().map(|it| it.0));
+                observer(found)
+            }
+        });
+        let mut found =
+            record.backward_observed([(loss.clone(), seed)], false, noting.as_mut().map(|it| it as _))?;
+
+        let (mut by_path, mut unused) = (IndexMap::new(), Vec::new());
+        for weight in trainable.iter().filter(|it| !used.contains(&it.slot.id())) {
+            match found.of_weight(weight.slot.id())? {
+                Some(tensor) => {
+                    _ = by_path.insert(
+                        weight.path.clone(),
+                        Gradient { weight: weight.slot.id(), tensor, exact: None },
+                    )
+                }
+                None => unused.push(weight.path.as_str()),
+            }
+        }
+        if unused.len() == trainable.len() && !trainable.is_empty() {
+            // A zero stands for a batch with nothing to learn from.
+            ensure!(
+                has_met_parameter || (allow_unused && loss.item::<f64>()? == 0.0),
+                Gradient,
+                "the loss was computed without reading a parameter inside the closure of `value_and_grad`, and nothing \
+                 outside it is recorded; call the model inside the closure"
+            );
+            ensure!(
+                allow_unused,
+                Gradient,
+                "the loss does not depend on `{}` or any other trainable parameter; compute it from the output of the \
+                 closure's own model, with no `detach`, `argmax`, comparison, `item` or `to_vec` on the way",
+                trainable[0].path
+            );
+        }
         ensure!(
-            has_met_parameter || (allow_unused && loss.item::<f64>()? == 0.0),
+            allow_unused || unused.is_empty(),
             Gradient,
-            "the loss was computed without reading a parameter inside the closure of `value_and_grad`, and nothing \
-             outside it is recorded; call the model inside the closure"
+            "the loss does not depend on `{}`, so they get no gradient; look for a layer that is not called or a `detach`, \
+             or else `freeze` them or use `value_and_grad_allow_unused`, which is `allow_unused(true)` on a trainer",
+            unused.join("`, `")
         );
-        ensure!(
-            allow_unused,
-            Gradient,
-            "the loss does not depend on `{}` or any other trainable parameter; compute it from the output of the \
-             closure's own model, with no `detach`, `argmax`, comparison, `item` or `to_vec` on the way",
-            trainable[0].path
-        );
+        let gradients = Gradients {
+            by_path,
+            #[cfg(feature = "mpi")]
+            formula: loss.formula().cloned(),
+        };
+        // Inside another recording, the loss is still part of that one.
+        Ok((if loss.has_gradient() { loss } else { loss.detach() }, gradients))
     }
-    let unused: Vec<&str> =
-        trainable.iter().map(|it| it.path.as_str()).filter(|path| !by_path.contains_key(*path)).collect();
-    ensure!(
-        allow_unused || unused.is_empty(),
-        Gradient,
-        "the loss does not depend on `{}`, so they get no gradient; look for a layer that is not called or a `detach`, \
-         or else `freeze` them or use `value_and_grad_allow_unused`, which is `allow_unused(true)` on a trainer",
-        unused.join("`, `")
-    );
-    let gradients = Gradients {
-        by_path,
-        #[cfg(feature = "mpi")]
-        formula: loss.formula().cloned(),
-    };
-    // Inside another recording, the loss is still part of that one.
-    Ok((if loss.has_gradient() { loss } else { loss.detach() }, gradients))
 }

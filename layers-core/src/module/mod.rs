@@ -55,7 +55,7 @@ pub(crate) mod secrets;
 pub(crate) mod setters;
 mod shortest;
 pub(crate) mod skipped;
-mod slot;
+pub(crate) mod slot;
 mod state;
 pub(crate) mod steps;
 pub(crate) mod structure;
@@ -72,8 +72,8 @@ mod whole;
 
 pub(crate) use call::in_loss_of;
 pub(crate) use fingerprint::{fingerprint, has_fingerprint};
-pub(crate) use gradients::Gradient;
 pub use gradients::Gradients;
+pub(crate) use gradients::{Gradient, Recorded};
 pub(crate) use heritage::Heritage;
 pub use init::Init;
 pub use init_args::InitArgs;

@@ -13,6 +13,16 @@ use crate::tensor::{Scope, fresh_id};
 /// [`eval`](super::Module::eval) set it, however deep it is. It starts in training.
 ///
 /// A [`share`](super::Module::share) of the cell has the same mode at all times. A clone goes its own way.
+///
+/// After `load`, `load_weights` or `load_state_dict`, a model could be meant for either mode. A call that depends on it,
+/// as dropout and batch norm do, is an error until you choose. Taking gradients chooses training. If the model was in
+/// evaluation mode, or the file was and you have not called `train()`, it predicts at once.
+///
+/// `fit`, and `load` of a file saved in evaluation, leave a model in evaluation. To go on in a loop of your own, choose
+/// again: an optimizer's step is an error until then.
+///
+/// What a call uses must be part of the model. A layer that is constructed in `forward`, or held by a closure or a
+/// skipped field, is an error, unless its weights are frozen and its mode is evaluation.
 pub struct Mode {
     /// By this a call tells that the mode is its model's.
     id: u64,

@@ -25,6 +25,10 @@ use crate::tensor::{Tensor, Tensors};
 #[located]
 pub trait Module: Field + AsField + CopyAsModule {
     /// The constructor call that describes this cell: `Linear(in_features=8, out_features=2, bias=true)`.
+    ///
+    /// The arguments are those of `#[cell(attrs(..))]`, or else those that [`#[cell_init]`](crate::cell_init) recorded,
+    /// or else the fields, apart from weights, modes, streams and skipped ones. A built-in layer shows every option that
+    /// is not at its default.
     fn cell_init_args(&self) -> String {
         describe(self.as_field())
     }
@@ -41,6 +45,32 @@ pub trait Module: Field + AsField + CopyAsModule {
     /// assert_eq!(conv.fingerprint(), Conv2d::new(3, 8, 3).padding(1).fingerprint());
     /// # Ok::<(), Error>(())
     /// ```
+    ///
+    /// # The text
+    ///
+    /// | you may | as in |
+    /// |---|---|
+    /// | give required arguments by position | `Conv2d(3, 8, 3)` |
+    /// | leave out options, lazy sizes and `#[cell(default)]` fields | `Linear(out_features=3)`, `Relu` |
+    /// | give a setter of one value as an argument, or the reverse | `Conv2d(3, 8, 3, stride=2)`, `Conv2d(3, 8, 3).stride(2)` |
+    /// | give one size for all axes of a built-in layer | `MaxPool2d(2)` |
+    /// | write as in Python | `True`, `'same'`, `# a comment`, line breaks, a last comma |
+    /// | say whose cell a name means | `my_crate.Block(..)`, `layers.Residual(..)` |
+    ///
+    /// A mistake gives its line and column, and the nearest right name. A text that does not say how its cell was made is
+    /// an error, never another model:
+    ///
+    /// | the cell | its text | mend |
+    /// |---|---|---|
+    /// | was made by another constructor | has other arguments, or names it: `Block::wide(width=8)` | make that one a setter |
+    /// | has a skipped argument | lacks it | write it in, unless `skip` names it |
+    /// | has an argument with only `Debug` | | derive `Serialize` and `Deserialize` |
+    /// | has weights or `attrs`, and no recorded `new` | | put `#[cell_init]` on `new` |
+    /// | shares weights with another | ends in `.share()` | tie them inside a constructor, or save the model |
+    /// | is generic, and goes in a box | | [`register!`](crate::register) it |
+    ///
+    /// A text has at most 4 MiB and 64 levels of brackets, and makes at most a million cells, weights and values. Your
+    /// own constructors run as they are, with whatever numbers it gives them.
     fn from_init_args(text: &str) -> Result<Self>
     where
         Self: Sized,
@@ -64,6 +94,9 @@ pub trait Module: Field + AsField + CopyAsModule {
 
     /// A hash of the structure: cell names, arguments, shapes, dtypes and ties, but not the weights'
     /// values, the mode or what is frozen. It is the same in every process and on every machine.
+    ///
+    /// It leaves out a `#[cell(default)]` field that holds its default and no weight, so a training run resumes after its
+    /// type gains one.
     fn fingerprint(&self) -> u64 {
         fingerprint(self.as_field())
     }
@@ -380,6 +413,19 @@ pub trait Forward<In: Tensors = Tensor, Out: Tensors = Tensor>: Module + CopyAsF
     /// assert_eq!(net.submodule::<Linear>("2")?.in_features(), 8 * 26 * 26);
     /// # Ok::<(), Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// | these are errors | mend |
+    /// |---|---|
+    /// | calling, saving, exporting or loading weights into a model that is not built | `build` it first |
+    /// | a size that follows from an unknown one, as `Linear::lazy` after `Flatten` on `["n", 1, "h", "w"]` | build with numbers for `h` and `w` |
+    /// | a lazy layer that the call does not reach | give it its size, or `build` that part first |
+    /// | a shared layer that is used at two sizes | give each use its own |
+    ///
+    /// Before `build`, an unknown size shows as `_` in text, and counts as 0 in getters and in `parameter_count`.
+    /// Attention infers `embed_dim`; keys or values of another width still need `kdim` and `vdim`. `build` cannot pass a
+    /// `forward` that reads values, as `item` does; a `Trainer` can.
     fn build(&mut self, input: &In) -> Result<()>
     where
         Self: Sized,

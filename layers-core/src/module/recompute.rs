@@ -31,6 +31,9 @@ use crate::tensor::{Tensors, recomputed};
 /// assert_eq!(grads["1.fc.weight"].sizes()?, [4, 4]);
 /// # Ok::<(), Error>(())
 /// ```
+///
+/// A tensor that needs a gradient, such as an auxiliary loss, must enter as the block's input or leave as its output. Any
+/// other way is an error.
 #[doc(alias = "checkpoint")]
 pub struct Recompute<L>(
     /// A recording shares it until the backward pass is over.

@@ -5,6 +5,13 @@
 //! option one with `get_` before it. Any weight or inner layer is reached by its path, with
 //! [`submodule`](crate::Module::submodule). `lazy` leaves a layer's input size to [`build`](crate::Forward::build), and the
 //! getter gives 0 until then.
+//!
+//! A setter keeps every weight whose shape and distribution it does not change, with its values and ties. A weight that it
+//! adds or changes has the layer's dtype and device, and is frozen if the layer is.
+//!
+//! A size is a `usize`, an axis (`dim`, as in PyTorch) an `isize`, and a label an `i64`. A kernel size, stride, dilation or padding is
+//! at most 2²⁴, and `num_layers` at most 4096. Unlike PyTorch's, `InstanceNorm` always checks the number of channels, a momentum must be
+//! from 0 to 1, and padding layers do not cut.
 
 mod activation;
 mod attention;

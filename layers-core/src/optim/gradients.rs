@@ -26,8 +26,11 @@ impl Gradients {
     /// norm that they had.
     #[doc(alias = "clip_grad_norm_")]
     pub fn clip_norm(&mut self, max_norm: f64) -> Result<Tensor> {
-        positive("clip_norm", "max_norm", max_norm)?;
+        positive("clip_norm", "max_norm", max_norm.clamp(f64::MIN, f64::MAX))?;
         let norm = self.norm()?;
+        if max_norm == f64::INFINITY {
+            return Ok(norm);
+        }
         let factor = ((&norm + 1e-6)?.pow(-1)? * max_norm)?;
         let factor = factor.gt(1)?.where_cond(1, &factor)?;
         self.change(|gradient| gradient * factor.like(gradient)?)?;
@@ -37,7 +40,7 @@ impl Gradients {
     /// Limits each element to the range from `-limit` to `limit`.
     #[doc(alias = "clip_grad_value_")]
     pub fn clip_value(&mut self, limit: f64) -> Result<()> {
-        positive("clip_value", "limit", limit)?;
+        positive("clip_value", "limit", limit.clamp(f64::MIN, f64::MAX))?;
         self.change(|x| x.gt(limit)?.where_cond(limit, x.lt(-limit)?.where_cond(-limit, x)?))
     }
 

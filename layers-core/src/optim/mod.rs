@@ -16,22 +16,31 @@
 //! ```
 
 mod algorithms;
+mod ema;
 mod gradients;
 mod group;
+mod lbfgs;
 mod length;
+mod muon;
 mod optimizer;
 mod plateau;
 mod rule;
 mod saved;
+mod scaler;
 mod schedule;
 mod stepper;
+mod update;
 
-pub use algorithms::{Adam, AdamW, RmsProp, Sgd};
+pub use algorithms::{Adam, AdamW, Lbfgs, Muon, RmsProp, RuleOptimizer, Sgd};
+pub use ema::Ema;
+pub(crate) use ema::SavedEma;
 pub use group::ParamGroup;
 pub use optimizer::Optimizer;
 pub use plateau::ReduceLrOnPlateau;
 pub(crate) use saved::{SavedOptimizer, require_same_settings};
+pub use scaler::GradScaler;
 pub use schedule::{CosineAnnealingLr, OneCycleLr, Schedule, StepLr};
+pub use update::{OptimizerStep, ParamStep, UpdateRule};
 
 use crate::error::{Result, ensure};
 
@@ -45,7 +54,7 @@ fn not_negative(owner: &str, option: &str, value: f64) -> Result<()> {
     require(owner, option, value, value >= 0.0, "a finite number, 0 or more")
 }
 
-/// A number that rounds to an `f32` zero would divide by zero as surely as 0 does.
+/// A number that rounds to an `f32` zero would act as 0 does.
 fn positive(owner: &str, option: &str, value: f64) -> Result<()> {
     require(owner, option, value, value as f32 > 0.0, "a finite number above 0")
 }

@@ -3,6 +3,7 @@
 use super::stepper::Stepper;
 use crate::error::Result;
 use crate::module::{Gradients, Module};
+use crate::tensor::Tensor;
 
 pub(crate) use sealed::Sealed;
 
@@ -15,14 +16,17 @@ mod sealed {
     }
 }
 
-/// [`Sgd`](super::Sgd), [`Adam`](super::Adam), [`AdamW`](super::AdamW) or [`RmsProp`](super::RmsProp).
+/// [`AdamW`](super::AdamW), [`Sgd`](super::Sgd) and the others, or one made from an [`UpdateRule`](super::UpdateRule) of your own.
 ///
-/// An optimizer serves one model, and holds its schedule. Half-precision weights are updated in `f32`.
+/// An optimizer serves one model, and holds its schedule. A tied parameter is updated once, and a frozen one not at all. A bad option, the
+/// gradients of another model, and a parameter that was removed or replaced since an earlier step are errors, which change nothing.
 ///
-/// It is sealed. For an update rule of your own, see [`Param::set`](crate::Param::set).
+/// Half-precision weights are updated in `f32`, with an exact copy in which small steps add up. Their gradients are accumulated and
+/// clipped in `f32` too, and one that overflows their range is an error.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an optimizer",
-    label = "pass one such as `AdamW::new(1e-3)`, or lend it with `&mut`"
+    label = "pass one such as `AdamW::new(1e-3)`, or lend it with `&mut`",
+    note = "for one of your own, implement `UpdateRule`, and call its `optimizer(lr)`"
 )]
 #[located]
 pub trait Optimizer: Sealed + Send + Sync {
@@ -31,7 +35,25 @@ pub trait Optimizer: Sealed + Send + Sync {
     /// A bad option, the gradients of another model, a parameter that was removed or replaced since an earlier
     /// step, and a schedule that has long since lowered the rate to nothing are errors, which change nothing.
     fn step(&mut self, model: &mut dyn Module, gradients: &Gradients) -> Result<()> {
-        self.stepper_mut().step(model, gradients)
+        self.stepper_mut().step(model, gradients, None)
+    }
+
+    /// [`value_and_grad`](Module::value_and_grad) of `loss`, and then a step, in which [`Lbfgs`](super::Lbfgs) calls it
+    /// again at other weights. Gives the loss before the step.
+    #[doc(alias = "closure")]
+    fn step_with<M: Module>(
+        &mut self,
+        model: &mut M,
+        mut loss: impl FnMut(&M) -> Result<Tensor>,
+    ) -> Result<Tensor>
+    where
+        Self: Sized,
+    {
+        let (first, gradients) = model.value_and_grad(&mut loss)?;
+        let mut again =
+            || model.value_and_grad(&mut loss).and_then(|(loss, gradients)| Ok((loss.item()?, gradients)));
+        self.stepper_mut().step(model, &gradients, Some((first.item()?, &mut again)))?;
+        Ok(first)
     }
 
     /// The number of steps taken.

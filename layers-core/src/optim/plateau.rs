@@ -12,6 +12,8 @@ const SMALLEST_REDUCTION: f64 = 1e-8;
 ///
 /// A `Trainer` gives it the monitored score after each epoch. In your own loop, call
 /// [`report`](super::Optimizer::report).
+///
+/// Unlike PyTorch's, its `threshold` is a share of the best score's size, so it also holds for negative scores.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[must_use]
 #[doc(alias = "ReduceLROnPlateau")]

@@ -1,10 +1,11 @@
 //! The arithmetic of one parameter's step.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::{below_one, not_negative, positive, require};
+use super::{below_one, not_negative, require};
 use crate::device::{AdamStep, Binary, Raw, Unary};
 use crate::error::{Result, ensure};
 
@@ -14,6 +15,8 @@ pub(super) enum Algorithm {
     Adam,
     AdamW,
     RmsProp,
+    /// An [`UpdateRule`](super::UpdateRule).
+    Custom,
 }
 
 /// An algorithm with its options. Those that it does not have keep their defaults.
@@ -32,19 +35,11 @@ pub(super) struct Rule {
 }
 
 /// What an optimizer keeps for a parameter, under PyTorch's names where it has them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Moment {
-    MomentumBuffer,
-    ExpAvg,
-    ExpAvgSq,
-    SquareAvg,
-    GradAvg,
-    /// A half-precision weight before rounding.
-    Exact,
-}
+pub(super) type Moments = BTreeMap<Cow<'static, str>, Raw>;
 
-pub(super) type Moments = BTreeMap<Moment, Raw>;
+/// The moment that is a half-precision weight before rounding.
+pub(super) const EXACT: &str = "exact";
+const MOMENTUM: &str = "momentum_buffer";
 
 impl Rule {
     pub(super) fn new(algorithm: Algorithm, lr: f64) -> Self {
@@ -63,7 +58,12 @@ impl Rule {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        let (name, dampening) = (&format!("{:?}", self.algorithm), self.dampening);
+        let name = &if self.algorithm == Algorithm::Custom {
+            "an optimizer".into()
+        } else {
+            format!("{:?}", self.algorithm)
+        };
+        let dampening = self.dampening;
         not_negative(name, "lr", self.lr)?;
         not_negative(name, "weight_decay", self.weight_decay)?;
         below_one(name, "momentum", self.momentum)?;
@@ -71,7 +71,7 @@ impl Rule {
         below_one(name, "betas.0", self.betas.0)?;
         below_one(name, "betas.1", self.betas.1)?;
         below_one(name, "alpha", self.alpha)?;
-        positive(name, "eps", self.eps)?;
+        not_negative(name, "eps", self.eps)?;
         ensure!(
             !self.nesterov || (self.momentum > 0.0 && dampening == 0.0),
             Value,
@@ -85,7 +85,7 @@ impl Rule {
     /// `f32`: in half precision, `eps` and most squared gradients would round to zero.
     pub(super) fn apply(&self, weight: &mut Raw, gradient: &Raw, moments: &mut Moments, count: u64) {
         let (dtype, working) = (weight.dtype(), weight.dtype().for_sums());
-        let (gradient, kept) = (gradient.cast(working), moments.remove(&Moment::Exact));
+        let (gradient, kept) = (gradient.cast(working), moments.remove(EXACT));
         if dtype == working {
             return self.update(weight, gradient, moments, count);
         }
@@ -94,7 +94,7 @@ impl Rule {
         let mut exact = kept.map_or_else(|| weight.cast(working), |kept| weight.refined_by(&kept));
         self.update(&mut exact, gradient, moments, count);
         *weight = exact.cast(dtype);
-        moments.insert(Moment::Exact, exact);
+        moments.insert(EXACT.into(), exact);
     }
 
     fn update(&self, weight: &mut Raw, mut gradient: Raw, moments: &mut Moments, count: u64) {
@@ -104,14 +104,15 @@ impl Rule {
         }
         let direction = match algorithm {
             Algorithm::Sgd => self.sgd_direction(gradient, moments),
+            Algorithm::Custom => unreachable!("its rule takes the step"),
             Algorithm::RmsProp => self.rms_direction(&gradient, moments),
             Algorithm::Adam | Algorithm::AdamW => {
-                let names = [Moment::ExpAvg, Moment::ExpAvgSq];
+                let names = ["exp_avg", "exp_avg_sq"];
                 let [mut mean, mut square] =
-                    names.map(|name| moments.remove(&name).unwrap_or_else(|| gradient.full_like(0.0)));
+                    names.map(|name| moments.remove(name).unwrap_or_else(|| gradient.full_like(0.0)));
                 let step = AdamStep { lr, betas, eps, weight_decay, count };
                 weight.adam_update(&gradient, &mut mean, &mut square, step);
-                return moments.extend(names.into_iter().zip([mean, square]));
+                return moments.extend(names.map(Cow::from).into_iter().zip([mean, square]));
             }
         };
         weight.blend(1.0, &direction, -lr);
@@ -121,8 +122,8 @@ impl Rule {
         if self.momentum == 0.0 {
             return gradient;
         }
-        let share = if moments.contains_key(&Moment::MomentumBuffer) { 1.0 - self.dampening } else { 1.0 };
-        let velocity = blend(moments, Moment::MomentumBuffer, self.momentum, &gradient, share);
+        let share = if moments.contains_key(MOMENTUM) { 1.0 - self.dampening } else { 1.0 };
+        let velocity = blend(moments, MOMENTUM, self.momentum, &gradient, share);
         if !self.nesterov {
             return velocity;
         }
@@ -132,9 +133,9 @@ impl Rule {
 
     fn rms_direction(&self, gradient: &Raw, moments: &mut Moments) -> Raw {
         let (alpha, squared) = (self.alpha, |x: &Raw| x.binary(Binary::Mul, x));
-        let mut variance = blend(moments, Moment::SquareAvg, alpha, &squared(gradient), 1.0 - alpha);
+        let mut variance = blend(moments, "square_avg", alpha, &squared(gradient), 1.0 - alpha);
         if self.centered {
-            let mean = blend(moments, Moment::GradAvg, alpha, gradient, 1.0 - alpha);
+            let mean = blend(moments, "grad_avg", alpha, gradient, 1.0 - alpha);
             // Rounding can take the difference below zero.
             variance = variance.binary(Binary::Sub, &squared(&mean)).unary(Unary::Relu);
         }
@@ -143,12 +144,12 @@ impl Rule {
         if self.momentum == 0.0 {
             return direction;
         }
-        blend(moments, Moment::MomentumBuffer, self.momentum, &direction, 1.0)
+        blend(moments, MOMENTUM, self.momentum, &direction, 1.0)
     }
 }
 
 /// Sets a moment, which starts at zero, to `keep * moment + share * new`.
-fn blend(moments: &mut Moments, name: Moment, keep: f64, new: &Raw, share: f64) -> Raw {
-    let moment = moments.entry(name).and_modify(|old| old.blend(keep, new, share));
+fn blend(moments: &mut Moments, name: &'static str, keep: f64, new: &Raw, share: f64) -> Raw {
+    let moment = moments.entry(name.into()).and_modify(|old| old.blend(keep, new, share));
     moment.or_insert_with(|| new.binary_scalar(Binary::Mul, share)).clone()
 }

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::rule::Moment;
+use super::rule::{EXACT, Moments};
 use super::stepper::{Progress, State, Stepper, parameters};
 use crate::error::{Error, Result, ensure, err};
 use crate::module::path::below;
@@ -19,6 +19,9 @@ pub(crate) struct SavedOptimizer {
     progress: Progress,
     /// By the path in the model that the optimizer steps.
     parameters: IndexMap<String, SavedParameter>,
+    /// The name of each one's tensor.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    shared: IndexMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -27,7 +30,7 @@ struct SavedParameter {
     path: String,
     step: u64,
     /// The name of each one's tensor.
-    moments: IndexMap<Moment, String>,
+    moments: IndexMap<String, String>,
 }
 
 impl SavedOptimizer {
@@ -48,6 +51,13 @@ impl Stepper {
         let weights = parameters(model)?;
         let by_id: IndexMap<_, _> = weights.iter().rev().map(|it| (it.slot.id(), it)).collect();
         let mut saved = IndexMap::new();
+        let mut store = |place: String, moments: &Moments| {
+            let named = moments.iter().map(|(moment, raw)| {
+                tensors.insert(format!("{place}.{moment}"), Tensor::from_raw(raw.clone()));
+                (moment.to_string(), format!("{place}.{moment}"))
+            });
+            named.collect()
+        };
         for (key, state) in &self.states {
             let weight = by_id.get(&state.weight).ok_or_else(|| {
                 err!(
@@ -55,19 +65,19 @@ impl Stepper {
                     "the optimizer updates `{key}` of another model; save it with the model that it trains"
                 )
             })?;
-            let mut moments = IndexMap::new();
-            for (moment, raw) in &state.moments {
-                let kind = serde_json::to_value(moment).map_err(Error::other)?;
-                let name = format!("{prefix}.{}.{}", weight.path, kind.as_str().unwrap_or_default());
-                tensors.insert(name.clone(), Tensor::from_raw(raw.clone()));
-                moments.insert(*moment, name);
-            }
+            let moments = store(format!("{prefix}.{}", weight.path), &state.moments);
             saved.insert(
                 key.clone(),
                 SavedParameter { path: weight.path.clone(), step: state.count, moments },
             );
         }
-        Ok(SavedOptimizer { settings: self.settings()?, progress: self.progress.clone(), parameters: saved })
+        let shared = store(format!("{prefix}-shared"), &self.shared);
+        Ok(SavedOptimizer {
+            settings: self.settings()?,
+            progress: self.progress.clone(),
+            parameters: saved,
+            shared,
+        })
     }
 
     /// What this optimizer is to become. It must have the saved one's settings.
@@ -89,14 +99,26 @@ impl Stepper {
             let part = old.now(path.strip_suffix(key).unwrap_or_default().trim_end_matches('.'));
             let key = part.and_then(|part| below(&now, &part).filter(|_| now != *path)).unwrap_or(key);
             let moments = moments.iter().map(|(moment, name)| {
-                let tensor =
-                    tensors.get(name).filter(|it| it.shape() == slot.shape() && it.dtype().is_float());
-                Ok((*moment, tensor.ok_or_else(damaged)?.raw("resuming")?))
+                let is_free = self.settings.custom.is_some() && moment != EXACT;
+                let tensor = tensors
+                    .get(name)
+                    .filter(|it| is_free || (it.shape() == slot.shape() && it.dtype().is_float()));
+                Ok((moment.clone().into(), tensor.ok_or_else(damaged)?.raw("resuming")?))
             });
             let moments = moments.collect::<Result<_>>()?;
             states.insert(key.to_owned(), State { weight: slot.id(), count: *step, moments });
         }
-        Ok(Self { settings: self.settings.clone(), progress: saved.progress.clone(), states })
+        let shared = saved.shared.iter().map(|(moment, name)| {
+            let tensor =
+                tensors.get(name).ok_or_else(|| err!(Checkpoint, "the optimizer's `{moment}` is damaged"))?;
+            Ok((moment.clone().into(), tensor.raw("resuming")?))
+        });
+        Ok(Self {
+            settings: self.settings.clone(),
+            progress: saved.progress.clone(),
+            states,
+            shared: shared.collect::<Result<_>>()?,
+        })
     }
 
     fn settings(&self) -> Result<Value> {

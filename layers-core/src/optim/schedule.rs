@@ -1,55 +1,96 @@
 //! Learning-rate schedules. They count the optimizer's steps.
 
+use std::any::Any;
 use std::f64::consts::PI;
+use std::fmt::Debug;
+use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::plateau::Plateau;
-use super::rule::Rule;
+use super::rule::{Algorithm, Rule};
 use super::{ReduceLrOnPlateau, below_one, not_negative, positive, require, setters};
 use crate::error::Result;
 
-pub(super) use sealed::Curve;
-
-mod sealed {
-    use super::*;
-
-    #[derive(Clone, Copy, Debug, Serialize)]
-    #[serde(rename_all = "snake_case")]
-    pub enum Curve {
-        Constant,
-        Step(StepLr),
-        Cosine(CosineAnnealingLr),
-        OneCycle(OneCycleLr),
-        Plateau(ReduceLrOnPlateau),
-    }
-
-    pub trait Sealed {
-        fn curve(self) -> Curve;
-    }
-}
-
-/// [`StepLr`], [`CosineAnnealingLr`], [`OneCycleLr`] or [`ReduceLrOnPlateau`], for an optimizer's `schedule`.
+/// A learning rate for each step, for an optimizer's `schedule`: [`StepLr`], [`CosineAnnealingLr`], [`OneCycleLr`],
+/// [`ReduceLrOnPlateau`], or your own.
 ///
-/// It is sealed. For any other curve, call [`set_lr`](super::Optimizer::set_lr) between steps.
-#[doc(alias = "LRScheduler")]
+/// Past its end, a cosine or one-cycle schedule keeps its last rate. If that trains nothing (under 1/10,000 of the optimizer's), going on
+/// for more than a tenth of its length is an error. The `Trainer` finds that before the first step, and also refuses a length that
+/// looks like a number of epochs.
+///
+/// A run resumes only with a schedule whose `Debug` prints the same, so derive that.
+///
+/// ```
+/// # use layers_core::prelude::*;
+/// #[derive(Debug)]
+/// struct Restarts(u64);
+///
+/// impl Schedule for Restarts {
+///     fn lr(&self, base_lr: f64, step: u64) -> f64 {
+///         CosineAnnealingLr::new(self.0 as usize).lr(base_lr, step % self.0)
+///     }
+/// }
+/// assert_eq!(Sgd::new(0.1).schedule(Restarts(100)).lr(), 0.1);
+/// ```
+#[doc(alias("LRScheduler", "LambdaLR"))]
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a schedule",
     label = "pass one such as `CosineAnnealingLr::new(steps)`",
-    note = "for a curve of your own, call the optimizer's `set_lr` between steps"
+    note = "for a curve of your own, implement `Schedule` for a struct"
 )]
-pub trait Schedule: sealed::Sealed {}
+pub trait Schedule: Debug + Send + Sync + 'static {
+    /// The rate after `step` steps, not counting a warm-up, where the optimizer's or a group's own is `base_lr`.
+    fn lr(&self, base_lr: f64, step: u64) -> f64;
+}
+
+/// A value of the user's, which a checkpoint knows by its `Debug`.
+#[derive(Debug)]
+pub(super) struct Described<T: ?Sized>(pub(super) Arc<T>);
+
+impl<T: ?Sized> Clone for Described<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<T: Debug + ?Sized> Serialize for Described<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{:?}", self.0))
+    }
+}
+
+/// A schedule, with what is known of the built-in ones: their options, their length, and their momentum.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Curve {
+    Constant,
+    Step(StepLr),
+    Cosine(CosineAnnealingLr),
+    OneCycle(OneCycleLr),
+    Plateau(ReduceLrOnPlateau),
+    Custom(Described<dyn Schedule>),
+}
 
 macro_rules! schedules {
-    ($($type:ty => $variant:ident),*) => {$(
-        impl Schedule for $type {}
-
-        impl sealed::Sealed for $type {
-            fn curve(self) -> Curve {
-                Curve::$variant(self)
+    ($($type:ty => $variant:ident),*) => {
+        impl Curve {
+            pub(super) fn of(schedule: impl Schedule) -> Self {
+                $(if let Some(&known) = (&schedule as &dyn Any).downcast_ref() {
+                    return Self::$variant(known);
+                })*
+                Self::Custom(Described(Arc::new(schedule)))
             }
         }
-    )*};
+
+        $(impl Schedule for $type {
+            fn lr(&self, base_lr: f64, step: u64) -> f64 {
+                let mut rule = Rule::new(Algorithm::Sgd, base_lr);
+                Curve::$variant(*self).apply(&mut rule, step, &Plateau::default());
+                rule.lr
+            }
+        })*
+    };
 }
 
 schedules!(StepLr => Step, CosineAnnealingLr => Cosine, OneCycleLr => OneCycle, ReduceLrOnPlateau => Plateau);
@@ -145,7 +186,7 @@ impl OneCycleLr {
     fn apply(&self, rule: &mut Rule, step: f64) {
         let (peak, last) = (self.pct_start * self.total_steps as f64 - 1.0, self.total_steps as f64 - 1.0);
         let first_lr = rule.lr / self.div_factor;
-        let (end_lr, distance) = if step < peak {
+        let (end_lr, distance) = if step <= peak && peak > 0.0 {
             (first_lr, (peak - step) / peak)
         } else {
             (first_lr / self.final_div_factor, (step - peak) / (last - peak))
@@ -166,10 +207,10 @@ fn anneal(start: f64, end: f64, progress: f64) -> f64 {
 impl Curve {
     pub(super) fn check(&self) -> Result<()> {
         match *self {
-            Self::Constant => Ok(()),
+            Self::Constant | Self::Custom(_) => Ok(()),
             Self::Step(StepLr { step_size, gamma }) => {
                 positive("StepLr", "step_size", step_size as f64)?;
-                require("StepLr", "gamma", gamma, (0.0..=1.0).contains(&gamma), "from 0 to 1")
+                not_negative("StepLr", "gamma", gamma)
             }
             Self::Cosine(CosineAnnealingLr { t_max, eta_min }) => {
                 positive("CosineAnnealingLr", "t_max", t_max as f64)?;
@@ -177,7 +218,13 @@ impl Curve {
             }
             Self::OneCycle(cycle) => {
                 positive("OneCycleLr", "total_steps", cycle.total_steps as f64)?;
-                below_one("OneCycleLr", "pct_start", cycle.pct_start)?;
+                require(
+                    "OneCycleLr",
+                    "pct_start",
+                    cycle.pct_start,
+                    (0.0..=1.0).contains(&cycle.pct_start),
+                    "from 0 to 1",
+                )?;
                 positive("OneCycleLr", "div_factor", cycle.div_factor)?;
                 positive("OneCycleLr", "final_div_factor", cycle.final_div_factor)?;
                 below_one("OneCycleLr", "base_momentum", cycle.base_momentum)?;
@@ -187,13 +234,17 @@ impl Curve {
         }
     }
 
+    pub(super) fn cycles_momentum(&self) -> bool {
+        matches!(self, Self::OneCycle(cycle) if cycle.cycle_momentum)
+    }
+
     /// The option that is a number of steps, and its value.
     pub(super) fn span(&self) -> Option<(&'static str, u64)> {
         match *self {
             Self::Step(it) => Some(("StepLr's `step_size`", it.step_size as u64)),
             Self::Cosine(it) => Some(("CosineAnnealingLr's `t_max`", it.t_max as u64)),
             Self::OneCycle(it) => Some(("OneCycleLr's `total_steps`", it.total_steps as u64)),
-            Self::Constant | Self::Plateau(_) => None,
+            Self::Constant | Self::Plateau(_) | Self::Custom(_) => None,
         }
     }
 
@@ -201,6 +252,7 @@ impl Curve {
     pub(super) fn apply(&self, rule: &mut Rule, steps: u64, plateau: &Plateau) {
         match *self {
             Self::Constant => {}
+            Self::Custom(ref schedule) => rule.lr = schedule.0.lr(rule.lr, steps),
             Self::Step(StepLr { step_size, gamma }) => {
                 rule.lr *= gamma.powf((steps / step_size.max(1) as u64) as f64);
             }

@@ -2,14 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::plateau::Plateau;
 use super::rule::{Moments, Rule};
-use super::schedule::Curve;
-use super::{ParamGroup, not_negative};
+use super::schedule::{Curve, Described};
+use super::update::Objective;
+use super::{ParamGroup, UpdateRule, not_negative};
 use crate::error::{Result, bail, ensure};
 use crate::module::walk::{Weight, keyed_weights};
 use crate::module::{Gradients, Module, Pattern, modes};
@@ -20,6 +22,8 @@ pub struct Stepper {
     pub(super) progress: Progress,
     /// By the parameter's first path.
     pub(super) states: IndexMap<String, State>,
+    /// What an [`UpdateRule`] keeps for all parameters together.
+    pub(super) shared: Moments,
 }
 
 /// What the user chose.
@@ -27,6 +31,8 @@ pub struct Stepper {
 pub(super) struct Settings {
     #[serde(flatten)]
     pub(super) rule: Rule,
+    #[serde(rename = "rule", skip_serializing_if = "Option::is_none")]
+    pub(super) custom: Option<Described<dyn UpdateRule>>,
     pub(super) groups: Vec<ParamGroup>,
     pub(super) schedule: Curve,
     pub(super) warm_up: u64,
@@ -61,12 +67,17 @@ impl Stepper {
     pub(super) fn new(rule: Rule) -> Self {
         let settings = Settings {
             rule,
+            custom: None,
             groups: Vec::new(),
             schedule: Curve::Constant,
             warm_up: 0,
             has_two_schedules: false,
         };
-        Self { settings, progress: Progress::default(), states: IndexMap::new() }
+        Self { settings, progress: Progress::default(), states: IndexMap::new(), shared: Moments::new() }
+    }
+
+    pub(super) fn follow(&mut self, rule: impl UpdateRule) {
+        self.settings.custom = Some(Described(Arc::new(rule)));
     }
 
     pub(super) fn lr(&self) -> f64 {
@@ -94,6 +105,13 @@ impl Stepper {
             self.scheduled(Rule { lr: base, ..self.settings.rule }, self.progress.steps.saturating_add(ahead))
                 .lr
         };
+        if (rate(0) - lr).abs() > 1e-6 * lr.max(old_base) {
+            self.progress = before;
+            bail!(
+                Value,
+                "`set_lr` cannot find the rate that this schedule turns into {lr}, since it is no straight line in it"
+            );
+        }
         if base > lr.max(old_base) * (1.0 + 1e-9) && rate(1) > rate(0) {
             self.progress = before;
             bail!(
@@ -126,7 +144,12 @@ impl Stepper {
         self.rules(&parameters(model)?).map(drop)
     }
 
-    pub(super) fn step(&mut self, model: &dyn Module, gradients: &Gradients) -> Result<()> {
+    pub(crate) fn step(
+        &mut self,
+        model: &dyn Module,
+        gradients: &Gradients,
+        objective: Option<Objective<'_>>,
+    ) -> Result<()> {
         let parameters = parameters(model)?;
         let rules = self.rules(&parameters)?;
         self.require_unspent()?;
@@ -156,19 +179,22 @@ impl Stepper {
                 let moments =
                     self.states.get_mut(&weight.path).into_iter().flat_map(|it| it.moments.values_mut());
                 for moment in moments.filter(|it| (it.dtype(), it.device()) != (working, device)) {
-                    *moment = moment.convert(working, device)?;
+                    // A rule of the user's chooses its own types.
+                    let dtype = if self.settings.custom.is_some() { moment.dtype() } else { working };
+                    *moment = moment.convert(
+                        dtype,
+                        if moment.sizes().is_empty() && dtype != working { moment.device() } else { device },
+                    )?;
                 }
-                updates.push((weight, widened.raw("step")?.to_device(device)?));
+                updates.push((*weight, widened.raw("step")?.to_device(device)?));
             }
         }
 
-        for (Weight { path, slot, .. }, gradient) in updates {
-            let state = self.states.entry(path.clone()).or_insert_with(|| State {
-                weight: slot.id(),
-                count: 0,
-                moments: Moments::new(),
-            });
-            state.count = state.count.saturating_add(1);
+        if let Some(Described(rule)) = self.settings.custom.clone() {
+            self.step_by_rule(&*rule, &std::mem::take(&mut updates), &rules, objective)?;
+        }
+        for (weight @ Weight { slot, .. }, gradient) in updates {
+            let state = self.stepped(weight);
             if slot.numel() > 0 {
                 let apply =
                     |raw: &mut _| rules[&slot.id()].apply(raw, &gradient, &mut state.moments, state.count);
@@ -177,6 +203,14 @@ impl Stepper {
         }
         self.progress.steps = self.progress.steps.saturating_add(1);
         Ok(())
+    }
+
+    /// The state of `weight`, with one more step counted.
+    pub(super) fn stepped(&mut self, weight: &Weight<'_>) -> &mut State {
+        let new = || State { weight: weight.slot.id(), count: 0, moments: Moments::new() };
+        let state = self.states.entry(weight.path.clone()).or_insert_with(new);
+        state.count = state.count.saturating_add(1);
+        state
     }
 
     /// The options of each parameter's next step, by the id of its slot.
@@ -207,7 +241,16 @@ impl Stepper {
                 rule.weight_decay = weight_decay.unwrap_or(rule.weight_decay);
             }
         }
-        rules.values_mut().for_each(|rule| *rule = self.scheduled(*rule, self.progress.steps));
+        for rule in rules.values_mut() {
+            *rule = self.scheduled(*rule, self.progress.steps);
+            ensure!(
+                rule.lr >= 0.0 && rule.lr.is_finite(),
+                Value,
+                "the schedule gives the rate {} after {} steps, but it must be a finite number, 0 or more",
+                rule.lr,
+                self.progress.steps
+            );
+        }
         Ok(rules)
     }
 

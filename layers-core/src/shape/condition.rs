@@ -14,6 +14,15 @@ use super::{Bindings, Dim};
 use crate::error::Result;
 
 /// What a symbolic call assumed of its unknown sizes, such as `64 * (h / 4) * (w / 4) == 3136` or `n != m`.
+///
+/// | in `forward` | assumed |
+/// |---|---|
+/// | an operation's own check, as of `Linear::new(4, 2)` on `[n, width]` | `width == 4` |
+/// | `[n] + [m]`, since broadcasting never takes an unknown size to be 1 | `n == m` |
+/// | `x.dim(1)? == 1` for `[n, t]`, which is false: an unknown size equals only the same formula | `t != 1` |
+/// | `a.shape() == b.shape()` for `[n, h]` and `[m, w]`, which is false | `n != m or h != w` |
+///
+/// To order sizes, or to look one up in a map, take its number with `size()?`, which is an error for an unknown one.
 #[derive(Clone, Copy)]
 pub struct Condition {
     left: Dim,

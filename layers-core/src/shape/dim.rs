@@ -26,6 +26,8 @@ use crate::error::{Result, bail, err};
 /// assert_eq!((h / 2 / 2).get_dynamic(&Bindings::new().with("h", 30)?)?, 7);
 /// # Ok::<(), Error>(())
 /// ```
+///
+/// Each distinct formula is kept for the life of the process.
 #[derive(Clone, Copy, Eq)]
 pub struct Dim(pub(super) Size);
 

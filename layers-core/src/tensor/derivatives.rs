@@ -21,6 +21,13 @@ use crate::shape::Shape;
 /// assert_eq!((slope(&x)?.item::<f32>()?, grad(&x, slope)?.item::<f32>()?), (12.0, 12.0));
 /// # Ok::<(), Error>(())
 /// ```
+///
+/// A `forward` may call `grad`, as a force field does. It is then summarised and exported like any other. In a symbolic
+/// call, a recurrent layer under `grad` needs its number of steps.
+///
+/// A tensor takes its recording to any thread. A parameter is part of a recording only when it is read on the thread of
+/// the closure, so a loss that depends on a model called on another thread is an error. To use such a result as a
+/// constant, `detach` it.
 #[located]
 pub fn grad<In: Tensors>(at: &In, function: impl FnOnce(&In) -> Result<Tensor>) -> Result<In> {
     let (output, mut pullback) = Pullback::of("grad", at, false, function)?;

@@ -7,6 +7,7 @@
 mod activation;
 pub(crate) mod advice;
 mod attention;
+mod autocast;
 mod axes;
 pub mod contract;
 mod conv;
@@ -71,6 +72,7 @@ mod windows;
 use std::sync::Arc;
 
 pub(crate) use attention::Scoring;
+pub use autocast::autocast;
 pub use axes::Axes;
 pub use custom::Operation;
 pub use derivatives::{grad, hessian, jacobian, jvp, vjp};
@@ -92,7 +94,7 @@ pub(crate) use recompute::{is_repeating, recomputed, replayed};
 pub(crate) use rule::{check_memory, one_of, require, same_float, unify_all};
 pub(crate) use scope::{Scope, fresh_id};
 use smallvec::SmallVec;
-pub(crate) use tape::Recording;
+pub(crate) use tape::{Observer, Record, Recording};
 pub use tensors::{Outline, Tensors};
 pub(crate) use tensors::{describe, list, refill};
 pub(crate) use windows::Sliding;
@@ -114,6 +116,18 @@ use crate::shape::{Dim, Shape};
 /// assert_eq!(double_and_flatten(&Tensor::symbolic(shape!["n", 2, "w"]))?.shape().to_string(), "[n, 2 * w]");
 /// # Ok::<(), Error>(())
 /// ```
+///
+/// # Differences from PyTorch
+///
+/// - `squeeze` of an axis whose size is not 1 is an error, and so is naming an axis of a tensor that has none.
+/// - `pow` of integers to a negative Rust number gives floats; to a tensor of integers it gives integers. A float that
+///   becomes a `u8` stops at 0 and 255.
+/// - `sort` and `topk` keep equal elements in order.
+/// - A negative index in an index tensor is out of range.
+/// - An empty list of axes reduces nothing.
+/// - An unknown size is never taken to be 1 when broadcasting. `split` and `unbind` need their axis's size.
+///
+/// Inside a symbolic call, weights and tensors made from a shape alone are symbolic too, so do not keep one in a cache.
 #[derive(Clone)]
 pub struct Tensor(Arc<Inner>);
 

@@ -1,4 +1,42 @@
 //! What an operation is, and the list of them all.
+//!
+//! # Adding an operation
+//!
+//! One that is made of others is a method in `tensor/`, and nothing more. A new primitive is a method with its shape rule, and a value
+//! beside it that defines it. This adds `cumsum`:
+//!
+//! ```text
+//! #[located]
+//! impl Tensor {
+//!     pub fn cumsum(&self, axis: isize) -> Result<Self> {
+//!         let axis = self.0.shape.axis("cumsum", axis)?;
+//!         Self::run("cumsum", Cumsum { axis }, &[self], (self.shape(), self.dtype()))
+//!     }
+//! }
+//!
+//! #[derive(Clone)]
+//! pub(crate) struct Cumsum {
+//!     pub(crate) axis: usize,
+//! }
+//!
+//! impl Definition for Cumsum {
+//!     fn define(&self, call: &Call<'_>) -> Result<Tensor> {
+//!         let axis = self.axis.cast_signed();
+//!         call.primitive(&|x, _| Ok(x[0].cumsum(self.axis)), &|_, _| {
+//!             vec![Rule::new([], move |g, []| g.flip(axis)?.cumsum(axis)?.flip(axis))]
+//!         })
+//!     }
+//! }
+//! ```
+//!
+//! 1. The first closure computes it, by a function in `device/primitives.rs` that `cpu/` and `gpu/` each have. The second gives a rule
+//!    for each input, which lists the tensors that it keeps. The tape undoes any broadcasting.
+//! 2. For a fused operation, `define` gives `call.composite` of a formula instead, and `kernel` names the tuned code: see `Softmax`.
+//!    The formula then serves GPUs, `f64`, higher derivatives and ONNX.
+//! 3. Use `require` for checks on sizes, so that one on unknown sizes becomes a condition. So does `==` on sizes: for a shortcut that is
+//!    right either way, use `Dim::is`.
+//! 4. List it below. The compiler then asks for its ONNX form. If it multiplies matrices, count it in `inspect/cost.rs`.
+//! 5. Add PyTorch cases, as for a layer, and a line each in `tests/main/derivatives/` and `benches/operations/`.
 
 use super::Tensor;
 pub(crate) use super::activation::Curve;

@@ -51,6 +51,8 @@ pub(crate) fn recomputed<In: Tensors, Out: Tensors>(
     // The recording is this thread's, so its backward pass and its end come here too.
     let kept = SendWrapper::new(input.map_tensors(&mut Tensor::unrecorded));
     let needs: Vec<bool> = inputs.iter().map(Tensor::has_gradient).collect();
+    let precision = super::autocast::precision();
+    let function = move |input: &In| super::autocast(precision, || function(input));
     let run = move |replay: Replay| {
         let recording = begin();
         let watch = |(input, &needed): (Tensor, &bool)| if needed { recording.watch(&input) } else { input };

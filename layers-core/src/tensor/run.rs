@@ -37,6 +37,9 @@ impl Tensor {
         result: (Shape, DType),
     ) -> Result<Self> {
         let op = op.into();
+        if let Some(lowered) = super::autocast::lowered(name, &op, inputs, &result) {
+            return lowered;
+        }
         let output = Call::new(name, &op, inputs, result)?.evaluate()?.padded_after(name, &op, inputs)?;
         Ok(output.with_polarity(Polarity::after(&op, inputs)).originating_in(&op, inputs))
     }

@@ -1,70 +1,122 @@
-//! The scores and gradients of one step.
+//! The scores and gradients of one loss on the batches of one step.
 
-use super::history::no_such_score;
+use super::Scores;
 use super::means::Means;
-use super::scores::{LR, VALIDATION};
-use super::{Scores, Trainer};
+use super::trainer::{Loss, Method};
 use crate::error::Result;
 use crate::module::build::building;
-use crate::module::{Gradients, Module, in_loss_of};
-use crate::tensor::Tensors;
+use crate::module::{Gradients, Module, Recorded, in_loss_of};
+use crate::optim::GradScaler;
+use crate::tensor::{self, Tensors};
 
-impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
-    /// The scores and gradients that `batches` would have as one batch.
-    pub(super) fn accumulated(&mut self, batches: &[B], is_first_step: bool) -> Result<(Means, Gradients)> {
-        // The gradients so far are `total` times `factor`, so that batches of one weight need no scaling.
-        let (mut means, mut total, mut factor) = (Means::default(), Gradients::default(), 1.0);
+/// A loss, and all that it takes to differentiate it.
+pub(super) struct Pass<'p, 'a, M, B> {
+    pub(super) model: &'p M,
+    pub(super) batches: &'p [B],
+    pub(super) loss: &'p mut Loss<'a, M, B>,
+    /// Whether the parameter of an id is this loss's to train.
+    pub(super) wanted: &'p dyn Fn(u64) -> bool,
+    pub(super) method: &'p Method,
+    pub(super) scaler: Option<&'p mut GradScaler>,
+    pub(super) allow_unused: bool,
+    pub(super) is_first_step: bool,
+    #[cfg(feature = "mpi")]
+    pub(super) world: Option<&'p super::World>,
+}
+
+impl<'p, M: Module, B: Tensors + Send> Pass<'p, '_, M, B> {
+    /// The scores and the scaled gradients that the batches of all ranks would have as one batch.
+    pub(super) fn run(&mut self) -> Result<(Means, Gradients)> {
+        #[cfg(feature = "mpi")]
+        if let Some(world) = self.world {
+            return self.run_among(world);
+        }
+        let mut sum = self.sum_of(self.batches)?;
+        sum.gradients.scale(rounded(sum.factor))?;
+        Ok((sum.means, sum.gradients))
+    }
+
+    /// The last batch's scores are read before its backward pass, so that each gradient can leave as soon as it is found.
+    #[cfg(feature = "mpi")]
+    fn run_among(&mut self, world: &super::World) -> Result<(Means, Gradients)> {
+        use super::distributed::{Terms, shares};
+        let (earlier, last) = self.batches.split_at(self.batches.len().saturating_sub(1));
+        let (mut sum, allow_unused) = (self.sum_of(earlier)?, self.allow_unused);
+        let last = last.first().map(|batch| -> Result<_> {
+            let (scores, recorded) = self.forward(batch)?;
+            let pass = move |observer: tensor::Observer<'_>| {
+                recorded.backward(allow_unused, Some(observer)).map(drop)
+            };
+            Ok((Box::new(pass) as _, sum.count(scores, batch)?))
+        });
+        let (last, ranks) = (last.transpose()?, world.gather("fit", &sum.means)?);
+        let (means, shares) = (Means::of_all(&ranks)?, shares(ranks.iter().map(Means::loss))?);
+        let terms = Terms { wanted: self.wanted, earlier: (&sum.gradients, sum.factor), last };
+        Ok((means, world.averaged(self.model, terms, &shares)?))
+    }
+
+    fn sum_of(&mut self, batches: &[B]) -> Result<Sum> {
+        let mut sum = Sum { means: Means::default(), gradients: Gradients::default(), factor: 1.0 };
         for batch in batches {
-            let (scores, mut gradients) = self.differentiate(batch, is_first_step)?;
-            if is_first_step {
-                self.require_monitored(&scores)?;
-            }
+            let (scores, recorded) = self.forward(batch)?;
+            let (_, mut gradients) = recorded.backward(self.allow_unused, None)?;
             // Only now, so that a GPU has the backward pass to work on during the wait.
-            let scores = scores.read(batch)?;
-            let earlier = means.loss();
-            means.add(&scores);
-            let [kept, share] = earlier.shares(&scores.loss())?;
-            factor *= kept;
-            if factor == 0.0 {
-                (total, factor) = (gradients, share);
+            let share = sum.count(scores, batch)?;
+            if sum.factor == 0.0 {
+                (sum.gradients, sum.factor) = (gradients, share);
             } else if share != 0.0 {
-                gradients.scale(rounded(share / factor))?;
-                total.accumulate(&gradients)?;
+                gradients.scale(rounded(share / sum.factor))?;
+                sum.gradients.accumulate(&gradients)?;
             }
         }
-        total.scale(rounded(factor))?;
-        Ok((means, total))
+        Ok(sum)
     }
 
-    fn differentiate(&mut self, batch: &B, is_first_step: bool) -> Result<(Scores, Gradients)> {
-        let mut scores = None;
-        let loss = |model: &M| {
-            let mut call = || in_loss_of(model, || (self.loss)(model, batch));
+    fn forward(&mut self, batch: &B) -> Result<(Scores, Recorded<'p>)> {
+        let (model, mut scores) = (self.model, None);
+        let loss = || {
+            let mut call = || in_loss_of(model, || self.method.call(|| (self.loss)(model, batch)));
             // The first real call builds a lazy model, so that the loss still sees each batch once.
-            let found = if is_first_step { building(model, call) } else { call() }?;
+            let found = if self.is_first_step { building(model, call) } else { call() }?;
             found.check()?;
-            Ok(scores.insert(found).loss.clone())
+            let loss = &scores.insert(found).loss;
+            self.scaler.as_ref().map_or_else(|| Ok(loss.clone()), |scaler| scaler.scale(loss))
         };
-        let (_, gradients) = match self.options.allow_unused {
-            true => self.model.value_and_grad_allow_unused(loss)?,
-            false => self.model.value_and_grad(loss)?,
-        };
-        Ok((scores.expect("the loss was computed"), gradients))
+        let recorded = Recorded::of(model.as_field(), self.wanted, Box::new(loss))?;
+        Ok((scores.expect("the loss was computed"), recorded))
     }
+}
 
-    /// A validation score must wait for its turn, since a closure may compute it in evaluation alone.
-    fn require_monitored(&self, scores: &Scores) -> Result<()> {
-        let (monitored, names) = (self.monitored(), scores.iter().map(|(name, _)| name));
-        let names: Vec<&str> = names.chain([LR]).collect();
-        match monitored.starts_with(VALIDATION) || names.contains(&&*monitored) {
-            true => Ok(()),
-            false => Err(no_such_score(&monitored, &names)),
+/// The gradients so far are `gradients` times `factor`, so that batches of one weight need no scaling.
+struct Sum {
+    means: Means,
+    gradients: Gradients,
+    factor: f64,
+}
+
+impl Sum {
+    /// Takes in a batch's scores, and gives what to multiply its gradients by.
+    fn count(&mut self, scores: Scores, batch: &impl Tensors) -> Result<f64> {
+        let (scores, earlier) = (scores.read(&tensor::list(batch))?, self.means.loss());
+        self.means.add(&scores)?;
+        let [kept, share] = earlier.shares(&scores.loss())?;
+        self.factor *= kept;
+        Ok(share)
+    }
+}
+
+impl Method {
+    /// Calls a loss in the run's precision.
+    pub(super) fn call<T>(&self, loss: impl FnOnce() -> Result<T>) -> Result<T> {
+        match self.autocast {
+            Some(dtype) => tensor::autocast(dtype, loss),
+            None => loss(),
         }
     }
 
     pub(super) fn clip(&self, gradients: &mut Gradients) -> Result<()> {
-        self.method.clip_value.map(|limit| gradients.clip_value(limit)).transpose()?;
-        self.method.clip_norm.map(|max_norm| gradients.clip_norm(max_norm)).transpose()?;
+        self.clip_value.map(|limit| gradients.clip_value(limit)).transpose()?;
+        self.clip_norm.map(|max_norm| gradients.clip_norm(max_norm)).transpose()?;
         Ok(())
     }
 }

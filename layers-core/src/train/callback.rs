@@ -26,7 +26,7 @@ impl<M> Run<'_, M> {
         self.model
     }
 
-    /// The optimizer.
+    /// The optimizer that the trainer was made with.
     pub fn optimizer(&mut self) -> &mut dyn Optimizer {
         self.optimizer
     }

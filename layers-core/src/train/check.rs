@@ -5,6 +5,7 @@ use super::scores::VALIDATION;
 use crate::data::{DataMark, ReadDataset, require_same_meaning, samples_of};
 use crate::error::{Result, ensure};
 use crate::module::{Gradients, Module};
+use crate::optim::Ema;
 use crate::tensor::Tensors;
 
 impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
@@ -41,7 +42,8 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
         let (per_epoch, done) = (steps(size), steps(self.batches.status().pos()));
         let left =
             per_epoch.saturating_mul(self.options.epochs.saturating_sub(epochs) as u64).saturating_sub(done);
-        self.optimizer.stepper().require_fit(self.options.epochs as u64, per_epoch, left)
+        self.optimizers()
+            .try_for_each(|it| it.stepper().require_fit(self.options.epochs as u64, per_epoch, left))
     }
 
     fn check_options(&self) -> Result<()> {
@@ -60,16 +62,19 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             Value,
             "`resume` and `checkpoint_every` need a place for checkpoints; give the trainer a `folder`"
         );
-        self.clip(&mut Gradients::default())?;
+        method.clip(&mut Gradients::default())?;
+        method.call(|| Ok(()))?;
+        self.ema.iter().try_for_each(Ema::check)?;
         ensure!(
             self.model.named_parameters().values().any(|parameter| !parameter.is_frozen()),
             Value,
             "the model has no parameter to train; `unfreeze` a part of it"
         );
-        let stepper = self.optimizer.stepper();
+        self.owners()?;
         let way = if method.maximize { "max" } else { "min" };
         ensure!(
-            stepper.maximizes().is_none_or(|maximize| maximize == method.maximize),
+            self.optimizers()
+                .all(|it| it.stepper().maximizes().is_none_or(|maximize| maximize == method.maximize)),
             Value,
             "the trainer is to {way}imize `{}`, but the schedule expects the opposite; use `ReduceLrOnPlateau::{way}()`",
             self.monitored()
@@ -80,6 +85,6 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             Value,
             "`{monitored}` cannot be monitored without data for it; give the trainer `validation` batches"
         );
-        stepper.check(self.model)
+        self.optimizers().try_for_each(|it| it.stepper().check(self.model))
     }
 }

@@ -1,5 +1,7 @@
 //! Ending a run whose numbers are no longer finite, before they reach a checkpoint.
 
+use std::path::PathBuf;
+
 use super::fit::Fit;
 use crate::error::{Error, Result, err};
 use crate::module::Module;
@@ -28,18 +30,22 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         Ok(())
     }
 
-    pub(super) fn require_finite(&self, name: &str, value: f64) -> Result<()> {
-        if value.is_finite() { Ok(()) } else { Err(self.diverged(&format!("the {name} is {value}"))) }
-    }
-
     fn diverged(&self, symptom: &str) -> Error {
-        let latest = self.trainer.latest().filter(|path| path.exists());
-        let kept =
-            latest.map(|path| format!(", and {} is left as it was", path.display())).unwrap_or_default();
-        err!(
-            Value,
-            "{symptom}, so training stopped{kept}; look for NaN or huge values in the data, or begin a new run, \
-             perhaps from those weights, with a lower learning rate or `clip_norm`"
-        )
+        diverged(symptom, self.trainer.latest())
     }
+}
+
+/// `latest` is where the run's checkpoint is kept.
+pub(super) fn require_finite(name: &str, value: f64, latest: &dyn Fn() -> Option<PathBuf>) -> Result<()> {
+    if value.is_finite() { Ok(()) } else { Err(diverged(&format!("the {name} is {value}"), latest())) }
+}
+
+fn diverged(symptom: &str, latest: Option<PathBuf>) -> Error {
+    let latest = latest.filter(|path| path.exists());
+    let kept = latest.map(|path| format!(", and {} is left as it was", path.display())).unwrap_or_default();
+    err!(
+        Value,
+        "{symptom}, so training stopped{kept}; look for NaN or huge values in the data, or begin a new run, \
+         perhaps from those weights, with a lower learning rate or `clip_norm`"
+    )
 }

@@ -8,20 +8,20 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 
 use super::best::Best;
+use super::divergence::require_finite;
 use super::folder::{Folder, LATEST};
 use super::history::no_such_score;
 use super::ledger::Ledger;
 use super::means::Means;
 use super::progress::Progress;
-use super::scores::{LOSS, VALIDATION, for_model, score_each};
+use super::scores::{LOSS, VALIDATION, for_model, score_each, scored};
 use super::{History, Record, Run, Trainer, TrainingState};
 use crate::data::ReadDataset;
 use crate::error::{Result, ensure};
+use crate::module::walk::weights;
 use crate::module::{Module, modes};
+use crate::optim::Ema;
 use crate::tensor::Tensors;
-
-/// A count, as of tokens, may be the same in a few batches by chance, but hardly in so many.
-const BATCHES_OF_A_CONSTANT: usize = 32;
 
 pub(super) struct Fit<'a, M, B> {
     pub(super) trainer: Trainer<'a, M, B>,
@@ -52,6 +52,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         self.require_finite_weights()?;
         #[cfg(feature = "mpi")]
         self.trainer.require_same_parameters()?;
+        self.trainer.ema.iter().try_for_each(|ema| ema.copy_to(self.trainer.model))?;
         let history = &self.ledger.history;
         if let Some(best) = history.best().filter(|best| best.step() != self.ledger.steps)
             && self.trainer.options.patience.is_some()
@@ -95,36 +96,17 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
 
     /// Tells whether a callback asked to stop.
     fn step(&mut self, batches: &[B], step: u64) -> Result<bool> {
-        let found = self.trainer.accumulated(batches, step == 1)?;
-        #[cfg(feature = "mpi")]
-        let found = self.trainer.pool(found)?;
-        let (means, mut gradients) = found;
-        let loss = means.loss();
-        if loss.is_undefined() {
-            self.ledger.running.this_epoch.add(&means);
+        let (epoch, lr) = (self.epoch(), self.trainer.optimizer.lr());
+        let (means, is_taken) = self.trainer.step(batches, step == 1, &mut self.ledger.running)?;
+        self.ledger.running.this_epoch.add(&means)?;
+        if !is_taken {
             return Ok(false);
         }
-        let (epoch, lr) = (self.epoch(), self.trainer.optimizer.lr());
         let record = Record::new(epoch, step, means.values(), lr);
-        self.require_finite(LOSS, record[LOSS])?;
-        // One task of several may have nothing to score in a batch, as long as that spoils no gradient.
-        if loss.has_gap() && !gradients.norm()?.item::<f64>()?.is_finite() {
-            self.require_finite(LOSS, f64::NAN)?;
-        }
-        if loss.batches() > 1 {
-            self.ledger.running.has_combined = true;
-            let so_far = self.ledger.running.this_epoch.loss().plus(&loss);
-            if so_far.batches() >= BATCHES_OF_A_CONSTANT {
-                so_far.require_known_scale()?;
-            }
-        }
-        self.trainer.clip(&mut gradients)?;
-        self.trainer.optimizer.step(self.trainer.model, &gradients)?;
 
         let Self { trainer, ledger, folder, progress, .. } = self;
         (ledger.steps, ledger.lr) = (step, lr);
-        ledger.running.this_epoch.add(&means);
-        ledger.running.since_logged.add(&means);
+        ledger.running.since_logged.add(&means)?;
         if step.is_multiple_of(trainer.options.log_every as u64) {
             let logged =
                 Record::new(epoch, step, std::mem::take(&mut ledger.running.since_logged).values(), lr);
@@ -144,7 +126,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         let stopped = trainer.on_any_rank(stopped)?;
         let is_due = trainer.options.checkpoint_every.is_some_and(|every| step.is_multiple_of(every as u64));
         if std::mem::take(&mut self.is_unsaved) || stopped || is_due {
-            self.save()?;
+            self.save(stopped)?;
         }
         Ok(stopped)
     }
@@ -157,7 +139,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         }
         // Only now does a mistake in the validation data show, and it should not cost an epoch.
         if self.ledger.history.epochs.is_empty() && self.trainer.validation.is_some() {
-            self.save()?;
+            self.save(false)?;
         }
         self.ledger.running.this_epoch = Default::default();
         scores.extend(self.validate().map_err(|error| error.context("validation"))?);
@@ -173,6 +155,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         }
         history.epochs.push(record.clone());
         trainer.optimizer.report(score);
+        trainer.parts.iter_mut().for_each(|part| part.optimizer.report(score));
         folder.iter().try_for_each(|folder| folder.append_event("epoch", &record))?;
         progress.epoch(&record, trainer.batches.status().pos());
         // Before the callbacks can change the model that was scored, and before the checkpoint that names it.
@@ -189,7 +172,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         trainer.require_same_parameters()?;
         // Saved at the start of the next epoch, a stream need not be read again to be restored.
         trainer.batches.reset()?;
-        self.save()?;
+        self.save(stopped || self.is_finished())?;
         if self.is_out_of_patience() {
             let epochs = self.ledger.history.epochs_since_best();
             ensure!(
@@ -205,39 +188,70 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
     fn validate(&mut self) -> Result<IndexMap<String, f64>> {
         #[cfg(feature = "mpi")]
         let world = self.trainer.world;
-        let Trainer { model, validation: Some(batches), loss, .. } = &mut self.trainer else {
+        let Trainer { model, validation: Some(batches), loss, parts, method, ema, .. } = &mut self.trainer
+        else {
             return Ok(IndexMap::new());
         };
-        let (mark, mut index) = (&mut self.ledger.marks[1], 0..);
+        let (model, mark, mut index) = (&**model, &mut self.ledger.marks[1], 0..);
         let samples = mark.samples(batches)?;
-        let loss = |model: &M, batch: &B| {
+        let score = &mut |model: &M, batch: &B| {
             mark.note(0, index.next().unwrap_or_default(), batch);
-            loss(model, batch)
+            let mut means = scored(method.call(|| loss(model, batch)), batch)?;
+            for part in parts.iter_mut() {
+                let Some(loss) = &mut part.loss else { continue };
+                means.join(&part.pattern, scored(method.call(|| loss(model, batch)), batch)?)?;
+            }
+            Ok(means)
         };
-        #[cfg(feature = "mpi")]
-        let means = match world {
-            Some(world) => world.score_all(*model, samples, loss)?,
-            None => Means::of_dataset(score_each(*model, samples, loss)?)?,
-        };
-        #[cfg(not(feature = "mpi"))]
-        let means = Means::of_dataset(score_each(*model, samples, loss)?)?;
+        let means = averaged(ema, model, || {
+            #[cfg(feature = "mpi")]
+            if let Some(world) = world {
+                return world.score_all(model, samples, score);
+            }
+            Means::of_dataset(score_each(model, samples, score)?)
+        })?;
         let scores = means.required("the validation data")?;
-        self.require_finite("validation loss", scores[LOSS])?;
+        require_finite("validation loss", scores[LOSS], &|| self.trainer.latest())?;
         Ok(scores.into_iter().map(|(name, score)| (format!("{VALIDATION}{name}"), score)).collect())
     }
 
     fn save_best(&mut self) -> Result<()> {
-        let model = &*self.trainer.model;
-        let Some(folder) = &self.folder else { return self.best.keep(&self.trainer) };
+        let Trainer { model, ema, options, .. } = &self.trainer;
+        let Some(folder) = &self.folder else {
+            return averaged(ema, *model, || self.best.keep(&self.trainer));
+        };
         self.require_finite_weights()?;
-        modes::in_evaluation(model, || folder.write_best(model, self.trainer.options.leaves_out_frozen))
+        averaged(ema, *model, || {
+            modes::in_evaluation(*model, || folder.write_best(*model, options.leaves_out_frozen))
+        })
     }
 
-    pub(super) fn save(&mut self) -> Result<()> {
+    /// `is_last` tells that the run ends here.
+    pub(super) fn save(&mut self, is_last: bool) -> Result<()> {
         let Some(path) = self.trainer.latest() else { return Ok(()) };
         self.require_finite_weights()?;
-        self.trainer.state().save_with(&path, Some(self.ledger.for_saving()))?;
-        self.folder.iter().try_for_each(|folder| folder.write_history(&self.ledger.history))
+        let saved = weights(self.trainer.model).into_iter().filter(|it| !it.slot.is_frozen());
+        let room = if is_last { usize::MAX } else { saved.map(|it| it.slot.bytes()).sum::<usize>() / 4 };
+        let outside = self
+            .folder
+            .as_mut()
+            .map(|it| it.journal.extend(&self.ledger.history, room))
+            .transpose()?
+            .flatten();
+        self.ledger.for_saving(outside, |ledger| {
+            self.trainer.state().save_with(&path, Some(ledger), outside.is_some())
+        })?;
+        self.folder
+            .iter_mut()
+            .try_for_each(|folder| folder.write_history(&self.ledger.history, outside.is_none()))
+    }
+}
+
+/// Runs `run` while `model` has the averaged weights, if there are any.
+fn averaged<T>(ema: &Option<Ema>, model: &dyn Module, run: impl FnOnce() -> Result<T>) -> Result<T> {
+    match ema {
+        Some(ema) => ema.applied(model, run),
+        None => run(),
     }
 }
 
@@ -249,6 +263,9 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
 
     pub(super) fn state(&mut self) -> TrainingState<'_> {
         let state = TrainingState::new(self.model).optimizer(&mut self.optimizer).data(&mut self.batches);
+        let state = self.parts.iter_mut().fold(state, |state, part| state.optimizer(&mut part.optimizer));
+        let state = self.ema.iter_mut().fold(state, TrainingState::ema);
+        let state = self.scaler.iter_mut().fold(state, TrainingState::scaler);
         let state = state.save_frozen(!self.options.leaves_out_frozen);
         #[cfg(feature = "mpi")]
         if let Some(world) = self.world {

@@ -1,17 +1,20 @@
 //! The files of a run.
 //!
-//! The checkpoint holds the whole history, and the history files are made from it. So whenever a run was
-//! killed, they come out as an unbroken run's.
+//! The history files are made anew from the checkpoint's history when a run starts, and then only grow. So whenever a run
+//! was killed, they come out as an unbroken run's.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use super::history::csv;
+use indexmap::IndexSet;
+
+use super::history::{csv_header, csv_rows, names};
+use super::journal::{JOURNAL, Journal, append, replace};
 use super::{History, Record, events, plot};
 use crate::checkpoint::{Extras, save_resumable};
 use crate::error::{Error, Result, bail};
-use crate::file::{NewFile, remove_abandoned};
+use crate::file::remove_abandoned;
 use crate::module::Module;
 
 pub(super) const LATEST: &str = "latest.safetensors";
@@ -21,12 +24,17 @@ const STEPS: &str = "steps.csv";
 const PLOT: &str = "history.svg";
 const EVENTS: &str = "events.out.tfevents.layers";
 /// The checkpoint is first, so that a run that is half moved away is never resumed.
-const FILES: [&str; 6] = [LATEST, BEST, EPOCHS, STEPS, PLOT, EVENTS];
+const FILES: [&str; 7] = [LATEST, BEST, JOURNAL, EPOCHS, STEPS, PLOT, EVENTS];
 
 pub(super) struct Folder {
     path: PathBuf,
     /// The system lets go of it however the process ends.
     lock: File,
+    pub(super) journal: Journal,
+    /// The number of rows and the columns of each table.
+    tables: [(usize, IndexSet<String>); 2],
+    /// The number of records in the chart.
+    plotted: Option<usize>,
 }
 
 impl Folder {
@@ -39,7 +47,13 @@ impl Folder {
             bail!(Io, "another run is writing to {}; wait for it, or choose another folder", path.display());
         }
         remove_abandoned(path);
-        Ok(Self { path: path.into(), lock })
+        Ok(Self {
+            path: path.into(),
+            lock,
+            journal: Journal::of(path),
+            tables: Default::default(),
+            plotted: None,
+        })
     }
 
     /// Moves the files of an earlier run, if there are any, and tells where to.
@@ -63,29 +77,38 @@ impl Folder {
         save_resumable(model, &self.path.join(BEST), &Extras { leaves_out_frozen, ..Extras::default() })
     }
 
-    pub(super) fn write_history(&self, history: &History) -> Result<()> {
-        self.replace(EPOCHS, csv(&history.epochs).as_bytes())?;
-        self.replace(STEPS, csv(&history.steps).as_bytes())?;
-        self.replace(PLOT, plot::svg(history).as_bytes())
+    /// Makes the history files anew, without what came after the checkpoint.
+    pub(super) fn restart(&mut self, history: &History) -> Result<()> {
+        self.journal.restart(history)?;
+        replace(&self.path.join(EVENTS), &events::file(history))?;
+        self.write_history(history, true)
     }
 
-    /// Drops the events of steps that came after the checkpoint.
-    pub(super) fn restart_events(&self, history: &History) -> Result<()> {
-        self.replace(EVENTS, &events::file(history))
+    /// Adds the new records. Unless it `redraws`, the chart waits until they are an eighth of all, which keeps the cost linear.
+    pub(super) fn write_history(&mut self, history: &History, redraws: bool) -> Result<()> {
+        for ((rows, columns), (name, records)) in
+            self.tables.iter_mut().zip([(EPOCHS, &history.epochs), (STEPS, &history.steps)])
+        {
+            let (path, new, width) = (self.path.join(name), &records[*rows..], columns.len());
+            columns.extend(names(new).into_iter().map(String::from));
+            if self.plotted.is_none() || columns.len() > width || !path.exists() {
+                replace(&path, (csv_header(columns) + &csv_rows(records, columns)).as_bytes())?;
+            } else {
+                append(&path, csv_rows(new, columns).as_bytes())?;
+            }
+            *rows = records.len();
+        }
+        let count = history.epochs.len() + history.steps.len();
+        if self.plotted.is_none_or(|plotted| count > plotted + if redraws { 0 } else { plotted / 8 }) {
+            replace(&self.path.join(PLOT), plot::svg(history).as_bytes())?;
+            self.plotted = Some(count);
+        }
+        Ok(())
     }
 
     /// TensorBoard follows a file as it grows, so this one is not replaced during a run.
     pub(super) fn append_event(&self, group: &str, record: &Record) -> Result<()> {
-        let path = self.path.join(EVENTS);
-        let file = File::options().create(true).append(true).open(&path);
-        file.and_then(|mut file| file.write_all(&events::event(group, record)))
-            .map_err(|error| Error::io("write", &path, error))
-    }
-
-    fn replace(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        let mut file = NewFile::create(&self.path.join(name))?;
-        file.write(|out| out.write_all(bytes))?;
-        file.commit()
+        append(&self.path.join(EVENTS), &events::event(group, record)).map(drop)
     }
 }
 

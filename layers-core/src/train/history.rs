@@ -56,8 +56,12 @@ pub struct Record {
 impl Record {
     pub(super) fn new(epoch: usize, step: u64, mut scores: IndexMap<String, f64>, lr: f64) -> Self {
         scores.insert(LR.into(), lr);
-        let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
-        Self { epoch, step, scores, time }
+        Self { epoch, step, scores, time: now() }
+    }
+
+    /// As a checkpoint has it, so that equal runs write equal files.
+    pub(super) fn timeless(&self) -> Self {
+        Self { time: 0.0, ..self.clone() }
     }
 
     /// The epoch, from 1.
@@ -117,6 +121,10 @@ impl fmt::Display for Record {
     }
 }
 
+pub(super) fn now() -> f64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+}
+
 pub(super) fn no_such_score(name: &str, names: &[&str]) -> Error {
     let hint = did_you_mean(name, names.iter().copied());
     err!(Value, "there is no score `{name}`, only `{}`{hint}", names.join("`, `"))
@@ -127,15 +135,17 @@ pub(super) fn names<'a>(records: impl IntoIterator<Item = &'a Record>) -> IndexS
     records.into_iter().flat_map(Record::names).collect()
 }
 
-/// A table with a row for each record. Its numbers read back exactly.
-pub(super) fn csv(records: &[Record]) -> String {
-    let names = names(records);
-    let mut table = format!("epoch,step{}\n", names.iter().map(|name| heading(name)).collect::<String>());
-    for record in records {
-        let cell = |name: &&str| record.get(name).map_or(",".into(), |score| format!(",{score:?}"));
-        table += &format!("{},{}{}\n", record.epoch, record.step, names.iter().map(cell).collect::<String>());
-    }
-    table
+pub(super) fn csv_header(names: &IndexSet<String>) -> String {
+    format!("epoch,step{}\n", names.iter().map(|name| heading(name)).collect::<String>())
+}
+
+/// A row for each record. Its numbers read back exactly.
+pub(super) fn csv_rows(records: &[Record], names: &IndexSet<String>) -> String {
+    let row = |record: &Record| {
+        let cell = |name: &String| record.get(name).map_or(",".into(), |score| format!(",{score:?}"));
+        format!("{},{}{}\n", record.epoch, record.step, names.iter().map(cell).collect::<String>())
+    };
+    records.iter().map(row).collect()
 }
 
 /// A comma, and `name` as a cell that a spreadsheet takes for text.

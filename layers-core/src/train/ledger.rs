@@ -4,9 +4,10 @@ use std::sync::atomic::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use super::History;
+use super::journal::Outside;
 use super::means::{Means, Sums};
 use super::state::Stored;
+use super::{History, Record};
 use crate::data::DataMark;
 use crate::error::Result;
 use crate::module::Module;
@@ -28,7 +29,10 @@ pub(super) struct Ledger {
     since_logged: Sums,
     #[serde(default)]
     pub(super) running: Running,
+    /// In a file, it has no clock times, and no records if those are `outside`.
     pub(super) history: History,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) outside: Option<Outside>,
     #[serde(default)]
     pub(super) setup: Option<Setup>,
 }
@@ -135,9 +139,25 @@ impl Ledger {
         Ok(())
     }
 
-    pub(super) fn for_saving(&mut self) -> &Self {
+    /// Lends itself to `save` as a file has it.
+    pub(super) fn for_saving(
+        &mut self,
+        outside: Option<Outside>,
+        save: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<()> {
         self.this_epoch = self.running.this_epoch.to_sums();
         self.since_logged = self.running.since_logged.to_sums();
-        self
+        let kept = |records: &[Record]| Vec::from_iter(records.iter().map(Record::timeless));
+        let (epochs, steps) = if outside.is_some() {
+            Default::default()
+        } else {
+            (kept(&self.history.epochs), kept(&self.history.steps))
+        };
+        let saved = History { epochs, steps, best: self.history.best };
+        let whole = std::mem::replace(&mut self.history, saved);
+        self.outside = outside;
+        let result = save(self);
+        self.history = whole;
+        result
     }
 }

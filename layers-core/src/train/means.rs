@@ -3,57 +3,77 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::metrics::Metric;
 use super::scores::LOSS;
 use super::tally::Tally;
 use crate::error::{Result, ensure};
 use crate::tensor::TermKind;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Means(pub(super) IndexMap<String, Tally>);
+pub(super) struct Means(pub(super) IndexMap<String, Metric>);
 
 /// The weighted sum and the weight of each score: all that the first files hold, and that their readers need.
 pub(super) type Sums = IndexMap<String, (f64, f64)>;
 
 impl Means {
-    pub(super) fn add(&mut self, other: &Self) {
+    pub(super) fn add(&mut self, other: &Self) -> Result<()> {
         let is_undefined = other.loss().is_undefined();
-        for (name, tally) in &other.0 {
+        for (name, metric) in &other.0 {
             let total = self.0.entry(name.clone()).or_default();
             // A metric that the user divided out by hand.
-            if !(is_undefined && tally.value().is_nan()) {
-                *total = total.plus(tally);
+            if !(is_undefined && metric.tally().is_some_and(|it| it.value().is_nan())) {
+                total.merge(metric).map_err(|error| error.context(format_args!("`{name}`")))?;
             }
         }
+        Ok(())
+    }
+
+    /// Takes in the scores of a further loss, which is called `{name}_loss` here.
+    pub(super) fn join(&mut self, name: &str, other: Self) -> Result<()> {
+        for (own, metric) in other.0 {
+            let own = if own == LOSS { format!("{name}_{LOSS}") } else { own };
+            ensure!(
+                !self.0.contains_key(&own),
+                Value,
+                "two of the losses report `{own}`; give one another name"
+            );
+            self.0.insert(own, metric);
+        }
+        Ok(())
     }
 
     /// The scores of a dataset, from those of all its `batches`.
     pub(super) fn of_dataset(mut batches: Vec<Self>) -> Result<Self> {
         let mut by_name = IndexMap::<_, Vec<_>>::new();
-        for (name, tally) in batches.iter_mut().flat_map(|it| &mut it.0) {
-            by_name.entry(name).or_default().push(tally);
+        for (name, metric) in batches.iter_mut().flat_map(|it| &mut it.0) {
+            by_name.entry(name).or_default().extend(metric.tally_mut());
         }
         for (name, mut tallies) in by_name {
             Tally::settle(&mut tallies).map_err(|error| error.context(format_args!("`{name}`")))?;
         }
-        let total = Self::of_all(&batches);
-        for (name, tally) in &total.0 {
+        let total = Self::of_all(&batches)?;
+        for (name, tally) in total.tallies() {
             tally.require_one_reading().map_err(|error| error.context(format_args!("`{name}`")))?;
         }
         Ok(total)
     }
 
-    pub(super) fn of_all(parts: &[Self]) -> Self {
+    pub(super) fn of_all(parts: &[Self]) -> Result<Self> {
         let mut total = Self::default();
-        parts.iter().for_each(|part| total.add(part));
-        total
+        parts.iter().try_for_each(|part| total.add(part))?;
+        Ok(total)
     }
 
     pub(super) fn loss(&self) -> Tally {
-        self.0.get(LOSS).cloned().unwrap_or_default()
+        self.0.get(LOSS).and_then(Metric::tally).cloned().unwrap_or_default()
+    }
+
+    fn tallies(&self) -> impl Iterator<Item = (&String, &Tally)> {
+        self.0.iter().filter_map(|(name, metric)| Some((name, metric.tally()?)))
     }
 
     pub(super) fn values(&self) -> IndexMap<String, f64> {
-        self.0.iter().map(|(name, tally)| (name.clone(), tally.value())).collect()
+        self.0.iter().map(|(name, metric)| (name.clone(), metric.value())).collect()
     }
 
     /// The values, if there was anything to score in the `data`.
@@ -72,12 +92,12 @@ impl Means {
     }
 
     pub(super) fn to_sums(&self) -> Sums {
-        let scored = self.0.iter().filter(|(_, tally)| !tally.is_undefined());
+        let scored = self.tallies().filter(|(_, tally)| !tally.is_undefined());
         scored.map(|(name, it)| (name.clone(), (it.value() * it.length(), it.length()))).collect()
     }
 
     pub(super) fn from_sums(sums: &Sums) -> Self {
         let tally = |&(sum, weight): &(f64, f64)| Tally::whole(TermKind::Averaged, sum / weight, weight);
-        Self(sums.iter().map(|(name, it)| (name.clone(), tally(it))).collect())
+        Self(sums.iter().map(|(name, it)| (name.clone(), Metric::from_tally(tally(it)))).collect())
     }
 }

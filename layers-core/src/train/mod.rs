@@ -25,13 +25,17 @@ mod events;
 mod fit;
 mod folder;
 mod history;
+mod journal;
 mod ledger;
 mod means;
+pub mod metrics;
+mod parts;
 mod plot;
 mod progress;
 mod scores;
 mod start;
 mod state;
+mod step;
 mod tally;
 mod trainer;
 
@@ -39,6 +43,7 @@ pub use callback::Run;
 #[cfg(feature = "mpi")]
 pub use distributed::World;
 pub use history::{History, Record};
-pub use scores::{Scores, accuracy, evaluate};
+pub use metrics::accuracy;
+pub use scores::{Scores, evaluate};
 pub use state::TrainingState;
 pub use trainer::Trainer;

@@ -3,13 +3,14 @@
 use indexmap::IndexMap;
 
 use super::means::Means;
+use super::metrics::Metric;
+use super::metrics::metric::{IntoMetric, Reading};
 use super::tally::Tally;
 use crate::data::{Dataset, Samples, samples_of};
 use crate::device::{DType, Device};
-use crate::error::{Result, ensure, err};
+use crate::error::{Result, ensure};
 use crate::module::walk::weights;
 use crate::module::{Module, modes};
-use crate::tensor::advice;
 use crate::tensor::{self, Formula, Tensor, Tensors, TermKind};
 
 pub(super) const LOSS: &str = "loss";
@@ -25,11 +26,49 @@ pub(super) const VALIDATION: &str = "val_";
 /// cannot be evaluated, or as a loss accumulated, on several batches without [`count`](Self::count) or [`summed`](Self::summed).
 ///
 /// A loss closure that has no metrics returns the loss alone.
+///
+/// # How batches combine
+///
+/// | a score that is | combines as |
+/// |---|---|
+/// | a mean: `cross_entropy`, `accuracy`, `mean(..)`, `(losses * mask)?.sum(..)? / mask.sum(..)?` | the mean over all samples, tokens or class weights |
+/// | a sum: `sum(..)`, the reduction `"sum"` | the sum |
+/// | a maximum or a minimum | that of all samples |
+/// | a sum times a constant | a sum |
+/// | a sum divided by a count, such as `x.dim(0)?`, or times `100.0 / n` | a mean over so many |
+/// | arithmetic, `sqrt`, `exp`, `log`, `clamp`, a `stack` or a slice of those and of a penalty on the weights, also for each of up to 64 classes or columns | the same formula of the whole |
+/// | anything else that is divided by the batch's length, such as a loop's total, or a number from outside tensors | a mean, weighted by the length of each batch's first tensor |
+/// | given `Scores::count(n)` | a mean over `n` things, whatever it is |
+/// | a loss given `Scores::summed()` | a sum, whatever it is |
+///
+/// A batch with nothing to score, such as one whose labels are all ignored, counts for nothing and takes no step.
+///
+/// A plain number does not show whether it is a count or a constant, so the batches of an epoch decide. One that changes
+/// is a count, and one that stays while the length changes is a constant. If all batches have one length `n` and one
+/// number:
+///
+/// | the number | is taken for |
+/// |---|---|
+/// | a sum's divisor that is a multiple of `n` | a count |
+/// | a sum's factor of three or more digits that is a round number over `n`, such as `0.5 / 64`, or a metric's `100 / n` | one over a count |
+/// | a sum's whole factor or half, or any number of a sum that is then added to a sum or divided by a count | a constant |
+/// | a sum's shorter factor that equals `1 / n`, `0.5 / n` or `100 / n`, such as `0.1` in batches of 10, and the divisors `n - 1` and `n + 1` | neither: it is in doubt |
+/// | a sum's other factors and divisors, and a mean's factor | a constant |
+///
+/// These cases are errors, which `count` or `summed` settles:
+///
+/// | where | what |
+/// |---|---|
+/// | validation or `evaluate` on several batches | A score with a number in doubt. Training reports its mean over the batches. |
+/// | the same | A score that has no row in the first table, such as R², a deviation or a median over the batch, or the `log`, `exp` or `pow` of a sum. To get its value for all the data, make that one batch. Training reports its mean over the batches. |
+/// | `accumulate` or several ranks | A loss that has no such row, such as a loop's total, a mean over rows from `index_select`, or one chosen by `where_cond`. Use a mask, and `clamp_min(1)` on its sum. A mean over samples that depend on each other, as in a contrastive loss, is accepted. |
+/// | the same | A loss whose parts weigh the batches differently, such as a mean over tokens plus one over samples. No sum of the batches' gradients is then that of one batch. |
+/// | the same | A loss such as `sum / 10`, `sum * 0.1` or `mean * n`, whose step depends on what the number is. A count may repeat by chance, so the error comes after 32 batches, or at the end of a shorter epoch. |
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Scores {
     pub(super) loss: Tensor,
-    metrics: Vec<(String, Tensor)>,
+    metrics: Vec<(String, Reading)>,
     count: Option<usize>,
     is_summed: bool,
 }
@@ -40,13 +79,13 @@ impl Scores {
         Self { loss, metrics: Vec::new(), count: None, is_summed: false }
     }
 
-    /// Adds a number that is reported and has no gradient.
-    pub fn metric(mut self, name: impl Into<String>, value: Tensor) -> Self {
-        self.metrics.push((name.into(), value.detach()));
+    /// Adds a number that is reported and has no gradient: a tensor, or a [`Metric`].
+    pub fn metric(mut self, name: impl Into<String>, value: impl IntoMetric) -> Self {
+        self.metrics.push((name.into(), value.reading()));
         self
     }
 
-    /// Takes the loss and every metric for a mean over so many things, however it was computed.
+    /// Takes the loss and every metric that is a tensor for a mean over so many things, however it was computed.
     pub fn count(self, count: usize) -> Self {
         Self { count: Some(count), ..self }
     }
@@ -56,8 +95,10 @@ impl Scores {
         Self { is_summed: true, ..self }
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
-        [(LOSS, &self.loss)].into_iter().chain(self.metrics.iter().map(|(name, it)| (name.as_str(), it)))
+    /// The scores that are still tensors.
+    fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        let metrics = self.metrics.iter().filter_map(|(name, it)| Some((name.as_str(), it.as_tensor()?)));
+        [(LOSS, &self.loss)].into_iter().chain(metrics)
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -78,9 +119,9 @@ impl Scores {
         Ok(())
     }
 
-    pub(super) fn read(&self, batch: &impl Tensors) -> Result<Means> {
+    pub(super) fn read(self, batch: &[Tensor]) -> Result<Means> {
         self.check()?;
-        let length = || tensor::list(batch).iter().find_map(|it| it.shape().first()?.get_static());
+        let length = || batch.iter().find_map(|it| it.shape().first()?.get_static());
         let formula = |(name, value): (_, &Tensor)| match (self.count, value.formula()) {
             _ if self.is_summed && name == LOSS => Formula::term(TermKind::Total, value),
             (Some(count), _) => Formula::mean(value, count),
@@ -93,7 +134,13 @@ impl Scores {
         };
         let formulas: Vec<_> = self.iter().map(formula).collect();
         let tallies = tallies(&formulas, self.count.or_else(length).unwrap_or(1).max(1))?;
-        Ok(Means(self.iter().map(|(name, _)| name.to_owned()).zip(tallies).collect()))
+        let mut tallies = tallies.into_iter().map(Metric::from_tally);
+        let readings = [(LOSS.to_owned(), Reading::Tensor(self.loss))].into_iter().chain(self.metrics);
+        let read = |(name, reading)| match reading {
+            Reading::Tensor(_) => (name, tallies.next().unwrap_or_default()),
+            Reading::Metric(metric) => (name, metric),
+        };
+        Ok(Means(readings.map(read).collect()))
     }
 }
 
@@ -138,34 +185,6 @@ impl From<Tensor> for Scores {
     }
 }
 
-/// The share of samples whose largest logit is that of their label. As in `cross_entropy`, the label -100 is left out.
-///
-/// # Shapes
-/// `logits` is `[batch, classes, ..]` with at least two classes, and `labels` is `[batch, ..]` of `i64`.
-#[located]
-pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
-    const NAME: &str = "accuracy";
-    let classes = if logits.ndims() > 1 { logits.dim(1)? } else { 1.into() };
-    ensure!(classes.get_static() != Some(1), Shape, NAME =>
-        "expects a logit for each of two or more classes, but its logits are {}; for one logit a sample, use \
-         `logits.gt(0)?.eq(labels.reshape(logits.shape())?.gt(0)?)?.to_dtype(DType::F32)?.mean(..)`", logits.shape());
-    let predicted = logits.argmax(1)?;
-    let (expected, given, dtype) = (predicted.shape(), labels.shape(), labels.dtype());
-    if expected != given {
-        let misfit = err!(Shape, NAME => "expects labels of {expected} for logits of {}, but they are {given}", logits.shape());
-        return Err(misfit.advising(advice::for_labels(&logits.shape(), labels)));
-    }
-    ensure!(dtype == DType::I64, DType, NAME => "expects i64 labels, but they are {dtype}; {}", advice::convert("them", DType::I64));
-    let labels = labels.presumed_samples();
-    let ignored = labels.eq(-100)?;
-    labels.masked_fill(&ignored, 0)?.expect_range(NAME, "label", classes).map_err(|error| {
-        error.advising("give a label that is to be left out the value -100, as with `masked_fill`".to_owned())
-    })?;
-    labels.expect_no_padding(NAME, || ignored.logical_not())?;
-    let count = |mask: Tensor| mask.to_dtype(DType::F32)?.sum(..);
-    count(predicted.eq(&labels)?)? / count(ignored.logical_not()?)?.clamp_min(1)?
-}
-
 /// The loss and each metric over the first epoch of `batches`, by name, as [`Scores`] combine.
 ///
 /// The model is in evaluation mode meanwhile. Neither it nor the dataset is changed.
@@ -173,24 +192,25 @@ pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
 pub fn evaluate<M: Module, B: Tensors + Send, S: IntoScores>(
     model: &mut M,
     batches: &(impl Dataset<Item = B> + ?Sized),
-    loss: impl FnMut(&M, &B) -> Result<S>,
+    mut loss: impl FnMut(&M, &B) -> Result<S>,
 ) -> Result<IndexMap<String, f64>> {
-    Means::of_dataset(score_each(model, samples_of(batches, 0)?, loss)?)?.required("the data to evaluate on")
+    let each =
+        score_each(model, samples_of(batches, 0)?, &mut |model, batch| scored(loss(model, batch), batch))?;
+    Means::of_dataset(each)?.required("the data to evaluate on")
 }
 
-pub(super) fn score_each<M: Module, B: Tensors + Send, S: IntoScores>(
-    model: &mut M,
+pub(super) fn scored(scores: Result<impl IntoScores>, batch: &impl Tensors) -> Result<Means> {
+    scores?.into_scores().read(&tensor::list(batch))
+}
+
+pub(super) fn score_each<M: Module, B: Tensors + Send>(
+    model: &M,
     batches: Samples<B>,
-    mut loss: impl FnMut(&M, &B) -> Result<S>,
+    score: &mut dyn FnMut(&M, &B) -> Result<Means>,
 ) -> Result<Vec<Means>> {
     batches.require_end("the evaluation")?;
-    let model = &*model;
     modes::in_evaluation(model, || {
-        let score = |batch: Result<B>| {
-            let batch = for_model(model, batch?)?;
-            loss(model, &batch)?.into_scores().read(&batch)
-        };
-        batches.into_iter().map(score).collect()
+        batches.into_iter().map(|batch| score(model, &for_model(model, batch?)?)).collect()
     })
 }
 

@@ -26,7 +26,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         (ledger.marks, ledger.setup) = (marks, Some(Setup::of(trainer.model, &trainer.optimizer)));
         let (options, is_first) = (&trainer.options, trainer.is_first());
         let folder = options.folder.as_deref().filter(|_| is_first).map(Folder::open).transpose()?;
-        let stored = Self::checkpoint(&mut trainer, folder.is_some(), &mut ledger)?;
+        let stored = Self::checkpoint(&mut trainer, folder.as_ref(), &mut ledger)?;
         #[cfg(feature = "mpi")]
         let trainer = trainer.sharded();
         let options = &trainer.options;
@@ -34,6 +34,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         let mut fit = Self { trainer, ledger, folder, progress, best: Best::default(), is_unsaved: false };
         if let Some(stored) = stored {
             fit.resume(&stored)?;
+            fit.folder.iter_mut().try_for_each(|folder| folder.restart(&fit.ledger.history))?;
         } else {
             fit.trainer.batches.reset()?;
             fit.trainer.check_schedule(0)?;
@@ -44,15 +45,12 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
             if let Some(previous) = fit.folder.as_ref().map(Folder::set_aside).transpose()?.flatten() {
                 fit.progress.say(format_args!("moved the last run to {}", previous.display()));
             }
+            fit.folder.iter_mut().try_for_each(|folder| folder.restart(&fit.ledger.history))?;
             // A model or a disk that cannot take a checkpoint should not cost an epoch.
             fit.is_unsaved = require_built(fit.trainer.model).is_err();
             if !fit.is_unsaved {
-                fit.save()?;
+                fit.save(false)?;
             }
-        }
-        if let Some(folder) = &fit.folder {
-            folder.write_history(&fit.ledger.history)?;
-            folder.restart_events(&fit.ledger.history)?;
         }
         Ok(fit)
     }
@@ -60,16 +58,23 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
     /// The checkpoint to resume from, if there is one. The `ledger` becomes the one in it.
     fn checkpoint(
         trainer: &mut Trainer<'a, M, B>,
-        has_folder: bool,
+        folder: Option<&Folder>,
         ledger: &mut Ledger,
     ) -> Result<Option<Stored>> {
         let Some(path) = trainer.latest().filter(|_| trainer.options.resume) else { return Ok(None) };
-        let exists = has_folder && path.try_exists().map_err(|error| Error::io("read", &path, error))?;
+        let exists =
+            folder.is_some() && path.try_exists().map_err(|error| Error::io("read", &path, error))?;
         if !trainer.on_any_rank(exists)? {
             return Ok(None);
         }
         let stored = trainer.state().open(&path)?;
         *ledger = ledger.resumed(&stored)?;
+        let recovered = folder.map(|it| it.journal.complete(&mut ledger.history, ledger.outside.take()));
+        recovered.transpose().map_err(|error| stored.locate(error))?;
+        #[cfg(feature = "mpi")]
+        if let Some(world) = trainer.world {
+            ledger.history = world.gather("fit", &ledger.history)?.swap_remove(0);
+        }
         let [training, validation] = &ledger.marks;
         (training.require_values(&trainer.batches, "training"))
             .and_then(|()| {

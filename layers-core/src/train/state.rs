@@ -19,7 +19,7 @@ use crate::module::run_state::RunState;
 use crate::module::secrets::without_secrets;
 use crate::module::walk::weights;
 use crate::module::{Module, OldPaths, has_fingerprint};
-use crate::optim::{Optimizer, SavedOptimizer};
+use crate::optim::{Ema, GradScaler, Optimizer, SavedEma, SavedOptimizer};
 use crate::tensor::{Tensor, ThreadPosition};
 
 /// A file has the first that can hold it.
@@ -49,11 +49,17 @@ const TRAINER_KEY: &str = "training.trainer";
 /// }
 /// # Ok::<(), Error>(())
 /// ```
+///
+/// For several models, pass them as one tuple and call [`optimizer`](Self::optimizer) once for each. A weight that you
+/// froze before `restore` stays frozen, unless the saved run had unfrozen it or a trainer wrote the file. Make other
+/// changes after `restore`.
 #[must_use = "nothing happens until `save` or `restore`"]
 pub struct TrainingState<'a> {
     model: &'a mut dyn Module,
     optimizers: Vec<&'a mut dyn Optimizer>,
     datasets: Vec<&'a mut dyn Seek>,
+    averages: Vec<&'a mut Ema>,
+    scalers: Vec<&'a mut GradScaler>,
     save_frozen: bool,
     /// `None` for a process that trains alone.
     #[cfg(feature = "mpi")]
@@ -93,6 +99,10 @@ struct State {
     /// Whether each weight was ever unfrozen. Empty in a trainer's file, whose ledger tells that.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     thawed: Vec<bool>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    averages: Vec<SavedEma>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    scalers: Vec<GradScaler>,
 }
 
 /// All in which one rank differs from another.
@@ -111,6 +121,8 @@ impl<'a> TrainingState<'a> {
             model,
             optimizers: Vec::new(),
             datasets: Vec::new(),
+            averages: Vec::new(),
+            scalers: Vec::new(),
             save_frozen: true,
             #[cfg(feature = "mpi")]
             world: None,
@@ -126,6 +138,18 @@ impl<'a> TrainingState<'a> {
     /// Adds a dataset.
     pub fn data(mut self, dataset: &'a mut impl Dataset) -> Self {
         self.datasets.push(dataset);
+        self
+    }
+
+    /// Adds an average of the model's weights, or of a part's.
+    pub fn ema(mut self, ema: &'a mut Ema) -> Self {
+        self.averages.push(ema);
+        self
+    }
+
+    /// Adds a scaler of the loss.
+    pub fn scaler(mut self, scaler: &'a mut GradScaler) -> Self {
+        self.scalers.push(scaler);
         self
     }
 
@@ -146,7 +170,7 @@ impl<'a> TrainingState<'a> {
 
     /// Writes the file. A failure leaves the old one whole.
     pub fn save(self, path: impl AsRef<Path>) -> Result<()> {
-        self.on_all_ranks("save", |state| state.save_with(path.as_ref(), None::<&()>))
+        self.on_all_ranks("save", |state| state.save_with(path.as_ref(), None::<&()>, false))
     }
 
     /// Puts everything where it was. Another model, optimizer or dataset is an error, which changes nothing.
@@ -205,12 +229,17 @@ impl<'a> TrainingState<'a> {
         Stored::open(path)
     }
 
-    pub(super) fn save_with(self, path: &Path, trainer: Option<&impl Serialize>) -> Result<()> {
+    /// `is_new` tells that a reader of format 1 would misread the `trainer`'s part.
+    pub(super) fn save_with(self, path: &Path, trainer: Option<&impl Serialize>, is_new: bool) -> Result<()> {
         let other_ranks = self.other_ranks()?;
         if self.place().0 > 0 {
             return Ok(());
         }
         let mut tensors = IndexMap::new();
+        let averages = (0..)
+            .zip(&self.averages)
+            .map(|(index, ema)| ema.save(self.model, &format!("ema.{index}"), &mut tensors));
+        let averages = averages.collect::<Result<Vec<_>>>()?;
         let optimizers = self.optimizers.iter().enumerate().map(|(index, optimizer)| {
             optimizer.stepper().save(self.model, &format!("optimizer.{index}"), &mut tensors)
         });
@@ -222,13 +251,17 @@ impl<'a> TrainingState<'a> {
             positions: self.positions()?,
             random: ThreadPosition::current(),
             other_ranks,
+            averages,
+            scalers: self.scalers.iter().map(|it| GradScaler::clone(it)).collect(),
             thawed: (weights(self.model).iter().filter(|_| trainer.is_none()))
                 .map(|it| it.slot.thaws.load(Ordering::Relaxed) > 0)
                 .collect(),
         };
         tensors.insert(STATE_KEY.into(), encode(&state)?);
         tensors.extend(trainer.map(encode).transpose()?.map(|bytes| (TRAINER_KEY.into(), bytes)));
-        let version = VERSIONS[usize::from(state.optimizers.iter().any(SavedOptimizer::needs_format_2))];
+        let is_new = is_new || !state.averages.is_empty() || !state.scalers.is_empty();
+        let version =
+            VERSIONS[usize::from(is_new || state.optimizers.iter().any(SavedOptimizer::needs_format_2))];
         let metadata = [(VERSION_KEY.into(), version.into())].into();
         save_resumable(self.model, path, &Extras { tensors, metadata, leaves_out_frozen: !self.save_frozen })
     }
@@ -248,6 +281,11 @@ impl<'a> TrainingState<'a> {
         let steppers = (self.optimizers.iter().zip(&state.optimizers))
             .map(|(optimizer, saved)| optimizer.stepper().restored(saved, self.model, &stored.tensors));
         let steppers = steppers.collect::<Result<Vec<_>>>().map_err(|error| stored.locate(error))?;
+        let averages = (0..).zip(self.averages.iter().zip(&state.averages));
+        let averages = averages.map(|(index, (ema, saved))| {
+            ema.restored(saved, self.model, &format!("ema.{index}"), &stored.tensors)
+        });
+        let averages = averages.collect::<Result<Vec<_>>>().map_err(|error| stored.locate(error))?;
 
         let before = self.positions()?;
         let moved = self.seek(&state.positions).map_err(|error| stored.locate(error));
@@ -257,6 +295,8 @@ impl<'a> TrainingState<'a> {
         for (optimizer, stepper) in self.optimizers.iter_mut().zip(steppers) {
             *optimizer.stepper_mut() = stepper;
         }
+        self.averages.iter_mut().zip(averages).for_each(|(own, saved)| **own = saved);
+        self.scalers.iter_mut().zip(state.scalers).for_each(|(own, saved)| **own = saved);
         if let Some(run) = own_run {
             run.apply(self.model.as_field_mut());
         }
@@ -296,6 +336,16 @@ impl<'a> TrainingState<'a> {
             "its numbers of optimizers and datasets are {saved:?}, but {given:?} are given; \
              restore what was saved, in the same order"
         );
+        for (what, saved, given) in [
+            ("Ema", state.averages.len(), self.averages.len()),
+            ("GradScaler", state.scalers.len(), self.scalers.len()),
+        ] {
+            ensure!(
+                saved == given,
+                Checkpoint,
+                "it was saved with {saved} `{what}`, but this run has {given}; use the same, or start afresh from its weights with `load_weights`"
+            );
+        }
         Ok(())
     }
 

@@ -7,16 +7,18 @@ use serde::Serialize;
 
 use super::callback::{Callback, Run};
 use super::fit::Fit;
+use super::parts::Part;
 use super::scores::IntoScores;
 use super::scores::{LOSS, VALIDATION};
 use super::{History, Scores};
 use crate::data::Dataset;
+use crate::device::DType;
 use crate::error::Result;
 use crate::module::Module;
-use crate::optim::Optimizer;
+use crate::optim::{Ema, GradScaler, Optimizer};
 use crate::tensor::Tensors;
 
-type Loss<'a, M, B> = Box<dyn FnMut(&M, &B) -> Result<Scores> + 'a>;
+pub(super) type Loss<'a, M, B> = Box<dyn FnMut(&M, &B) -> Result<Scores> + 'a>;
 
 /// Trains a model `M` on batches `B`, with validation, checkpoints and a history.
 ///
@@ -40,6 +42,9 @@ pub struct Trainer<'a, M, B> {
     pub(super) batches: Box<dyn Dataset<Item = B> + 'a>,
     pub(super) validation: Option<Box<dyn Dataset<Item = B> + 'a>>,
     pub(super) loss: Loss<'a, M, B>,
+    pub(super) parts: Vec<Part<'a, M, B>>,
+    pub(super) ema: Option<Ema>,
+    pub(super) scaler: Option<GradScaler>,
     pub(super) on_step: Vec<Callback<'a, M>>,
     pub(super) on_epoch: Vec<Callback<'a, M>>,
     pub(super) method: Method,
@@ -50,13 +55,16 @@ pub struct Trainer<'a, M, B> {
 }
 
 /// The options that a resumed run must keep.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub(super) struct Method {
     pub(super) accumulate: usize,
     pub(super) clip_norm: Option<f64>,
     pub(super) clip_value: Option<f64>,
     pub(super) monitor: Option<String>,
     pub(super) maximize: bool,
+    pub(super) autocast: Option<DType>,
+    /// The pattern of each part, and whether it has a loss of its own.
+    pub(super) parts: Option<Vec<(String, bool)>>,
 }
 
 /// The options that a resumed run may change.
@@ -89,15 +97,12 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
             batches: Box::new(batches),
             validation: None,
             loss: Box::new(move |model, batch| loss(model, batch).map(S::into_scores)),
+            parts: Vec::new(),
+            ema: None,
+            scaler: None,
             on_step: Vec::new(),
             on_epoch: Vec::new(),
-            method: Method {
-                accumulate: 1,
-                clip_norm: None,
-                clip_value: None,
-                monitor: None,
-                maximize: false,
-            },
+            method: Method { accumulate: 1, ..Method::default() },
             options: Options { epochs: 1, log_every: 50, ..Options::default() },
             #[cfg(feature = "mpi")]
             world: None,
@@ -157,6 +162,21 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
         self
     }
 
+    /// Mixed precision: calls the loss under [`autocast`](crate::autocast), and for `F16` scales it as a [`GradScaler`] does.
+    /// A step whose gradients overflow then changes no weight.
+    #[doc(alias("amp", "mixed_precision"))]
+    pub fn autocast(mut self, dtype: DType) -> Self {
+        (self.method.autocast, self.scaler) = (Some(dtype), (dtype == DType::F16).then(GradScaler::new));
+        self
+    }
+
+    /// Updates this average after each step, and keeps it in the checkpoint. Validation, the best epoch's file and the model
+    /// that `fit` leaves have the averaged weights.
+    pub fn ema(mut self, ema: Ema) -> Self {
+        self.ema = Some(ema);
+        self
+    }
+
     /// Whether a batch's loss may leave a parameter unused. By default that is an error.
     pub fn allow_unused(mut self, allow_unused: bool) -> Self {
         self.options.allow_unused = allow_unused;
@@ -167,6 +187,8 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     /// `best.safetensors`, and the history as CSV, SVG and TensorBoard events.
     ///
     /// A run that is there already, and is not resumed, moves to the subfolder `previous-1`, or the next.
+    ///
+    /// Two runs cannot use one folder at a time. Restart TensorBoard after restarting a run.
     pub fn folder(mut self, folder: impl Into<PathBuf>) -> Self {
         self.options.folder = Some(folder.into());
         self
@@ -175,6 +197,14 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     /// Whether to go on from the folder's checkpoint, if it has one. The run then ends bit for bit where
     /// an unbroken one would. Another model, optimizer or dataset is an error. What was frozen, unfrozen or given
     /// a rate with `set_lr` since the run began is honoured.
+    ///
+    /// A checkpoint holds the weights, modes and frozen flags, the optimizer and its schedule, the layers' and the
+    /// thread's random streams, the data's position, the running means and the history. It cannot hold what your closures
+    /// keep, or random numbers from another library.
+    ///
+    /// Another model, optimizer, schedule, clipping, accumulation or monitored score is an error that names the
+    /// difference. So is other data, as far as its digest shows. The number of epochs, the patience and the workers may
+    /// change, though a schedule whose length follows the epochs, is then another schedule.
     pub fn resume(mut self, resume: bool) -> Self {
         self.options.resume = resume;
         self
@@ -221,6 +251,12 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     ///
     /// The model is put in training mode first, but for a part that is both frozen and in evaluation. A loss or a
     /// weight that is not finite is an error, and is never saved.
+    ///
+    /// Before the first step the trainer checks its options, the schedule's length, and that the validation data's
+    /// classes and columns are the training data's. With a folder, it saves before the first validation, so a mistake
+    /// there can be mended and the run resumed.
+    ///
+    /// A weight that the closure uses must be the model's or frozen, as a teacher's is. Pass several models as one tuple.
     pub fn fit(self) -> Result<History> {
         #[cfg(feature = "mpi")]
         if let Some(world) = self.world {

@@ -175,3 +175,25 @@ fn smooth_functions_keep_their_curvature_at_zero() -> Result<()> {
     assert_eq!(found.collect::<Result<Vec<_>>>()?, cases.map(|it| it.1));
     Ok(())
 }
+
+/// PyTorch has no second derivative of these to compare with.
+#[test]
+fn of_sampling_distances_and_alignments() {
+    const IMAGE: &[&[usize]] = &[&[1, 2, 3, 4], &[1, 2, 2, 2]];
+    fn sampled(x: &[Tensor], mode: &str, outside: &str) -> Result<Tensor> {
+        x[0].grid_sample(&x[1], mode, outside, false)
+    }
+    check(&[
+        function(IMAGE, |x| sampled(x, "bilinear", "zeros")),
+        function(IMAGE, |x| sampled(x, "bicubic", "reflection")),
+        function(TWINS, |x| x[0].cdist(&x[1], 2.0)? + x[0].cdist(&x[1], 3.0)?),
+        function(&[&[3, 4]], |x| multi_margin_loss(&x[0], &indices(&[0, 3, 1], [3])?)),
+        function(&[&[4]], |x| multilabel_margin_loss(&x[0], &indices(&[2, 0, -1, 1], [4])?)),
+        function(&[&[2, 4, 3]], |x| {
+            ctc_loss(&x[0], &indices(&[1, 1, 2], [3])?, &indices(&[4, 2], [2])?, &indices(&[2, 1], [2])?)
+        }),
+        cell(EmbeddingBag::new(3, 2).mode("sum"), &[&[2, 2]], |it, x| {
+            it.call(&(indices(&[0, 2, 2, 1], [2, 2])?, None, x[0].clone()))
+        }),
+    ]);
+}

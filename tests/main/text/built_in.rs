@@ -4,13 +4,13 @@ use layers_core::prelude::*;
 use proptest::prelude::*;
 
 use super::{assert_reads_back, parse};
-use crate::checkpoint_catalogue::catalogue;
+use crate::checkpoint_catalogue::{additions, catalogue};
 use crate::checkpoint_support::values;
 use crate::common::{assert_fails, seeded};
 
 #[test]
 fn every_layer_reads_back() {
-    catalogue().iter().for_each(|layer| drop(assert_reads_back(layer)));
+    catalogue().iter().chain(&additions()).for_each(|layer| drop(assert_reads_back(layer)));
 }
 
 /// Each option alone must change the text and read back, and so must all together.
@@ -48,7 +48,15 @@ fn every_option_is_shown_and_has_a_getter() {
         Embedding::new(3, 2) => padding_idx(-1) get_padding_idx(Some(-1));
         Rnn::new(2, 3) => num_layers(2) get_num_layers(2), nonlinearity("relu") get_nonlinearity("relu"),
             bias(false) get_bias(false), bidirectional(true) get_bidirectional(true), dropout(0.5) get_dropout(0.5);
-        Lstm::new(2, 3) => dropout(0.5) get_dropout(0.5);
+        Lstm::new(2, 3) => dropout(0.5) get_dropout(0.5), proj_size(1) get_proj_size(1);
+        RnnCell::new(2, 3) => nonlinearity("relu") get_nonlinearity("relu"), bias(false) get_bias(false);
+        Bilinear::new(1, 2, 3) => bias(false) get_bias(false);
+        EmbeddingBag::new(3, 2) => mode("sum") get_mode("sum"), include_last_offset(true) get_include_last_offset(true),
+            padding_idx(1) get_padding_idx(Some(1));
+        Fold::new(4, 2) => stride(2) get_stride([2, 2]), padding(1) get_padding([1, 1]), dilation(2) get_dilation([2, 2]);
+        Transformer::new(2, 1) => num_encoder_layers(1) get_num_encoder_layers(1), num_decoder_layers(7) get_num_decoder_layers(7),
+            dim_feedforward(3) get_dim_feedforward(3), dropout(0.0) get_dropout(0.0), layer_norm_eps(0.1) get_layer_norm_eps(0.1),
+            norm_first(true) get_norm_first(true), bias(false) get_bias(false), tgt_is_causal(true) get_tgt_is_causal(true);
         MultiheadAttention::new(4, 2) => dropout(0.5) get_dropout(0.5), bias(false) get_bias(false), kdim(3) get_kdim(3),
             vdim(5) get_vdim(5), is_causal(true) get_is_causal(true), add_bias_kv(true) get_add_bias_kv(true),
             add_zero_attn(true) get_add_zero_attn(true);

@@ -137,7 +137,7 @@ fn products_and_searches_match() {
     check(24, |random| {
         // Factors of so few kinds keep every product exact.
         let (sizes @ [outer, size, inner], count) = (random.slab_sizes(), random.size(1..=9));
-        let mut draw = |len| Vec::from_iter((0..len).map(|_| random.among([-1, 1, 1, 1, 1, 2, 3]) as i64));
+        let mut draw = |len| Vec::from_iter((0..len).map(|_| random.among([0, 2, 2, 2, 2, 3, 4]) as i64 - 1));
         let [factors, terms, values] =
             [size * inner, size * inner, count * inner].map(|len| draw(outer * len));
         let along = |it| typed::Along { kind: I64, bytes: bytemuck::cast_slice(it), size, inner };

@@ -12,6 +12,10 @@ const NAME: &str = "the cache";
 /// It is a plain value: a call takes one and gives a longer one, and the first stays valid. The two share their memory, so
 /// a call copies only what it adds. A search can branch by going on twice from one cache, and the second branch then
 /// makes a copy.
+///
+/// A cache gives what one whole call would only under `is_causal`. It holds no mask, so with padding give each call one
+/// that covers the cached keys too. A decoder layer caches its self-attention, and projects the memory again at each
+/// call.
 #[derive(Tensors, Clone, Debug, Default)]
 pub struct KvCache {
     seen: Option<(Tensor, Tensor)>,

@@ -15,6 +15,9 @@ pub(crate) struct Record {
     pub(super) leaves: HashMap<u64, usize>,
 }
 
+/// Is called after each step of a backward pass, perhaps with a weight's id and its gradient.
+pub(crate) type Observer<'a> = &'a mut dyn FnMut(Option<(u64, Tensor)>) -> Result<()>;
+
 /// The gradients that a backward pass left at the leaves.
 pub(crate) struct Found<'a> {
     record: &'a Record,
@@ -43,6 +46,18 @@ impl Record {
         seeds: impl IntoIterator<Item = (Tensor, Tensor)>,
         again: bool,
     ) -> Result<Found<'_>> {
+        self.backward_observed(seeds, again, None)
+    }
+
+    /// The same, with an `observer` that takes each weight's gradient as soon as that is whole.
+    pub(crate) fn backward_observed(
+        &mut self,
+        seeds: impl IntoIterator<Item = (Tensor, Tensor)>,
+        again: bool,
+        mut observer: Option<Observer<'_>>,
+    ) -> Result<Found<'_>> {
+        let observed = self.leaves.iter().filter(|_| observer.is_some());
+        let weights: HashMap<usize, u64> = observed.map(|(&weight, &node)| (node, weight)).collect();
         let mut sums: Vec<Sum> = std::iter::repeat_with(Sum::default).take(self.nodes.len()).collect();
         for (output, gradient) in seeds {
             let Some(node) = output.node_in(&self.tape) else { continue };
@@ -57,6 +72,12 @@ impl Record {
             self.pass_on(index, &mut step, &mut sums, again).map_err(|error| error.in_backward_of(line))?;
             if again {
                 self.nodes[index].step = step;
+            }
+            if let Some(observer) = &mut observer {
+                // All that read a weight came after its leaf.
+                let gradient =
+                    weights.get(&index).map(|_| sums[index].take(&self.nodes[index])).transpose()?;
+                observer(weights.get(&index).copied().zip(gradient.flatten()))?;
             }
         }
         Ok(Found { record: self, sums })

@@ -13,7 +13,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-pub(crate) use backward::Record;
+pub(crate) use backward::{Observer, Record};
 pub(super) use links::Links;
 use parking_lot::Mutex;
 pub(crate) use recording::Recording;

@@ -5,7 +5,9 @@
 //! between a roll call and its transfer.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use mpi::collective::SystemOperation;
 use mpi::environment::Universe;
@@ -84,6 +86,44 @@ impl Link {
         for (part, sum) in values.chunks(LONGEST_TRANSFER).zip(sums.chunks_mut(LONGEST_TRANSFER)) {
             self.universe.world().all_reduce_into(part, sum, SystemOperation::sum());
         }
+        Ok(sums)
+    }
+
+    /// The sums of all ranks' buckets, of these `lengths`. They travel while `fill` works, which sends each in order with
+    /// `Some`, and calls with `None` now and then to keep them moving. Those that it has not sent when it ends are zeros.
+    pub(super) fn sum_in_parts<T: Equivalence + Copy + Default>(
+        &self,
+        call: &str,
+        lengths: &[usize],
+        fill: impl FnOnce(&mut dyn FnMut(Option<Vec<T>>)) -> Result<()>,
+    ) -> Result<Vec<Vec<T>>> {
+        if self.gather(call, &lengths.to_vec())?.iter().any(|other| other != lengths) {
+            return Err(out_of_step(call));
+        }
+        let (world, addition) = (self.universe.world(), SystemOperation::sum());
+        let mut sums: Vec<Vec<T>> = lengths.iter().map(|&length| vec![T::default(); length]).collect();
+        let mut sent = vec![Vec::new(); lengths.len()];
+        mpi::request::scope(|scope| {
+            let (mut waiting, mut moving) = (sent.iter_mut().zip(&mut sums), VecDeque::new());
+            let mut send = |values: Option<Vec<T>>| {
+                if let Some((values, (own, sum))) = values.and_then(|it| Some((it, waiting.next()?))) {
+                    *own = values;
+                    own.resize(sum.len(), T::default());
+                    for (own, sum) in own.chunks(LONGEST_TRANSFER).zip(sum.chunks_mut(LONGEST_TRANSFER)) {
+                        moving.push_back(world.immediate_all_reduce_into(scope, own, sum, addition));
+                    }
+                }
+                // MPI moves data only inside its calls.
+                if let Some(Err(unfinished)) = moving.pop_front().map(|oldest| oldest.test()) {
+                    moving.push_front(unfinished);
+                }
+            };
+            // Even a rank that fails, or panics, takes part in every sum, since the others have begun them.
+            let outcome = catch_unwind(AssertUnwindSafe(|| fill(&mut send)));
+            lengths.iter().for_each(|_| send(Some(Vec::new())));
+            moving.into_iter().for_each(|request| request.wait_without_status());
+            outcome.unwrap_or_else(|panic| resume_unwind(panic))
+        })?;
         Ok(sums)
     }
 

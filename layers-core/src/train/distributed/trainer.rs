@@ -3,19 +3,32 @@
 use indexmap::IndexMap;
 
 use super::World;
-use super::average::shares;
 use crate::data::{Cursor, DataMark, Dataset, Samples};
 use crate::error::{Error, Result, bail};
-use crate::module::{Gradients, Module};
+use crate::module::Module;
 use crate::tensor::Tensors;
 use crate::train::Trainer;
-use crate::train::means::Means;
 
 impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     /// Trains together with the other ranks of `world`, each of which must have the same model, data and options.
     ///
     /// The ranks take batches in turn, so two at batch 32 take the steps of one process at batch 64. All get the
     /// same weights and history, or all get an error. Rank 0 alone prints and saves. Callbacks run on every rank.
+    ///
+    /// - **Data.** Give every rank all of it: the trainer deals out the batches in turn, for validation too. They combine
+    ///   as one batch, so two at batch 32 take the steps of one process at batch 64, a short last one included. No sample
+    ///   is repeated or dropped. An epoch has `batches.div_ceil(world.size())` steps, which is what a schedule counts.
+    /// - **Weights** start as rank 0's. Ranks that differ in the model's `fingerprint`, its frozen parts, the data, the
+    ///   optimizer or the options are refused. To compare the data, each rank reads its first and last batch ahead.
+    /// - **Random numbers** differ: each rank has its own dropout masks and its own thread's stream.
+    /// - **Batch norm** uses each rank's own batch. At each step, buffers that are not frozen take rank 0's values.
+    /// - **Scores** are over all ranks, so all have one history and stop early together.
+    /// - **Callbacks** run on every rank, and `stop()` on one stops all. Make any change to the model or the optimizer on
+    ///   all ranks: parameters or learning rates that have drifted apart are an error at the end of the epoch or the run.
+    /// - **Rank 0 alone** prints and uses the folder. Its checkpoint holds each rank's random streams and data position,
+    ///   so a run resumes bit for bit, given the same MPI library and placement. Another number of ranks is an error.
+    /// - **Failures** end the job. An error on one rank is an error from `fit` on all, a panic aborts them, and `mpirun`
+    ///   ends them if one is killed. There is no time limit on a rank that is only stuck.
     #[doc(alias = "DistributedDataParallel")]
     pub fn distributed(mut self, world: &'a World) -> Self {
         self.world = (world.size() > 1).then_some(world);
@@ -59,9 +72,13 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     /// All that decides a step, or when the ranks next meet.
     fn settings(&self) -> Result<Vec<(String, String)>> {
         let options = &self.options;
-        let optimizer = self.optimizer.stepper().save(self.model, "optimizer", &mut IndexMap::new())?;
+        let optimizers =
+            self.optimizers().map(|it| it.stepper().save(self.model, "optimizer", &mut IndexMap::new()));
+        let optimizers = optimizers.collect::<Result<Vec<_>>>()?;
         let mut settings = serde_json::to_value(&self.method).map_err(Error::other)?;
-        settings["optimizer"] = serde_json::to_value(optimizer).map_err(Error::other)?;
+        settings["optimizer"] = serde_json::to_value(optimizers).map_err(Error::other)?;
+        settings["ema"] =
+            serde_json::to_value(self.ema.as_ref().map(|it| it.options)).map_err(Error::other)?;
         settings["epochs"] = options.epochs.into();
         settings["early_stopping"] = options.patience.into();
         settings["folder"] = options.folder.is_some().into();
@@ -74,17 +91,6 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
             .flatten()
             .map(|(name, it)| (name.clone(), it.to_string()))
             .collect())
-    }
-
-    /// The scores and gradients that all ranks' batches would have as one.
-    pub(in crate::train) fn pool(
-        &self,
-        (means, gradients): (Means, Gradients),
-    ) -> Result<(Means, Gradients)> {
-        let Some(world) = self.world else { return Ok((means, gradients)) };
-        let ranks = world.gather("fit", &means)?;
-        let (means, shares) = (Means::of_all(&ranks), shares(ranks.iter().map(Means::loss))?);
-        Ok((means, world.averaged(self.model, &gradients, &shares)?))
     }
 
     pub(in crate::train) fn require_same_parameters(&self) -> Result<()> {

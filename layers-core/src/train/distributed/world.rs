@@ -18,7 +18,7 @@ use crate::error::{Error, Result, bail, ensure};
 use crate::module::Module;
 use crate::tensor::Tensors;
 use crate::train::means::Means;
-use crate::train::scores::{IntoScores, score_each};
+use crate::train::scores::{IntoScores, score_each, scored};
 
 /// About how many bytes travel at once. This bounds the memory that an exchange takes.
 pub(super) const BUCKET_BYTES: usize = 4 << 20;
@@ -29,11 +29,33 @@ pub(super) const BUCKET_BYTES: usize = 4 << 20;
 /// own. All ranks must call those that return a `Result` in the same order. If a rank makes another call, or
 /// drops its `World` as it does when `main` returns an error, the others get an error. A panic aborts the job.
 ///
+/// One rank can use a whole machine's cores, but Open MPI binds it to one core or socket unless you pass `--bind-to none`. Ranks that share
+/// cores divide them, unless you set `RAYON_NUM_THREADS` or call `set_num_threads`. Gradients travel through main memory. A run's folder
+/// need only be on rank 0's machine.
+///
+/// In this loop the data need not be a `shard`: each machine may read files of its own.
+///
 /// ```no_run
 /// # use layers_core::prelude::*;
 /// let world = World::init()?;
-/// let mean_rank = world.mean(world.rank() as f64, 1)?;
-/// assert_eq!(mean_rank, (world.size() - 1) as f64 / 2.0);
+/// let all = Idx::train("mnist")?.shuffle(1).batch(32).collate();
+/// let mut batches = all.shard(world.size(), world.rank());
+/// let (mut model, mut optimizer) = (sequential![Flatten, Linear::new(784, 10)], AdamW::new(1e-3));
+/// world.broadcast(&mut model)?;
+/// for _ in 0..10 {
+///     batches.reset()?;
+///     while world.any(!batches.drained())? {
+///         let (mut grads, mut count) = (Gradients::default(), 0);
+///         if let Some((x, y)) = batches.next()? {
+///             grads = model.value_and_grad(|model| cross_entropy(&model.call(&x)?, &y))?.1;
+///             count = x.sizes()?[0];
+///         }
+///         world.average(&model, &mut grads, count)?;
+///         optimizer.step(&mut model, &grads)?;
+///     }
+///     let state = TrainingState::new(&mut model).optimizer(&mut optimizer).data(&mut batches);
+///     state.distributed(&world).save("run.safetensors")?;
+/// }
 /// # Ok::<(), Error>(())
 /// ```
 pub struct World {
@@ -93,13 +115,19 @@ impl World {
         Ok(totals[0] / totals[1])
     }
 
+    /// Every rank's `value`, in order: a [`Metric`](crate::train::metrics::Metric), say, to be added up.
+    #[doc(alias = "all_gather_object")]
+    pub fn all_gather<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Vec<T>> {
+        self.link.gather("all_gather", value)
+    }
+
     /// [`evaluate`](crate::train::evaluate), with the work divided. Each rank passes all the batches, scores its
     /// share of them, and gets the means over all.
     pub fn evaluate<M: Module, B: Tensors + Send, S: IntoScores>(
         &self,
         model: &mut M,
         batches: &(impl Dataset<Item = B> + ?Sized),
-        loss: impl FnMut(&M, &B) -> Result<S>,
+        mut loss: impl FnMut(&M, &B) -> Result<S>,
     ) -> Result<IndexMap<String, f64>> {
         self.together("evaluate", || {
             let mut mark = DataMark::of(batches, 0)?;
@@ -110,7 +138,7 @@ impl World {
                      rank's own and combine them with `World::mean`"
                 );
             }
-            self.score_all(model, mark.samples(batches)?, loss)?.required("the data to evaluate on")
+            self.score_all(model, mark.samples(batches)?, &mut |model, batch| scored(loss(model, batch), batch))?.required("the data to evaluate on")
         })
     }
 
@@ -130,13 +158,13 @@ impl World {
         Ok(self.gather(call, &is_same)?.iter().position(|is_same| !is_same))
     }
 
-    pub(in crate::train) fn score_all<M: Module, B: Tensors + Send, S: IntoScores>(
+    pub(in crate::train) fn score_all<M: Module, B: Tensors + Send>(
         &self,
-        model: &mut M,
+        model: &M,
         batches: Samples<B>,
-        loss: impl FnMut(&M, &B) -> Result<S>,
+        score: &mut dyn FnMut(&M, &B) -> Result<Means>,
     ) -> Result<Means> {
-        let own = score_each(model, batches.shard(self.size(), self.rank())?, loss)?;
+        let own = score_each(model, batches.shard(self.size(), self.rank())?, score)?;
         Means::of_dataset(self.gather("evaluate", &own)?.concat())
     }
 

@@ -1,0 +1,192 @@
+//! A running average of a model's weights.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::require;
+use super::stepper::parameters;
+use crate::device::Raw;
+use crate::error::{Result, ensure, err};
+use crate::module::slot::Slot;
+use crate::module::{Module, OldPaths};
+use crate::tensor::Tensor;
+
+/// An exponential moving average of the parameters that are trained, kept in at least `f32`. Buffers stay the model's own.
+///
+/// Give it to [`Trainer::ema`](crate::train::Trainer::ema), or in a loop of your own:
+///
+/// ```
+/// # use layers_core::prelude::*;
+/// # let (mut model, mut optimizer, x) = (Linear::new(2, 1), Sgd::new(0.1), Tensor::ones([2])?);
+/// let mut ema = Ema::new(0.99);
+/// for _ in 0..10 {
+///     optimizer.step_with(&mut model, |model| model.call(&x)?.square()?.sum(..))?;
+///     ema.update(&model)?;
+/// }
+/// let smooth = ema.averaged(&model)?;
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+#[doc(alias("AveragedModel", "ExponentialMovingAverage"))]
+pub struct Ema {
+    pub(crate) options: EmaOptions,
+    /// By the parameter's id, each with its number of updates.
+    averages: IndexMap<u64, (Raw, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct EmaOptions {
+    decay: f64,
+    debiased: bool,
+}
+
+/// All of an average but its tensors.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedEma {
+    options: EmaOptions,
+    /// By the path in the saved model.
+    updates: IndexMap<String, u64>,
+}
+
+#[located]
+impl Ema {
+    /// Each update keeps `decay` of the average. As in PyTorch, the first copies the weights.
+    pub fn new(decay: f64) -> Self {
+        Self { options: EmaOptions { decay, debiased: false }, averages: IndexMap::new() }
+    }
+
+    /// Whether the first weights count no more than later ones. Otherwise they take about `1 / (1 - decay)` steps to fade.
+    pub fn debiased(mut self, debiased: bool) -> Self {
+        self.options.debiased = debiased;
+        self
+    }
+
+    /// Takes in the model's weights, usually after each step.
+    pub fn update(&mut self, model: &dyn Module) -> Result<()> {
+        self.check()?;
+        let tracked = self.slots(model)?.len();
+        ensure!(
+            tracked == self.averages.len(),
+            Value,
+            "an `Ema` serves one model, and this lacks some of its parameters; make a new one after an edit"
+        );
+        for slot in parameters(model)?.iter().filter(|it| !it.is_alias).map(|it| it.slot) {
+            if slot.numel() == 0 || (slot.is_frozen() && !self.averages.contains_key(&slot.id())) {
+                continue;
+            }
+            let weight = slot.values()?.raw("an average")?.convert(slot.dtype().for_sums(), slot.device())?;
+            let (average, updates) = self.averages.entry(slot.id()).or_insert_with(|| (weight.clone(), 0));
+            let EmaOptions { decay, debiased } = self.options;
+            *updates = updates.saturating_add(1);
+            let share = (1.0 - decay) / if debiased { 1.0 - decay.powf(*updates as f64) } else { 1.0 };
+            if *updates > 1 {
+                *average = average.convert(weight.dtype(), weight.device())?;
+                slot.device().guard(|| Ok(average.blend(1.0 - share, &weight, share)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A [`duplicate`](Module::duplicate) of `model` with the averaged weights.
+    pub fn averaged<M: Module>(&self, model: &M) -> Result<M> {
+        ensure!(
+            !self.slots(model)?.is_empty(),
+            Value,
+            "this `Ema` has no average of that model; `update` it with the model after each step"
+        );
+        self.applied(model, || Ok(model.duplicate()))
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let decay = self.options.decay;
+        require("Ema", "decay", decay, (0.0..1.0).contains(&decay), "at least 0 and below 1, such as 0.999")
+    }
+
+    /// Each parameter of `model` that has an average, with its path and that.
+    fn slots<'a>(&self, model: &'a dyn Module) -> Result<Vec<(String, &'a Slot, Tensor)>> {
+        let own = parameters(model)?.into_iter().filter(|it| !it.is_alias);
+        Ok(own
+            .filter_map(|it| {
+                Some((it.path, it.slot, Tensor::from_raw(self.averages.get(&it.slot.id())?.0.clone())))
+            })
+            .collect())
+    }
+
+    pub(crate) fn copy_to(&self, model: &dyn Module) -> Result<()> {
+        self.slots(model)?.iter().try_for_each(|(_, slot, average)| slot.set(average))
+    }
+
+    /// Runs `run` while `model` has the averaged weights.
+    pub(crate) fn applied<T>(&self, model: &dyn Module, run: impl FnOnce() -> Result<T>) -> Result<T> {
+        struct Restore<'a>(Vec<(&'a Slot, Tensor)>);
+        impl Drop for Restore<'_> {
+            fn drop(&mut self) {
+                // They have been there before, so they fit.
+                self.0.iter().for_each(|(slot, own)| _ = slot.set(own));
+            }
+        }
+        let own = self.slots(model)?.into_iter().map(|(_, slot, _)| Ok((slot, slot.values()?)));
+        let _restore = Restore(own.collect::<Result<_>>()?);
+        self.copy_to(model)?;
+        run()
+    }
+
+    /// Adds its tensors to `tensors`, under names that begin with `prefix`.
+    pub(crate) fn save(
+        &self,
+        model: &dyn Module,
+        prefix: &str,
+        tensors: &mut IndexMap<String, Tensor>,
+    ) -> Result<SavedEma> {
+        let mut updates = IndexMap::new();
+        for (path, slot, average) in self.slots(model)? {
+            tensors.insert(format!("{prefix}.{path}"), average);
+            updates.insert(path, self.averages[&slot.id()].1);
+        }
+        ensure!(
+            updates.len() == self.averages.len(),
+            Value,
+            "the `Ema` averages another model; save it with its own"
+        );
+        Ok(SavedEma { options: self.options, updates })
+    }
+
+    /// What this is to become. It must have the saved one's options.
+    pub(crate) fn restored(
+        &self,
+        saved: &SavedEma,
+        model: &dyn Module,
+        prefix: &str,
+        tensors: &IndexMap<String, Tensor>,
+    ) -> Result<Self> {
+        ensure!(
+            saved.options == self.options,
+            Checkpoint,
+            "it was saved with another `Ema`, of {:?}; use the same options, or start afresh",
+            saved.options
+        );
+        let (weights, old) = (parameters(model)?, OldPaths::of(model.as_field()));
+        let by_path: IndexMap<_, _> = weights.iter().map(|it| (&it.path, it.slot)).collect();
+        let average = |(path, &updates): (&String, &u64)| {
+            let found =
+                old.now(path).and_then(|now| by_path.get(&now)).zip(tensors.get(&format!("{prefix}.{path}")));
+            let found = found.filter(|(slot, it)| it.shape() == slot.shape() && it.dtype().is_float());
+            let (slot, tensor) =
+                found.ok_or_else(|| err!(Checkpoint, "the average of `{path}` is damaged"))?;
+            Ok((slot.id(), (tensor.raw("resuming")?, updates)))
+        };
+        Ok(Self {
+            options: self.options,
+            averages: saved.updates.iter().map(average).collect::<Result<_>>()?,
+        })
+    }
+}
+
+impl fmt::Debug for Ema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ema").field("options", &self.options).finish_non_exhaustive()
+    }
+}

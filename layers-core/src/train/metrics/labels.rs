@@ -1,0 +1,46 @@
+//! Checking the labels that a metric is given.
+
+use crate::device::DType;
+use crate::error::{Result, ensure, err};
+use crate::shape::{Dim, Shape};
+use crate::tensor::{Tensor, advice};
+
+/// `labels` as `i64`, if they suit `logits` of `[batch, classes, ..]`, and the mask of those that count.
+pub(super) fn for_logits(name: &'static str, logits: &Tensor, labels: &Tensor) -> Result<(Tensor, Tensor)> {
+    let classes = if logits.ndims() > 1 { logits.dim(1)? } else { 1.into() };
+    ensure!(classes.get_static() != Some(1), Shape, name =>
+        "expects a logit for each of two or more classes, but its logits are {}; for one logit a sample, use \
+         `logits.gt(0)?.eq(labels.reshape(logits.shape())?.gt(0)?)?.to_dtype(DType::F32)?.mean(..)`", logits.shape());
+    let (expected, given, dtype) = (logits.shape().spliced(1..2, []), labels.shape(), labels.dtype());
+    if expected != given {
+        let misfit = err!(Shape, name => "expects labels of {expected} for logits of {}, but they are {given}", logits.shape());
+        return Err(misfit.advising(advice::for_labels(&logits.shape(), labels)));
+    }
+    ensure!(matches!(dtype, DType::I64 | DType::U8), DType, name => "expects i64 labels, but they are {dtype}; {}", advice::convert("them", DType::I64));
+    within(name, &labels.to_dtype(DType::I64)?, classes)
+}
+
+/// The same for labels that have one prediction each, of `shape`. Any dtype will do that holds whole numbers.
+pub(super) fn beside(
+    name: &'static str,
+    shape: &Shape,
+    labels: &Tensor,
+    classes: Dim,
+) -> Result<(Tensor, Tensor)> {
+    ensure!(advice::is_but_for_ones(shape, &labels.shape()), Shape, name =>
+        "expects a label for each prediction of {shape}, but they are {}", labels.shape());
+    let whole = labels.to_dtype(DType::I64)?;
+    ensure!(!labels.dtype().is_float() || labels.eq(&whole)?.all(..)?.item()?, Value, name =>
+        "expects labels that are whole numbers; `labels.gt(0.5)?` makes them of soft ones");
+    within(name, &whole, classes)
+}
+
+fn within(name: &'static str, labels: &Tensor, classes: Dim) -> Result<(Tensor, Tensor)> {
+    let labels = labels.presumed_samples();
+    let counted = labels.ne(-100)?;
+    counted.where_cond(&labels, 0)?.expect_range(name, "label", classes).map_err(|error| {
+        error.advising("give a label that is to be left out the value -100, as with `masked_fill`".to_owned())
+    })?;
+    labels.expect_no_padding(name, || Ok(counted.clone()))?;
+    Ok((labels, counted))
+}

@@ -1,0 +1,39 @@
+//! The metrics that are a formula of sums over the samples, and so plain tensors.
+
+use super::labels;
+use crate::device::DType;
+use crate::error::{Result, ensure};
+use crate::loss::cross_entropy;
+use crate::tensor::Tensor;
+
+/// The share of samples whose largest logit is that of their label.
+///
+/// # Shapes
+/// `logits` is `[batch, classes, ..]` with at least two classes, and `labels` is `[batch, ..]` of `i64`.
+#[located]
+pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
+    let (labels, counted) = labels::for_logits("accuracy", logits, labels)?;
+    share(&logits.argmax(1)?.eq(labels)?, &counted)
+}
+
+/// The share of samples whose label is among their `k` largest logits. Of equal ones, the first class is ahead, as in
+/// [`accuracy`], which has the same shapes.
+#[located]
+pub fn top_k_accuracy(logits: &Tensor, labels: &Tensor, k: usize) -> Result<Tensor> {
+    const NAME: &str = "top_k_accuracy";
+    let (labels, counted) = labels::for_logits(NAME, logits, labels)?;
+    ensure!(k > 0, Value, NAME => "needs a k of at least 1");
+    let (_, best) = logits.detach().topk(logits.dim(1)?.min(k), 1)?;
+    share(&best.eq(labels.unsqueeze(1))?.any(1)?, &counted)
+}
+
+/// `exp` of the mean [`cross_entropy`] over all tokens, which has the same shapes.
+#[located]
+pub fn perplexity(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
+    cross_entropy(&logits.detach().to_dtype(logits.dtype().for_sums())?, labels)?.exp()
+}
+
+fn share(hits: &Tensor, counted: &Tensor) -> Result<Tensor> {
+    let count = |mask: &Tensor| mask.to_dtype(DType::F32)?.sum(..);
+    count(hits)? / count(counted)?.clamp_min(1)?
+}

@@ -1,0 +1,116 @@
+//! One step of training: each loss in turn, and the optimizers that follow it.
+
+use super::Trainer;
+use super::accumulate::Pass;
+use super::divergence::require_finite;
+use super::folder::LATEST;
+use super::history::no_such_score;
+use super::ledger::Running;
+use super::means::Means;
+use super::scores::{LOSS, LR, VALIDATION};
+use crate::error::{Result, ensure};
+use crate::module::{Gradients, Module};
+use crate::tensor::Tensors;
+
+/// A count, as of tokens, may be the same in a few batches by chance, but hardly in so many.
+const BATCHES_OF_A_CONSTANT: usize = 32;
+
+impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
+    /// Gives the scores of `batches`, and whether there was anything to score.
+    pub(super) fn step(
+        &mut self,
+        batches: &[B],
+        is_first_step: bool,
+        running: &mut Running,
+    ) -> Result<(Means, bool)> {
+        let (owners, monitored) = (self.owners()?, is_first_step.then(|| self.monitored()));
+        let owner = |weight: u64| owners.get(&weight).copied().unwrap_or(0);
+        let Self { model, optimizer, loss, parts, method, options, scaler, .. } = self;
+        let (model, latest) = (&**model, || options.folder.as_ref().map(|it| it.join(LATEST)));
+
+        // Each loss, with its name and its optimizers, which go by their numbers.
+        let mut stages = vec![(None, loss, vec![(0, optimizer)])];
+        for (number, part) in (1..).zip(parts) {
+            match &mut part.loss {
+                Some(loss) => stages.push((Some(&part.pattern), loss, vec![(number, &mut part.optimizer)])),
+                None => stages[0].2.push((number, &mut part.optimizer)),
+            }
+        }
+        let (mut all, mut is_taken, count) = (Means::default(), false, stages.len());
+        for (stage, (name, loss, optimizers)) in (1..).zip(stages) {
+            let numbers: Vec<usize> = optimizers.iter().map(|it| it.0).collect();
+            let mut pass = Pass {
+                model,
+                batches,
+                loss,
+                wanted: &|weight| numbers.contains(&owner(weight)),
+                method,
+                scaler: scaler.as_mut(),
+                allow_unused: options.allow_unused,
+                is_first_step,
+                #[cfg(feature = "mpi")]
+                world: self.world,
+            };
+            let (means, mut gradients) = pass.run()?;
+            let loss = means.loss();
+            match name {
+                Some(name) => all.join(name, means)?,
+                None => all = means,
+            }
+            monitored.iter().filter(|_| stage == count).try_for_each(|it| require_monitored(it, &all))?;
+            if loss.is_undefined() {
+                continue;
+            }
+            is_taken = true;
+            require_finite(&name.map_or(LOSS.into(), |it| format!("{it}_{LOSS}")), loss.value(), &latest)?;
+            if name.is_none() && loss.batches() > 1 {
+                running.has_combined = true;
+                let so_far = running.this_epoch.loss().plus(&loss);
+                if so_far.batches() >= BATCHES_OF_A_CONSTANT {
+                    so_far.require_known_scale()?;
+                }
+            }
+            if !pass.finish(&mut gradients)? {
+                continue;
+            }
+            // One task of several may have nothing to score in a batch, as long as that spoils no gradient.
+            if loss.has_gap() && !gradients.norm()?.item::<f64>()?.is_finite() {
+                require_finite(LOSS, f64::NAN, &latest)?;
+            }
+            pass.is_first_step = false;
+            let mut again = || {
+                let (means, mut gradients) = pass.run()?;
+                ensure!(
+                    pass.finish(&mut gradients)?,
+                    Gradient,
+                    "a gradient overflowed f16 within an optimizer's step; train in bf16 or f32"
+                );
+                Ok((means.loss().value(), gradients))
+            };
+            for (number, optimizer) in optimizers {
+                let mut own = Gradients::default();
+                own.by_path.extend(gradients.by_path.extract_if(.., |_, it| owner(it.weight) == number));
+                optimizer.stepper_mut().step(model, &own, Some((loss.value(), &mut again)))?;
+            }
+        }
+        self.ema.iter_mut().filter(|_| is_taken).try_for_each(|ema| ema.update(model))?;
+        Ok((all, is_taken))
+    }
+}
+
+impl<M, B> Pass<'_, '_, M, B> {
+    /// Unscales and clips, and tells whether the gradients are fit for a step.
+    fn finish(&mut self, gradients: &mut Gradients) -> Result<bool> {
+        let is_fit = self.scaler.as_mut().map_or(Ok(true), |scaler| scaler.unscale(gradients))?;
+        self.method.clip(gradients).map(|()| is_fit)
+    }
+}
+
+/// A validation score must wait for its turn, since a closure may compute it in evaluation alone.
+fn require_monitored(monitored: &str, scores: &Means) -> Result<()> {
+    let names: Vec<&str> = scores.0.keys().map(String::as_str).chain([LR]).collect();
+    match monitored.starts_with(VALIDATION) || names.contains(&monitored) {
+        true => Ok(()),
+        false => Err(no_such_score(monitored, &names)),
+    }
+}

@@ -1,0 +1,69 @@
+//! Mixed precision.
+
+use layers_core::prelude::*;
+
+use super::{assert_resumes, kept};
+use crate::common::{as_f64, assert_fails, assert_near};
+use crate::optim::weights;
+use crate::train::{Batch, batches, net, score};
+
+#[test]
+fn products_are_those_of_a_model_in_half_precision() -> Result<()> {
+    seed(0);
+    let layers: [(Box<dyn Forward>, &[usize]); 4] = [
+        (Box::new(Linear::new(5, 3)), &[2, 5]),
+        (Box::new(Conv1d::new(2, 2, 3)), &[2, 2, 5]),
+        (Box::new(ConvTranspose1d::new(2, 2, 3)), &[2, 2, 5]),
+        (Box::new(Gru::new(3, 2)), &[2, 4, 3]),
+    ];
+    for ((layer, sizes), dtype) in layers.iter().flat_map(|it| [(it, DType::F16), (it, DType::BF16)]) {
+        let (x, mut half) = (Tensor::randn(*sizes)?, layer.duplicate());
+        half.set_dtype(dtype)?;
+        let (loss, grads) = layer.value_and_grad(|it| autocast(dtype, || it.call(&x))?.sum(..))?;
+        let (expected, slopes) =
+            half.value_and_grad(|it| it.call(&x.to_dtype(dtype)?)?.to_dtype(DType::F32)?.sum(..))?;
+        assert_eq!(as_f64(&loss), as_f64(&expected));
+        for (path, gradient) in grads.iter() {
+            assert_eq!((gradient.dtype(), as_f64(gradient)), (DType::F32, as_f64(&slopes[path])), "{path}");
+        }
+        let plain = autocast(dtype, || autocast(DType::F32, || layer.call(&x)))?;
+        assert_eq!(as_f64(&plain), as_f64(&layer.call(&x)?));
+    }
+    assert_fails(autocast(DType::F64, || Ok(())), &["f16, bf16 or f32"]);
+    Ok(())
+}
+
+#[test]
+fn a_recomputed_block_repeats_in_its_precision() -> Result<()> {
+    let (block, x) = (sequential![Linear::new(4, 4), Tanh, Linear::new(4, 1)], Tensor::randn([3, 4])?);
+    let gradient = |it: &dyn Forward| grad(&x, |x| autocast(DType::BF16, || it.call(x))?.sum(..));
+    assert_eq!(as_f64(&gradient(&Recompute::new(block.share()))?), as_f64(&gradient(&block)?));
+    Ok(())
+}
+
+#[test]
+fn scaling_saves_small_gradients_and_skips_what_overflows() -> Result<()> {
+    let train = |factor: f64, dtype, epochs| {
+        seed(0);
+        let mut model = sequential![Linear::new(3, 2)];
+        let loss = |model: &Sequential, (x, y): &Batch| cross_entropy(&model.call(x)?, y)? * factor;
+        let trainer =
+            Trainer::new(&mut model, Sgd::new(0.5 / factor), batches(8, 8), loss).epochs(epochs).quiet(true);
+        trainer.autocast(dtype).fit().map(|_| weights(&model))
+    };
+    assert_near("small", &train(1e-7, DType::F16, 3)?, &train(1e-7, DType::F32, 3)?, 5e-3);
+    let (skipped, first) = (train(1e3, DType::F16, 1)?, train(1e3, DType::F32, 1)?);
+    let moved = (2..16)
+        .map(|epochs| train(1e3, DType::F16, epochs))
+        .find(|it| it.as_ref().is_ok_and(|it| *it != skipped));
+    assert_near("large", &moved.expect("it takes a step in the end")?, &first, 5e-3);
+    assert_resumes(
+        || net(0),
+        |model, folder, stop| {
+            kept(Trainer::new(model, AdamW::new(0.05), batches(24, 8), score), folder, stop)
+                .autocast(DType::F16)
+                .fit()
+                .map(drop)
+        },
+    )
+}
