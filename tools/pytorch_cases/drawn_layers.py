@@ -41,7 +41,7 @@ def window(count: int) -> dict[str, Any]:
 for n, turn in itertools.product((1, 2, 3), range(8)):
     # Every fourth case has second derivatives.
     variant = f":{turn}" if turn % 4 else ""
-    options = window(n) | {"dilation": each(n, 1, 2), "ceil_mode": flag()}
+    options: dict[str, Any] = window(n) | {"dilation": each(n, 1, 2), "ceil_mode": flag()}
     x = image(n, 1, ties if flag() else randn)
     # A dilated window may lie wholly in the padding.
     if all(d == 1 or p == 0 for d, p in zip(options["dilation"], options["padding"])):

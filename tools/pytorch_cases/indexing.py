@@ -82,9 +82,9 @@ for mode, outside, corners in itertools.product(("bilinear", "nearest", "bicubic
     add(f"{case}:one-pixel", sample, randn(1, 2, 1, 3), randn(1, 1, 4, 2))
     add(f"{case}:edges", sample, randn(1, 1, 2, 4), torch.tensor([[[[-1, 1], [1, -1], [0, 0], [3.5, -3]]]]))
     add(f"{case}:volume", sample, randn(1, 2, 2, 3, 2), randn(1, 2, 1, 2, 3))
-for corners, sizes in itertools.product((False, True), ((3, 2), (1, 4), (2, 3, 2))):
+for corners, extent in itertools.product((False, True), ((3, 2), (1, 4), (2, 3, 2))):
     grid = lambda theta, x, c=corners: F.affine_grid(theta, x.shape, c)
-    maps = randn(2, len(sizes), len(sizes) + 1)
-    add(f"affine_grid({corners}){'x'.join(map(str, sizes))}", grid, maps, torch.zeros(2, 1, *sizes).bool())
+    maps = randn(2, len(extent), len(extent) + 1)
+    add(f"affine_grid({corners}){'x'.join(map(str, extent))}", grid, maps, torch.zeros(2, 1, *extent).bool())
 
 table.save()
