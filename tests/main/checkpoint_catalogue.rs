@@ -4,7 +4,9 @@ use std::path::Path;
 
 use layers_core::prelude::*;
 
-const KEPT: [(&str, fn() -> Catalogue); 2] = [
+type Make = fn() -> Catalogue;
+
+const KEPT: [(&str, Make); 2] = [
     ("tests/fixtures/checkpoint/v1-catalogue.safetensors", catalogue),
     ("tests/fixtures/checkpoint/catalogue-additions.safetensors", additions),
 ];

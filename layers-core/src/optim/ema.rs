@@ -84,7 +84,10 @@ impl Ema {
             let share = (1.0 - decay) / if debiased { 1.0 - decay.powf(*updates as f64) } else { 1.0 };
             if *updates > 1 {
                 *average = average.convert(weight.dtype(), weight.device())?;
-                slot.device().guard(|| Ok(average.blend(1.0 - share, &weight, share)))?;
+                slot.device().guard(|| {
+                    average.blend(1.0 - share, &weight, share);
+                    Ok(())
+                })?;
             }
         }
         Ok(())

@@ -34,7 +34,8 @@ impl UpdateRule for MuonRule {
         below_one("Muon", "momentum", self.momentum)?;
         not_negative("Muon", "eps", self.eps)?;
         require("Muon", "ns_steps", self.ns_steps as f64, self.ns_steps < 100, "below 100")?;
-        let factors: [(_, fn(f64, f64) -> f64); 3] = [
+        type Factor = fn(f64, f64) -> f64;
+        let factors: [(_, Factor); 3] = [
             ("original", |rows, columns| (rows / columns).max(1.0).sqrt()),
             ("match_rms_adamw", |rows, columns| 0.2 * rows.max(columns).sqrt()),
             ("spectral_unclamped", |rows, columns| (rows / columns).sqrt()),

@@ -50,10 +50,12 @@ impl Arguments<'_> {
     }
 }
 
+type Read = fn(&str) -> Result<Box<dyn Module>>;
+
 pub struct Case {
     pub name: &'static str,
     model: Model,
-    read: Option<fn(&str) -> Result<Box<dyn Module>>>,
+    read: Option<Read>,
     known_axes: Vec<isize>,
     pub is_sized_by_data: bool,
 }
