@@ -65,13 +65,13 @@ fn larger(model: &Model, symbolic: &Vec<Tensor>, inputs: &[Tensor]) -> Result<Op
     Ok(grown)
 }
 
-/// Repeating keeps labels, indices and probabilities valid.
+/// Repeating elements in place keeps labels, indices and probabilities valid, and a sorted axis sorted.
 fn repeated(x: &Tensor, axis: isize, size: usize) -> Result<Tensor> {
     let mut sizes = x.sizes()?;
     match std::mem::replace(&mut sizes[axis as usize], size) {
         0 => x.new_full(&sizes[..], 1.0),
         old => {
-            x.index_select(axis, &Tensor::from_vec((0..size).map(|at| (at % old) as i64).collect(), [size])?)
+            x.index_select(axis, &Tensor::from_vec((0..size).map(|at| (at * old / size) as i64).collect(), [size])?)
         }
     }
 }
