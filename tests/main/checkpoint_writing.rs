@@ -19,6 +19,35 @@ fn equal_models_give_equal_bytes() -> Result<()> {
 }
 
 #[test]
+fn bytes_are_those_of_the_file_and_have_its_checks() -> Result<()> {
+    let ((_folder, path), model) = (scratch(), conv_model());
+    model.save(&path)?;
+    let bytes = model.to_bytes()?;
+    assert_eq!(bytes, std::fs::read(&path)?);
+    let unaligned = [&[0][..], &bytes].concat();
+    assert_eq!(values(&Sequential::from_bytes(&unaligned[1..])?), values(&model));
+    assert_eq!(<Box<dyn Forward>>::from_bytes(&bytes)?.to_bytes()?.len(), {
+        load_any(&path)?.save(&path)?;
+        std::fs::read(&path)?.len()
+    });
+
+    model.save_weights(&path)?;
+    let (weights, mut other) = (model.weights_to_bytes()?, conv_model());
+    assert_eq!(weights, std::fs::read(&path)?);
+    other.load_weights_from_bytes(&weights, &LoadOptions::new())?;
+    assert_eq!(values(&other), values(&model));
+    assert_fails(Sequential::from_bytes(&weights), &["in memory", "no structure"]);
+
+    let mut damaged = bytes.clone();
+    *damaged.last_mut().unwrap() ^= 1;
+    assert_fails(Sequential::from_bytes(&damaged), &["do not match their checksum"]);
+    for length in 0..bytes.len() {
+        assert!(Sequential::from_bytes(&bytes[..length]).is_err());
+    }
+    Ok(())
+}
+
+#[test]
 fn tensors_of_any_layout_keep_their_values_and_order() -> Result<()> {
     let (_folder, path) = scratch();
     let matrix = Tensor::arange(6)?.reshape([2, 3])?;

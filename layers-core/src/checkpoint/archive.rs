@@ -8,15 +8,15 @@ use crate::tensor::Tensor;
 
 /// The tensors of a file, none of them read yet.
 #[derive(Default)]
-pub(super) struct Archive {
+pub(super) struct Archive<'a> {
     /// What errors call it.
     pub(super) origin: String,
-    pub(super) entries: IndexMap<String, Entry>,
+    pub(super) entries: IndexMap<String, Entry<'a>>,
     pub(super) metadata: IndexMap<String, String>,
 }
 
-impl Archive {
-    pub(super) fn new(entries: IndexMap<String, Entry>, metadata: IndexMap<String, String>) -> Self {
+impl<'a> Archive<'a> {
+    pub(super) fn new(entries: IndexMap<String, Entry<'a>>, metadata: IndexMap<String, String>) -> Self {
         Self { origin: String::new(), entries, metadata }
     }
 

@@ -1,15 +1,13 @@
 //! One tensor of a file, and reading it.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
-use std::sync::Arc;
+use std::io::Read;
 
 use half::{bf16, f16};
-use parking_lot::Mutex;
 use safetensors::Dtype as Stored;
 
 use super::checksums::mismatch;
 use super::compact;
+use super::content::Content;
 use crate::device::{DType, Element};
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::Shape;
@@ -18,18 +16,18 @@ use crate::tensor::{Tensor, check_memory};
 /// As in PyTorch.
 const MAX_AXES: usize = 64;
 
-pub(super) struct Entry {
+pub(super) struct Entry<'a> {
     /// As the file has it, for errors.
     key: String,
     stored: Stored,
     sizes: Vec<usize>,
-    place: Place,
+    place: Place<'a>,
     /// How the stored tensor is compact, and the dtype and sizes that it stands for.
     compact: Option<(compact::Stored, DType, Vec<usize>)>,
 }
 
-pub(super) enum Place {
-    File { file: Arc<Mutex<File>>, offset: u64, checksum: Option<u32> },
+pub(super) enum Place<'a> {
+    File { start: Content<'a>, checksum: Option<u32> },
     Torch(pytorch_reader::Tensor),
     Memory(Tensor),
 }
@@ -46,8 +44,8 @@ pub(super) fn stored_as(dtype: DType) -> Stored {
     }
 }
 
-impl Entry {
-    pub(super) fn new(key: &str, stored: Stored, sizes: Vec<usize>, place: Place) -> Result<Self> {
+impl<'a> Entry<'a> {
+    pub(super) fn new(key: &str, stored: Stored, sizes: Vec<usize>, place: Place<'a>) -> Result<Self> {
         ensure!(sizes.len() <= MAX_AXES, Checkpoint, "it is corrupt: `{key}` has {} axes", sizes.len());
         // A zero must not hide sizes whose strides would overflow.
         let bits = sizes.iter().try_fold(64_usize, |bits, &size| bits.checked_mul(size.max(1)));
@@ -188,11 +186,8 @@ impl Entry {
             _ => crate::Error::from(error).context(format_args!("reading `{key}`")),
         };
         match &self.place {
-            Place::File { file, offset, checksum } => {
-                let mut file = file.lock();
-                file.seek(SeekFrom::Start(*offset))
-                    .and_then(|_| file.read_exact(bytes))
-                    .map_err(unreadable)?;
+            Place::File { start, checksum } => {
+                start.clone().read_exact(bytes).map_err(unreadable)?;
                 if checksum.is_some_and(|saved| saved != crc32fast::hash(bytes)) {
                     return Err(mismatch(&format!("the values of `{key}` do not match their checksum")));
                 }

@@ -63,7 +63,7 @@ pub(super) fn stage<'a>(
 /// A tensor of the file, after the rules.
 #[derive(Clone, Copy)]
 struct Source<'a> {
-    entry: &'a Entry,
+    entry: &'a Entry<'a>,
     transposed: bool,
 }
 

@@ -4,18 +4,16 @@
 //! only its types are used.
 
 use std::fmt;
-use std::fs::File;
 use std::io::Read;
-use std::sync::Arc;
 
 use indexmap::IndexMap;
-use parking_lot::Mutex;
 use safetensors::tensor::TensorInfo;
 use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
 
 use super::archive::Archive;
 use super::checksums;
 use super::compact::{COMPACT_KEY, Stored};
+use super::content::Content;
 use super::entry::{Entry, Place};
 use super::version::{VERSION_KEY, check_version};
 use crate::error::{Result, ensure, err};
@@ -25,8 +23,8 @@ use crate::sorting::Order;
 pub(super) const MAX_HEADER_BYTES: u64 = 100_000_000;
 pub(super) const METADATA_KEY: &str = "__metadata__";
 
-pub(super) fn open(mut file: File) -> Result<Archive> {
-    let (mut length, file_size) = ([0; 8], file.metadata()?.len());
+pub(super) fn open(mut file: Content<'_>) -> Result<Archive<'_>> {
+    let (mut length, file_size) = ([0; 8], file.size());
     file.read_exact(&mut length)?;
     let length = u64::from_le_bytes(length);
     ensure!(
@@ -40,7 +38,7 @@ pub(super) fn open(mut file: File) -> Result<Archive> {
         "it is corrupt: its header claims {length} bytes, and the limit is {MAX_HEADER_BYTES}"
     );
     // Streamed, so that a wrong length is found out before much is read.
-    let mut json = serde_json::Deserializer::from_reader(std::io::BufReader::new((&file).take(length)));
+    let mut json = serde_json::Deserializer::from_reader(std::io::BufReader::new((&mut file).take(length)));
     let header = json.deserialize_map(Header::default()).and_then(|header| json.end().map(|()| header));
     let Header { tensors, metadata } =
         header.map_err(|why| err!(Checkpoint, "its header is corrupt: {why}"))?;
@@ -51,11 +49,10 @@ pub(super) fn open(mut file: File) -> Result<Archive> {
     let data_start = 8 + length;
     check_layout(&tensors, file_size - data_start)?;
     let checksums = checksums::verify(&metadata, &tensors)?;
-    let file = Arc::new(Mutex::new(file));
     let entries =
         tensors.into_iter().map(|(key, TensorInfo { dtype, shape, data_offsets: (start, end) })| {
             let checksum = checksums.get(&key).copied();
-            let place = Place::File { file: Arc::clone(&file), offset: data_start + start as u64, checksum };
+            let place = Place::File { start: file.at(data_start + start as u64), checksum };
             let entry = Entry::new(&key, dtype, shape, place)?;
             ensure!(
                 entry.byte_count() == end - start,

@@ -6,6 +6,7 @@
 mod archive;
 mod checksums;
 mod compact;
+mod content;
 mod entry;
 mod fit;
 mod frozen;
@@ -27,6 +28,7 @@ use archive::Archive;
 pub use options::LoadOptions;
 pub use report::LoadReport;
 pub(crate) use saved::{Extras, Saved, save_resumable};
+use write::Target;
 #[cfg(feature = "hub")]
 pub(crate) use {open::WEIGHT_FILES, shards::shard_names};
 
@@ -57,12 +59,12 @@ pub trait Checkpoint: Module {
     /// safetensors file. A model that could not be rebuilt, such as one with a closure or with a value in a
     /// skipped field that states no `default`, is refused.
     fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        saved::save(self.as_field(), path.as_ref())
+        saved::save(self.as_field(), Target::File(path.as_ref()))
     }
 
     /// Writes the [`state_dict`](Module::state_dict) alone, as a safetensors file.
     fn save_weights(&self, path: impl AsRef<Path>) -> Result<()> {
-        write::write(path.as_ref(), &self.state_dict()?, IndexMap::new())
+        write::write(Target::File(path.as_ref()), &self.state_dict()?, IndexMap::new())
     }
 
     /// Rebuilds a model that [`save`](Self::save) wrote. No constructor runs.
@@ -85,6 +87,40 @@ pub trait Checkpoint: Module {
     /// As [`load_weights`](Self::load_weights), for a file whose keys, layouts or dtypes differ.
     fn load_weights_with(&mut self, path: impl AsRef<Path>, options: &LoadOptions) -> Result<LoadReport> {
         Saved::open(path.as_ref())?.load(self.as_field(), options)
+    }
+
+    /// The bytes that [`save`](Self::save) would write.
+    ///
+    /// This and the other methods on bytes need no file system, so they work in a browser, and a program can carry its
+    /// model with `include_bytes!`.
+    ///
+    /// ```
+    /// # use layers_core::prelude::*;
+    /// let model = Linear::new(4, 8);
+    /// let bytes = model.to_bytes()?;
+    /// assert_eq!(Linear::from_bytes(&bytes)?.fingerprint(), model.fingerprint());
+    /// # Ok::<(), Error>(())
+    /// ```
+    fn to_bytes(&self) -> Result<Vec<u8>> {
+        write::in_memory(&|target| saved::save(self.as_field(), target))
+    }
+
+    /// The bytes that [`save_weights`](Self::save_weights) would write.
+    fn weights_to_bytes(&self) -> Result<Vec<u8>> {
+        write::in_memory(&|target| write::write(target, &self.state_dict()?, IndexMap::new()))
+    }
+
+    /// As [`load`](Self::load), from the bytes of a file. They need no alignment.
+    fn from_bytes(bytes: &[u8]) -> Result<Self>
+    where
+        Self: Sized,
+    {
+        Saved::of_bytes(bytes)?.build()
+    }
+
+    /// As [`load_weights_with`](Self::load_weights_with), from the bytes of a file.
+    fn load_weights_from_bytes(&mut self, bytes: &[u8], options: &LoadOptions) -> Result<LoadReport> {
+        Saved::of_bytes(bytes)?.load(self.as_field(), options)
     }
 
     /// As [`load_weights`](Self::load_weights), from tensors in memory.
@@ -122,5 +158,5 @@ pub fn read_tensors(path: impl AsRef<Path>) -> Result<IndexMap<String, Tensor>> 
 #[located]
 pub fn write_tensors(path: impl AsRef<Path>, tensors: &IndexMap<String, Tensor>) -> Result<()> {
     let plain = tensors.iter().map(|(key, it)| Ok((key.clone(), it.unquantized()?)));
-    write::write(path.as_ref(), &plain.collect::<Result<_>>()?, IndexMap::new())
+    write::write(Target::File(path.as_ref()), &plain.collect::<Result<_>>()?, IndexMap::new())
 }

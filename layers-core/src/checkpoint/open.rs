@@ -1,12 +1,12 @@
 //! Telling what a file is from its first bytes, and opening it as named tensors.
 
-use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::archive::Archive;
+use super::content::Content;
 use super::{header, shards, torch};
-use crate::error::{Result, bail, err};
+use crate::error::{Error, Result, bail, err};
 use crate::file::open_file;
 
 enum Format {
@@ -15,7 +15,7 @@ enum Format {
     Index,
 }
 
-pub(super) fn open(path: &Path) -> Result<Archive> {
+pub(super) fn open(path: &Path) -> Result<Archive<'static>> {
     if path.is_dir() { open_as(&weights_in(path)?, true) } else { open_as(path, true) }
 }
 
@@ -39,18 +39,32 @@ fn weights_in(folder: &Path) -> Result<PathBuf> {
 }
 
 /// An index that could name another could name itself.
-fn open_shard(path: &Path) -> Result<Archive> {
+fn open_shard(path: &Path) -> Result<Archive<'static>> {
     open_as(path, false)
 }
 
-fn open_as(path: &Path, may_be_index: bool) -> Result<Archive> {
-    let (mut file, origin) = (open_file(path)?, path.display().to_string());
-    let archive = detect(&mut file).and_then(|format| match format {
+fn open_as(path: &Path, may_be_index: bool) -> Result<Archive<'static>> {
+    let mut file = Content::of_file(open_file(path)?).map_err(|error| Error::io("read", path, error))?;
+    let archive = detect(&file).and_then(|format| match format {
         Format::Safetensors => header::open(file),
         Format::Torch => torch::open(path),
-        Format::Index if may_be_index => shards::open(path, file, open_shard),
+        Format::Index if may_be_index => shards::open(path, &mut file, open_shard),
         Format::Index => bail!(Checkpoint, "it is a JSON file, not a shard of weights"),
     });
+    named(archive, path.display().to_string())
+}
+
+pub(super) fn open_bytes(bytes: &[u8]) -> Result<Archive<'_>> {
+    let content = Content::of_bytes(bytes);
+    let archive = detect(&content).and_then(|format| match format {
+        Format::Safetensors => header::open(content),
+        Format::Torch => bail!(Checkpoint, "it is a PyTorch file; load it by its path"),
+        Format::Index => bail!(Checkpoint, "it is JSON; an index of shards is loaded by its path"),
+    });
+    named(archive, "the file in memory".into())
+}
+
+fn named(archive: Result<Archive<'_>>, origin: String) -> Result<Archive<'_>> {
     let archive = archive.map_err(|error| error.context(format_args!("cannot load {origin}")))?;
     Ok(Archive { origin, ..archive })
 }
@@ -71,10 +85,9 @@ const OTHER_FORMATS: &[(&[u8], &str)] = &[
     (b"\x93NUMPY", "a NumPy array; open it with `Npy`"),
 ];
 
-fn detect(file: &mut File) -> Result<Format> {
+fn detect(file: &Content<'_>) -> Result<Format> {
     let mut start = Vec::new();
-    file.take(512).read_to_end(&mut start)?;
-    file.rewind()?;
+    file.at(0).take(512).read_to_end(&mut start)?;
     // First, since the length that such a file begins with can look like any other format's mark.
     if start.get(4..9) == Some(b"\0\0\0\0{") {
         return Ok(Format::Safetensors);

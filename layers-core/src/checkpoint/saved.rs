@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 use super::archive::Archive;
 use super::entry::Entry;
 use super::frozen::{self, LEFT_OUT_KEY};
-use super::open::open;
+use super::open::{open, open_bytes};
 use super::version::VERSION_KEY;
-use super::write::{to_json, write};
+use super::write::{Target, to_json, write};
 use super::{LoadOptions, LoadReport, fit};
 use crate::error::{Error, Result, bail, ensure, err};
 use crate::module::field::{Field, View};
@@ -37,9 +37,9 @@ pub(crate) struct Extras {
     pub(crate) leaves_out_frozen: bool,
 }
 
-pub(super) fn save(model: &dyn Field, path: &Path) -> Result<()> {
+pub(super) fn save(model: &dyn Field, target: Target<'_>) -> Result<()> {
     require_no_lost_weights(model)?;
-    write_model(model, path, Some(Structure::of(model)?), Vec::new(), &Extras::default())
+    write_model(model, target, Some(Structure::of(model)?), Vec::new(), &Extras::default())
 }
 
 /// Saves what [`Saved::restore`] needs, and `extras`, in one atomic step. A model that cannot be rebuilt is
@@ -48,7 +48,7 @@ pub(crate) fn save_resumable(model: &dyn Field, path: &Path, extras: &Extras) ->
     require_no_lost_weights(model)?;
     write_model(
         model,
-        path,
+        Target::File(path),
         Structure::of(model).ok(),
         vec![(RUN_STATE_KEY, to_json(&RunState::of(model))?)],
         extras,
@@ -57,7 +57,7 @@ pub(crate) fn save_resumable(model: &dyn Field, path: &Path, extras: &Extras) ->
 
 fn write_model(
     model: &dyn Field,
-    path: &Path,
+    target: Target<'_>,
     structure: Option<Structure>,
     mut own: Vec<(&str, String)>,
     extras: &Extras,
@@ -84,7 +84,7 @@ fn write_model(
         || tensors.values().any(|it| it.compact().is_some());
     let own = [(VERSION_KEY, if is_second { "2" } else { "1" }.to_owned())].into_iter().chain(own);
     let metadata = own.map(|(key, text)| (key.to_owned(), text)).chain(prefixed(&extras.metadata));
-    write(path, &tensors, metadata.collect())
+    write(target, &tensors, metadata.collect())
 }
 
 /// Of each weight that has LoRA.
@@ -101,19 +101,26 @@ fn alphas(model: &dyn Field) -> IndexMap<String, f64> {
 }
 
 /// An open file of any kind that holds tensors, and of a version that we can read if it is ours.
-pub(crate) struct Saved {
-    weights: Archive,
-    extras: IndexMap<String, Entry>,
+pub(crate) struct Saved<'a> {
+    weights: Archive<'a>,
+    extras: IndexMap<String, Entry<'a>>,
 }
 
-impl Saved {
+impl<'a> Saved<'a> {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let mut weights = open(path)?;
+        open(path).map(Self::new)
+    }
+
+    pub(super) fn of_bytes(bytes: &'a [u8]) -> Result<Self> {
+        open_bytes(bytes).map(Self::new)
+    }
+
+    fn new(mut weights: Archive<'a>) -> Self {
         if !weights.metadata.contains_key(VERSION_KEY) {
-            return Ok(Self { weights, extras: IndexMap::new() });
+            return Self { weights, extras: IndexMap::new() };
         }
         let extras = weights.entries.extract_if(.., |key, _| key.starts_with(EXTRA_PREFIX)).collect();
-        Ok(Self { weights, extras })
+        Self { weights, extras }
     }
 
     /// Sets the weights of `model`, which must then be given a mode unless the file was saved in evaluation.
@@ -142,7 +149,7 @@ impl Saved {
         )))
     }
 
-    pub(super) fn into_archive(mut self) -> Archive {
+    pub(super) fn into_archive(mut self) -> Archive<'a> {
         self.weights.entries.extend(self.extras);
         self.weights
     }

@@ -1,7 +1,6 @@
 //! Weights in several files, which an `*.index.json` lists.
 
-use std::fs::File;
-use std::io::BufReader;
+use std::io::{BufReader, Read};
 use std::path::{Component, Path};
 
 use encoding_rs_io::DecodeReaderBytes;
@@ -18,7 +17,7 @@ struct Index {
 }
 
 impl Index {
-    fn read(file: File) -> Result<Self> {
+    fn read(file: &mut dyn Read) -> Result<Self> {
         serde_json::from_reader(BufReader::new(DecodeReaderBytes::new(file)))
             .map_err(|why| err!(Checkpoint, "it is JSON, but not an index of shards: {why}"))
     }
@@ -27,11 +26,15 @@ impl Index {
 #[cfg(feature = "hub")]
 pub(crate) fn shard_names(index: &Path) -> Result<std::collections::BTreeSet<String>> {
     let Index { weight_map } =
-        Index::read(crate::file::open_file(index)?).map_err(|error| error.context(index.display()))?;
+        Index::read(&mut crate::file::open_file(index)?).map_err(|error| error.context(index.display()))?;
     Ok(weight_map.into_values().collect())
 }
 
-pub(super) fn open(path: &Path, file: File, open_shard: fn(&Path) -> Result<Archive>) -> Result<Archive> {
+pub(super) fn open(
+    path: &Path,
+    file: &mut dyn Read,
+    open_shard: fn(&Path) -> Result<Archive<'static>>,
+) -> Result<Archive<'static>> {
     let Index { weight_map } = Index::read(file)?;
     let mut shards = IndexMap::new();
     for name in weight_map.values().collect::<IndexSet<_>>() {

@@ -23,7 +23,7 @@ const ALWAYS_ALLOWED_BYTES: u64 = 1 << 26;
 const MAX_PICKLE_BYTES: u64 = 1 << 28;
 
 /// Nested dictionaries and lists give dotted keys, as in `state_dict.fc.weight`.
-pub(super) fn open(path: &Path) -> Result<Archive> {
+pub(super) fn open(path: &Path) -> Result<Archive<'static>> {
     let reader = PytorchReader::new(path).map_err(unreadable)?;
     require_distinct_keys(PytorchReader::read_pickle_data(path, None).map_err(unreadable)?)?;
     require_no_lazy_sign(&pickle(path, reader.metadata())?)?;

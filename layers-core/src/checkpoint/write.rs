@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::entry::stored_as;
 use super::header::{MAX_HEADER_BYTES, METADATA_KEY};
 use super::{checksums, compact};
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, Result, ensure, err};
 use crate::file::NewFile;
 use crate::sorting::Order;
 use crate::tensor::Tensor;
@@ -24,8 +24,20 @@ struct Header {
     tensors: IndexMap<String, TensorInfo>,
 }
 
+pub(super) enum Target<'a> {
+    File(&'a Path),
+    /// An empty vector.
+    Memory(&'a mut Vec<u8>),
+}
+
+/// What `write` puts in a target in memory.
+pub(super) fn in_memory(write: &dyn Fn(Target<'_>) -> Result<()>) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    write(Target::Memory(&mut bytes)).map(|()| bytes)
+}
+
 pub(super) fn write(
-    path: &Path,
+    target: Target<'_>,
     tensors: &IndexMap<String, Tensor>,
     mut metadata: IndexMap<String, String>,
 ) -> Result<()> {
@@ -58,16 +70,32 @@ pub(super) fn write(
 
     // Checksums have a fixed width, so the header is written again over itself once they are known.
     let mut checksums: IndexMap<&str, u32> = tensors.keys().map(|key| (key.as_str(), 0)).collect();
-    let (first_header, mut file) = (header.encode(&checksums)?, NewFile::create(path)?);
-    file.write(|out| out.write_all(&first_header))?;
-    for (key, tensor) in by_width {
-        let bytes = compact::held_bytes(tensor)?;
-        checksums.insert(key, crc32fast::hash(&bytes));
-        file.write(|out| out.write_all(&bytes))?;
+    let first_header = header.encode(&checksums)?;
+    let mut write_all = |append: &mut dyn FnMut(&[u8]) -> Result<()>| {
+        append(&first_header)?;
+        for (key, tensor) in &by_width {
+            let bytes = compact::held_bytes(tensor)?;
+            checksums.insert(key, crc32fast::hash(&bytes));
+            append(&bytes)?;
+        }
+        header.encode(&checksums)
+    };
+    match target {
+        Target::File(path) => {
+            let mut file = NewFile::create(path)?;
+            let final_header = write_all(&mut |bytes| file.write(|out| out.write_all(bytes)))?;
+            file.write(|out| out.rewind().and_then(|()| out.write_all(&final_header)))?;
+            file.commit()
+        }
+        Target::Memory(all) => {
+            let size = first_header.len().saturating_add(end);
+            all.try_reserve_exact(size)
+                .map_err(|_| err!(Memory, "a file of {size} bytes is too large for this machine's memory"))?;
+            let final_header = write_all(&mut |bytes| Ok(all.write_all(bytes)?))?;
+            all[..final_header.len()].copy_from_slice(&final_header);
+            Ok(())
+        }
     }
-    let final_header = header.encode(&checksums)?;
-    file.write(|out| out.rewind().and_then(|()| out.write_all(&final_header)))?;
-    file.commit()
 }
 
 impl Header {

@@ -328,7 +328,7 @@ fn encode(value: &impl Serialize) -> Result<Tensor> {
 
 /// An open training checkpoint.
 pub(super) struct Stored {
-    file: checkpoint::Saved,
+    file: checkpoint::Saved<'static>,
     tensors: IndexMap<String, Tensor>,
     /// The file, if it came from rank 0. It is removed with this.
     _copy: Option<tempfile::TempPath>,
