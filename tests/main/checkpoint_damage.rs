@@ -196,7 +196,14 @@ fn mutated_metadata_never_panics() {
 
 #[test]
 fn mutated_bytes_never_panic() {
-    for name in ["v1.safetensors", "nested.pt", "legacy.pth", "whole-model.pt"] {
+    for name in [
+        "v1.safetensors",
+        "nested.pt",
+        "legacy.pth",
+        "whole-model.pt",
+        "views-protocol-1.pth",
+        "views-tar.pth",
+    ] {
         let original = std::fs::read(fixture(name)).unwrap();
         let write = |random: &mut StdRng, path: &Path| {
             let mut bytes = original.clone();

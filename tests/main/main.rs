@@ -6,6 +6,7 @@ mod checkpoint_changes;
 mod checkpoint_damage;
 mod checkpoint_rebuild;
 mod checkpoint_support;
+mod checkpoint_torch;
 mod checkpoint_weights;
 mod checkpoint_writing;
 mod common;

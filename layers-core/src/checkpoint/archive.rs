@@ -13,11 +13,13 @@ pub(super) struct Archive<'a> {
     pub(super) origin: String,
     pub(super) entries: IndexMap<String, Entry<'a>>,
     pub(super) metadata: IndexMap<String, String>,
+    /// The keys of values that are not tensors, which `ignore` may name all the same.
+    pub(super) passed_over: Vec<String>,
 }
 
 impl<'a> Archive<'a> {
     pub(super) fn new(entries: IndexMap<String, Entry<'a>>, metadata: IndexMap<String, String>) -> Self {
-        Self { origin: String::new(), entries, metadata }
+        Self { entries, metadata, ..Self::default() }
     }
 
     pub(super) fn of_tensors(tensors: &IndexMap<String, Tensor>) -> Result<Self> {

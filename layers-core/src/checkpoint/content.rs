@@ -33,6 +33,10 @@ impl<'a> Content<'a> {
         self.size
     }
 
+    pub(super) fn position(&self) -> u64 {
+        self.position
+    }
+
     pub(super) fn at(&self, position: u64) -> Self {
         Self { position, ..self.clone() }
     }

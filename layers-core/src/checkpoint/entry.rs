@@ -8,6 +8,7 @@ use safetensors::Dtype as Stored;
 use super::checksums::mismatch;
 use super::compact;
 use super::content::Content;
+use super::torch::View;
 use crate::device::{DType, Element};
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::Shape;
@@ -27,9 +28,14 @@ pub(super) struct Entry<'a> {
 }
 
 pub(super) enum Place<'a> {
-    File { start: Content<'a>, checksum: Option<u32> },
-    Torch(pytorch_reader::Tensor),
+    File {
+        start: Content<'a>,
+        checksum: Option<u32>,
+    },
+    Torch(View<'a>),
     Memory(Tensor),
+    /// Why it cannot be read, which matters only if it is asked for.
+    Nowhere(String),
 }
 
 pub(super) fn stored_as(dtype: DType) -> Stored {
@@ -51,6 +57,16 @@ impl<'a> Entry<'a> {
         let bits = sizes.iter().try_fold(64_usize, |bits, &size| bits.checked_mul(size.max(1)));
         ensure!(bits.is_some(), Checkpoint, "it is corrupt: `{key}` is {sizes:?}, which no file could hold");
         Ok(Self { key: key.into(), stored, sizes, place, compact: None })
+    }
+
+    pub(super) fn unreadable(key: &str, why: String) -> Self {
+        Self {
+            key: key.into(),
+            stored: Stored::U8,
+            sizes: Vec::new(),
+            place: Place::Nowhere(why),
+            compact: None,
+        }
     }
 
     pub(super) fn of_tensor(key: &str, tensor: &Tensor) -> Result<Self> {
@@ -90,6 +106,9 @@ impl<'a> Entry<'a> {
 
     fn held_dtype(&self) -> Result<DType> {
         use Stored::{BF16, BOOL, F8_E4M3, F8_E5M2, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
+        if let Place::Nowhere(why) = &self.place {
+            bail!(Checkpoint, "{why}");
+        }
         Ok(match self.stored {
             F32 | F8_E4M3 | F8_E5M2 => DType::F32,
             F64 => DType::F64,
@@ -192,9 +211,8 @@ impl<'a> Entry<'a> {
                     return Err(mismatch(&format!("the values of `{key}` do not match their checksum")));
                 }
             }
-            Place::Torch(tensor) => {
-                (&tensor.read().map_err(unreadable)?[..]).read_exact(bytes).map_err(unreadable)?
-            }
+            Place::Torch(view) => view.read(bytes).map_err(unreadable)?,
+            Place::Nowhere(why) => bail!(Checkpoint, "{why}"),
             Place::Memory(tensor) => bytes.copy_from_slice(&tensor.to_le_bytes()?),
         }
         Ok(())

@@ -111,13 +111,16 @@ fn sources<'a>(
         .iter()
         .map(|(key, entry)| (key.clone(), Source { entry, transposed: false }))
         .collect();
+    let mut passed_over = archive.passed_over.clone();
     for rule in &options.rules {
         let mut matched = false;
         let (method, pattern, what) = match rule {
             Rule::Ignore(pattern) => {
                 let count = sources.len();
                 sources.retain(|(key, _)| !pattern.covers(key));
-                matched = sources.len() < count || weights.iter().any(|it| pattern.covers(&it.path));
+                matched = sources.len() < count
+                    || weights.iter().any(|it| pattern.covers(&it.path))
+                    || passed_over.iter().any(|key| pattern.covers(key));
                 ("ignore", pattern.as_str(), "key of the file or the model")
             }
             Rule::Rename { from, to, must_match } => {
@@ -125,6 +128,9 @@ fn sources<'a>(
                     if let Some(new) = renamed(key, from, to) {
                         (*key, matched) = (new, true);
                     }
+                }
+                for key in &mut passed_over {
+                    renamed(key, from, to).into_iter().for_each(|new| *key = new);
                 }
                 (if *must_match { "rename" } else { "strip_prefix" }, from.as_str(), "key")
             }
@@ -217,6 +223,10 @@ fn misfit(
     source: &Source<'_>,
     options: &LoadOptions,
 ) -> Option<String> {
+    let dtype = match source.entry.dtype() {
+        Ok(dtype) => dtype,
+        Err(error) => return Some(error.message()),
+    };
     let (wanted, shape) = (slot.shape(), source.shape());
     if wanted != shape {
         let is_transposed = wanted.ndims() == 2 && wanted.iter().rev().eq(shape.iter());
@@ -227,10 +237,7 @@ fn misfit(
         };
         return Some(format!("`{path}` is {wanted} in the model, but {shape} in the file{hint}"));
     }
-    let (wanted, dtype) = match source.entry.dtype() {
-        Ok(dtype) => (slot.dtype(), dtype),
-        Err(error) => return Some(error.message()),
-    };
+    let wanted = slot.dtype();
     let is_narrower = dtype.for_sums() == wanted && dtype != wanted;
     let hint = match options.convert_dtype {
         _ if wanted == dtype => return None,

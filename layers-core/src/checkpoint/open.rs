@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use super::archive::Archive;
 use super::content::Content;
+use super::torch::Container;
 use super::{header, shards, torch};
 use crate::error::{Error, Result, bail, err};
 use crate::file::open_file;
 
 enum Format {
     Safetensors,
-    Torch,
+    Torch(Container),
     Index,
 }
 
@@ -47,7 +48,7 @@ fn open_as(path: &Path, may_be_index: bool) -> Result<Archive<'static>> {
     let mut file = Content::of_file(open_file(path)?).map_err(|error| Error::io("read", path, error))?;
     let archive = detect(&file).and_then(|format| match format {
         Format::Safetensors => header::open(file),
-        Format::Torch => torch::open(path),
+        Format::Torch(container) => torch::open(file, container),
         Format::Index if may_be_index => shards::open(path, &mut file, open_shard),
         Format::Index => bail!(Checkpoint, "it is a JSON file, not a shard of weights"),
     });
@@ -58,7 +59,7 @@ pub(super) fn open_bytes(bytes: &[u8]) -> Result<Archive<'_>> {
     let content = Content::of_bytes(bytes);
     let archive = detect(&content).and_then(|format| match format {
         Format::Safetensors => header::open(content),
-        Format::Torch => bail!(Checkpoint, "it is a PyTorch file; load it by its path"),
+        Format::Torch(container) => torch::open(content, container),
         Format::Index => bail!(Checkpoint, "it is JSON; an index of shards is loaded by its path"),
     });
     named(archive, "the file in memory".into())
@@ -92,7 +93,7 @@ fn detect(file: &Content<'_>) -> Result<Format> {
     if start.get(4..9) == Some(b"\0\0\0\0{") {
         return Ok(Format::Safetensors);
     }
-    let (text, ..) = encoding_rs::UTF_8.decode(&start);
+    let (text, _, is_binary) = encoding_rs::UTF_8.decode(&start);
     let text = text.trim_start();
     let begins_with = |mark: &[u8]| start.starts_with(mark) || text.as_bytes().starts_with(mark);
     let is_tar = start.get(257..262) == Some(b"ustar");
@@ -100,11 +101,13 @@ fn detect(file: &Content<'_>) -> Result<Format> {
         [] => bail!(Checkpoint, "it is empty"),
         short if short.len() < 9 => bail!(Checkpoint, "it is truncated: it has only {} bytes", short.len()),
         // A damaged length is the header's to report.
-        [_, _, _, _, _, _, _, _, b'{', b'"', ..] if start[..8].contains(&0) || text.contains('\u{fffd}') => {
+        [_, _, _, _, _, _, _, _, b'{', b'"', ..] if start[..8].contains(&0) || is_binary => {
             Ok(Format::Safetensors)
         }
-        [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] => Ok(Format::Torch),
-        _ if is_tar => Ok(Format::Torch),
+        [b'P', b'K', 3, 4, ..] => Ok(Format::Torch(Container::Zip)),
+        // Its magic number, which pickles before protocol 2 have as text.
+        [0x80, 2..=5, ..] | [b'L', b'1', b'1', b'9', b'5', ..] => Ok(Format::Torch(Container::Stream)),
+        _ if is_tar => Ok(Format::Torch(Container::Tar)),
         _ if text.starts_with('{') => Ok(Format::Index),
         _ => match OTHER_FORMATS.iter().find(|(mark, _)| begins_with(mark)) {
             Some((_, what)) => bail!(Checkpoint, "it is {what}"),
