@@ -26,10 +26,7 @@ fn bytes_are_those_of_the_file_and_have_its_checks() -> Result<()> {
     assert_eq!(bytes, std::fs::read(&path)?);
     let unaligned = [&[0][..], &bytes].concat();
     assert_eq!(values(&Sequential::from_bytes(&unaligned[1..])?), values(&model));
-    assert_eq!(<Box<dyn Forward>>::from_bytes(&bytes)?.to_bytes()?.len(), {
-        load_any(&path)?.save(&path)?;
-        std::fs::read(&path)?.len()
-    });
+    assert_eq!(<Box<dyn Forward>>::from_bytes(&bytes)?.to_bytes()?, load_any(&path)?.to_bytes()?);
 
     model.save_weights(&path)?;
     let (weights, mut other) = (model.weights_to_bytes()?, conv_model());
@@ -114,8 +111,23 @@ fn a_kill_or_a_full_disk_leaves_the_old_file() -> Result<()> {
             .output()?;
         assert_eq!(ended.status.code(), (!killed).then_some(0), "{ended:?}");
         assert_eq!(values(&Sequential::load(&path)?), values(&old));
-        assert!(killed || folder.path().read_dir()?.count() == 1);
+        assert_eq!(folder.path().read_dir()?.count(), if killed { 2 } else { 1 });
+        old.save(folder.path().join("another"))?;
+        assert_eq!(folder.path().read_dir()?.count(), 2);
     }
+    Ok(())
+}
+
+#[test]
+fn saves_in_one_folder_do_not_clear_each_others_files() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    std::thread::scope(|scope| {
+        for name in ["a", "b", "c", "d"] {
+            let path = folder.path().join(name);
+            scope.spawn(move || (0..50).for_each(|_| Linear::new(2, 2).save(&path).unwrap()));
+        }
+    });
+    assert_eq!(folder.path().read_dir()?.count(), 4);
     Ok(())
 }
 

@@ -1,6 +1,8 @@
 //! Opening files, and replacing them so that a failure leaves the old one whole.
 
 mod access;
+mod publish;
+mod temporary;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -9,9 +11,6 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use crate::error::{Error, Result, ensure};
-
-/// How the name of a file that is being written begins and ends.
-const TEMPORARY: (&str, &str) = (".layers-", ".tmp");
 
 /// Opens a regular file. A pipe is refused, as opening one may wait forever and it cannot be read twice.
 pub(crate) fn open_file(path: &Path) -> Result<File> {
@@ -52,14 +51,8 @@ impl NewFile {
             ensure!(!old.permissions().readonly(), Io, "cannot write {}: it is read-only", path.display());
         }
         let peers: Vec<_> = peers.iter().filter_map(|&peer| Some((peer, peer.metadata().ok()?))).collect();
-        // Not `tempfile_in`, whose files only their owner can read.
-        let file = tempfile::Builder::new()
-            .prefix(TEMPORARY.0)
-            .suffix(TEMPORARY.1)
-            .make_in(folder_of(&target), |temporary| access::create_like(temporary, &peers))
+        let file = temporary::create_in(folder_of(&target), &|path| access::create_like(path, &peers))
             .map_err(io)?;
-        // Tells `remove_abandoned` that its writer is alive.
-        file.as_file().try_lock().ok();
         Ok(Self { writer: BufWriter::new(file), shown: path.into(), target })
     }
 
@@ -72,7 +65,7 @@ impl NewFile {
 
     /// Puts all that was written on the disk.
     pub(crate) fn sync(&mut self) -> Result<()> {
-        self.write(|out| out.flush().and_then(|()| out.get_ref().as_file().sync_all()))
+        self.write(|out| out.flush().and_then(|()| publish::sync(out.get_ref().as_file())))
     }
 
     /// Syncs the file, and puts it in place of the old one.
@@ -80,22 +73,12 @@ impl NewFile {
         self.sync()?;
         let Self { writer, shown, target } = self;
         let io = |error| Error::io("write", &shown, error);
-        let file = writer.into_inner().map_err(|error| io(error.into_error()))?;
-        file.persist(&target).map_err(|error| io(error.error))?;
+        let mut file = writer.into_inner().map_err(|error| io(error.into_error()))?;
+        publish::rename(file.path(), &target).map_err(io)?;
+        file.disable_cleanup(true);
         // This makes the new name survive a power cut. Not every system can sync a folder.
-        File::open(folder_of(&target)).and_then(|folder| folder.sync_all()).ok();
+        File::open(folder_of(&target)).and_then(|folder| publish::sync(&folder)).ok();
         Ok(())
-    }
-}
-
-/// Deletes what processes that were killed in the middle of a [`NewFile`] left in `folder`.
-pub(crate) fn remove_abandoned(folder: &Path) {
-    for entry in folder.read_dir().into_iter().flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let is_ours = name.starts_with(TEMPORARY.0) && name.ends_with(TEMPORARY.1);
-        if is_ours && open_file(&entry.path()).is_ok_and(|file| file.try_lock().is_ok()) {
-            std::fs::remove_file(entry.path()).ok();
-        }
     }
 }
 

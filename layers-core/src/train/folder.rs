@@ -11,7 +11,7 @@ use super::history::csv;
 use super::{History, Record, events, plot};
 use crate::checkpoint::{Extras, save_resumable};
 use crate::error::{Error, Result, bail};
-use crate::file::{NewFile, remove_abandoned};
+use crate::file::NewFile;
 use crate::module::Module;
 
 pub(super) const LATEST: &str = "latest.safetensors";
@@ -33,12 +33,13 @@ impl Folder {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let io = |error| Error::io("write to the folder", path, error);
         fs::create_dir_all(path).map_err(io)?;
-        let lock = File::options().create(true).append(true).open(path.join(".lock")).map_err(io)?;
+        // Windows cannot lock a file that is open only for appending.
+        let lock =
+            File::options().create(true).read(true).append(true).open(path.join(".lock")).map_err(io)?;
         // Some network file systems have no locks, which is no reason not to train.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             bail!(Io, "another run is writing to {}; wait for it, or choose another folder", path.display());
         }
-        remove_abandoned(path);
         Ok(Self { path: path.into(), lock })
     }
 
