@@ -17,6 +17,7 @@ def write_arrays() -> None:
     with open(FOLDER / "version3.npy", "wb") as file:
         np.lib.format.write_array(file, counting.astype("u1"), version=(3, 0))
     np.savez(FOLDER / "stored.npz", x=np.asfortranarray(counting.astype("<i2")), flags=np.array([True, False]))
+    np.savez(FOLDER / "number.npz", n=5)
     wide = [order + kind + width for order in "<>" for kind in "uif" for width in "248"]
     arrays: dict[str, Any] = {
         name: (counting - (0 if "u" in name else 12)).astype(name) for name in ["|u1", "|i1", *wide]

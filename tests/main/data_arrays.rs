@@ -77,6 +77,19 @@ fn bad_idx_files_are_named() {
 }
 
 #[test]
+fn idx_files_are_compared_before_either_is_unpacked() {
+    // Unpacking would find the large ones truncated.
+    let images = |count, content: &[u8]| gzip(&idx_file(8, &[count, 1, 1], content));
+    let labels = |count, content: &[u8]| gzip(&idx_file(8, &[count], content));
+    assert_fails(open_idx(&images(5, &[0; 5]), &labels(105_000_000, &[])), &["5 images", "105000000 labels"]);
+    assert_fails(open_idx(&images(105_000_000, &[]), &labels(5, &[0; 5])), &["105000000 images", "5 labels"]);
+    assert_fails(open_idx(&idx_file(8, &[], &[0]), &labels(1, &[0])), &["expected images"]);
+    let mut late = vec![0; 70_000];
+    late[69_999] = 255;
+    assert_fails(open_idx(&images(70_000, &late), &idx_file(9, &[70_000], &late)), &["label 69999 is -1"]);
+}
+
+#[test]
 fn numpy_arrays_are_read_in_every_layout() -> Result<()> {
     let counting: Vec<f64> = (0..24).map(f64::from).collect();
     let archive = Npz::open(fixture("types.npz"))?;
@@ -105,6 +118,17 @@ fn numpy_arrays_are_read_in_every_layout() -> Result<()> {
     }
     let (_, y) = all(&mut stored.array("x")?.zip(stored.array("flags")?).batch(2).collate()).remove(0);
     assert_eq!(y.to_vec::<bool>()?, [true, false]);
+    Ok(())
+}
+
+#[test]
+fn a_single_number_is_a_tensor_without_axes() -> Result<()> {
+    let mut number = Npz::open(fixture("number.npz"))?.array("n")?;
+    let tensor = number.to_tensor()?;
+    assert_eq!((tensor.sizes()?, tensor.to_vec::<i64>()?), (vec![], vec![5]));
+    assert_fails(number.next(), &["array `n`", "single number", "to_tensor"]);
+    let tensor = open_npy(&npy_file("'>f4'", "True", "()", &1.5f32.to_be_bytes()))?.to_tensor()?;
+    assert_eq!((tensor.ndims(), as_f64(&tensor)), (0, vec![1.5]));
     Ok(())
 }
 
@@ -138,7 +162,8 @@ fn bad_numpy_files_are_named() -> Result<()> {
         ("'<U5'", "(1,)", "text"),
         ("'<c8'", "(1,)", "complex"),
         ("[('a', '<f4')]", "(1,)", "structured"),
-        ("'<f4'", "()", "single number"),
+        ("'<f4'", "(1,", "header is damaged"),
+        ("'<f4'", &"(".repeat(60_000), "header is damaged"),
         ("'<f4'", "(-1,)", "`shape`"),
         ("'<f4'", "(1, 4611686018427387904, 4)", "limit"),
     ] {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::store::{Input, MAX_IN_MEMORY, Spool, Store, unreadable};
 use crate::data::digest::{Digest, spread};
-use crate::error::{Result, bail, ensure, err};
+use crate::error::{Result, ensure, err};
 use crate::{DType, Tensor};
 
 const MAX_SAMPLES: usize = u32::MAX as usize;
@@ -52,9 +52,7 @@ impl Layout {
     /// The bytes of one sample and of all, once they are known to be within the limits.
     fn bytes(&self) -> Result<(usize, usize)> {
         let sizes = &self.sizes;
-        let Some((&count, sample)) = sizes.split_first() else {
-            bail!(Data, "it holds a single number, but a dataset needs an axis of samples")
-        };
+        let (&count, sample) = sizes.split_first().unwrap_or((&1, &[]));
         let nominal = sample.iter().fold(self.width, |bytes, size| bytes.saturating_mul(*size.max(&1)));
         ensure!(
             count <= MAX_SAMPLES && nominal <= MAX_SAMPLE_BYTES,
@@ -63,6 +61,17 @@ impl Layout {
         );
         let sample = if sample.contains(&0) { 0 } else { nominal };
         Ok((sample, sample.saturating_mul(count)))
+    }
+
+    pub(super) fn require_within_limits(&self, is_packed: bool) -> Result<()> {
+        let (_, total) = self.bytes()?;
+        ensure!(
+            !is_packed || total as u64 <= MAX_UNPACKED_BYTES,
+            Data,
+            "the shape {:?} takes {total} bytes, but the limit for a packed array is 64 GiB; unpack the file",
+            self.sizes
+        );
+        Ok(())
     }
 
     fn require_bytes(&self, expected: usize, found: u64) -> Result<()> {
@@ -100,12 +109,7 @@ impl Array {
     /// Copies the array that follows a header, and reads to the end so that a checksum is verified.
     pub(super) fn unpack(reader: impl Read, layout: Layout) -> Result<Self> {
         let (sample_bytes, total) = layout.bytes()?;
-        ensure!(
-            total as u64 <= MAX_UNPACKED_BYTES,
-            Data,
-            "the shape {:?} takes {total} bytes, but the limit for a packed array is 64 GiB; unpack the file",
-            layout.sizes
-        );
+        layout.require_within_limits(true)?;
         let (mut reader, mut spool) = (reader.take(total as u64 + 1), Spool::new());
         let (mut chunk, mut found) = (vec![0; 1 << 16], 0);
         loop {
@@ -123,7 +127,7 @@ impl Array {
     /// Brings the elements of each sample together, for a block of samples at a time.
     fn into_c_order(mut self) -> Result<Self> {
         let Layout { width, ref sizes, fortran_order, .. } = self.layout;
-        if !fortran_order || sizes.len() == 1 || self.sample_bytes == 0 {
+        if !fortran_order || sizes.len() <= 1 || self.sample_bytes == 0 {
             return Ok(self);
         }
         let (count, block) = (sizes[0], (MAX_IN_MEMORY / 2 / self.sample_bytes).max(1));
@@ -146,8 +150,9 @@ impl Array {
         Ok(self)
     }
 
+    /// A single number is one sample.
     pub(super) fn size(&self) -> usize {
-        self.layout.sizes[0]
+        self.layout.sizes.first().copied().unwrap_or(1)
     }
 
     /// The bytes of `count` samples, as the file has them.
@@ -172,7 +177,7 @@ impl Array {
         self.decode(self.bytes(0, self.size())?, &self.layout.sizes)
     }
 
-    fn decode(&self, mut bytes: Cow<'_, [u8]>, sizes: &[usize]) -> Result<Tensor> {
+    pub(super) fn decode(&self, mut bytes: Cow<'_, [u8]>, sizes: &[usize]) -> Result<Tensor> {
         let Layout { kind, width, big_endian, .. } = self.layout;
         if big_endian && width > 1 {
             bytes.to_mut().chunks_exact_mut(width).for_each(<[u8]>::reverse);

@@ -11,7 +11,7 @@ use super::{MAX_CLASSES, numbered_classes};
 use crate::data::digest::Content;
 use crate::data::meaning::Meaning;
 use crate::data::{Cursor, Dataset, ReadDataset, Samples};
-use crate::error::{Error, Result, bail, ensure};
+use crate::error::{Error, Result, bail, ensure, err};
 use crate::sorting::Order;
 use crate::{DType, Tensor};
 
@@ -42,24 +42,27 @@ impl Idx {
     /// Reads two files, and checks that they are whole and belong together.
     pub fn open(images: impl AsRef<Path>, labels: impl AsRef<Path>) -> Result<Self> {
         let (path, labels_path) = (images.as_ref(), labels.as_ref());
-        let (images, labels) = (read_array(path)?, read_array(labels_path)?);
-        let labels = class_numbers(&labels).map_err(|error| error.context(labels_path.display()))?;
-        let mut image_sizes = images.layout.sizes[1..].to_vec();
+        let ((images, layout), (labels, labels_layout)) = (open_array(path)?, open_array(labels_path)?);
+        // The headers are compared first, since a small gzip file can take minutes to unpack.
+        let count = label_count(&labels_layout).map_err(|error| error.context(labels_path.display()))?;
+        let [image_count, _, ..] = layout.sizes[..] else {
+            bail!(
+                Data,
+                "{}: expected images, but it has one number a sample, as a file of labels does",
+                path.display()
+            )
+        };
         ensure!(
-            !image_sizes.is_empty(),
+            image_count == count,
             Data,
-            "{}: expected images, but it has one number a sample, as a file of labels does",
-            path.display()
-        );
-        ensure!(
-            images.size() == labels.len(),
-            Data,
-            "{} has {} images, but {} has {} labels; use files that belong together",
+            "{} has {image_count} images, but {} has {count} labels; use files that belong together",
             path.display(),
-            images.size(),
-            labels_path.display(),
-            labels.len()
+            labels_path.display()
         );
+        let mut image_sizes = layout.sizes[1..].to_vec();
+        let images = Array::open(images, layout).map_err(|error| error.context(path.display()))?;
+        let labels = Array::open(labels, labels_layout).and_then(|labels| class_numbers(&labels));
+        let labels = labels.map_err(|error| error.context(labels_path.display()))?;
         if image_sizes.len() == 2 {
             image_sizes.insert(0, 1);
         }
@@ -124,10 +127,12 @@ fn find(folder: &Path, parts: &[&str], suffix: &str) -> Result<PathBuf> {
     }
 }
 
-fn read_array(path: &Path) -> Result<Array> {
+/// Reads no more than the header.
+fn open_array(path: &Path) -> Result<(Input, Layout)> {
     let mut input = Input::open(path)?;
-    let array = read_header(&mut input).and_then(|layout| Array::open(input, layout));
-    array.map_err(|error| error.context(path.display()))
+    let is_packed = matches!(input, Input::Gzip(_));
+    let layout = read_header(&mut input).and_then(|it| it.require_within_limits(is_packed).map(|()| it));
+    Ok((input, layout.map_err(|error| error.context(path.display()))?))
 }
 
 fn read_header(input: &mut Input) -> Result<Layout> {
@@ -153,19 +158,35 @@ fn read_header(input: &mut Input) -> Result<Layout> {
     Ok(Layout { kind, width, big_endian: true, fortran_order: false, sizes })
 }
 
-fn class_numbers(labels: &Array) -> Result<Vec<u16>> {
-    let Layout { kind, sizes, .. } = &labels.layout;
+fn label_count(Layout { kind, sizes, .. }: &Layout) -> Result<usize> {
     ensure!(
         matches!(sizes[..], [_] | [_, 1]),
         Data,
         "expected one label a sample, but its shape is {sizes:?}; the images come first, then the labels"
     );
     ensure!(*kind != Kind::Float, Data, "expected whole numbers as labels, but it holds floats");
+    Ok(sizes[0])
+}
+
+fn class_numbers(labels: &Array) -> Result<Vec<u16>> {
+    const BLOCK: usize = 1 << 16;
     let check = |(index, label): (usize, i64)| match u16::try_from(label) {
         Ok(label) => Ok(label),
         Err(_) => bail!(Data, "label {index} is {label}, but a label must be from 0 to {}", MAX_CLASSES - 1),
     };
-    labels.whole()?.to_dtype(DType::I64)?.to_vec::<i64>()?.into_iter().enumerate().map(check).collect()
+    let (mut numbers, size) = (Vec::new(), labels.size());
+    numbers
+        .try_reserve_exact(size)
+        .map_err(|_| err!(Memory, "{size} labels are too many for this machine's memory"))?;
+    for first in (0..size).step_by(BLOCK) {
+        let count = BLOCK.min(size - first);
+        let block =
+            labels.decode(labels.bytes(first, count)?, &[count])?.to_dtype(DType::I64)?.to_vec::<i64>()?;
+        for label in (first..).zip(block) {
+            numbers.push(check(label)?);
+        }
+    }
+    Ok(numbers)
 }
 
 impl Files {

@@ -1,9 +1,11 @@
 //! The header of NumPy's `.npy` format, versions 1 to 3.
 //!
 //! It is a Python dictionary such as `{'descr': '<f4', 'fortran_order': False, 'shape': (3, 2), }`.
-//! For arrays of plain numbers it is always flat, so no parser of Python is needed.
+//! But for its spelling that is JSON, and the crates that parse Python itself take exponential time on nested brackets.
 
 use std::io::Read;
+
+use serde_json::Value;
 
 use super::array::{Kind, Layout};
 use super::store::unreadable;
@@ -32,27 +34,40 @@ pub(super) fn read_header(input: &mut impl Read) -> Result<Layout> {
     parse(&String::from_utf8_lossy(&header))
 }
 
+/// Python's spellings and JSON's, in order. Python 2 wrote `3L`.
+const RESPELLINGS: [(&str, &str); 9] = [
+    ("'", "\""),
+    ("(", "["),
+    (")", "]"),
+    ("L,", ","),
+    ("L]", "]"),
+    (",]", "]"),
+    (",}", "}"),
+    ("True", "true"),
+    ("False", "false"),
+];
+
 fn parse(header: &str) -> Result<Layout> {
-    let compact: String = header.replace('"', "'").split_whitespace().collect();
+    let compact: String = header.split(|it: char| it.is_whitespace() || it == '\0').collect();
+    let json = RESPELLINGS.iter().fold(compact, |text, (python, json)| text.replace(python, json));
+    let fields: Value = serde_json::from_str(&json).map_err(|_| {
+        err!(
+            Data,
+            "its header is damaged: {:.200} is no dictionary",
+            header.trim().escape_debug().to_string()
+        )
+    })?;
     ensure!(
-        !compact.contains("'descr':["),
+        !fields["descr"].is_array(),
         Data,
         "it is a structured array; save each field as an array of plain numbers"
     );
     let damaged = |key: &str| err!(Data, "its header is damaged: it has no valid `{key}`");
-    let value = |key: &str, open: &str, close: &[char]| {
-        let after = compact.split_once(&format!("'{key}':{open}"));
-        after.and_then(|(_, rest)| rest.split_once(close)).map(|(value, _)| value).ok_or_else(|| damaged(key))
-    };
-    let fortran_order = match value("fortran_order", "", &[',', '}'])? {
-        "True" => true,
-        "False" => false,
-        _ => return Err(damaged("fortran_order")),
-    };
-    // Python 2 wrote `3L`.
-    let size = |size: &str| size.trim_end_matches('L').parse().map_err(|_| damaged("shape"));
-    let sizes = value("shape", "(", &[')'])?.split_terminator(',').map(size).collect::<Result<_>>()?;
-    let descr = value("descr", "'", &['\''])?;
+    let fortran_order = fields["fortran_order"].as_bool().ok_or_else(|| damaged("fortran_order"))?;
+    let size = |size: &Value| size.as_u64()?.try_into().ok();
+    let sizes = fields["shape"].as_array().and_then(|it| it.iter().map(size).collect());
+    let sizes = sizes.ok_or_else(|| damaged("shape"))?;
+    let descr = fields["descr"].as_str().ok_or_else(|| damaged("descr"))?;
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
     let kind = match code {
         "b1" => Kind::Bool,

@@ -40,7 +40,7 @@ impl Npy {
         Self::new(array, path.display().to_string())
     }
 
-    /// Reads the whole array.
+    /// Reads the whole array. A single number gives a tensor without axes.
     pub fn to_tensor(&self) -> Result<Tensor> {
         self.array.whole().map_err(|error| error.context(&self.origin))
     }
@@ -62,8 +62,14 @@ impl Dataset for Npy {
 
     fn samples(&self, _: u64) -> Result<Samples<Tensor>> {
         let (array, origin) = (self.array.clone(), self.origin.clone());
+        let Some(sizes) = self.array.layout.sizes.get(1..) else {
+            bail!(
+                Data,
+                "{origin}: it holds a single number, but a dataset needs an axis of samples; read it with `to_tensor`"
+            )
+        };
         let get = move |index| array.sample(index).map_err(|error| error.context(&origin));
-        let name = format!("Npy{:?}", &self.array.layout.sizes[1..]);
+        let name = format!("Npy{sizes:?}");
         Ok(Samples::indexed(self.array.size(), get).named(name).holding(&self.content))
     }
 }
