@@ -98,6 +98,9 @@ fn computed_sizes_become_arithmetic() -> Result<()> {
         (x + (n - 9) / 4)? + (n / (2 - n * 3) + n.div_ceil(3).min(2) + (n - 3).max(1) * n)
     });
     export_layer("sizes.rounding", rounding, shape!["n"], &[&[1], &[4], &[5], &[14]])?;
+    export_layer("sizes.repeat_none", Lambda::new(|x| x.repeat([0, 1])), shape![1, 2], &[&[1, 2]])?;
+    let none_of_each = Lambda::new(|x| Tensor::cat(&[x.repeat_interleave(0, 1)?, x.clone()], 1));
+    export_layer("sizes.repeat_none_of_each", none_of_each, shape!["n", 1], &[&[3, 1]])?;
     export_layer("sizes.roll", Lambda::new(|x| x.roll(1, 1)), shape![2, "t"], &[&[2, 1], &[2, 5]])?;
     for mode in ["nearest", "bilinear"] {
         let slightly = Upsample::scale_factor(1.05).mode(mode);

@@ -105,6 +105,8 @@ impl Builder<'_> {
                 let sizes = self.sizes(shape)?;
                 self.apply("Reshape", x, &[sizes], [Attribute::flag("allowzero", true)])
             }
+            // ONNX Runtime drops an `Expand` from 1 to 0 as one that changes nothing.
+            Op::Expand(_) if shape.iter().any(|size| size.is(0)) => self.full(0.0, shape, dtype),
             Op::Expand(_) => {
                 let sizes = self.sizes(shape)?;
                 self.apply("Expand", x, &[sizes], [])
