@@ -1,5 +1,6 @@
 //! Finding and starting GPUs.
 
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use burn_backend::Backend;
@@ -60,10 +61,31 @@ pub(in crate::device) fn open(device: Device) -> Result<()> {
                 bail!(Device, "{device} is out of range: this machine has {}, numbered from 0", found.len())
             }
         }
-        Ok(())
+        if matches!(device, Device::Cuda(_)) { require_toolkit(device) } else { Ok(()) }
     })?;
     open.push(device);
     Ok(())
+}
+
+/// CubeCL looks for this file in these places, but only once a kernel needs it.
+fn require_toolkit(device: Device) -> Result<()> {
+    const LIBRARY: &str = "nvvm/libdevice/libdevice.10.bc";
+    const USUAL: [&str; 4] = ["/usr/local/cuda", "/opt/cuda", "/usr/lib/cuda", "/usr"];
+    let is_toolkit = |root: &Path| root.join(LIBRARY).is_file();
+    let cause = match std::env::var("CUDA_PATH") {
+        Ok(root) if is_toolkit(root.as_ref()) => return Ok(()),
+        Ok(root) => format!("CUDA_PATH is {root:?}, which is no CUDA toolkit"),
+        Err(_) if USUAL.iter().any(|root| is_toolkit(root.as_ref())) => return Ok(()),
+        Err(_) => "the CUDA toolkit is in none of the usual places".into(),
+    };
+    let mut others = ["CUDA_HOME", "CUDA_ROOT", "CONDA_PREFIX"]
+        .into_iter()
+        .filter_map(std::env::var_os)
+        .map(PathBuf::from);
+    let root = others.find(|root| is_toolkit(root));
+    let root =
+        root.map_or_else(|| format!("the folder that holds {LIBRARY}"), |root| root.display().to_string());
+    bail!(Device, "{device} cannot compile kernels: {cause}; set CUDA_PATH to {root}")
 }
 
 pub(super) fn handle(device: Device) -> CubeDevice {
