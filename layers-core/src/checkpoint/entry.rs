@@ -8,14 +8,13 @@ use safetensors::Dtype as Stored;
 use super::checksums::mismatch;
 use super::compact;
 use super::content::Content;
-use super::torch::View;
 use crate::device::{DType, Element};
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::Shape;
 use crate::tensor::{Tensor, check_memory};
 
 /// As in PyTorch.
-const MAX_AXES: usize = 64;
+pub(super) const MAX_AXES: usize = 64;
 
 pub(super) struct Entry<'a> {
     /// As the file has it, for errors.
@@ -27,12 +26,15 @@ pub(super) struct Entry<'a> {
     compact: Option<(compact::Stored, DType, Vec<usize>)>,
 }
 
+type Gather<'a> = dyn Fn(&mut [u8]) -> std::io::Result<()> + Send + Sync + 'a;
+
 pub(super) enum Place<'a> {
     File {
         start: Content<'a>,
         checksum: Option<u32>,
     },
-    Torch(View<'a>),
+    /// Its format's way to fill a buffer with it.
+    Gathered(Box<Gather<'a>>),
     Memory(Tensor),
     /// Why it cannot be read, which matters only if it is asked for.
     Nowhere(String),
@@ -211,7 +213,7 @@ impl<'a> Entry<'a> {
                     return Err(mismatch(&format!("the values of `{key}` do not match their checksum")));
                 }
             }
-            Place::Torch(view) => view.read(bytes).map_err(unreadable)?,
+            Place::Gathered(gather) => gather(bytes).map_err(unreadable)?,
             Place::Nowhere(why) => bail!(Checkpoint, "{why}"),
             Place::Memory(tensor) => bytes.copy_from_slice(&tensor.to_le_bytes()?),
         }

@@ -146,6 +146,9 @@ pub fn load_any(path: impl AsRef<Path>) -> Result<Box<dyn Forward>> {
 /// Reads every tensor of a safetensors file, a PyTorch `.pt` or `.pth` file, or the shards that an
 /// `*.index.json` lists, or of the model in a folder. The content tells which it is, and no code in it runs.
 ///
+/// In a PyTorch file, a dictionary's key that is neither a text nor an integer is named by its position, as `#0`. Objects other
+/// than containers and modules are passed over, with any tensors in them.
+///
 /// Integers other than `u8` become `i64`, and 8-bit floats become `f32`.
 #[located]
 pub fn read_tensors(path: impl AsRef<Path>) -> Result<IndexMap<String, Tensor>> {

@@ -6,11 +6,12 @@ use std::io::{self, Read};
 use zip::ZipArchive;
 use zip::read::{ArchiveOffset, Config};
 
+use super::calls::{TorchFile, corrupt, stored_as, width};
 use super::pickle::{Pickle, Value, invalid};
 use super::storage::{Storage, with_entry};
-use super::tensors::{MAX_AXES, TorchFile, corrupt, stored_as, width};
 use super::view::View;
 use crate::checkpoint::content::Content;
+use crate::checkpoint::entry::MAX_AXES;
 use crate::error::{Result, err};
 
 #[derive(Clone, Copy)]

@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use super::pickle::{Pickle, Value};
 use crate::error::{Result, bail, ensure};
 
-/// Containers that share others can have more keys than any memory holds. So the search may spend about a byte of memory
-/// or a step for each of these, and for each of the pickle's instructions the second.
-const ALLOWED_WORK: (u64, u64) = (1 << 24, 256);
+/// Containers that share others can have more keys than any memory holds. So the search may do only so much work, in steps and
+/// bytes of memory.
+const ALWAYS_ALLOWED_WORK: u64 = 1 << 24;
+const WORK_PER_INSTRUCTION: u64 = 256;
 /// The memory of a key, besides its text.
 const KEY_BYTES: usize = 64;
 
@@ -40,7 +41,8 @@ pub(super) fn find(pickle: &Pickle, root: Value, is_tensor: &dyn Fn(Value) -> bo
     }
     let mut search =
         Search { pickle, found: Found::default(), open: Vec::new(), shut: HashSet::new(), work: 0 };
-    let (mut key, allowed) = (String::new(), ALLOWED_WORK.0 + ALLOWED_WORK.1 * pickle.instructions());
+    let (mut key, allowed) =
+        (String::new(), ALWAYS_ALLOWED_WORK + WORK_PER_INSTRUCTION * pickle.instructions());
     search.enter(root, 0);
     while let Some(inner) = search.open.last_mut() {
         key.truncate(inner.key_length);
@@ -120,8 +122,10 @@ impl<'a> Search<'a> {
             return [items, self.entries(value)].concat();
         };
         let unsaved = self.items(attribute("_non_persistent_buffers_set").unwrap_or_default());
+        let unsaved_count = unsaved.len();
         let unsaved: HashSet<_> = unsaved.filter_map(|name| pickle.text(name)).collect();
         let mut buffers = self.entries(buffers);
+        self.work += (KEY_BYTES * (unsaved_count + buffers.len())) as u64;
         buffers.retain(|(name, _)| {
             !matches!(name, Name::Key(name, _) if pickle.text(*name).is_some_and(|it| unsaved.contains(it)))
         });

@@ -2,17 +2,16 @@
 //!
 //! Damage to the container or the pickle fails the file. Whatever is wrong with one tensor fails only its reading.
 
+mod calls;
 mod containers;
 mod keys;
 mod pickle;
 mod storage;
-mod tensors;
 mod view;
 
 use indexmap::IndexMap;
 
 pub(super) use containers::Container;
-pub(super) use view::View;
 
 use super::archive::Archive;
 use super::content::Content;
@@ -49,7 +48,12 @@ pub(super) fn open(content: Content<'_>, container: Container) -> Result<Archive
                 view.sizes
             );
             allowed -= view.cost();
-            Entry::new(&key, view.stored, view.sizes.clone(), Place::Torch(view))
+            Entry::new(
+                &key,
+                view.stored,
+                view.sizes.clone(),
+                Place::Gathered(Box::new(move |bytes| view.read(bytes))),
+            )
         });
         let entry = entry.unwrap_or_else(|error| Entry::unreadable(&key, error.message()));
         entries.insert(key, entry);

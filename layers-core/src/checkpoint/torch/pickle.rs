@@ -9,11 +9,13 @@ use std::io::{self, Read};
 use repugnant_pickle::ops::{PickleOp, p_op};
 use repugnant_pickle::parsers::parse_op;
 
+use super::ALWAYS_ALLOWED_BYTES;
+
 /// A longer text is data, such as a NumPy array, rather than a name.
 const MAX_NAME_BYTES: usize = 4096;
 const MAX_NODES: usize = 1 << 24;
-/// What a deflated pickle may have in instructions and in bytes, however small the file is.
-const ALWAYS_ALLOWED: (u64, u64) = (1 << 20, 1 << 26);
+/// A deflated pickle can be longer than its file.
+const ALWAYS_ALLOWED_INSTRUCTIONS: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(super) enum Value {
@@ -60,7 +62,7 @@ impl Pickle {
 
     /// The value of the pickle that `input` begins with, and its length. It may read beyond that.
     pub(super) fn read(&mut self, input: &mut dyn Read) -> io::Result<(Value, u64)> {
-        let mut input = input.take(self.file_size.max(ALWAYS_ALLOWED.1));
+        let mut input = input.take(self.file_size.max(ALWAYS_ALLOWED_BYTES));
         let (mut buffer, mut dropped, mut at) = (Vec::new(), 0, 0);
         let mut machine =
             Machine { pickle: self, stack: Vec::new(), marks: Vec::new(), memo: HashMap::new() };
@@ -96,7 +98,8 @@ impl Pickle {
 
     fn count_instruction(&mut self) -> io::Result<()> {
         self.instructions += 1;
-        if self.instructions > self.file_size.max(ALWAYS_ALLOWED.0) || self.nodes.len() > MAX_NODES {
+        if self.instructions > self.file_size.max(ALWAYS_ALLOWED_INSTRUCTIONS) || self.nodes.len() > MAX_NODES
+        {
             return Err(invalid("its pickle holds too many Python objects; save the `state_dict()` alone"));
         }
         Ok(())

@@ -7,7 +7,7 @@ use safetensors::Dtype as Stored;
 use super::storage::Storage;
 
 #[derive(Clone)]
-pub(crate) struct View<'a> {
+pub(super) struct View<'a> {
     pub(super) stored: Stored,
     pub(super) sizes: Vec<usize>,
     strides: Vec<usize>,
@@ -52,7 +52,7 @@ impl<'a> View<'a> {
     }
 
     /// Fills `bytes` with its elements, in row-major order.
-    pub(crate) fn read(&self, bytes: &mut [u8]) -> io::Result<()> {
+    pub(super) fn read(&self, bytes: &mut [u8]) -> io::Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }

@@ -7,9 +7,7 @@ use safetensors::Dtype as Stored;
 use super::pickle::{Pickle, Value};
 use super::storage::Storage;
 use super::view::View;
-
-/// As in PyTorch.
-pub(super) const MAX_AXES: usize = 64;
+use crate::checkpoint::entry::MAX_AXES;
 
 /// A view, or what follows the tensor's key in the error for reading it.
 pub(super) type Readable<'a> = Result<View<'a>, String>;
