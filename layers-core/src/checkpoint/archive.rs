@@ -8,16 +8,18 @@ use crate::tensor::Tensor;
 
 /// The tensors of a file, none of them read yet.
 #[derive(Default)]
-pub(super) struct Archive {
+pub(super) struct Archive<'a> {
     /// What errors call it.
     pub(super) origin: String,
-    pub(super) entries: IndexMap<String, Entry>,
+    pub(super) entries: IndexMap<String, Entry<'a>>,
     pub(super) metadata: IndexMap<String, String>,
+    /// The keys of values that are not tensors, which `ignore` may name all the same.
+    pub(super) passed_over: Vec<String>,
 }
 
-impl Archive {
-    pub(super) fn new(entries: IndexMap<String, Entry>, metadata: IndexMap<String, String>) -> Self {
-        Self { origin: String::new(), entries, metadata }
+impl<'a> Archive<'a> {
+    pub(super) fn new(entries: IndexMap<String, Entry<'a>>, metadata: IndexMap<String, String>) -> Self {
+        Self { entries, metadata, ..Self::default() }
     }
 
     pub(super) fn of_tensors(tensors: &IndexMap<String, Tensor>) -> Result<Self> {

@@ -1,37 +1,43 @@
 //! One tensor of a file, and reading it.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
-use std::sync::Arc;
+use std::io::Read;
 
 use half::{bf16, f16};
-use parking_lot::Mutex;
 use safetensors::Dtype as Stored;
 
 use super::checksums::mismatch;
 use super::compact;
+use super::content::Content;
 use crate::device::{DType, Element};
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::Shape;
 use crate::tensor::{Tensor, check_memory};
 
 /// As in PyTorch.
-const MAX_AXES: usize = 64;
+pub(super) const MAX_AXES: usize = 64;
 
-pub(super) struct Entry {
+pub(super) struct Entry<'a> {
     /// As the file has it, for errors.
     key: String,
     stored: Stored,
     sizes: Vec<usize>,
-    place: Place,
+    place: Place<'a>,
     /// How the stored tensor is compact, and the dtype and sizes that it stands for.
     compact: Option<(compact::Stored, DType, Vec<usize>)>,
 }
 
-pub(super) enum Place {
-    File { file: Arc<Mutex<File>>, offset: u64, checksum: Option<u32> },
-    Torch(pytorch_reader::Tensor),
+type Gather<'a> = dyn Fn(&mut [u8]) -> std::io::Result<()> + Send + Sync + 'a;
+
+pub(super) enum Place<'a> {
+    File {
+        start: Content<'a>,
+        checksum: Option<u32>,
+    },
+    /// Its format's way to fill a buffer with it.
+    Gathered(Box<Gather<'a>>),
     Memory(Tensor),
+    /// Why it cannot be read, which matters only if it is asked for.
+    Nowhere(String),
 }
 
 pub(super) fn stored_as(dtype: DType) -> Stored {
@@ -46,13 +52,23 @@ pub(super) fn stored_as(dtype: DType) -> Stored {
     }
 }
 
-impl Entry {
-    pub(super) fn new(key: &str, stored: Stored, sizes: Vec<usize>, place: Place) -> Result<Self> {
+impl<'a> Entry<'a> {
+    pub(super) fn new(key: &str, stored: Stored, sizes: Vec<usize>, place: Place<'a>) -> Result<Self> {
         ensure!(sizes.len() <= MAX_AXES, Checkpoint, "it is corrupt: `{key}` has {} axes", sizes.len());
         // A zero must not hide sizes whose strides would overflow.
         let bits = sizes.iter().try_fold(64_usize, |bits, &size| bits.checked_mul(size.max(1)));
         ensure!(bits.is_some(), Checkpoint, "it is corrupt: `{key}` is {sizes:?}, which no file could hold");
         Ok(Self { key: key.into(), stored, sizes, place, compact: None })
+    }
+
+    pub(super) fn unreadable(key: &str, why: String) -> Self {
+        Self {
+            key: key.into(),
+            stored: Stored::U8,
+            sizes: Vec::new(),
+            place: Place::Nowhere(why),
+            compact: None,
+        }
     }
 
     pub(super) fn of_tensor(key: &str, tensor: &Tensor) -> Result<Self> {
@@ -92,6 +108,9 @@ impl Entry {
 
     fn held_dtype(&self) -> Result<DType> {
         use Stored::{BF16, BOOL, F8_E4M3, F8_E5M2, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
+        if let Place::Nowhere(why) = &self.place {
+            bail!(Checkpoint, "{why}");
+        }
         Ok(match self.stored {
             F32 | F8_E4M3 | F8_E5M2 => DType::F32,
             F64 => DType::F64,
@@ -188,18 +207,14 @@ impl Entry {
             _ => crate::Error::from(error).context(format_args!("reading `{key}`")),
         };
         match &self.place {
-            Place::File { file, offset, checksum } => {
-                let mut file = file.lock();
-                file.seek(SeekFrom::Start(*offset))
-                    .and_then(|_| file.read_exact(bytes))
-                    .map_err(unreadable)?;
+            Place::File { start, checksum } => {
+                start.clone().read_exact(bytes).map_err(unreadable)?;
                 if checksum.is_some_and(|saved| saved != crc32fast::hash(bytes)) {
                     return Err(mismatch(&format!("the values of `{key}` do not match their checksum")));
                 }
             }
-            Place::Torch(tensor) => {
-                (&tensor.read().map_err(unreadable)?[..]).read_exact(bytes).map_err(unreadable)?
-            }
+            Place::Gathered(gather) => gather(bytes).map_err(unreadable)?,
+            Place::Nowhere(why) => bail!(Checkpoint, "{why}"),
             Place::Memory(tensor) => bytes.copy_from_slice(&tensor.to_le_bytes()?),
         }
         Ok(())

@@ -1,21 +1,22 @@
 //! Telling what a file is from its first bytes, and opening it as named tensors.
 
-use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::archive::Archive;
+use super::content::Content;
+use super::torch::Container;
 use super::{header, shards, torch};
-use crate::error::{Result, bail, err};
+use crate::error::{Error, Result, bail, err};
 use crate::file::open_file;
 
 enum Format {
     Safetensors,
-    Torch,
+    Torch(Container),
     Index,
 }
 
-pub(super) fn open(path: &Path) -> Result<Archive> {
+pub(super) fn open(path: &Path) -> Result<Archive<'static>> {
     if path.is_dir() { open_as(&weights_in(path)?, true) } else { open_as(path, true) }
 }
 
@@ -39,18 +40,32 @@ fn weights_in(folder: &Path) -> Result<PathBuf> {
 }
 
 /// An index that could name another could name itself.
-fn open_shard(path: &Path) -> Result<Archive> {
+fn open_shard(path: &Path) -> Result<Archive<'static>> {
     open_as(path, false)
 }
 
-fn open_as(path: &Path, may_be_index: bool) -> Result<Archive> {
-    let (mut file, origin) = (open_file(path)?, path.display().to_string());
-    let archive = detect(&mut file).and_then(|format| match format {
+fn open_as(path: &Path, may_be_index: bool) -> Result<Archive<'static>> {
+    let mut file = Content::of_file(open_file(path)?).map_err(|error| Error::io("read", path, error))?;
+    let archive = detect(&file).and_then(|format| match format {
         Format::Safetensors => header::open(file),
-        Format::Torch => torch::open(path),
-        Format::Index if may_be_index => shards::open(path, file, open_shard),
+        Format::Torch(container) => torch::open(file, container),
+        Format::Index if may_be_index => shards::open(path, &mut file, open_shard),
         Format::Index => bail!(Checkpoint, "it is a JSON file, not a shard of weights"),
     });
+    named(archive, path.display().to_string())
+}
+
+pub(super) fn open_bytes(bytes: &[u8]) -> Result<Archive<'_>> {
+    let content = Content::of_bytes(bytes);
+    let archive = detect(&content).and_then(|format| match format {
+        Format::Safetensors => header::open(content),
+        Format::Torch(container) => torch::open(content, container),
+        Format::Index => bail!(Checkpoint, "it is JSON; an index of shards is loaded by its path"),
+    });
+    named(archive, "the file in memory".into())
+}
+
+fn named(archive: Result<Archive<'_>>, origin: String) -> Result<Archive<'_>> {
     let archive = archive.map_err(|error| error.context(format_args!("cannot load {origin}")))?;
     Ok(Archive { origin, ..archive })
 }
@@ -71,15 +86,14 @@ const OTHER_FORMATS: &[(&[u8], &str)] = &[
     (b"\x93NUMPY", "a NumPy array; open it with `Npy`"),
 ];
 
-fn detect(file: &mut File) -> Result<Format> {
+fn detect(file: &Content<'_>) -> Result<Format> {
     let mut start = Vec::new();
-    file.take(512).read_to_end(&mut start)?;
-    file.rewind()?;
+    file.at(0).take(512).read_to_end(&mut start)?;
     // First, since the length that such a file begins with can look like any other format's mark.
     if start.get(4..9) == Some(b"\0\0\0\0{") {
         return Ok(Format::Safetensors);
     }
-    let (text, ..) = encoding_rs::UTF_8.decode(&start);
+    let (text, _, is_binary) = encoding_rs::UTF_8.decode(&start);
     let text = text.trim_start();
     let begins_with = |mark: &[u8]| start.starts_with(mark) || text.as_bytes().starts_with(mark);
     let is_tar = start.get(257..262) == Some(b"ustar");
@@ -87,11 +101,13 @@ fn detect(file: &mut File) -> Result<Format> {
         [] => bail!(Checkpoint, "it is empty"),
         short if short.len() < 9 => bail!(Checkpoint, "it is truncated: it has only {} bytes", short.len()),
         // A damaged length is the header's to report.
-        [_, _, _, _, _, _, _, _, b'{', b'"', ..] if start[..8].contains(&0) || text.contains('\u{fffd}') => {
+        [_, _, _, _, _, _, _, _, b'{', b'"', ..] if start[..8].contains(&0) || is_binary => {
             Ok(Format::Safetensors)
         }
-        [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] => Ok(Format::Torch),
-        _ if is_tar => Ok(Format::Torch),
+        [b'P', b'K', 3, 4, ..] => Ok(Format::Torch(Container::Zip)),
+        // Its magic number, which pickles before protocol 2 have as text.
+        [0x80, 2..=5, ..] | [b'L', b'1', b'1', b'9', b'5', ..] => Ok(Format::Torch(Container::Stream)),
+        _ if is_tar => Ok(Format::Torch(Container::Tar)),
         _ if text.starts_with('{') => Ok(Format::Index),
         _ => match OTHER_FORMATS.iter().find(|(mark, _)| begins_with(mark)) {
             Some((_, what)) => bail!(Checkpoint, "it is {what}"),
