@@ -58,6 +58,22 @@ pub trait Checkpoint: Module {
     /// Writes the weights and the structure, from which [`load`](Self::load) rebuilds the model, as one
     /// safetensors file. A model that could not be rebuilt, such as one with a closure or with a value in a
     /// skipped field that states no `default`, is refused.
+    ///
+    /// | refused | remedy |
+    /// |---|---|
+    /// | a skipped field whose value would be lost, or that has no default, such as a closure | do not skip it, or write `#[cell(skip, default)]` or `default = ..` |
+    /// | a boxed layer that is generic, or whose input or output is not one tensor | paste the [`register!`](crate::register) lines that the error gives, or call `register` before saving and loading |
+    /// | two boxed types of one name in one crate | `#[cell(name = "..")]` on one |
+    /// | a `#[cell(arg)]` value that does not read back as it was written | mend its serde attributes; for a `Some(None)`, use an enum or a plain field |
+    /// | a `Dim` or `Shape` field that holds a formula, or a map's key that does not parse back from its text | store a number or a name; mend `FromStr` |
+    /// | more than 256 levels of cells, boxes and containers (a `Sequential` is three) | nest less |
+    ///
+    /// A file names each cell's crate, which decides between types of one name. Where it cannot,
+    /// `register::<path::to::Block>("Block")` says which is meant.
+    ///
+    /// Saving writes a temporary file beside the target, syncs it and renames it. It has the old file's group and
+    /// permissions. A full disk or a kill leaves the old file whole; a later save in that folder clears what a kill left.
+    /// Equal models give equal bytes.
     fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         saved::save(self.as_field(), Target::File(path.as_ref()))
     }
@@ -80,6 +96,13 @@ pub trait Checkpoint: Module {
     ///
     /// Unless the model or the file is in evaluation mode, call `eval()` or `train()` before predicting with dropout
     /// or batch norm: the call is an error otherwise. Training needs neither.
+    ///
+    /// One key of a tied weight is enough, and several must hold equal values. `num_batches_tracked` may be absent, as it
+    /// is from old PyTorch files.
+    ///
+    /// A new model's weights are not filled first, so loading into one needs its size plus the file's largest tensor. A
+    /// model that has been used keeps its old weights until all the new ones are read, and needs twice its size. The file
+    /// is read, never mapped, and may be changed or deleted afterward.
     fn load_weights(&mut self, path: impl AsRef<Path>) -> Result<()> {
         self.load_weights_with(path, &LoadOptions::new()).map(drop)
     }
@@ -150,6 +173,10 @@ pub fn load_any(path: impl AsRef<Path>) -> Result<Box<dyn Forward>> {
 /// than containers and modules are passed over, with any tensors in them.
 ///
 /// Integers other than `u8` become `i64`, and 8-bit floats become `f32`.
+///
+/// Nested dictionaries and lists give dotted keys, such as `state_dict.fc.weight`, a whole model gives its `state_dict`,
+/// and a lone tensor is `tensor`. A folder stands for the `model.safetensors` or `pytorch_model.bin` in it, or for the
+/// index of either.
 #[located]
 pub fn read_tensors(path: impl AsRef<Path>) -> Result<IndexMap<String, Tensor>> {
     let archive = Saved::open(path.as_ref())?.into_archive();
