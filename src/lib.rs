@@ -30,6 +30,8 @@ mod docs {
     mod data_files {}
     #[doc = include_str!("../docs/datasets.md")]
     mod datasets {}
+    #[doc = include_str!("../docs/preprocessing.md")]
+    mod preprocessing {}
     #[doc = include_str!("../docs/layers.md")]
     mod layers {}
     #[doc = include_str!("../docs/onnx.md")]

@@ -50,6 +50,7 @@ def write_images() -> None:
     for name, (picture, options) in files.items():
         picture.save(folder / name, **options)
         expected[name] = functional.to_tensor(ImageOps.exif_transpose(Image.open(folder / name)).convert("RGB"))
+    rgb.resize((24, 24)).save(folder / "restarts.jpg", progressive=True, restart_marker_rows=1)
     # Pillow clips 16 bits when it converts to RGB, so this reference is computed from the pixels.
     deep = pixels[..., :2].copy().view("<u2")[..., 0]
     Image.fromarray(deep).save(folder / "grey16.png")

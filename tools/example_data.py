@@ -32,6 +32,12 @@ def main(root: Path) -> None:
     (root / "table.csv").write_text("\n".join(["mass,kind,noise", *rows]))
     (root / "windows.csv").write_text("\n".join(["größe,kind,noise", *rows]), encoding="windows-1252")
 
+    # Only the soil tells the kind. The new rows have another order of columns, no label, a gap and a formula.
+    soils = ["clay", "loam", "sand"]
+    rows = [f"t{index},{soils[label]},{index % 7},{CLASSES[label]}" for index, label in enumerate(labels)]
+    (root / "trees.csv").write_text("\n".join(["tag,soil,age,kind", *rows]))
+    (root / "new-trees.csv").write_text("age;soil;tag\n3;sand;007\n;clay;gap\n1;Loam;=1+1\n")
+
     for index, label in enumerate(labels):
         folder = root / "images" / CLASSES[label]
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the `train` example: its accuracy, each kind of data, bad data, resuming, and TensorBoard on its events.
+# Runs the `train` example: its accuracy, each kind of data, bad data, resuming, predicting, and TensorBoard on its events.
 # The `pinn` example checks its own result.
 set -euo pipefail
 
@@ -19,11 +19,21 @@ learns() {
 
 # refuses CAUSE ARGUMENTS...
 refuses() {
+    fails "$1" --out "$work/refused" "${@:2}"
+}
+
+fails() {
     local status=0
-    "$work/train" --out "$work/refused" "${@:2}" >/dev/null 2>"$work/error" || status=$?
+    "$work/train" "${@:2}" >/dev/null 2>"$work/error" || status=$?
     [ "$status" = 1 ] && grep -- "$1" "$work/error" && return
     echo "expected an error about '$1', but the status is $status: $(cat "$work/error")"
     return 1
+}
+
+# predicts MODEL ARGUMENTS...: prints each id and class.
+predicts() {
+    "$work/train" predict --out "$work/predicted.csv" "$work/$1" "${@:2}" >/dev/null
+    cut -d, -f1,2 "$work/predicted.csv"
 }
 
 "$work/train" --help | grep -- --resume
@@ -50,6 +60,15 @@ refuses 'kind' --data "$work/table.csv" --label kinds
 refuses 'label 7 is out of range' --data "$work/idx-label"
 refuses 'train-images' --data "$work/idx-truncated"
 refuses 'broken.png' --data "$work/images-broken"
+
+learns from-trees 0.9 --data "$work/trees.csv" --label kind --id tag --categorical soil
+predicts from-trees "$work/new-trees.csv" --drop-missing | diff - <(printf '%s\n' tag,kind 007,cedar "'=1+1,birch")
+for model in from-images from-idx; do
+    predicts "$model" "$work/images/birch" | grep -c 'birch/[0-9]*\.png,\(birch\|1\)$' | awk '{ n = $1 } END { exit !(n >= 36) }'
+done
+fails 'overwrite' predict "$work/from-trees" "$work/new-trees.csv" --out "$work/./new-trees.csv"
+fails 'overwrite' predict "$work/from-trees" "$work/new-trees.csv" --out "$work/from-trees"
+fails 'line 3, column 1' predict "$work/from-trees" "$work/new-trees.csv" --out "$work/refused"
 
 cargo run --quiet --config .ci/optimised.toml --example pinn | grep 'largest error'
 

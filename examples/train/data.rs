@@ -22,16 +22,18 @@ pub(crate) struct Data {
     pub(crate) test: Pipeline<(Tensor, Tensor)>,
     batches_per_epoch: usize,
     pub(crate) sample_sizes: Vec<usize>,
-    pub(crate) classes: usize,
+    pub(crate) classes: Vocabulary,
+    /// The layer that knows the raw input: its columns, or how to resize an image.
+    pub(crate) input: Box<dyn Forward>,
 }
 
 impl Data {
-    fn new((train, test): (Samples, Samples), classes: usize) -> Result<Self> {
+    fn new((train, test): (Samples, Samples), classes: &[String], columns: Option<&Columns>) -> Result<Self> {
         let [count, test_count] = [&train, &test].map(|samples| samples.size().unwrap_or_default());
         if count < 2 || test_count < 1 {
             return bad(format!("{count} samples to train on and {test_count} to test on are too few"));
         }
-        if classes < 2 {
+        if classes.len() < 2 {
             return bad("all samples have one class, so there is nothing to learn".into());
         }
         let [sizes, test_sizes] = [first_sizes(&train)?, first_sizes(&test)?];
@@ -42,12 +44,19 @@ impl Data {
         }
         // Little data needs small batches to take enough steps. Batch norm needs full ones.
         let batch_size = (count / 32).clamp(8, 64).min(count);
+        let input: Box<dyn Forward> = match (columns, &sizes[..]) {
+            (Some(columns), _) => Box::new(columns.clone()),
+            (_, &[1, height, width]) => Box::new(ImageTransform::new().grayscale().resize(height, width)),
+            (_, &[3, height, width]) => Box::new(ImageTransform::new().resize(height, width)),
+            _ => Box::new(Identity),
+        };
         Ok(Self {
+            input,
             sample_sizes: sizes,
             train: train.shuffle(SEED).batch(batch_size).drop_last(true).collate(),
             test: test.batch(256).collate(),
             batches_per_epoch: count / batch_size,
-            classes,
+            classes: Vocabulary::new(classes)?,
         })
     }
 
@@ -70,12 +79,12 @@ pub(crate) fn load(options: &Options) -> Result<Data> {
     let Some(path) = options.data.as_deref() else { return digits() };
     let shown = path.display();
     let metadata = path.metadata().or_else(|error| bad(format!("cannot read {shown}: {error}")))?;
-    if options.out.canonicalize().is_ok_and(|out| path.canonicalize().is_ok_and(|data| out == data)) {
-        return bad(format!("--out would overwrite the data in {shown}; name another file"));
-    }
+    require_other_file(&options.out, path)?;
     match (metadata.is_dir(), &options.label) {
         (false, Some(label)) => {
-            let csv = Csv::new(path).label(label).ignore(&options.ignore);
+            let csv = Csv::new(path).label(label).ignore(&options.ignore).categorical(&options.categorical);
+            let csv = options.id.iter().fold(csv.allow_rounding(&options.allow_rounding), Csv::id);
+            let csv = options.group.iter().fold(csv, Csv::group);
             table(&options.encoding.iter().fold(csv, Csv::encoding).read()?)
         }
         (false, None) if is_idx(path) => bad(format!("{shown} is one MNIST-format file; name its folder")),
@@ -86,6 +95,13 @@ pub(crate) fn load(options: &Options) -> Result<Data> {
     }
 }
 
+pub(crate) fn require_other_file(out: &Path, input: &Path) -> Result<()> {
+    if out.canonicalize().is_ok_and(|out| input.canonicalize().is_ok_and(|input| out == input)) {
+        return bad(format!("--out would overwrite {}; name another file", input.display()));
+    }
+    Ok(())
+}
+
 fn digits() -> Result<Data> {
     let samples = InMemory::new(DIGITS.lines()).map(|line| {
         let mut numbers = line.chars().filter_map(|digit| digit.to_digit(17));
@@ -93,11 +109,15 @@ fn digits() -> Result<Data> {
         let pixels = numbers.map(|pixel| pixel as f32 / 16.0).collect();
         Ok((Tensor::from_vec(pixels, [1, 8, 8])?, i64::from(label)))
     });
-    Data::new(samples.split(TEST_SHARE, SEED)?, 10)
+    Data::new(samples.split(TEST_SHARE, SEED)?, &Vec::from_iter((0..10).map(|digit| digit.to_string())), None)
 }
 
 fn table(table: &Table) -> Result<Data> {
-    Data::new(table.classification()?.split(TEST_SHARE, SEED)?, table.classes().unwrap_or_default().len())
+    Data::new(
+        table.classification()?.split(TEST_SHARE, SEED)?,
+        table.classes().unwrap_or_default(),
+        Some(table.columns()),
+    )
 }
 
 fn is_idx(path: &Path) -> bool {
@@ -111,7 +131,8 @@ fn idx(folder: &Path) -> Result<Data> {
         let (label, last) = (test_classes - 1, classes - 1);
         return bad(format!("the test label {label} is out of range: the training labels are 0 to {last}"));
     }
-    Data::new((Pipeline::new(train), Pipeline::new(test)), classes)
+    let names = train.classes().to_vec();
+    Data::new((Pipeline::new(train), Pipeline::new(test)), &names, None)
 }
 
 /// A folder of classes, or one that holds such folders as `train` and `test` (or `val`).
@@ -128,16 +149,16 @@ fn images(folder: &Path) -> Result<Data> {
     let resized = |images: ImageFolder| images.resize(height, width).workers(2);
 
     let Some(held_out) = held_out else {
-        return Data::new(resized(train).split(TEST_SHARE, SEED)?, classes.len());
+        return Data::new(resized(train).split(TEST_SHARE, SEED)?, &classes, None);
     };
     let test = ImageFolder::open(&held_out)?.with_classes(&classes)?;
-    Data::new((resized(train), resized(test)), classes.len())
+    Data::new((resized(train), resized(test)), &classes, None)
 }
 
 fn first_sizes(samples: &impl Dataset<Item = (Tensor, i64)>) -> Result<Vec<usize>> {
     samples.samples(0)?.get(0)?.0.sizes()
 }
 
-fn bad<T>(message: String) -> Result<T> {
+pub(crate) fn bad<T>(message: String) -> Result<T> {
     Err(Error::new(ErrorKind::Data, message))
 }

@@ -3,6 +3,7 @@
 mod data;
 mod mlp;
 mod options;
+mod predict;
 
 use clap::Parser;
 use layers_core::prelude::*;
@@ -44,6 +45,9 @@ fn score(model: &impl Forward, (inputs, labels): &(Tensor, Tensor)) -> Result<Sc
 
 fn main() -> Result<()> {
     let options = options::Options::parse();
+    if let Some(options::Command::Predict(predict)) = &options.command {
+        return predict::run(predict);
+    }
     // Under `mpirun` this program runs as several processes, or ranks, of which the first prints and saves.
     #[cfg(feature = "mpi")]
     let world = World::init()?;
@@ -56,8 +60,10 @@ fn main() -> Result<()> {
     seed(0);
     let mut model: Box<dyn Forward> = match (&options.model, &data.sample_sizes[..]) {
         (Some(text), _) => text.parse()?,
-        (None, &[channels, height, width]) => Box::new(Cnn::new(channels, height, width, data.classes)?),
-        _ => Box::new(mlp::Mlp::for_data(&data.train, data.classes)?),
+        (None, &[channels, height, width]) => {
+            Box::new(Cnn::new(channels, height, width, data.classes.size())?)
+        }
+        _ => Box::new(mlp::Mlp::for_data(&data.train, data.classes.size())?),
     };
 
     // A symbolic tensor has a shape but no data, so this computes nothing.
@@ -84,7 +90,8 @@ fn main() -> Result<()> {
     if rank > 0 {
         return Ok(());
     }
-    model.save(&options.out)?;
+    // With these around it, the file is all that `predict` needs.
+    sequential![input: data.input, net: model, classes: data.classes].save(&options.out)?;
     println!("saved {}", options.out.display());
 
     let mut rebuilt = load_any(&options.out)?;

@@ -22,23 +22,11 @@ impl Mlp {
     }
 
     /// A model that standardises each feature by its values in `batches`.
-    pub(crate) fn for_data(batches: &impl Dataset<Item = (Tensor, Tensor)>, classes: usize) -> Result<Self> {
-        let mean_of = |statistic: &dyn Fn(Tensor) -> Result<Tensor>| {
-            let (mut sum, mut count) = (Tensor::scalar(0.0), 0);
-            for batch in batches.samples(0)? {
-                let rows = batch?.0.flatten(1, -1)?.to_dtype(DType::F64)?;
-                count += rows.sizes()?[0];
-                sum = (sum + statistic(rows)?.sum(0)?)?;
-            }
-            sum / count
-        };
-        let mean = mean_of(&Ok)?;
-        let spread = mean_of(&|rows| (rows - &mean)?.pow(2))?.sqrt()?;
-
-        let model = Self::new(mean.sizes()?[0], classes);
-        model.mean.set(&mean)?;
-        // A constant column has no spread to divide by.
-        model.spread.set(&spread.gt((mean.abs()? * 1e-9)?)?.where_cond(&spread, 1)?)?;
+    pub(crate) fn for_data(batches: &Pipeline<(Tensor, Tensor)>, classes: usize) -> Result<Self> {
+        let fitted = Standardize::fit(&batches.clone().map(|(inputs, _)| inputs.flatten(1, -1)))?;
+        let model = Self::new(fitted.num_features(), classes);
+        model.mean.set(&fitted.mean().tensor()?)?;
+        model.spread.set(&fitted.std().tensor()?)?;
         Ok(model)
     }
 }

@@ -6,8 +6,11 @@ use clap::builder::{PathBufValueParser, RangedU64ValueParser, TypedValueParser};
 
 /// Trains a classifier, saves it, rebuilds it from the file, and prints its test accuracy.
 #[derive(clap::Parser)]
-#[command(name = "train", args_override_self = true)]
+#[command(name = "train", args_override_self = true, args_conflicts_with_subcommands = true)]
 pub(crate) struct Options {
+    #[command(subcommand)]
+    pub(crate) command: Option<Command>,
+
     /// A folder of MNIST-format files, a CSV file, or a folder with a subfolder of images for each class
     /// [default: 1,797 handwritten digits]
     #[arg(long, value_name = "PATH")]
@@ -17,9 +20,25 @@ pub(crate) struct Options {
     #[arg(long, value_name = "COLUMN", requires = "data")]
     pub(crate) label: Option<String>,
 
-    /// A CSV column that is no feature, such as a name or an id. It may be repeated
+    /// A CSV column that is no feature, such as a note. It may be repeated
     #[arg(long, value_name = "COLUMN", requires = "label")]
     pub(crate) ignore: Vec<String>,
+
+    /// A CSV column that holds categories, such as a city. It may be repeated
+    #[arg(long, value_name = "COLUMN", requires = "label")]
+    pub(crate) categorical: Vec<String>,
+
+    /// The CSV column that names each row. `predict` writes it beside the class
+    #[arg(long, value_name = "COLUMN", requires = "label")]
+    pub(crate) id: Option<String>,
+
+    /// The CSV column that tells which rows belong together, such as a patient's. None is both trained and tested on
+    #[arg(long, value_name = "COLUMN", requires = "label")]
+    pub(crate) group: Option<String>,
+
+    /// A CSV column whose numbers may be rounded to 7 digits. It may be repeated
+    #[arg(long, value_name = "COLUMN", requires = "label")]
+    pub(crate) allow_rounding: Vec<String>,
 
     /// The encoding of a CSV file that is not UTF-8, such as windows-1252
     #[arg(long, value_name = "NAME", requires = "label")]
@@ -50,6 +69,43 @@ pub(crate) struct Options {
     /// Goes on from the last checkpoint of a run, given its --data, --model, --epochs and --lr again
     #[arg(long)]
     pub(crate) resume: bool,
+}
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Writes the class of each new row or image to a CSV file
+    Predict(Predict),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Predict {
+    /// The file that training saved
+    pub(crate) model: PathBuf,
+
+    /// A CSV file with the model's columns in any order, or images and folders of them
+    #[arg(required = true, value_name = "INPUT")]
+    pub(crate) inputs: Vec<PathBuf>,
+
+    /// Where the predictions go
+    #[arg(long, value_name = "FILE", default_value = "predictions.csv")]
+    #[arg(value_parser = PathBufValueParser::new().try_map(not_a_folder))]
+    pub(crate) out: PathBuf,
+
+    /// The CSV column that names each row [default: that of training, or else the row's line]
+    #[arg(long, value_name = "COLUMN")]
+    pub(crate) id: Option<String>,
+
+    /// The encoding of a CSV file that is not UTF-8, such as windows-1252
+    #[arg(long, value_name = "NAME")]
+    pub(crate) encoding: Option<String>,
+
+    /// Leaves out the rows that miss a value
+    #[arg(long)]
+    pub(crate) drop_missing: bool,
+
+    /// Takes a category that training did not see as none of those that it saw
+    #[arg(long)]
+    pub(crate) allow_unseen: bool,
 }
 
 fn model_text(given: &str) -> Result<String, String> {

@@ -77,8 +77,8 @@ pub use indexmap::IndexMap;
 pub use layers_derive::{Cell, Tensors, cell_init};
 pub use layers_derive::{forward, shapes};
 pub use module::{
-    Buffer, Forward, Gradients, Init, InitArgs, LazySize, Mode, Module, Param, as_text, register,
-    register_with,
+    Buffer, DerivedBuffer, Forward, Gradients, Init, InitArgs, LazySize, Mode, Module, Param, as_text,
+    register, register_with,
 };
 pub use onnx::{ExportOnnx, OnnxOptions};
 pub use shape::{Bindings, Condition, Dim, Shape, StaticDynamicAxis, StaticDynamicShape};
@@ -88,11 +88,13 @@ pub use tensor::{
 
 /// Everything that a model's code commonly names: `use layers_core::prelude::*;`
 pub mod prelude {
+    pub use crate::DerivedBuffer;
     #[cfg(feature = "hub")]
     pub use crate::Hub;
     pub use crate::advice::{in_scope::*, suggestions::*};
     #[cfg(feature = "image")]
     pub use crate::data::ImageFolder;
+    pub use crate::data::{Boxes, Columns, Standardize, Vocabulary};
     pub use crate::data::{Csv, Dataset, Idx, ImageTransform, InMemory, Npy, Npz, Pipeline, ReadDataset};
     pub use crate::data::{from_fn, from_generator, from_tensors};
     pub use crate::inspect::{Hooks, Inspect};

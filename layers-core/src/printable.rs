@@ -46,3 +46,15 @@ pub(crate) fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
         rest => format!("{} and {rest} more", shown.join(", ")),
     }
 }
+
+/// `text` as a cell of a CSV file that a spreadsheet takes for text.
+pub(crate) fn csv_text(text: &str) -> String {
+    // Quotes do not stop a formula, but an apostrophe does. A text's own gets one too, so that none collide.
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '\'', '＝', '＋', '－', '＠']);
+    let text = format!("{}{text}", if is_formula { "'" } else { "" });
+    // Some spreadsheets also split at semicolons and tabs.
+    match text.contains([',', ';', '\t', '"', '\n', '\r']) {
+        true => format!("\"{}\"", text.replace('"', "\"\"")),
+        false => text,
+    }
+}

@@ -2,6 +2,7 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
+use syn::ext::IdentExt;
 use syn::{Data, DeriveInput, Fields, Ident, parse_quote};
 
 use crate::attribute;
@@ -28,9 +29,16 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
         let copy = quote! {
             #pattern => #path { #(#members: <#types as #core::Tensors>::map_tensors(#values, __replace)),* },
         };
+        let parts = fields.iter().zip(&values).map(|(syn::Field { ident, ty, .. }, value)| {
+            let part = quote!(<#ty as #core::Tensors>::__outline(#value, __outline));
+            match ident.as_ref().map(|ident| ident.unraw().to_string()) {
+                Some(field) => quote!(__outline.field(#field, &|__outline| #part)),
+                None => part,
+            }
+        });
         let outline = quote! {
             #pattern => __outline.group(#name, &|__outline| {
-                #(<#types as #core::Tensors>::__outline(#values, __outline);)*
+                #(#parts;)*
             }),
         };
         (copy, outline)

@@ -1,6 +1,8 @@
 //! What a dataset supplies, and the adaptors that every dataset has.
 
-use super::adaptors::{combine, order, sampling, select, transform};
+use super::adaptors::parts::{Scheme, parts};
+use super::adaptors::{combine, order, sampling, select, series, transform};
+use super::place::Place;
 use super::{Batches, Collate, Cursor, ImageTransform, MaybeEmpty, Pad, Pipeline, Random, Samples};
 use crate::Result;
 use crate::tensor::Tensor;
@@ -94,14 +96,19 @@ pub trait Dataset: Send {
     }
 
     /// Applies `transform` to the image of each `(image, label)`, seeded as by
-    /// [`map_seeded`](Self::map_seeded). A random crop or flip refuses a label of the image's size, such as a mask.
+    /// [`map_seeded`](Self::map_seeded).
+    ///
+    /// A label moves with the image if it is [`Boxes`](super::Boxes), or a mask: a tensor of the image's height and width,
+    /// which takes the nearest pixel, is padded with 0, and is not normalised. So do the parts of a pair of those and
+    /// classes, and of `(Boxes, Tensor, Tensor)`. Any other label stays, such as `(tensor,)`.
     fn transform<L: Send + 'static>(self, transform: ImageTransform, seed: u64) -> Pipeline<(Tensor, L)>
     where
         Self: Dataset<Item = (Tensor, L)> + Sized + 'static,
     {
-        transform::map_seeded("Transform", self, seed, false, move |(image, label), random| {
-            transform.require_no_mask(&image, &label)?;
-            Ok((transform.apply(&image, random)?, label))
+        transform::map_seeded("Transform", self, seed, false, move |(image, mut label), random| {
+            let (image, moves) = transform.apply_noting(&image, random)?;
+            moves.apply(&mut label)?;
+            Ok((image, label))
         })
     }
 
@@ -173,7 +180,8 @@ pub trait Dataset: Send {
 
     /// Holds out a random `fraction`, the same in every epoch, and gives the rest and then that part.
     ///
-    /// Both keep their order. Where the size is unknown, each sample is held out with that probability.
+    /// Both keep their order. Where the size is unknown, each sample is held out with that probability. Of
+    /// [`grouped`](Self::grouped) samples, it holds out whole groups.
     #[allow(clippy::type_complexity)]
     #[doc(alias = "random_split")]
     fn split(self, fraction: f64, seed: u64) -> Result<(Pipeline<Self::Item>, Pipeline<Self::Item>)>
@@ -181,6 +189,72 @@ pub trait Dataset: Send {
         Self: Sized + 'static,
     {
         order::split(self, fraction, seed).map(|[rest, held_out]| (rest, held_out))
+    }
+
+    /// Holds out the latest `fraction`, by [`Csv::time`](super::Csv::time) or else by place, and gives the rest and then
+    /// that part.
+    ///
+    /// Samples of one time stay together. The rest lacks the [`windows`](Self::windows) that reach into the other part.
+    #[allow(clippy::type_complexity)]
+    fn split_by_time(self, fraction: f64) -> Result<(Pipeline<Self::Item>, Pipeline<Self::Item>)>
+    where
+        Self: Sized + 'static,
+    {
+        Ok(parts(self, Scheme::Last { fraction })?.remove(0))
+    }
+
+    /// `count` pairs of training and validation data, in which each sample is held out once.
+    ///
+    /// The folds are random, and keep each group whole. For [`windows`](Self::windows) without groups they are stretches
+    /// of time, and the training data lacks the windows that reach into its fold.
+    #[allow(clippy::type_complexity)]
+    #[doc(alias("KFold", "GroupKFold"))]
+    fn folds(self, count: usize, seed: u64) -> Result<Vec<(Pipeline<Self::Item>, Pipeline<Self::Item>)>>
+    where
+        Self: Sized + 'static,
+    {
+        parts(self, Scheme::Folds { count, seed })
+    }
+
+    /// `count` pairs as from [`split_by_time`](Self::split_by_time), each of which trains on all that came before its fold.
+    #[allow(clippy::type_complexity)]
+    #[doc(alias = "TimeSeriesSplit")]
+    fn folds_by_time(self, count: usize) -> Result<Vec<(Pipeline<Self::Item>, Pipeline<Self::Item>)>>
+    where
+        Self: Sized + 'static,
+    {
+        parts(self, Scheme::Expanding { count })
+    }
+
+    /// Names each sample's group, such as its patient. `split` and `folds` then keep a group on one side, and no window
+    /// holds two.
+    fn grouped(self, groups: impl IntoIterator<Item = impl ToString>) -> Pipeline<Self::Item>
+    where
+        Self: Sized + 'static,
+    {
+        series::grouped(self, groups.into_iter().map(|name| Place::group_of(&name.to_string())).collect())
+    }
+
+    /// Every run of `length` samples that follow one another, for [`collate`](Self::collate) to stack.
+    ///
+    /// The order is that of [`Csv::time`](super::Csv::time), if there is one. No window spans two groups, the sides of a
+    /// `chain`, or a row that `drop_missing` left out.
+    #[doc(alias = "rolling")]
+    fn windows(self, length: usize) -> Pipeline<Vec<Self::Item>>
+    where
+        Self: Sized + 'static,
+    {
+        series::windows(self, length)
+    }
+
+    /// The inputs of each of the [`windows`](Self::windows) as `[length, ..]`, with the label of the sample that is `ahead`
+    /// of its last: 1 for the next.
+    #[doc(alias = "timeseries_dataset_from_array")]
+    fn forecast<L: Send + 'static>(self, length: usize, ahead: usize) -> Pipeline<(Tensor, L)>
+    where
+        Self: Dataset<Item = (Tensor, L)> + Sized + 'static,
+    {
+        series::forecast(self, length, ahead)
     }
 
     /// Gives each epoch its own random order. It needs random access.
@@ -232,14 +306,21 @@ pub trait Dataset: Send {
 
     /// Pairs each item with that of `other`, such as inputs with targets. The sizes must agree.
     ///
-    /// Shuffling one side alone is an error, as inputs would lose their targets, and so is splitting the sides with
-    /// two seeds. Sides that are shuffled with two seeds are taken to be unrelated.
+    /// Sides that were shuffled, split, sharded or filtered in different ways are an error, as inputs would lose their targets.
     #[doc(alias = "StackDataset")]
     fn zip<D: Dataset + 'static>(self, other: D) -> Pipeline<(Self::Item, D::Item)>
     where
         Self: Sized + 'static,
     {
-        combine::zip(self, other)
+        combine::zip(self, other, true)
+    }
+
+    /// As [`zip`](Self::zip), for sides that do not belong together, such as photos and paintings. Each may have any order.
+    fn zip_unrelated<D: Dataset + 'static>(self, other: D) -> Pipeline<(Self::Item, D::Item)>
+    where
+        Self: Sized + 'static,
+    {
+        combine::zip(self, other, false)
     }
 
     /// Makes one epoch of `count` epochs of this dataset.
@@ -280,10 +361,11 @@ pub trait Dataset: Send {
     /// Stacks each batch of sequences, filled up with `value` to the longest: samples of
     /// `(Tensor, i64)` become one `(`[`Padded`](super::Padded)`, Tensor)`.
     #[doc(alias = "pad_sequence")]
-    fn collate_padded<S: Pad>(self, value: f64) -> Pipeline<S::Batch>
+    fn collate_padded<S: Pad>(self, value: impl Into<f64>) -> Pipeline<S::Batch>
     where
         Self: Dataset<Item = Vec<S>> + Sized + 'static, // Call `batch(n)` first.
     {
+        let value = value.into();
         transform::apply("CollatePadded", self, move |samples| S::collate_padded(samples, value))
     }
 }

@@ -60,7 +60,7 @@ impl Meaning {
                 at == features.len().max(others.len()),
                 Data,
                 "from feature {} on, {role} has the columns {}, but {other_role} has {}; read both with the same \
-                 `features`, such as the `feature_names()` of the first",
+                 `features`, such as the `feature_names()` of the first, or give its `columns()` to `with_columns`",
                 at + 1,
                 from(features),
                 from(others)

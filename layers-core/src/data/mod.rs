@@ -1,4 +1,4 @@
-//! Datasets: sources, the adaptors that make batches of them, and image transforms.
+//! Datasets: sources, the adaptors that make batches of them, and the preprocessing that a model can hold.
 //!
 //! ```
 //! use layers_core::prelude::*;
@@ -21,26 +21,34 @@ mod cursor;
 mod dataset;
 mod digest;
 mod empty;
+mod image_targets;
 mod image_transform;
 mod mark;
 mod meaning;
 mod names;
 mod pad;
 mod pipeline;
+mod place;
 mod position;
 mod random;
 mod reading;
 mod resize;
 mod samples;
 mod sources;
+mod standardize;
 mod task;
+mod vocabulary;
 mod workers;
+mod write_csv;
+#[cfg(feature = "image")]
+mod write_image;
 
 pub use adaptors::batch::Batches;
 pub use collate::Collate;
 pub use cursor::{Cursor, Epoch};
 pub use dataset::Dataset;
 pub use empty::MaybeEmpty;
+pub use image_targets::Boxes;
 pub use image_transform::ImageTransform;
 pub(crate) use mark::DataMark;
 pub(crate) use meaning::require_same_meaning;
@@ -51,14 +59,19 @@ pub use random::Random;
 pub use reading::ReadDataset;
 pub(crate) use reading::samples_of;
 pub use samples::Samples;
-pub use sources::csv::{Csv, Table};
+pub use sources::csv::{Columns, Csv, Table};
 pub use sources::idx::Idx;
 #[cfg(feature = "image")]
 pub use sources::image_file::read_image;
 #[cfg(feature = "image")]
-pub use sources::image_folder::ImageFolder;
+pub use sources::image_folder::{ImageFolder, image_files};
 pub use sources::memory::{InMemory, from_fn, from_generator, from_tensors};
 pub use sources::numpy::{Npy, Npz};
+pub use standardize::Standardize;
+pub use vocabulary::Vocabulary;
+pub use write_csv::write_csv;
+#[cfg(feature = "image")]
+pub use write_image::write_image;
 
 /// Calls a macro for tuples of 1 to 6 parts, with the type parameter and index of each.
 macro_rules! for_each_tuple {

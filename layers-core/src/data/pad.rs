@@ -50,6 +50,7 @@ impl Tensors for Padded {
 
     fn __outline(&self, outline: &mut crate::tensor::Outline) {
         outline.varying = Some("a `Padded`, with its lengths");
+        outline.note_hidden(self);
         outline.group("Padded", &|_| {});
     }
 }

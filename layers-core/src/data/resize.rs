@@ -2,12 +2,16 @@
 //!
 //! The `image` crate's own is for pictures to show: it rounds or clamps what it computes.
 
+use crate::Tensor;
 use crate::error::{Result, ensure};
 
 /// The most pixels in an image that is read or made.
 const MAX_PIXELS: usize = 1 << 27;
 
 const LANES: usize = 4;
+
+/// The weights of ITU-R BT.601, which Pillow uses.
+pub(super) const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
 
 /// The height and width.
 pub(super) type Size = [usize; 2];
@@ -19,6 +23,14 @@ pub(super) fn check_size([height, width]: Size) -> Result<()> {
         "an image must have from 1 to {MAX_PIXELS} pixels, but this one is {height} high and {width} wide"
     );
     Ok(())
+}
+
+/// One plane of grey for three of red, green and blue.
+pub(super) fn brightness(planes: &[f32]) -> Vec<f32> {
+    let area = planes.len() / 3;
+    (0..area)
+        .map(|at| LUMA[0] * planes[at] + LUMA[1] * planes[area + at] + LUMA[2] * planes[2 * area + at])
+        .collect()
 }
 
 /// The input pixels that one output pixel averages.
@@ -37,6 +49,24 @@ fn windows(from: usize, to: usize) -> impl Iterator<Item = Window> {
         let sum: f64 = (start..end).map(tent).sum();
         Window { start, weights: (start..end).map(|at| (tent(at) / sum) as f32).collect() }
     })
+}
+
+/// `[from, to]`, whose product with a row of pixels resizes it.
+pub(super) fn resize_matrix(from: usize, to: usize) -> Result<Tensor> {
+    ensure!(
+        from.saturating_mul(to) <= MAX_PIXELS,
+        Value,
+        "a layer cannot resize a side of {from} to {to}; use `apply`"
+    );
+    let mut matrix = vec![0.0; from * to];
+    for (window, column) in windows(from, to).zip(0..) {
+        window
+            .weights
+            .iter()
+            .zip(window.start..)
+            .for_each(|(weight, row)| matrix[row * to + column] = *weight);
+    }
+    Tensor::from_vec(matrix, [from, to])
 }
 
 /// Resizes `pixels` of `C` interleaved channels, and gives one plane after another.

@@ -41,10 +41,17 @@ pub(super) struct Plan {
     pub(super) repeated_by: Option<&'static str>,
     /// The adaptor that leaves items out by their values, if any.
     pub(super) sifted_by: Option<&'static str>,
-    /// The seed of the last `shuffle` or `shuffle_buffer`.
-    pub(super) shuffled_with: Option<u64>,
-    /// The size of what was last `split`, and the seed.
-    pub(super) split_with: Option<(Option<usize>, u64)>,
+    /// The adaptor that leaves gaps all over a series, if any.
+    pub(super) scattered_by: Option<&'static str>,
+    /// The size of the source, where there is one and it is known.
+    pub(super) source_size: Option<usize>,
+    /// The steps that moved or chose samples by their place. The sides of a `zip` must agree in them.
+    pub(super) moves: Vec<Move>,
+    /// Whether the samples' places have a group, and a time.
+    pub(super) has_groups: bool,
+    pub(super) has_times: bool,
+    /// Whether the samples are windows that share rows.
+    pub(super) overlaps: bool,
     /// For each `cycle` that has one order in all epochs, the number of its items that it is to skip, which a later
     /// `take` sets before any is read, and the number that go into one item here.
     pub(super) cycles: Vec<(Arc<AtomicUsize>, usize)>,
@@ -65,7 +72,28 @@ pub(super) struct Plan {
     pub(super) meanings: Vec<Meaning>,
 }
 
+#[derive(Clone, PartialEq)]
+pub(super) struct Move {
+    pub(super) adaptor: &'static str,
+    /// With its arguments.
+    pub(super) step: String,
+    pub(super) size: Option<usize>,
+    epoch: Option<u64>,
+}
+
 impl Plan {
+    /// A [`step`](Self::step) that moves or chooses among `size` samples, in a way that may depend on the `epoch`.
+    pub(super) fn moving(
+        mut self,
+        adaptor: &'static str,
+        size: Option<usize>,
+        epoch: Option<u64>,
+        step: fmt::Arguments<'_>,
+    ) -> Self {
+        self.moves.push(Move { adaptor, step: step.to_string(), size, epoch });
+        self.step(step)
+    }
+
     pub(super) fn step(mut self, step: fmt::Arguments<'_>) -> Self {
         let _ = write!(self.recipe, ".{step}");
         Self { first_pass: 0, ..self }
@@ -100,8 +128,12 @@ impl Plan {
             reordered_by: self.reordered_by.or(other.reordered_by),
             repeated_by: self.repeated_by.or(other.repeated_by),
             sifted_by: self.sifted_by.or(other.sifted_by),
-            shuffled_with: None,
-            split_with: None,
+            scattered_by: self.scattered_by.or(other.scattered_by),
+            source_size: self.source_size.zip(other.source_size).and_then(|(a, b)| a.checked_add(b)),
+            moves: [self.moves, other.moves].concat(),
+            has_groups: self.has_groups || other.has_groups,
+            has_times: self.has_times || other.has_times,
+            overlaps: self.overlaps || other.overlaps,
             cycles: Vec::new(),
             first_pass: 0,
             endless: false,
@@ -112,6 +144,14 @@ impl Plan {
             meanings: [self.meanings, other.meanings].concat(),
             dropped: Arc::new(Tally { own: 0.into(), parts: Mutex::new(vec![self.dropped, other.dropped]) }),
         }
+    }
+
+    pub(super) fn require_no_copies(&self, adaptor: &str) -> Result<()> {
+        let Some(cause) = self.repeated_by else { return Ok(()) };
+        bail!(
+            Data,
+            "`{adaptor}` would put copies of a sample in both parts; call `{adaptor}` before `{cause}`"
+        )
     }
 
     /// Refuses an order that changes, for an `adaptor` that knows samples by their place.
@@ -153,7 +193,12 @@ impl<T: Send + 'static> Samples<T> {
     /// `size` samples that `get` can read in any order and on any thread.
     pub fn indexed(size: usize, get: impl Fn(usize) -> Result<T> + Send + Sync + 'static) -> Self {
         let (get, stream) = (Arc::new(get), StepStream::new());
-        let plan = Plan { recipe: format!("Source(size={size})"), has_unseen_data: true, ..Plan::default() };
+        let plan = Plan {
+            recipe: format!("Source(size={size})"),
+            has_unseen_data: true,
+            source_size: Some(size),
+            ..Plan::default()
+        };
         Self::lookup(plan, size, move |index| {
             let (get, origin) = (get.clone(), Origin::sample(index));
             Task::new(origin, move |draw| origin.guard(|| stream.run(draw.vary(origin.key), || get(index))))
@@ -244,10 +289,14 @@ impl<T: Send + 'static> Samples<T> {
 
     /// Tells each sample's label ahead of reading it.
     pub(super) fn with_classes(self, class: impl Fn(usize) -> Option<i64> + Send + Sync + 'static) -> Self {
+        self.with_origins(move |index, origin| origin.class = class(index))
+    }
+
+    pub(super) fn with_origins(self, tell: impl Fn(usize, &mut Origin) + Send + Sync + 'static) -> Self {
         let Access::Indexed(size, lookup) = self.access else { return self };
         Self::lookup(self.plan, size, move |index| {
             let mut task = lookup(index);
-            task.origin.class = class(index);
+            tell(index, &mut task.origin);
             task
         })
     }

@@ -6,6 +6,7 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::place::Place;
 use super::random::mix;
 use crate::error::{Result, bail};
 
@@ -37,11 +38,22 @@ pub(super) struct Origin {
     pub(super) key: u64,
     /// The label, where the source knows it without reading the sample.
     pub(super) class: Option<i64>,
+    pub(super) place: Place,
 }
 
 impl Origin {
     pub(super) fn sample(index: usize) -> Self {
-        Self { noun: "sample", index, key: index as u64, class: None }
+        Self {
+            noun: "sample",
+            index,
+            key: index as u64,
+            class: None,
+            place: Place { step: index, ..Place::default() },
+        }
+    }
+
+    pub(super) fn window(index: usize) -> Self {
+        Self { noun: "window", ..Self::sample(index) }
     }
 
     pub(super) fn batch(index: usize) -> Self {

@@ -17,6 +17,7 @@ mod containers;
 pub(crate) mod copy;
 mod debug_text;
 mod derived;
+mod derived_buffer;
 pub(crate) mod describe;
 pub(crate) mod field;
 mod fingerprint;
@@ -71,6 +72,7 @@ pub(crate) mod walk;
 mod whole;
 
 pub(crate) use call::in_loss_of;
+pub use derived_buffer::DerivedBuffer;
 pub(crate) use fingerprint::{fingerprint, has_fingerprint};
 pub(crate) use gradients::Gradient;
 pub use gradients::Gradients;

@@ -3,6 +3,7 @@
 //! The compiler copies a provided method for every type of cell, ours and the user's. So those methods only
 //! call these, which are compiled once.
 
+use std::any::Any;
 use std::collections::HashSet;
 
 use indexmap::IndexMap;
@@ -11,7 +12,7 @@ use super::build::require_built;
 use super::field::{Field, View};
 use super::path::join;
 use super::walk::{Weight, keyed_weights, walk, weights};
-use super::{Buffer, Param, Slot};
+use super::{Buffer, DerivedBuffer, Param, Slot};
 use crate::device::{DType, Device};
 use crate::error::{Result, bail, ensure};
 use crate::tensor::Tensor;
@@ -94,13 +95,20 @@ pub(super) fn reset_parameters(root: &dyn Field) {
 pub(super) fn set_dtype(root: &dyn Field, dtype: DType) -> Result<()> {
     ensure!(dtype.is_float(), DType, "a model's weights must be floats, and cannot be converted to {dtype}");
     let target = |slot: &Slot| (if slot.dtype().is_float() { dtype } else { slot.dtype() }, slot.device());
-    convert_all(&weights(root), target)
+    convert_all(&weights(root), target).map(|()| convert_derived(root, Some(dtype), None))
 }
 
 #[inline(never)]
 pub(super) fn set_device(root: &dyn Field, device: Device) -> Result<()> {
     device.open()?;
     convert_all(&weights(root), |slot| (slot.dtype(), device))
+        .map(|()| convert_derived(root, None, Some(device)))
+}
+
+fn convert_derived(root: &dyn Field, dtype: Option<DType>, device: Option<Device>) {
+    walk(root, &mut |_, field, _| {
+        (field as &dyn Any).downcast_ref::<DerivedBuffer>().inspect(|it| it.convert(dtype, device));
+    });
 }
 
 /// Converts each weight to its `target` dtype and device, without filling it. If a device is absent or

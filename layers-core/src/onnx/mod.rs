@@ -6,6 +6,7 @@
 mod builder;
 mod checks;
 mod data;
+mod metadata;
 mod model;
 mod operations;
 mod proto;
@@ -18,7 +19,7 @@ use std::path::Path;
 
 use crate::error::{Result, bail};
 use crate::module::{Forward, Module, Trace};
-use crate::tensor::Tensors;
+use crate::tensor::{Tensors, field_names};
 
 /// Export to ONNX, for every layer.
 ///
@@ -46,8 +47,10 @@ pub trait ExportOnnx<In: Tensors, Out: Tensors>: Forward<In, Out> {
         if self.is_training() {
             return refuse_training(self.named_modules());
         }
-        let (graph, weights) = model::convert(self.as_field(), &Trace::of(self, input)?, options)?;
-        write::write(path.as_ref(), graph, &weights, options.external_data)
+        let (trace, output) = Trace::with_output(self, input)?;
+        let (graph, weights) =
+            model::convert(self.as_field(), &trace, [field_names(input), field_names(&output)], options)?;
+        write::write(path.as_ref(), graph, metadata::of(self.as_field())?, &weights, options.external_data)
     }
 }
 
@@ -80,12 +83,12 @@ impl OnnxOptions {
         Self::default()
     }
 
-    /// A name for each tensor of the input, in order. By default `input`, or `input_0`, `input_1`, ...
+    /// A name for each tensor of the input, in order. By default that of its field, or else `input`, or `input_0`, `input_1`, ...
     pub fn input_names(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { input_names: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
 
-    /// A name for each tensor of the output, in order. By default `output`, or `output_0`, `output_1`, ...
+    /// A name for each tensor of the output, in order. By default that of its field, or else `output`, or `output_0`, `output_1`, ...
     pub fn output_names(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { output_names: Some(names.into_iter().map(Into::into).collect()), ..self }
     }

@@ -19,6 +19,7 @@ use crate::tensor::Tensor;
 pub(super) fn convert(
     model: &dyn Field,
     trace: &Trace,
+    [input_fields, output_fields]: [Vec<String>; 2],
     options: &OnnxOptions,
 ) -> Result<(proto::Graph, IndexMap<String, Tensor>)> {
     ensure!(!trace.outputs.is_empty(), Value, "cannot export to ONNX: the model's output holds no tensor");
@@ -29,10 +30,9 @@ pub(super) fn convert(
         bail!(Symbolic, "cannot export to ONNX: the graph would keep this batch's values of {what}");
     }
     let mut builder = Builder::new(keyed_weights(model)?);
-    let input_names =
-        end_names(&mut builder.names, "input", options.input_names.as_deref(), trace.inputs.len())?;
+    let input_names = end_names(&mut builder.names, "input", options.input_names.as_deref(), &input_fields)?;
     let output_names =
-        end_names(&mut builder.names, "output", options.output_names.as_deref(), trace.outputs.len())?;
+        end_names(&mut builder.names, "output", options.output_names.as_deref(), &output_fields)?;
     for (input, name) in trace.inputs.iter().zip(&input_names) {
         input.shape().validate()?;
         builder.bind(input, name.clone());
@@ -74,11 +74,27 @@ pub(super) fn convert(
     Ok((graph, builder.initializers))
 }
 
-/// The names of the inputs or the outputs.
-fn end_names(names: &mut Names, role: &str, given: Option<&[String]>, count: usize) -> Result<Vec<String>> {
+/// The names of the inputs or the outputs. `fields` has the field of each, or nothing.
+fn end_names(
+    names: &mut Names,
+    role: &str,
+    given: Option<&[String]>,
+    fields: &[String],
+) -> Result<Vec<String>> {
+    let count = fields.len();
     let Some(given) = given else {
-        let default = |index| if count == 1 { role.to_owned() } else { format!("{role}_{index}") };
-        return Ok((0..count).map(|index| names.take(&default(index))).collect());
+        let default = |(index, field): (usize, &String)| {
+            let in_field = |fields: &[String]| fields.iter().filter(|it| *it == field).count();
+            let wanted = match (field.is_empty(), in_field(fields)) {
+                (true, _) => {
+                    return names.take(&if count == 1 { role.to_owned() } else { format!("{role}_{index}") });
+                }
+                (false, 1) => field.clone(),
+                (false, _) => format!("{field}_{}", in_field(&fields[..index])),
+            };
+            if names.take(&wanted) == wanted { wanted } else { names.take(&format!("{role}_{wanted}")) }
+        };
+        return Ok(fields.iter().enumerate().map(default).collect());
     };
     ensure!(
         given.len() == count,

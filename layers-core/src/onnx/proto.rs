@@ -37,6 +37,8 @@ pub(super) struct Model {
     pub(super) producer_version: String,
     #[prost(message, repeated, tag = "8")]
     pub(super) opset_import: Vec<OperatorSet>,
+    #[prost(message, repeated, tag = "14")]
+    pub(super) metadata_props: Vec<Entry>,
 }
 
 /// As much of a model as tells where its weights are.

@@ -29,21 +29,29 @@ struct Initializer<'a> {
 pub(super) fn write(
     path: &Path,
     graph: proto::Graph,
+    metadata_props: Vec<Entry>,
     tensors: &IndexMap<String, Tensor>,
     external: bool,
 ) -> Result<()> {
-    let graph = graph.encode_to_vec();
+    let model = proto::Model {
+        ir_version: proto::IR_VERSION,
+        producer_name: "layers".into(),
+        producer_version: env!("CARGO_PKG_VERSION").into(),
+        opset_import: vec![proto::OperatorSet { domain: String::new(), version: proto::OPSET }],
+        metadata_props,
+    };
+    let (model, graph) = (model.encode_to_vec(), graph.encode_to_vec());
     let all_inline = || tensors.iter().map(|(name, tensor)| inline(name, tensor)).collect::<Vec<_>>();
-    let has_data = external || graph_size(&graph, &all_inline()) > MAX_GRAPH_BYTES;
+    let has_data = external || model.len() + graph_size(&graph, &all_inline()) > MAX_GRAPH_BYTES;
     let (destination, mut files) = (Destination::open(path, has_data), Vec::new());
     if has_data {
         for (location, mut data) in destination.data_files()? {
             let mut initializers = all_inline();
             move_out(&mut data, &location, tensors, &mut initializers)?;
-            files.extend([data, model_file(path, &graph, initializers)?]);
+            files.extend([data, model_file(path, &model, &graph, initializers)?]);
         }
     } else {
-        files.push(model_file(path, &graph, all_inline())?);
+        files.push(model_file(path, &model, &graph, all_inline())?);
     }
     destination.publish(files, has_data)
 }
@@ -53,23 +61,20 @@ fn graph_size(graph: &[u8], initializers: &[Initializer<'_>]) -> usize {
         + initializers.iter().map(|it| it.prefix.len() + it.values.map_or(0, byte_count)).sum::<usize>()
 }
 
-fn model_file(path: &Path, graph: &[u8], initializers: Vec<Initializer<'_>>) -> Result<NewFile> {
+fn model_file(
+    path: &Path,
+    model: &[u8],
+    graph: &[u8],
+    initializers: Vec<Initializer<'_>>,
+) -> Result<NewFile> {
     let (mut file, size) = (NewFile::create(path)?, graph_size(graph, &initializers));
     ensure!(
-        size <= MAX_GRAPH_BYTES,
+        model.len() + size <= MAX_GRAPH_BYTES,
         Value,
         "cannot export to ONNX: the graph takes {size} bytes without its weights, and the limit is 2 GB"
     );
 
-    let model = proto::Model {
-        ir_version: proto::IR_VERSION,
-        producer_name: "layers".into(),
-        producer_version: env!("CARGO_PKG_VERSION").into(),
-        opset_import: vec![proto::OperatorSet { domain: String::new(), version: proto::OPSET }],
-    };
-    file.write(|out| {
-        out.write_all(&[&model.encode_to_vec(), &field_start(proto::MODEL_GRAPH, size), graph].concat())
-    })?;
+    file.write(|out| out.write_all(&[model, &field_start(proto::MODEL_GRAPH, size), graph].concat()))?;
     for Initializer { prefix, values } in initializers {
         let bytes = values.map_or(Ok(Vec::new()), Tensor::to_le_bytes)?;
         file.write(|out| out.write_all(&prefix).and_then(|()| out.write_all(&bytes)))?;

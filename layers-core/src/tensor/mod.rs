@@ -83,7 +83,7 @@ pub(crate) use scope::{Scope, fresh_id};
 use smallvec::SmallVec;
 pub(crate) use tape::Recording;
 pub use tensors::{Outline, Tensors};
-pub(crate) use tensors::{describe, list, refill};
+pub(crate) use tensors::{describe, field_names, list, refill};
 
 use crate::device::{DType, Device, Raw};
 use crate::error::{Result, err};

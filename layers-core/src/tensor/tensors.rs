@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use indexmap::IndexMap;
 
-use super::Tensor;
+use super::{Tensor, fresh_id};
 use crate::device::Device;
 use crate::error::Result;
 use crate::printable::some_of;
@@ -29,6 +29,7 @@ pub trait Tensors: Sized + 'static {
     #[doc(hidden)]
     fn __outline(&self, outline: &mut Outline) {
         outline.opaque = Some(std::any::type_name::<Self>());
+        outline.note_hidden(self);
     }
 
     /// A copy with each tensor on `device`: a whole batch in one call.
@@ -52,6 +53,10 @@ pub struct Outline {
     pub(crate) opaque: Option<&'static str>,
     /// A plain value that would be different in each call.
     pub(crate) varying: Option<&'static str>,
+    /// The fields that lead to the part being outlined.
+    fields: Vec<&'static str>,
+    /// Those that lead to each symbolic tensor, by its id, if they are wanted.
+    paths: Option<BTreeMap<u64, String>>,
 }
 
 impl Outline {
@@ -66,6 +71,26 @@ impl Outline {
         self.word(format_args!("{name}("));
         parts(self);
         self.text.push(')');
+    }
+
+    /// Adds what `part` adds, as the field `name`.
+    pub fn field(&mut self, name: &'static str, part: &dyn Fn(&mut Self)) {
+        self.fields.push(name);
+        part(self);
+        self.fields.pop();
+    }
+
+    fn note(&mut self, tensor: &Tensor) {
+        if let Some((paths, id)) = self.paths.as_mut().zip(tensor.symbol()) {
+            paths.insert(id, self.fields.join("_"));
+        }
+    }
+
+    /// Notes the tensors of a value that does not outline them.
+    pub(crate) fn note_hidden(&mut self, value: &impl Tensors) {
+        if self.paths.is_some() {
+            list(value).iter().for_each(|tensor| self.note(tensor));
+        }
     }
 
     fn word(&mut self, word: std::fmt::Arguments<'_>) {
@@ -100,6 +125,16 @@ pub(crate) fn list(value: &impl Tensors) -> Vec<Tensor> {
     tensors
 }
 
+/// For each tensor in `value`, the names of the fields that lead to it, joined by `_`.
+pub(crate) fn field_names(value: &impl Tensors) -> Vec<String> {
+    let value =
+        value.map_tensors(&mut |it| Tensor::from_symbol(fresh_id(), it.shape(), it.dtype(), it.device()));
+    let mut outline = Outline { paths: Some(BTreeMap::new()), ..Outline::default() };
+    value.__outline(&mut outline);
+    let mut paths = outline.paths.unwrap_or_default();
+    list(&value).iter().map(|it| it.symbol().and_then(|id| paths.remove(&id)).unwrap_or_default()).collect()
+}
+
 /// `value` with `tensors` in place of its own, in order.
 pub(crate) fn refill<T: Tensors>(value: &T, tensors: &[Tensor]) -> T {
     let mut tensors = tensors.iter();
@@ -123,6 +158,7 @@ impl Tensors for Tensor {
 
     fn __outline(&self, outline: &mut Outline) {
         outline.word(format_args!("tensor"));
+        outline.note(self);
     }
 }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::scores::LR;
 use crate::error::{Error, did_you_mean, err};
-use crate::printable::printable;
+use crate::printable::{csv_text, printable};
 
 /// The scores of a whole run, including what came before it was resumed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -130,22 +130,13 @@ pub(super) fn names<'a>(records: impl IntoIterator<Item = &'a Record>) -> IndexS
 /// A table with a row for each record. Its numbers read back exactly.
 pub(super) fn csv(records: &[Record]) -> String {
     let names = names(records);
-    let mut table = format!("epoch,step{}\n", names.iter().map(|name| heading(name)).collect::<String>());
+    let mut table = format!(
+        "epoch,step{}\n",
+        names.iter().map(|name| format!(",{}", csv_text(name))).collect::<String>()
+    );
     for record in records {
         let cell = |name: &&str| record.get(name).map_or(",".into(), |score| format!(",{score:?}"));
         table += &format!("{},{}{}\n", record.epoch, record.step, names.iter().map(cell).collect::<String>());
     }
     table
-}
-
-/// A comma, and `name` as a cell that a spreadsheet takes for text.
-fn heading(name: &str) -> String {
-    // Quotes do not stop a formula, but an apostrophe does. A name's own gets one too, so that none collide.
-    let is_formula = name.trim_start().starts_with(['=', '+', '-', '@', '\'', '＝', '＋', '－', '＠']);
-    let name = format!("{}{name}", if is_formula { "'" } else { "" });
-    // Some spreadsheets also split at semicolons and tabs.
-    match name.contains([',', ';', '\t', '"', '\n', '\r']) {
-        true => format!(",\"{}\"", name.replace('"', "\"\"")),
-        false => format!(",{name}"),
-    }
 }

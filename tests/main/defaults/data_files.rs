@@ -349,6 +349,14 @@ fn a_progressive_jpeg_that_ends_early_is_an_error() -> Result<()> {
         &["before its last scan", "`drop_failed`"],
     );
     assert!((0..whole.len()).all(|end| decode(&whole[..end]).is_err()));
+    for name in ["rgb.jpg", "progressive.jpg", "restarts.jpg"] {
+        let whole = std::fs::read(fixture("images").join(name))?;
+        decode(&whole)?;
+        // The last bytes may hold no code, but only the lowest bit of a few coefficients.
+        for end in 0..whole.len() - 5 {
+            assert!(decode(&[&whole[..end], &[0xff, 0xd9]].concat()).is_err(), "{name} closed at {end}");
+        }
+    }
     Ok(())
 }
 

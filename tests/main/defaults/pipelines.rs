@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use layers_core::data::{Cursor, Position, Random, Samples, from_generator};
+use layers_core::data::{Cursor, Position, Samples, from_generator};
 use layers_core::prelude::*;
 
 use crate::common::as_f64;
@@ -131,21 +131,6 @@ fn each_draw_of_a_sample_is_augmented_anew() {
     assert_eq!(bits(pairs.map(|batch| Ok(batch[0].0))), 5);
     let mut balanced = numbers(20).map_seeded(0, |i, random| Ok((random.bits(), i / 19))).balanced(0);
     assert_eq!(distinct(all(&mut balanced).into_iter().map(|(bits, _)| bits)), 20);
-}
-
-#[test]
-fn an_image_is_not_flipped_without_its_mask() -> Result<()> {
-    let image = Tensor::from_vec(vec![0f32, 1.0], [1, 1, 2])?;
-    let data = |label: &Tensor| InMemory::new(vec![(image.clone(), label.clone()); 20]);
-    let flip = || ImageTransform::new().random_horizontal_flip(0.5);
-    assert_fails(data(&image).transform(flip(), 0).next(), &["not its label of [1, 1, 2]", "map_seeded"]);
-    data(&Tensor::zeros([2])?).transform(flip(), 0).next()?;
-    data(&image).transform(ImageTransform::new().normalize(&[0.5], &[1.0]), 0).next()?;
-    let both = move |(image, mask), random: &mut Random| {
-        Ok((flip().apply(&image, &mut random.clone())?, flip().apply(&mask, random)?))
-    };
-    assert!(all(&mut data(&image).map_seeded(0, both)).iter().all(|(a, b)| as_f64(a) == as_f64(b)));
-    Ok(())
 }
 
 #[test]
@@ -293,13 +278,37 @@ fn zip_pairs_no_sides_that_were_split_with_other_seeds() -> Result<()> {
     assert_fails(part(20, 0).shuffle(2).batch(2).zip(part(20, 1).shuffle(2).batch(2)).next(), mend);
     assert!(all(&mut part(20, 0).shuffle(2).zip(part(20, 0).shuffle(2))).iter().all(|(a, b)| a == b));
 
-    let (rest, held_out) = numbers(20).split(0.5, 0)?;
-    let unrelated = [
-        rest.zip(held_out),
-        part(20, 0).shuffle(2).zip(part(20, 1).shuffle(3)),
-        part(20, 0).zip(part(30, 1).take(10)),
+    assert_eq!(all(&mut part(20, 0).zip(part(30, 1).take(10))).len(), 10);
+    assert_eq!(all(&mut part(20, 0).zip(numbers(10))).len(), 10);
+    Ok(())
+}
+
+#[test]
+fn zip_pairs_no_sides_that_were_moved_differently() -> Result<()> {
+    let ways: [fn(Pipeline<i64>) -> Pipeline<i64>; 13] = [
+        |it| it,
+        |it| it.shuffle(0),
+        |it| it.shuffle(1),
+        |it| it.shuffle(0).shuffle(1),
+        |it| it.take(12).shuffle(0),
+        |it| it.shuffle(0).cycle(),
+        |it| it.shuffle_buffer(4, 0),
+        |it| it.split(0.5, 0).unwrap().0,
+        |it| it.split(0.5, 0).unwrap().1,
+        |it| it.folds(2, 0).unwrap().remove(0).1,
+        |it| it.shard(2, 1),
+        |it| it.weighted(&[1.0; 20], 20, 0),
+        |it| it.filter(|it| it % 2 == 0),
     ];
-    assert_eq!(unrelated.map(|mut it| all(&mut it).len()), [10; 3]);
+    let side = |way: usize| ways[way](Pipeline::new(numbers(20))).take(10);
+    for (a, b) in (0..ways.len()).flat_map(|a| (0..ways.len()).map(move |b| (a, b))) {
+        match side(a).zip(side(b)).epoch().collect::<Result<Vec<_>>>() {
+            Ok(pairs) => assert!(a == b && pairs.iter().all(|(x, y)| x == y), "{a} and {b}"),
+            refused if a != b => assert_fails(refused, &["call `zip` before", "`zip_unrelated`"]),
+            Err(error) => return Err(error),
+        }
+        assert_eq!(all(&mut side(a).zip_unrelated(side(b))).len(), 10);
+    }
     Ok(())
 }
 

@@ -49,13 +49,16 @@ impl<T: Send + 'static> Dataset for Batches<T> {
         Ok(match access {
             Access::Indexed(samples, lookup) => Samples::lookup(plan, count(samples), move |index| {
                 let lookup = lookup.clone();
-                gather(index, (index * size..samples).take(size).map(move |sample| lookup(sample)))
+                gather(
+                    Origin::batch(index),
+                    (index * size..samples).take(size).map(move |sample| lookup(sample)),
+                )
             }),
             Access::Stream(samples, tasks) => {
                 let (mut tasks, least) = (tasks.fuse(), if drop_last { size } else { 1 });
                 let batches = (0..).map_while(move |index| {
                     let batch: Vec<_> = tasks.by_ref().take(size).collect();
-                    (batch.len() >= least).then(|| gather(index, batch.into_iter()))
+                    (batch.len() >= least).then(|| gather(Origin::batch(index), batch.into_iter()))
                 });
                 Samples::queue(plan, samples.map(count), batches)
             }
@@ -63,15 +66,15 @@ impl<T: Send + 'static> Dataset for Batches<T> {
     }
 }
 
-fn gather<T: Send + 'static>(
-    index: usize,
+pub(super) fn gather<T: Send + 'static>(
+    origin: Origin,
     tasks: impl Iterator<Item = Task<T>> + Send + 'static,
 ) -> Task<Vec<T>> {
     let run = |task: Task<T>, draw| {
         ensure!(!is_abandoned(), Data, "the dataset is no longer read");
         task.run_for(draw)
     };
-    Task::new(Origin::batch(index), move |draw| tasks.map(|task| run(task, draw)).collect())
+    Task::new(origin, move |draw| tasks.map(|task| run(task, draw)).collect())
 }
 
 impl<T> Clone for Batches<T> {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::data::meaning;
 use crate::data::pipeline::opener;
 use crate::data::random::{StepStream, mix};
-use crate::data::samples::{Access, Lookup, Plan};
+use crate::data::samples::{Access, Lookup, Move, Plan};
 use crate::data::task::{Origin, Task, Tasks};
 use crate::data::workers::is_abandoned;
 use crate::data::{Dataset, Pipeline, Samples};
@@ -17,6 +17,7 @@ use crate::error::{Result, bail, ensure, err};
 
 /// How many passes of a `repeat` stay open. One that was closed is opened again when needed.
 const OPEN_PASSES: usize = 256;
+const UNRELATED: &str = "or use `zip_unrelated` if the sides do not belong together";
 
 pub(in crate::data) fn chain<T: Send + 'static>(
     first: impl Dataset<Item = T> + 'static,
@@ -40,6 +41,7 @@ pub(in crate::data) fn chain<T: Send + 'static>(
 pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
     left: A,
     right: B,
+    are_related: bool,
 ) -> Pipeline<(A::Item, B::Item)> {
     let right = opener(right);
     Pipeline::adapt("Zip", left, move |left, epoch| {
@@ -48,33 +50,15 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
         if let Some((a, b)) = sizes {
             ensure!(a == b, Data, "`zip` expects datasets of one size, but they have {a} and {b} items");
         }
-        if let Some(cause) = left.plan.reordered_by.xor(right.plan.reordered_by) {
-            bail!(
-                Data,
-                "`zip` pairs items by their place, but `{cause}` moves those of one side only; call `zip` \
-                 before `{cause}`, or shuffle both sides if they are unrelated"
-            );
-        }
-        // Sides that are shuffled alike, or not at all, are meant to belong together.
-        if let Some(((size, seed), (other_size, other_seed))) =
-            left.plan.split_with.zip(right.plan.split_with)
-        {
-            ensure!(
-                seed == other_seed
-                    || size != other_size
-                    || left.plan.shuffled_with != right.plan.shuffled_with,
-                Data,
-                "`zip` pairs items by their place, but its sides were split with other seeds, {seed} and \
-                 {other_seed}; call `zip` before `split`, or give both one seed"
-            );
-        }
+        let sifted_by = if are_related { require_same_moves(&left.plan, &right.plan)? } else { None };
         let cycles = [&left.plan.cycles[..], &right.plan.cycles];
         let cycles = if cycles.iter().any(|it| it.is_empty()) { Vec::new() } else { cycles.concat() };
-        let sifted_by =
-            left.plan.sifted_by.and(right.plan.sifted_by).filter(|_| left.plan.reordered_by.is_none());
-        let plan = Plan { cycles, ..left.plan.join("zip", right.plan) };
+        let (moves, source_size) = (left.plan.moves.clone(), left.plan.source_size);
+        let plan = Plan { cycles, moves, source_size, ..left.plan.join("zip", right.plan) };
         let pair = |a: Task<A::Item>, b: Task<B::Item>| {
-            Task::new(a.origin.without_class(), |draw| Ok((a.run_for(draw)?, b.run_for(draw)?)))
+            let mut origin = a.origin.without_class();
+            origin.place = origin.place.or(b.origin.place);
+            Task::new(origin, |draw| Ok((a.run_for(draw)?, b.run_for(draw)?)))
         };
         let (left, right) = match (left.access, right.access) {
             (Access::Indexed(size, a), Access::Indexed(_, b)) => {
@@ -88,8 +72,7 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
             let error = match (left.next(), right.next(), sifted_by) {
                 (Some(a), Some(b), Some(cause)) if a.origin.index != b.origin.index => err!(
                     Data,
-                    "`zip` would pair {} with {}, since each side left out others; call `zip` before `{cause}`, or \
-                     shuffle both sides if they are unrelated",
+                    "`zip` would pair {} with {}, since each side left out others; call `zip` before `{cause}`, {UNRELATED}",
                     a.origin,
                     b.origin
                 ),
@@ -105,6 +88,34 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
         });
         Ok(Samples::queue(plan, sizes.map(|(size, _)| size), pairs))
     })
+}
+
+/// Refuses sides whose samples would part company. Gives the filter after which only reading them can tell.
+fn require_same_moves(left: &Plan, right: &Plan) -> Result<Option<&'static str>> {
+    if let Some(cause) = left.reordered_by.xor(right.reordered_by) {
+        bail!(
+            Data,
+            "`zip` pairs items by their place, but `{cause}` moves those of one side only; call `zip` \
+             before `{cause}`, {UNRELATED}"
+        );
+    }
+    let have_one_size = left.source_size.is_some() && left.source_size == right.source_size;
+    let at = left.moves.iter().zip(&right.moves).take_while(|(a, b)| a == b).count();
+    let (a, b) = (left.moves.get(at), right.moves.get(at));
+    let Some(cause) = a.or(b).map(|it| it.adaptor) else {
+        let sifted = [left.sifted_by, right.sifted_by];
+        return Ok(if have_one_size { sifted[0].or(sifted[1]) } else { sifted[0].and(sifted[1]) });
+    };
+    // Sides of other sizes never had a sample for each other's, as when one was computed from a part of the other.
+    let may_match = |(a, b): (&Move, &Move)| a.size.zip(b.size).is_none_or(|(a, b)| a == b);
+    let [step, other] = [a, b].map(|it| it.map_or("nothing".into(), |it| format!("`{}`", it.step)));
+    ensure!(
+        !have_one_size && !a.zip(b).is_some_and(may_match),
+        Data,
+        "`zip` pairs items by their place, but its sides were moved with other seeds or steps, {step} and {other}; call \
+         `zip` before `{cause}`, {UNRELATED}"
+    );
+    Ok(None)
 }
 
 /// Repeats `count` times, or without end.

@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
+use super::parts::{Scheme, parts};
 use crate::data::pipeline::opener;
 use crate::data::random::Purpose;
 use crate::data::reading::samples_of;
 use crate::data::samples::Access;
 use crate::data::workers::is_abandoned;
 use crate::data::{Dataset, Pipeline, Random, Samples};
-use crate::error::{Result, bail, ensure};
+use crate::error::{Result, ensure};
 
 pub(in crate::data) fn shuffle<D: Dataset + 'static>(input: D, seed: u64) -> Pipeline<D::Item> {
     Pipeline::adapt("Shuffle", input, move |samples, epoch| {
         let (size, lookup) = samples.random_access("shuffle", "shuffle earlier, or use `shuffle_buffer`")?;
-        let mut plan = samples.plan.step(format_args!("shuffle({seed})"));
-        (plan.reordered_by, plan.shuffled_with) = (Some("shuffle"), Some(seed));
+        let mut plan =
+            samples.plan.moving("shuffle", Some(size), Some(epoch), format_args!("shuffle({seed})"));
+        plan.reordered_by = Some("shuffle");
         let order = Random::keyed(Purpose::Shuffle, seed, epoch, 0).permutation(size)?;
         Ok(Samples::lookup(plan, size, move |index| lookup(order[index] as usize)))
     })
@@ -28,8 +30,13 @@ pub(in crate::data) fn shuffle_buffer<D: Dataset + 'static>(
     Pipeline::adapt("ShuffleBuffer", input, move |samples, epoch| {
         ensure!(capacity > 0, Value, "`shuffle_buffer` expects a capacity of at least 1, but got 0");
         let size = samples.size();
-        let mut plan = samples.plan.step(format_args!("shuffle_buffer({capacity}, {seed})"));
-        (plan.reordered_by, plan.shuffled_with) = (plan.reordered_by.or(Some("shuffle_buffer")), Some(seed));
+        let mut plan = samples.plan.moving(
+            "shuffle_buffer",
+            size,
+            Some(epoch),
+            format_args!("shuffle_buffer({capacity}, {seed})"),
+        );
+        plan.reordered_by = plan.reordered_by.or(Some("shuffle_buffer"));
         let mut random = Random::keyed(Purpose::Shuffle, seed, epoch, 1);
         let mut tasks = samples.access.into_tasks().take_while(|_| !is_abandoned()).fuse();
         let mut buffer = Vec::new();
@@ -54,9 +61,15 @@ pub(in crate::data) fn split<D: Dataset + 'static>(
     );
     let first = samples_of(&input, 0)?;
     first.plan.require_fixed_order("split")?;
-    if let Some(cause) = first.plan.repeated_by {
-        bail!(Data, "`split` would put copies of a sample in both parts; call `split` before `{cause}`");
+    first.plan.require_no_copies("split")?;
+    if first.plan.has_groups && fraction > 0.0 && fraction < 1.0 {
+        return Ok(parts(input, Scheme::Groups { fraction, seed })?.remove(0).into());
     }
+    ensure!(
+        !first.plan.overlaps,
+        Data,
+        "`split` would put windows that share rows in both parts; use `split_by_time` or `folds`"
+    );
     let size = first.size();
     let random = Random::keyed(Purpose::Split, seed, 0, 0);
     let parts = size.map(|size| partition(size, fraction, random.clone())).transpose()?;
@@ -71,8 +84,9 @@ pub(in crate::data) fn split<D: Dataset + 'static>(
                 Data,
                 "`split` needs the same samples in every epoch, but their number changed in epoch {epoch}"
             );
-            let mut plan = samples.plan.step(format_args!("split({fraction}, {seed})[{part}]"));
-            plan.split_with = Some((size, seed));
+            let mut plan =
+                samples.plan.moving("split", size, None, format_args!("split({fraction}, {seed})[{part}]"));
+            plan.scattered_by = Some("split");
             Ok(match (chosen.clone(), samples.access) {
                 (Some(chosen), Access::Indexed(_, lookup)) => {
                     Samples::lookup(plan, chosen.len(), move |index| lookup(chosen[index] as usize))

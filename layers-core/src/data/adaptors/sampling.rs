@@ -35,7 +35,12 @@ pub(in crate::data) fn weighted<D: Dataset + 'static>(
         );
         let mut checksum = flate2::Crc::new();
         weights.iter().for_each(|weight| checksum.update(&weight.to_le_bytes()));
-        let plan = samples.plan.step(format_args!("weighted(#{:08x}, {count}, {seed})", checksum.sum()));
+        let plan = samples.plan.moving(
+            "weighted",
+            Some(size),
+            Some(epoch),
+            format_args!("weighted(#{:08x}, {count}, {seed})", checksum.sum()),
+        );
         let plan = plan.drawn_by("weighted");
         Ok(Samples::lookup(plan, count, draws(lookup, &weights, seed, epoch)))
     })
@@ -60,7 +65,7 @@ pub(in crate::data) fn balanced<X: Send + 'static>(
             Data,
             "`balanced` needs the same samples in every epoch, but their number changed in epoch {epoch}"
         );
-        let plan = samples.plan.step(format_args!("balanced({seed})"));
+        let plan = samples.plan.moving("balanced", Some(size), Some(epoch), format_args!("balanced({seed})"));
         let plan = plan.drawn_by("balanced");
         Ok(Samples::lookup(plan, size, draws(lookup, weights, seed, epoch)))
     })

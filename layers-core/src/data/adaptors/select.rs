@@ -109,13 +109,14 @@ pub(in crate::data) fn shard<D: Dataset + 'static>(
 
 impl<T: Send + 'static> Samples<T> {
     pub(crate) fn shard(self, count: usize, index: usize) -> Result<Self> {
-        let Self { access, plan } = self;
+        let (size, Self { access, plan }) = (self.size(), self);
         ensure!(
             index < count,
             Value,
             "`shard(count, index)` expects an index below the count, but got count {count} and index {index}"
         );
-        let plan = plan.step(format_args!("shard({count}, {index})")).striding(count);
+        let plan = plan.moving("shard", size, None, format_args!("shard({count}, {index})")).striding(count);
+        let plan = Plan { scattered_by: plan.scattered_by.or((count > 1).then_some("shard")), ..plan };
         let share = |size: usize| size.saturating_sub(index).div_ceil(count);
         Ok(match access {
             Access::Indexed(size, lookup) => {

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{Cursor, Read};
+use std::ops::Range;
 use std::path::Path;
 
 use image::metadata::Orientation;
@@ -11,7 +12,7 @@ use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
-use crate::data::resize::{Size, check_size, resize};
+use crate::data::resize::{Size, brightness, check_size, resize};
 use crate::error::{Error, Result, bail, ensure, err};
 use crate::file::open_file;
 use crate::tensor::Tensor;
@@ -70,6 +71,12 @@ fn decode_other(bytes: &[u8], format: ImageFormat) -> Result<(DynamicImage, Orie
 }
 
 fn decode_jpeg(bytes: &[u8]) -> Result<(DynamicImage, Orientation)> {
+    let Some((scan, is_progressive)) = last_scan(bytes) else {
+        return Err(damaged("it ends before its last scan"));
+    };
+    let wired = is_progressive
+        .then(|| [&bytes[..scan.end], &tripwire(&bytes[scan.clone()]), &bytes[scan.end..]].concat());
+    let bytes = wired.as_deref().unwrap_or(bytes);
     // Cameras leave stray bytes between the headers, which cost no pixel. Only the scan is read strictly.
     let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options.set_strict_mode(false));
@@ -80,9 +87,6 @@ fn decode_jpeg(bytes: &[u8]) -> Result<(DynamicImage, Orientation)> {
     let colors = if is_grey { ColorSpace::Luma } else { ColorSpace::RGB };
     decoder.set_options(options.set_strict_mode(true).jpeg_set_out_colorspace(colors));
     let (pixels, width, height) = (decoder.decode().map_err(damaged)?, width as u32, height as u32);
-    if lacks_scans(bytes) {
-        return Err(damaged("it ends before its last scan"));
-    }
     let image = match is_grey {
         true => GrayImage::from_raw(width, height, pixels).map(DynamicImage::from),
         false => RgbImage::from_raw(width, height, pixels).map(DynamicImage::from),
@@ -94,28 +98,41 @@ fn decode_jpeg(bytes: &[u8]) -> Result<(DynamicImage, Orientation)> {
     ))
 }
 
-/// Whether a progressive JPEG ends before each coefficient has had its last bit. The decoder gives a blurred image.
-fn lacks_scans(mut bytes: &[u8]) -> bool {
-    let mut missing = 0_usize;
-    // Other codes are data, padding or markers without a segment.
-    while let Some(at) = bytes.windows(2).position(|it| matches!(it, [0xff, 0xc0..=0xcf | 0xd9..=0xfe])) {
-        let [_, marker, high, low, ref rest @ ..] = bytes[at..] else { break };
-        let length = usize::from(u16::from_be_bytes([high, low])).saturating_sub(2);
-        let (segment, after) = rest.split_at(length.min(rest.len()));
+/// Bytes to put after a `scan`, which only one that was cut short would read. The decoder makes up what a progressive
+/// scan lacks, but fails at these, since no code is all ones. The restart marker is for a cut just before one.
+fn tripwire(scan: &[u8]) -> Vec<u8> {
+    let restarts = scan.windows(2).filter(|it| matches!(it, [0xff, 0xd0..=0xd7])).count();
+    let ones = [0xff, 0].repeat(16);
+    [&ones[..], &[0xff, 0xd0 + (restarts % 8) as u8], &ones].concat()
+}
+
+/// The data of the scan that gives the last coefficient its last bit, and whether it is progressive. Without that
+/// scan, the decoder gives a blurred image.
+fn last_scan(bytes: &[u8]) -> Option<(Range<usize>, bool)> {
+    let (mut start, mut missing, mut is_progressive) = (0, usize::MAX, false);
+    loop {
+        // Other codes are data, padding or markers without a segment.
+        let at = start
+            + bytes[start..].windows(2).position(|it| matches!(it, [0xff, 0xc0..=0xcf | 0xd9..=0xfe]))?;
+        if missing == 0 {
+            let padding = bytes[start..at].iter().rev().take_while(|byte| **byte == 0xff).count();
+            return Some((start..at - padding, is_progressive));
+        }
+        let [_, marker, high, low, ref rest @ ..] = bytes[at..] else { return None };
+        let segment = rest.get(..usize::from(u16::from_be_bytes([high, low])).saturating_sub(2))?;
         match (marker, segment) {
-            (0xc2, &[_, _, _, _, _, components, ..]) => missing = 64 * usize::from(components),
-            (0xd9, _) => break,
-            (0xda, &[components, .., first, last, bits]) if bits & 0xf == 0 => {
-                missing = missing.saturating_sub(usize::from(components) * (first..=last).len());
-                if missing == 0 {
-                    break;
-                }
+            (0xc0..=0xc3 | 0xc5..=0xc7 | 0xc9..=0xcb | 0xcd..=0xcf, &[_, _, _, _, _, components, ..]) => {
+                (missing, is_progressive) = (64 * usize::from(components), marker & 3 == 2);
+            }
+            (0xd9, _) => return None,
+            (0xda, &[components, .., first, last, bits]) if !is_progressive || bits & 0xf == 0 => {
+                let coefficients = if is_progressive { (first..=last).len() } else { 64 };
+                missing = missing.saturating_sub(usize::from(components) * coefficients);
             }
             _ => {}
         }
-        bytes = after;
+        start = at + 4 + segment.len();
     }
-    missing > 0
 }
 
 fn to_tensor(image: DynamicImage, size: Option<Size>, grayscale: bool) -> Result<Tensor> {
@@ -132,13 +149,9 @@ fn to_tensor(image: DynamicImage, size: Option<Size>, grayscale: bool) -> Result
     };
     let white = if is_deep { 65535.0 } else { 255.0 };
     values.iter_mut().for_each(|value| *value = (*value / white).min(1.0));
-    let plane = to[0] * to[1];
     let values = match (color.has_color(), grayscale) {
         (false, false) => values.repeat(3),
-        // The weights of ITU-R BT.601, which Pillow uses.
-        (true, true) => (0..plane)
-            .map(|at| 0.299 * values[at] + 0.587 * values[plane + at] + 0.114 * values[2 * plane + at])
-            .collect(),
+        (true, true) => brightness(&values),
         _ => values,
     };
     Tensor::from_vec(values, [if grayscale { 1 } else { 3 }, to[0], to[1]])

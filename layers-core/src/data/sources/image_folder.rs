@@ -183,6 +183,15 @@ fn require_classes(root: &Path, folders: &[PathBuf], files: &[(PathBuf, i64)]) -
     Ok(())
 }
 
+/// The images at any depth under `folder`, in the order and by the rules of [`ImageFolder`], for images that have no class.
+#[located]
+pub fn image_files(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+    let (folder, mut images) = (folder.as_ref(), Vec::new());
+    find_images(folder, &mut HashSet::new(), &mut images)?;
+    ensure!(!images.is_empty(), Data, "{} has no images", folder.display());
+    Ok(images)
+}
+
 /// `visited` keeps links from leading in a circle.
 fn find_images(folder: &Path, visited: &mut HashSet<PathBuf>, images: &mut Vec<PathBuf>) -> Result<()> {
     if !visited.insert(folder.canonicalize().map_err(|error| Error::io("read the folder", folder, error))?) {

@@ -1,109 +1,101 @@
-//! Finds the chosen columns in a header.
+//! What a model must remember of its training file, to read new rows in the same way.
 
-use std::collections::HashMap;
+use serde::{Deserialize, Serialize};
 
-use indexmap::IndexSet;
+use crate::error::{Result, err};
+use crate::shape::Condition;
+use crate::tensor::require;
+use crate::{Cell, Forward, Tensor};
 
-use super::Csv;
-use super::layout::ROW_NAMES;
-use super::number::is_number;
-use super::rows::Row;
-use crate::data::names::{plain, some_of};
-use crate::error::{Error, Result, bail, did_you_mean, ensure};
-
-pub(super) struct Columns<'a> {
-    names: &'a [String],
-    pub(super) features: Vec<usize>,
-    pub(super) labels: Vec<usize>,
-    /// Columns without a name, where a value would otherwise be lost unnoticed.
-    nameless: Vec<usize>,
-    /// Whether the first column is left out only because it has no name.
-    presumes_index: bool,
+/// The columns of a [`Table`](super::Table), with their categories and classes.
+///
+/// As a field of a cell it is saved with the model, and is metadata in ONNX.
+/// [`Csv::with_columns`](super::Csv::with_columns) reads new rows by it.
+#[derive(Cell, Clone, Debug, PartialEq, Serialize)]
+pub struct Columns {
+    #[cell(arg)]
+    pub(super) features: Vec<Feature>,
+    pub(super) labels: Vec<String>,
+    pub(super) classes: Option<Vec<String>>,
+    pub(super) id: Option<String>,
+    /// Only with a time, since new rows that form no series need no group.
+    pub(super) group: Option<String>,
+    pub(super) time: Option<String>,
+    pub(super) fill_missing: Option<f32>,
 }
 
-impl<'a> Columns<'a> {
-    pub(super) fn choose(csv: &Csv, names: &'a [String]) -> Result<Self> {
-        let mut alike = HashMap::<String, Vec<usize>>::new();
-        names.iter().zip(0..).for_each(|(name, column)| alike.entry(plain(name)).or_default().push(column));
-        let find = |name: &String| pick(names, name, alike.get(&plain(name)).map_or(&[], |it| it));
-        let find_all = |wanted: &[String]| wanted.iter().map(find).collect::<Result<Vec<_>>>();
-        let labels = Vec::from_iter(IndexSet::<usize>::from_iter(find_all(&csv.labels)?));
-        let ignored = find_all(&csv.ignored)?;
-        let (mut features, mut nameless) = match &csv.features {
-            Some(features) => (find_all(features)?, Vec::new()),
-            None => (0..names.len()).filter(|it| !labels.contains(it)).partition(|it| !names[*it].is_empty()),
-        };
-        // pandas and R number the rows in a first column without a name, which pandas then reads as this.
-        let is_index =
-            |column: usize| csv.features.is_none() && names[column].split('.').next() == Some("Unnamed: 0");
-        features.retain(|column| !ignored.contains(column) && !is_index(*column));
-        let presumes_index = nameless.contains(&0) && !ignored.contains(&0) && !csv.has_row_names;
-        nameless.retain(|column| *column > 0);
-        if let Some(label) = labels.iter().copied().find(|label| features.contains(label)) {
-            bail!(Value, "`{}` is both the label and a feature; leave it out of the features", names[label]);
-        }
-        ensure!(!features.is_empty(), Data, "no column is left as a feature, of {}", some_of(names));
-        Ok(Self { names, features, labels, nameless, presumes_index })
-    }
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Feature {
+    pub(super) name: String,
+    pub(super) encoding: Encoding,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) categories: Vec<String>,
+}
 
-    pub(super) fn feature_names(&self) -> Vec<String> {
-        self.features.iter().map(|column| self.names[*column].clone()).collect()
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Encoding {
+    Number,
+    OneHot,
+    Ordinal,
+}
 
-    /// Requires a cell for each name, and no value without one.
-    pub(super) fn check(&self, row: &Row, is_first: bool) -> Result<()> {
-        let (line, expected) = (row.line, self.names.len());
-        let (found, advice) = match row.len() < expected {
-            true => (row.len(), "complete or remove the line"),
-            false => (
-                row.width().max(expected),
-                "give the header a name for each column, or put quotes around a cell that holds the delimiter",
-            ),
-        };
-        let row_names =
-            if is_first && found == expected + 1 { format!("{ROW_NAMES}; if not, ") } else { String::new() };
-        ensure!(
-            found == expected,
-            Data,
-            "line {line}: expected {expected} cells, but it has {found}; {row_names}{advice}"
-        );
-        let is_quantity = |cell: &&str| {
-            is_number(cell) && !cell.parse().is_ok_and(|it: f64| it >= 0.0 && it.fract() == 0.0)
-        };
-        if let Some(cell) = row.cell(0).filter(|_| self.presumes_index).filter(is_quantity) {
-            bail!(
-                Data,
-                "line {line}, column 1: the column has no name, but `{cell:.40}` is no row's number; name it, or leave \
-                 it out with `row_names(true)`"
-            );
-        }
-        if let Some(column) = self.nameless.iter().find(|column| row.cell(**column) != Some("")) {
-            bail!(
-                Data,
-                "line {line}, column {}: the column has no name; name it, or set `features`",
-                column + 1
-            );
-        }
-        Ok(())
-    }
-
-    /// Says where `error` is.
-    pub(super) fn locate(&self, error: Error, line: usize, column: usize) -> Error {
-        error.context(format_args!("line {line}, column {} (`{}`)", column + 1, self.names[column]))
+impl Feature {
+    pub(super) fn width(&self) -> usize {
+        if self.encoding == Encoding::OneHot { self.categories.len() } else { 1 }
     }
 }
 
-/// The column that is `wanted`, of those whose names are `alike`.
-fn pick(names: &[String], wanted: &str, alike: &[usize]) -> Result<usize> {
-    let exact: Vec<usize> = alike.iter().copied().filter(|column| names[*column] == wanted).collect();
-    match *if exact.is_empty() { alike } else { &exact } {
-        [column] => Ok(column),
-        [] => {
-            let hint = did_you_mean(wanted, names.iter().map(String::as_str));
-            bail!(Data, "there is no column `{wanted}`, only {}{hint}", some_of(names))
-        }
-        [first, second, ..] => {
-            bail!(Data, "columns {} and {} are both called `{wanted}`; rename one", first + 1, second + 1)
-        }
+impl Columns {
+    /// The length of a row's features: one for each column, or for each category of a categorical one.
+    pub fn width(&self) -> usize {
+        self.features.iter().map(Feature::width).sum()
+    }
+
+    /// The name of each of those: the column's, or `column=category`.
+    #[doc(alias = "get_feature_names_out")]
+    pub fn input_names(&self) -> Vec<String> {
+        let names = |Feature { name, encoding, categories }: &Feature| match encoding {
+            Encoding::OneHot => categories.iter().map(|category| format!("{name}={category}")).collect(),
+            _ => vec![name.clone()],
+        };
+        self.features.iter().flat_map(names).collect()
+    }
+
+    /// The sorted categories of a column, by its name in the header, or `None` if it has none.
+    pub fn categories(&self, column: &str) -> Option<&[String]> {
+        let feature = self.features.iter().find(|it| it.name == column && it.encoding != Encoding::Number);
+        feature.map(|it| &it.categories[..])
+    }
+
+    /// The columns to predict, in the order of the targets.
+    pub fn labels(&self) -> &[String] {
+        &self.labels
+    }
+
+    /// As [`Table::classes`](super::Table::classes).
+    pub fn classes(&self) -> Option<&[String]> {
+        self.classes.as_deref()
+    }
+
+    /// The column that [`Csv::id`](super::Csv::id) named.
+    pub fn id(&self) -> Option<&str> {
+        self.id.as_deref()
+    }
+}
+
+/// It checks the width of its input and passes that on, so that a `Sequential` or a `chain` can begin with it.
+#[located]
+impl Forward for Columns {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let width = self.width();
+        let misfit = || {
+            err!(
+                Shape,
+                "it expects rows of {width} features, but got {}; read them with `Csv::with_columns`",
+                x.shape()
+            )
+        };
+        require(Condition::equal(x.dim(-1)?, width), misfit).map(|()| x.clone())
     }
 }

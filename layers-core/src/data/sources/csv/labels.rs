@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexMap;
 
-use super::number::{Decimal, is_failure, is_missing, is_number};
+use super::number::{Decimal, LEAST_INEXACT, is_failure, is_missing, is_number};
 use crate::data::names::{plain, some_of};
 use crate::data::sources::{MAX_CLASSES, numbered_classes};
 use crate::error::{Error, Result, bail, did_you_mean, ensure, err};
@@ -16,8 +16,6 @@ const ALWAYS_CLASSES: usize = 50;
 const ROWS_A_CLASS: usize = 5;
 /// Text among numbers is taken for a slip if it is in one row, or in fewer than one of so many.
 const ROWS_A_SLIP: usize = 100;
-/// From here on, two whole numbers may be one `f64`.
-const LEAST_INEXACT: f64 = (1u64 << 53) as f64;
 const LIST_THEM: &str = "list the `classes` in `with_classes`";
 
 /// An error, and the line that it is about.
@@ -32,6 +30,8 @@ pub(super) struct LabelColumn {
     pub(super) classes: Result<Classes, String>,
     /// Why the labels are not all numbers, and what to do.
     pub(super) not_numbers: Option<String>,
+    /// Why `f32` cannot hold them, and what to do.
+    pub(super) rounding: Option<String>,
 }
 
 /// The labels so far.
@@ -63,7 +63,7 @@ impl Labels {
     }
 
     /// Notes a label, and gives the number of its spelling and its value.
-    pub(super) fn add(&mut self, cell: &str, line: usize) -> Result<(u32, f32)> {
+    pub(super) fn add(&mut self, cell: &str, line: usize) -> Result<(u32, f64)> {
         ensure!(!cell.is_empty(), Data, "the label is empty; fill it in, or use `drop_missing()`");
         ensure!(!cell.contains(['\r', '\n']), Data, "the label spans lines; look for a stray quote");
         self.rows += 1;
@@ -88,13 +88,17 @@ impl Labels {
                 format!("line {line} has `{cell:.40}`, which is too large for f32; correct it")
             });
         }
-        Ok((spelling as u32, value.unwrap_or(0.0) as f32))
+        Ok((spelling as u32, value.unwrap_or(0.0)))
     }
 
     pub(super) fn note_dropped(&mut self, cell: &str, line: usize) {
         if may_be_a_class(cell) {
             self.first_doubt.get_or_insert_with(|| (line, cell.into()));
         }
+    }
+
+    pub(super) fn are_numbers(&self) -> bool {
+        self.first_text.is_none() && self.first_too_large.is_none()
     }
 
     pub(super) fn finish(self, given: Option<&[String]>) -> Result<LabelColumn, AtLine> {
@@ -121,7 +125,7 @@ impl Labels {
             (None, Some(_), None) => Ok(self.named_classes()?),
             (None, None, None) => self.whole_number_classes(),
         };
-        Ok(LabelColumn { classes, not_numbers })
+        Ok(LabelColumn { classes, not_numbers, rounding: None })
     }
 
     fn given_classes(&self, given: &[String]) -> Result<Classes, AtLine> {
@@ -241,7 +245,7 @@ impl Whole {
 }
 
 /// Of the words for a missing value, these are common names of classes, as in none, mild and severe, or + and -.
-fn may_be_a_class(cell: &str) -> bool {
+pub(super) fn may_be_a_class(cell: &str) -> bool {
     cell.eq_ignore_ascii_case("none") || cell == "-"
 }
 

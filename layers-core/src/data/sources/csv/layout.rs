@@ -163,6 +163,10 @@ impl Head {
 /// Tells whether a row names all the columns that were chosen, if any were.
 fn column_test(csv: &Csv) -> impl Fn(&Row) -> bool {
     let wanted = csv.labels.iter().chain(csv.features.iter().flatten()).chain(&csv.ignored);
+    let wanted = wanted
+        .chain(&csv.categorical)
+        .chain(&csv.ordinal)
+        .chain([&csv.id, &csv.group, &csv.time].into_iter().flatten());
     let wanted: HashSet<String> = wanted.map(|name| plain(name)).collect();
     move |row| !wanted.is_empty() && wanted.is_subset(&row.cells().map(plain).collect())
 }

@@ -1,15 +1,20 @@
-//! Tables of numbers in CSV files, as people and spreadsheets save them.
+//! Tables in CSV files, as people and spreadsheets save them.
 
+mod categories;
+mod chosen;
 mod columns;
 mod labels;
 mod layout;
 mod number;
+mod rounding;
 mod rows;
 mod scan;
 mod table;
+mod time;
 
 use std::path::{Path, PathBuf};
 
+pub use columns::Columns;
 pub use table::Table;
 
 use crate::Result;
@@ -36,6 +41,14 @@ pub struct Csv {
     labels: Vec<String>,
     features: Option<Vec<String>>,
     ignored: Vec<String>,
+    categorical: Vec<String>,
+    ordinal: Vec<String>,
+    rounded: Vec<String>,
+    id: Option<String>,
+    group: Option<String>,
+    time: Option<String>,
+    columns: Option<Columns>,
+    allows_unseen: bool,
     classes: Option<Vec<String>>,
     filler: Option<f32>,
     drop_missing: bool,
@@ -60,6 +73,14 @@ impl Csv {
             labels: Vec::new(),
             features: None,
             ignored: Vec::new(),
+            categorical: Vec::new(),
+            ordinal: Vec::new(),
+            rounded: Vec::new(),
+            id: None,
+            group: None,
+            time: None,
+            columns: None,
+            allows_unseen: false,
             classes: None,
             filler: None,
             drop_missing: false,
@@ -88,16 +109,80 @@ impl Csv {
 
     /// The columns of the input, in this order. Each call adds to the earlier ones.
     ///
-    /// The default is all named columns but the labels.
+    /// The default is all named columns but the labels, the id, the group and the time.
     pub fn features(mut self, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.features.get_or_insert_default().extend(owned(columns));
         self
     }
 
-    /// Columns that are not features, such as an id or a note. Each call adds to the earlier ones.
+    /// Columns that are not features, such as a note. Each call adds to the earlier ones.
     pub fn ignore(mut self, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.ignored.extend(owned(columns));
         self
+    }
+
+    /// Features that hold categories. Each becomes a 0 or 1 for every category, in sorted order.
+    ///
+    /// A missing value is a category too, unless [`drop_missing`](Self::drop_missing) drops its row. Two that differ only in
+    /// case or spaces are an error.
+    #[doc(alias("get_dummies", "OneHotEncoder"))]
+    pub fn categorical(mut self, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.categorical.extend(owned(columns));
+        self
+    }
+
+    /// As [`categorical`](Self::categorical), but each becomes one number, the category's place, as an `Embedding` needs.
+    #[doc(alias = "OrdinalEncoder")]
+    pub fn ordinal(mut self, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.ordinal.extend(owned(columns));
+        self
+    }
+
+    /// Columns whose numbers may be rounded to the 7 digits of `f32`.
+    ///
+    /// In any other, it is an error if that changes a number by 0.5 or more, as with timestamps and long ids, or by over a
+    /// thousandth of the column's range.
+    pub fn allow_rounding(mut self, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.rounded.extend(owned(columns));
+        self
+    }
+
+    /// The column that names each row. It stays text, for [`Table::ids`].
+    pub fn id(self, column: impl AsRef<str>) -> Self {
+        Self { id: Some(column.as_ref().into()), ..self }
+    }
+
+    /// The column that tells which rows belong together, such as a patient's: see [`grouped`](crate::data::Dataset::grouped).
+    pub fn group(self, column: impl AsRef<str>) -> Self {
+        Self { group: Some(column.as_ref().into()), ..self }
+    }
+
+    /// The column by which windows and splits by time order the rows: numbers, or dates as in `2024-01-31 18:30:00+01:00`.
+    ///
+    /// With it, a label may also be one of the [`features`](Self::features), for a
+    /// [`forecast`](crate::data::Dataset::forecast).
+    pub fn time(self, column: impl AsRef<str>) -> Self {
+        Self { time: Some(column.as_ref().into()), ..self }
+    }
+
+    /// Reads the features as an earlier table did, with its categories, classes and `fill_missing`, and its id and series
+    /// if the file has those columns.
+    ///
+    /// The columns may be in any order, and the others are passed over. No label is read unless you name it.
+    /// A category that the earlier table lacks is an error, unless you [`allow_unseen`](Self::allow_unseen).
+    pub fn with_columns(self, columns: &Columns) -> Self {
+        Self {
+            classes: self.classes.clone().or(columns.classes.clone()),
+            filler: self.filler.or(columns.fill_missing),
+            columns: Some(columns.clone()),
+            ..self.features(columns.features.iter().map(|it| &it.name))
+        }
+    }
+
+    /// Gives a category that [`with_columns`](Self::with_columns) lacks all zeros, or in an ordinal column the place after the last.
+    #[doc(alias = "handle_unknown")]
+    pub fn allow_unseen(self) -> Self {
+        Self { allows_unseen: true, ..self }
     }
 
     /// Fixes the classes and their order, as a test file needs those of the training file.

@@ -2,6 +2,9 @@
 
 use crate::error::{Result, bail};
 
+/// From here on, two whole numbers may be one `f64`.
+pub(super) const LEAST_INEXACT: f64 = (1u64 << 53) as f64;
+
 /// The decimal mark of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Decimal {

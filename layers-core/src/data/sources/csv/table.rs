@@ -5,13 +5,15 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::columns::{Columns, Encoding};
 use super::labels::{Classes, LabelColumn};
+use crate::Tensor;
 use crate::data::digest::Content;
 use crate::data::meaning::Meaning;
+use crate::data::place::Place;
 use crate::data::sources::store::{Store, unreadable};
 use crate::data::{Pipeline, Samples};
 use crate::error::{Result, bail, ensure};
-use crate::{DType, Tensor};
 
 /// The rows of a CSV file, from [`Csv::read`](super::Csv::read). Its datasets all have random access.
 #[derive(Clone)]
@@ -20,11 +22,18 @@ pub struct Table(Arc<Parsed>);
 pub(super) struct Parsed {
     pub(super) path: PathBuf,
     pub(super) feature_names: Vec<String>,
+    pub(super) columns: Columns,
+    /// For each categorical feature, the code of each number in the records.
+    pub(super) codes: Vec<Vec<u32>>,
     pub(super) has_header: bool,
     pub(super) labels: Vec<LabelColumn>,
-    /// For each row, its features as `f32`, and then each label's spelling as `u32` and value as `f32`.
+    /// For each row, its features as `f32` or as a category's `u32`, and then each label's spelling as `u32` and value as `f32`.
     pub(super) records: Store,
-    pub(super) size: usize,
+    pub(super) lines: Vec<usize>,
+    /// Empty without an id.
+    pub(super) ids: Vec<String>,
+    /// Empty without a group or a time.
+    pub(super) places: Vec<Place>,
     pub(super) dropped: usize,
     pub(super) checksum: u32,
 }
@@ -37,8 +46,33 @@ impl Parsed {
     }
 
     fn features(&self, row: usize) -> Result<Tensor> {
-        let count = self.feature_names.len();
-        Tensor::from_le_bytes(&self.fields(row, 0, count)?, DType::F32, &[count])
+        let (fields, mut values) =
+            (self.fields(row, 0, self.codes.len())?, Vec::with_capacity(self.codes.len()));
+        for ((field, feature), codes) in
+            fields.as_chunks().0.iter().zip(&self.columns.features).zip(&self.codes)
+        {
+            let code = || codes[u32::from_le_bytes(*field) as usize];
+            match feature.encoding {
+                Encoding::Number => values.push(f32::from_le_bytes(*field)),
+                Encoding::Ordinal => values.push(code() as f32),
+                Encoding::OneHot => {
+                    let start = values.len();
+                    values.resize(start + feature.width(), 0.0);
+                    values.get_mut(start + code() as usize).into_iter().for_each(|hot| *hot = 1.0);
+                }
+            }
+        }
+        let count = values.len();
+        Tensor::from_vec(values, [count])
+    }
+
+    /// The names that tell this table's features from those of one with other categories.
+    fn meant_features(&self) -> Vec<String> {
+        let ordinal = self.columns.features.iter().filter(|it| it.encoding == Encoding::Ordinal);
+        let codes =
+            ordinal.flat_map(|it| it.categories.iter().map(|category| format!("{}={category}", it.name)));
+        let is_named = self.has_header || self.codes.iter().any(|it| !it.is_empty());
+        self.columns.input_names().into_iter().chain(codes).filter(|_| is_named).collect()
     }
 
     fn targets(&self, row: usize) -> Result<Tensor> {
@@ -87,7 +121,7 @@ impl Table {
 
     /// The number of rows.
     pub fn size(&self) -> usize {
-        self.0.size
+        self.0.lines.len()
     }
 
     /// The number of rows that [`drop_missing`](super::Csv::drop_missing) left out.
@@ -100,12 +134,24 @@ impl Table {
         &self.0.feature_names
     }
 
+    /// How the features were read, for a model to keep and for [`with_columns`](super::Csv::with_columns).
+    pub fn columns(&self) -> &Columns {
+        &self.0.columns
+    }
+
+    /// Each row's [`id`](super::Csv::id), or else its line in the file. `zip` it with another of this table's datasets.
+    pub fn ids(&self) -> Pipeline<String> {
+        self.dataset(None, |parsed, row| {
+            Ok(parsed.ids.get(row).cloned().unwrap_or_else(|| parsed.lines[row].to_string()))
+        })
+    }
+
     /// The names of the classes, or `None` if the labels are quantities, in doubt, or not one column.
     ///
     /// Text is sorted. Whole numbers from 0 to 999 are their own classes, and others are sorted. Labels
     /// are quantities if one has a fraction, or if over 50 numbers occur in under 5 rows each on average.
     pub fn classes(&self) -> Option<&[String]> {
-        self.0.classes().ok().map(|(names, _)| &names[..])
+        self.0.columns.classes()
     }
 
     /// Each row's features, as `f32` of `[features]`.
@@ -125,6 +171,9 @@ impl Table {
             let path = self.0.path.display();
             bail!(Data, "{path}: the labels are not numbers, as {reason}");
         }
+        if let Some(reason) = self.0.labels.iter().find_map(|it| it.rounding.as_ref()) {
+            bail!(Data, "{}: {reason}", self.0.path.display());
+        }
         Ok(self.dataset(None, |parsed, row| Ok((parsed.features(row)?, parsed.targets(row)?))))
     }
 
@@ -141,15 +190,27 @@ impl Table {
             occurring.contains(&(*class as i64)) || *name != class.to_string()
         };
         let meaning = Meaning::of_classes(names.into_iter().enumerate().filter(is_meant));
-        let meaning = meaning.with_features(if parsed.has_header { &parsed.feature_names } else { &[] });
-        // The checksum covers each label's spelling, but not which class that is.
+        let meaning = meaning.with_features(&parsed.meant_features());
+        // The checksum covers each label's spelling, but not which class that is, and likewise for categories.
+        let held = parsed.clone();
         let content = Content::new(move |digest| {
             of_spelling.into_iter().for_each(|class| digest.add_integer(class));
+            held.codes.iter().flatten().for_each(|code| digest.add_integer((*code).into()));
+            for Place { group, span, .. } in &held.places {
+                let time = span.map(|[time, _]| time.to_bits());
+                group.iter().chain(&time).for_each(|bits| digest.add_bytes(&bits.to_le_bytes()));
+            }
             Some(())
         });
         Pipeline::source("Csv", move |_| {
             let rows = parsed.clone();
-            let samples = Samples::indexed(parsed.size, move |row| get(&rows, row));
+            let mut samples = Samples::indexed(parsed.lines.len(), move |row| get(&rows, row));
+            if let Some(first) = parsed.places.first() {
+                (samples.plan.has_groups, samples.plan.has_times) =
+                    (first.group.is_some(), first.span.is_some());
+                let rows = parsed.clone();
+                samples = samples.with_origins(move |row, origin| origin.place = rows.places[row]);
+            }
             Ok(samples.named(format_args!("Csv#{:08x}", parsed.checksum)).holding(&content).meaning(&meaning))
         })
     }

@@ -1,0 +1,148 @@
+//! Adaptors that tell which samples belong together, and make windows of them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::batch::gather;
+use super::transform;
+use crate::Tensor;
+use crate::data::place::Place;
+use crate::data::samples::{Lookup, Plan};
+use crate::data::task::Origin;
+use crate::data::{Collate, Dataset, Pipeline, Samples};
+use crate::error::{Result, bail, ensure};
+
+impl<T: Send + 'static> Samples<T> {
+    /// The place of each sample. No sample is read.
+    pub(super) fn places(&self, adaptor: &str) -> Result<(Vec<Place>, Lookup<T>)> {
+        self.plan.require_fixed_order(adaptor)?;
+        let (size, lookup) =
+            self.random_access(adaptor, "call it before any filter, or collect the samples into `InMemory`")?;
+        ensure!(
+            u32::try_from(size).is_ok(),
+            Memory,
+            "`{adaptor}` cannot hold an order for {size} samples; `take` fewer"
+        );
+        let mut places = Vec::new();
+        ensure!(
+            places.try_reserve_exact(size).is_ok(),
+            Memory,
+            "`{adaptor}` cannot hold an order for {size} samples"
+        );
+        places.extend((0..size).map(|index| lookup(index).origin.place));
+        self.plan.complete(&mut places, adaptor)?;
+        Ok((places, lookup))
+    }
+}
+
+impl Plan {
+    /// Gives samples without a time their position as one.
+    fn complete(&self, places: &mut [Place], adaptor: &str) -> Result<()> {
+        let is_known =
+            |it: &Place| it.group.is_some() == self.has_groups && it.span.is_some() == self.has_times;
+        ensure!(
+            places.iter().all(is_known),
+            Data,
+            "`{adaptor}` needs the group and time of each sample; call it before `batch`, and give them to both sides of a `chain`"
+        );
+        places.iter_mut().zip(0..).for_each(|(place, at)| _ = place.span.get_or_insert([f64::from(at); 2]));
+        Ok(())
+    }
+}
+
+pub(in crate::data) fn grouped<D: Dataset + 'static>(input: D, groups: Vec<u64>) -> Pipeline<D::Item> {
+    let (mut checksum, mut counts) = (flate2::Crc::new(), HashMap::new());
+    let step_in = |group: u64| {
+        checksum.update(&group.to_le_bytes());
+        (group, *counts.entry(group).and_modify(|count| *count += 1).or_insert(0))
+    };
+    let groups: Arc<[(u64, usize)]> = groups.into_iter().map(step_in).collect();
+    Pipeline::adapt("Grouped", input, move |samples, _| {
+        samples.plan.require_fixed_order("grouped")?;
+        let (size, lookup) = samples.random_access("grouped", "call it before any filter")?;
+        ensure!(
+            groups.len() == size,
+            Value,
+            "`grouped` expects a group for each of {size} samples, but got {}",
+            groups.len()
+        );
+        let (plan, groups) =
+            (samples.plan.step(format_args!("grouped(#{:08x})", checksum.sum())), groups.clone());
+        ensure!(
+            !plan.has_times,
+            Data,
+            "`grouped` cannot follow `windows` or `Csv::time`; call it first, or use `Csv::group`"
+        );
+        Ok(Samples::lookup(Plan { has_groups: true, ..plan }, size, move |index| {
+            let (mut task, (group, step)) = (lookup(index), groups[index]);
+            task.origin.place = Place { group: Some(group), span: None, step };
+            task
+        }))
+    })
+}
+
+pub(in crate::data) fn windows<D: Dataset + 'static>(input: D, length: usize) -> Pipeline<Vec<D::Item>> {
+    Pipeline::adapt("Windows", input, move |samples, _| {
+        let (places, lookup) = samples.places("windows")?;
+        let (order, starts) = runs(&samples.plan, &places, length)?;
+        let plan = Plan {
+            has_times: true,
+            overlaps: length > 1,
+            ..samples.plan.step(format_args!("windows({length})"))
+        };
+        Ok(Samples::lookup(plan, starts.len(), move |index| {
+            let (rows, lookup) = (order[starts[index]..][..length].to_vec(), lookup.clone());
+            let (first, last) = (places[rows[0]], places[rows[length - 1]]);
+            let mut origin = Origin::window(index);
+            origin.place = Place { span: first.span.zip(last.span).map(|(a, b)| [a[0], b[1]]), ..last };
+            gather(origin, rows.into_iter().map(move |row| lookup(row)))
+        }))
+    })
+}
+
+pub(in crate::data) fn forecast<L: Send + 'static>(
+    input: impl Dataset<Item = (Tensor, L)> + 'static,
+    length: usize,
+    ahead: usize,
+) -> Pipeline<(Tensor, L)> {
+    let windows =
+        Pipeline::adapt("Windows", windows(input, length.saturating_add(ahead)), move |samples, _| {
+            ensure!(length > 0, Value, "`forecast` expects a length of at least 1, but got 0");
+            Ok(Samples { plan: samples.plan.step(format_args!("forecast({ahead})")), ..samples })
+        });
+    transform::apply("Forecast", windows, move |mut rows| {
+        let inputs = Tensor::collate(rows[..length].iter().map(|(input, _)| input.clone()).collect())?;
+        Ok((inputs, rows.pop().expect("a window has rows").1))
+    })
+}
+
+/// The samples in series, and each position there at which `length` follow one another without a gap.
+fn runs(plan: &Plan, places: &[Place], length: usize) -> Result<(Vec<usize>, Vec<usize>)> {
+    ensure!(length > 0, Value, "`windows` expects a length of at least 1, but got 0");
+    if let Some(cause) = plan.scattered_by {
+        bail!(
+            Data,
+            "`windows` needs samples that follow one another, but `{cause}` left out some; use `split_by_time`, or call `windows` first"
+        );
+    }
+    let (order, mut starts, mut run, mut longest) = (Place::in_series(places), Vec::new(), 0, 0);
+    for (position, &row) in order.iter().enumerate() {
+        let (place, before) = (places[row], position.checked_sub(1).map(|it| places[order[it]]));
+        let before = before.filter(|before| before.group == place.group);
+        ensure!(
+            before.is_none_or(|before| before.span != place.span),
+            Data,
+            "`windows` found two samples of one series at one time, such as sample {row}; if there are several series, \
+             name their column in `Csv::group`, and if not, sort the file and leave out `time`"
+        );
+        run = if before.is_some_and(|before| before.step + 1 == place.step) { run + 1 } else { 1 };
+        longest = longest.max(run);
+        starts.extend((run >= length).then(|| position + 1 - length));
+    }
+    ensure!(
+        longest >= length,
+        Data,
+        "a window needs {length} samples in a row, but the longest series without a gap has {longest}; use a shorter one"
+    );
+    Ok((order, starts))
+}

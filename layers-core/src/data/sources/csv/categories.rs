@@ -1,0 +1,109 @@
+//! Numbers the values of a categorical column.
+
+use std::collections::HashMap;
+
+use indexmap::IndexSet;
+
+use crate::data::names::{plain, some_of};
+use crate::data::sources::MAX_CLASSES;
+use crate::error::{Result, bail, did_you_mean, ensure};
+use crate::sorting::Order;
+
+/// The most bytes in a category or an id, all of which stay in memory.
+const MAX_NAME_BYTES: usize = 1024;
+
+pub(super) fn require_short(cell: &str) -> Result<()> {
+    ensure!(
+        cell.len() <= MAX_NAME_BYTES,
+        Data,
+        "the cell is over {MAX_NAME_BYTES} bytes long; shorten it, or `ignore` the column"
+    );
+    Ok(())
+}
+
+pub(super) struct Categories {
+    names: IndexSet<String>,
+    /// The categories that each [`likeness`] has.
+    alike: HashMap<String, Vec<usize>>,
+    /// For the categories of an earlier file, whether a row may have another.
+    allows_unseen: Option<bool>,
+}
+
+/// What the spellings of one category share. pandas writes `1` as `1.0` in a column that misses a value.
+pub(super) fn likeness(cell: &str) -> String {
+    let whole = cell.strip_suffix(".0").or(cell.strip_suffix(",0")).filter(|it| it.parse::<i64>().is_ok());
+    // Single letters are left alone, as `a` and `A` may well differ.
+    if cell.chars().count() == 1 { cell.into() } else { plain(whole.unwrap_or(cell)) }
+}
+
+impl Categories {
+    pub(super) fn open() -> Self {
+        Self { names: IndexSet::new(), alike: HashMap::new(), allows_unseen: None }
+    }
+
+    pub(super) fn fixed(names: &[String], allows_unseen: bool) -> Self {
+        let mut fixed = Self { allows_unseen: Some(allows_unseen), ..Self::open() };
+        names.iter().for_each(|name| _ = fixed.insert(name));
+        fixed
+    }
+
+    fn insert(&mut self, name: &str) -> usize {
+        self.alike.entry(likeness(name)).or_default().push(self.names.len());
+        self.names.insert_full(name.into()).0
+    }
+
+    /// A number for `cell`, which [`finish`](Self::finish) turns into its code.
+    pub(super) fn add(&mut self, cell: &str) -> Result<usize> {
+        if let Some(number) = self.names.get_index_of(cell) {
+            return Ok(number);
+        }
+        match (self.alike.get(&likeness(cell)).map(Vec::as_slice), self.allows_unseen) {
+            (Some(&[only]), Some(_)) => Ok(only),
+            (_, Some(true)) => Ok(self.names.len()),
+            (_, Some(false)) => {
+                let names = Vec::from_iter(self.names.iter().cloned());
+                let hint = did_you_mean(&format!("{cell:.40}"), names.iter().map(String::as_str));
+                bail!(
+                    Data,
+                    "`{cell:.40}` is not one of the categories {}; correct it, or use `allow_unseen()`{hint}",
+                    some_of(&names)
+                )
+            }
+            (Some(&[twin, ..]), None) => {
+                bail!(
+                    Data,
+                    "`{cell:.40}` and `{:.40}` look like one category; spell them alike",
+                    self.names[twin]
+                )
+            }
+            (_, None) => {
+                require_short(cell)?;
+                ensure!(
+                    !cell.contains(['\r', '\n']),
+                    Data,
+                    "the category spans lines; look for a stray quote"
+                );
+                ensure!(
+                    self.names.len() < MAX_CLASSES,
+                    Data,
+                    "over {MAX_CLASSES} categories differ; `ignore` the column"
+                );
+                Ok(self.insert(cell))
+            }
+        }
+    }
+
+    /// The sorted categories, and the code of each number that `add` gave. An unseen one has the code after the last.
+    pub(super) fn finish(self) -> (Vec<String>, Vec<u32>) {
+        let number = |name: &str| name.parse::<f64>().ok().filter(|it| it.is_finite());
+        let are_numbers = self.names.iter().all(|name| number(name).is_some());
+        let mut order = Vec::from_iter(0..self.names.len());
+        if self.allows_unseen.is_none() {
+            let key = |at: &usize| (number(&self.names[*at]).filter(|_| are_numbers), &self.names[*at]);
+            order.order_by(|a, b| key(a).partial_cmp(&key(b)).expect("the numbers are finite"));
+        }
+        let mut codes = vec![order.len() as u32; order.len() + 1];
+        order.iter().zip(0..).for_each(|(number, code)| codes[*number] = code);
+        (order.into_iter().map(|number| self.names[number].clone()).collect(), codes)
+    }
+}

@@ -1,0 +1,271 @@
+//! From a table to predictions: categories, ids, windows, and splits that do not leak.
+
+use std::collections::HashSet;
+
+use layers_core::data::{Table, write_csv};
+use layers_core::prelude::*;
+
+use crate::common::{as_f64, reloaded};
+use crate::data_support::{all, assert_fails, numbers, sorted, stream, write};
+
+const TREES: &str =
+    "tag,soil,age,kind\n007,sand,3,ash\nb,clay,,ash\n12345678901234567890,loam,5,elm\nd,clay,6,elm\n";
+
+fn read(text: &str, options: impl FnOnce(Csv) -> Csv) -> Result<Table> {
+    options(Csv::new(write(tempfile::tempdir()?.path(), "t.csv", text))).read()
+}
+
+fn trees() -> Result<Table> {
+    read(TREES, |csv| csv.label("kind").id("tag").categorical(["soil"]).drop_missing())
+}
+
+fn rows(table: &Table) -> Vec<Vec<f64>> {
+    all(&mut table.features()).iter().map(as_f64).collect()
+}
+
+#[test]
+fn categories_are_encoded_as_scikit_learn_does() -> Result<()> {
+    let table = trees()?;
+    assert_eq!(table.columns().input_names(), ["soil=clay", "soil=loam", "soil=sand", "age"]);
+    assert_eq!(rows(&table), [[0.0, 0.0, 1.0, 3.0], [0.0, 1.0, 0.0, 5.0], [1.0, 0.0, 0.0, 6.0]]);
+    let table = read("zip,x\n10,1\n9,2\n10,3\n", |csv| csv.ordinal(["zip"]))?;
+    assert_eq!(rows(&table), [[1.0, 1.0], [0.0, 2.0], [1.0, 3.0]]);
+    assert_eq!(table.columns().categories("zip").unwrap(), ["9", "10"]);
+
+    let gaps = "soil,x\nNA,1\nnone,2\n,3\n";
+    assert_eq!(read(gaps, |csv| csv.categorical(["soil"]))?.columns().width(), 4);
+    assert_eq!(rows(&read(gaps, |csv| csv.categorical(["soil"]).drop_missing())?), [[1.0, 2.0]]);
+    assert_fails(read(TREES, |csv| csv.label("kind").id("tag")), &["`sand`", "`categorical`"]);
+    assert_fails(read("a\nclay\nClay\n", |csv| csv.categorical(["a"])), &["line 3", "spell them alike"]);
+    assert_fails(read(TREES, |csv| csv.label("kind").categorical(["kind"])), &["is no feature"]);
+    Ok(())
+}
+
+#[test]
+fn new_rows_are_read_as_the_saved_model_says() -> Result<()> {
+    let model = reloaded(&sequential![columns: trees()?.columns().clone(), fc: Linear::new(4, 2)])?;
+    let columns = model.submodule::<Columns>("columns")?;
+    assert_eq!(columns.classes().unwrap(), ["ash", "elm"]);
+    let new = read("note;Age;soil;kind;tag\nhi;1,5;Sand;;x\n", |csv| csv.with_columns(columns))?;
+    assert_eq!((rows(&new), all(&mut new.ids())), (vec![vec![0.0, 0.0, 1.0, 1.5]], vec!["x".into()]));
+    assert_fails(model.call(&Tensor::zeros([1, 2])?), &["4 features", "with_columns"]);
+
+    let unseen = "soil,age\npeat,1\n";
+    assert_fails(read(unseen, |csv| csv.with_columns(columns)), &["line 2", "`peat`", "`allow_unseen()`"]);
+    let new = read(unseen, |csv| csv.with_columns(columns).allow_unseen())?;
+    assert_eq!((rows(&new), all(&mut new.ids())), (vec![vec![0.0, 0.0, 0.0, 1.0]], vec!["2".into()]));
+    assert_fails(read("soil\nclay\n", |csv| csv.with_columns(columns)), &["no column `age`"]);
+    assert_fails(read(unseen, |csv| csv.with_columns(columns).features(["age"])), &["settles the features"]);
+
+    let coded = read("a,b\n1,5\n2,6\n", |csv| csv.ordinal(["a"]).fill_missing(9.0))?;
+    let new = read("a,b\n2.0,\n7,1\n", |csv| csv.with_columns(coded.columns()).allow_unseen())?;
+    assert_eq!(rows(&new), [[1.0, 9.0], [2.0, 1.0]]);
+    Ok(())
+}
+
+#[test]
+fn a_test_file_keeps_the_classes_and_categories_of_training() -> Result<()> {
+    let (train, text) = (trees()?, "soil,age,kind\nloam,1,elm\n");
+    let test = read(text, |csv| csv.with_columns(train.columns()).label("kind"))?;
+    assert_eq!(all(&mut train.classification()?.chain(test.classification()?))[3].1, 1);
+    let alone = read(text, |csv| csv.label("kind").categorical(["soil"]))?;
+    assert_fails(train.features().chain(alone.features()).next(), &["soil=clay", "`with_columns`"]);
+    let coded = |text| read(text, |csv| csv.ordinal(["a"])).map(|it| it.features());
+    assert_fails(coded("a\nx\ny\n")?.chain(coded("a\ny\nz\n")?).next(), &["a=x"]);
+
+    // Small whole numbers may be classes or quantities.
+    let counts = read("x,y\n1,0\n2,1\n", |csv| csv.label("y"))?;
+    let more = read("x,y\n1,7\n", |csv| csv.with_columns(counts.columns()).label("y"))?;
+    assert_eq!(as_f64(&all(&mut more.regression()?)[0].1), [7.0]);
+    assert_fails(more.classification(), &["line 2", "`7` is not one of the classes"]);
+    Ok(())
+}
+
+#[test]
+fn ids_and_targets_stay_with_their_rows() -> Result<()> {
+    let table = trees()?;
+    assert_eq!(all(&mut table.ids()), ["007", "12345678901234567890", "d"]);
+    let mut older = table.features().zip(table.ids()).filter(|(x, _)| as_f64(x)[3] > 4.0).batch(9).collate();
+    assert_eq!(all(&mut older)[0].1, ["12345678901234567890", "d"]);
+
+    let table = read("p,x,q\n1,2,3\n4,,6\n7,8,9\n", |csv| csv.label("q").label("p").drop_missing())?;
+    let targets = Vec::from_iter(all(&mut table.regression()?).iter().map(|(_, y)| as_f64(y)));
+    assert_eq!(
+        (targets, table.columns().labels()),
+        (vec![vec![3.0, 1.0], vec![9.0, 7.0]], &["q".into(), "p".into()][..])
+    );
+    assert_eq!(all(&mut table.ids()), ["2", "4"]);
+    Ok(())
+}
+
+#[test]
+fn a_column_that_f32_cannot_hold_is_refused() -> Result<()> {
+    for cells in [
+        ["1700000000", "1700000001"],
+        ["1", "16777217"],
+        ["2460000.01", "2460000.5"],
+        ["9007199254740993"; 2],
+    ] {
+        let text = format!("t,x\n{},1\n{},2\n", cells[0], cells[1]);
+        assert_fails(read(&text, |csv| csv), &["column 1 (`t`)", "would round", "`allow_rounding`"]);
+        assert_fails(read(&text, |csv| csv.label("t"))?.regression(), &["(`t`)", "would round"]);
+        let rounded = read(&text, |csv| csv.allow_rounding(["t"]))?;
+        assert_eq!(rows(&read(&text, |csv| csv.with_columns(rounded.columns()))?), rows(&rounded));
+        assert_eq!(all(&mut read(&text, |csv| csv.id("t"))?.ids()), cells);
+    }
+    let harmless = "a,b,c,d\n1e30,0.1234567890123,0.30000000000000004,16777216\n1700000000,52.5,0.3,-3\n";
+    assert_eq!(read(harmless, |csv| csv)?.size(), 2);
+    Ok(())
+}
+
+#[test]
+fn predictions_are_written_as_text_and_numbers() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("out.csv");
+    write_csv(&path, [["=1+1", "-0.5"], ["a,\"b\"", "-1+A1"], [" @x", "'q"], ["+49", "1;=2"]])?;
+    let expected = "'=1+1,-0.5\n\"a,\"\"b\"\"\",'-1+A1\n' @x,''q\n'+49,\"1;=2\"\n";
+    assert_eq!(std::fs::read_to_string(&path)?, expected);
+    assert_fails(write_csv(&path, [vec![1, 2], vec![3]]), &["row 2 has 1 cells"]);
+    assert_eq!(std::fs::read_to_string(&path)?, expected);
+    Ok(())
+}
+
+#[test]
+fn windows_follow_time_within_each_series() -> Result<()> {
+    let text = "shop,day,sales\na,2024-03-01,3\nb,2024-02-29,20\na,2024-02-29,2\na,2024-02-28,1\nb,2024-03-01,30\n\
+                a,2024-03-02,\na,2024-03-03,5\na,2024-03-04,6\n";
+    let options = |csv: Csv| csv.label("sales").features(["sales"]).time("day").drop_missing();
+    let table = read(text, |csv| options(csv).group("shop"))?;
+    let series = table.regression()?;
+    let pairs = |length, ahead| -> Vec<_> {
+        all(&mut series.clone().forecast(length, ahead))
+            .iter()
+            .map(|(x, y)| [as_f64(x), as_f64(y)].concat())
+            .collect()
+    };
+    assert_eq!(pairs(1, 1), [[1.0, 2.0], [2.0, 3.0], [5.0, 6.0], [20.0, 30.0]]);
+    assert_eq!((pairs(2, 1), pairs(1, 2)), (vec![vec![1.0, 2.0, 3.0]], vec![vec![1.0, 3.0]]));
+    assert_eq!(series.clone().forecast(2, 1).next()?.unwrap().0.sizes()?, [2, 1]);
+    let new = read(text, |csv| csv.with_columns(table.columns()).drop_missing())?;
+    assert_eq!(as_f64(&new.features().windows(3).collate().next()?.unwrap()), [1.0, 2.0, 3.0]);
+    assert_fails(series.windows(4).next(), &["longest series without a gap has 3"]);
+    assert_fails(read(text, options)?.features().windows(2).next(), &["at one time", "`Csv::group`"]);
+
+    assert_eq!(all(&mut numbers(3).chain(numbers(2)).windows(2)), [[0, 1], [1, 2], [0, 1]]);
+    assert_eq!(all(&mut numbers(4).grouped("abab".chars()).windows(2)), [[0, 2], [1, 3]]);
+    assert_fails(numbers(9).shuffle(0).windows(2).next(), &["`windows` before `shuffle`"]);
+    assert_fails(numbers(9).split(0.2, 0)?.0.windows(2).next(), &["`split_by_time`"]);
+    assert_fails(stream(9).windows(2).next(), &["is a stream"]);
+    assert_fails(numbers(9).windows(0).next(), &["at least 1"]);
+    Ok(())
+}
+
+#[test]
+fn times_are_ordered_as_instants() -> Result<()> {
+    let times = [
+        "2023-12-31",
+        "2024-1-1 00:30+01:00",
+        "2023-12-31T23:45:00Z",
+        "2023-12-31 19:00:00.5-0500",
+        "2024/02/09",
+        "2024-10",
+    ];
+    let text: String = times.iter().enumerate().rev().map(|(at, time)| format!("{at},{time}\n")).collect();
+    let table = read(&format!("x,when\n{text}"), |csv| csv.time("when"))?;
+    assert_eq!(
+        as_f64(&table.features().windows(6).collate().next()?.unwrap()),
+        [0.0, 1.0, 2.0, 3.0, 4.0, 5.0]
+    );
+    for time in ["01/02/2024", "2024-13-01", "2024-01-02 3:00 PM", "soon"] {
+        assert_fails(
+            read(&format!("x,when\n1,{time}\n"), |csv| csv.time("when")),
+            &["line 2", "the year first"],
+        );
+    }
+    let table = read("x,t\n1,1700000002\n2,1700000001\n3,1700000001\n4,1700000000\n", |csv| csv.time("t"))?;
+    let (_, mut later) = table.ids().split_by_time(0.5)?;
+    assert_eq!(all(&mut later), ["2", "3", "4"]);
+    Ok(())
+}
+
+#[test]
+fn folds_have_the_parts_of_scikit_learn() -> Result<()> {
+    let parts = |folds: Vec<(Pipeline<i64>, Pipeline<i64>)>| -> Vec<_> {
+        folds.into_iter().map(|(mut train, mut held)| (all(&mut train), all(&mut held))).collect()
+    };
+    // `TimeSeriesSplit(3)` of 9 samples.
+    let expected = [(0..3, 3..5), (0..5, 5..7), (0..7, 7..9)].map(|(a, b)| (a.collect(), b.collect()));
+    assert_eq!(parts(numbers(9).folds_by_time(3)?), expected);
+
+    let folds = parts(numbers(11).folds(3, 0)?);
+    assert_eq!(Vec::from_iter(folds.iter().map(|(_, held)| held.len())), [4, 4, 3]);
+    assert_eq!(sorted(folds.iter().flat_map(|(_, held)| held.clone()).collect()), Vec::from_iter(0..11));
+    assert!(folds.iter().all(|(train, held)| sorted([&train[..], held].concat()) == Vec::from_iter(0..11)));
+    assert_eq!(folds, parts(numbers(11).folds(3, 0)?));
+    assert_ne!(folds, parts(numbers(11).folds(3, 1)?));
+
+    assert_fails(numbers(3).folds(4, 0), &["from 2 to 3 folds"]);
+    assert_fails(numbers(3).folds_by_time(3), &["leave a part empty"]);
+    assert_fails(numbers(9).shuffle(0).folds(2, 0), &["before `shuffle`"]);
+    assert_fails(numbers(9).repeat(2).folds(2, 0), &["before `repeat`"]);
+    assert_fails(numbers(9).split_by_time(f64::NAN), &["between 0 and 1"]);
+    assert_fails(numbers(9).split_by_time(0.01), &["leave a part empty"]);
+    Ok(())
+}
+
+#[test]
+fn no_group_is_on_both_sides() -> Result<()> {
+    let group = |sample: &i64| sample * sample % 23;
+    let grouped = || numbers(90).grouped((0..90).map(|it| group(&it))).map(Ok);
+    for seed in 0..8 {
+        let mut parts = grouped().folds(4, seed)?;
+        parts.extend([
+            grouped().split(0.25, seed)?,
+            numbers(90).zip(grouped()).map(|it| Ok(it.0)).split(0.25, seed)?,
+        ]);
+        for (mut train, mut held) in parts {
+            let (train, held) = (all(&mut train), all(&mut held));
+            assert!(
+                HashSet::<i64>::from_iter(train.iter().map(group))
+                    .is_disjoint(&held.iter().map(group).collect())
+            );
+            assert!(train.len() + held.len() == 90 && (15..=30).contains(&held.len()), "{}", held.len());
+        }
+    }
+    assert_fails(grouped().folds(13, 0), &["too few groups"]);
+    assert_fails(numbers(3).grouped(["a"; 3]).split(0.5, 0), &["too few groups"]);
+    assert_fails(grouped().batch(2).split(0.5, 0), &["before `batch`"]);
+    assert_fails(grouped().chain(numbers(3)).folds(2, 0), &["both sides of a `chain`"]);
+    assert_fails(grouped().filter(|_| true).split(0.5, 0), &["before any filter"]);
+    assert_fails(numbers(3).grouped(["a"]).next(), &["each of 3 samples"]);
+    Ok(())
+}
+
+#[test]
+fn no_row_is_in_windows_on_both_sides() -> Result<()> {
+    let windows = || numbers(40).windows(4);
+    assert_fails(windows().split(0.2, 0), &["share rows", "`split_by_time`"]);
+    let (mut past, mut future) = windows().split_by_time(0.2)?;
+    assert_eq!(
+        (all(&mut past).pop().unwrap(), &all(&mut future)[0]),
+        (vec![26, 27, 28, 29], &vec![30, 31, 32, 33])
+    );
+    assert_eq!(windows().folds(3, 0)?.iter().map(|(_, held)| held.size().unwrap()).sum::<usize>(), 37);
+
+    let in_groups = numbers(40).grouped((0..40).map(|it| it % 4)).windows(4);
+    let schemes = [
+        windows().folds(3, 0)?,
+        windows().folds_by_time(3)?,
+        in_groups.clone().folds(2, 0)?,
+        vec![in_groups.split_by_time(0.2)?],
+    ];
+    for (mut train, mut held) in schemes.into_iter().flatten() {
+        let [train, held] = [&mut train, &mut held].map(|it| HashSet::<i64>::from_iter(all(it).concat()));
+        assert!(train.is_disjoint(&held) && !train.is_empty() && !held.is_empty());
+    }
+    assert_fails(numbers(8).windows(6).split_by_time(0.4), &["share no row"]);
+
+    let position = windows().folds(3, 0)?[0].0.position()?;
+    assert_fails(windows().folds(3, 0)?[1].0.restore(&position), &["use the same data"]);
+    Ok(())
+}
