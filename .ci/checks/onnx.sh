@@ -4,5 +4,5 @@ set -euo pipefail
 LAYERS_TEST_OUT=$(mktemp -d)
 export LAYERS_TEST_OUT
 trap 'rm -rf "$LAYERS_TEST_OUT"' EXIT
-cargo test --test main -- --include-ignored onnx:: defaults::export:: pytorch:: functions::
+cargo test --test main -- --include-ignored onnx:: defaults::export:: data_preprocessing:: pytorch:: functions::
 python tools/check_onnx.py "$LAYERS_TEST_OUT"

@@ -15,6 +15,7 @@ use crate::{DType, Tensor};
 #[doc(alias = "BoundingBoxes")]
 pub struct Boxes(pub Tensor);
 
+#[diagnostic::do_not_recommend]
 impl Collate for Boxes {
     type Batch = Tensor;
 
@@ -23,6 +24,7 @@ impl Collate for Boxes {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl Pad for Boxes {
     type Batch = Padded;
 
