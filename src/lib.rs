@@ -8,6 +8,7 @@ pub mod library;
 mod docs {
     #[doc = include_str!("../docs/checkpoints.md")]
     mod checkpoints {}
+    // The tutorial is one program in several blocks, which `.ci/checks/package.sh` runs.
     #[doc = include_str!("../README.md")]
     mod readme {}
     #[doc = include_str!("../docs/cells.md")]
@@ -30,6 +31,8 @@ mod docs {
     mod data_files {}
     #[doc = include_str!("../docs/datasets.md")]
     mod datasets {}
+    #[doc = include_str!("../docs/preprocessing.md")]
+    mod preprocessing {}
     #[doc = include_str!("../docs/layers.md")]
     mod layers {}
     #[doc = include_str!("../docs/onnx.md")]

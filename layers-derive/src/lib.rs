@@ -28,6 +28,7 @@ use proc_macro::TokenStream;
 /// | a cell, `Box<dyn Forward>`, `Box<dyn Module>` | a part with a path |
 /// | `Param` | a weight that is trained. Read it with `tensor()` |
 /// | `Buffer` | a weight that is saved but not trained. Change it in `forward` with `update_with`, or `update` |
+/// | `DerivedBuffer` | a table that `get_or_init` computes once. It follows the model's dtype and device, and is not saved |
 /// | `Mode` | `is_training()`, set by `train` and `eval` |
 /// | `RandomStream` | the cell's own random numbers, saved with it |
 /// | `InitArgs` | what `#[cell_init]` recorded |

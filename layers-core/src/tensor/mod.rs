@@ -96,7 +96,7 @@ pub(crate) use scope::{Scope, fresh_id};
 use smallvec::SmallVec;
 pub(crate) use tape::{Observer, Record, Recording};
 pub use tensors::{Outline, Tensors};
-pub(crate) use tensors::{describe, list, refill};
+pub(crate) use tensors::{describe, field_names, list, refill};
 pub(crate) use windows::Sliding;
 
 use crate::device::{DType, Device, Raw};

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::scores::LR;
 use crate::error::{Error, did_you_mean, err};
-use crate::printable::printable;
+use crate::printable::{csv_text, printable};
 
 /// The scores of a whole run, including what came before it was resumed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -136,7 +136,7 @@ pub(super) fn names<'a>(records: impl IntoIterator<Item = &'a Record>) -> IndexS
 }
 
 pub(super) fn csv_header(names: &IndexSet<String>) -> String {
-    format!("epoch,step{}\n", names.iter().map(|name| heading(name)).collect::<String>())
+    format!("epoch,step{}\n", names.iter().map(|name| format!(",{}", csv_text(name))).collect::<String>())
 }
 
 /// A row for each record. Its numbers read back exactly.
@@ -146,16 +146,4 @@ pub(super) fn csv_rows(records: &[Record], names: &IndexSet<String>) -> String {
         format!("{},{}{}\n", record.epoch, record.step, names.iter().map(cell).collect::<String>())
     };
     records.iter().map(row).collect()
-}
-
-/// A comma, and `name` as a cell that a spreadsheet takes for text.
-fn heading(name: &str) -> String {
-    // Quotes do not stop a formula, but an apostrophe does. A name's own gets one too, so that none collide.
-    let is_formula = name.trim_start().starts_with(['=', '+', '-', '@', '\'', '＝', '＋', '－', '＠']);
-    let name = format!("{}{name}", if is_formula { "'" } else { "" });
-    // Some spreadsheets also split at semicolons and tabs.
-    match name.contains([',', ';', '\t', '"', '\n', '\r']) {
-        true => format!(",\"{}\"", name.replace('"', "\"\"")),
-        false => format!(",{name}"),
-    }
 }

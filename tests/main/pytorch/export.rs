@@ -70,8 +70,9 @@ fn repeated(x: &Tensor, axis: isize, size: usize) -> Result<Tensor> {
     let mut sizes = x.sizes()?;
     match std::mem::replace(&mut sizes[axis as usize], size) {
         0 => x.new_full(&sizes[..], 1.0),
-        old => {
-            x.index_select(axis, &Tensor::from_vec((0..size).map(|at| (at * old / size) as i64).collect(), [size])?)
-        }
+        old => x.index_select(
+            axis,
+            &Tensor::from_vec((0..size).map(|at| (at * old / size) as i64).collect(), [size])?,
+        ),
     }
 }
