@@ -14,7 +14,11 @@ use rten_simd::{Isa, Simd, isa};
 /// An instruction set. One is only ever handed out on a processor that has it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Level {
+    #[cfg(not(target_feature = "simd128"))]
     Scalar,
+    /// WebAssembly cannot choose at run time, so a module with these vectors carries no scalar kernels.
+    #[cfg(target_feature = "simd128")]
+    Simd128,
     #[cfg(target_arch = "x86_64")]
     Avx2,
     #[cfg(target_arch = "x86_64")]
@@ -30,7 +34,10 @@ impl Level {
     /// The instruction sets of this processor, the best last.
     pub(super) fn available() -> Vec<Self> {
         let candidates = [
+            #[cfg(not(target_feature = "simd128"))]
             Some(Self::Scalar),
+            #[cfg(target_feature = "simd128")]
+            isa::Wasm32Isa::new().map(|_| Self::Simd128),
             #[cfg(target_arch = "x86_64")]
             isa::Avx2Isa::new().map(|_| Self::Avx2),
             #[cfg(target_arch = "x86_64")]
@@ -42,7 +49,7 @@ impl Level {
     }
 
     pub(super) fn current() -> Self {
-        static BEST: LazyLock<Level> = LazyLock::new(|| Level::available().pop().unwrap_or(Level::Scalar));
+        static BEST: LazyLock<Level> = LazyLock::new(|| Level::available().pop().expect("one always runs"));
         #[cfg(test)]
         if let Some(machine) = super::tests::MACHINE.get() {
             return machine.level;
@@ -83,7 +90,10 @@ macro_rules! vectorized {
             }
 
             match Level::current() {
+                #[cfg(not(target_feature = "simd128"))]
                 Level::Scalar => baseline::<simd::Native<rten_simd::isa::GenericIsa> $(, $T)?>($($argument),*),
+                #[cfg(target_feature = "simd128")]
+                Level::Simd128 => baseline::<simd::Native<rten_simd::isa::Wasm32Isa> $(, $T)?>($($argument),*),
                 // SAFETY: `Level::current` gives only instruction sets that the processor has.
                 #[cfg(target_arch = "x86_64")]
                 Level::Avx2 => unsafe { avx2$(::<$T>)?($($argument),*) },

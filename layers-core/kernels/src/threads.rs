@@ -217,7 +217,8 @@ fn serve(own: usize) {
 
 /// Stays awake for [`LINGER`], calling `pause` now and then, and after that sleeps.
 fn wait_until(ready: impl Fn() -> bool, pause: fn()) {
-    let start = Instant::now();
+    // Where no thread can start, as in a browser, nothing is ever waited for, and there may be no clock.
+    let mut start = None;
     loop {
         for _ in 0..64 {
             if ready() {
@@ -225,6 +226,6 @@ fn wait_until(ready: impl Fn() -> bool, pause: fn()) {
             }
             std::hint::spin_loop();
         }
-        if start.elapsed() < LINGER { pause() } else { thread::park() }
+        if start.get_or_insert_with(Instant::now).elapsed() < LINGER { pause() } else { thread::park() }
     }
 }

@@ -75,9 +75,10 @@ impl Writer {
         let (owner, is_current) = (cell.module.as_field(), self.edition == Edition::Current);
         let mut heading = Heading { name: cell.info.title(), ..Heading::default() };
         let recorded = cell.parts.iter().find_map(|part| match part {
-            Part::Field(field, Kind::State) if let View::InitArgs(recorded) = field.field_view() => {
-                Some(recorded)
-            }
+            Part::Field(field, Kind::State) => match field.field_view() {
+                View::InitArgs(recorded) => Some(recorded),
+                _ => None,
+            },
             _ => None,
         });
         // Those of the constructor, and then each setter's name with its own.

@@ -61,8 +61,10 @@ impl<'a> Builder<'a> {
                     false => self.sizes(&[dim])?,
                     true if dim.as_symbol().is_some() => continue,
                     // A formula whose unknowns no axis gives is no more than a name.
-                    true if let Some(value) = self.try_formula(dim) => value,
-                    true => continue,
+                    true => match self.try_formula(dim) {
+                        Some(value) => value,
+                        None => continue,
+                    },
                 };
                 let size = self.axis_size(&name, axis);
                 let differs = self.fault(Relation::Equal, [size, expected]);

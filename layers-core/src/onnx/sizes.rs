@@ -100,16 +100,18 @@ impl Builder<'_> {
             }
             Atom::Group(sum) => self.sizes(&[sum]),
             Atom::Named(_) | Atom::Anonymous(_) => self.solve(atom),
-            Atom::Map(ref function, size) if let Some(factor) = function.factor => {
+            Atom::Map(ref function, size) => {
+                let Some(factor) = function.factor else {
+                    bail!(
+                        Symbolic,
+                        "the size `{atom}` comes from a closure; compute it with `Dim`'s arithmetic, or make the input's size known"
+                    )
+                };
                 let size = self.sizes(&[size])?;
                 let inputs = [self.cast(&size, DType::F64), self.scalar(factor, DType::F64)?];
                 let product = self.node("Mul", &inputs, []);
                 Ok(self.cast(&product, DType::I64))
             }
-            Atom::Map(..) => bail!(
-                Symbolic,
-                "the size `{atom}` comes from a closure; compute it with `Dim`'s arithmetic, or make the input's size known"
-            ),
         }
     }
 

@@ -116,8 +116,12 @@ fn combine(
     left: Value,
     right: Value,
 ) -> Result<Value> {
+    if let (&Value::Int(a), &Value::Int(b)) = (&left, &right)
+        && let Some(number) = whole(a, b)
+    {
+        return Ok(Value::Int(number));
+    }
     match (&left, &right) {
-        (&Value::Int(a), &Value::Int(b)) if let Some(number) = whole(a, b) => Ok(Value::Int(number)),
         (Value::Int(_) | Value::Float(_), Value::Int(_) | Value::Float(_)) => {
             Ok(Value::Float(float(f64::from_value(left)?, f64::from_value(right)?)))
         }

@@ -149,20 +149,20 @@ fn owned(
                 name.ident == "_" || signature.generics.lifetimes().any(|own| own.lifetime == *name)
             })
     };
-    match bare(ty) {
-        Type::Reference(reference) if is_borrowed(reference) => {
+    if let Type::Path(path) = bare(ty)
+        && let Some(parameter) = parameter(&path.path)
+    {
+        chosen.push(parameter.ident.clone());
+        return Some((implementor(parameter.bounds.iter())?, quote!(#value)));
+    }
+    match (bare(ty), content(ty, "Option")) {
+        (Type::Reference(reference), _) if is_borrowed(reference) => {
             let (inner, _) = owned(&reference.elem, value, signature, chosen)?;
             (!matches!(&*reference.elem, Type::Reference(_)))
                 .then(|| (parse_quote!(::std::boxed::Box<#inner>), quote!(&*#value)))
         }
-        Type::ImplTrait(bounds) => Some((implementor(bounds.bounds.iter())?, quote!(#value))),
-        Type::Path(path) if let Some(parameter) = parameter(&path.path) => {
-            chosen.push(parameter.ident.clone());
-            Some((implementor(parameter.bounds.iter())?, quote!(#value)))
-        }
-        _ if let Some(Type::Reference(inner)) = content(ty, "Option")
-            && is_borrowed(inner) =>
-        {
+        (Type::ImplTrait(bounds), _) => Some((implementor(bounds.bounds.iter())?, quote!(#value))),
+        (_, Some(Type::Reference(inner))) if is_borrowed(inner) => {
             let inner = &inner.elem;
             Some((parse_quote!(::core::option::Option<::std::boxed::Box<#inner>>), quote!(#value.as_deref())))
         }

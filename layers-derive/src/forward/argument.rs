@@ -126,7 +126,10 @@ fn fault(tokens: TokenStream) -> Option<&'static str> {
             TokenTree::Ident(word) if word == "impl" => {
                 return Some("a cell's input or output has one type; name it in place of `impl`");
             }
-            TokenTree::Group(group) if let Some(fault) = fault(group.stream()) => return Some(fault),
+            TokenTree::Group(group) => match fault(group.stream()) {
+                None => false,
+                found => return found,
+            },
             TokenTree::Punct(punct) => match (punct.as_char(), tokens.peek().map(ToString::to_string)) {
                 ('&', next) => next.is_none_or(|next| next != "'"),
                 ('\'', next) => next.is_none_or(|next| next != "static"),

@@ -100,8 +100,8 @@ fn axis(expr: &Expr, errors: &mut Errors) -> Option<Axis> {
         Expr::Range(ExprRange { start: None, limits: RangeLimits::HalfOpen(_), end, .. }) => {
             match end.as_deref() {
                 None => Some(Axis::Rest(None)),
-                Some(Expr::Path(name)) if let Some(name) = name.path.get_ident() => {
-                    Some(Axis::Rest(Some(name.clone())))
+                Some(Expr::Path(name)) if name.path.get_ident().is_some() => {
+                    Some(Axis::Rest(name.path.get_ident().cloned()))
                 }
                 Some(_) => not_a_size(expr, errors),
             }
@@ -111,15 +111,15 @@ fn axis(expr: &Expr, errors: &mut Errors) -> Option<Axis> {
 }
 
 fn size(expr: &Expr, errors: &mut Errors) -> Option<Size> {
+    // A capital starts a constant, which as a name would match any size in silence.
+    if let Expr::Path(path) = expr
+        && let Some(name) = path.path.get_ident()
+        && !name.to_string().starts_with(char::is_uppercase)
+    {
+        return Some(Size::Name(name.clone()));
+    }
     Some(match expr {
         Expr::Lit(ExprLit { lit: Lit::Int(number), .. }) => Size::Number(errors.keep(number.base10_parse())?),
-        // A capital starts a constant, which as a name would match any size in silence.
-        Expr::Path(path)
-            if let Some(name) = path.path.get_ident()
-                && !name.to_string().starts_with(char::is_uppercase) =>
-        {
-            Size::Name(name.clone())
-        }
         Expr::Paren(syn::ExprParen { expr, .. }) | Expr::Group(syn::ExprGroup { expr, .. }) => {
             match size(expr, errors)? {
                 formula @ Size::Formula(..) => Size::Parenthesised(Box::new(formula)),

@@ -10,7 +10,8 @@ use crate::finish::{self, Finish};
 use crate::simd::{Vector, vectorized};
 
 /// The rows of a tile. With two vectors to a row, twelve sums and three operands fit sixteen registers.
-pub(super) const ROWS: usize = 6;
+/// WebAssembly needs one more for each product, and its engines keep some for themselves.
+pub(super) const ROWS: usize = if cfg!(target_family = "wasm") { 4 } else { 6 };
 /// The columns of a tile with the longest vectors.
 const WIDEST: usize = 32;
 /// The steps of the sum between one prefetch and the next.
