@@ -53,6 +53,8 @@ mod docs {
     mod distributed {}
     #[doc = include_str!("../docs/gpu.md")]
     mod gpu {}
+    #[doc = include_str!("../docs/targets.md")]
+    mod targets {}
     #[doc = include_str!("../docs/sequences.md")]
     mod sequences {}
     #[doc = include_str!("../docs/adapting.md")]

@@ -19,21 +19,21 @@ fn conv(width: usize, kernel: usize, stride: usize, groups: usize) -> Sequential
 }
 
 #[derive(Cell)]
-struct Block {
+struct Bottleneck {
     conv: Sequential,
     is_residual: bool,
 }
 
-fn block(from: usize, to: usize, expansion: usize, stride: usize) -> Block {
+fn block(from: usize, to: usize, expansion: usize, stride: usize) -> Bottleneck {
     let hidden = from * expansion;
     let mut layers: Sequential = (expansion > 1).then(|| conv(hidden, 1, 1, 1)).into_iter().collect();
     layers.push(conv(hidden, 3, stride, hidden));
     layers.push(Conv2d::lazy(to, 1).bias(false));
     layers.push(BatchNorm2d::lazy());
-    Block { conv: layers, is_residual: stride == 1 && from == to }
+    Bottleneck { conv: layers, is_residual: stride == 1 && from == to }
 }
 
-impl Forward for Block {
+impl Forward for Bottleneck {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         if self.is_residual { x + x.apply(&self.conv)? } else { x.apply(&self.conv) }
     }

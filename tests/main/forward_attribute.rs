@@ -112,7 +112,10 @@ impl Many {
     #[cfg(true)]
     fn forward<'a>(&self, x: &'a Masked, _: &'a Pair, _mode: &'static str) -> Result<Vec<Tensor>> {
         let mut found = Vec::new();
-        _ = x.map_tensors(&mut |tensor| found.push_mut(tensor.clone()).clone());
+        _ = x.map_tensors(&mut |tensor| {
+            found.push(tensor.clone());
+            tensor.clone()
+        });
         Ok(found)
     }
 }

@@ -167,6 +167,9 @@ impl Dim {
         match (self.0, self.constant()) {
             (Size::Invalid(fault), _) => bail!(Shape, "a size was computed with {}", fault.describe()),
             (_, Some(size)) if size < 0 => bail!(Shape, "a size cannot be negative, but got {size}"),
+            (_, Some(size)) if usize::try_from(size).is_err() => {
+                bail!(Memory, "{size} elements are more than a 32-bit machine can count")
+            }
             _ => Ok(()),
         }
     }

@@ -143,7 +143,7 @@ impl Shape {
 
     /// Fails unless a tensor can have this shape.
     pub(crate) fn validate(&self) -> Result<()> {
-        if self.known_count().is_some() {
+        if self.known_count().is_some_and(|count| usize::try_from(count).is_ok()) {
             return Ok(());
         }
         // Strides multiply the other sizes even where one of them is zero.

@@ -225,7 +225,7 @@ impl Tensor {
         if let Some((window, first)) = scoring.window.zip(first)
             && (first + *queries).get_static().is_none_or(|end| end > window)
         {
-            let oldest = (self.positions(first, *queries)?.unsqueeze(1)? - window.min(1 << 62))?;
+            let oldest = (self.positions(first, *queries)?.unsqueeze(1)? - window.min(usize::MAX >> 2))?;
             let recent = self.positions(0.into(), *keys)?.gt(oldest)?.score_mask(&scores, self.dtype())?;
             given = Some(given.map_or_else(|| Ok(recent.clone()), |given| given + &recent)?);
         }

@@ -141,8 +141,9 @@ pub(crate) struct Summary {
 impl Summary {
     /// The number of terms, less a `correction`.
     fn freedom(&self, x: &Tensor, correction: usize) -> Dim {
-        (self.axes.iter().map(|&axis| x.0.shape[axis]).collect::<Shape>().numel() - correction.min(1 << 62))
-            .max(0)
+        (self.axes.iter().map(|&axis| x.0.shape[axis]).collect::<Shape>().numel()
+            - correction.min(usize::MAX >> 2))
+        .max(0)
     }
 
     fn formula(&self, name: &'static str, x: &Tensor) -> Result<Tensor> {

@@ -2,12 +2,12 @@
 
 use std::fmt;
 use std::ops::Index;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 use super::scores::LR;
+use super::time::{SystemTime, UNIX_EPOCH};
 use crate::error::{Error, did_you_mean, err};
 use crate::printable::printable;
 

@@ -35,6 +35,12 @@ mod state;
 mod tally;
 mod trainer;
 
+// In a browser, the standard library's clocks panic.
+#[cfg(not(target_family = "wasm"))]
+use std::time;
+#[cfg(target_family = "wasm")]
+use web_time as time;
+
 pub use callback::Run;
 #[cfg(feature = "mpi")]
 pub use distributed::World;

@@ -2,11 +2,11 @@
 
 use std::fmt;
 use std::io::Write;
-use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::history::Record;
+use super::time::{Duration, Instant};
 use crate::printable::printable_lines;
 
 const BAR_WIDTH: usize = 12;

@@ -210,6 +210,7 @@ const CASES: &[(&str, fn())] = &[
 ];
 
 #[test]
+#[cfg_attr(target_family = "wasm", ignore = "a panic cannot be caught")]
 fn sizes_that_do_not_fit_panic_with_a_reason() {
     check(1, |_| {
         for (index, &(expected, call)) in CASES.iter().enumerate() {

@@ -21,11 +21,13 @@ fn every_task_runs_once_even_when_nested() {
 }
 
 #[test]
+#[cfg_attr(target_family = "wasm", ignore = "a panic cannot be caught")]
 fn a_panic_in_a_task_reaches_the_caller() {
     check(3, |_| assert!(catch_unwind(|| threads::run(9, &|task| assert_ne!(task, 8))).is_err()));
 }
 
 #[test]
+#[cfg_attr(target_family = "wasm", ignore = "there is one thread")]
 fn callers_on_several_threads_get_the_same_bits() {
     check(3, |random| {
         let (left, right, machine) = (random.floats(5 * 99), random.floats(99 * 7), MACHINE.get());
