@@ -4,7 +4,7 @@
 use layers_core::prelude::*;
 
 #[path = "../../models/mobilenet.rs"]
-pub(crate) mod mobilenet;
+mod mobilenet;
 #[path = "../../models/resnet.rs"]
 pub(crate) mod resnet;
 
@@ -12,7 +12,7 @@ type Case = fn() -> Result<Tensor>;
 
 pub(crate) const CASES: &[(&str, Case)] = &[
     ("ResNet-18", || both_ways(resnet::resnet18(10)?, &Tensor::randn([2, 3, 45, 38])?)),
-    ("MobileNetV2", || both_ways(mobilenet::mobilenet_v2(10)?, &Tensor::randn([1, 3, 40, 33])?)),
+    ("MobileNetV2", || both_ways(mobilenet_v2()?, &Tensor::randn([1, 3, 40, 33])?)),
     ("convolutions and norms", || both_ways(images(), &Tensor::randn([3, 5, 11, 14])?)),
     ("sequences", || both_ways(sequences(), &Tensor::arange(26)?.reshape([2, 13])?)),
     ("gradients of convolutions and norms", || after_a_step(images(), &Tensor::randn([3, 5, 11, 14])?)),
@@ -42,6 +42,13 @@ pub(crate) const CASES: &[(&str, Case)] = &[
 pub(crate) fn run(index: usize) -> Result<Vec<f32>> {
     seed(7);
     CASES[index].1()?.to_dtype(DType::F32)?.to_vec()
+}
+
+/// Its untrained features are so small that the last bias would hide them.
+pub(crate) fn mobilenet_v2() -> Result<Sequential> {
+    let model = mobilenet::mobilenet_v2(1000)?;
+    model.submodule::<Param>("classifier.1.bias")?.set(&Tensor::zeros([1000])?)?;
+    Ok(model)
 }
 
 fn images() -> Sequential {

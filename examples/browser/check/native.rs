@@ -32,7 +32,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for (name, mut model, sizes) in [
         ("digits", digits, vec![1, 1, 8, 8]),
         ("resnet18", cases::resnet::resnet18(1000)?, vec![1, 3, 224, 224]),
-        ("mobilenet_v2", cases::mobilenet::mobilenet_v2(1000)?, vec![1, 3, 224, 224]),
+        ("mobilenet_v2", cases::mobilenet_v2()?, vec![1, 3, 224, 224]),
         ("transformer", sequential![TransformerEncoder::new(layer, 4)], vec![1, 128, 256]),
     ] {
         model.eval();

@@ -19,7 +19,7 @@ pub(crate) fn train() -> Result<Sequential> {
         block(32),
         MaxPool2d::new(2),
         Flatten,
-        Linear::lazy(64),
+        Linear::lazy(32),
         Relu,
         Linear::lazy(10),
     ];

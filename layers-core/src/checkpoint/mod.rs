@@ -115,7 +115,7 @@ pub trait Checkpoint: Module {
     where
         Self: Sized,
     {
-        Saved::of_bytes(bytes)?.build()
+        Saved::of_model_bytes(bytes)?.build()
     }
 
     /// As [`load_weights_with`](Self::load_weights_with), from the bytes of a file.

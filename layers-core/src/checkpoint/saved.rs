@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::archive::Archive;
 use super::entry::Entry;
 use super::frozen::{self, LEFT_OUT_KEY};
-use super::open::{open, open_bytes};
+use super::open::{open, open_bytes, open_model_bytes};
 use super::version::VERSION_KEY;
 use super::write::{Target, to_json, write};
 use super::{LoadOptions, LoadReport, fit};
@@ -113,6 +113,10 @@ impl<'a> Saved<'a> {
 
     pub(super) fn of_bytes(bytes: &'a [u8]) -> Result<Self> {
         open_bytes(bytes).map(Self::new)
+    }
+
+    pub(super) fn of_model_bytes(bytes: &'a [u8]) -> Result<Self> {
+        open_model_bytes(bytes).map(Self::new)
     }
 
     fn new(mut weights: Archive<'a>) -> Self {
