@@ -9,7 +9,7 @@ install_debian() {
     "${root[@]}" apt-get install -qq -y --no-install-recommends "$@"
 }
 
-# use_rust VERSION TARGET...: puts conda-forge's Rust first on the path, with the standard library of each target.
+# use_rust VERSION TARGET..., which needs micromamba: puts conda-forge's Rust first on the path, with the standard library of each target.
 use_rust() {
     local prefix="$tools/rust-$1" target
     [ -d "$prefix" ] || micromamba create -qy -p "$prefix" -c conda-forge --no-deps "rust=$1" "rust-std-$(rustc --print host-tuple)=$1"

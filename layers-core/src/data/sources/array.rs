@@ -57,7 +57,7 @@ impl Layout {
         };
         let nominal = sample.iter().fold(self.width, |bytes, size| bytes.saturating_mul(*size.max(&1)));
         ensure!(
-            count <= MAX_SAMPLES && nominal <= MAX_SAMPLE_BYTES,
+            (..=MAX_SAMPLES).contains(&count) && nominal <= MAX_SAMPLE_BYTES,
             Data,
             "its header gives the shape {sizes:?}, but the limit is {MAX_SAMPLES} samples of 1 GiB each"
         );
