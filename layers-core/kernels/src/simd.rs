@@ -9,7 +9,7 @@ use std::ops::{Add, Div, Mul, Range, Sub};
 use std::sync::LazyLock;
 
 use rten_simd::ops::{BitOps, FloatOps, IntOps, NumOps};
-use rten_simd::{Isa, Simd, isa};
+use rten_simd::{Isa, Simd};
 
 /// An instruction set. One is only ever handed out on a processor that has it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,13 +37,13 @@ impl Level {
             #[cfg(not(target_feature = "simd128"))]
             Some(Self::Scalar),
             #[cfg(target_feature = "simd128")]
-            isa::Wasm32Isa::new().map(|_| Self::Simd128),
+            rten_simd::isa::Wasm32Isa::new().map(|_| Self::Simd128),
             #[cfg(target_arch = "x86_64")]
-            isa::Avx2Isa::new().map(|_| Self::Avx2),
+            rten_simd::isa::Avx2Isa::new().map(|_| Self::Avx2),
             #[cfg(target_arch = "x86_64")]
-            isa::Avx512Isa::new().map(|_| Self::Avx512),
+            rten_simd::isa::Avx512Isa::new().map(|_| Self::Avx512),
             #[cfg(target_arch = "aarch64")]
-            isa::ArmNeonIsa::new().map(|_| Self::Neon),
+            rten_simd::isa::ArmNeonIsa::new().map(|_| Self::Neon),
         ];
         candidates.into_iter().flatten().collect()
     }
