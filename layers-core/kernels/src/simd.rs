@@ -9,12 +9,16 @@ use std::ops::{Add, Div, Mul, Range, Sub};
 use std::sync::LazyLock;
 
 use rten_simd::ops::{BitOps, FloatOps, IntOps, NumOps};
-use rten_simd::{Isa, Simd, isa};
+use rten_simd::{Isa, Simd};
 
 /// An instruction set. One is only ever handed out on a processor that has it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Level {
+    #[cfg(not(target_feature = "simd128"))]
     Scalar,
+    /// WebAssembly cannot choose at run time, so a module with these vectors carries no scalar kernels.
+    #[cfg(target_feature = "simd128")]
+    Simd128,
     #[cfg(target_arch = "x86_64")]
     Avx2,
     #[cfg(target_arch = "x86_64")]
@@ -30,19 +34,22 @@ impl Level {
     /// The instruction sets of this processor, the best last.
     pub(super) fn available() -> Vec<Self> {
         let candidates = [
+            #[cfg(not(target_feature = "simd128"))]
             Some(Self::Scalar),
+            #[cfg(target_feature = "simd128")]
+            rten_simd::isa::Wasm32Isa::new().map(|_| Self::Simd128),
             #[cfg(target_arch = "x86_64")]
-            isa::Avx2Isa::new().map(|_| Self::Avx2),
+            rten_simd::isa::Avx2Isa::new().map(|_| Self::Avx2),
             #[cfg(target_arch = "x86_64")]
-            isa::Avx512Isa::new().map(|_| Self::Avx512),
+            rten_simd::isa::Avx512Isa::new().map(|_| Self::Avx512),
             #[cfg(target_arch = "aarch64")]
-            isa::ArmNeonIsa::new().map(|_| Self::Neon),
+            rten_simd::isa::ArmNeonIsa::new().map(|_| Self::Neon),
         ];
         candidates.into_iter().flatten().collect()
     }
 
     pub(super) fn current() -> Self {
-        static BEST: LazyLock<Level> = LazyLock::new(|| Level::available().pop().unwrap_or(Level::Scalar));
+        static BEST: LazyLock<Level> = LazyLock::new(|| Level::available().pop().expect("one always runs"));
         #[cfg(test)]
         if let Some(machine) = super::tests::MACHINE.get() {
             return machine.level;
@@ -83,7 +90,10 @@ macro_rules! vectorized {
             }
 
             match Level::current() {
+                #[cfg(not(target_feature = "simd128"))]
                 Level::Scalar => baseline::<simd::Native<rten_simd::isa::GenericIsa> $(, $T)?>($($argument),*),
+                #[cfg(target_feature = "simd128")]
+                Level::Simd128 => baseline::<simd::Native<rten_simd::isa::Wasm32Isa> $(, $T)?>($($argument),*),
                 // SAFETY: `Level::current` gives only instruction sets that the processor has.
                 #[cfg(target_arch = "x86_64")]
                 Level::Avx2 => unsafe { avx2$(::<$T>)?($($argument),*) },
