@@ -269,3 +269,29 @@ fn no_row_is_in_windows_on_both_sides() -> Result<()> {
     assert_fails(windows().folds(3, 0)?[1].0.restore(&position), &["use the same data"]);
     Ok(())
 }
+
+#[test]
+fn a_model_that_holds_its_columns_is_not_scored_on_data_that_means_something_else() -> Result<()> {
+    let train = read("a,b,kind\n1,2,ash\n3,4,elm\n5,6,oak\n", |csv| csv.label("kind"))?;
+    let mut model = sequential![train.columns().clone(), Linear::new(2, 3)];
+    let mut score = |table: Table| {
+        evaluate(&mut model, &table.classification()?.batch(2).collate(), |it, (x, y)| {
+            cross_entropy(&it.call(x)?, y)
+        })
+    };
+    let (fewer, swapped) = ("a,b,kind\n3,4,elm\n5,6,oak\n", "b,a,kind\n2,1,ash\n4,3,elm\n6,5,oak\n");
+    assert_fails(score(read(fewer, |csv| csv.label("kind"))?), &["`ash` in the model", "with_classes"]);
+    assert_fails(
+        score(read(swapped, |csv| csv.label("kind"))?),
+        &["the model has the columns", "with_columns"],
+    );
+    let mended = score(read(swapped, |csv| csv.with_columns(train.columns()).label("kind"))?)?;
+    assert_eq!(mended["loss"], score(train.clone())?["loss"]);
+    Ok(())
+}
+
+#[test]
+fn a_label_past_the_limit_is_refused_at_its_line() {
+    let text = format!("x,kind\n1,ash\n2,{}\n", "e".repeat(1025));
+    assert_fails(read(&text, |csv| csv.label("kind")), &["line 3", "over 1024 bytes"]);
+}

@@ -35,6 +35,21 @@ use crate::tensor::Tensor;
 /// An item that fails is an error in its place, and the stream goes on after it. An adaptor starts
 /// before the first epoch, whatever was read of its input. One that is given a bad option, or a
 /// stream where it needs random access, says so at the first read.
+///
+/// # Random numbers
+///
+/// `Tensor::rand` and the like work in any closure or source. What they give follows from `seed` on the thread that reads
+/// the dataset, and is the same for any number of workers and after a `restore`. It differs for each dataset, epoch and
+/// sample, and for each draw that `weighted` or `balanced` makes of one sample. `map_seeded` and `transform` take a seed
+/// of their own, which `seed` does not affect.
+///
+/// # Random access
+///
+/// Every source but a generator has it, and filters, `cycle` and `shuffle_buffer` lose it. `shuffle`, `weighted`,
+/// `balanced`, and the adaptors for series and folds need it. `split`, `weighted` and `balanced` know samples by their
+/// place, so they go before `shuffle`. The other order is an error, since it would leak validation samples into training.
+/// So is `split` after `repeat` or `cycle`, and `zip` of sides that were shuffled, split or filtered in different ways.
+/// Implement `Collate` or `Pad` to batch a type of your own.
 #[doc(alias = "IterableDataset")]
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a dataset",
@@ -116,6 +131,11 @@ pub trait Dataset: Send {
     ///
     /// A worker runs all steps of an item, also those after this one, up to the next filter. So after
     /// `batch`, each worker makes whole batches.
+    ///
+    /// The queue holds two items a worker, or what `prefetch` says. A generator is advanced by one thread at a time.
+    ///
+    /// Threads start at an epoch's first read. Resetting or dropping the pipeline stops them, and waits for the samples
+    /// that they are working on.
     #[doc(alias = "num_workers")]
     fn workers(self, workers: usize) -> Pipeline<Self::Item>
     where
@@ -360,6 +380,9 @@ pub trait Dataset: Send {
 
     /// Stacks each batch of sequences, filled up with `value` to the longest: samples of
     /// `(Tensor, i64)` become one `(`[`Padded`](super::Padded)`, Tensor)`.
+    ///
+    /// The mask is true at the data. Labels get the same `value`, and a class loss or `accuracy` that would count their
+    /// padding is an error.
     #[doc(alias = "pad_sequence")]
     fn collate_padded<S: Pad>(self, value: impl Into<f64>) -> Pipeline<S::Batch>
     where

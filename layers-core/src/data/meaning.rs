@@ -8,9 +8,9 @@ use super::digest::spread;
 use super::names::{plain, some_of};
 use super::reading::samples_of;
 use super::samples::Lookup;
-use super::{Dataset, Samples};
-use crate::Tensor;
+use super::{Columns, Dataset, Samples};
 use crate::error::{Result, bail, ensure};
+use crate::{Module, Tensor};
 
 /// How many samples show what a `map` does to labels.
 const SAMPLES_TO_TRY: usize = 8;
@@ -114,6 +114,16 @@ pub(crate) fn require_same_meaning(
 ) -> Result<()> {
     let (training, validation) = (samples_of(training, 0)?.plan, samples_of(validation, 0)?.plan);
     merge(&training.meanings, &validation.meanings, ["the training data", "the validation data"]).map(drop)
+}
+
+/// Refuses data whose labels or columns mean something else than the model's own [`Columns`] say.
+pub(crate) fn require_meant_for<T>(model: &impl Module, data: &Samples<T>) -> Result<()> {
+    match (&Vec::from_iter(model.submodules::<Columns>().into_values())[..], &data.plan.meanings[..]) {
+        ([columns], [meaning]) => {
+            columns.meaning().require_same(meaning, ["the model", "the data"]).map(drop)
+        }
+        _ => Ok(()),
+    }
 }
 
 /// What the items of one dataset and then another mean.

@@ -51,7 +51,7 @@ pub use empty::MaybeEmpty;
 pub use image_targets::Boxes;
 pub use image_transform::ImageTransform;
 pub(crate) use mark::DataMark;
-pub(crate) use meaning::require_same_meaning;
+pub(crate) use meaning::{require_meant_for, require_same_meaning};
 pub use pad::{Pad, Padded};
 pub use pipeline::Pipeline;
 pub use position::{Position, Status};

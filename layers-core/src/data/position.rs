@@ -11,6 +11,23 @@ use crate::error::{Result, ensure};
 const VERSION: u32 = 1;
 
 /// How far a dataset has been read, for [`restore`](super::ReadDataset::restore). Save it with serde.
+///
+/// A position records the sources, sizes, seeds and order of its pipeline, and a digest of the content. Any other
+/// pipeline refuses it. The workers may differ. A source computes its digest once, for the first position.
+///
+/// | source | the digest covers |
+/// |---|---|
+/// | `from_tensors`; `InMemory` of tensors, numbers, strings, `Vec`s of numbers, or pairs of those | all values, allowing for rounding |
+/// | `Csv` | all values |
+/// | `Npy`, `Npz`, `Idx` | all values, or 256 MiB from all over a larger array |
+/// | `ImageFolder` | each file's name, label and length, and the first 256 KiB of 256 files |
+/// | your own source | what you give to `Samples::named` |
+///
+/// A position cannot see inside closures or other types. For those, the trainer notes up to 64 batches from all over the
+/// first epoch as it trains on them, or a stream's first, and reads them again to resume.
+///
+/// With random access, restoring reads no sample. A generator, and whatever comes before a filter, is read again up to
+/// the position, so it must give the same items for the same epoch. The order for a seed is the same in every release.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Position {
     version: u32,

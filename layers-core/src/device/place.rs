@@ -21,6 +21,44 @@ use crate::error::{Error, Result, ensure, err};
 /// assert_eq!(Device::Cuda(1).to_string(), "cuda:1");
 /// # Ok::<(), Error>(())
 /// ```
+///
+/// # Errors on a GPU
+///
+/// | cause | what to do |
+/// |---|---|
+/// | tensors on two devices | Inside `forward`, make constants with `x.new_full(..)`, `x.zeros_like()` or `to_device(x.device())`. A loss with class weights needs its own `set_device`. In arithmetic, a CPU tensor without axes is a number, and goes anywhere. |
+/// | a device that is absent, out of range or not compiled in | `is_available` tells beforehand. |
+/// | a dtype that the device lacks | `wgpu` has no `f64` or `bf16`, and `f16` only where the driver does. |
+/// | a tensor larger than the driver's largest buffer | Use a smaller batch. On a GPU, each `u8` or `bool` takes four bytes. |
+/// | a tensor of more than 8 axes | Merge some with `reshape`. |
+/// | an index or label out of range | It is checked before the kernel runs, as on the CPU. |
+///
+/// If `set_device` fails for one of these reasons, nothing has moved. A failure inside the driver, such as a lack of
+/// memory, is an error too, but perhaps only when a result is next read.
+///
+/// # Waiting
+///
+/// A GPU works through a queue, and reading a tensor waits for it. A hand-written `f32` step reads nothing. A `Trainer`
+/// step reads once for each batch, after the backward pass, for the loss and the metrics.
+///
+/// Integers and masks that come from the CPU keep a copy there, as does what is computed from them alone, so checking
+/// labels and indices against their range does not wait. These do wait:
+///
+/// - indices that were computed from floats on the GPU, as by `argmax`, or broadcast to more than 16,384 elements;
+/// - sorting and `topk`, which run on the CPU;
+/// - `binary_cross_entropy`, which checks its range (the form with logits does not);
+/// - an optimizer's check that half-precision gradients are finite;
+/// - saving, and averaging gradients over several machines.
+///
+/// # Drivers
+///
+/// Keeping `f32` from TF32 needs Burn's features `autotune` and `fusion` to be off in the whole build, and is known from
+/// Burn's source alone.
+///
+/// - Shader languages do not promise NaN and infinity, so another driver may treat them differently.
+/// - Mesa's software renderer ends a thread's loops after 65,535 turns, with no error. Layers cuts long sums, products
+///   and gradients into pieces, and on such a device refuses a convolution or a pooling with over 20,000 elements in one
+///   window.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Device {

@@ -32,6 +32,48 @@ use crate::tensor::{Tensors, field_names};
 /// model.export_onnx(&Tensor::symbolic(shape!["batch", 4]), &path)?;
 /// # Ok::<(), Error>(())
 /// ```
+///
+/// # What the file holds
+///
+/// | in the model | in the file |
+/// |---|---|
+/// | each tensor of the input and the output, in order, however they are nested | an input or output: `input`, or `input_0`, `input_1`, ..., unless `OnnxOptions` names them |
+/// | a field of a `#[derive(Tensors)]` struct | one of its name: `image`, `meta_age` if nested, `views_0` in a list, or `output_image` if the name is taken |
+/// | a `Vocabulary`, `Columns` or `ImageTransform` | metadata: JSON under its path |
+/// | a named size | a dynamic axis of that name |
+/// | a computed size, such as `width / heads` | arithmetic on the inputs' shapes |
+/// | an operation | nodes named by the layer's path, such as `stem.0/Conv` |
+/// | a weight | an initializer under its `state_dict` key; a tied one once, under its first |
+/// | a plain value in the input, such as a `bool` | no input: the graph is the one for that value |
+/// | an `if` or a loop in `forward` | the path that this call took, and a check if that depended on an unknown size |
+/// | `Rnn`, `Gru`, `Lstm` | `RNN`, `GRU` and `LSTM`, for any length |
+/// | a `KvCache::from_tensors` of symbolic tensors | two inputs, whose length may be dynamic |
+/// | what no output depends on | nothing |
+///
+/// The weights of a model over 2 GB go to a second file, `net.onnx.data`, which must stay beside the first.
+/// `OnnxOptions::external_data(true)` asks for that at any size. The second file is no more open than the first, and is
+/// deleted by a later export that needs none.
+///
+/// An export that fails or is killed leaves the old pair or the new. To that end, replacing a pair writes the weights
+/// twice: the model refers to `net.onnx.layers-spare.data` while `net.onnx.data` is replaced.
+///
+/// Arithmetic on `bf16` is done in `f32`, and on `u8` in `i64`. Random numbers are the runtime's own.
+///
+/// # What is refused
+///
+/// An error names the operation and the path of its layer.
+///
+/// | cause | remedy |
+/// |---|---|
+/// | the model is in training mode | call `eval()` |
+/// | `forward` updates a `Buffer` in evaluation mode | update it in training mode only, or `freeze` it |
+/// | `forward` reads data, with `item` or `to_vec` | compute with tensors, as `where_cond` does |
+/// | `forward` reads `Padded::lengths` | use `padded.mask().sum(1)?` |
+/// | `forward` took two sizes to differ, and an operation needs them equal | give them one name in the input |
+/// | a custom `Operation` | write it with tensor operations |
+/// | a size from `Dim::map` | use `Dim`'s arithmetic, or make the input's size known |
+/// | an unknown size that no input axis gives | make it the size of an axis |
+/// | a weight that only a closure holds | make its layer a field |
 #[located]
 pub trait ExportOnnx<In: Tensors, Out: Tensors>: Forward<In, Out> {
     /// Writes what this computes for tensors of the shapes and dtypes in `input`, whose unknown sizes become

@@ -6,7 +6,7 @@ use super::means::Means;
 use super::metrics::Metric;
 use super::metrics::metric::{IntoMetric, Reading};
 use super::tally::Tally;
-use crate::data::{Dataset, Samples, samples_of};
+use crate::data::{Dataset, Samples, require_meant_for, samples_of};
 use crate::device::{DType, Device};
 use crate::error::{Result, ensure};
 use crate::module::walk::weights;
@@ -209,6 +209,7 @@ pub(super) fn score_each<M: Module, B: Tensors + Send>(
     score: &mut dyn FnMut(&M, &B) -> Result<Means>,
 ) -> Result<Vec<Means>> {
     batches.require_end("the evaluation")?;
+    require_meant_for(model, &batches)?;
     modes::in_evaluation(model, || {
         batches.into_iter().map(|batch| score(model, &for_model(model, batch?)?)).collect()
     })

@@ -21,6 +21,8 @@ use crate::tensor::Tensor;
 ///
 /// Booleans, `uint8` and floats keep their type, and other integers become `i64`. Either byte order
 /// and either memory order is read. [`zip`](Dataset::zip) pairs inputs with targets.
+///
+/// Formats 1 to 3 are read. Text, complex, structured and pickled arrays are refused.
 #[derive(Clone)]
 pub struct Npy {
     array: Arc<Array>,

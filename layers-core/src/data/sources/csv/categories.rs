@@ -9,14 +9,14 @@ use crate::data::sources::MAX_CLASSES;
 use crate::error::{Result, bail, did_you_mean, ensure};
 use crate::sorting::Order;
 
-/// The most bytes in a category or an id, all of which stay in memory.
+/// The most bytes in a category, a label or an id, all of which stay in memory.
 const MAX_NAME_BYTES: usize = 1024;
 
 pub(super) fn require_short(cell: &str) -> Result<()> {
     ensure!(
         cell.len() <= MAX_NAME_BYTES,
         Data,
-        "the cell is over {MAX_NAME_BYTES} bytes long; shorten it, or `ignore` the column"
+        "the cell is over {MAX_NAME_BYTES} bytes long; shorten it, or leave the column out"
     );
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::data::meaning::Meaning;
 use crate::error::{Result, err};
 use crate::shape::Condition;
 use crate::tensor::require;
@@ -97,5 +98,25 @@ impl Forward for Columns {
             )
         };
         require(Condition::equal(x.dim(-1)?, width), misfit).map(|()| x.clone())
+    }
+}
+
+impl Columns {
+    /// The inputs' names, and then what each ordinal code stands for.
+    pub(super) fn meant_features(&self) -> Vec<String> {
+        let ordinal = self.features.iter().filter(|it| it.encoding == Encoding::Ordinal);
+        let codes =
+            ordinal.flat_map(|it| it.categories.iter().map(|category| format!("{}={category}", it.name)));
+        self.input_names().into_iter().chain(codes).collect()
+    }
+
+    pub(in crate::data) fn meaning(&self) -> Meaning {
+        // A file without a header has numbers for names, which say nothing.
+        let is_named = self.features.iter().any(|it| it.name.parse::<usize>().is_err());
+        Meaning::of_classes(self.classes.iter().flatten().cloned().enumerate()).with_features(&if is_named {
+            self.meant_features()
+        } else {
+            Vec::new()
+        })
     }
 }

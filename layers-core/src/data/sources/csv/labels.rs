@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexMap;
 
+use super::categories::require_short;
 use super::number::{Decimal, LEAST_INEXACT, is_failure, is_missing, is_number};
 use crate::data::names::{plain, some_of};
 use crate::data::sources::{MAX_CLASSES, numbered_classes};
@@ -66,6 +67,7 @@ impl Labels {
     pub(super) fn add(&mut self, cell: &str, line: usize) -> Result<(u32, f64)> {
         ensure!(!cell.is_empty(), Data, "the label is empty; fill it in, or use `drop_missing()`");
         ensure!(!cell.contains(['\r', '\n']), Data, "the label spans lines; look for a stray quote");
+        require_short(cell)?;
         self.rows += 1;
         let (spelling, value) = match self.spellings.get_full(cell) {
             Some((spelling, _, (_, value))) => (spelling, *value),

@@ -33,6 +33,43 @@ use crate::Result;
 /// let batches = table.classification()?.shuffle(0).batch(16).collate();
 /// # Ok::<(), Error>(())
 /// ```
+///
+/// # What is read
+///
+/// | topic | accepted | option |
+/// |---|---|---|
+/// | encoding | UTF-8, or what a byte-order mark says; any line ends; gzip | `encoding("windows-1252")` |
+/// | delimiter | comma, semicolon, tab, `\|` | `delimiter(c)` |
+/// | header | titles above it; names in any case, with stray spaces | `header(false)`, which names the columns `"1"`, `"2"` and so on; `skip_lines(n)` |
+/// | columns | all named ones are features; a first one without a name, or pandas' `Unnamed: 0`, is an index; a fraction or a negative number in the former is an error | `features(..)`, `ignore(..)`, `label(..)`; each call adds columns. `row_names(true)` for a first column that the header lacks, as from R |
+/// | numbers | `1.5`, `1,5`, `1 200,5`, `1,200.5`, `1e3`, `true`, `false`; one decimal mark a file | `decimal(c)` |
+/// | large numbers | an error if `f32` would change one by 0.5 or more, as with timestamps, or by a thousandth of the column's range | `allow_rounding(..)` |
+/// | categories | a 0 or 1 for each, or one code; a missing value is one too, unless its row is dropped | `categorical(..)`, `ordinal(..)` |
+/// | ids, groups and times | no features; a time is a number, or a date with the year first | `id(..)`, `group(..)`, `time(..)` |
+/// | blank rows, or only delimiters | passed over | with `fill_missing` and no label, a row of empty cells is a sample, unless no value follows it |
+/// | missing values | an error: empty, `NA`, `N/A`, `NaN`, `null`, `None`, `?`, `-` | `fill_missing(value)`, `drop_missing()` |
+///
+/// If no number in the file shows the decimal mark, `1,234` is an error, and so is `1.234` between semicolons. Units,
+/// currencies, dates and other text in a feature are errors. Every row under the header is a sample, so remove a row of
+/// totals: `Total` in a column of text labels is a class like any other.
+///
+/// | labels | `classes()` |
+/// |---|---|
+/// | text | the names, sorted; two that differ only in case, spaces or a final period are an error, unless they are single letters |
+/// | whole numbers from 0 to 999 | `0` to the largest, so each label is its own class |
+/// | other whole numbers | the numbers, sorted, of any length |
+/// | any fraction, or over 50 different numbers with under 5 rows each on average | `None`: use `regression()` |
+///
+/// `regression()` works on any numbers, and gives one target for each `label`.
+///
+/// `with_classes(names)` fixes the classes, and makes any other label an error. These labels are errors unless it lists
+/// them:
+///
+/// - One that looks missing, such as `NA`. Among text labels `None` and `-` are classes, and so need listing only with
+///   `drop_missing()`.
+/// - A spreadsheet's error, such as `#DIV/0!`.
+/// - Text among whole numbers, in one row or in under 1% of them.
+/// - Two that differ only in leading zeros, such as `01` and `1`.
 #[derive(Clone, Debug)]
 #[must_use = "the file is read by `read`"]
 pub struct Csv {

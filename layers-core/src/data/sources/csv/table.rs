@@ -68,11 +68,8 @@ impl Parsed {
 
     /// The names that tell this table's features from those of one with other categories.
     fn meant_features(&self) -> Vec<String> {
-        let ordinal = self.columns.features.iter().filter(|it| it.encoding == Encoding::Ordinal);
-        let codes =
-            ordinal.flat_map(|it| it.categories.iter().map(|category| format!("{}={category}", it.name)));
         let is_named = self.has_header || self.codes.iter().any(|it| !it.is_empty());
-        self.columns.input_names().into_iter().chain(codes).filter(|_| is_named).collect()
+        if is_named { self.columns.meant_features() } else { Vec::new() }
     }
 
     fn targets(&self, row: usize) -> Result<Tensor> {
