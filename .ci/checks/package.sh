@@ -32,8 +32,8 @@ fi
 cd "$outside"
 cargo run --quiet --target-dir "$target/outside" 2>errors | grep -x setosa || { cat errors; exit 1; }
 test -s model.onnx
-# The last column is the accuracy on the held-out rows.
-tail -n 1 run/history.csv | awk -F , '{ print } $NF < 0.9 { exit 1 }'
+# The sixth column is `val_accuracy`.
+tail -n 1 run/history.csv | awk -F , '{ print } $6 < 0.9 { exit 1 }'
 # This build is not optimised, which it says once.
 [ "$(grep -c 'kernels are not optimised' errors)" = 1 ]
 

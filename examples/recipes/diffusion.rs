@@ -69,7 +69,8 @@ fn main() -> Result<()> {
         let clean = model.call(&(x.clone(), asked.clone(), pair[0].clone()))?.clamp(-1, 1)?;
         x = ((&clean * next_image)? + (x - &clean * image)? * (next_noise / noise))?;
     }
-    let sheet = rearrange!(x.narrow(0, 0, 50)?, "(row digit) (h w) -> (row h) (digit w)", digit = 10, h = 8)?;
+    let framed = x.narrow(0, 0, 40)?.reshape([4, 10, 8, 8])?.pad([1; 4], -1.0)?;
+    let sheet = rearrange!(framed, "row digit h w -> (row h) (digit w)")?;
     write_image(
         &((1.0 - sheet.clamp(-1, 1)?)? / 2)?.repeat_interleave(4, 0)?.repeat_interleave(4, 1)?,
         "diffusion.png",

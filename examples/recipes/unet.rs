@@ -59,7 +59,8 @@ fn main() -> Result<()> {
     .fit()?;
 
     let (x, mask) = batches(20_000..20_008).next()?.expect("there is a batch");
-    let paint = |mask: Tensor| rearrange!(mask.one_hot(3)?.to_dtype(DType::F32)?, "n h w c -> n c h w");
+    let palette = Tensor::from_vec(vec![0.95f32, 0.95, 0.95, 0.9, 0.6, 0.1, 0.1, 0.4, 0.7], [3, 3])?;
+    let paint = |mask: Tensor| rearrange!(palette.index_select(0, &mask)?, "n h w c -> n c h w");
     let rows = Tensor::stack(&[x.clamp(0, 1)?, paint(mask)?, paint(model.call(&x)?.argmax(1)?)?], 0)?;
     write_image(&rearrange!(rows, "row n c h w -> c (row h) (n w)")?, "unet.png")?;
 
