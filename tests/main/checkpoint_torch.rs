@@ -132,3 +132,33 @@ fn pickles_that_are_no_checkpoints_are_refused() {
     // Neither the search nor the drop may recurse.
     assert_fails(load(&zipped(&[b")", &vec![0x85; 100_000], b"."])), &["repeat each other"]);
 }
+
+#[test]
+fn a_file_of_several_models_names_each_part_that_fits() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (path, mut model) = (folder.path().join("run.safetensors"), Linear::new(2, 3));
+    let run = sequential![model: Linear::new(2, 3), ema: Linear::new(2, 3), optimizer: Linear::new(1, 1).bias(false)];
+    run.save_weights(&path)?;
+    assert_fails(model.load_weights(&path), &["within(\"model\")", "within(\"ema\")"]);
+    assert_fails(model.load_weights_with(&path, &LoadOptions::new().within("emma")), &["`within`", "`ema`"]);
+    model.load_weights_with(&path, &LoadOptions::new().within("ema"))?;
+    assert_eq!(model.weight().tensor()?.to_vec::<f32>()?, run.state_dict()?["ema.weight"].to_vec::<f32>()?);
+    Ok(())
+}
+
+#[test]
+fn weights_do_not_load_under_other_names_of_their_classes() -> Result<()> {
+    let net =
+        |names| Vocabulary::new(names).map(|classes| sequential![fc: Linear::new(2, 2), classes: classes]);
+    let saved = net(["ash", "elm"])?;
+    for bytes in [saved.to_bytes()?, saved.weights_to_bytes()?] {
+        let load = |names, options| net(names)?.load_weights_from_bytes(&bytes, &options);
+        load(["ash", "elm"], LoadOptions::new())?;
+        assert_fails(
+            load(["elm", "ash"], LoadOptions::new()),
+            &["other columns or names", "ignore(\"classes\")"],
+        );
+        load(["elm", "ash"], LoadOptions::new().ignore("classes"))?;
+    }
+    Ok(())
+}

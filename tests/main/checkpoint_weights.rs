@@ -40,10 +40,8 @@ fn pytorchs_files_load_with_no_renaming() -> Result<()> {
 #[test]
 fn a_training_checkpoint_loads_with_the_option_that_its_error_suggests() -> Result<()> {
     let (mut model, path) = (conv_model(), fixture("nested.pt"));
-    assert_fails(
-        model.load_weights(&path),
-        &["none of its keys", "strip_prefix(\"state_dict.module\") for 6 keys"],
-    );
+    assert_fails(model.load_weights(&path), &["none of its keys", "within(\"state_dict.module\")"]);
+    conv_model().load_weights_with(&path, &LoadOptions::new().within("state_dict.module"))?;
     model.load_weights_with(
         &path,
         &LoadOptions::new().strip_prefix("state_dict.module.").ignore("optimizer"),

@@ -157,10 +157,8 @@ fn one_logit_for_each_sample() -> Result<()> {
     assert_fails(binary_cross_entropy(&logits, &target), &["use `binary_cross_entropy_with_logits`"]);
     assert_near("the loss", &as_f64(&loss(&logits, &target)?), &[(-2_f64).exp().ln_1p()], 1e-6);
 
-    let mend = "`logits.gt(0)?.eq(labels.reshape(logits.shape())?.gt(0)?)?.to_dtype(DType::F32)?.mean(..)`";
-    assert_fails(accuracy(&logits, &labels), &[mend]);
-    let share = logits.gt(0)?.eq(labels.reshape(logits.shape())?.gt(0)?)?.to_dtype(DType::F32)?.mean(..)?;
-    assert_eq!(as_f64(&share), [1.0]);
+    assert_fails(accuracy(&logits, &labels), &["`logits.gt(0)?`"]);
+    assert_eq!(as_f64(&accuracy(&logits.gt(0)?, &labels)?), [1.0]);
     Ok(())
 }
 

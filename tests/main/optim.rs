@@ -157,7 +157,8 @@ fn lbfgs_follows_pytorch_by_hand_and_in_a_trainer() -> Result<()> {
 #[test]
 fn the_average_follows_pytorch() -> Result<()> {
     let given = Cases::read();
-    let (mut model, mut optimizer, mut ema) = (given.model(DType::F64)?, Sgd::new(0.1), Ema::new(0.8));
+    let (mut model, mut optimizer, mut ema) =
+        (given.model(DType::F64)?, Sgd::new(0.1), Ema::new(0.8).debiased(false));
     assert_fails(ema.averaged(&model), &["no average"]);
     for batch in given.batches(DType::F64)?.epoch() {
         let (x, y) = batch?;

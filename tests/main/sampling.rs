@@ -142,3 +142,15 @@ fn a_plan_follows_and_checks_sizes_that_the_data_gives() -> Result<()> {
     assert_fails(plan.call(&floats(&[1.0, -1.0, -3.0, -2.0])), &["`masked_select` found 1", ">= 2"]);
     Ok(())
 }
+
+#[test]
+fn weights_of_any_scale_are_drawn_alike() -> Result<()> {
+    let drawn = |weights: [f64; 3]| {
+        RandomStream::seeded(0)
+            .multinomial(&Tensor::from_vec(weights.into(), [3])?, 20, true)?
+            .to_vec::<i64>()
+    };
+    assert_eq!(drawn([1e308; 3])?, drawn([1.0; 3])?);
+    assert_eq!(drawn([0.0, 5e-324, 0.0])?, [1; 20]);
+    Ok(())
+}

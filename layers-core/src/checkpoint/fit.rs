@@ -6,9 +6,9 @@ use indexmap::IndexMap;
 
 use super::archive::Archive;
 use super::entry::Entry;
-use super::frozen;
 use super::options::{LoadOptions, Rule, renamed};
 use super::report::{LoadReport, Misfits};
+use super::{frozen, meanings};
 use crate::device::DType;
 use crate::error::{Result, bail, did_you_mean};
 use crate::module::build::require_built;
@@ -45,7 +45,7 @@ pub(super) fn stage<'a>(
     let staged = || {
         let (mut weights, old) = (keyed_weights(model)?, OldPaths::of(model));
         frozen::pass_over(archive, &old, &mut weights)?;
-        let (sources, misfits) = sources(archive, &weights, options, &old)?;
+        let (sources, misfits) = sources(archive, (&weights, &meanings::of(model)), options, &old)?;
         let (pairs, report) = pair(weights, sources, misfits, options)?;
         let values = pairs.into_iter().map(|(slot, source)| {
             let read = source.read(slot.dtype(), options.keep_dtype || slot.quantization().is_some())?;
@@ -100,27 +100,30 @@ impl Source<'_> {
 /// The file's tensors by their keys after the rules, and the rules that matched nothing.
 fn sources<'a>(
     archive: &'a Archive,
-    weights: &[Weight<'_>],
+    (weights, own_meanings): (&[Weight<'_>], &IndexMap<String, u64>),
     options: &LoadOptions,
     old: &OldPaths,
 ) -> Result<(IndexMap<String, Source<'a>>, Misfits)> {
     options.validate()?;
-    let mut misfits = Misfits::default();
+    let is_ours = archive.metadata.keys().any(|key| key.starts_with("layers."));
+    let mut misfits = Misfits { is_ours, ..Misfits::default() };
     let mut sources: Vec<_> = archive
         .entries
         .iter()
         .map(|(key, entry)| (key.clone(), Source { entry, transposed: false }))
         .collect();
-    let mut passed_over = archive.passed_over.clone();
+    // The keys of what is no tensor, with the fingerprint of those that give the weights their meaning.
+    let mut others: Vec<_> = archive.passed_over.iter().map(|key| (key.clone(), None)).collect();
+    others.extend(meanings::saved(archive)?.into_iter().map(|(key, print)| (key, Some(print))));
     for rule in &options.rules {
         let mut matched = false;
         let (method, pattern, what) = match rule {
             Rule::Ignore(pattern) => {
-                let count = sources.len();
+                let count = sources.len() + others.len();
                 sources.retain(|(key, _)| !pattern.covers(key));
-                matched = sources.len() < count
-                    || weights.iter().any(|it| pattern.covers(&it.path))
-                    || passed_over.iter().any(|key| pattern.covers(key));
+                others.retain(|(key, _)| !pattern.covers(key));
+                matched =
+                    sources.len() + others.len() < count || weights.iter().any(|it| pattern.covers(&it.path));
                 ("ignore", pattern.as_str(), "key of the file or the model")
             }
             Rule::Rename { from, to, must_match } => {
@@ -129,10 +132,19 @@ fn sources<'a>(
                         (*key, matched) = (new, true);
                     }
                 }
-                for key in &mut passed_over {
+                for (key, _) in &mut others {
                     renamed(key, from, to).into_iter().for_each(|new| *key = new);
                 }
                 (if *must_match { "rename" } else { "strip_prefix" }, from.as_str(), "key")
+            }
+            Rule::Within(prefix) => {
+                let enter = |key: &mut String| renamed(key, prefix, "").map(|new| *key = new).is_some();
+                matched = sources.iter().any(|(key, _)| renamed(key, prefix, "").is_some());
+                if matched {
+                    sources.retain_mut(|(key, _)| enter(key));
+                    others.retain_mut(|(key, _)| enter(key));
+                }
+                ("within", prefix.as_str(), "key")
             }
             Rule::Transpose(pattern) => {
                 for (key, source) in &mut sources {
@@ -152,6 +164,14 @@ fn sources<'a>(
                 options.allow_unmatched || matches!(rule, Rule::Rename { must_match: false, .. });
             let list = if is_allowed { &mut misfits.hints } else { &mut misfits.unmatched };
             list.push(format!("the pattern `{pattern}` of `{method}` matches no {what}{hint}"));
+        }
+    }
+    for (key, saved) in others.into_iter().filter_map(|(key, print)| old.now(&key).zip(print)) {
+        if own_meanings.get(&key).is_some_and(|own| *own != saved) {
+            misfits.wrong.push(format!(
+                "`{key}` has other columns or names than the weights were saved with; `load` rebuilds the model with the \
+                 saved ones, and `ignore(\"{key}\")` keeps this model's"
+            ));
         }
     }
     let mut by_key = IndexMap::new();

@@ -31,6 +31,7 @@ pub struct LoadOptions {
 #[derive(Clone, Debug)]
 pub(super) enum Rule {
     Rename { from: String, to: String, must_match: bool },
+    Within(String),
     Ignore(Pattern),
     Transpose(Pattern),
 }
@@ -50,6 +51,11 @@ impl LoadOptions {
     /// Removes leading parts, such as `module` or `module.`, from the keys that have them, if any do.
     pub fn strip_prefix(self, prefix: &str) -> Self {
         self.renaming(prefix, "", false)
+    }
+
+    /// Takes only the keys under `prefix`, and removes it: `within("state_dict")` for a training checkpoint of PyTorch's.
+    pub fn within(self, prefix: &str) -> Self {
+        self.with(Rule::Within(prefix.trim_end_matches('.').into()))
     }
 
     /// Leaves out the file's keys that `pattern` covers, and leaves the model's as they are.

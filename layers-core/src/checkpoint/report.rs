@@ -1,5 +1,6 @@
 //! What a load did, or every reason why it did nothing.
 
+use std::collections::HashSet;
 use std::fmt::{self, Write};
 
 use indexmap::IndexMap;
@@ -57,6 +58,8 @@ pub(super) struct Misfits {
     /// A sentence on each rule that had to match something.
     pub(super) unmatched: Vec<String>,
     pub(super) hints: Vec<String>,
+    /// Whether Layers wrote the file, so that its keys were once a model's fields.
+    pub(super) is_ours: bool,
 }
 
 impl Misfits {
@@ -86,13 +89,31 @@ impl Misfits {
             let line = |(key, shape): &(String, Shape)| format!("`{key}` {shape}");
             section(out, MISSING, self.missing.iter().map(line))?;
             section(out, UNEXPECTED, self.unexpected.iter().map(line))?;
-            section(out, "likely renamings, for `LoadOptions`", self.renamings().into_iter())?;
-            if !self.unexpected.is_empty() {
+            let wholes = self.wholes();
+            if wholes.is_empty() {
+                section(out, "likely renamings, for `LoadOptions`", self.renamings().into_iter())?;
+            }
+            section(out, "parts of the file that fit, for `LoadOptions`; choose one", wholes.into_iter())?;
+            if self.is_ours && !self.unexpected.is_empty() {
                 out.push_str("
   if your own field was renamed or removed since, put `#[cell(alias = \"old_name\")]` on it, or `#[cell(removed(old_name))]` on its cell");
             }
         }
         section(out, "notes", self.hints.iter().cloned())
+    }
+
+    /// Where all missing keys are under a prefix, in a file that holds more, as a training checkpoint does.
+    fn wholes(&self) -> Vec<String> {
+        let Some((first, _)) = self.missing.first().filter(|_| self.unexpected.len() > self.missing.len())
+        else {
+            return Vec::new();
+        };
+        let keys: HashSet<_> = self.unexpected.iter().map(|(key, _)| key).collect();
+        let prefixes =
+            self.unexpected.iter().filter_map(|(key, _)| key.strip_suffix(first)?.strip_suffix('.'));
+        let has_all =
+            |prefix: &&str| self.missing.iter().all(|(key, _)| keys.contains(&format!("{prefix}.{key}")));
+        prefixes.take(MAX_COMPARED).filter(has_all).map(|prefix| format!("within({prefix:?})")).collect()
     }
 
     /// Pairs each missing key with the most alike unexpected one of its shape, and writes each pair as a rule.

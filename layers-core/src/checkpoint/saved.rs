@@ -12,7 +12,7 @@ use super::frozen::{self, LEFT_OUT_KEY};
 use super::open::{open, open_bytes, open_model_bytes};
 use super::version::VERSION_KEY;
 use super::write::{Target, to_json, write};
-use super::{LoadOptions, LoadReport, fit};
+use super::{LoadOptions, LoadReport, fit, meanings};
 use crate::error::{Error, Result, bail, ensure, err};
 use crate::module::field::{Field, View};
 use crate::module::rule::Rule;
@@ -84,7 +84,7 @@ fn write_model(
         || tensors.values().any(|it| it.compact().is_some());
     let own = [(VERSION_KEY, if is_second { "2" } else { "1" }.to_owned())].into_iter().chain(own);
     let metadata = own.map(|(key, text)| (key.to_owned(), text)).chain(prefixed(&extras.metadata));
-    write(target, &tensors, metadata.collect())
+    write(target, &tensors, metadata.chain(meanings::metadata(model)?).collect())
 }
 
 /// Of each weight that has LoRA.
@@ -196,7 +196,7 @@ impl<'a> Saved<'a> {
             let why = "it leaves out the frozen weights; set the model up as its run began, and call `load_weights` on it";
             return Err(self.locate(err!(Checkpoint, "{why}")));
         }
-        let absent = "it holds weights but no structure; construct the model, and call `load_weights` on it";
+        let absent = "it holds weights but no structure; construct the model, and call `load_weights` or `load_weights_from_bytes` on it";
         let mut structure: Structure = self.metadata(STRUCTURE_KEY, "structure", absent)?;
         if self.weights.metadata.contains_key(TYPES_KEY) {
             structure.types = Some(self.metadata(TYPES_KEY, "list of types", absent)?);

@@ -4,7 +4,7 @@ use crate::sorting::Order;
 use std::fmt::Debug;
 
 /// `value` as `Debug` writes it, with maps and sets sorted and without addresses.
-pub(super) fn stable(value: &dyn Debug) -> String {
+pub(crate) fn stable(value: &dyn Debug) -> String {
     let (text, pretty) = (format!("{value:?}"), format!("{value:#?}"));
     // The text so far, and for each open bracket where it is and where its items begin.
     let (mut out, mut open) = (String::new(), Vec::<(usize, Vec<usize>)>::new());

@@ -15,7 +15,7 @@ mod call;
 mod callee;
 mod containers;
 pub(crate) mod copy;
-mod debug_text;
+pub(crate) mod debug_text;
 mod derived;
 mod derived_buffer;
 pub(crate) mod describe;

@@ -6,14 +6,14 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::require;
-use super::stepper::parameters;
 use crate::device::Raw;
 use crate::error::{Result, ensure, err};
 use crate::module::slot::Slot;
+use crate::module::walk::{Weight, keyed_weights};
 use crate::module::{Module, OldPaths};
 use crate::tensor::Tensor;
 
-/// An exponential moving average of the parameters that are trained, kept in at least `f32`. Buffers stay the model's own.
+/// An exponential moving average of the parameters that are trained, and of the norms' running statistics, kept in at least `f32`.
 ///
 /// Give it to [`Trainer::ema`](crate::train::Trainer::ema), or in a loop of your own:
 ///
@@ -53,12 +53,12 @@ pub(crate) struct SavedEma {
 
 #[located]
 impl Ema {
-    /// Each update keeps `decay` of the average. As in PyTorch, the first copies the weights.
+    /// Each update counts `1 / decay` times as much as the one before.
     pub fn new(decay: f64) -> Self {
-        Self { options: EmaOptions { decay, debiased: false }, averages: IndexMap::new() }
+        Self { options: EmaOptions { decay, debiased: true }, averages: IndexMap::new() }
     }
 
-    /// Whether the first weights count no more than later ones. Otherwise they take about `1 / (1 - decay)` steps to fade.
+    /// With `false`, as in PyTorch, the first weights stand for all the steps before them, and take about `1 / (1 - decay)` steps to fade.
     pub fn debiased(mut self, debiased: bool) -> Self {
         self.options.debiased = debiased;
         self
@@ -73,7 +73,7 @@ impl Ema {
             Value,
             "an `Ema` serves one model, and this lacks some of its parameters; make a new one after an edit"
         );
-        for slot in parameters(model)?.iter().filter(|it| !it.is_alias).map(|it| it.slot) {
+        for slot in averaged_weights(model)?.iter().filter(|it| !it.is_alias).map(|it| it.slot) {
             if slot.numel() == 0 || (slot.is_frozen() && !self.averages.contains_key(&slot.id())) {
                 continue;
             }
@@ -110,7 +110,7 @@ impl Ema {
 
     /// Each parameter of `model` that has an average, with its path and that.
     fn slots<'a>(&self, model: &'a dyn Module) -> Result<Vec<(String, &'a Slot, Tensor)>> {
-        let own = parameters(model)?.into_iter().filter(|it| !it.is_alias);
+        let own = averaged_weights(model)?.into_iter().filter(|it| !it.is_alias);
         Ok(own
             .filter_map(|it| {
                 Some((it.path, it.slot, Tensor::from_raw(self.averages.get(&it.slot.id())?.0.clone())))
@@ -171,7 +171,7 @@ impl Ema {
             "it was saved with another `Ema`, of {:?}; use the same options, or start afresh",
             saved.options
         );
-        let (weights, old) = (parameters(model)?, OldPaths::of(model.as_field()));
+        let (weights, old) = (averaged_weights(model)?, OldPaths::of(model.as_field()));
         let by_path: IndexMap<_, _> = weights.iter().map(|it| (&it.path, it.slot)).collect();
         let average = |(path, &updates): (&String, &u64)| {
             let found =
@@ -186,6 +186,15 @@ impl Ema {
             averages: saved.updates.iter().map(average).collect::<Result<_>>()?,
         })
     }
+}
+
+/// Other buffers may be constants, which blending would round.
+fn averaged_weights(model: &dyn Module) -> Result<Vec<Weight<'_>>> {
+    let mut weights = keyed_weights(model.as_field())?;
+    weights.retain(|it| {
+        it.is_param || matches!(it.path.rsplit('.').next(), Some("running_mean" | "running_var"))
+    });
+    Ok(weights)
 }
 
 impl fmt::Debug for Ema {

@@ -56,7 +56,7 @@ impl<T: ?Sized> Clone for Described<T> {
 
 impl<T: Debug + ?Sized> Serialize for Described<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&format_args!("{:?}", self.0))
+        serializer.serialize_str(&crate::module::debug_text::stable(&self.0))
     }
 }
 
@@ -72,6 +72,15 @@ pub(super) enum Curve {
     Custom(Described<dyn Schedule>),
 }
 
+impl Curve {
+    fn lr(&self, base_lr: f64, step: u64) -> f64 {
+        let mut rule = Rule::new(Algorithm::Sgd, base_lr);
+        self.apply(&mut rule, step, &Plateau::default());
+        // Its rate follows the scores that only an optimizer is told.
+        if matches!(self, Self::Plateau(_)) { f64::NAN } else { rule.lr }
+    }
+}
+
 macro_rules! schedules {
     ($($type:ty => $variant:ident),*) => {
         impl Curve {
@@ -85,9 +94,7 @@ macro_rules! schedules {
 
         $(impl Schedule for $type {
             fn lr(&self, base_lr: f64, step: u64) -> f64 {
-                let mut rule = Rule::new(Algorithm::Sgd, base_lr);
-                Curve::$variant(*self).apply(&mut rule, step, &Plateau::default());
-                rule.lr
+                Curve::$variant(*self).lr(base_lr, step)
             }
         })*
     };

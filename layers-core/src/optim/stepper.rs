@@ -139,6 +139,10 @@ impl Stepper {
         if let Curve::Plateau(options) = &self.settings.schedule { Some(options.maximize) } else { None }
     }
 
+    pub(crate) fn group_patterns(&self) -> impl Iterator<Item = &str> {
+        self.settings.groups.iter().map(|group| group.pattern.as_str())
+    }
+
     /// Finds the mistakes that need no gradients, ahead of a step.
     pub(crate) fn check(&self, model: &dyn Module) -> Result<()> {
         self.rules(&parameters(model)?).map(drop)
@@ -191,14 +195,16 @@ impl Stepper {
         }
 
         if let Some(Described(rule)) = self.settings.custom.clone() {
-            self.step_by_rule(&*rule, &std::mem::take(&mut updates), &rules, objective)?;
-        }
-        for (weight @ Weight { slot, .. }, gradient) in updates {
-            let state = self.stepped(weight);
-            if slot.numel() > 0 {
-                let apply =
-                    |raw: &mut _| rules[&slot.id()].apply(raw, &gradient, &mut state.moments, state.count);
-                slot.device().guard(|| slot.update(apply))?;
+            self.step_by_rule(&*rule, &updates, &rules, objective)?;
+        } else {
+            for (weight @ Weight { slot, .. }, gradient) in updates {
+                let state = self.stepped(weight);
+                if slot.numel() > 0 {
+                    let apply = |raw: &mut _| {
+                        rules[&slot.id()].apply(raw, &gradient, &mut state.moments, state.count)
+                    };
+                    slot.device().guard(|| slot.update(apply))?;
+                }
             }
         }
         self.progress.steps = self.progress.steps.saturating_add(1);
@@ -246,7 +252,8 @@ impl Stepper {
             ensure!(
                 rule.lr >= 0.0 && rule.lr.is_finite(),
                 Value,
-                "the schedule gives the rate {} after {} steps, but it must be a finite number, 0 or more",
+                "the schedule gives the rate {} after {} steps, but it must be a finite number, 0 or more; a \
+                 `ReduceLrOnPlateau` has one only when it is given to `schedule` itself",
                 rule.lr,
                 self.progress.steps
             );

@@ -188,6 +188,8 @@ impl Source<'_> {
         if !holds(&p.gt(0)?.sum(-1)?.ge(least)?)? {
             return Err(too_few());
         }
+        // So that neither their sum overflows, nor a product with it underflows.
+        let p = (&p / p.max_keepdim(-1))?;
         // Between 0 and 1, and never either.
         let uniform = |shape| {
             let bits = p.alongside(|| self.draw(Distribution::Bits, shape))?;

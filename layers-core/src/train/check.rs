@@ -70,7 +70,6 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             Value,
             "the model has no parameter to train; `unfreeze` a part of it"
         );
-        self.owners()?;
         let way = if method.maximize { "max" } else { "min" };
         ensure!(
             self.optimizers()
@@ -85,6 +84,7 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             Value,
             "`{monitored}` cannot be monitored without data for it; give the trainer `validation` batches"
         );
-        self.optimizers().try_for_each(|it| it.stepper().check(self.model))
+        self.optimizers().try_for_each(|it| it.stepper().check(self.model))?;
+        self.check_parts()
     }
 }

@@ -149,7 +149,8 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         let (name, sign) = (trainer.monitored(), if trainer.method.maximize { -1.0 } else { 1.0 });
         let score = record.get(&name).ok_or_else(|| no_such_score(&name, &record.names()))?;
         let best = history.best().and_then(|best| best.get(&name));
-        let is_best = !score.is_nan() && best.is_none_or(|best| sign * score < sign * best);
+        let is_best = !(score.is_nan() || trainer.options.has_no_best)
+            && best.is_none_or(|best| sign * score < sign * best);
         if is_best {
             history.best = Some(history.epochs.len());
         }

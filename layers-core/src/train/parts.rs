@@ -27,7 +27,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
 
     /// Hands the parameters at or below `pattern` to another optimizer with a `loss` of its own, which takes its step
     /// afterwards, on the same batch. Each loss trains only its own parameters, so none needs a `detach`. This one is
-    /// reported as `{pattern}_loss`.
+    /// reported as `{pattern}_loss`. No epoch is then the best, unless [`minimize`](Self::minimize) or `maximize` names a score.
     ///
     /// ```
     /// # use layers_core::prelude::*;
@@ -65,6 +65,35 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
 
     pub(super) fn optimizers(&self) -> impl Iterator<Item = &(dyn Optimizer + 'a)> {
         [&*self.optimizer].into_iter().chain(self.parts.iter().map(|part| &*part.optimizer))
+    }
+
+    /// Whether there are several losses, and no score was chosen. A GAN's critic has its least loss when the generator is worst.
+    pub(super) fn has_rival_losses(&self) -> bool {
+        self.method.monitor.is_none() && self.parts.iter().any(|part| part.loss.is_some())
+    }
+
+    /// Refuses a group whose parameters all belong to other optimizers.
+    pub(super) fn check_parts(&self) -> Result<()> {
+        let (owners, weights) = (self.owners()?, keyed_weights(self.model.as_field())?);
+        for (number, optimizer) in self.optimizers().enumerate() {
+            for text in optimizer.stepper().group_patterns() {
+                let pattern = Pattern::new(text);
+                let mut members = weights.iter().filter(|it| it.is_param && pattern.covers(&it.path));
+                ensure!(
+                    members.any(|it| owners.get(&it.slot.id()).unwrap_or(&0) == &number),
+                    Value,
+                    "the group `{text}` has only parameters of another optimizer; give the group to that one"
+                );
+            }
+        }
+        let needs_a_score =
+            self.options.patience.is_some() || self.optimizers().any(|it| it.stepper().maximizes().is_some());
+        ensure!(
+            !(needs_a_score && self.has_rival_losses()),
+            Value,
+            "of several losses, none need show progress; for early stopping or a plateau, name a score in `minimize` or `maximize`"
+        );
+        Ok(())
     }
 
     /// The number, from 1, of the part that each parameter's id belongs to. The rest have none.

@@ -18,6 +18,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         modes::begin_training(trainer.model);
         #[cfg_attr(not(feature = "mpi"), expect(unused_mut, reason = "only other ranks change them"))]
         let mut marks = trainer.check()?;
+        trainer.options.has_no_best = trainer.has_rival_losses();
         trainer.method.monitor = Some(trainer.monitored());
         #[cfg(feature = "mpi")]
         trainer.join(&mut marks)?;

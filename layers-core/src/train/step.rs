@@ -51,7 +51,7 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
                 #[cfg(feature = "mpi")]
                 world: self.world,
             };
-            let (means, mut gradients) = pass.run()?;
+            let (means, gradients) = pass.run()?;
             let loss = means.loss();
             match name {
                 Some(name) => all.join(name, means)?,
@@ -70,21 +70,22 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
                     so_far.require_known_scale()?;
                 }
             }
-            if !pass.finish(&mut gradients)? {
-                continue;
-            }
+            pass.is_first_step = false;
+            let mut gradients = pass.finished(gradients)?;
             // One task of several may have nothing to score in a batch, as long as that spoils no gradient.
             if loss.has_gap() && !gradients.norm()?.item::<f64>()?.is_finite() {
                 require_finite(LOSS, f64::NAN, &latest)?;
             }
-            pass.is_first_step = false;
+            let is_plain = optimizers.len() == 1 && method.clip_norm.or(method.clip_value).is_none();
             let mut again = || {
-                let (means, mut gradients) = pass.run()?;
                 ensure!(
-                    pass.finish(&mut gradients)?,
-                    Gradient,
-                    "a gradient overflowed f16 within an optimizer's step; train in bf16 or f32"
+                    is_plain,
+                    Value,
+                    "an optimizer that computes the loss again, as `Lbfgs` does, needs its whole and true gradient; \
+                     leave out clipping and `optimizer_for`"
                 );
+                let (means, gradients) = pass.run()?;
+                let gradients = pass.finished(gradients)?;
                 Ok((means.loss().value(), gradients))
             };
             for (number, optimizer) in optimizers {
@@ -98,11 +99,13 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
     }
 }
 
-impl<M, B> Pass<'_, '_, M, B> {
-    /// Unscales and clips, and tells whether the gradients are fit for a step.
-    fn finish(&mut self, gradients: &mut Gradients) -> Result<bool> {
-        let is_fit = self.scaler.as_mut().map_or(Ok(true), |scaler| scaler.unscale(gradients))?;
-        self.method.clip(gradients).map(|()| is_fit)
+impl<M: Module, B: Tensors + Send> Pass<'_, '_, M, B> {
+    /// Unscales and clips. Gradients that overflowed are found again at the smaller scale, so that no step is lost.
+    fn finished(&mut self, mut gradients: Gradients) -> Result<Gradients> {
+        while !self.scaler.as_mut().map_or(Ok(true), |scaler| scaler.unscale(&mut gradients))? {
+            gradients = self.run()?.1;
+        }
+        self.method.clip(&mut gradients).map(|()| gradients)
     }
 }
 

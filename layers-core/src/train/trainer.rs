@@ -79,6 +79,8 @@ pub(super) struct Options {
     pub(super) checkpoint_every: Option<usize>,
     pub(super) log_every: usize,
     pub(super) quiet: bool,
+    /// Whether no score tells which epoch is best.
+    pub(super) has_no_best: bool,
 }
 
 #[located]
@@ -163,7 +165,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     }
 
     /// Mixed precision: calls the loss under [`autocast`](crate::autocast), and for `F16` scales it as a [`GradScaler`] does.
-    /// A step whose gradients overflow then changes no weight.
+    /// A step whose gradients overflow calls the loss again, at a smaller scale.
     #[doc(alias("amp", "mixed_precision"))]
     pub fn autocast(mut self, dtype: DType) -> Self {
         (self.method.autocast, self.scaler) = (Some(dtype), (dtype == DType::F16).then(GradScaler::new));

@@ -235,10 +235,10 @@ fn half_precision_gradients_add_up_exactly() -> Result<()> {
 #[test]
 fn accuracy_refuses_what_it_could_never_get_right() -> Result<()> {
     let (logits, labels) = (Tensor::from_vec(vec![5_f32, 5.0, 5.0, -5.0], [4, 1])?, labels(&[1, 1, 1, 0])?);
-    assert_fails(accuracy(&logits, &labels), &["two or more classes", "`logits.gt(0)?.eq(labels.reshape("]);
+    assert_fails(accuracy(&logits, &labels), &["two or more classes", "`logits.gt(0)?`"]);
     assert_fails(accuracy(&logits.squeeze(1)?, &labels), &["two or more classes"]);
-    let mended = logits.gt(0)?.eq(labels.reshape(logits.shape())?.gt(0)?)?.to_dtype(DType::F32)?.mean(..)?;
-    assert_eq!(mended.item::<f32>()?, 1.0);
+    assert_eq!(accuracy(&logits.gt(0)?, &labels)?.item::<f32>()?, 1.0);
+    assert_eq!(accuracy(&labels.ones_like()?, &labels)?.item::<f32>()?, 0.75);
     assert_fails(accuracy(&Tensor::eye(4)?, &(labels * 255)?), &["label 255", "-100"]);
     Ok(())
 }

@@ -107,3 +107,32 @@ fn a_mean_over_selected_elements_keeps_its_count() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn auroc_ranks_logits_whatever_a_batch_looks_like() -> Result<()> {
+    let area = |logits: [[f32; 2]; 4], size| {
+        let logits = Tensor::from_vec(logits.concat(), [4, 2])?;
+        let batches =
+            from_tensors(&logits, &Tensor::arange(4)?.ge(2)?.to_dtype(DType::I64)?)?.batch(size).collate();
+        let found = evaluate(&mut Identity::new(), &batches, |_, (x, y)| {
+            Ok(Scores::new(cross_entropy(x, y)?).metric("auroc", auroc(x, y)?))
+        });
+        found.map(|it| it["auroc"])
+    };
+    // The first row could pass for probabilities, and the second set's all round to 1.
+    for logits in [
+        [[0.05, 0.95], [0.0, -3.0], [0.0, 1.5], [0.0, 2.0]],
+        [[0.0, 40.0], [0.0, 50.0], [0.0, 60.0], [0.0, 70.0]],
+    ] {
+        assert_eq!([area(logits, 1)?, area(logits, 4)?], [1.0; 2]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_table_of_labels_is_scored_by_column_or_refused() -> Result<()> {
+    let labels = Tensor::from_vec(vec![0_i64, 0, 1, 1], [2, 2])?;
+    assert_eq!(auroc(&Tensor::from_vec(vec![0.1_f32, 0.7, 0.2, 0.8], [2, 2])?, &labels)?.value(), 1.0);
+    assert_fails(f1_score(&labels, &labels, "macro"), &["`flatten`", "each column"]);
+    Ok(())
+}

@@ -79,7 +79,7 @@ fn the_average_is_validated_kept_and_left_in_the_model() -> Result<()> {
     let (folder, mut seen) = (tempfile::tempdir()?, Vec::new());
     let mut model = sequential![Linear::new(3, 2)];
     let history = Trainer::new(&mut model, Sgd::new(0.5), batches(24, 8), score)
-        .ema(Ema::new(0.5).debiased(true))
+        .ema(Ema::new(0.5))
         .validation(batches(8, 8))
         .folder(folder.path())
         .quiet(true)
@@ -105,5 +105,54 @@ fn the_average_is_validated_kept_and_left_in_the_model() -> Result<()> {
     assert_fails(run(&mut net(0), folder.path(), 0, None), &["with 1 `Ema`"]);
     assert_fails(run(&mut net(0), folder.path(), 0, Some(0.8)), &["another `Ema`", "0.7"]);
     assert_fails(run(&mut net(0), folder.path(), 0, Some(1.0)), &["`decay`"]);
+    Ok(())
+}
+
+#[test]
+fn rival_losses_have_no_best_epoch_unless_a_score_is_named() -> Result<()> {
+    assert!(gan_trainer(&mut gan()).quiet(true).fit()?.best().is_none());
+    assert!(gan_trainer(&mut gan()).minimize("1_loss").quiet(true).fit()?.best().is_some());
+    assert_fails(gan_trainer(&mut gan()).early_stopping(2).fit(), &["several losses", "`minimize`"]);
+    Ok(())
+}
+
+#[test]
+fn what_would_undo_an_optimizer_is_refused() {
+    fn trainer(
+        model: &mut Sequential,
+        optimizer: impl Optimizer + 'static,
+    ) -> Trainer<'_, Sequential, Batch> {
+        Trainer::new(model, optimizer, batches(8, 8), score).quiet(true)
+    }
+    let grouped = Sgd::new(0.1).group(ParamGroup::new("4").lr(1.0));
+    assert_fails(
+        trainer(&mut net(0), grouped).optimizer_for("4", Sgd::new(0.1)).fit(),
+        &["another optimizer"],
+    );
+    assert_fails(trainer(&mut net(0), Lbfgs::new(1.0)).clip_norm(1.0).fit(), &["leave out clipping"]);
+    assert_fails(
+        trainer(&mut net(0), Lbfgs::new(1.0)).optimizer_for("4", Sgd::new(0.1)).fit(),
+        &["`optimizer_for`"],
+    );
+
+    #[derive(Debug)]
+    struct Wrapped(ReduceLrOnPlateau);
+    impl Schedule for Wrapped {
+        fn lr(&self, base_lr: f64, step: u64) -> f64 {
+            self.0.lr(base_lr, step)
+        }
+    }
+    let wrapped = Sgd::new(0.1).schedule(Wrapped(ReduceLrOnPlateau::min()));
+    assert_fails(trainer(&mut net(0), wrapped).fit(), &["`ReduceLrOnPlateau`"]);
+}
+
+#[test]
+fn running_statistics_are_averaged_with_the_weights() -> Result<()> {
+    let (norm, mut ema) = (BatchNorm1d::new(1).momentum(1.0), Ema::new(0.5));
+    for mean in [3.0, 6.0] {
+        norm.call(&Tensor::full([2, 1], mean)?)?;
+        ema.update(&norm)?;
+    }
+    assert_eq!(ema.averaged(&norm)?.state_dict()?["running_mean"].item::<f32>()?, 5.0);
     Ok(())
 }

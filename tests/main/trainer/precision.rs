@@ -42,7 +42,7 @@ fn a_recomputed_block_repeats_in_its_precision() -> Result<()> {
 }
 
 #[test]
-fn scaling_saves_small_gradients_and_skips_what_overflows() -> Result<()> {
+fn scaling_saves_small_gradients_and_loses_no_step_to_an_overflow() -> Result<()> {
     let train = |factor: f64, dtype, epochs| {
         seed(0);
         let mut model = sequential![Linear::new(3, 2)];
@@ -52,11 +52,7 @@ fn scaling_saves_small_gradients_and_skips_what_overflows() -> Result<()> {
         trainer.autocast(dtype).fit().map(|_| weights(&model))
     };
     assert_near("small", &train(1e-7, DType::F16, 3)?, &train(1e-7, DType::F32, 3)?, 5e-3);
-    let (skipped, first) = (train(1e3, DType::F16, 1)?, train(1e3, DType::F32, 1)?);
-    let moved = (2..16)
-        .map(|epochs| train(1e3, DType::F16, epochs))
-        .find(|it| it.as_ref().is_ok_and(|it| *it != skipped));
-    assert_near("large", &moved.expect("it takes a step in the end")?, &first, 5e-3);
+    assert_near("large", &train(1e3, DType::F16, 1)?, &train(1e3, DType::F32, 1)?, 5e-3);
     assert_resumes(
         || net(0),
         |model, folder, stop| {
@@ -66,4 +62,15 @@ fn scaling_saves_small_gradients_and_skips_what_overflows() -> Result<()> {
                 .map(drop)
         },
     )
+}
+
+#[test]
+fn a_scaler_halves_its_factor_at_an_overflow() -> Result<()> {
+    let (model, mut scaler) = (Linear::new(2, 1), GradScaler::new());
+    let output = |model: &Linear| autocast(DType::F16, || model.call(&Tensor::ones([1, 2])?)?.sum(..));
+    for (is_fit, scale) in [(false, 32768.0), (true, 32768.0)] {
+        let (_, mut grads) = model.value_and_grad(|model| scaler.scale(&output(model)?))?;
+        assert_eq!((scaler.unscale(&mut grads)?, scaler.get_scale()), (is_fit, scale));
+    }
+    Ok(())
 }

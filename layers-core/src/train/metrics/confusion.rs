@@ -11,9 +11,6 @@ use crate::error::{Result, ensure};
 use crate::shape::Dim;
 use crate::tensor::{Tensor, advice, one_of};
 
-/// Classes that are given as numbers are below this.
-const MOST_CLASSES: usize = 1 << 31;
-
 /// How often each class was taken for each other. The default has seen nothing.
 ///
 /// ```
@@ -75,7 +72,7 @@ impl ConfusionMatrix {
             (predictions.argmax(1)?, labels, shape[1].size()?)
         } else {
             let predicted = predictions.to_dtype(DType::I64)?;
-            let (least, most) = if dtype == DType::Bool { (2, 2) } else { (0, MOST_CLASSES) };
+            let (least, most) = if dtype == DType::Bool { (2, 2) } else { (0, labels::MOST_CLASSES) };
             predicted.expect_range(name, "prediction", Dim::from(most))?;
             (predicted, labels::beside(name, &shape, labels, most.into())?, least)
         };
@@ -161,9 +158,9 @@ impl ClassScore {
         ];
         let average = one_of(name, "average", average, &averages)?;
         let is_table =
-            predictions.dtype() == DType::Bool && predictions.ndims() == 2 && predictions.dim(1)? != 1;
+            !predictions.dtype().is_float() && predictions.ndims() == 2 && predictions.dim(1)? != 1;
         ensure!(!is_table || average == Average::Binary, Value, name =>
-            "would take each element of {} for a sample of two classes, and not each column for a class; use \"binary\", on all or on each column", predictions.shape());
+            "cannot tell whether each element of {} is a sample, or each column a class; `flatten` both tensors, or use \"binary\" on each column", predictions.shape());
         let matrix = ConfusionMatrix::of(name, predictions, labels)?;
         ensure!(average != Average::Binary || matrix.classes <= 2, Value, name =>
             "is \"binary\" for the classes 0 and 1, but there are {}; use \"macro\"", matrix.classes);

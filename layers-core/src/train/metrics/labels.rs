@@ -5,12 +5,15 @@ use crate::error::{Result, ensure, err};
 use crate::shape::{Dim, Shape};
 use crate::tensor::{Tensor, advice};
 
+/// Classes that are given as numbers are below this.
+pub(super) const MOST_CLASSES: usize = 1 << 31;
+
 /// `labels` as `i64`, if they suit `logits` of `[batch, classes, ..]`, and the mask of those that count.
 pub(super) fn for_logits(name: &'static str, logits: &Tensor, labels: &Tensor) -> Result<(Tensor, Tensor)> {
     let classes = if logits.ndims() > 1 { logits.dim(1)? } else { 1.into() };
     ensure!(classes.get_static() != Some(1), Shape, name =>
-        "expects a logit for each of two or more classes, but its logits are {}; for one logit a sample, use \
-         `logits.gt(0)?.eq(labels.reshape(logits.shape())?.gt(0)?)?.to_dtype(DType::F32)?.mean(..)`", logits.shape());
+        "expects a logit for each of two or more classes, but its logits are {}; for one logit a sample, give \
+         `accuracy` the predicted classes, `logits.gt(0)?`", logits.shape());
     let (expected, given, dtype) = (logits.shape().spliced(1..2, []), labels.shape(), labels.dtype());
     if expected != given {
         let misfit = err!(Shape, name => "expects labels of {expected} for logits of {}, but they are {given}", logits.shape());

@@ -4,14 +4,20 @@ use super::labels;
 use crate::device::DType;
 use crate::error::{Result, ensure};
 use crate::loss::cross_entropy;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, advice};
 
 /// The share of samples whose largest logit is that of their label.
 ///
 /// # Shapes
-/// `logits` is `[batch, classes, ..]` with at least two classes, and `labels` is `[batch, ..]` of `i64`.
+/// `logits` is `[batch, classes, ..]` with at least two classes, and `labels` is `[batch, ..]` of `i64`. In place of
+/// logits it also takes each label's predicted class, as `i64` or `bool`.
 #[located]
 pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
+    if !logits.dtype().is_float() && advice::is_but_for_ones(&logits.shape(), &labels.shape()) {
+        let classes = if logits.dtype() == DType::Bool { 2 } else { labels::MOST_CLASSES };
+        let (labels, counted) = labels::beside("accuracy", &logits.shape(), labels, classes.into())?;
+        return share(&logits.reshape(labels.shape())?.eq(labels)?, &counted);
+    }
     let (labels, counted) = labels::for_logits("accuracy", logits, labels)?;
     share(&logits.argmax(1)?.eq(labels)?, &counted)
 }

@@ -34,7 +34,7 @@ pub(super) enum Kind {
 
 #[located]
 impl Metric {
-    /// Takes in a batch's score: another `Metric`, or a tensor such as [`accuracy`](super::accuracy) and the losses give.
+    /// Takes in a batch's score: another `Metric`, or a tensor such as [`accuracy`](super::accuracy) and `cross_entropy` give.
     #[doc(alias = "update")]
     pub fn add(&mut self, score: impl IntoMetric) -> Result<()> {
         match score.reading() {
