@@ -95,7 +95,7 @@ pub mod prelude {
     pub use crate::advice::{in_scope::*, suggestions::*};
     #[cfg(feature = "image")]
     pub use crate::data::ImageFolder;
-    pub use crate::data::{Boxes, Columns, Standardize, Vocabulary};
+    pub use crate::data::{Boxes, Columns, Standardize, Unmoved, Vocabulary};
     pub use crate::data::{Csv, Dataset, Idx, ImageTransform, InMemory, Npy, Npz, Pipeline, ReadDataset};
     pub use crate::data::{from_fn, from_generator, from_tensors};
     pub use crate::inspect::{Hooks, Inspect};

@@ -250,20 +250,183 @@ fn an_image_is_moved_with_its_mask_and_boxes() -> Result<()> {
     Ok(())
 }
 
+fn flipped<L: Tensors + Clone + Send + Sync>(label: L) -> Result<L> {
+    let flip = ImageTransform::new().random_horizontal_flip(1.0);
+    Ok(InMemory::new([(Tensor::ones([1, 2, 3])?, label)]).transform(flip, 0).next()?.unwrap().1)
+}
+
+#[test]
+fn masks_and_boxes_move_wherever_they_are_in_a_label() -> Result<()> {
+    #[derive(Clone, Tensors)]
+    struct Target {
+        name: String,
+        boxes: Vec<Boxes>,
+        mask: Option<Tensor>,
+        kept: Unmoved,
+    }
+    let mask = Tensor::from_vec(Vec::from_iter(0..6_i64), [2, 3])?;
+    let boxes = vec![Boxes(Tensor::from_vec(vec![0f32, 0.0, 1.0, 2.0], [1, 4])?)];
+    let target =
+        flipped(Target { name: "a".into(), boxes, mask: Some(mask.clone()), kept: Unmoved(mask.clone()) })?;
+    assert_eq!((&*target.name, as_f64(&target.boxes[0].0)), ("a", vec![2.0, 0.0, 3.0, 2.0]));
+    assert_eq!(as_f64(&target.kept.0), as_f64(&mask));
+    for moved in [
+        target.mask.unwrap(),
+        flipped((mask.clone(), std::path::PathBuf::new()))?.0,
+        flipped((1_usize, 1f32, mask.clone()))?.2,
+        flipped((mask.clone(), mask.clone(), mask.clone()))?.2,
+        flipped(vec![mask.clone()])?.remove(0),
+    ] {
+        assert_eq!(moved.to_vec::<i64>()?, [2, 1, 0, 5, 4, 3]);
+    }
+    Ok(())
+}
+
 #[test]
 fn a_label_that_may_have_to_move_is_not_left_behind() -> Result<()> {
-    fn flipped<L: Clone + Send + Sync + 'static>(label: L) -> Result<L> {
-        let flip = ImageTransform::new().random_horizontal_flip(1.0);
-        Ok(InMemory::new([(Tensor::ones([1, 2, 3])?, label)]).transform(flip, 0).next()?.unwrap().1)
-    }
     let corners = Tensor::from_vec(vec![0f32, 0.0, 1.0, 2.0], [1, 4])?;
-    assert_eq!(as_f64(&flipped(Boxes(corners.clone()))?.0), [2.0, 0.0, 3.0, 2.0]);
     assert_eq!(flipped(Boxes(Tensor::zeros([0, 4])?))?.0.sizes()?, [0, 4]);
-    assert_eq!(as_f64(&flipped((corners.clone(),))?.0), as_f64(&corners));
-    assert_fails(flipped(corners.clone()), &["`Boxes(label)`"]);
-    assert_fails(flipped(vec![Boxes(corners.clone())]), &["cannot reach the boxes"]);
+    for sizes in [vec![], vec![4], vec![7], vec![1, 7], vec![1, 1]] {
+        let label = Tensor::rand(sizes)?;
+        assert_eq!(as_f64(&flipped(label.clone())?), as_f64(&label));
+    }
+    for sizes in [vec![1, 4], vec![1, 4, 6], vec![3, 2], vec![5, 5]] {
+        assert_fails(flipped((0_i64, Tensor::zeros(sizes)?)), &["`Boxes(label)`", "`Unmoved(label)`"]);
+    }
+    assert_fails(flipped(Boxes((&corners / 4.0)?)), &["expects pixels", "width, 3"]);
     assert_fails(flipped(Boxes(corners.flip(1)?)), &["left, top, right and bottom"]);
     assert_fails(flipped(Tensor::zeros([2, 3, 1])?), &["channels last"]);
+    Ok(())
+}
+
+#[test]
+fn standardize_refuses_an_axis_that_holds_no_features() -> Result<()> {
+    let (y, images) = (Tensor::rand([6])?, Tensor::rand([6, 3, 4, 4])?);
+    let (targets, images) = (from_tensors(&y, &y)?, from_tensors(&images, &y)?);
+    assert_fails(Standardize::fit(&InMemory::new([y.clone()])), &["one row", "`unsqueeze(-1)`"]);
+    assert_fails(Standardize::fit(&targets), &["`unsqueeze(-1)`"]);
+    assert_fails(Standardize::fit(&targets.batch(3).collate()), &["`unsqueeze(-1)`"]);
+    assert_fails(Standardize::fit(&images), &["`fit_along(&data, -3)`"]);
+    assert_fails(Standardize::fit(&images.clone().batch(2).collate()), &["`fit_along(&data, -3)`"]);
+    assert_eq!(Standardize::fit_along(&images, -1)?.mean().shape(), shape![4]);
+    let windows = from_tensors(&Tensor::rand([9, 5])?, &Tensor::zeros([9])?)?.forecast(4, 1);
+    assert_eq!(Standardize::fit(&windows.batch(3).collate())?.mean().shape(), shape![5]);
+    Ok(())
+}
+
+#[test]
+fn standardize_passes_over_padding() -> Result<()> {
+    let series = [Tensor::from_vec(vec![10f32, 10.0, 12.0], [3, 1])?, Tensor::full([1, 1], 12.0)?];
+    let scale = Standardize::fit(&InMemory::new(series.map(|it| (it, 0_i64))).batch(2).collate_padded(0.0))?;
+    assert_eq!([scale.mean(), scale.std()].map(|it| as_f64(&it.tensor().unwrap())), [[11.0], [1.0]]);
+    Ok(())
+}
+
+#[test]
+fn standardize_keeps_the_digits_of_large_numbers() -> Result<()> {
+    let expected = [-(1.5_f64.sqrt()), 0.0, 1.5_f64.sqrt()];
+    for (start, dtype) in [
+        (1.7e9, DType::F64),
+        (1.7e9, DType::I64),
+        (1.7e12, DType::F64),
+        (2019.0, DType::F32),
+        (1e5, DType::F32),
+    ] {
+        let x = Tensor::from_vec(vec![start, start + 10.0, start + 20.0], [3, 1])?.to_dtype(dtype)?;
+        let mut model = sequential![Standardize::fit(&InMemory::new([x.clone()]))?];
+        assert_near("f32", &as_f64(&model.call(&x)?), &expected, 1e-6);
+        for half in [DType::BF16, DType::F16] {
+            model.set_dtype(half)?;
+            let found = reloaded(&model)?.call(&x)?;
+            let rounded = Tensor::from_vec(expected.to_vec(), [3])?.to_dtype(half)?;
+            assert_eq!((found.dtype(), as_f64(&found)), (half, as_f64(&rounded)));
+        }
+    }
+    Ok(())
+}
+
+type Pairs = Pipeline<(Tensor, Tensor)>;
+
+fn fit(train: Pairs, validation: Pairs) -> Result<()> {
+    let (mut model, train) = (Linear::new(1, 1), train.shuffle(0).batch(4).collate());
+    Trainer::new(&mut model, Sgd::new(0.001), train, |model, (x, _)| model.call(x)?.mean(..))
+        .validation(validation.batch(4).collate())
+        .fit()
+        .map(drop)
+}
+
+#[test]
+fn a_trainer_refuses_held_out_samples_that_it_trains_on() -> Result<()> {
+    let from = |first: u8| {
+        let x = Tensor::from_vec((first..first + 20).map(f32::from).collect(), [20, 1]).unwrap();
+        from_tensors(&x, &x).unwrap()
+    };
+    let (rest, held) = from(0).split(0.3, 0)?;
+    let (both, windows) = (from(0).chain(from(20)), from(0).forecast(3, 1));
+    for (train, validation) in [
+        (rest.clone(), from(0).split(0.3, 1)?.1),
+        (from(0).map(Ok), held.clone()),
+        (rest.clone(), rest.clone().split(0.5, 0)?.1),
+        (from(0).folds(3, 0)?.remove(0).0, from(0).folds(3, 0)?.remove(1).1),
+        (both.clone(), both.clone().split(0.5, 0)?.1),
+        (windows.clone(), windows.split_by_time(0.3)?.1),
+    ] {
+        assert_fails(fit(train, validation), &["also trained on", "from one call"]);
+    }
+    let (past, future) = from(0).split_by_time(0.5)?;
+    let fetched = |offset: f64| {
+        InMemory::new(0..20).map(move |at| Tensor::full([1], offset + f64::from(at)).map(|x| (x.clone(), x)))
+    };
+    for (train, validation) in [
+        (rest.clone(), held.clone()),
+        (rest.clone(), rest.clone()),
+        (from(0), from(0)),
+        (rest.clone(), rest.clone().take(3)),
+        (rest.clone().split(0.5, 1)?.0, held.clone()),
+        (rest.clone(), from(20)),
+        (rest.chain(from(20)), held),
+        both.split(0.5, 0)?,
+        (from(0).take(10), future.clone()),
+        (past.forecast(2, 1), future.forecast(2, 1)),
+        (fetched(0.0).split(0.3, 0)?.0, fetched(20.0)),
+    ] {
+        fit(train, validation)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_trainer_refuses_statistics_of_held_out_samples() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let table = Csv::new(write(folder.path(), "t.csv", "x,y\n1,1\n2,4\n3,9\n5,25\n")).label("y").read()?;
+    let (train, validation) = table.regression()?.split(0.5, 0)?;
+    let fit = |scale: Standardize| {
+        let mut model = sequential![scale: scale, fc: Linear::new(1, 1)];
+        let batches = train.clone().batch(2).collate();
+        Trainer::new(&mut model, Sgd::new(0.001), batches, |model, (x, y)| mse_loss(&model.call(x)?, y))
+            .validation(validation.clone().batch(2).collate())
+            .fit()
+            .map(drop)
+    };
+    for scale in
+        [Standardize::fit(&table.features())?, Standardize::fit(&validation.clone().batch(2).collate())?]
+    {
+        assert_fails(fit(scale), &["`scale`", "only the training part"]);
+    }
+    fit(Standardize::fit(&train)?.duplicate())?;
+    fit(Standardize::fit(&from_tensors(&Tensor::rand([4, 1])?, &Tensor::zeros([4])?)?)?)
+}
+
+#[test]
+fn validation_has_the_targets_of_training() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = write(folder.path(), "t.csv", "x,a,b\n1,10,100\n2,20,200\n");
+    let with = |labels: &[&str]| {
+        labels.iter().fold(Csv::new(&path).features(["x"]), |csv, name| csv.label(*name)).read()?.regression()
+    };
+    fit(with(&["a", "b"])?, with(&["a", "b"])?)?;
+    assert_fails(fit(with(&["a", "b"])?, with(&["b", "a"])?), &["the targets", "in one order"]);
+    assert_fails(fit(with(&["a"])?.map(Ok), with(&["b"])?), &["the targets"]);
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use super::adaptors::{combine, order, sampling, select, series, transform};
 use super::place::Place;
 use super::{Batches, Collate, Cursor, ImageTransform, MaybeEmpty, Pad, Pipeline, Random, Samples};
 use crate::Result;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, Tensors};
 
 /// A stream of items that is read in epochs, and can be saved and restored at any item.
 ///
@@ -113,17 +113,17 @@ pub trait Dataset: Send {
     /// Applies `transform` to the image of each `(image, label)`, seeded as by
     /// [`map_seeded`](Self::map_seeded).
     ///
-    /// A label moves with the image if it is [`Boxes`](super::Boxes), or a mask: a tensor of the image's height and width,
-    /// which takes the nearest pixel, is padded with 0, and is not normalised. So do the parts of a pair of those and
-    /// classes, and of `(Boxes, Tensor, Tensor)`. Any other label stays, such as `(tensor,)`.
-    fn transform<L: Send + 'static>(self, transform: ImageTransform, seed: u64) -> Pipeline<(Tensor, L)>
+    /// [`Boxes`](super::Boxes) and masks move with the image, wherever they are in the label: in a tuple, an `Option`, a
+    /// `Vec`, or a struct with `#[derive(Tensors)]`. A mask is a tensor of the image's height and width. It takes the nearest
+    /// pixel, is padded with 0, and is not normalised. Numbers, text and vectors stay. Any other tensor, such as points or
+    /// a mask of another size, is an error unless it is [`Unmoved`](super::Unmoved).
+    fn transform<L: Tensors + Send>(self, transform: ImageTransform, seed: u64) -> Pipeline<(Tensor, L)>
     where
         Self: Dataset<Item = (Tensor, L)> + Sized + 'static,
     {
-        transform::map_seeded("Transform", self, seed, false, move |(image, mut label), random| {
+        transform::map_seeded("Transform", self, seed, false, move |(image, label), random| {
             let (image, moves) = transform.apply_noting(&image, random)?;
-            moves.apply(&mut label)?;
-            Ok((image, label))
+            Ok((image, moves.apply(label)?))
         })
     }
 

@@ -34,6 +34,10 @@ impl Digest {
             && self.sums.iter().zip(&other.sums).all(is_near)
     }
 
+    pub(super) fn has_floats(&self) -> bool {
+        self.floats > 0
+    }
+
     pub(super) fn add_bytes(&mut self, bytes: &[u8]) {
         let mut checksum = crc32fast::Hasher::new_with_initial(self.checksum);
         checksum.update(bytes);
@@ -137,6 +141,10 @@ impl Content {
             let mut digest = Digest::default();
             add(&mut digest).map(|()| digest)
         }))))
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     pub(super) fn digest(&self) -> Option<&Digest> {

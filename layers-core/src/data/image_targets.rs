@@ -1,11 +1,12 @@
 //! Moves masks and boxes as their image was moved.
 
-use std::any::{Any, type_name};
+use std::cell::Cell;
 
 use super::resize::Size;
 use super::{Collate, Pad, Padded};
 use crate::error::{Result, ensure};
-use crate::{DType, Tensor};
+use crate::tensor::{self, Outline};
+use crate::{DType, Tensor, Tensors};
 
 /// Marks a label as boxes, which [`transform`](super::Dataset::transform) moves with their image.
 ///
@@ -15,23 +16,58 @@ use crate::{DType, Tensor};
 #[doc(alias = "BoundingBoxes")]
 pub struct Boxes(pub Tensor);
 
-#[diagnostic::do_not_recommend]
-impl Collate for Boxes {
-    type Batch = Tensor;
+/// Marks a label that [`transform`](super::Dataset::transform) leaves as it is. It is batched as its tensor.
+#[derive(Clone, Debug)]
+pub struct Unmoved(pub Tensor);
 
-    fn collate(samples: Vec<Self>) -> Result<Tensor> {
-        Tensor::collate(samples.into_iter().map(|it| it.0).collect())
-    }
+#[derive(Clone, Copy)]
+enum Mark {
+    Boxes,
+    Unmoved,
 }
 
-#[diagnostic::do_not_recommend]
-impl Pad for Boxes {
-    type Batch = Padded;
-
-    fn collate_padded(samples: Vec<Self>, value: f64) -> Result<Padded> {
-        Tensor::collate_padded(samples.into_iter().map(|it| it.0).collect(), value)
-    }
+thread_local! {
+    /// What wraps the tensor that `map_tensors` is handing over, which has no other way to tell.
+    static MARK: Cell<Option<Mark>> = const { Cell::new(None) };
 }
+
+macro_rules! marks {
+    ($($mark:ident),+) => {$(
+        #[diagnostic::do_not_recommend]
+        impl Tensors for $mark {
+            fn map_tensors(&self, replace: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
+                MARK.set(Some(Mark::$mark));
+                let tensor = replace(&self.0);
+                MARK.set(None);
+                Self(tensor)
+            }
+
+            fn __outline(&self, outline: &mut Outline) {
+                self.0.__outline(outline);
+            }
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl Collate for $mark {
+            type Batch = Tensor;
+
+            fn collate(samples: Vec<Self>) -> Result<Tensor> {
+                Tensor::collate(samples.into_iter().map(|it| it.0).collect())
+            }
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl Pad for $mark {
+            type Batch = Padded;
+
+            fn collate_padded(samples: Vec<Self>, value: f64) -> Result<Padded> {
+                Tensor::collate_padded(samples.into_iter().map(|it| it.0).collect(), value)
+            }
+        }
+    )+};
+}
+
+marks!(Boxes, Unmoved);
 
 /// What a step did along one axis.
 #[derive(Clone, Copy)]
@@ -59,58 +95,45 @@ impl Moves {
         self.axes[axis].push((change, length));
     }
 
-    /// Moves a label that is a mask or boxes, or those in a tuple.
-    pub(super) fn apply<L: Any>(&self, label: &mut L) -> Result<()> {
-        self.apply_to_parts(label, type_name::<L>())
+    /// Moves the masks and boxes in a label.
+    pub(super) fn apply<L: Tensors>(&self, label: L) -> Result<L> {
+        if !self.may_move {
+            return Ok(label);
+        }
+        // A panic may have left one.
+        MARK.set(None);
+        let mut moved = Vec::new();
+        label.map_tensors(&mut |tensor| {
+            moved.push(self.apply_to_one(tensor, MARK.get()));
+            tensor.clone()
+        });
+        Ok(tensor::refill(&label, &moved.into_iter().collect::<Result<Vec<_>>>()?))
     }
 
-    fn apply_to_parts(&self, label: &mut dyn Any, type_name: &str) -> Result<()> {
-        if !self.may_move {
-            return Ok(());
-        }
-        // A bound on the label's type would keep users' own types out of `transform`.
-        macro_rules! tuples {
-            ($(($($part:ident $index:tt),+))+) => {$(
-                if let Some(tuple) = label.downcast_mut::<($($part),+)>() {
-                    $(self.apply_to_one(&mut tuple.$index)?;)+
-                    return Ok(());
-                }
-            )+};
-        }
-        tuples! {
-            (Tensor 0, Tensor 1) (Tensor 0, i64 1) (i64 0, Tensor 1)
-            (Boxes 0, Tensor 1) (Tensor 0, Boxes 1) (Boxes 0, i64 1) (i64 0, Boxes 1) (Boxes 0, Tensor 1, Tensor 2)
+    fn apply_to_one(&self, tensor: &Tensor, mark: Option<Mark>) -> Result<Tensor> {
+        let (sizes, shape, [height, width]) = (tensor.sizes()?, tensor.shape(), self.from);
+        match mark {
+            Some(Mark::Boxes) => return self.boxes(tensor),
+            Some(Mark::Unmoved) => return Ok(tensor.clone()),
+            None if sizes.ends_with(&self.from) => return self.mask(tensor),
+            None => {}
         }
         ensure!(
-            label.is::<Boxes>() || !type_name.contains(std::any::type_name::<Boxes>()),
-            Data,
-            "`transform` cannot reach the boxes in a label of type {type_name}; make it `Boxes`, or `(Boxes, Tensor)` with their classes"
+            !(sizes.len() == 3 && sizes.starts_with(&self.from)),
+            Shape,
+            "a mask is [.., height, width], but {shape} seems to have its channels last; use `permute([2, 0, 1])`"
         );
-        self.apply_to_one(label)
-    }
-
-    fn apply_to_one(&self, label: &mut dyn Any) -> Result<()> {
-        if let Some(Boxes(boxes)) = label.downcast_mut() {
-            *boxes = self.boxes(boxes)?;
-        } else if let Some(tensor) = label.downcast_mut::<Tensor>() {
-            let (sizes, shape) = (tensor.sizes()?, tensor.shape());
-            if sizes.ends_with(&self.from) {
-                *tensor = self.mask(tensor)?;
-                return Ok(());
-            }
-            ensure!(
-                !(sizes.len() == 3 && sizes.starts_with(&self.from)),
-                Shape,
-                "a mask is [.., height, width], but {shape} seems to have its channels last; use `permute([2, 0, 1])`"
-            );
-            ensure!(
-                !matches!(sizes[..], [_, 4]),
-                Data,
-                "`transform` would move the image, but not its label of {shape}; wrap boxes as `Boxes(label)`, or write \
-                 `(label,)` if it must stay"
-            );
-        }
-        Ok(())
+        let [.., rows, columns] = sizes[..] else { return Ok(tensor.clone()) };
+        let is_vector = sizes.iter().filter(|size| **size != 1).count() <= 1;
+        let is_scaled = rows * columns > 1 && rows * width == columns * height;
+        ensure!(
+            is_vector && !is_scaled && columns != 4,
+            Data,
+            "`transform` would move the image of {:?}, but not its label of {shape}; give a mask the image's size, wrap \
+             boxes as `Boxes(label)`, or write `Unmoved(label)` if it must stay",
+            self.from
+        );
+        Ok(tensor.clone())
     }
 
     /// For each pixel along `axis`, the nearest one before the moves, or `None` in the padding.
@@ -143,6 +166,17 @@ impl Moves {
     fn boxes(&self, boxes: &Tensor) -> Result<Tensor> {
         ensure!(boxes.sizes()?.ends_with(&[4]), Shape, "`Boxes` expects [.., 4], but got {}", boxes.shape());
         let mut values = boxes.to_dtype(DType::F64)?.to_vec::<f64>()?;
+        let has_area = |[left, top, right, bottom]: &[f64; 4]| left < right && top < bottom;
+        ensure!(
+            !(values.iter().all(|it| *it <= 1.0)
+                && values.iter().any(|it| it.fract() != 0.0)
+                && values.as_chunks().0.iter().any(has_area)),
+            Value,
+            "`Boxes` expects pixels, but all of these lie from 0 to 1; multiply left and right by the image's width, {}, \
+             and top and bottom by its height, {}",
+            self.from[1],
+            self.from[0]
+        );
         for corners in values.as_chunks_mut::<4>().0 {
             ensure!(
                 corners[0] <= corners[2] && corners[1] <= corners[3],

@@ -23,6 +23,8 @@ pub(super) struct Meaning {
     classes: Arc<Classes>,
     /// Empty where the columns have no names.
     features: Arc<[String]>,
+    /// The columns of a regression's targets, if they have names.
+    targets: Arc<[String]>,
     /// One for each `map` since the source. They run a user's closure, so only to spare a refusal.
     maps: Vec<Arc<dyn Fn() -> Fate + Send + Sync>>,
 }
@@ -42,6 +44,21 @@ impl Meaning {
 
     pub(super) fn with_features(self, features: &[String]) -> Self {
         Self { features: features.into(), ..self }
+    }
+
+    pub(super) fn with_targets(self, targets: &[String]) -> Self {
+        // A file without a header has numbers for names, which say nothing.
+        let is_named = targets.iter().any(|it| it.parse::<usize>().is_err());
+        Self { targets: if is_named { targets.into() } else { Arc::default() }, ..self }
+    }
+
+    fn has_targets_of(&self, other: &Self) -> bool {
+        let (targets, others) = (&*self.targets, &*other.targets);
+        let is_same = |(a, b): (&String, &String)| is_one_name(a, b, || targets.contains(b));
+        targets.is_empty()
+            || others.is_empty()
+            || (targets.len() == others.len() && targets.iter().zip(others).all(is_same))
+            || [self, other].iter().any(|it| it.fate() == Fate::Dropped)
     }
 
     fn fate(&self) -> Fate {
@@ -66,6 +83,14 @@ impl Meaning {
                 from(others)
             );
         }
+        ensure!(
+            self.has_targets_of(other),
+            Data,
+            "{role} has the targets {}, but {other_role} has {}; give both the same columns in `label`, in one order and \
+             under the same names",
+            some_of(&self.targets[..]),
+            some_of(&other.targets[..])
+        );
         let Some([(label, name), (other_label, other_name)]) = conflict(&self.classes, &other.classes) else {
             return Ok(true);
         };
@@ -142,8 +167,9 @@ fn merge(first: &[Meaning], second: &[Meaning], roles: [&str; 2]) -> Result<Vec<
                 .extend(second.classes.iter().chain(&*first.classes).map(|(label, it)| (*label, it.clone())));
         }
         let features = if first.features.is_empty() { &second.features } else { &first.features };
+        let targets = if first.targets.is_empty() { &second.targets } else { &first.targets }.clone();
         let maps = [&first.maps[..], &second.maps].concat();
-        Ok(Meaning { classes: classes.into(), features: features.clone(), maps })
+        Ok(Meaning { classes: classes.into(), features: features.clone(), targets, maps })
     };
     first.iter().zip(second).map(both).collect()
 }
@@ -171,6 +197,10 @@ pub(super) fn note_map<T: Send + 'static, U: Send + 'static>(
 /// A label counts as kept unless the sample shows otherwise.
 fn fate_of(before: &dyn Any, after: &dyn Any) -> Fate {
     let label = |sample: &dyn Any| sample.downcast_ref::<(Tensor, i64)>().map(|(_, label)| *label);
+    let target = |sample: &dyn Any| sample.downcast_ref::<(Tensor, Tensor)>()?.1.to_le_bytes().ok();
+    if target(before).is_some_and(|before| target(after) == Some(before)) {
+        return Fate::Kept;
+    }
     match (label(before).zip(label(after)), after.downcast_ref::<(Tensor, Tensor)>()) {
         (Some((before, after)), _) if before != after => Fate::Changed,
         // An autoencoder's target, or a second view.

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::digest::Content;
 use super::meaning::Meaning;
+use super::overlap::{Numbering, Rows};
 use super::random::StepStream;
 use super::task::{Origin, Task, Tasks, catch_panic};
 use super::workers::{self, Schedule};
@@ -70,6 +71,10 @@ pub(super) struct Plan {
     pub(super) has_unseen_data: bool,
     /// One for each part of an item that comes from a source with named columns or classes.
     pub(super) meanings: Vec<Meaning>,
+    pub(super) numbering: Numbering,
+    pub(super) is_batched: bool,
+    /// The samples in the batches, until a later step may leave some out.
+    pub(super) batched_rows: Option<Rows>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -96,7 +101,13 @@ impl Plan {
 
     pub(super) fn step(mut self, step: fmt::Arguments<'_>) -> Self {
         let _ = write!(self.recipe, ".{step}");
-        Self { first_pass: 0, ..self }
+        Self { first_pass: 0, batched_rows: None, ..self }
+    }
+
+    /// The plan of an adaptor whose items have new origins.
+    pub(super) fn renumbered(mut self, has_sides: bool) -> Self {
+        self.numbering = Numbering { recipe: self.recipe.clone(), has_sides, ..self.numbering };
+        self
     }
 
     /// The plan of an adaptor that uses up `count` items for each of its own.
@@ -142,6 +153,9 @@ impl Plan {
             contents: [self.contents, other.contents].concat(),
             has_unseen_data: self.has_unseen_data || other.has_unseen_data,
             meanings: [self.meanings, other.meanings].concat(),
+            numbering: self.numbering,
+            is_batched: self.is_batched,
+            batched_rows: None,
             dropped: Arc::new(Tally { own: 0.into(), parts: Mutex::new(vec![self.dropped, other.dropped]) }),
         }
     }
@@ -231,7 +245,7 @@ impl<T: Send + 'static> Samples<T> {
             Some(size) => format!("{name}(size={size})"),
             None => name.to_string(),
         };
-        self
+        Self { plan: self.plan.renumbered(false), ..self }
     }
 
     /// The number of items, where it is known.

@@ -1,9 +1,13 @@
 //! The layer that brings each feature to a mean of 0 and a spread of 1.
 
+use std::sync::Arc;
+
+use super::overlap::{Rows, Seen};
+use super::samples::Plan;
 use super::{Dataset, samples_of};
 use crate::error::{Result, bail, ensure, err};
 use crate::shape::Condition;
-use crate::tensor::{self, require};
+use crate::tensor::{self, Polarity, require};
 use crate::{Buffer, Cell, DType, Device, Forward, Init, Tensor, Tensors};
 
 /// `(x - mean) / std` for each feature, with the statistics of the training data, as scikit-learn's `StandardScaler`.
@@ -16,46 +20,100 @@ use crate::{Buffer, Cell, DType, Device, Forward, Init, Tensor, Tensors};
 /// let model = sequential![scale, Linear::new(2, 1)];
 /// # Ok::<(), Error>(())
 /// ```
+///
+/// A trainer refuses one that was fitted on the samples that it holds out.
+///
+/// After `set_dtype` to a half type, the statistics stay `f32` and only the result is rounded, so pass it the input unrounded.
 #[derive(Cell)]
 #[doc(alias = "StandardScaler")]
 pub struct Standardize {
     num_features: usize,
     axis: isize,
     mean: Buffer,
+    /// What `f32` cannot hold of the mean, which matters for the likes of timestamps.
+    mean_rest: Buffer,
     std: Buffer,
+    /// It has the layer's dtype, which the statistics do not follow below `f32`.
+    unit: Buffer,
+    #[cell(skip, default)]
+    pub(super) fitted_on: Option<Arc<Seen>>,
 }
+
+const AS_COLUMN: &str = "give a single feature an axis of its own with `unsqueeze(-1)`";
 
 #[located]
 impl Standardize {
     /// A layer that changes nothing until its weights are loaded.
     pub fn new(num_features: usize) -> Self {
-        let [mean, std] = [Init::zeros(), Init::ones()].map(|init| Buffer::new([num_features], init));
-        Self { num_features, axis: -1, mean, std }
+        let [mean, mean_rest, std] =
+            [Init::zeros(), Init::zeros(), Init::ones()].map(|init| Buffer::new([num_features], init));
+        Self {
+            num_features,
+            axis: -1,
+            mean,
+            mean_rest,
+            std,
+            unit: Buffer::new([1], Init::ones()),
+            fitted_on: None,
+        }
     }
 
     /// Reads `data` once. The features are along the last axis of each item's first tensor, be it a row, a window or a batch.
     ///
-    /// NaNs are passed over, and a constant feature gets a `std` of 1. For one tensor, pass `&InMemory::new([x])`.
+    /// NaNs and the padding of a [`Padded`](super::Padded) are passed over, and a constant feature gets a `std` of 1. For one
+    /// tensor of `[rows, features]`, pass `&InMemory::new([x])`. Images need [`fit_along`](Self::fit_along).
     pub fn fit(data: &(impl Dataset<Item: Tensors> + ?Sized)) -> Result<Self> {
-        Self::fit_along(data, -1)
+        Self::of_data(data, None)
     }
 
     /// As [`fit`](Self::fit), with the features along `axis`, which counts from the end: -3 for the channels of images.
     pub fn fit_along(data: &(impl Dataset<Item: Tensors> + ?Sized), axis: isize) -> Result<Self> {
-        let samples = samples_of(data, 0)?;
-        samples.require_end("`Standardize::fit`")?;
-        Self::of_items(&mut samples.into_iter().map(|item| Ok(tensor::list(&item?))), axis)
+        Self::of_data(data, Some(axis))
     }
 
-    fn of_items(items: &mut dyn Iterator<Item = Result<Vec<Tensor>>>, axis: isize) -> Result<Self> {
+    fn of_data(data: &(impl Dataset<Item: Tensors> + ?Sized), axis: Option<isize>) -> Result<Self> {
+        let samples = samples_of(data, 0)?;
+        samples.require_end("`Standardize::fit`")?;
+        let (plan, size, rows) = (samples.plan.clone(), samples.size(), Rows::of(&samples));
+        let scale =
+            Self::of_items(&mut samples.into_iter().map(|item| Ok(tensor::list(&item?))), axis, &plan, size)?;
+        Ok(Self { fitted_on: rows.map(|rows| Arc::new(Seen::new(&rows, &plan))), ..scale })
+    }
+
+    fn of_items(
+        items: &mut dyn Iterator<Item = Result<Vec<Tensor>>>,
+        given_axis: Option<isize>,
+        plan: &Plan,
+        size: Option<usize>,
+    ) -> Result<Self> {
+        let axis = given_axis.unwrap_or(-1);
         require_from_end(axis)?;
-        let mut features = Vec::new();
+        let (mut features, mut rows, mut precision) = (Vec::new(), 0, f32::EPSILON.powi(2));
         for item in items {
-            let Some(x) = item?.into_iter().next() else {
+            let item = item?;
+            let Some(x) = item.first() else {
                 bail!(Data, "`Standardize::fit` expects items that hold a tensor; `map` them to one")
             };
+            let (sizes, mask) = (x.sizes()?, mask_of(x, item.get(1))?);
+            let least = mask.map_or(usize::from(plan.is_batched && given_axis.is_none()), Tensor::ndims);
+            ensure!(
+                sizes.len() > least,
+                Shape,
+                "`Standardize::fit` found no axis of features in an item of {}; {AS_COLUMN}",
+                x.shape()
+            );
             let count = x.dim(axis)?.size()?;
             if features.is_empty() {
+                // A lone item holds all the samples.
+                let stacked = usize::from(plan.is_batched || size == Some(1)) + usize::from(plan.overlaps);
+                ensure!(
+                    given_axis.is_some()
+                        || !matches!(sizes.get(stacked..), Some([.., 1 | 3, 4..=usize::MAX, 4..=usize::MAX])),
+                    Shape,
+                    "`Standardize::fit` would take each column of pixels of {} for a feature; use `fit_along(&data, -3)` \
+                     for the channels of images, or `fit_along(&data, -1)` if the features are last",
+                    x.shape()
+                );
                 features = vec![Moments::default(); count];
             }
             ensure!(
@@ -65,28 +123,49 @@ impl Standardize {
                 features.len(),
                 x.shape()
             );
-            let values = x.to_device(Device::Cpu)?.to_dtype(DType::F64)?.transpose(axis, -1)?.to_vec()?;
-            values
-                .into_iter()
-                .zip((0..count).cycle())
-                .for_each(|(value, feature)| features[feature].add(value));
+            if x.dtype().is_float() && x.dtype() != DType::F64 {
+                precision = f32::EPSILON / 2.0;
+            }
+            let mut values = x.to_device(Device::Cpu)?.to_dtype(DType::F64)?.to_vec::<f64>()?;
+            if let Some(mask) = mask.filter(|_| !values.is_empty()) {
+                let mask = mask.to_device(Device::Cpu)?.to_vec::<bool>()?;
+                let step = values.len() / mask.len();
+                let padding = values.chunks_mut(step).zip(mask).filter(|(_, is_data)| !is_data);
+                padding.for_each(|(step, _)| step.fill(f64::NAN));
+            }
+            rows += values.len() / count.max(1);
+            let run: usize = sizes[sizes.len() + 1 - axis.unsigned_abs()..].iter().product();
+            for (values, feature) in values.chunks(run.max(1)).zip((0..count).cycle()) {
+                values.iter().for_each(|value| features[feature].add(*value));
+            }
         }
-        ensure!(!features.is_empty(), Data, "`Standardize::fit` got no data");
-        let is_usable = |it: &Moments| it.count > 0.0 && (it.mean as f32).is_finite() && it.std().is_finite();
+        ensure!(rows > 0, Data, "`Standardize::fit` got no data");
+        ensure!(
+            rows > 1,
+            Data,
+            "`Standardize::fit` got one row of {} features, which has no spread and would become all 0; if those are \
+             samples, {AS_COLUMN}",
+            features.len()
+        );
+        let is_usable =
+            |it: &Moments| it.count > 0.0 && (it.mean as f32).is_finite() && it.std(precision).is_finite();
         if let Some(at) = features.iter().position(|it| !is_usable(it)) {
             bail!(
                 Data,
                 "`Standardize::fit` found an infinity, or only NaN, in feature {at}; mend or remove it"
             );
         }
-        let buffer = |of: fn(&Moments) -> f32| {
+        let buffer = |of: &dyn Fn(&Moments) -> f32| {
             Buffer::from_tensor(&Tensor::from_vec(features.iter().map(of).collect(), [features.len()])?)
         };
         Ok(Self {
             num_features: features.len(),
             axis,
-            mean: buffer(|it| it.mean as f32)?,
-            std: buffer(Moments::std)?,
+            mean: buffer(&|it| it.mean as f32)?,
+            mean_rest: buffer(&|it| (it.mean - f64::from(it.mean as f32)) as f32)?,
+            std: buffer(&|it| it.std(precision))?,
+            unit: Buffer::from_tensor(&Tensor::ones([1])?)?,
+            fitted_on: None,
         })
     }
 
@@ -113,11 +192,16 @@ impl Standardize {
     /// `x * std + mean`, which brings a prediction of standardised targets back to their units.
     #[doc(alias = "inverse_transform")]
     pub fn inverse(&self, x: &Tensor) -> Result<Tensor> {
-        let [mean, std] = self.statistics_for(x)?;
-        (x * std)? + mean
+        let [mean, rest, std] = self.statistics_for(x)?;
+        ((x * std)? + rest)? + mean
     }
 
-    fn statistics_for(&self, x: &Tensor) -> Result<[Tensor; 2]> {
+    /// The buffers that a half type would spoil.
+    pub(crate) fn statistics(&self) -> [&Buffer; 3] {
+        [&self.mean, &self.mean_rest, &self.std]
+    }
+
+    fn statistics_for(&self, x: &Tensor) -> Result<[Tensor; 3]> {
         let Self { num_features, axis, .. } = *self;
         require_from_end(axis)?;
         let misfit = || {
@@ -125,8 +209,14 @@ impl Standardize {
         };
         require(Condition::equal(x.dim(axis)?, num_features), misfit)?;
         let shaped = |buffer: &Buffer| (axis..-1).try_fold(buffer.tensor()?, |it, _| it.unsqueeze(-1));
-        Ok([shaped(&self.mean)?, shaped(&self.std)?])
+        Ok([shaped(&self.mean)?, shaped(&self.mean_rest)?, shaped(&self.std)?])
     }
+}
+
+/// The tensor after `x`, if it is the mask of its padding.
+fn mask_of<'a>(x: &Tensor, next: Option<&'a Tensor>) -> Result<Option<&'a Tensor>> {
+    let Some(mask) = next.filter(|it| it.polarity() == Some(Polarity::TrueAtData)) else { return Ok(None) };
+    Ok(x.sizes()?.starts_with(&mask.sizes()?).then_some(mask))
 }
 
 fn require_from_end(axis: isize) -> Result<()> {
@@ -143,8 +233,15 @@ impl Forward for Standardize {
     /// # Shapes
     /// `[.., features]`, unchanged. The result has the layer's dtype.
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let [mean, std] = self.statistics_for(x)?;
-        ((x - mean)? / std)?.to_dtype(self.mean.dtype())
+        let [mean, rest, std] = self.statistics_for(x)?;
+        let centred = if x.dtype() == DType::I64 {
+            // As floats, large integers would lose the digits in which they differ.
+            let whole = mean.to_dtype(DType::I64)?;
+            (x - &whole)? - (mean - whole)?
+        } else {
+            x - mean
+        };
+        ((centred? - rest)? / std)?.to_dtype(self.unit.dtype())
     }
 }
 
@@ -172,8 +269,8 @@ impl Moments {
     }
 
     /// A spread that is only the rounding of a constant would blow up any other value.
-    fn std(&self) -> f32 {
+    fn std(&self, precision: f32) -> f32 {
         let std = (self.squares / self.count).sqrt() as f32;
-        if std <= (self.mean as f32).abs() * f32::EPSILON / 2.0 { 1.0 } else { std }
+        if std <= (self.mean as f32).abs() * precision { 1.0 } else { std }
     }
 }

@@ -94,7 +94,15 @@ pub(super) fn reset_parameters(root: &dyn Field) {
 #[inline(never)]
 pub(super) fn set_dtype(root: &dyn Field, dtype: DType) -> Result<()> {
     ensure!(dtype.is_float(), DType, "a model's weights must be floats, and cannot be converted to {dtype}");
-    let target = |slot: &Slot| (if slot.dtype().is_float() { dtype } else { slot.dtype() }, slot.device());
+    let mut statistics = Vec::new();
+    walk(root, &mut |_, field, _| {
+        let scale = (field as &dyn Any).downcast_ref::<crate::data::Standardize>();
+        statistics.extend(scale.iter().flat_map(|it| it.statistics()).map(|it| it.slot().id()));
+    });
+    let target = |slot: &Slot| {
+        let dtype = if dtype != DType::F64 && statistics.contains(&slot.id()) { DType::F32 } else { dtype };
+        (if slot.dtype().is_float() { dtype } else { slot.dtype() }, slot.device())
+    };
     convert_all(&weights(root), target).map(|()| convert_derived(root, Some(dtype), None))
 }
 

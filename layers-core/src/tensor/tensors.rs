@@ -195,6 +195,9 @@ plain!(
     f64,
     String,
     &'static str,
+    std::path::PathBuf,
+    half::f16,
+    half::bf16,
     crate::DType,
     Dim,
     Shape

@@ -2,7 +2,7 @@
 
 use super::Trainer;
 use super::scores::VALIDATION;
-use crate::data::{DataMark, ReadDataset, require_same_meaning, samples_of};
+use crate::data::{DataMark, ReadDataset, require_held_out, require_same_meaning, samples_of};
 use crate::error::{Result, ensure};
 use crate::module::{Gradients, Module};
 use crate::optim::Ema;
@@ -12,7 +12,10 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
     /// Gives the marks of the training and the validation data. It never calls the loss, and reads no batch.
     pub(super) fn check(&self) -> Result<[DataMark; 2]> {
         self.check_options()?;
-        self.validation.iter().try_for_each(|validation| require_same_meaning(&self.batches, validation))?;
+        if let Some(validation) = &self.validation {
+            require_same_meaning(&self.batches, validation)?;
+            require_held_out(&*self.model, &self.batches, validation)?;
+        }
         let mut marks = <[DataMark; 2]>::default();
         let roles = [("training", Some(&self.batches)), ("validation", self.validation.as_ref())];
         for ((role, batches), mark) in roles.into_iter().zip(&mut marks) {

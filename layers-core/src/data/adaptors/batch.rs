@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::data::overlap::Rows;
 use crate::data::pipeline::{Opener, opener};
 use crate::data::samples::Access;
 use crate::data::task::{Origin, Task};
@@ -39,10 +40,13 @@ impl<T: Send + 'static> Dataset for Batches<T> {
     fn samples(&self, epoch: u64) -> Result<Samples<Vec<T>>> {
         let Self { size, drop_last, .. } = *self;
         ensure!(size > 0, Value, "`batch` expects a size of at least 1, but got 0");
-        let Samples { access, plan } = self.cursor.opening(epoch, || (self.input)(epoch))?;
+        let samples = self.cursor.opening(epoch, || (self.input)(epoch))?;
+        let (rows, Samples { access, plan }) = (Rows::of(&samples), samples);
         let mut plan = plan
             .step(format_args!("batch({size}){}", if drop_last { ".drop_last()" } else { "" }))
-            .striding(size);
+            .striding(size)
+            .renumbered(false);
+        (plan.is_batched, plan.batched_rows) = (true, rows);
         // An earlier `prefetch` counted samples.
         plan.schedule.ahead = plan.schedule.ahead.div_ceil(size);
         let count = |samples: usize| if drop_last { samples / size } else { samples.div_ceil(size) };

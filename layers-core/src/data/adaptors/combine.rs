@@ -28,7 +28,7 @@ pub(in crate::data) fn chain<T: Send + 'static>(
         let (first, second) = (first.map_tasks(|it| it.copy(0)), second(epoch)?.map_tasks(|it| it.copy(1)));
         let size = first.size().zip(second.size()).and_then(|(a, b)| a.checked_add(b));
         let meanings = meaning::chain(&first.plan.meanings, &second.plan.meanings)?;
-        let plan = Plan { meanings, ..first.plan.join("chain", second.plan) };
+        let plan = Plan { meanings, ..first.plan.join("chain", second.plan).renumbered(true) };
         Ok(match (size, first.access, second.access) {
             (Some(size), Access::Indexed(border, first), Access::Indexed(_, second)) => {
                 Samples::lookup(plan, size, move |i| if i < border { first(i) } else { second(i - border) })

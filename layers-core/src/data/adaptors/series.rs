@@ -88,7 +88,7 @@ pub(in crate::data) fn windows<D: Dataset + 'static>(input: D, length: usize) ->
         let plan = Plan {
             has_times: true,
             overlaps: length > 1,
-            ..samples.plan.step(format_args!("windows({length})"))
+            ..samples.plan.step(format_args!("windows({length})")).renumbered(false)
         };
         Ok(Samples::lookup(plan, starts.len(), move |index| {
             let (rows, lookup) = (order[starts[index]..][..length].to_vec(), lookup.clone());

@@ -113,10 +113,8 @@ impl Columns {
     pub(in crate::data) fn meaning(&self) -> Meaning {
         // A file without a header has numbers for names, which say nothing.
         let is_named = self.features.iter().any(|it| it.name.parse::<usize>().is_err());
-        Meaning::of_classes(self.classes.iter().flatten().cloned().enumerate()).with_features(&if is_named {
-            self.meant_features()
-        } else {
-            Vec::new()
-        })
+        Meaning::of_classes(self.classes.iter().flatten().cloned().enumerate())
+            .with_features(&if is_named { self.meant_features() } else { Vec::new() })
+            .with_targets(&self.labels)
     }
 }

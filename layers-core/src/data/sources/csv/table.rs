@@ -171,7 +171,10 @@ impl Table {
         if let Some(reason) = self.0.labels.iter().find_map(|it| it.rounding.as_ref()) {
             bail!(Data, "{}: {reason}", self.0.path.display());
         }
-        Ok(self.dataset(None, |parsed, row| Ok((parsed.features(row)?, parsed.targets(row)?))))
+        let rows = self.dataset(None, |parsed, row| Ok((parsed.features(row)?, parsed.targets(row)?)));
+        let meaning =
+            Meaning::default().with_features(&self.0.meant_features()).with_targets(self.0.columns.labels());
+        Ok(Pipeline::adapt("Csv", rows, move |samples, _| Ok(samples.meaning(&meaning))))
     }
 
     fn dataset<T: Send + 'static>(
