@@ -6,6 +6,7 @@ use super::overlap::{Rows, Seen};
 use super::samples::Plan;
 use super::{Dataset, samples_of};
 use crate::error::{Result, bail, ensure, err};
+use crate::module::PreciseBuffer;
 use crate::shape::Condition;
 use crate::tensor::{self, Polarity, require};
 use crate::{Buffer, Cell, DType, Device, Forward, Init, Tensor, Tensors};
@@ -29,10 +30,10 @@ use crate::{Buffer, Cell, DType, Device, Forward, Init, Tensor, Tensors};
 pub struct Standardize {
     num_features: usize,
     axis: isize,
-    mean: Buffer,
+    mean: PreciseBuffer,
     /// What `f32` cannot hold of the mean, which matters for the likes of timestamps.
-    mean_rest: Buffer,
-    std: Buffer,
+    mean_rest: PreciseBuffer,
+    std: PreciseBuffer,
     /// It has the layer's dtype, which the statistics do not follow below `f32`.
     unit: Buffer,
     #[cell(skip, default)]
@@ -45,8 +46,8 @@ const AS_COLUMN: &str = "give a single feature an axis of its own with `unsqueez
 impl Standardize {
     /// A layer that changes nothing until its weights are loaded.
     pub fn new(num_features: usize) -> Self {
-        let [mean, mean_rest, std] =
-            [Init::zeros(), Init::zeros(), Init::ones()].map(|init| Buffer::new([num_features], init));
+        let [mean, mean_rest, std] = [Init::zeros(), Init::zeros(), Init::ones()]
+            .map(|init| PreciseBuffer(Buffer::new([num_features], init)));
         Self {
             num_features,
             axis: -1,
@@ -157,6 +158,7 @@ impl Standardize {
         }
         let buffer = |of: &dyn Fn(&Moments) -> f32| {
             Buffer::from_tensor(&Tensor::from_vec(features.iter().map(of).collect(), [features.len()])?)
+                .map(PreciseBuffer)
         };
         Ok(Self {
             num_features: features.len(),
@@ -181,12 +183,12 @@ impl Standardize {
 
     /// Each feature's mean.
     pub fn mean(&self) -> &Buffer {
-        &self.mean
+        &self.mean.0
     }
 
     /// What each feature is divided by.
     pub fn std(&self) -> &Buffer {
-        &self.std
+        &self.std.0
     }
 
     /// `x * std + mean`, which brings a prediction of standardised targets back to their units.
@@ -194,11 +196,6 @@ impl Standardize {
     pub fn inverse(&self, x: &Tensor) -> Result<Tensor> {
         let [mean, rest, std] = self.statistics_for(x)?;
         ((x * std)? + rest)? + mean
-    }
-
-    /// The buffers that a half type would spoil.
-    pub(crate) fn statistics(&self) -> [&Buffer; 3] {
-        [&self.mean, &self.mean_rest, &self.std]
     }
 
     fn statistics_for(&self, x: &Tensor) -> Result<[Tensor; 3]> {
@@ -209,7 +206,7 @@ impl Standardize {
         };
         require(Condition::equal(x.dim(axis)?, num_features), misfit)?;
         let shaped = |buffer: &Buffer| (axis..-1).try_fold(buffer.tensor()?, |it, _| it.unsqueeze(-1));
-        Ok([shaped(&self.mean)?, shaped(&self.mean_rest)?, shaped(&self.std)?])
+        Ok([shaped(&self.mean.0)?, shaped(&self.mean_rest.0)?, shaped(&self.std.0)?])
     }
 }
 

@@ -84,6 +84,7 @@ pub use mode::Mode;
 pub use module::{Forward, Module};
 pub(crate) use observe::{Call, Observer, observe};
 pub(crate) use old_paths::OldPaths;
+pub(crate) use param::PreciseBuffer;
 pub use param::{Buffer, Param};
 pub(crate) use pattern::Pattern;
 pub use recompute::Recompute;

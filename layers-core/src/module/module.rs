@@ -180,7 +180,7 @@ pub trait Module: Field + AsField + CopyAsModule {
     }
 
     /// Converts every floating-point weight to `dtype`, which must be a float type. The statistics of a
-    /// [`Standardize`](crate::data::Standardize) stay at least `f32`.
+    /// `Standardize` stay at least `f32`.
     #[doc(alias("to", "float", "double", "half", "bfloat16"))]
     fn set_dtype(&mut self, dtype: DType) -> Result<()> {
         whole::set_dtype(self.as_field(), dtype)

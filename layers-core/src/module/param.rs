@@ -66,6 +66,9 @@ pub struct Buffer {
     pub(super) slot: Arc<Slot>,
 }
 
+/// A buffer that `set_dtype` does not take below `f32`, as a half type would spoil it.
+pub(crate) struct PreciseBuffer(pub(crate) Buffer);
+
 #[located]
 impl Param {
     /// An `f32` parameter.

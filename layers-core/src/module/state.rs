@@ -8,7 +8,7 @@ use super::node::{Node, NodeId};
 use super::param::Derived;
 use super::rebuild::Builder;
 use super::syntax::{Form, Syntax};
-use super::{Buffer, InitArgs, LazySize, Mode, Module, Param};
+use super::{Buffer, InitArgs, LazySize, Mode, Module, Param, PreciseBuffer};
 use crate::error::{Error, Result};
 use crate::tensor::RandomStream;
 
@@ -58,6 +58,25 @@ impl Field for Buffer {
             Node::Buffer(weight) => Ok(Self { slot: builder.slot(weight)? }),
             other => Err(no_weight(builder, "a buffer", &other)),
         }
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl Field for PreciseBuffer {
+    fn field_view(&self) -> View<'_> {
+        self.0.field_view()
+    }
+
+    fn field_kind() -> Kind {
+        Kind::State
+    }
+
+    fn field_copy(&self, copier: &mut Copier) -> Self {
+        Self(self.0.field_copy(copier))
+    }
+
+    fn field_build(node: NodeId, builder: &mut Builder<'_>) -> Result<Self> {
+        Buffer::field_build(node, builder).map(Self)
     }
 }
 

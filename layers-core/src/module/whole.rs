@@ -12,7 +12,7 @@ use super::build::require_built;
 use super::field::{Field, View};
 use super::path::join;
 use super::walk::{Weight, keyed_weights, walk, weights};
-use super::{Buffer, DerivedBuffer, Param, Slot};
+use super::{Buffer, DerivedBuffer, Param, PreciseBuffer, Slot};
 use crate::device::{DType, Device};
 use crate::error::{Result, bail, ensure};
 use crate::tensor::Tensor;
@@ -94,13 +94,12 @@ pub(super) fn reset_parameters(root: &dyn Field) {
 #[inline(never)]
 pub(super) fn set_dtype(root: &dyn Field, dtype: DType) -> Result<()> {
     ensure!(dtype.is_float(), DType, "a model's weights must be floats, and cannot be converted to {dtype}");
-    let mut statistics = Vec::new();
+    let mut precise = Vec::new();
     walk(root, &mut |_, field, _| {
-        let scale = (field as &dyn Any).downcast_ref::<crate::data::Standardize>();
-        statistics.extend(scale.iter().flat_map(|it| it.statistics()).map(|it| it.slot().id()));
+        precise.extend((field as &dyn Any).downcast_ref::<PreciseBuffer>().map(|it| it.0.slot.id()));
     });
     let target = |slot: &Slot| {
-        let dtype = if dtype != DType::F64 && statistics.contains(&slot.id()) { DType::F32 } else { dtype };
+        let dtype = if dtype != DType::F64 && precise.contains(&slot.id()) { DType::F32 } else { dtype };
         (if slot.dtype().is_float() { dtype } else { slot.dtype() }, slot.device())
     };
     convert_all(&weights(root), target).map(|()| convert_derived(root, Some(dtype), None))
