@@ -54,15 +54,27 @@ learns from-text 0.9 --model "$work/mlp.txt"
 refuses 'column 12.*Flatten' --model 'Sequential(Flaten, Linear(out_features=10))'
 refuses 'cannot read' --data "$work/absent"
 refuses '--label' --data "$work/table.csv"
-refuses 'encoding.*windows-1252' --data "$work/windows.csv" --label kind
+refuses '--encoding.*windows-1252' --data "$work/windows.csv" --label kind
 refuses 'overwrite' --data "$work/table.csv" --label kind --out "$work/table.csv"
 refuses 'kind' --data "$work/table.csv" --label kinds
 refuses 'label 7 is out of range' --data "$work/idx-label"
 refuses 'train-images' --data "$work/idx-truncated"
 refuses 'broken.png' --data "$work/images-broken"
+refuses '--drop-missing' --data "$work/images-broken"
+learns from-broken 0.9 --data "$work/images-broken" --drop-missing
+predicts from-broken "$work/images-broken/cedar" --drop-missing | grep -c cedar$
+refuses 'there are 10 classes' --model 'Sequential(Flatten, Linear(out_features=12))'
+
+sed '2s/,[0-9],/,,/' "$work/trees.csv" >"$work/gap.csv"
+refuses 'name the column in .--id., .--categorical. or .--ignore.' --data "$work/gap.csv" --label kind
+refuses '--fill-missing VALUE. or .--drop-missing' --data "$work/gap.csv" --label kind
+learns from-filled 0.9 --data "$work/gap.csv" --label kind --id tag --categorical soil --fill-missing -1
+learns from-dropped 0.9 --data "$work/gap.csv" --label kind --id tag --categorical soil --drop-missing
 
 learns from-trees 0.9 --data "$work/trees.csv" --label kind --id tag --categorical soil
 predicts from-trees "$work/new-trees.csv" --drop-missing | diff - <(printf '%s\n' tag,kind 007,cedar "'=1+1,birch")
+"$work/train" predict "$work/from-trees" "$work/new-trees.csv" --drop-missing --out "$work/marked.csv" | grep "' before 1 of"
+fails 'checkpoints in FILE.run' predict "$work/from-trees.run/best.safetensors" "$work/new-trees.csv" --out "$work/refused"
 for model in from-images from-idx; do
     predicts "$model" "$work/images/birch" | grep -c 'birch/[0-9]*\.png,\(birch\|1\)$' | awk '{ n = $1 } END { exit !(n >= 36) }'
 done

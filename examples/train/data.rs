@@ -85,13 +85,15 @@ pub(crate) fn load(options: &Options) -> Result<Data> {
             let csv = Csv::new(path).label(label).ignore(&options.ignore).categorical(&options.categorical);
             let csv = options.id.iter().fold(csv.allow_rounding(&options.allow_rounding), Csv::id);
             let csv = options.group.iter().fold(csv, Csv::group);
-            table(&options.encoding.iter().fold(csv, Csv::encoding).read()?)
+            let csv = options.time.iter().fold(csv, Csv::time);
+            let csv = options.with_classes.iter().fold(csv, Csv::with_classes);
+            table(&options.reading.apply(csv).read()?, options.time.is_some())
         }
         (false, None) if is_idx(path) => bad(format!("{shown} is one MNIST-format file; name its folder")),
         (false, None) => bad(format!("to read {shown} as CSV, name its column of classes with --label")),
         (true, Some(_)) => bad(format!("--label is for a CSV file, but {shown} is a folder")),
         (true, None) if path.read_dir()?.flatten().any(|entry| is_idx(&entry.path())) => idx(path),
-        (true, None) => images(path),
+        (true, None) => images(path, options.reading.drop_missing),
     }
 }
 
@@ -100,6 +102,27 @@ pub(crate) fn require_other_file(out: &Path, input: &Path) -> Result<()> {
         return bad(format!("--out would overwrite {}; name another file", input.display()));
     }
     Ok(())
+}
+
+pub(crate) fn require_a_score_for_each(classes: &Vocabulary, scores: &Tensor) -> Result<()> {
+    let (count, shape) = (classes.size(), scores.shape());
+    if scores.dim(-1)? != Dim::from(count) {
+        return bad(format!(
+            "the model gives {shape}, but there are {count} classes; end --model with Linear(out_features={count})"
+        ));
+    }
+    Ok(())
+}
+
+pub(crate) fn note_left_out(count: usize, what: &str) {
+    if count > 0 {
+        println!("left out {count} {what}");
+    }
+}
+
+/// Adds this program's mend to the error of an image.
+pub(crate) fn unreadable(error: &Error) -> Error {
+    Error::new(error.kind(), format!("{}\n  --drop-missing leaves out such images", error.message()))
 }
 
 fn digits() -> Result<Data> {
@@ -112,12 +135,11 @@ fn digits() -> Result<Data> {
     Data::new(samples.split(TEST_SHARE, SEED)?, &Vec::from_iter((0..10).map(|digit| digit.to_string())), None)
 }
 
-fn table(table: &Table) -> Result<Data> {
-    Data::new(
-        table.classification()?.split(TEST_SHARE, SEED)?,
-        table.classes().unwrap_or_default(),
-        Some(table.columns()),
-    )
+fn table(table: &Table, has_time: bool) -> Result<Data> {
+    note_left_out(table.dropped(), "rows that miss a value");
+    let rows = table.classification()?;
+    let parts = if has_time { rows.split_by_time(TEST_SHARE) } else { rows.split(TEST_SHARE, SEED) }?;
+    Data::new(parts, table.classes().unwrap_or_default(), Some(table.columns()))
 }
 
 fn is_idx(path: &Path) -> bool {
@@ -136,23 +158,50 @@ fn idx(folder: &Path) -> Result<Data> {
 }
 
 /// A folder of classes, or one that holds such folders as `train` and `test` (or `val`).
-fn images(folder: &Path) -> Result<Data> {
+fn images(folder: &Path, drops_failed: bool) -> Result<Data> {
     let held_out = ["test", "val", "valid", "validation"].map(|name| folder.join(name));
     let held_out = held_out.into_iter().find(|path| path.is_dir() && folder.join("train").is_dir());
     let train = ImageFolder::open(if held_out.is_some() { folder.join("train") } else { folder.into() })?;
     let classes = train.classes().to_vec();
 
+    let usable = usable_images(&train, drops_failed)?;
+
     // All images get the size of the first.
-    let sizes = first_sizes(&train)?;
+    let sizes = train.samples(0)?.get(usable[0])?.0.sizes()?;
     let longest = sizes[1].max(sizes[2]).max(LONGEST_SIDE);
     let [height, width] = [sizes[1], sizes[2]].map(|side| (side * LONGEST_SIDE).div_ceil(longest));
-    let resized = |images: ImageFolder| images.resize(height, width).workers(2);
+    let resized = |images: ImageFolder, usable: Vec<usize>| {
+        let images = images.resize(height, width);
+        if images.size() == Some(usable.len()) {
+            return images.workers(2);
+        }
+        // Unlike `drop_failed`, this keeps the random access that `split` and `shuffle` need.
+        InMemory::new(usable).par_map(2, move |index| images.samples(0)?.get(index))
+    };
 
     let Some(held_out) = held_out else {
-        return Data::new(resized(train).split(TEST_SHARE, SEED)?, &classes, None);
+        return Data::new(resized(train, usable).split(TEST_SHARE, SEED)?, &classes, None);
     };
     let test = ImageFolder::open(&held_out)?.with_classes(&classes)?;
-    Data::new((resized(train), resized(test)), &classes, None)
+    let usable_in_test = usable_images(&test, drops_failed)?;
+    Data::new((resized(train, usable), resized(test, usable_in_test)), &classes, None)
+}
+
+/// Reads each image once, so that a damaged one shows before training starts. At least one is usable.
+fn usable_images(images: &ImageFolder, drops_failed: bool) -> Result<Vec<usize>> {
+    let (mut usable, mut failures) = (Vec::new(), Vec::new());
+    for (index, image) in images.clone().workers(2).samples(0)?.into_iter().enumerate() {
+        match image {
+            Ok(_) => usable.push(index),
+            Err(error) if drops_failed => failures.push(error),
+            Err(error) => return Err(unreadable(&error)),
+        }
+    }
+    if usable.is_empty() {
+        return failures.pop().map_or_else(|| bad("the folder has no images".into()), Err);
+    }
+    note_left_out(failures.len(), "images that cannot be read");
+    Ok(usable)
 }
 
 fn first_sizes(samples: &impl Dataset<Item = (Tensor, i64)>) -> Result<Vec<usize>> {

@@ -5,8 +5,11 @@ mod mlp;
 mod options;
 mod predict;
 
-use clap::Parser;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
 use layers_core::prelude::*;
+use options::{Command, Options};
 
 /// `chain` writes `forward`, which calls each field in turn.
 #[derive(Cell)]
@@ -43,11 +46,20 @@ fn score(model: &impl Forward, (inputs, labels): &(Tensor, Tensor)) -> Result<Sc
     Ok(Scores::new(cross_entropy(&logits, labels)?).metric("accuracy", accuracy(&logits, labels)?))
 }
 
-fn main() -> Result<()> {
-    let options = options::Options::parse();
-    if let Some(options::Command::Predict(predict)) = &options.command {
-        return predict::run(predict);
-    }
+fn main() -> ExitCode {
+    let (options, flags) = (Options::parse(), Options::command());
+    let (result, flags) = match &options.command {
+        Some(Command::Predict(predict)) => {
+            (predict::run(predict), flags.find_subcommand("predict").unwrap_or(&flags))
+        }
+        None => (train(&options), &flags),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    eprintln!("Error: {}", options::in_flags(&error.message(), flags));
+    ExitCode::FAILURE
+}
+
+fn train(options: &Options) -> Result<()> {
     // Under `mpirun` this program runs as several processes, or ranks, of which the first prints and saves.
     #[cfg(feature = "mpi")]
     let world = World::init()?;
@@ -55,7 +67,7 @@ fn main() -> Result<()> {
     let (rank, ranks) = (world.rank(), world.size());
     #[cfg(not(feature = "mpi"))]
     let (rank, ranks) = (0, 1);
-    let data = data::load(&options)?;
+    let data = data::load(options)?;
 
     seed(0);
     let mut model: Box<dyn Forward> = match (&options.model, &data.sample_sizes[..]) {
@@ -69,6 +81,7 @@ fn main() -> Result<()> {
     // A symbolic tensor has a shape but no data, so this computes nothing.
     let input = Tensor::symbolic(data.batch_shape());
     model.build(&input)?;
+    data::require_a_score_for_each(&data.classes, &model.call(&input)?)?;
     if rank == 0 {
         println!("{}\n{}", model.cell_init_args(), model.tree());
         println!("{} -> {}", input.shape(), model.call(&input)?.shape());

@@ -5,33 +5,39 @@ use std::path::{Path, PathBuf};
 use layers_core::data::{image_files, read_image, write_csv};
 use layers_core::prelude::*;
 
-use crate::data::{bad, require_other_file};
+use crate::data::{bad, note_left_out, require_a_score_for_each, require_other_file, unreadable};
 use crate::options::Predict;
 
 pub(crate) fn run(options: &Predict) -> Result<()> {
     require_other_file(&options.out, &options.model)?;
     let mut model = load_any(&options.model)?;
     model.eval();
-    let unfit = || {
-        let shown = options.model.display();
-        bad(format!(
-            "{shown} does not say how to read its input; train it on a table or on images, or again with --resume"
-        ))
+    let shown = options.model.display();
+    let Ok(classes) = model.submodule::<Vocabulary>("classes") else {
+        return bad(format!(
+            "{shown} holds a network without its classes and its way to read input, as the checkpoints in FILE.run do; \
+             name the FILE that training saved as --out, or save that anew with --resume"
+        ));
     };
-    let Ok(classes) = model.submodule::<Vocabulary>("classes") else { return unfit() };
     let (header, samples, batch_size) =
         match (model.submodule::<Columns>("input"), model.submodule::<ImageTransform>("input")) {
             (Ok(columns), _) => rows(columns, options).map(|(header, samples)| (header, samples, 256))?,
             // The model resizes each image itself, so they differ in size until then.
             (_, Ok(_)) => (["file", "class"].map(String::from), images(options)?, 1),
-            _ => return unfit(),
+            _ => {
+                return bad(format!(
+                    "{shown} was trained on neither a table nor images, so it cannot read any"
+                ));
+            }
         };
 
     let [id, class] = header;
     let mut table = vec![[id, class, "probability".into()]];
     for batch in samples.batch(batch_size).collate().epoch() {
         let (inputs, ids) = batch?;
-        let probabilities = model.call(&inputs)?.narrow(-1, 0, classes.size())?.softmax(-1)?;
+        let scores = model.call(&inputs)?;
+        require_a_score_for_each(classes, &scores)?;
+        let probabilities = scores.softmax(-1)?;
         let (names, best) =
             (classes.decode(&probabilities.argmax(-1)?)?, probabilities.max(-1)?.to_vec::<f32>()?);
         for ((id, name), probability) in ids.into_iter().zip(names).zip(best) {
@@ -44,8 +50,11 @@ pub(crate) fn run(options: &Predict) -> Result<()> {
             table.push([id, name.into(), format!("{probability:.4}")]);
         }
     }
-    write_csv(&options.out, &table)?;
+    let marked = write_csv(&options.out, &table)?;
     println!("wrote {} predictions to {}", table.len() - 1, options.out.display());
+    if marked > 0 {
+        println!("put a ' before {marked} of its cells, so that a spreadsheet keeps them as text");
+    }
     Ok(())
 }
 
@@ -57,12 +66,9 @@ fn rows(columns: &Columns, options: &Predict) -> Result<([String; 2], Named)> {
     let [path] = &options.inputs[..] else { return bad("this model reads one CSV file at a time".into()) };
     require_other_file(&options.out, path)?;
     let csv = options.id.iter().fold(Csv::new(path).with_columns(columns), Csv::id);
-    let csv = options.encoding.iter().fold(csv, Csv::encoding);
-    let csv = if options.drop_missing { csv.drop_missing() } else { csv };
+    let csv = options.reading.apply(csv);
     let table = if options.allow_unseen { csv.allow_unseen() } else { csv }.read()?;
-    if table.dropped() > 0 {
-        println!("left out {} rows that miss a value", table.dropped());
-    }
+    note_left_out(table.dropped(), "rows that miss a value");
     let header = [table.columns().id().unwrap_or("line").into(), columns.labels().concat()];
     Ok((header, table.features().zip(table.ids())))
 }
@@ -73,6 +79,13 @@ fn images(options: &Predict) -> Result<Named> {
         files.extend(if input.is_dir() { image_files(input)? } else { vec![input.clone()] });
     }
     files.iter().try_for_each(|file| require_other_file(&options.out, file))?;
-    let read = |file: &Path| Ok((read_image(file)?, file.display().to_string()));
+    if options.reading.drop_missing && files.iter().any(|file| read_image(file).is_ok()) {
+        note_left_out(
+            files.extract_if(.., |file| read_image(file).is_err()).count(),
+            "images that cannot be read",
+        );
+    }
+    let read =
+        |file: &Path| Ok((read_image(file).map_err(|it| unreadable(&it))?, file.display().to_string()));
     Ok(InMemory::new(files).par_map(2, move |file| read(&file)))
 }

@@ -122,7 +122,8 @@ fn a_column_that_f32_cannot_hold_is_refused() -> Result<()> {
 fn predictions_are_written_as_text_and_numbers() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("out.csv");
-    write_csv(&path, [["=1+1", "-0.5"], ["a,\"b\"", "-1+A1"], [" @x", "'q"], ["+49", "1;=2"]])?;
+    let marked = write_csv(&path, [["=1+1", "-0.5"], ["a,\"b\"", "-1+A1"], [" @x", "'q"], ["+49", "1;=2"]])?;
+    assert_eq!(marked, 5);
     let expected = "'=1+1,-0.5\n\"a,\"\"b\"\"\",'-1+A1\n' @x,''q\n'+49,\"1;=2\"\n";
     assert_eq!(std::fs::read_to_string(&path)?, expected);
     assert_fails(write_csv(&path, [vec![1, 2], vec![3]]), &["row 2 has 1 cells"]);
@@ -294,4 +295,191 @@ fn a_model_that_holds_its_columns_is_not_scored_on_data_that_means_something_els
 fn a_label_past_the_limit_is_refused_at_its_line() {
     let text = format!("x,kind\n1,ash\n2,{}\n", "e".repeat(1025));
     assert_fails(read(&text, |csv| csv.label("kind")), &["line 3", "over 1024 bytes"]);
+}
+
+/// Each window of a table's first feature.
+fn windows_of(table: &Table, length: usize) -> Vec<Vec<f64>> {
+    let first = |rows: &Vec<Tensor>| rows.iter().map(|row| as_f64(row)[0]).collect();
+    all(&mut table.features().windows(length)).iter().map(first).collect()
+}
+
+/// 60 days of two shops, which sell the day's number.
+fn sales() -> Result<Table> {
+    let text: String = (0..120).map(|it| format!("{0},{1},{0}\n", it % 60, it / 60)).collect();
+    read(&format!("day,shop,sold\n{text}"), |csv| {
+        csv.label("sold").features(["sold"]).time("day").group("shop")
+    })
+}
+
+#[test]
+fn a_label_is_a_feature_only_of_earlier_rows() -> Result<()> {
+    let (rows, mut model) = (sales()?.regression()?, Linear::new(1, 1));
+    let loss = |model: &Linear, (x, y): &(Tensor, Tensor)| mse_loss(&model.call(x)?, y);
+    let batches = rows.clone().split_by_time(0.2)?.0.batch(2).collate();
+    let cause = ["`sold` is both the label and a feature", "`forecast"];
+    assert_fails(evaluate(&mut model, &batches, loss), &cause);
+    assert_fails(Trainer::new(&mut model, Sgd::new(0.1), batches, loss).fit(), &cause);
+    assert_fails(rows.clone().next(), &cause);
+    assert_fails(sales()?.classification()?.next(), &cause);
+    assert_fails(rows.clone().forecast(2, 0).next(), &cause);
+    assert_eq!(Standardize::fit(&rows)?.num_features(), 1);
+    assert_eq!(all(&mut rows.clone().windows(2)).len(), all(&mut rows.forecast(1, 1)).len());
+    let apart = read("t,x,y\n1,2,3\n", |csv| csv.label("y").time("t"))?;
+    assert_eq!(all(&mut apart.regression()?.forecast(1, 0)).len(), 1);
+    Ok(())
+}
+
+#[test]
+fn a_second_id_group_or_time_is_refused() -> Result<()> {
+    let options: [fn(Csv, &'static str) -> Csv; 3] = [Csv::id, Csv::group, Csv::time];
+    for option in options {
+        let text = "a,b,x\n1,2,3\n";
+        assert_fails(read(text, |csv| option(option(csv, "a"), "b")), &["takes one column", "`a` and `b`"]);
+        assert_eq!(read(text, |csv| option(option(csv, "a"), "A"))?.feature_names(), ["b", "x"]);
+    }
+    Ok(())
+}
+
+#[test]
+fn new_rows_keep_the_series_of_training() -> Result<()> {
+    let text = "g,x\na,1\na,2\nb,3\nb,4\n";
+    let train = read(text, |csv| csv.group("g"))?;
+    let new = |text| read(text, |csv| csv.with_columns(train.columns()));
+    assert_eq!(windows_of(&new(text)?, 2), [[1.0, 2.0], [3.0, 4.0]]);
+    assert_eq!(rows(&new("g,x\n,1\n")?), rows(&new("x\n1\n")?));
+    assert_fails(new("x\n1\n2\n")?.features().windows(2).next(), &["lacks `g`", "`group`"]);
+
+    let (timed, text) = (sales()?, "date,shop,sold\n2,a,2\n1,a,1\n");
+    let renamed = read(text, |csv| csv.with_columns(timed.columns()))?;
+    assert_fails(renamed.features().windows(2).next(), &["lacks `day`", "`time`"]);
+    assert_eq!(
+        windows_of(&read(text, |csv| csv.with_columns(timed.columns()).time("date"))?, 2),
+        [[1.0, 2.0]]
+    );
+    Ok(())
+}
+
+#[test]
+fn new_rows_keep_the_decimal_mark_and_the_gaps_of_training() -> Result<()> {
+    let model = reloaded(&sequential![columns: read("x\tu\n1,5\t1.200\n", |csv| csv)?.columns().clone()])?;
+    let columns = model.submodule::<Columns>("columns")?;
+    let new = |text| read(text, |csv| csv.with_columns(columns));
+    assert_eq!(rows(&new("x\tu\n2\t1.250\n")?), [[2.0, 1250.0]]);
+    assert_eq!(rows(&new("x\tu\n2.5\t1.250\n")?), [[2.5, 1.25]]);
+    assert_fails(new("x,u\n2,1.250\n"), &["1.25 or 1250"]);
+    assert_fails(new("x,u\n2,\n"), &["`drop_missing()`, which you must repeat"]);
+
+    let text = "z,x\nG,1\n,2\n";
+    let (kept, dropped) =
+        (read(text, |csv| csv.categorical(["z"]))?, read(text, |csv| csv.categorical(["z"]).drop_missing())?);
+    assert_eq!(rows(&read(text, |csv| csv.with_columns(kept.columns()).drop_missing())?), rows(&kept));
+    assert_eq!(rows(&read(text, |csv| csv.with_columns(dropped.columns()).drop_missing())?), rows(&dropped));
+    assert_fails(read(text, |csv| csv.with_columns(dropped.columns())), &["line 3", "must repeat"]);
+
+    let filled = read("x,u\n,1\n", |csv| csv.fill_missing(f32::NAN))?;
+    let model = reloaded(&sequential![columns: filled.columns().clone()])?;
+    let columns = model.submodule::<Columns>("columns")?;
+    assert!(rows(&filled)[0][0].is_nan());
+    assert!(rows(&read("x,u\n,1\n", |csv| csv.with_columns(columns))?)[0][0].is_nan());
+    Ok(())
+}
+
+#[test]
+fn no_window_spans_a_row_that_was_left_out() -> Result<()> {
+    let expected = [[1.0, 2.0], [4.0, 5.0]];
+    let timed = |csv: Csv| csv.time("t").drop_missing();
+    for table in [
+        read("t,x\n1,1\n2,2\n,3\n4,4\n5,5\n", timed)?,
+        read("t,x\n5,5\n4,4\nNA,3\n2,2\n1,1\n", timed)?,
+        read("t,g,x\n4,a,4\n1,a,1\n3,,3\n2,a,2\n5,a,5\n2,,9\n", |csv| timed(csv).group("g"))?,
+        read("g,x\na,1\na,2\n,3\na,4\na,5\n", |csv| csv.group("g").drop_missing())?,
+        read("x,u\n1,0\n2,0\n3,\n4,0\n5,0\n", Csv::drop_missing)?,
+        read("x\n1\n2\n\"\"\n4\n5\n", |csv| csv)?,
+    ] {
+        assert_eq!(windows_of(&table, 2), expected);
+    }
+    let unsorted = read("t,x\n1,1\n4,4\n,3\n2,2\n", timed)?;
+    assert_fails(unsorted.features().windows(2).next(), &["line 4 has no time"]);
+    Ok(())
+}
+
+#[test]
+fn times_that_are_in_doubt_are_refused() -> Result<()> {
+    let table = |times: &str| {
+        let text: String = times.split(' ').zip(1..).map(|(time, x)| format!("{time},{x}\n")).collect();
+        read(&format!("t,x\n{text}"), |csv| csv.time("t"))
+    };
+    for times in
+        ["12.2023 01.2024", "2024.9 2024.10", "31012024 1022024", "12312023 01012024", "122023 012024"]
+    {
+        assert_fails(table(times), &["line 3, column 1", "as a date, but not as a number"]);
+    }
+    assert_fails(table("2024-01-01 20240102"), &["line 3", "line 2 has a date"]);
+    for time in ["2024-02-30", "2023-02-29", "1900-02-29", "2024-04-31"] {
+        assert_fails(table(time), &["a real date"]);
+    }
+    for times in [
+        "20231231 20240101",
+        "2024.25 2024.5",
+        "2023.12 2024.01",
+        "-2.5 -1",
+        "2000-02-29 2024-02-29",
+        "1700000000000000001 1700000000000000002",
+        "2024-01-01T00:00:00.000000001 2024-01-01T00:00:00.000000002",
+    ] {
+        assert_eq!(windows_of(&table(times)?, 2), [[1.0, 2.0]], "{times}");
+    }
+    Ok(())
+}
+
+#[test]
+fn position_does_not_stand_in_for_a_time_that_it_is_not() -> Result<()> {
+    let by_group = || numbers(30).grouped((0..30).map(|it| it / 10));
+    assert_fails(by_group().split_by_time(0.3), &["the last groups", "`Csv::time`"]);
+    assert_fails(by_group().windows(2).folds_by_time(2), &["the last groups"]);
+
+    let table = read("t,x\n3,3\n2,2\n1,1\n", |csv| csv.time("t"))?;
+    assert_fails(table.ids().windows(2).zip(numbers(3).windows(2)).next(), &["`zip` before `windows`"]);
+    let later = table.ids().split_by_time(0.3)?.1;
+    assert_fails(later.zip(numbers(3).split_by_time(0.3)?.1).next(), &["`zip` before `split_by_time`"]);
+    assert_eq!(all(&mut table.ids().windows(2).zip(table.features().windows(2)))[0].0, ["4", "3"]);
+
+    let error = numbers(9).windows(2).filter(|_| true).split_by_time(0.3).unwrap_err().message();
+    assert!(error.ends_with("call it before any filter"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn a_forecast_trains_on_all_before_the_first_label_that_is_held_out() -> Result<()> {
+    for ahead in [1, 3] {
+        let forecast = sales()?.regression()?.forecast(28, ahead);
+        for (mut train, mut held) in
+            [vec![forecast.clone().split_by_time(0.2)?], forecast.folds_by_time(3)?].concat()
+        {
+            let days_read = all(&mut train).into_iter().flat_map(|(x, y)| [as_f64(&x), as_f64(&y)].concat());
+            let labels = all(&mut held).into_iter().map(|(_, y)| as_f64(&y)[0]);
+            assert_eq!(days_read.fold(0.0, f64::max) + 1.0, labels.fold(f64::MAX, f64::min));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn one_error_names_each_column_at_fault() -> Result<()> {
+    let text = "name,town,day,age,pay,y\nAnn,,2024-01-31,1,,a\nBo,Lyon,2024-02-01,NA,2,\n";
+    let parts = [
+        "line 2, column 1 (`name`): expected a number, but found `Ann`; correct it, or name the column in `id`,",
+        "likewise `town` (line 3 is `Lyon`)",
+        "(`day`): expected a number, but found `2024-01-31`; correct it, or name the column in `time`,",
+        "line 3, column 4 (`age`): the cell is `NA`",
+        "likewise `pay` (line 2 is empty)",
+        "(`y`): the label is empty",
+    ];
+    assert_fails(read(text, |csv| csv.label("y")), &parts);
+
+    let names =
+        |kinds: usize| format!("name\n{}", String::from_iter((0..40).map(|it| format!("n{}\n", it % kinds))));
+    assert_fails(read(&names(39), |csv| csv.categorical(["name"])), &["(`name`)", "39 different", "`id`"]);
+    assert_eq!(read(&names(30), |csv| csv.categorical(["name"]))?.columns().width(), 30);
+    Ok(())
 }

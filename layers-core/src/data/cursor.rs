@@ -72,6 +72,7 @@ impl<T> Cursor<T> {
 impl<T: Send + 'static> OpenEpoch<T> {
     /// Passes over the first `start` items, and computes no more of them than it must.
     pub(super) fn new(samples: Samples<T>, start: usize) -> Result<Self> {
+        samples.require_hidden_label()?;
         let (size, plan) = (samples.size(), samples.plan.clone());
         let (skipped, rest) = match samples.access {
             Access::Indexed(size, lookup) => {

@@ -215,6 +215,7 @@ pub trait Dataset: Send {
     /// that part.
     ///
     /// Samples of one time stay together. The rest lacks the [`windows`](Self::windows) that reach into the other part.
+    /// Those of a [`forecast`](Self::forecast) end before its first label, and may share rows with its inputs.
     #[allow(clippy::type_complexity)]
     fn split_by_time(self, fraction: f64) -> Result<(Pipeline<Self::Item>, Pipeline<Self::Item>)>
     where

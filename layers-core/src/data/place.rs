@@ -2,12 +2,27 @@
 
 use super::random::mix;
 
+/// A point in time: the rank of a number among all `f64`s, and a small rest that the number cannot hold.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Time(i64, i32);
+
+impl Time {
+    pub(super) fn new(number: f64, rest: i32) -> Self {
+        let rank = number.abs().to_bits() as i64;
+        Self(if number < 0.0 { -rank } else { rank }, rest)
+    }
+
+    pub(super) fn to_bytes(self) -> [u8; 16] {
+        ((i128::from(self.0) << 32) + i128::from(self.1)).to_le_bytes()
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct Place {
     /// A hash of the group's name.
     pub(super) group: Option<u64>,
     /// The first and the last time that the sample covers.
-    pub(super) span: Option<[f64; 2]>,
+    pub(super) span: Option<[Time; 2]>,
     /// Rises by one from each sample of a series to the next, and by more where some are missing.
     pub(super) step: usize,
 }
@@ -20,24 +35,19 @@ impl Place {
 
     /// The place of a pair.
     pub(super) fn or(self, other: Self) -> Self {
-        let step = if self.group.is_some() || self.span.is_some() { self.step } else { other.step };
+        let step = match [self, other].map(|it| it.group.is_some() || it.span.is_some()) {
+            [true, _] => self.step,
+            [_, true] => other.step,
+            _ => self.step.max(other.step),
+        };
         Self { group: self.group.or(other.group), span: self.span.or(other.span), step }
-    }
-
-    /// Numbers the steps within each group, in the order of time, or else in that of `places`.
-    pub(super) fn count_steps(places: &mut [Self]) {
-        let order = Self::in_series(places);
-        for series in Vec::from_iter(order.chunk_by(|a, b| places[*a].group == places[*b].group)) {
-            series.iter().zip(0..).for_each(|(at, step)| places[*at].step = step);
-        }
     }
 
     /// The indices of `places`, with each group's together and in the order of time. The groups keep their order.
     pub(super) fn in_series(places: &[Self]) -> Vec<usize> {
         let mut groups = indexmap::IndexMap::<_, Vec<usize>>::new();
         places.iter().zip(0..).for_each(|(place, at)| groups.entry(place.group).or_default().push(at));
-        let end = |at: usize| places[at].span.map_or(0.0, |[_, end]| end);
-        groups.values_mut().for_each(|series| series.sort_by(|a, b| end(*a).total_cmp(&end(*b))));
+        groups.values_mut().for_each(|series| series.sort_by_key(|at| places[*at].span.map(|[_, end]| end)));
         groups.into_values().flatten().collect()
     }
 }

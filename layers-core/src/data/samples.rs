@@ -52,6 +52,14 @@ pub(super) struct Plan {
     pub(super) has_times: bool,
     /// Whether the samples are windows that share rows.
     pub(super) overlaps: bool,
+    /// Whether they are windows of which any row may serve as a label, unlike those of a `forecast`.
+    pub(super) may_label_any_row: bool,
+    /// Whether their times are only the positions of rows that lie group after group.
+    pub(super) has_times_by_group: bool,
+    /// Why the source cannot tell which rows follow one another, and what to do.
+    pub(super) series_fault: Option<Arc<str>>,
+    /// A column that is both in a sample's input and its label.
+    pub(super) label_in_input: Option<Arc<str>>,
     /// For each `cycle` that has one order in all epochs, the number of its items that it is to skip, which a later
     /// `take` sets before any is read, and the number that go into one item here.
     pub(super) cycles: Vec<(Arc<AtomicUsize>, usize)>,
@@ -134,6 +142,10 @@ impl Plan {
             has_groups: self.has_groups || other.has_groups,
             has_times: self.has_times || other.has_times,
             overlaps: self.overlaps || other.overlaps,
+            may_label_any_row: self.may_label_any_row || other.may_label_any_row,
+            has_times_by_group: self.has_times_by_group || other.has_times_by_group,
+            series_fault: self.series_fault.or(other.series_fault),
+            label_in_input: self.label_in_input.or(other.label_in_input),
             cycles: Vec::new(),
             first_pass: 0,
             endless: false,
@@ -143,6 +155,14 @@ impl Plan {
             has_unseen_data: self.has_unseen_data || other.has_unseen_data,
             meanings: [self.meanings, other.meanings].concat(),
             dropped: Arc::new(Tally { own: 0.into(), parts: Mutex::new(vec![self.dropped, other.dropped]) }),
+        }
+    }
+
+    /// How to get random access. `InMemory` forgets which samples belong together, so that a split of it would leak.
+    pub(super) fn instead_of_a_stream(&self) -> &'static str {
+        match self.has_groups || self.has_times {
+            true => "call it before any filter",
+            false => "call it before any filter, or collect the samples into `InMemory`",
         }
     }
 
@@ -250,6 +270,16 @@ impl<T: Send + 'static> Samples<T> {
             "{reader} would never end, since its data has a `cycle`; remove that, or add `take(count)` after it"
         );
         Ok(())
+    }
+
+    /// Refuses samples whose input gives their label away.
+    pub(crate) fn require_hidden_label(&self) -> Result<()> {
+        let Some(name) = &self.plan.label_in_input else { return Ok(()) };
+        bail!(
+            Data,
+            "`{name}` is both the label and a feature, so each input holds its answer; leave it out of the features, or \
+             predict a later row's with `forecast(length, ahead)`, where `ahead` is at least 1"
+        )
     }
 
     /// Computes one item. It is an error on a stream.

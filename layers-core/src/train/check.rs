@@ -18,6 +18,7 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
         for ((role, batches), mark) in roles.into_iter().zip(&mut marks) {
             let Some(batches) = batches else { continue };
             let samples = samples_of(batches, 0)?;
+            samples.require_hidden_label()?;
             // A callback may be what ends the run.
             if role == "validation" || self.on_step.is_empty() {
                 samples.require_end(&format!("an epoch of {role}"))?;

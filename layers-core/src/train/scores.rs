@@ -208,6 +208,7 @@ pub(super) fn score_each<M: Module, B: Tensors + Send>(
     batches: Samples<B>,
     score: &mut dyn FnMut(&M, &B) -> Result<Means>,
 ) -> Result<Vec<Means>> {
+    batches.require_hidden_label()?;
     batches.require_end("the evaluation")?;
     require_meant_for(model, &batches)?;
     modes::in_evaluation(model, || {

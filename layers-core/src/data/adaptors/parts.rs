@@ -1,4 +1,4 @@
-//! Splits and folds in which what is held out shares no group and no row with the rest.
+//! Splits and folds in which what is held out shares no group with the rest, and has no label in a row that the rest reads.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::series::checksum;
 use crate::data::pipeline::{Opener, opener};
-use crate::data::place::Place;
+use crate::data::place::{Place, Time};
 use crate::data::random::Purpose;
+use crate::data::samples::Plan;
 use crate::data::{Dataset, Pipeline, Random, Samples, samples_of};
 use crate::error::{Result, bail, ensure};
 use crate::sorting::Order;
@@ -29,7 +31,7 @@ pub(in crate::data) fn parts<D: Dataset + 'static>(input: D, scheme: Scheme) -> 
     first.plan.require_no_copies(adaptor)?;
     let (places, _) = first.places(adaptor)?;
     let size = places.len();
-    let cuts = Arc::new(Cuts::new(scheme, places, first.plan.overlaps)?);
+    let cuts = Arc::new(Cuts::new(scheme, places, &first.plan)?);
     let input = opener(input);
     let part = |fold, is_held| part(input.clone(), size, cuts.clone(), fold, is_held);
     Ok(cuts.held.clone().map(|fold| (part(fold, false), part(fold, true))).collect())
@@ -51,7 +53,12 @@ fn part<T: Send + 'static>(
             "`{adaptor}` needs the same samples in every epoch, but their number changed in epoch {epoch}"
         );
         let chosen = cuts.chosen(fold, is_held);
-        let step = format_args!("{adaptor}({})[{fold}][{}]", cuts.scheme.arguments(), u8::from(is_held));
+        let step = format_args!(
+            "{adaptor}({})[{fold}][{}]#{:08x}",
+            cuts.scheme.arguments(),
+            u8::from(is_held),
+            checksum(&chosen)
+        );
         let mut plan = samples.plan.moving(adaptor, Some(size), None, step);
         plan.scattered_by = plan.scattered_by.or((!cuts.is_in_time && !plan.has_groups).then_some(adaptor));
         Ok(Samples::lookup(plan, chosen.len(), move |index| lookup(chosen[index])))
@@ -87,11 +94,21 @@ struct Cuts {
     held: std::ops::Range<usize>,
     /// Whether each fold is a stretch of time.
     is_in_time: bool,
+    /// Whether the first label that is held out may be in a sample's first row, rather than its last.
+    may_label_any_row: bool,
 }
 
 impl Cuts {
-    fn new(scheme: Scheme, places: Vec<Place>, overlaps: bool) -> Result<Self> {
+    fn new(scheme: Scheme, places: Vec<Place>, plan: &Plan) -> Result<Self> {
         let (adaptor, size) = (scheme.adaptor(), places.len());
+        let Plan { overlaps, may_label_any_row, .. } = *plan;
+        ensure!(
+            !(matches!(scheme, Scheme::Last { .. } | Scheme::Expanding { .. })
+                && plan.is_timed_by_group(&places)),
+            Data,
+            "`{adaptor}` would hold out the last groups, not the latest rows, as the samples have no time and lie group \
+             after group; name the column in `Csv::time`, or hold out groups with `split` or `folds`"
+        );
         let has_groups = places.first().is_some_and(|it| it.group.is_some());
         let share = |fraction: f64| {
             ensure!(
@@ -120,7 +137,7 @@ impl Cuts {
                 (stretches(&places, &Vec::from_iter(starts)), 1..count + 1, true)
             }
         };
-        let cuts = Self { scheme, places, folds, held, is_in_time };
+        let cuts = Self { scheme, places, folds, held, is_in_time, may_label_any_row };
         let mut counts = vec![0; cuts.held.end];
         cuts.folds.iter().for_each(|fold| counts[*fold] += 1);
         let lacks_rest = |fold| is_in_time && cuts.chosen(fold, false).is_empty();
@@ -139,15 +156,16 @@ impl Cuts {
         if is_held || !self.is_in_time {
             return all.filter(|at| (self.folds[*at] == fold) == is_held).collect();
         }
-        let spans = self.chosen(fold, true).into_iter().map(|at| span(&self.places[at]));
+        let labelled = |[from, to]: [Time; 2]| [if self.may_label_any_row { from } else { to }, to];
+        let spans = self.chosen(fold, true).into_iter().map(|at| labelled(span(&self.places[at])));
         let [start, end] = spans.reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]).unwrap_or_default();
         let may_be_later = matches!(self.scheme, Scheme::Folds { .. });
-        let is_apart = |[from, to]: [f64; 2]| to < start || (may_be_later && from > end);
+        let is_apart = |[from, to]: [Time; 2]| to < start || (may_be_later && from > end);
         all.filter(|at| is_apart(span(&self.places[*at]))).collect()
     }
 }
 
-fn span(place: &Place) -> [f64; 2] {
+fn span(place: &Place) -> [Time; 2] {
     place.span.unwrap_or_default()
 }
 
@@ -193,7 +211,7 @@ fn balance(mut groups: Vec<Vec<usize>>, size: usize, count: usize) -> Vec<usize>
 /// Begins a new fold after each of so many samples in the order of time. Those of one time stay together.
 fn stretches(places: &[Place], starts: &[usize]) -> Vec<usize> {
     let mut ends = Vec::from_iter(places.iter().map(|it| span(it)[1]));
-    ends.order_by(f64::total_cmp);
+    ends.order();
     let fold =
         |place| starts.partition_point(|start| ends.get(*start).is_some_and(|end| *end <= span(place)[1]));
     places.iter().map(fold).collect()

@@ -73,7 +73,7 @@ pub(in crate::data) fn balanced<X: Send + 'static>(
 
 fn places<T: Send + 'static>(samples: &Samples<T>, adaptor: &str) -> Result<(usize, Lookup<T>)> {
     samples.plan.require_fixed_order(adaptor)?;
-    samples.random_access(adaptor, "call it before any filter, or collect the samples into `InMemory`")
+    samples.random_access(adaptor, samples.plan.instead_of_a_stream())
 }
 
 /// For each sample, one over the size of its class.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::batch::gather;
 use super::transform;
 use crate::Tensor;
-use crate::data::place::Place;
+use crate::data::place::{Place, Time};
 use crate::data::samples::{Lookup, Plan};
 use crate::data::task::Origin;
 use crate::data::{Collate, Dataset, Pipeline, Samples};
@@ -16,8 +16,7 @@ impl<T: Send + 'static> Samples<T> {
     /// The place of each sample. No sample is read.
     pub(super) fn places(&self, adaptor: &str) -> Result<(Vec<Place>, Lookup<T>)> {
         self.plan.require_fixed_order(adaptor)?;
-        let (size, lookup) =
-            self.random_access(adaptor, "call it before any filter, or collect the samples into `InMemory`")?;
+        let (size, lookup) = self.random_access(adaptor, self.plan.instead_of_a_stream())?;
         ensure!(
             u32::try_from(size).is_ok(),
             Memory,
@@ -36,6 +35,13 @@ impl<T: Send + 'static> Samples<T> {
 }
 
 impl Plan {
+    /// Whether position stands in for time, though it mostly tells the group. Groups that take turns are in order of time.
+    pub(super) fn is_timed_by_group(&self, places: &[Place]) -> bool {
+        let pairs = places.len().saturating_sub(1);
+        let alike = places.windows(2).filter(|pair| pair[0].group == pair[1].group).count();
+        self.has_times_by_group || (!self.has_times && alike < pairs && 2 * alike >= pairs)
+    }
+
     /// Gives samples without a time their position as one.
     fn complete(&self, places: &mut [Place], adaptor: &str) -> Result<()> {
         let is_known =
@@ -45,7 +51,10 @@ impl Plan {
             Data,
             "`{adaptor}` needs the group and time of each sample; call it before `batch`, and give them to both sides of a `chain`"
         );
-        places.iter_mut().zip(0..).for_each(|(place, at)| _ = place.span.get_or_insert([f64::from(at); 2]));
+        places
+            .iter_mut()
+            .zip(0..)
+            .for_each(|(place, at)| _ = place.span.get_or_insert([Time::new(f64::from(at), 0); 2]));
         Ok(())
     }
 }
@@ -85,10 +94,24 @@ pub(in crate::data) fn windows<D: Dataset + 'static>(input: D, length: usize) ->
     Pipeline::adapt("Windows", input, move |samples, _| {
         let (places, lookup) = samples.places("windows")?;
         let (order, starts) = runs(&samples.plan, &places, length)?;
+        let (has_times_by_group, size) = (samples.plan.is_timed_by_group(&places), places.len());
+        let firsts = Vec::from_iter(starts.iter().map(|start| order[*start]));
+        // The other side of a `zip` must have its windows at the same rows.
+        let plan = match firsts.iter().copied().eq(0..=size - length) {
+            true => samples.plan.step(format_args!("windows({length})")),
+            false => {
+                let step =
+                    format_args!("windows({length}, by time, group and gaps #{:08x})", checksum(&firsts));
+                samples.plan.moving("windows", Some(size), None, step)
+            }
+        };
         let plan = Plan {
             has_times: true,
+            has_times_by_group,
             overlaps: length > 1,
-            ..samples.plan.step(format_args!("windows({length})"))
+            may_label_any_row: true,
+            label_in_input: None,
+            ..plan
         };
         Ok(Samples::lookup(plan, starts.len(), move |index| {
             let (rows, lookup) = (order[starts[index]..][..length].to_vec(), lookup.clone());
@@ -105,10 +128,18 @@ pub(in crate::data) fn forecast<L: Send + 'static>(
     length: usize,
     ahead: usize,
 ) -> Pipeline<(Tensor, L)> {
+    let input = Pipeline::adapt("Forecast", input, move |samples, _| {
+        ensure!(length > 0, Value, "`forecast` expects a length of at least 1, but got 0");
+        if ahead == 0 {
+            samples.require_hidden_label()?;
+        }
+        Ok(samples)
+    });
     let windows =
         Pipeline::adapt("Windows", windows(input, length.saturating_add(ahead)), move |samples, _| {
-            ensure!(length > 0, Value, "`forecast` expects a length of at least 1, but got 0");
-            Ok(Samples { plan: samples.plan.step(format_args!("forecast({ahead})")), ..samples })
+            let plan =
+                Plan { may_label_any_row: false, ..samples.plan.step(format_args!("forecast({ahead})")) };
+            Ok(Samples { plan, ..samples })
         });
     transform::apply("Forecast", windows, move |mut rows| {
         let inputs = Tensor::collate(rows[..length].iter().map(|(input, _)| input.clone()).collect())?;
@@ -116,9 +147,19 @@ pub(in crate::data) fn forecast<L: Send + 'static>(
     })
 }
 
+/// Tells one choice of samples from another.
+pub(super) fn checksum(indices: &[usize]) -> u32 {
+    let mut checksum = flate2::Crc::new();
+    indices.iter().for_each(|index| checksum.update(&(*index as u64).to_le_bytes()));
+    checksum.sum()
+}
+
 /// The samples in series, and each position there at which `length` follow one another without a gap.
 fn runs(plan: &Plan, places: &[Place], length: usize) -> Result<(Vec<usize>, Vec<usize>)> {
     ensure!(length > 0, Value, "`windows` expects a length of at least 1, but got 0");
+    if let Some(fault) = &plan.series_fault {
+        bail!(Data, "`windows` cannot tell which rows follow one another in {fault}");
+    }
     if let Some(cause) = plan.scattered_by {
         bail!(
             Data,

@@ -12,6 +12,9 @@ use crate::sorting::Order;
 /// The most bytes in a category, a label or an id, all of which stay in memory.
 const MAX_NAME_BYTES: usize = 1024;
 
+/// From this many rows on, a category for nearly each is taken for an id.
+const ROWS_TO_TELL_AN_ID: usize = 30;
+
 pub(super) fn require_short(cell: &str) -> Result<()> {
     ensure!(
         cell.len() <= MAX_NAME_BYTES,
@@ -52,6 +55,29 @@ impl Categories {
         self.names.insert_full(name.into()).0
     }
 
+    /// Whether these are an earlier file's categories, and `cell` is none of them.
+    pub(super) fn lack(&self, cell: &str) -> bool {
+        self.allows_unseen.is_some()
+            && !self.names.contains(cell)
+            && !self.alike.contains_key(&likeness(cell))
+    }
+
+    /// Whether `add` would refuse `cell` as unseen.
+    pub(super) fn refuse(&self, cell: &str) -> bool {
+        self.allows_unseen == Some(false) && self.lack(cell)
+    }
+
+    pub(super) fn require_repeats(&self, rows: usize) -> Result<()> {
+        let count = self.names.len();
+        ensure!(
+            self.allows_unseen.is_some() || rows < ROWS_TO_TELL_AN_ID || 10 * count <= 9 * rows,
+            Data,
+            "{rows} rows have {count} different categories, from which a model can only learn the rows by heart; name the \
+             column in `id` or `ignore` instead"
+        );
+        Ok(())
+    }
+
     /// A number for `cell`, which [`finish`](Self::finish) turns into its code.
     pub(super) fn add(&mut self, cell: &str) -> Result<usize> {
         if let Some(number) = self.names.get_index_of(cell) {
@@ -86,7 +112,7 @@ impl Categories {
                 ensure!(
                     self.names.len() < MAX_CLASSES,
                     Data,
-                    "over {MAX_CLASSES} categories differ; `ignore` the column"
+                    "over {MAX_CLASSES} categories differ; name the column in `id` or `ignore`"
                 );
                 Ok(self.insert(cell))
             }

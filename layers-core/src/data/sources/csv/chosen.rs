@@ -34,12 +34,21 @@ impl<'a> Chosen<'a> {
         let find_all = |wanted: &[String]| wanted.iter().map(find).collect::<Result<Vec<_>>>();
         let labels = Vec::from_iter(IndexSet::<usize>::from_iter(find_all(&csv.labels)?));
         // New rows need not have the id, group and time that the earlier table had.
-        let find_one = |wanted: &Option<String>, earlier: fn(&Columns) -> &Option<String>| match wanted {
-            Some(name) => find(name).map(Some),
-            None => Ok(csv.columns.as_ref().and_then(|it| find(earlier(it).as_ref()?).ok())),
+        let find_one = |option, wanted: &[String], earlier: fn(&Columns) -> &Option<String>| {
+            let found = find_all(wanted)?;
+            if let Some(other) = found.iter().find(|it| **it != found[0]) {
+                bail!(
+                    Value,
+                    "`{option}` takes one column, but got `{}` and `{}`; join them into one in the file, or name only one",
+                    names[found[0]],
+                    names[*other]
+                );
+            }
+            Ok(found.first().copied().or_else(|| find(earlier(csv.columns.as_ref()?).as_ref()?).ok()))
         };
-        let id = find_one(&csv.id, |it| &it.id)?;
-        let (group, time) = (find_one(&csv.group, |it| &it.group)?, find_one(&csv.time, |it| &it.time)?);
+        let id = find_one("id", &csv.id, |it| &it.id)?;
+        let group = find_one("group", &csv.group, |it| &it.group)?;
+        let time = find_one("time", &csv.time, |it| &it.time)?;
         let (one_hot, ordinal) = (find_all(&csv.categorical)?, find_all(&csv.ordinal)?);
         let encoding = |column: &usize| match (one_hot.contains(column), ordinal.contains(column)) {
             (_, true) => Encoding::Ordinal,

@@ -19,10 +19,18 @@ pub struct Columns {
     pub(super) labels: Vec<String>,
     pub(super) classes: Option<Vec<String>>,
     pub(super) id: Option<String>,
-    /// Only with a time, since new rows that form no series need no group.
     pub(super) group: Option<String>,
     pub(super) time: Option<String>,
     pub(super) fill_missing: Option<f32>,
+    /// `None` if no number showed the decimal mark.
+    #[cell(arg, default)]
+    pub(super) notation: Option<Notation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Notation {
+    pub(super) delimiter: char,
+    pub(super) has_decimal_comma: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -36,22 +36,23 @@ impl Layout {
         layout.map_err(|error| error.context(csv.path.display()))
     }
 
-    /// Calls `visit` on each row of data, until it returns false.
+    /// Calls `visit` on each row of data, until it returns false. A row of empty cells that is no sample has no cells.
     pub(super) fn for_each_row(&self, csv: &Csv, mut visit: impl FnMut(&Row) -> Result<bool>) -> Result<()> {
         let mut rows = Rows::open(csv, self.delimiter)?;
         // A row of empty cells is a sample where all its cells can be filled. Spreadsheets leave such rows at the
         // end, so each waits for a later value.
         let (is_filled, mut waiting) = (csv.filler.is_some() && csv.labels.is_empty(), Vec::new());
+        let width = if is_filled { self.names.len() } else { 0 };
         let mut run = || {
             while let Some(row) = rows.next_with_cells()? {
                 if row.line <= self.header_line {
                     continue;
                 }
                 if row.is_empty() {
-                    waiting.extend(is_filled.then_some(row.line));
+                    waiting.push(row.line);
                     continue;
                 }
-                for row in waiting.drain(..).map(|line| Row::empty(line, self.names.len())).chain([row]) {
+                for row in waiting.drain(..).map(|line| Row::empty(line, width)).chain([row]) {
                     if !visit(&row)? {
                         return Ok(());
                     }

@@ -3,12 +3,14 @@
 mod categories;
 mod chosen;
 mod columns;
+mod faults;
 mod labels;
 mod layout;
 mod number;
 mod rounding;
 mod rows;
 mod scan;
+mod series;
 mod table;
 mod time;
 
@@ -45,7 +47,7 @@ use crate::Result;
 /// | numbers | `1.5`, `1,5`, `1 200,5`, `1,200.5`, `1e3`, `true`, `false`; one decimal mark a file | `decimal(c)` |
 /// | large numbers | an error if `f32` would change one by 0.5 or more, as with timestamps, or by a thousandth of the column's range | `allow_rounding(..)` |
 /// | categories | a 0 or 1 for each, or one code; a missing value is one too, unless its row is dropped | `categorical(..)`, `ordinal(..)` |
-/// | ids, groups and times | no features; a time is a number, or a date with the year first | `id(..)`, `group(..)`, `time(..)` |
+/// | ids, groups and times | one column each, and no features; times are all numbers, or all dates with the year first; numbers that look like dates in another order, such as `11.2023`, are an error | `id(..)`, `group(..)`, `time(..)` |
 /// | blank rows, or only delimiters | passed over | with `fill_missing` and no label, a row of empty cells is a sample, unless no value follows it |
 /// | missing values | an error: empty, `NA`, `N/A`, `NaN`, `null`, `None`, `?`, `-` | `fill_missing(value)`, `drop_missing()` |
 ///
@@ -81,9 +83,9 @@ pub struct Csv {
     categorical: Vec<String>,
     ordinal: Vec<String>,
     rounded: Vec<String>,
-    id: Option<String>,
-    group: Option<String>,
-    time: Option<String>,
+    id: Vec<String>,
+    group: Vec<String>,
+    time: Vec<String>,
     columns: Option<Columns>,
     allows_unseen: bool,
     classes: Option<Vec<String>>,
@@ -113,9 +115,9 @@ impl Csv {
             categorical: Vec::new(),
             ordinal: Vec::new(),
             rounded: Vec::new(),
-            id: None,
-            group: None,
-            time: None,
+            id: Vec::new(),
+            group: Vec::new(),
+            time: Vec::new(),
             columns: None,
             allows_unseen: false,
             classes: None,
@@ -161,7 +163,7 @@ impl Csv {
     /// Features that hold categories. Each becomes a 0 or 1 for every category, in sorted order.
     ///
     /// A missing value is a category too, unless [`drop_missing`](Self::drop_missing) drops its row. Two that differ only in
-    /// case or spaces are an error.
+    /// case or spaces are an error, and so is a column of 30 rows or more in which over nine tenths differ.
     #[doc(alias("get_dummies", "OneHotEncoder"))]
     pub fn categorical(mut self, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.categorical.extend(owned(columns));
@@ -185,25 +187,29 @@ impl Csv {
     }
 
     /// The column that names each row. It stays text, for [`Table::ids`].
-    pub fn id(self, column: impl AsRef<str>) -> Self {
-        Self { id: Some(column.as_ref().into()), ..self }
+    pub fn id(mut self, column: impl AsRef<str>) -> Self {
+        self.id.push(column.as_ref().into());
+        self
     }
 
     /// The column that tells which rows belong together, such as a patient's: see [`grouped`](crate::data::Dataset::grouped).
-    pub fn group(self, column: impl AsRef<str>) -> Self {
-        Self { group: Some(column.as_ref().into()), ..self }
+    pub fn group(mut self, column: impl AsRef<str>) -> Self {
+        self.group.push(column.as_ref().into());
+        self
     }
 
     /// The column by which windows and splits by time order the rows: numbers, or dates as in `2024-01-31 18:30:00+01:00`.
     ///
     /// With it, a label may also be one of the [`features`](Self::features), for a
-    /// [`forecast`](crate::data::Dataset::forecast).
-    pub fn time(self, column: impl AsRef<str>) -> Self {
-        Self { time: Some(column.as_ref().into()), ..self }
+    /// [`forecast`](crate::data::Dataset::forecast) of a later row or for `windows`.
+    pub fn time(mut self, column: impl AsRef<str>) -> Self {
+        self.time.push(column.as_ref().into());
+        self
     }
 
     /// Reads the features as an earlier table did, with its categories, classes and `fill_missing`, and its id and series
-    /// if the file has those columns.
+    /// if the file has those columns. Its decimal mark holds where a file with the same delimiter shows none.
+    /// `drop_missing` is not carried over, and keeps a row whose missing category the earlier table had.
     ///
     /// The columns may be in any order, and the others are passed over. No label is read unless you name it.
     /// A category that the earlier table lacks is an error, unless you [`allow_unseen`](Self::allow_unseen).

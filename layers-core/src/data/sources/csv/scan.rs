@@ -2,27 +2,31 @@
 
 use super::categories::{Categories, likeness, require_short};
 use super::chosen::Chosen;
-use super::columns::{Encoding, Feature};
+use super::columns::{Encoding, Feature, Notation};
+use super::faults::{Fault, Faults};
 use super::labels::{LabelColumn, Labels, may_be_a_class};
 use super::layout::Layout;
 use super::number::{Decimal, is_missing};
 use super::rounding::Rounding;
 use super::rows::Row;
+use super::series::{Series, Spot};
 use super::table::Parsed;
-use super::time::read_time;
+use super::time::Times;
 use super::{Columns, Csv, Table};
 use crate::data::names::plain;
 use crate::data::place::Place;
 use crate::data::sources::store::Spool;
-use crate::error::{Error, Result, bail, ensure};
+use crate::error::{Error, Result, bail, ensure, err};
 
 pub(super) fn read_table(csv: &Csv) -> Result<Table> {
     let in_file = |error: Error| error.context(csv.path.display());
     let layout = Layout::find(csv)?;
     let chosen = Chosen::new(csv, &layout.names).map_err(in_file)?;
     let mut scan = Scan::new(csv, &chosen, find_decimal(csv, &layout, &chosen)?);
-    layout.for_each_row(csv, |row| scan.add(row).map(|()| true))?;
-    scan.finish().map_err(in_file)
+    let ending = layout.for_each_row(csv, |row| scan.add(row).map(|()| true));
+    scan.faults.report(&chosen).map_err(in_file)?;
+    ending?;
+    scan.finish(layout.delimiter.into()).map_err(in_file)
 }
 
 enum Reader {
@@ -41,8 +45,9 @@ struct Scan<'a> {
     /// Of the rows that stay.
     lines: Vec<usize>,
     ids: Vec<String>,
-    /// If there is a group or a time. Dropped rows have one too, since they leave a gap in their series.
-    places: Vec<(Place, bool)>,
+    times: Times,
+    series: Series,
+    faults: Faults,
     dropped: usize,
 }
 
@@ -65,88 +70,118 @@ impl<'a> Scan<'a> {
             checksum: flate2::Crc::new(),
             lines: Vec::new(),
             ids: Vec::new(),
-            places: Vec::new(),
+            times: Times::new(decimal),
+            series: Series::default(),
+            faults: Faults::new(csv.columns.is_some()),
             dropped: 0,
         }
     }
 
     fn add(&mut self, row: &Row) -> Result<()> {
         let Self { csv, chosen, decimal, .. } = *self;
+        let line = row.line;
+        if row.len() == 0 {
+            // A row that misses all its values would still have its time.
+            if chosen.time.is_none() {
+                self.series.leave_out(Spot { line, group: None, time: None });
+            }
+            return Ok(());
+        }
         chosen.check(row, self.lines.len() + self.dropped == 0 && !csv.has_row_names)?;
         let cell = |column: usize| row.cell(column).unwrap_or_default();
-        let at = |column: usize| move |error| chosen.locate(error, row.line, column);
+        let at = |column: usize| (line, column, cell(column));
+        let group =
+            chosen.group.map(cell).filter(|it| !it.is_empty()).map(|it| Place::group_of(&likeness(it)));
         if csv.drop_missing && self.is_incomplete(row) {
             for ((labels, _), column) in self.labels.iter_mut().zip(&chosen.labels) {
-                labels.note_dropped(cell(*column), row.line);
+                labels.note_dropped(cell(*column), line);
             }
-            self.places.extend(self.place(row).ok().flatten().map(|place| (place, false)));
+            let time = chosen.time.and_then(|column| self.times.add(cell(column), line).ok());
+            self.series.leave_out(Spot { line, group, time });
             self.dropped += 1;
             return Ok(());
         }
         let mut record = Vec::with_capacity(4 * self.features.len() + 8 * self.labels.len());
         for (reader, &(column, _)) in self.features.iter_mut().zip(&chosen.features) {
-            let field = match reader {
-                Reader::Numbers(rounding) => match number(cell(column), decimal).map_err(at(column))? {
-                    Some(value) => {
-                        rounding.add(value, row.line);
-                        value as f32
-                    }
-                    None => filler(cell(column), csv.filler).map_err(at(column))?,
+            let field = self.faults.read(at(column), |cell| match reader {
+                Reader::Numbers(rounding) => {
+                    let value = number(cell, decimal)?.inspect(|value| rounding.add(*value, line));
+                    value.map(|it| it as f32).or(csv.filler).map(f32::to_bits).ok_or(Fault::Gap)
                 }
-                .to_bits(),
-                Reader::Categories(categories) => categories.add(cell(column)).map_err(at(column))? as u32,
-            };
-            record.extend(field.to_le_bytes());
+                Reader::Categories(categories) if is_no_category(cell) && categories.refuse(cell) => {
+                    Err(Fault::Gap)
+                }
+                Reader::Categories(categories) => Ok(categories.add(cell)? as u32),
+            });
+            record.extend(field.unwrap_or(0).to_le_bytes());
         }
         for ((labels, rounding), &column) in self.labels.iter_mut().zip(&chosen.labels) {
-            let (spelling, value) = labels.add(cell(column), row.line).map_err(at(column))?;
-            rounding.add(value, row.line);
-            record.extend([spelling.to_le_bytes(), (value as f32).to_le_bytes()].as_flattened());
+            if let Some((spelling, value)) = self.faults.read(at(column), |cell| Ok(labels.add(cell, line)?))
+            {
+                rounding.add(value, line);
+                record.extend([spelling.to_le_bytes(), (value as f32).to_le_bytes()].as_flattened());
+            }
         }
         if let Some(column) = chosen.id {
-            require_short(cell(column)).map_err(at(column))?;
-            self.ids.push(cell(column).into());
+            self.ids
+                .extend(self.faults.read(at(column), |cell| Ok(require_short(cell).map(|()| cell.into())?)));
         }
-        self.places.extend(self.place(row)?.map(|place| (place, true)));
-        self.lines.push(row.line);
+        if let Some(column) = self.needed_group() {
+            self.faults.read(at(column), |cell| Ok(require_filled(cell)?));
+        }
+        let time = chosen.time.and_then(|column| {
+            self.faults
+                .read(at(column), |cell| Ok(require_filled(cell).and_then(|()| self.times.add(cell, line))?))
+        });
+        // A new row without its group is one of its own, and a gap in any other.
+        if chosen.group.is_some() && group.is_none() {
+            self.series.leave_out(Spot { line, group, time });
+        }
+        self.series.keep(Spot { line, group: chosen.group.map(|_| group.unwrap_or(line as u64)), time });
+        self.lines.push(line);
         self.checksum.update(&record);
-        self.records.push(&record)
+        if self.faults.is_empty() { self.records.push(&record) } else { Ok(()) }
+    }
+
+    /// The column of groups, unless it is only there from an earlier table and the rows form no series in time.
+    fn needed_group(&self) -> Option<usize> {
+        self.chosen.group.filter(|_| !self.csv.group.is_empty() || self.chosen.time.is_some())
     }
 
     fn is_incomplete(&self, row: &Row) -> bool {
         let (csv, chosen, cell) =
             (self.csv, self.chosen, |column: usize| row.cell(column).unwrap_or_default());
-        let lacks_feature = |&(column, encoding): &(usize, Encoding)| {
-            is_missing(cell(column)) && (encoding == Encoding::Number || !may_be_a_class(cell(column)))
+        let lacks_feature = |(reader, &(column, _)): (&Reader, &(usize, Encoding))| match reader {
+            Reader::Numbers(_) => csv.filler.is_none() && is_missing(cell(column)),
+            Reader::Categories(_) if !is_no_category(cell(column)) => false,
+            Reader::Categories(known) if csv.columns.is_some() => known.lack(cell(column)),
+            Reader::Categories(_) => csv.filler.is_none(),
         };
         let is_listed = |label| csv.classes.iter().flatten().any(|class| plain(class) == plain(label));
-        (csv.filler.is_none() && chosen.features.iter().any(lacks_feature))
+        self.features.iter().zip(&chosen.features).any(lacks_feature)
             || chosen.labels.iter().any(|column| is_missing(cell(*column)) && !is_listed(cell(*column)))
             || chosen.time.is_some_and(|column| is_missing(cell(column)))
-            || chosen.group.is_some_and(|column| cell(column).is_empty())
+            || self.needed_group().is_some_and(|column| cell(column).is_empty())
     }
 
-    fn place(&self, row: &Row) -> Result<Option<Place>> {
-        let Chosen { group, time, .. } = *self.chosen;
-        let cell = |column: usize| {
-            let cell = row.cell(column).unwrap_or_default();
-            ensure!(!cell.is_empty(), Data, "the cell is empty; fill it in, or use `drop_missing()`");
-            Ok(cell)
+    /// Names a column of the earlier table's series that this file lacks.
+    fn lost_series(&self) -> Option<String> {
+        let (earlier, Chosen { group, time, .. }) = (self.csv.columns.as_ref()?, self.chosen);
+        let lost = |(option, name, found): (&str, &Option<String>, &Option<usize>)| {
+            let name = name.as_ref().filter(|_| found.is_none())?;
+            Some(format!(
+                "it lacks `{name}`, the {option} in training; add that column, or name another in `{option}`"
+            ))
         };
-        let at = |column: usize| move |error| self.chosen.locate(error, row.line, column);
-        let name = group.map(|column| cell(column).map_err(at(column))).transpose()?;
-        let when =
-            time.map(|column| cell(column).and_then(|it| read_time(it, self.decimal)).map_err(at(column)));
-        let span = when.transpose()?.map(|time| [time; 2]);
-        Ok(group.or(time).map(|_| Place {
-            group: name.map(|it| Place::group_of(&likeness(it))),
-            span,
-            step: 0,
-        }))
+        [("time", &earlier.time, time), ("group", &earlier.group, group)].into_iter().find_map(lost)
     }
 
-    fn finish(self) -> Result<Table> {
-        let Self { csv, chosen, dropped, .. } = self;
+    fn finish(self, delimiter: char) -> Result<Table> {
+        let Self { csv, chosen, dropped, decimal, .. } = self;
+        if let Some(((line, error), column)) = self.times.doubt().zip(chosen.time) {
+            return Err(chosen.locate(error, line, column));
+        }
+        let lost_series = self.lost_series();
         let reason = if dropped > 0 { "every row misses a value" } else { "it has a header but no rows" };
         ensure!(!self.lines.is_empty(), Data, "{reason}");
         // A trained model takes `f32`, whatever new rows hold.
@@ -158,7 +193,13 @@ impl<'a> Scan<'a> {
         for (reader, &(column, encoding)) in self.features.into_iter().zip(&chosen.features) {
             let (categories, of_column) = match reader {
                 Reader::Numbers(rounding) => loss(&rounding, column).map_or(Ok(Default::default()), Err)?,
-                Reader::Categories(categories) => categories.finish(),
+                Reader::Categories(categories) => {
+                    if encoding == Encoding::OneHot {
+                        let place = format!("column {} (`{}`)", column + 1, chosen.name(column));
+                        categories.require_repeats(self.lines.len()).map_err(|error| error.context(place))?;
+                    }
+                    categories.finish()
+                }
             };
             features.push(Feature { name: chosen.name(column), encoding, categories });
             codes.push(of_column);
@@ -178,8 +219,9 @@ impl<'a> Scan<'a> {
             };
             labels.push(LabelColumn { rounding: loss(&rounding, column).map(|it| it.message()), ..label });
         }
-        let (mut places, stay): (Vec<_>, Vec<_>) = self.places.into_iter().unzip();
-        Place::count_steps(&mut places);
+        let (places, lost_gap) = self.series.finish(&self.lines);
+        let label_in_input =
+            chosen.labels.iter().find(|label| chosen.features.iter().any(|(it, _)| it == *label));
         let classes = match &labels[..] {
             [LabelColumn { classes: Ok((names, _)), .. }] => Some(names.clone()),
             _ => None,
@@ -189,9 +231,11 @@ impl<'a> Scan<'a> {
             labels: chosen.labels.iter().map(|column| chosen.name(*column)).collect(),
             classes,
             id: chosen.id.map(|column| chosen.name(column)),
-            group: chosen.time.and(chosen.group).map(|column| chosen.name(column)),
+            group: chosen.group.map(|column| chosen.name(column)),
             time: chosen.time.map(|column| chosen.name(column)),
             fill_missing: csv.filler,
+            notation: matches!(decimal, Decimal::Point | Decimal::Comma)
+                .then_some(Notation { delimiter, has_decimal_comma: decimal == Decimal::Comma }),
         };
         Ok(Table::new(Parsed {
             path: csv.path.clone(),
@@ -203,11 +247,9 @@ impl<'a> Scan<'a> {
             records: self.records.finish()?,
             lines: self.lines,
             ids: self.ids,
-            places: places
-                .into_iter()
-                .zip(stay)
-                .filter_map(|(place, stays)| stays.then_some(place))
-                .collect(),
+            places,
+            series_fault: lost_series.or(lost_gap).map(|it| format!("{}: {it}", csv.path.display()).into()),
+            label_in_input: label_in_input.map(|column| chosen.name(*column).into()),
             dropped,
             checksum: self.checksum.sum(),
         }))
@@ -231,31 +273,39 @@ fn find_decimal(csv: &Csv, layout: &Layout, chosen: &Chosen<'_>) -> Result<Decim
             .or_else(|| chosen.labels.iter().chain(&chosen.time).find_map(|column| shown(row, *column)));
         Ok(by_feature.is_none())
     })?;
-    // Semicolons are the delimiter of the countries that write 1.234 for 1234.
-    Ok(by_feature.or(by_label).unwrap_or(Decimal::Unknown { likely_point: layout.delimiter != b';' }))
+    let earlier = csv.columns.as_ref().and_then(|it| it.notation);
+    Ok(by_feature.or(by_label).unwrap_or(match earlier {
+        Some(Notation { delimiter, has_decimal_comma }) if delimiter == char::from(layout.delimiter) => {
+            if has_decimal_comma {
+                Decimal::Comma
+            } else {
+                Decimal::Point
+            }
+        }
+        // Another program wrote this file, and may have kept the earlier mark or not.
+        Some(Notation { has_decimal_comma: true, .. }) => Decimal::Unknown { likely_point: false },
+        // Semicolons are the delimiter of the countries that write 1.234 for 1234.
+        _ => Decimal::Unknown { likely_point: layout.delimiter != b';' },
+    }))
 }
 
 /// `None` for a missing value.
-fn number(cell: &str, decimal: Decimal) -> Result<Option<f64>> {
-    if let Some(number) = decimal.read(cell)? {
-        ensure!((number as f32).is_finite(), Data, "`{cell}` is too large for f32");
-        return Ok(Some(number));
-    }
-    match &*cell.to_lowercase() {
-        "true" => Ok(Some(1.0)),
-        "false" => Ok(Some(0.0)),
-        _ if is_missing(cell) => Ok(None),
-        _ => bail!(
-            Data,
-            "expected a number, but found `{cell:.40}`; correct it, or `ignore` the column, or list it in `categorical`"
-        ),
+fn number(cell: &str, decimal: Decimal) -> Result<Option<f64>, Fault> {
+    match decimal.read(cell)? {
+        Some(number) if (number as f32).is_finite() => Ok(Some(number)),
+        Some(_) => Err(err!(Data, "`{cell}` is too large for f32").into()),
+        None if cell.eq_ignore_ascii_case("true") => Ok(Some(1.0)),
+        None if cell.eq_ignore_ascii_case("false") => Ok(Some(0.0)),
+        None if is_missing(cell) => Ok(None),
+        None => Err(Fault::Text),
     }
 }
 
-fn filler(cell: &str, filler: Option<f32>) -> Result<f32> {
-    let Some(value) = filler else {
-        let content = if cell.is_empty() { "empty".into() } else { format!("`{cell}`") };
-        bail!(Data, "the cell is {content}; fill it in, or use `fill_missing(value)` or `drop_missing()`")
-    };
-    Ok(value)
+fn is_no_category(cell: &str) -> bool {
+    is_missing(cell) && !may_be_a_class(cell)
+}
+
+fn require_filled(cell: &str) -> Result<()> {
+    ensure!(!cell.is_empty(), Data, "the cell is empty; fill it in, or use `drop_missing()`");
+    Ok(())
 }

@@ -32,8 +32,12 @@ pub(super) struct Parsed {
     pub(super) lines: Vec<usize>,
     /// Empty without an id.
     pub(super) ids: Vec<String>,
-    /// Empty without a group or a time.
+    /// Empty without a group, a time or a gap.
     pub(super) places: Vec<Place>,
+    /// Why windows would be wrong, and what to do.
+    pub(super) series_fault: Option<Arc<str>>,
+    /// A label that is also a feature.
+    pub(super) label_in_input: Option<Arc<str>>,
     pub(super) dropped: usize,
     pub(super) checksum: u32,
 }
@@ -158,8 +162,11 @@ impl Table {
 
     /// Each row's features, and its label as an index into [`classes`](Self::classes).
     pub fn classification(&self) -> Result<Pipeline<(Tensor, i64)>> {
-        Ok(self
-            .dataset(Some(self.0.classes()?), |parsed, row| Ok((parsed.features(row)?, parsed.class(row)?))))
+        Ok(self.labelled(
+            self.dataset(Some(self.0.classes()?), |parsed, row| {
+                Ok((parsed.features(row)?, parsed.class(row)?))
+            }),
+        ))
     }
 
     /// Each row's features, and its labels as `f32` of `[labels]`, the shape that `Linear(n, labels)` gives.
@@ -171,7 +178,15 @@ impl Table {
         if let Some(reason) = self.0.labels.iter().find_map(|it| it.rounding.as_ref()) {
             bail!(Data, "{}: {reason}", self.0.path.display());
         }
-        Ok(self.dataset(None, |parsed, row| Ok((parsed.features(row)?, parsed.targets(row)?))))
+        Ok(self.labelled(self.dataset(None, |parsed, row| Ok((parsed.features(row)?, parsed.targets(row)?)))))
+    }
+
+    fn labelled<T: Send + 'static>(&self, pairs: Pipeline<T>) -> Pipeline<T> {
+        let Some(name) = self.0.label_in_input.clone() else { return pairs };
+        Pipeline::adapt("Csv", pairs, move |mut samples, _| {
+            samples.plan.label_in_input = Some(name.clone());
+            Ok(samples)
+        })
     }
 
     fn dataset<T: Send + 'static>(
@@ -194,14 +209,15 @@ impl Table {
             of_spelling.into_iter().for_each(|class| digest.add_integer(class));
             held.codes.iter().flatten().for_each(|code| digest.add_integer((*code).into()));
             for Place { group, span, .. } in &held.places {
-                let time = span.map(|[time, _]| time.to_bits());
-                group.iter().chain(&time).for_each(|bits| digest.add_bytes(&bits.to_le_bytes()));
+                group.iter().for_each(|group| digest.add_bytes(&group.to_le_bytes()));
+                span.iter().for_each(|[time, _]| digest.add_bytes(&time.to_bytes()));
             }
             Some(())
         });
         Pipeline::source("Csv", move |_| {
             let rows = parsed.clone();
             let mut samples = Samples::indexed(parsed.lines.len(), move |row| get(&rows, row));
+            samples.plan.series_fault = parsed.series_fault.clone();
             if let Some(first) = parsed.places.first() {
                 (samples.plan.has_groups, samples.plan.has_times) =
                     (first.group.is_some(), first.span.is_some());
