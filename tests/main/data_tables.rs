@@ -320,7 +320,8 @@ fn a_label_is_a_feature_only_of_earlier_rows() -> Result<()> {
     assert_fails(evaluate(&mut model, &batches, loss), &cause);
     assert_fails(Trainer::new(&mut model, Sgd::new(0.1), batches, loss).fit(), &cause);
     assert_fails(rows.clone().next(), &cause);
-    assert_fails(sales()?.classification()?.next(), &cause);
+    let classes = read("t,sold\n1,0\n", |csv| csv.label("sold").features(["sold"]).time("t"))?;
+    assert_fails(classes.classification()?.next(), &cause);
     assert_fails(rows.clone().forecast(2, 0).next(), &cause);
     assert_eq!(Standardize::fit(&rows)?.num_features(), 1);
     assert_eq!(all(&mut rows.clone().windows(2)).len(), all(&mut rows.forecast(1, 1)).len());
@@ -471,8 +472,8 @@ fn one_error_names_each_column_at_fault() -> Result<()> {
         "line 2, column 1 (`name`): expected a number, but found `Ann`; correct it, or name the column in `id`,",
         "likewise `town` (line 3 is `Lyon`)",
         "(`day`): expected a number, but found `2024-01-31`; correct it, or name the column in `time`,",
-        "line 3, column 4 (`age`): the cell is `NA`",
-        "likewise `pay` (line 2 is empty)",
+        "line 2, column 5 (`pay`): the cell is empty",
+        "likewise `age` (line 3 is `NA`)",
         "(`y`): the label is empty",
     ];
     assert_fails(read(text, |csv| csv.label("y")), &parts);

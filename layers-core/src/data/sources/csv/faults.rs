@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::chosen::Chosen;
 use super::time::looks_like_a_date;
 use crate::error::{Error, Result, bail, err};
+use crate::sorting::Order;
 
 /// How many columns of one kind an error names, and how many other faults.
 const COLUMNS_SHOWN: usize = 100;
@@ -99,6 +100,7 @@ impl Faults {
 
     pub(super) fn report(&mut self, chosen: &Chosen<'_>) -> Result<()> {
         let (mut found, mut lines) = (Vec::from_iter(std::mem::take(&mut self.by_column)), Vec::new());
+        found.order_by_key(|(_, it)| it.line);
         for kind in [Kind::Text, Kind::Date, Kind::Gap, Kind::Other] {
             let mut alike = found.extract_if(.., |(_, it)| it.kind == kind);
             let in_full = alike.by_ref().take(if kind == Kind::Other { OTHERS_SHOWN } else { 1 });
