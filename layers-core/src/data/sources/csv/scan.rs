@@ -80,7 +80,7 @@ impl<'a> Scan<'a> {
     fn add(&mut self, row: &Row) -> Result<()> {
         let Self { csv, chosen, decimal, .. } = *self;
         let line = row.line;
-        if row.len() == 0 {
+        if row.cell(0).is_none() {
             // A row that misses all its values would still have its time.
             if chosen.time.is_none() {
                 self.series.leave_out(Spot { line, group: None, time: None });
