@@ -112,7 +112,8 @@ fn gathering_and_scattering_match() {
             let each = random.positions(given.values.len(), size);
             let gathered = indices(given.sizes).zip(&each).map(|([o, _, i], &at)| x.at([o, at as usize, i]));
             assert_holds(&typed::gather(x.along(), &each), kind, gathered);
-            let folds: [(_, fn(f64, f64) -> f64); 4] = [
+            type Combine = fn(f64, f64) -> f64;
+            let folds: [(_, Combine); 4] = [
                 (None, |_, new| new),
                 (Some(Fold::Sum), |old, new| old + new),
                 (Some(Fold::Max), larger),
