@@ -119,7 +119,7 @@ def listed(outputs: Any) -> list[Tensor]:
 
 def build(case: dict[str, Any]) -> tuple[Step, list[Tensor]]:
     dtype, backward = DTYPES[case["dtype"]], case["backward"]
-    inputs = [make(spec, dtype, backward) for spec in case["inputs"]]
+    inputs = [make(spec, dtype, backward and case["subject"] != "optimizer") for spec in case["inputs"]]
     names = {**NAMES, "s": SimpleNamespace(**case["sizes"]), **dict(zip("xyz", inputs))}
     varied = [tensor for tensor in inputs if tensor.requires_grad]
     if case["subject"] == "function":
