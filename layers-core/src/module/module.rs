@@ -67,7 +67,7 @@ pub trait Module: Field + AsField + CopyAsModule {
     /// | has an argument with only `Debug` | | derive `Serialize` and `Deserialize` |
     /// | has weights or `attrs`, and no recorded `new` | | put `#[cell_init]` on `new` |
     /// | shares weights with another | ends in `.share()` | tie them inside a constructor, or save the model |
-    /// | is generic, and goes in a box | | [`register!`](crate::register) it |
+    /// | is generic, and goes in a box | | [`register!`](crate::register!) it |
     ///
     /// A text has at most 4 MiB and 64 levels of brackets, and makes at most a million cells, weights and values. Your
     /// own constructors run as they are, with whatever numbers it gives them.
