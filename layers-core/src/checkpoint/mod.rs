@@ -3,6 +3,11 @@
 //! Any supported file opens as an `Archive` of entries, whose data is read only on demand and never
 //! mapped. `fit` matches those to a model's weights, and `saved` adds the metadata that rebuilds a model.
 
+#![cfg_attr(
+    not(target_pointer_width = "64"),
+    expect(dead_code, reason = "some of it serves only PyTorch's files")
+)]
+
 mod archive;
 mod checksums;
 mod compact;
@@ -17,6 +22,7 @@ mod options;
 mod report;
 mod saved;
 mod shards;
+#[cfg_attr(not(target_pointer_width = "64"), path = "torch/absent.rs")]
 mod torch;
 mod version;
 mod write;

@@ -67,11 +67,14 @@ pub(super) fn open_bytes(bytes: &[u8]) -> Result<Archive<'_>> {
 
 /// Only a safetensors file can hold a model, so a program that rebuilds one need not carry the other readers.
 pub(super) fn open_model_bytes(bytes: &[u8]) -> Result<Archive<'_>> {
-    let content = Content::of_bytes(bytes);
-    let archive = detect(&content).and_then(|format| match format {
-        Format::Safetensors => header::open(content),
-        _ => bail!(Checkpoint, "it has no structure; build the model, and call `load_weights_from_bytes`"),
-    });
+    let archive = match OTHER_FORMATS.iter().find(|(mark, _)| bytes.starts_with(mark)) {
+        _ if is_safetensors(bytes) => header::open(Content::of_bytes(bytes)),
+        Some((_, what)) => Err(err!(Checkpoint, "it is {what}")),
+        None => Err(err!(
+            Checkpoint,
+            "it is not what `save` writes; for other weights, build the model, and call `load_weights_from_bytes`"
+        )),
+    };
     named(archive, "the file in memory".into())
 }
 
@@ -96,27 +99,19 @@ const OTHER_FORMATS: &[(&[u8], &str)] = &[
     (b"\x93NUMPY", "a NumPy array; open it with `Npy`"),
 ];
 
-/// The text, and whether some bytes are none. `encoding_rs` would add 150 kB of tables to a page that loads a model.
-fn as_text(bytes: &[u8]) -> (String, bool) {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    (text.trim_start_matches('\u{feff}').into(), text.contains(char::REPLACEMENT_CHARACTER))
+/// The length of the header, and its first character.
+fn is_safetensors(start: &[u8]) -> bool {
+    start.get(4..9) == Some(b"\0\0\0\0{")
 }
 
 fn detect(file: &Content<'_>) -> Result<Format> {
     let mut start = Vec::new();
     file.at(0).take(512).read_to_end(&mut start)?;
     // First, since the length that such a file begins with can look like any other format's mark.
-    if start.get(4..9) == Some(b"\0\0\0\0{") {
+    if is_safetensors(&start) {
         return Ok(Format::Safetensors);
     }
-    let (text, is_binary) = as_text(&start);
+    let (text, _, is_binary) = encoding_rs::UTF_8.decode(&start);
     let text = text.trim_start();
     let begins_with = |mark: &[u8]| start.starts_with(mark) || text.as_bytes().starts_with(mark);
     let is_tar = start.get(257..262) == Some(b"ustar");
