@@ -1,4 +1,4 @@
-//! A new user's first program. `.ci/checks/package.sh` builds it outside the checkout, from the packaged crates.
+//! A new user's first program, whose build `benches/cold_build.py` times.
 
 use layers_core::prelude::*;
 
