@@ -45,7 +45,7 @@ use crate::error::{Error, Result, ensure, err};
 /// labels and indices against their range does not wait. These do wait:
 ///
 /// - indices that were computed from floats on the GPU, as by `argmax`, or broadcast to more than 16,384 elements;
-/// - sorting and `topk`, which run on the CPU;
+/// - sorting, `topk` and remainders of floats, which run on the CPU;
 /// - `binary_cross_entropy`, which checks its range (the form with logits does not);
 /// - an optimizer's check that half-precision gradients are finite;
 /// - saving, and averaging gradients over several machines.

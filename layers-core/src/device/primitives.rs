@@ -57,9 +57,18 @@ impl Raw {
         on_device!(unary(self, op))
     }
 
-    /// Broadcasts two tensors of one numeric type. On a GPU, `Pow` takes floats.
+    /// Broadcasts two tensors of one numeric type. On a GPU, `Pow` takes floats and `Rem` integers.
     pub(crate) fn binary(&self, op: Binary, other: &Self) -> Self {
         on_device!(binary(self, op, other))
+    }
+
+    /// [`binary`](Self::binary) with `Rem`. Only the CPU's is exact for floats, whose quotient may round.
+    pub(crate) fn remainder(&self, other: &Self) -> Result<Self> {
+        let compute = |x: &[Self]| x[0].binary(Binary::Rem, &x[1]);
+        match self.dtype.is_float() {
+            true => Self::by_cpu(&[self, other], &compute),
+            false => Ok(self.binary(Binary::Rem, other)),
+        }
     }
 
     pub(crate) fn binary_scalar(&self, op: Binary, value: f64) -> Self {

@@ -133,7 +133,10 @@ impl Definition for Binary {
         if matches!(self, Self::Div | Self::Rem) && !call.dtype.is_float() && !call.is_symbolic() {
             ensure!(call.inputs[1].bare().all(..)?.item::<bool>()?, Value, call.name => "cannot divide integers by 0");
         }
-        call.primitive(&|x, _| Ok(x[0].binary(*self, x[1])), &|x, y| gradients(*self, x[0], x[1], y).into())
+        call.primitive(
+            &|x, _| if *self == Self::Rem { x[0].remainder(x[1]) } else { Ok(x[0].binary(*self, x[1])) },
+            &|x, y| gradients(*self, x[0], x[1], y).into(),
+        )
     }
 }
 

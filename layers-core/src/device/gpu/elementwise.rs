@@ -6,7 +6,7 @@ use burn_cubecl::tensor::CubeTensor;
 use super::burn::*;
 use super::layout::with_rank;
 use super::memory::MASKS;
-use super::{by_kind, stored_as};
+use super::{by_kind, functions, stored_as};
 use crate::device::raw::broadcast_sizes;
 use crate::device::{Binary, Comparison, DType, List, Raw, Unary};
 
@@ -30,6 +30,7 @@ pub(in crate::device) fn cast(x: &Raw, to: DType) -> Raw {
 
 pub(in crate::device) fn unary(input: &Raw, op: Unary) -> Raw {
     let (x, dtype) = (input.burn(), input.dtype);
+    let widened = |function: fn(&Raw) -> Raw| function(&input.wide()).cast(dtype).burn();
     let tensor = match op {
         // Bytes are unsigned words, which a shader cannot negate.
         Unary::Neg if dtype == DType::U8 => return input.number(0.0).binary(Binary::Sub, input),
@@ -37,34 +38,24 @@ pub(in crate::device) fn unary(input: &Raw, op: Unary) -> Raw {
         Unary::Neg => by_kind!(dtype, float_neg, int_neg, (x)),
         Unary::Abs => by_kind!(dtype, float_abs, int_abs, (x)),
         Unary::Exp => B::float_exp(x),
-        Unary::Expm1 => return expm1(&input.wide()).cast(dtype),
+        Unary::Expm1 => widened(functions::expm1),
         Unary::Log => B::float_log(x),
-        Unary::Log1p => B::float_log1p(x),
+        Unary::Log1p => widened(functions::log1p),
         Unary::Floor => B::float_floor(x),
         Unary::Ceil => B::float_ceil(x),
         Unary::Round => B::float_round(x),
         Unary::Sqrt => B::float_sqrt(x),
-        Unary::Sin => B::float_sin(x),
-        Unary::Cos => B::float_cos(x),
-        Unary::Atan => B::float_atan(x),
-        Unary::Erf => B::float_erf(x),
-        Unary::Tanh => B::float_tanh(x),
+        Unary::Sin => widened(|x| x.similar(B::float_sin(functions::within_a_turn(x).burn()))),
+        Unary::Cos => widened(|x| x.similar(B::float_cos(functions::within_a_turn(x).burn()))),
+        Unary::Atan => widened(functions::atan),
+        Unary::Erf => widened(functions::erf),
+        Unary::Tanh => widened(functions::tanh),
         Unary::Sigmoid => B::sigmoid(x),
         Unary::Relu if dtype.is_float() => B::relu(x),
         Unary::Relu => B::int_clamp_min(x, Scalar::Int(0)),
         Unary::Gelu => B::gelu(x),
     };
     input.made(tensor, dtype, input.sizes())
-}
-
-/// Near 0, where `exp(x) - 1` cancels, by its series.
-fn expm1(x: &Raw) -> Raw {
-    let term = |rest: Raw, power: u8| {
-        rest.binary(Binary::Mul, x).binary_scalar(Binary::Div, power.into()).binary_scalar(Binary::Add, 1.0)
-    };
-    let series = (2..=8).rev().fold(x.number(1.0), term).binary(Binary::Mul, x);
-    let is_small = x.unary(Unary::Abs).compare(Comparison::Less, &x.number(0.05));
-    is_small.choose(&series, &x.unary(Unary::Exp).binary_scalar(Binary::Sub, 1.0))
 }
 
 /// Burn broadcasts only between equal ranks.
@@ -81,13 +72,7 @@ pub(in crate::device) fn binary(left: &Raw, op: Binary, right: &Raw) -> Raw {
         Binary::Mul => by_kind!(dtype, float_mul, int_mul, (a, b)),
         Binary::Div => by_kind!(dtype, float_div, int_div, (a, b)),
         Binary::Rem => {
-            let (left, right) = (left.wide(), right.wide());
-            let quotient = left.binary(Binary::Div, &right);
-            let whole =
-                if dtype.is_float() { quotient.similar(B::float_trunc(quotient.burn())) } else { quotient };
-            let rest = left.binary(Binary::Sub, &whole.binary(Binary::Mul, &right));
-            // Nothing is taken away by an infinite divisor.
-            return whole.compare(Comparison::Equal, &whole.number(0.0)).choose(&left, &rest).cast(dtype);
+            return left.binary(Binary::Sub, &left.binary(Binary::Div, right).binary(Binary::Mul, right));
         }
         Binary::Pow => return corrected_power(left, right, &left.made(B::float_powf(a, b), dtype, &sizes)),
         Binary::Max | Binary::Min => {

@@ -11,6 +11,7 @@ mod devices;
 mod elementwise;
 #[cfg(feature = "cuda")]
 mod exact;
+mod functions;
 mod index;
 mod layout;
 mod linear;
