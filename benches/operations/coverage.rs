@@ -8,7 +8,7 @@ use crate::entry::Entry;
 use crate::peer::Outcome;
 
 /// Public names that compute nothing of their own: facts about a tensor, options, containers, and optimizers whose time is that of the user's code.
-const NO_OPERATIONS: &str = "shape ndims dims dim sizes numel dtype device is_symbolic symbolic scalar item \
+const NO_OPERATIONS: &str = "shape ndims dims dim sizes numel dtype device is_symbolic if_real symbolic scalar item \
     from_vec to_device detach contiguous custom apply \
     AttentionOptions ConvOptions ConvPadding Padding PerAxis NormalizedShape LayerKey Masked KvCache RotaryScaling \
     Conv ConvTranspose MaxPool AvgPool MaxUnpool Lbfgs RuleOptimizer Sequential SequentialOf Parallel Residual Lambda Recompute";

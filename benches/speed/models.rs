@@ -60,7 +60,7 @@ pub fn build(&Workload { family, train, batch, sizes }: &Workload, device: Devic
 /// A critic's mean score, plus how far the length of its gradient is from 1.
 fn penalised(critic: &Sequential, x: &Tensor) -> Result<Tensor> {
     let slopes = grad(x, |x| critic.call(x)?.sum(..))?;
-    critic.call(x)?.mean(..)? + (slopes.flatten(1, -1)?.norm(1)? - 1)?.square()?.mean(..)?
+    critic.call(x)?.mean(..)? + (slopes.flatten(1, -1)?.norm([1])? - 1)?.square()?.mean(..)?
 }
 
 fn critic(side: usize, [a, b, c]: [usize; 3]) -> Sequential {

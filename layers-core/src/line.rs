@@ -38,6 +38,12 @@ impl Line {
         if file.starts_with(LIBRARY) || is_passed() { Self::current() } else { Self(Some(caller)) }
     }
 
+    /// Whether the caller is the user's code itself, and not a function that works for it.
+    #[track_caller]
+    pub(crate) fn is_called_directly() -> bool {
+        Self::of_caller().0 != Self::current().0
+    }
+
     #[track_caller]
     pub(crate) fn enter_caller() -> Entered {
         Self::of_caller().enter()

@@ -2,6 +2,8 @@
 
 use layers_core::prelude::*;
 
+use crate::common::assert_fails;
+
 /// Requires an error at the line of this call, or that many lines below it.
 #[track_caller]
 fn assert_at<T>(below: i32, result: Result<T>) -> Error {
@@ -176,4 +178,13 @@ fn the_trainer_and_data_workers_keep_kinds_and_lines() {
     assert_eq!(error.kind(), ErrorKind::Shape);
     let error = assert_at(0, fit(data().par_map(2, |x| x.to_vec::<i64>().map(|_| x)), Linear::new(3, 1)));
     assert_eq!(error.kind(), ErrorKind::DType);
+}
+
+#[test]
+fn a_norm_does_not_take_an_order_for_an_axis() -> Result<()> {
+    let x = Tensor::from_vec(vec![3.0_f32, 4.0], [1, 2])?;
+    assert_fails(x.norm(1), &["norm([1])", "vector_norm(1.0, ..)"]);
+    assert_fails(x.norm_keepdim(2), &["norm_keepdim([2])"]);
+    assert_eq!([x.norm([1])?.item::<f32>()?, x.norm(-1)?.item()?], [5.0; 2]);
+    Ok(())
 }

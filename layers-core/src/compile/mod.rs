@@ -102,12 +102,7 @@ fn check(trace: &Trace, input: &Outline, output: &Outline) -> Result<()> {
         Value,
         "the model is in training mode, in which dropout is random and batch norm uses each batch's statistics; call `eval()` first"
     );
-    if let Some(effect) = trace.graph.training_effect {
-        bail!(Value, "in evaluation mode the model still {effect}");
-    }
-    if let Some(what) = trace.graph.read_data {
-        bail!(Symbolic, "the plan would keep this batch's values of {what}");
-    }
+    trace.graph.require_complete()?;
     if let Some(name) = input.opaque {
         bail!(
             Value,
@@ -173,8 +168,7 @@ fn refusals(inputs: &[Tensor], call: &dyn Fn(&[Tensor]) -> Result<()>) -> Vec<(u
 /// are folded and fused. Other dtypes, and quantised weights, run as they do in the model, but a weight with LoRA is
 /// merged into an `f32` one, which no longer rounds its input.
 ///
-/// The plan is of a symbolic call, so it takes the symbolic side of a branch on `is_symbolic()`. What draws random
-/// numbers in evaluation goes on drawing from the model's stream. For tokens, compile with
+/// What draws random numbers in evaluation goes on drawing from the model's stream. For tokens, compile with
 /// `Tensor::symbolic(..).to_dtype(DType::I64)?`. For generation, compile one plan with `KvCache::new()` and one with
 /// `KvCache::from_tensors` of symbolic tensors.
 ///
@@ -185,6 +179,7 @@ fn refusals(inputs: &[Tensor], call: &dyn Fn(&[Tensor]) -> Result<()>) -> Vec<(u
 /// | `compile` | a model whose dropout or batch norm is in training mode | call `eval()` |
 /// | | a model on a GPU, or one that is not built | `set_device(Device::Cpu)`, or `build` |
 /// | | a `forward` that reads its input's values, as `item` does | write it with tensors: `where_cond` for an `if` |
+/// | | a `forward` that asks `is_symbolic()`, or seeds random numbers | use `if_real`; draw fixed numbers in the constructor |
 /// | | a `forward` that updates a buffer in evaluation | update it only in training |
 /// | | an output that holds anything but tensors and fixed values | return tensors |
 /// | `call` | other sizes, dtypes, plain values, lengths of lists or sides of an `Option` than were compiled for | name the size, or compile a plan for each |

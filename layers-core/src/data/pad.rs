@@ -37,7 +37,10 @@ impl Padded {
     /// The length of each sequence before padding.
     pub fn lengths(&self) -> &[usize] {
         if self.mask.is_symbolic() {
-            Graph::note_read_data("`Padded::lengths`; compute them as `padded.mask().sum(1)?`");
+            Graph::note_hidden_step(
+                crate::ErrorKind::Symbolic,
+                "the graph would keep this batch's values of `Padded::lengths`; compute them as `padded.mask().sum(1)?`",
+            );
         }
         &self.lengths
     }

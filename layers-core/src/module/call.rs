@@ -22,7 +22,7 @@ pub(super) fn call<In: Tensors, Out: Tensors>(
         ensure!(
             !(is_real && tensor::list(&output).iter().any(Tensor::is_symbolic)),
             Symbolic,
-            "its input is real but its output is symbolic; if it keeps a tensor between calls, keep none that `is_symbolic()`"
+            "its input is real but its output is symbolic; if it keeps a tensor between calls, store it inside `if_real`"
         );
         Ok(output)
     };

@@ -204,8 +204,9 @@ impl Buffer {
         if self.is_frozen() || is_repeating() {
             Ok(())
         } else if Scope::is_symbolic() || tensor.is_symbolic() {
-            crate::tensor::Graph::note_training_effect(
-                "updates a buffer, and neither a plan nor an ONNX model keeps state; update it in training mode only, or `freeze` it",
+            crate::tensor::Graph::note_hidden_step(
+                crate::ErrorKind::Value,
+                "in evaluation mode the model still updates a buffer, and neither a plan nor an ONNX model keeps state; update it in training mode only, or `freeze` it",
             );
             Ok(())
         } else {

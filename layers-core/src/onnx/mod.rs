@@ -68,6 +68,8 @@ use crate::tensor::{Tensors, field_names};
 /// | the model is in training mode | call `eval()` |
 /// | `forward` updates a `Buffer` in evaluation mode | update it in training mode only, or `freeze` it |
 /// | `forward` reads data, with `item` or `to_vec` | compute with tensors, as `where_cond` does |
+/// | `forward` asks `is_symbolic()` | put checks and logging in `if_real` |
+/// | `forward` seeds random numbers | draw them in the constructor, into a `Buffer` |
 /// | `forward` reads `Padded::lengths` | use `padded.mask().sum(1)?` |
 /// | `forward` took two sizes to differ, and an operation needs them equal | give them one name in the input |
 /// | a custom `Operation` | write it with tensor operations |

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use super::OnnxOptions;
 use super::builder::{Builder, Names};
 use super::proto::{self, Dimension, TensorShape, TensorType, Type, ValueInfo};
-use crate::error::{Result, bail, ensure};
+use crate::error::{Result, ensure};
 use crate::module::Trace;
 use crate::module::describe::describe_briefly;
 use crate::module::field::Field;
@@ -23,12 +23,7 @@ pub(super) fn convert(
     options: &OnnxOptions,
 ) -> Result<(proto::Graph, IndexMap<String, Tensor>)> {
     ensure!(!trace.outputs.is_empty(), Value, "cannot export to ONNX: the model's output holds no tensor");
-    if let Some(effect) = trace.graph.training_effect {
-        bail!(Value, "cannot export to ONNX: in evaluation mode the model still {effect}");
-    }
-    if let Some(what) = trace.graph.read_data {
-        bail!(Symbolic, "cannot export to ONNX: the graph would keep this batch's values of {what}");
-    }
+    trace.graph.require_complete().map_err(|error| error.context("cannot export to ONNX"))?;
     let mut builder = Builder::new(keyed_weights(model)?);
     let input_names = end_names(&mut builder.names, "input", options.input_names.as_deref(), &input_fields)?;
     let output_names =

@@ -39,7 +39,7 @@ impl UpdateRule for LbfgsRule {
             .try_for_each(|it| one_of("Lbfgs", "line_search_fn", it, &[("strong_wolfe", ())]))?;
         let Some(lr) = step.params().first().map(ParamStep::lr) else { return Ok(()) };
         ensure!(
-            step.params().iter().all(|it| it.lr() == lr && it.weight_decay() == 0.0),
+            step.params().iter_mut().all(|it| it.lr() == lr && it.take_weight_decay() == 0.0),
             Value,
             "Lbfgs moves all parameters as one, so it takes no groups; add a penalty to the loss for weight decay"
         );

@@ -1,6 +1,5 @@
 //! Update rules that are written in tensor operations: a user's, and some of ours.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt::{self, Debug};
 
@@ -75,7 +74,7 @@ pub struct ParamStep {
     moments: Moments,
     rule: Rule,
     count: u64,
-    has_read_decay: Cell<bool>,
+    is_decay_taken: bool,
 }
 
 #[located]
@@ -152,9 +151,10 @@ impl ParamStep {
         self.rule.lr
     }
 
-    /// Its weight decay, after its group. Unless the rule reads it, the optimizer applies it, as [`AdamW`](super::AdamW) does.
-    pub fn weight_decay(&self) -> f64 {
-        self.has_read_decay.set(true);
+    /// Its weight decay, after its group, for a rule that applies it in its own way. Unless it is taken, the optimizer applies
+    /// it, as [`AdamW`](super::AdamW) does. Taking it again gives the same.
+    pub fn take_weight_decay(&mut self) -> f64 {
+        self.is_decay_taken = true;
         self.rule.weight_decay
     }
 
@@ -238,7 +238,7 @@ impl Stepper {
                 moments,
                 rule,
                 count,
-                has_read_decay: false.into(),
+                is_decay_taken: false,
             });
         }
         let before: Vec<Tensor> = params.iter().map(|it| it.weight.clone()).collect();
@@ -253,7 +253,7 @@ impl Stepper {
             objective: objective.map(|(loss, evaluate)| (loss, evaluate as _)),
         };
         rule.update(&mut step)?;
-        for (param, before) in step.params.iter_mut().zip(before).filter(|it| !it.0.has_read_decay.get()) {
+        for (param, before) in step.params.iter_mut().zip(before).filter(|it| !it.0.is_decay_taken) {
             if param.rule.weight_decay != 0.0 {
                 param.weight = (&param.weight - before * (param.rule.lr * param.rule.weight_decay))?;
             }

@@ -147,11 +147,26 @@ impl Tensor {
             "expects a mask of bool or floats, but got {}; if it is 1 where a query may look, as a tokenizer's \
              `attention_mask` is, give `mask.{for_data}(0)?`; if it is 1 at what is hidden, `mask.{for_padding}(0)?`", self.dtype());
         self.expect_polarity(hides)?;
+        ensure!(!self.has_only_zeros_and_ones()?, Value, NAME =>
+            "adds a mask of floats to its scores, so this one of zeros and ones would hide nothing; if it is 1 where a \
+             query may look, give `mask.{for_data}(0)?`; if it is 1 at what is hidden, `mask.{for_padding}(0)?`; if it \
+             is meant as a bias, `(mask - 1)?` is the same one");
         match self.dtype() {
             DType::Bool if hides => self.where_cond(f64::NEG_INFINITY, 0.0)?.to_dtype(dtype),
             DType::Bool => self.where_cond(0.0, f64::NEG_INFINITY)?.to_dtype(dtype),
             _ => self.to_dtype(dtype),
         }
+    }
+
+    /// Whether these are fixed floats with both of those values and no other. A GPU is not waited for.
+    fn has_only_zeros_and_ones(&self) -> Result<bool> {
+        let is_known = self.dtype().is_float() && !self.is_symbolic() && self.device() == Device::Cpu;
+        if !is_known || self.has_gradient() || self.element_count() == 0 {
+            return Ok(false);
+        }
+        let (x, is) =
+            (self.bare(), |it: Result<Self>, value| Ok::<_, crate::Error>(it?.item::<f64>()? == value));
+        Ok(is(x.max(..), 1.0)? && is(x.min(..), 0.0)? && x.round()?.eq(&x)?.all(..)?.item()?)
     }
 
     /// The additive mask `[queries, keys]` that hides each query's future, in this tensor's dtype.

@@ -2,7 +2,7 @@
 
 use std::ops::RangeFull;
 
-use crate::error::{Result, ensure};
+use crate::error::{Result, bail, ensure};
 use crate::shape::Shape;
 
 /// One axis (`-1`), several (`[2, 3]`), or all (`..`). It is sealed.
@@ -16,6 +16,7 @@ pub trait Axes: sealed::Sealed {}
 mod sealed {
     pub trait Sealed {
         fn list(&self, ndims: usize) -> Vec<isize>;
+        fn is_number(&self) -> bool;
     }
 }
 
@@ -28,6 +29,10 @@ macro_rules! axes {
             fn list(&self, $ndims: usize) -> Vec<isize> {
                 let $axes = self;
                 $list
+            }
+
+            fn is_number(&self) -> bool {
+                stringify!($type) == "isize"
             }
         }
     )*};
@@ -50,4 +55,13 @@ pub(super) fn resolve(name: &'static str, axes: &impl Axes, shape: &Shape) -> Re
         positions.push(position);
     }
     Ok(positions)
+}
+
+/// [`resolve`] for an argument that PyTorch takes for the order of a norm.
+pub(super) fn resolve_no_order(name: &'static str, axes: &impl Axes, shape: &Shape) -> Result<Vec<usize>> {
+    if let (true, &[number @ (1 | 2)]) = (axes.is_number(), &axes.list(0)[..]) {
+        bail!(Value, name => "got {number}, which is an axis here but the order in PyTorch; write `{name}([{number}])` \
+            for that axis, or `vector_norm({number}.0, ..)` for that order");
+    }
+    resolve(name, axes, shape)
 }

@@ -81,7 +81,7 @@ impl Tensor {
         shape.axis(NAME, axis)?;
         self.widened(NAME, |x| {
             let (x, y) = (x.expand(&shape)?, other.to_dtype(x.dtype())?.expand(&shape)?);
-            let lengths = (x.norm(axis)?.clamp_min(1e-8)? * y.norm(axis)?.clamp_min(1e-8))?;
+            let lengths = (x.norm([axis])?.clamp_min(1e-8)? * y.norm([axis])?.clamp_min(1e-8))?;
             (x * y)?.sum(axis)? / lengths
         })
     }

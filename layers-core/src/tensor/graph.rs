@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::{Op, Tensor};
 use crate::context::{Key, Part};
+use crate::error::{Error, ErrorKind, Result};
 use crate::shape::{COMPARED, Condition, Dim};
 
 const GRAPH: Part<Option<Graph>> = Part::new(Key::Graph);
@@ -15,10 +16,8 @@ pub(crate) struct Graph {
     /// Each with the position of the node that came next.
     pub(crate) conditions: Vec<(usize, Condition)>,
     pub(crate) ranges: Vec<IndexRange>,
-    /// A plain value that the call read, which changes with the data of its input.
-    pub(crate) read_data: Option<&'static str>,
-    /// What the call does besides computing its outputs from its inputs, which a graph cannot express.
-    pub(crate) training_effect: Option<&'static str>,
+    /// What the call does that its operations do not show, with the mend.
+    hidden_step: Option<(ErrorKind, &'static str)>,
     /// Whether a cell asked for its mode, and was told to train.
     pub(crate) has_read_training_mode: bool,
 }
@@ -90,16 +89,20 @@ impl Graph {
         });
     }
 
-    pub(crate) fn note_training_effect(effect: &'static str) {
-        GRAPH.with(|graph| graph.iter_mut().for_each(|graph| graph.training_effect = Some(effect)));
+    /// Notes that running these operations again would not do what a real call does.
+    pub(crate) fn note_hidden_step(kind: ErrorKind, reason: &'static str) {
+        GRAPH.with(|graph| {
+            graph.iter_mut().for_each(|it| it.hidden_step = it.hidden_step.or(Some((kind, reason))))
+        });
+    }
+
+    /// Fails unless a plan or an exported graph can stand for the call.
+    pub(crate) fn require_complete(&self) -> Result<()> {
+        self.hidden_step.map_or(Ok(()), |(kind, reason)| Err(Error::new(kind, reason)))
     }
 
     pub(crate) fn note_training_mode() {
         GRAPH.with(|graph| graph.iter_mut().for_each(|graph| graph.has_read_training_mode = true));
-    }
-
-    pub(crate) fn note_read_data(what: &'static str) {
-        Self::edit(|graph| graph.read_data = Some(what));
     }
 
     pub(super) fn add_range(indices: &Tensor, count: Dim) {

@@ -24,6 +24,7 @@ mod draw;
 mod elementary;
 mod elementwise;
 mod extend;
+mod features;
 mod formula;
 pub mod formula_macro;
 mod graph;
@@ -100,7 +101,8 @@ pub(crate) use tensors::{describe, field_names, list, refill};
 pub(crate) use windows::Sliding;
 
 use crate::device::{DType, Device, Raw};
-use crate::error::{Result, err};
+use crate::error::{ErrorKind, Result, err};
+use crate::line::Line;
 use crate::shape::{Dim, Shape};
 
 /// An array of numbers, or a *symbolic* stand-in that has a shape and a dtype but no data.
@@ -140,6 +142,8 @@ struct Inner {
     /// Its place in each gradient recording that it is part of.
     tracks: SmallVec<[tape::Track; 1]>,
     polarity: Option<Polarity>,
+    /// Whether its last axis holds the outputs of a linear layer.
+    has_features_last: bool,
     /// False at the padding, if this holds integers that were padded.
     data_mask: Option<Tensor>,
     origin: Origin,
@@ -197,9 +201,33 @@ impl Tensor {
         self.0.device
     }
 
-    /// Whether this has no data.
+    /// Whether this has no data. A `forward` that asks can be summarised, but neither compiled nor exported, since a real
+    /// call may compute something else. For checks and logging there is [`if_real`](Self::if_real).
+    #[track_caller]
+    #[inline]
     pub fn is_symbolic(&self) -> bool {
-        self.symbol().is_some()
+        let is_symbolic = self.symbol().is_some();
+        if is_symbolic && Line::is_called_directly() {
+            Graph::note_hidden_step(
+                ErrorKind::Symbolic,
+                "`forward` asks `is_symbolic()`, so the graph would lack whatever only a real call does; put checks and \
+                 logging in `x.if_real(|x| ..)?`, and write an `if` on values as `where_cond`",
+            );
+        }
+        is_symbolic
+    }
+
+    /// Lets `look` check or log this tensor if it has data. A plan or an exported graph does without.
+    ///
+    /// ```
+    /// # use layers_core::prelude::*;
+    /// for x in [Tensor::ones([2])?, Tensor::symbolic(shape!["n"])] {
+    ///     x.if_real(|x| Ok(println!("at most {}", x.max(..)?.item::<f32>()?)))?;
+    /// }
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn if_real(&self, look: impl Fn(&Self) -> Result<()>) -> Result<()> {
+        if self.is_symbolic() { Ok(()) } else { look(self) }
     }
 
     /// What identifies a symbolic tensor in a [`Graph`].
@@ -226,6 +254,7 @@ impl Tensor {
             data,
             tracks: SmallVec::new(),
             polarity: None,
+            has_features_last: false,
             data_mask: None,
             origin: Origin::Other,
         }))

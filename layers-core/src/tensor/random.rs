@@ -9,10 +9,10 @@ use rand_chacha::ChaCha8Rng;
 
 use super::op::Definition;
 use super::run::Call;
-use super::{Tensor, draw, is_repeating, replayed};
+use super::{Graph, Tensor, draw, is_repeating, replayed};
 use crate::context::{Key, Part};
 use crate::device::{DType, Raw, room_for};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::shape::Shape;
 
 const THREAD_STREAM: Part<ThreadStream> = Part::new(Key::Stream);
@@ -58,10 +58,19 @@ pub fn seed(seed: u64) {
     if is_repeating() {
         return;
     }
+    note_seeding();
     let seeded_at = SEEDINGS.fetch_add(1, Ordering::Relaxed) + 1;
     THREAD_STREAM.with(|it| {
         *it = ThreadStream { seeded_at, is_temporary: it.is_temporary, ..ThreadStream::new(seed) };
     });
+}
+
+fn note_seeding() {
+    Graph::note_hidden_step(
+        ErrorKind::Value,
+        "`forward` seeds its random numbers, but a graph would draw others in each call; draw them in the constructor, \
+         and keep them in a `Buffer`",
+    );
 }
 
 /// The next number of this thread's stream.
@@ -216,6 +225,7 @@ impl RandomStream {
     /// The stream of `seed`, whatever the thread's.
     #[doc(alias = "manual_seed")]
     pub fn seeded(seed: u64) -> Self {
+        note_seeding();
         Self::at((seed, 0))
     }
 

@@ -41,7 +41,10 @@ impl Tensor {
             return lowered;
         }
         let output = Call::new(name, &op, inputs, result)?.evaluate()?.padded_after(name, &op, inputs)?;
-        Ok(output.with_polarity(Polarity::after(&op, inputs)).originating_in(&op, inputs))
+        Ok(output
+            .with_polarity(Polarity::after(&op, inputs))
+            .featured_after(&op, inputs)
+            .originating_in(&op, inputs))
     }
 
     /// A composite operation as the operations that it is made of.

@@ -1,6 +1,6 @@
 //! Reductions that are built from sums and extremes.
 
-use super::axes::{Axes, resolve};
+use super::axes::{Axes, resolve, resolve_no_order};
 use super::op::Definition;
 use super::origin::Origin;
 use super::pointwise::pointwise;
@@ -13,11 +13,11 @@ use crate::error::Result;
 use crate::shape::{Dim, Shape};
 
 macro_rules! statistics {
-    ($($(#[$doc:meta])* $name:ident $keeping:ident ($($option:ident: $type:ty),*) $compute:ident;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident $keeping:ident ($($option:ident: $type:ty),*) $resolve:ident $compute:ident;)*) => {$(
         $(#[$doc])*
         #[located]
         pub fn $name(&self, axes: impl Axes $(, $option: $type)*) -> Result<Self> {
-            let axes = resolve(stringify!($name), &axes, &self.0.shape)?;
+            let axes = $resolve(stringify!($name), &axes, &self.0.shape)?;
             let kept = self.0.shape.iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
             $compute(stringify!($name), self, &axes $(, $option)*)?.reshaped(stringify!($name), kept.map(|(_, size)| *size).collect())
         }
@@ -25,7 +25,7 @@ macro_rules! statistics {
         #[doc = concat!("As [`", stringify!($name), "`](Self::", stringify!($name), "), keeping the axes with size 1.")]
         #[located]
         pub fn $keeping(&self, axes: impl Axes $(, $option: $type)*) -> Result<Self> {
-            $compute(stringify!($name), self, &resolve(stringify!($name), &axes, &self.0.shape)? $(, $option)*)
+            $compute(stringify!($name), self, &$resolve(stringify!($keeping), &axes, &self.0.shape)? $(, $option)*)
         }
     )*};
 }
@@ -35,17 +35,18 @@ impl Tensor {
     statistics! {
         /// The variance over `axes`, dividing by their size less `correction`: 1 is PyTorch's default, and
         /// 0 its `unbiased=False`.
-        var var_keepdim (correction: usize) variance;
+        var var_keepdim (correction: usize) resolve variance;
         /// The square root of [`var`](Self::var).
-        std std_keepdim (correction: usize) deviation;
-        /// The Euclidean length over `axes`. Where it is 0, so is its gradient.
-        norm norm_keepdim () length;
+        std std_keepdim (correction: usize) resolve deviation;
+        /// The Euclidean length over `axes`. Where it is 0, so is its gradient. PyTorch reads `norm(1)` and `norm(2)` as
+        /// orders, so write those axes as `[1]` and `[2]`. For an order there is [`vector_norm`](Self::vector_norm).
+        norm norm_keepdim () resolve_no_order length;
         /// `log(sum(exp(x)))` over `axes`, computed without overflow.
-        logsumexp logsumexp_keepdim () log_sum_exp;
+        logsumexp logsumexp_keepdim () resolve log_sum_exp;
         /// Whether any element over `axes` is true, or not zero.
-        any any_keepdim () any;
+        any any_keepdim () resolve any;
         /// Whether every element over `axes` is true, or not zero.
-        all all_keepdim () all;
+        all all_keepdim () resolve all;
     }
 
     /// `x / max(norm(x), 1e-12)` along `axis`: PyTorch's `F.normalize`.

@@ -8,9 +8,11 @@ use super::ledger::{Ledger, Setup};
 use super::progress::Progress;
 use super::state::Stored;
 use crate::data::ReadDataset;
+use crate::device::DType;
 use crate::error::{Error, Result};
 use crate::module::build::require_built;
-use crate::module::{Module, modes};
+use crate::module::{Module, Param, modes};
+use crate::optim::GradScaler;
 use crate::tensor::Tensors;
 
 impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
@@ -18,6 +20,10 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         modes::begin_training(trainer.model);
         #[cfg_attr(not(feature = "mpi"), expect(unused_mut, reason = "only other ranks change them"))]
         let mut marks = trainer.check()?;
+        let is_half = |it: &&Param| it.dtype() == DType::F16;
+        let needs_scaler = trainer.method.autocast == Some(DType::F16)
+            || trainer.model.named_parameters().values().any(is_half);
+        trainer.scaler = needs_scaler.then(GradScaler::new);
         trainer.options.has_no_best = trainer.has_rival_losses();
         trainer.method.monitor = Some(trainer.monitored());
         #[cfg(feature = "mpi")]

@@ -338,7 +338,8 @@ impl<'a> TrainingState<'a> {
         );
         for (what, saved, given) in [
             ("Ema", state.averages.len(), self.averages.len()),
-            ("GradScaler", state.scalers.len(), self.scalers.len()),
+            // One that the run did not have finds its factor in a step.
+            ("GradScaler", state.scalers.len().max(self.scalers.len()), self.scalers.len()),
         ] {
             ensure!(
                 saved == given,

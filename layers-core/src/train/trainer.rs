@@ -164,11 +164,12 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
         self
     }
 
-    /// Mixed precision: calls the loss under [`autocast`](crate::autocast), and for `F16` scales it as a [`GradScaler`] does.
-    /// A step whose gradients overflow calls the loss again, at a smaller scale.
+    /// Mixed precision: calls the loss under [`autocast`](crate::autocast).
+    ///
+    /// With `F16`, here or as the type of a parameter, the loss is scaled as a [`GradScaler`] does. A step whose gradients overflow calls the loss again, at a smaller scale.
     #[doc(alias("amp", "mixed_precision"))]
     pub fn autocast(mut self, dtype: DType) -> Self {
-        (self.method.autocast, self.scaler) = (Some(dtype), (dtype == DType::F16).then(GradScaler::new));
+        self.method.autocast = Some(dtype);
         self
     }
 

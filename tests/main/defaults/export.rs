@@ -276,3 +276,38 @@ fn old_data_goes_and_other_files_stay() -> Result<()> {
     assert_eq!(fs::read(file("net.onnx.data"))?, b"notes");
     Ok(())
 }
+
+#[test]
+fn a_forward_that_a_graph_cannot_repeat_is_neither_compiled_nor_exported() -> Result<()> {
+    let (folder, input) = (tempfile::tempdir()?, unknown(shape![2], shape![2]));
+    let programs: [(Run, &str); 3] = [
+        (
+            |a, b| if !a.is_symbolic() && a.max(..)?.item::<f32>()? > 1.0 { Ok(b.clone()) } else { a + b },
+            "if_real",
+        ),
+        (|a, _| a + RandomStream::seeded(1).randn([2])?, "Buffer"),
+        (
+            |a, _| {
+                seed(1);
+                a.randn_like()
+            },
+            "Buffer",
+        ),
+    ];
+    for (run, mend) in programs {
+        let mut model = function(run);
+        model.eval();
+        model.summary(&input)?;
+        assert_fails(model.compile(&input), &[mend]);
+        assert_fails(model.export_onnx(&input, folder.path().join("model.onnx")), &[mend]);
+    }
+
+    let checked = function(|a, b| {
+        a.if_real(|a| if a.min(..)?.item::<f32>()? < 0.0 { Err(Error::other("negative")) } else { Ok(()) })?;
+        a + b
+    });
+    let (ones, negative) = (Tensor::ones([2])?, Tensor::full([2], -1.0)?);
+    assert_eq!(values(&checked.compile(&input)?.call(&(ones.clone(), ones.clone()))?), [2.0, 2.0]);
+    assert_fails(checked.call(&(negative, ones)), &["negative"]);
+    Ok(())
+}

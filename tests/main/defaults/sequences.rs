@@ -103,3 +103,32 @@ fn padding_is_not_scored_as_a_class() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_float_mask_of_zeros_and_ones_is_refused() -> Result<()> {
+    let (x, layer) = (Tensor::randn([1, 3, 4])?, MultiheadAttention::new(4, 2));
+    let attend = |mask: Result<Tensor>| layer.call(&Masked::new(&x).attn_mask(&mask?));
+    let future = Tensor::ones([3, 3])?.triu(1)?;
+    assert_fails(attend(Ok(future.clone())), &["zeros and ones", "mask.ne(0)"]);
+    for bias in
+        [&future - 1, &future * -1e9, future.zeros_like(), Tensor::linspace(0.0, 1.0, 9)?.reshape([3, 3])]
+    {
+        let _: Tensor = attend(bias)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn time_is_not_taken_for_the_classes() -> Result<()> {
+    let labels = Tensor::zeros([2, 5])?.to_dtype(DType::I64)?;
+    let logits = (Tensor::randn([2, 6, 3])?.apply(&Linear::new(3, 5))?.narrow(1, 0, 5)? / 0.7)?;
+    assert_fails(cross_entropy(&logits, &labels), &["axis 1", "flatten(0, -2)"]);
+    assert_fails(nll_loss(&logits.log_softmax(-1)?, &labels), &["axis 1"]);
+    let shorter = logits.narrow(1, 0, 4)?;
+    assert_fails(cross_entropy(&shorter, &shorter.softmax(-1)?), &["axis 1"]);
+
+    let flat = cross_entropy(&logits.flatten(0, -2)?, &labels.flatten(0, -1)?)?;
+    let turned = cross_entropy(&logits.transpose(1, 2)?, &labels)?;
+    assert!((flat - turned)?.abs()?.item::<f32>()? < 1e-6);
+    Ok(())
+}

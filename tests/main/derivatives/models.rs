@@ -54,7 +54,7 @@ fn a_forward_that_takes_a_gradient_can_be_symbolic() -> Result<()> {
 
 fn penalised(critic: &Sequential, (x, y): &(Tensor, Tensor)) -> Result<Tensor> {
     let slopes = grad(x, |x| critic.call(x)?.sum(..))?;
-    mse_loss(&critic.call(x)?, y)? + (slopes.norm(1)? - 1)?.square()?.mean(..)?
+    mse_loss(&critic.call(x)?, y)? + (slopes.norm([1])? - 1)?.square()?.mean(..)?
 }
 
 #[test]

@@ -71,7 +71,7 @@ fn of_reductions_and_products() {
         unary(|x| x.min_keepdim([0, 2])),
         unary(|x| x.var(-1, 1)),
         unary(|x| x.std_keepdim([0, 1], 0)),
-        unary(|x| x.norm(1)),
+        unary(|x| x.norm([1])),
         unary(|x| x.normalize(1)),
         unary(|x| x.logsumexp([0, 2])),
         unary(|x| x.cumsum(1)? + x.cumsum(-1)?),

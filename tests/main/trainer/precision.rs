@@ -74,3 +74,19 @@ fn a_scaler_halves_its_factor_at_an_overflow() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn half_weights_keep_their_small_gradients() -> Result<()> {
+    let train = |dtype| {
+        seed(0);
+        let mut model = sequential![Linear::new(3, 2)];
+        model.set_dtype(dtype)?;
+        let loss = |model: &Sequential, (x, y): &Batch| {
+            cross_entropy(&model.call(&x.to_dtype(dtype)?)?.to_dtype(DType::F32)?, y)? * 1e-7
+        };
+        Trainer::new(&mut model, Sgd::new(5e6), batches(8, 8), loss).epochs(3).quiet(true).fit()?;
+        Ok::<_, Error>(weights(&model))
+    };
+    assert_near("weights", &train(DType::F16)?, &train(DType::F32)?, 5e-3);
+    Ok(())
+}

@@ -1,0 +1,39 @@
+//! Whether a tensor's last axis holds what a linear layer made of a sequence.
+//!
+//! The class losses look for classes on axis 1, and no shape tells `[batch, time, classes]` from that when the sizes
+//! agree or the target has them all. As with a [`Polarity`](super::Polarity), this only ever turns a mistake into an error.
+
+use std::sync::Arc;
+
+use super::{Op, Tensor};
+use crate::error::{Result, ensure};
+
+impl Tensor {
+    /// For this output of `op`.
+    #[must_use]
+    pub(super) fn featured_after(mut self, op: &Op, inputs: &[&Self]) -> Self {
+        let has_features_last = self.ndims() > 2
+            && match op {
+                Op::Linear(_) => true,
+                Op::Binary(_)
+                | Op::Cast(_)
+                | Op::Pointwise(_)
+                | Op::Slice(_)
+                | Op::Softmax(_)
+                | Op::Unary(_) => inputs.iter().any(|it| it.0.has_features_last),
+                _ => false,
+            };
+        if self.0.has_features_last != has_features_last {
+            Arc::make_mut(&mut self.0).has_features_last = has_features_last;
+        }
+        self
+    }
+
+    pub(crate) fn expect_classes_second(&self, name: &'static str) -> Result<()> {
+        ensure!(!self.0.has_features_last, Shape, name =>
+            "takes axis 1 of {} for the classes, but a linear layer has put its outputs on the last; give it \
+             `logits.flatten(0, -2)?`, and flatten the labels likewise; if axis 1 is meant, first move it to the end",
+            self.0.shape);
+        Ok(())
+    }
+}
