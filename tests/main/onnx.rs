@@ -156,7 +156,8 @@ fn narrow_types_export() -> Result<()> {
         assert!(targets.contains(&number), "{dtype} is cast to {targets:?}");
         export_layer(&format!("dtype.{dtype}"), through, shape!["n", 3], &[&[2, 3], &[5, 3]])?;
     }
-    Ok(())
+    let out_of_range = Lambda::new(|x| (x * 400)?.round()?.to_dtype(DType::U8)?.to_dtype(DType::F32));
+    export_layer("dtype.saturated", out_of_range, shape!["n", 3], &[&[2, 3], &[5, 3]])
 }
 
 #[test]

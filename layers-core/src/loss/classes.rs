@@ -44,7 +44,7 @@ impl CrossEntropyLoss {
                     .advising(advice::for_labels(&logits.shape(), labels))
             };
             unify_all(&logits.shape(), &labels.shape(), misfit)?;
-            logits.expect_classes_second(NAME)?;
+            logits.expect_classes_second(NAME, labels)?;
             let log_p = log_p()?;
             let plain = (-classes.weighted_sum((&log_p * labels.to_dtype(log_p.dtype())?)?)?)?;
             return reduction.apply(smoothed(plain, &|| Ok(log_p.clone()))?)?.to_dtype(dtype);
@@ -129,10 +129,6 @@ impl Labels {
     ) -> Result<Self> {
         let labels = &if labels.dtype() == DType::U8 { labels.to_dtype(DType::I64)? } else { labels.clone() };
         x.label_shape(name, labels)?;
-        // With other sizes, the labels have shown where the classes are.
-        if x.ndims() > 2 && x.dim(1)?.is(x.dim(-1)?) {
-            x.expect_classes_second(name)?;
-        }
         let labels = &labels.presumed_samples();
         let may_ignore = labels.is_symbolic() || labels.to_vec::<i64>()?.contains(&ignore_index);
         let ignored = may_ignore.then(|| labels.eq(ignore_index)).transpose()?;

@@ -94,6 +94,11 @@ impl Builder<'_> {
                 Value,
                 "a custom `Operation` has no ONNX operator; write it with tensor operations instead"
             ),
+            // ONNX leaves open what a float out of range becomes.
+            Op::Cast(_) if dtype == DType::U8 && x[0].dtype().is_float() => {
+                let limited = || x[0].to_dtype(x[0].dtype().for_sums())?.nan_to_num(0.0)?.clamp(0, 255);
+                self.compose(|| limited()?.to_dtype(DType::I64)?.to_dtype(dtype))
+            }
             Op::Cast(_) => self.apply("Cast", x, &[], [Attribute::dtype("to", dtype)]),
             Op::Detach(_) => self.value(&x[0]),
             Op::Unary(op) => self.unary(op, &x[0]),

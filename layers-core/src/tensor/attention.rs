@@ -279,6 +279,12 @@ impl Tensor {
         for (&have, &want) in shape.iter().zip(&scores[missing..]).filter(|(have, _)| !have.is(1)) {
             unify(have, want, misfit)?;
         }
+        if missing > 0 {
+            self.expect_no_batch_axis(
+                scores[0],
+                "give it axes of size 1 after the first, until it has as many as the scores",
+            )?;
+        }
         self.additive_mask(false, dtype)?.reshaped_if_needed(shape.spliced(0..0, vec![1.into(); missing]))
     }
 

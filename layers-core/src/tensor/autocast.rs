@@ -1,5 +1,6 @@
 //! Mixed precision: products in 16 bits, and all else as it is.
 
+use super::operand::F16_MAX;
 use super::{Op, Tensor};
 use crate::context::{Key, Part};
 use crate::device::DType;
@@ -50,8 +51,12 @@ pub(super) fn lowered(
     let dtype = (is_product && result.1 == DType::F32).then(precision).filter(|&it| it != DType::F32)?;
     let run = || {
         let lower = |it: &&Tensor| it.to_dtype(if it.dtype().is_float() { dtype } else { it.dtype() });
-        let inputs = inputs.iter().map(lower).collect::<Result<Vec<_>>>()?;
-        Tensor::run(name, op.clone(), &Vec::from_iter(&inputs), (result.0.clone(), dtype))?
+        let mut inputs_lowered = inputs.iter().map(lower).collect::<Result<Vec<_>>>()?;
+        if let (Op::Attention(_), DType::F16, [_, _, _, mask]) = (op, dtype, inputs) {
+            // A row of -1e9 would become one of -∞, whose softmax is NaN.
+            inputs_lowered[3] = lower(&&mask.isinf()?.where_cond(mask, mask.clamp(-F16_MAX, F16_MAX))?)?;
+        }
+        Tensor::run(name, op.clone(), &Vec::from_iter(&inputs_lowered), (result.0.clone(), dtype))?
             .to_dtype(DType::F32)
     };
     // A compact weight has fewer bits already.

@@ -116,7 +116,7 @@ impl Tensor {
         Ok(grids)
     }
 
-    /// These values as another type. Floats become integers by dropping the fraction, and integers wrap.
+    /// These values as another type. Floats become integers by dropping the fraction, and stop at the ends of their range. Integers wrap.
     #[doc(alias("to", "type", "type_as", "float", "double", "half", "bfloat16", "long", "byte", "bool"))]
     pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
         if dtype == self.dtype() {

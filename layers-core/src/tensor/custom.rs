@@ -119,6 +119,8 @@ impl Definition for Custom {
                 let output = Recording::paused(compute).map_err(|error| error.context(name))?;
                 ensure!(output.shape() == *shape && output.dtype() == dtype, Shape, name =>
                     "gave {} {}, but its rules promise {shape} {dtype}", output.shape(), output.dtype());
+                ensure!(!output.has_gradient(), Gradient, name =>
+                    "computes with a tensor that needs a gradient but is none of its inputs; pass it to `custom`, or `detach` it");
                 Tensor::from_raw(output.raw(name)?)
             }
         }];

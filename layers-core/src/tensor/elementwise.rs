@@ -122,9 +122,13 @@ pub(super) fn binary(name: &'static str, op: Binary, left: &Value, right: &Value
             result
         });
     }
-    let (a, b) = (left.to_tensor(dtype)?, right.to_tensor(dtype)?);
+    // So does a tensor without axes, such as a count.
+    let is_outvoted = |it: &Value| matches!(it, Value::Tensor(it) if it.ndims() == 0 && it.dtype() != dtype);
+    let working = if is_outvoted(left) || is_outvoted(right) { dtype.for_sums() } else { dtype };
+    let working = if dtype.is_float() { working } else { dtype };
+    let (a, b) = (left.to_tensor(working)?, right.to_tensor(working)?);
     let shape = common_shape(name, &a.0.shape, &b.0.shape)?;
-    Tensor::run(name, op, &[&a, &b], (shape, dtype))
+    Tensor::run(name, op, &[&a, &b], (shape, working))?.to_dtype(dtype)
 }
 
 /// Both inputs have the output's dtype.

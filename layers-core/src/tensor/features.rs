@@ -29,8 +29,10 @@ impl Tensor {
         self
     }
 
-    pub(crate) fn expect_classes_second(&self, name: &'static str) -> Result<()> {
-        ensure!(!self.0.has_features_last, Shape, name =>
+    /// For logits whose `target` fits classes on axis 1. Fails if it fits them on the last axis too, where they were made.
+    pub(crate) fn expect_classes_second(&self, name: &'static str, target: &Self) -> Result<()> {
+        let fits_last = target.0.shape.iter().zip(self.0.shape.iter()).all(|(a, b)| a.is(*b));
+        ensure!(!(self.0.has_features_last && fits_last), Shape, name =>
             "takes axis 1 of {} for the classes, but a linear layer has put its outputs on the last; give it \
              `logits.flatten(0, -2)?`, and flatten the labels likewise; if axis 1 is meant, first move it to the end",
             self.0.shape);

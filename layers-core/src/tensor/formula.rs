@@ -253,7 +253,10 @@ impl Formula {
             self = self.with_constants(|it| (is_length || it.is_inverted) && !it.follows(length));
         }
         let is_half = || self.counts[0] > 2 && divisor.plain_number() == Some(2.0);
-        if self.degree == 1.0 && divisor.formula().is_none() && !divisor.has_gradient() && !is_half() {
+        // So is a number like the length, under anything else that grows with the batch.
+        let is_length = || divisor.plain_number().is_some_and(|it| is_multiple(it, self.counts[0] as f64));
+        let grows = self.degree == 1.0 || (self.degree > 0.0 && is_length());
+        if grows && divisor.formula().is_none() && !divisor.has_gradient() && !is_half() {
             let kind =
                 if matches!(divisor.0.origin, Origin::Other) { TermKind::Count } else { TermKind::Total };
             return self.then(Step::Div, Some(Self::term(kind, divisor)));
@@ -323,6 +326,13 @@ impl Formula {
         let (is_inexact, counts) = (matches!(value.0.origin, Origin::Mixed(_)), [value.0.origin.length(), 0]);
         let is_opaque = is_inexact && value.has_gradient();
         Self { is_inexact, is_opaque, counts, ..Self::term(TermKind::Averaged, value) }
+    }
+
+    /// Whether this gives the value for all the data with no guess at a term, and does not grow with it.
+    pub(crate) fn is_surely_a_mean(&self) -> bool {
+        let is_guess =
+            |it: &Step| matches!(it, Step::Term { kind: TermKind::Averaged | TermKind::Count, .. });
+        self.degree == 0.0 && !self.is_inexact && !self.steps.iter().any(is_guess)
     }
 
     pub(super) fn has_averaged_term(&self) -> bool {

@@ -18,6 +18,7 @@ impl Tensor {
         };
         let class_axis = shape.ndims().min(2).checked_sub(1).ok_or_else(misfit)?;
         let unified = unify_all(&shape.spliced(class_axis..class_axis + 1, []), &labels.shape(), misfit)?;
+        self.expect_classes_second(name, labels)?;
         labels.expect_indices(name, "labels").map(|()| unified)
     }
 

@@ -6,6 +6,8 @@ use crate::device::{DType, Device, Raw};
 use crate::error::{Result, ensure};
 use crate::shape::{Dim, Shape};
 
+pub(super) const F16_MAX: f64 = half::f16::MAX.to_f64_const();
+
 /// A tensor, a [`Param`](crate::Param) or a [`Buffer`](crate::Buffer), a reference to one of those, a number, a
 /// size, or a `Result<Tensor>`, whose error becomes the operation's. It is sealed.
 #[diagnostic::on_unimplemented(
@@ -76,9 +78,13 @@ impl Value {
         .to_dtype(dtype)
     }
 
-    /// As `to_tensor`, but a number that an integer `dtype` cannot hold is an error.
+    /// As `to_tensor`, but a number that an integer `dtype` cannot hold is an error. One past the range of `f16`, as
+    /// a mask's -1e9 is, stays finite.
     pub(super) fn stored_as(&self, name: &'static str, dtype: DType) -> Result<Tensor> {
         let number = match *self {
+            Self::Float(number) if dtype == DType::F16 && number.is_finite() => {
+                return Self::Float(number.clamp(-F16_MAX, F16_MAX)).to_tensor(dtype);
+            }
             Self::Float(number) => number,
             Self::Int(number) if dtype == DType::U8 => number as f64,
             _ => 0.0,

@@ -86,7 +86,8 @@ impl PerSample {
             |scaling: &Option<(Binary, Tensor)>| scaling.as_ref().is_some_and(|(_, it)| is_extensive(it));
         let is_coupled = self.is_coupled
             || (divisor(&self.scaling) && !divisor(&scaling))
-            || others().any(|it| is_of_batch(it) && !is_extensive(it));
+            || others().any(|it| is_of_batch(it) && !is_extensive(it))
+            || matches!(op, Op::Softmax(op::Softmax { axis, .. }) | Op::Cumsum(op::Cumsum { axis }) | Op::Cumprod(op::Cumprod { axis }) if Some(*axis) == self.axis);
         let is_selection = matches!(op, Op::Counted(op::Counted::Trues))
             || inputs.iter().any(|it| it.per_sample().is_some_and(|it| it.is_selection));
         let mut samples = Self { scaling, is_coupled, is_selection, ..*self };
@@ -165,14 +166,7 @@ impl PerSample {
             Op::Reduction(op::Reduction { axes, keepdim: false, .. }) => {
                 axis - axes.iter().filter(|&&it| it < axis).count()
             }
-            Op::Softmax(op::Softmax { axis: along, .. })
-            | Op::Cumsum(op::Cumsum { axis: along })
-            | Op::Cumprod(op::Cumprod { axis: along })
-            | Op::ArgExtreme(op::ArgExtreme { axis: along, .. })
-                if *along == axis =>
-            {
-                return None;
-            }
+            Op::ArgExtreme(op::ArgExtreme { axis: along, .. }) if *along == axis => return None,
             Op::ArgExtreme(op::ArgExtreme { axis: along, .. }) => axis - usize::from(*along < axis),
             Op::IndexSelect(op::IndexSelect { axis: along }) if at == 1 => along + axis,
             Op::IndexSelect(op::IndexSelect { axis: along }) if *along < axis => broadcast()?,

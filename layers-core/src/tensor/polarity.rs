@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use super::{Op, Tensor};
 use crate::device::DType;
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, ensure};
+use crate::shape::Dim;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Polarity {
@@ -57,6 +58,15 @@ impl Tensor {
             Arc::make_mut(&mut self.0).polarity = polarity;
         }
         self
+    }
+
+    /// Fails if this came from padding, and has the `batch` on an axis that attention reads as another.
+    pub(crate) fn expect_no_batch_axis(&self, batch: Dim, mend: &str) -> Result<()> {
+        let has_batch =
+            self.0.polarity.is_some() && self.ndims() > 1 && self.0.shape[0].is(batch) && !batch.is(1);
+        ensure!(!has_batch, Shape, "attention" =>
+            "would take the samples of a padded batch's mask {} for queries or heads; {mend}", self.0.shape);
+        Ok(())
     }
 
     /// Fails if, as a mask for attention in which true `hides` or else shows, this would not hide its padding.

@@ -27,10 +27,18 @@ impl Tensor {
         Self::cat(&columns, 1)
     }
 
-    /// The elements where the `bool` `mask` is true, on one axis, after both are broadcast: Python's `x[mask]`.
+    /// The elements where the `bool` `mask` is true, on one axis, after both are broadcast. Python's `x[mask]` lines a mask of
+    /// fewer axes up with the first ones instead, so a mask that fits those is an error.
     pub fn masked_select(&self, mask: &Self) -> Result<Self> {
         const NAME: &str = "masked_select";
         mask.expect_mask(NAME)?;
+        let is_of_rows = (1..self.ndims()).contains(&mask.ndims())
+            && mask.0.shape.iter().zip(self.0.shape.iter()).all(|(a, b)| a.is(*b))
+            && !mask.numel().is(1);
+        ensure!(!is_of_rows, Shape, NAME =>
+            "lines its mask {} up with the last axes of {}, where Python's `x[mask]` takes the first; to pick rows, call \
+             `x.flatten(0, {})?.index_select(0, &mask.flatten(0, -1)?.nonzero()?.squeeze(1)?)`; for the last axes, \
+             `expand` the mask", mask.0.shape, self.0.shape, mask.ndims() - 1);
         let shape = common_shape(NAME, &self.0.shape, &mask.0.shape)?;
         let flat = |it: &Self| it.expand(&shape)?.flatten(0, -1);
         flat(self)?.picked(0, &Counted::Trues.of(NAME, &flat(mask)?)?)

@@ -52,7 +52,7 @@ pub(super) const VALIDATION: &str = "val_";
 /// | a sum's divisor that is a multiple of `n` | a count |
 /// | a sum's factor of three or more digits that is a round number over `n`, such as `0.5 / 64`, or a metric's `100 / n` | one over a count |
 /// | a sum's whole factor or half, or any number of a sum that is then added to a sum or divided by a count | a constant |
-/// | a sum's shorter factor that equals `1 / n`, `0.5 / n` or `100 / n`, such as `0.1` in batches of 10, and the divisors `n - 1` and `n + 1` | neither: it is in doubt |
+/// | a sum's shorter factor that equals `1 / n`, `0.5 / n` or `100 / n`, such as `0.1` in batches of 10, the divisors `n - 1` and `n + 1`, and one that is the number of all samples | neither: it is in doubt |
 /// | a sum's other factors and divisors, and a mean's factor | a constant |
 ///
 /// These cases are errors, which `count` or `summed` settles:
@@ -85,7 +85,8 @@ impl Scores {
         self
     }
 
-    /// Takes the loss and every metric that is a tensor for a mean over so many things, however it was computed.
+    /// Takes the loss for a mean over so many things, however it was computed. So it does each metric that is a tensor, unless
+    /// that is a formula of means, as `accuracy` and `perplexity` are.
     pub fn count(self, count: usize) -> Self {
         Self { count: Some(count), ..self }
     }
@@ -124,6 +125,7 @@ impl Scores {
         let length = || batch.iter().find_map(|it| it.shape().first()?.get_static());
         let formula = |(name, value): (_, &Tensor)| match (self.count, value.formula()) {
             _ if self.is_summed && name == LOSS => Formula::term(TermKind::Total, value),
+            (_, Some(formula)) if name != LOSS && formula.is_surely_a_mean() => formula.clone(),
             (Some(count), _) => Formula::mean(value, count),
             (None, Some(formula)) => formula.clone(),
             (None, None) => {

@@ -31,6 +31,9 @@ pub(super) struct Tally {
     /// The number of samples in one batch's sums, or 0 if its batches differ in that. In a batch of graphs, that need not be its first tensor's length.
     #[serde(default)]
     summed: f64,
+    /// The number of elements in the first batch's sums.
+    #[serde(skip)]
+    elements: f64,
     /// The number of samples.
     length: f64,
 }
@@ -72,6 +75,7 @@ impl Tally {
             is_opaque: formula.is_opaque && length > 1.0,
             is_inexact: formula.is_inexact,
             summed: formula.counts[0] as f64,
+            elements: formula.counts[1] as f64,
             length,
         };
         if tally.degree >= 0.0 {
@@ -148,8 +152,14 @@ impl Tally {
 
     /// For the score of a whole dataset.
     pub(super) fn require_one_reading(&self) -> Result<()> {
+        // The size of the dataset is a multiple of a batch's length, as a count of its elements is.
+        let is_size = |((kind, _), it): ((TermKind, bool), &Option<Repeated>)| {
+            kind == TermKind::Count
+                && it.is_some_and(|it| it.number == self.length && it.number > 2.0 * self.elements)
+        };
+        let may_be_size = self.summed > 0.0 && self.kinds().zip(&self.repeated).any(is_size);
         ensure!(
-            self.constants().all(|(_, _, is_in_doubt)| !is_in_doubt),
+            !may_be_size && self.constants().all(|(_, _, is_in_doubt)| !is_in_doubt),
             Value,
             "it has a sum that is scaled by a plain number, and batches of one length do not show whether that is a \
              constant or comes from their length; for a mean, divide by the size itself, or {COUNT_OR_SUM}"

@@ -478,3 +478,35 @@ fn training_and_validation_read_a_plain_number_alike() -> Result<()> {
     assert_fails(epoch([32, 8, 1], 0.01, unbiased), &["validation", "count(n)`"]);
     Ok(())
 }
+
+#[test]
+fn a_score_that_ties_its_samples_together_is_not_added_up() -> Result<()> {
+    let ones = Tensor::ones([16, 1])?;
+    let score = |size, loss: Loss| {
+        evaluate(&mut zeros()?, &from_tensors(&ones, &ones)?.batch(size).collate(), loss).map(|it| it["loss"])
+    };
+    let losses: [(Loss, f64); 4] = [
+        (|_, (x, _)| x.norm(..)? / x.dim(0)?, 0.25),
+        (|_, (x, _)| (x * x.softmax(0)?)?.sum(..), 1.0),
+        (|_, (x, _)| (x * x.cumsum(0)?)?.mean(..), 8.5),
+        (|_, (x, _)| x.sum(..)? / 16, 1.0),
+    ];
+    for (loss, whole) in losses {
+        assert_near("one batch", &[score(16, loss)?], &[whole], 1e-6);
+        assert_fails(score(4, loss), &["count(n)`"]);
+    }
+    assert_near("a norm", &[score(4, |_, (x, _)| x.norm(..))?], &[4.0], 1e-6);
+    assert_near("a count", &[score(4, |_, (x, _)| x.repeat([1, 4])?.sum(..)? / 16)?], &[1.0], 1e-6);
+    Ok(())
+}
+
+#[test]
+fn a_count_leaves_a_metric_its_own_formula() -> Result<()> {
+    let (logits, classes) = (Tensor::randn([6, 3])?, labels(&[0, 1, 2, 2, 1, 0])?);
+    let scores = |_: &Linear, (x, y): &Batch| {
+        Ok(Scores::new(cross_entropy(x, y)?).metric("perplexity", perplexity(x, y)?).count(2))
+    };
+    let found = evaluate(&mut zeros()?, &from_tensors(&logits, &classes)?.batch(2).collate(), scores)?;
+    assert_near("perplexity", &[found["perplexity"]], &as_f64(&perplexity(&logits, &classes)?), 1e-5);
+    Ok(())
+}

@@ -124,11 +124,36 @@ fn time_is_not_taken_for_the_classes() -> Result<()> {
     let logits = (Tensor::randn([2, 6, 3])?.apply(&Linear::new(3, 5))?.narrow(1, 0, 5)? / 0.7)?;
     assert_fails(cross_entropy(&logits, &labels), &["axis 1", "flatten(0, -2)"]);
     assert_fails(nll_loss(&logits.log_softmax(-1)?, &labels), &["axis 1"]);
+    assert_fails(accuracy(&logits, &labels), &["axis 1"]);
     let shorter = logits.narrow(1, 0, 4)?;
     assert_fails(cross_entropy(&shorter, &shorter.softmax(-1)?), &["axis 1"]);
 
     let flat = cross_entropy(&logits.flatten(0, -2)?, &labels.flatten(0, -1)?)?;
     let turned = cross_entropy(&logits.transpose(1, 2)?, &labels)?;
     assert!((flat - turned)?.abs()?.item::<f32>()? < 1e-6);
+    Ok(())
+}
+
+#[test]
+fn the_samples_of_a_padding_mask_are_not_taken_for_queries() -> Result<()> {
+    let sequences = vec![Tensor::randn([2, 4])?, Tensor::randn([3, 4])?, Tensor::randn([1, 4])?];
+    let padded = InMemory::new(sequences).batch(3).collate_padded(0.0).next()?.expect("a batch");
+    let (x, mask) = (padded.values(), padded.mask());
+    let attend =
+        |mask: &Tensor| x.scaled_dot_product_attention(x, x, AttentionOptions::new().attn_mask(mask));
+    assert_fails(attend(mask), &["for queries or heads", "axes of size 1"]);
+    assert_eq!(attend(&mask.unsqueeze(1)?)?.sizes()?, [3, 3, 4]);
+    let masked = Masked::new(x).attn_mask(&mask.logical_not()?);
+    assert_fails(MultiheadAttention::new(4, 2).call(&masked), &["key_padding_mask"]);
+    Ok(())
+}
+
+#[test]
+fn a_mask_of_rows_does_not_select_columns() -> Result<()> {
+    let (x, mask) = (Tensor::arange(9)?.reshape([3, 3])?, Tensor::arange(3)?.eq(0)?);
+    assert_fails(x.masked_select(&mask), &["x.flatten(0, 0)?.index_select(0", "`expand` the mask"]);
+    let rows = x.flatten(0, 0)?.index_select(0, &mask.flatten(0, -1)?.nonzero()?.squeeze(1)?)?;
+    assert_eq!(rows.to_vec::<i64>()?, [0, 1, 2]);
+    assert_eq!(x.masked_select(&mask.expand([3, 3])?)?.to_vec::<i64>()?, [0, 3, 6]);
     Ok(())
 }

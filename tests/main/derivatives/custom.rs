@@ -46,3 +46,27 @@ fn any_other_gives_the_first_order_and_then_an_error() -> Result<()> {
     assert_eq!(as_f64(&grad(&x, |w| w * grad(&x, bump)?)?), [2.0 * e]);
     Ok(())
 }
+
+#[test]
+fn an_operation_cannot_hide_a_tensor_that_needs_a_gradient() -> Result<()> {
+    struct Times(Tensor);
+    impl Operation for Times {
+        const NAME: &str = "times";
+        fn shape(&self, inputs: &[Shape]) -> Result<Shape> {
+            Ok(inputs[0].clone())
+        }
+        fn forward(&self, inputs: &[Tensor]) -> Result<Tensor> {
+            &inputs[0] * &self.0
+        }
+        fn backward(&self, _: &[Tensor], _: &Tensor, gradient: &Tensor) -> Result<Vec<Option<Tensor>>> {
+            Ok(vec![Some((gradient * &self.0)?)])
+        }
+    }
+    let x = Tensor::scalar(3_f32);
+    crate::common::assert_fails(
+        grad(&x, |x| Tensor::custom(Times(x.clone()), &[x])),
+        &["none of its inputs"],
+    );
+    assert_eq!(grad(&x, |x| Tensor::custom(Times(x.detach()), &[x]))?.item::<f32>()?, 3.0);
+    Ok(())
+}

@@ -90,3 +90,24 @@ fn half_weights_keep_their_small_gradients() -> Result<()> {
     assert_near("weights", &train(DType::F16)?, &train(DType::F32)?, 5e-3);
     Ok(())
 }
+
+#[test]
+fn numbers_past_the_range_of_f16_do_not_become_infinite() -> Result<()> {
+    let halves = Tensor::full([70_000], 0.5)?.to_dtype(DType::F16)?;
+    assert_near("a masked mean", &as_f64(&(halves.sum(..)? / halves.gt(0)?.sum(..)?)?), &[0.5], 1e-3);
+    let pair = halves.narrow(0, 0, 2)?;
+    assert_eq!(as_f64(&pair.masked_fill(&pair.gt(0)?, -1e9)?.softmax(0)?), [0.5; 2]);
+
+    let (x, mask) = (Tensor::ones([2, 2])?, Tensor::full([2, 2], -1e9)?);
+    let attend = || x.scaled_dot_product_attention(&x, &x, AttentionOptions::new().attn_mask(&mask));
+    assert_eq!(as_f64(&autocast(DType::F16, attend)?), as_f64(&attend()?));
+    Ok(())
+}
+
+#[test]
+fn a_part_in_full_precision_has_its_backward_pass_in_it() -> Result<()> {
+    let (layer, x) = (Linear::new(4, 4), Tensor::randn([3, 4])?);
+    let gradient = || grad(&x, |x| autocast(DType::F32, || layer.call(x))?.sum(..)? * 1e-9);
+    assert_eq!(as_f64(&autocast(DType::F16, gradient)?), as_f64(&gradient()?));
+    Ok(())
+}

@@ -73,7 +73,10 @@ impl Masked {
                 let role = "an attn_mask of [batch * heads, queries, keys]";
                 fit(mask, role, &[batch * heads, queries, keys], &[batch, heads, queries, keys])
             }
-            _ => fit(mask, "an attn_mask of [queries, keys]", &[queries, keys], &[queries, keys]),
+            _ => {
+                mask.expect_no_batch_axis(batch, "give it to `key_padding_mask`")?;
+                fit(mask, "an attn_mask of [queries, keys]", &[queries, keys], &[queries, keys])
+            }
         });
         let padding = self.key_padding_mask.iter().map(|mask| {
             let to = [batch, 1.into(), 1.into(), keys];

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::{Links, Node, Recording, Rule, Step, Tape};
-use crate::device::Reduce;
+use crate::device::{DType, Reduce};
 use crate::error::Result;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, autocast};
 
 /// A recording that has ended.
 pub(crate) struct Record {
@@ -69,7 +69,9 @@ impl Record {
             let line = self.nodes[index].line;
             // What a surrounding recording notes of this step belongs to the forward call too.
             let _line = line.enter();
-            self.pass_on(index, &mut step, &mut sums, again).map_err(|error| error.in_backward_of(line))?;
+            // Each step has the precision of its forward call, through the types that it saved.
+            autocast(DType::F32, || self.pass_on(index, &mut step, &mut sums, again))
+                .map_err(|error| error.in_backward_of(line))?;
             if again {
                 self.nodes[index].step = step;
             }

@@ -19,6 +19,7 @@ pub(super) fn for_logits(name: &'static str, logits: &Tensor, labels: &Tensor) -
         let misfit = err!(Shape, name => "expects labels of {expected} for logits of {}, but they are {given}", logits.shape());
         return Err(misfit.advising(advice::for_labels(&logits.shape(), labels)));
     }
+    logits.expect_classes_second(name, labels)?;
     ensure!(matches!(dtype, DType::I64 | DType::U8), DType, name => "expects i64 labels, but they are {dtype}; {}", advice::convert("them", DType::I64));
     within(name, &labels.to_dtype(DType::I64)?, classes)
 }
