@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use layers_core::data::{image_files, read_image, write_csv};
+use layers_core::data::{read_image, write_csv};
 use layers_core::prelude::*;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::data::{bad, note_left_out, require_a_score_for_each, require_other_file, unreadable};
 use crate::options::Predict;
@@ -76,7 +77,7 @@ fn rows(columns: &Columns, options: &Predict) -> Result<([String; 2], Named)> {
 fn images(options: &Predict) -> Result<Named> {
     let mut files = Vec::<PathBuf>::new();
     for input in &options.inputs {
-        files.extend(if input.is_dir() { image_files(input)? } else { vec![input.clone()] });
+        files.extend(if input.is_dir() { images_in(input)? } else { vec![input.clone()] });
     }
     files.iter().try_for_each(|file| require_other_file(&options.out, file))?;
     if options.reading.drop_missing && files.iter().any(|file| read_image(file).is_ok()) {
@@ -88,4 +89,23 @@ fn images(options: &Predict) -> Result<Named> {
     let read =
         |file: &Path| Ok((read_image(file).map_err(|it| unreadable(&it))?, file.display().to_string()));
     Ok(InMemory::new(files).par_map(2, move |file| read(&file)))
+}
+
+/// The images at any depth under `folder`, but for hidden ones.
+fn images_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let is_visible = |it: &DirEntry| it.depth() == 0 || !it.file_name().to_string_lossy().starts_with('.');
+    let entries =
+        WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_visible);
+    let mut files =
+        entries.map(|it| it.map(DirEntry::into_path).map_err(Error::other)).collect::<Result<Vec<_>>>()?;
+    files.retain(|it| !it.is_dir());
+    let is_image = |file: &Path| {
+        let extension = file.extension().unwrap_or_default();
+        ["jpg", "jpeg", "jpe", "jfif", "png", "bmp"].iter().any(|it| extension.eq_ignore_ascii_case(it))
+    };
+    note_left_out(
+        files.extract_if(.., |it| !is_image(it)).count(),
+        "files that are no JPEG, PNG or BMP images",
+    );
+    if files.is_empty() { bad(format!("{} has no images", folder.display())) } else { Ok(files) }
 }

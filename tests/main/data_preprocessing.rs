@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use layers_core::data::{Random, image_files, read_image, write_image};
+use layers_core::data::{Random, read_image, write_image};
 use layers_core::prelude::*;
 use prost::Message;
 
@@ -293,6 +293,10 @@ fn a_label_that_may_have_to_move_is_not_left_behind() -> Result<()> {
     for sizes in [vec![1, 4], vec![1, 4, 6], vec![3, 2], vec![5, 5]] {
         assert_fails(flipped((0_i64, Tensor::zeros(sizes)?)), &["`Boxes(label)`", "`Unmoved(label)`"]);
     }
+    for flat in [Tensor::arange(6)?, Tensor::rand([1, 6])?] {
+        assert_fails(flipped(flat), &["a number for each pixel", "`Unmoved(label)`"]);
+    }
+    assert_eq!(as_f64(&flipped(Tensor::full([6], -0.5)?)?), [-0.5; 6]);
     assert_fails(flipped(Boxes((&corners / 4.0)?)), &["expects pixels", "width, 3"]);
     assert_fails(flipped(Boxes(corners.flip(1)?)), &["left, top, right and bottom"]);
     assert_fails(flipped(Tensor::zeros([2, 3, 1])?), &["channels last"]);
@@ -370,6 +374,12 @@ fn a_trainer_refuses_held_out_samples_that_it_trains_on() -> Result<()> {
         (from(0).folds(3, 0)?.remove(0).0, from(0).folds(3, 0)?.remove(1).1),
         (both.clone(), both.clone().split(0.5, 0)?.1),
         (windows.clone(), windows.split_by_time(0.3)?.1),
+        (from(0).forecast(3, 1), from(0).split_by_time(0.3)?.1.forecast(3, 1)),
+        (from(0).split_by_time(0.2)?.0.forecast(2, 1), from(0).split_by_time(0.5)?.1.forecast(2, 1)),
+        (rest.clone().chain(held.clone()), held.clone()),
+        (from(20).chain(from(0)), held.clone()),
+        (rest.clone().chain(from(20)), from(40).chain(from(0).split(0.3, 1)?.1)),
+        from(0).chain(from(0).map(|(x, y)| Ok(((x * 2)?, y)))).split(0.3, 0)?,
     ] {
         assert_fails(fit(train, validation), &["also trained on", "from one call"]);
     }
@@ -384,7 +394,10 @@ fn a_trainer_refuses_held_out_samples_that_it_trains_on() -> Result<()> {
         (rest.clone(), rest.clone().take(3)),
         (rest.clone().split(0.5, 1)?.0, held.clone()),
         (rest.clone(), from(20)),
-        (rest.chain(from(20)), held),
+        (rest.clone().chain(rest.clone().map(Ok)), held.clone()),
+        (rest.clone().chain(from(20).split(0.3, 0)?.0), rest.clone()),
+        (rest.chain(from(20)), from(40).chain(held)),
+        fetched(0.0).chain(fetched(20.0)).split(0.5, 0)?,
         both.split(0.5, 0)?,
         (from(0).take(10), future.clone()),
         (past.forecast(2, 1), future.forecast(2, 1)),
@@ -393,6 +406,52 @@ fn a_trainer_refuses_held_out_samples_that_it_trains_on() -> Result<()> {
         fit(train, validation)?;
     }
     Ok(())
+}
+
+#[test]
+fn a_trainer_refuses_a_model_that_another_fold_has_trained() -> Result<()> {
+    let x = Tensor::rand([12, 1])?;
+    let data = from_tensors(&x, &x)?;
+    let fit = |model: &mut Linear, (train, validation): &(Pairs, Pairs)| {
+        let batches = train.clone().shuffle(0).batch(4).collate();
+        Trainer::new(model, Sgd::new(0.01), batches, |model, (x, y)| mse_loss(&model.call(x)?, y))
+            .validation(validation.clone().batch(4).collate())
+            .fit()
+            .map(drop)
+    };
+    let (folds, mut model) = (data.clone().folds(3, 0)?, Linear::new(1, 1));
+    let fresh = model.weights_to_bytes()?;
+    fit(&mut model, &(data.clone(), data.clone()))?;
+    fit(&mut model, &folds[0])?;
+    fit(&mut model, &folds[0])?;
+    for model in [&mut model.duplicate(), &mut model] {
+        assert_fails(fit(model, &folds[1]), &["an earlier `fit`", "a new model for each fold"]);
+    }
+    model.reset_parameters();
+    fit(&mut model, &folds[1])?;
+    model.load_weights_from_bytes(&fresh, &LoadOptions::new())?;
+    fit(&mut model, &folds[2])?;
+    model.reset_parameters();
+    data.folds_by_time(3)?.iter().try_for_each(|fold| fit(&mut model, fold))
+}
+
+#[test]
+fn a_trainer_refuses_statistics_of_held_out_windows() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let text = String::from_iter((0..20).map(|it| format!("{it},{}\n", it % 2)));
+    let table = Csv::new(write(folder.path(), "t.csv", format!("x,y\n{text}"))).label("y").read()?;
+    let (train, validation) = table.classification()?.forecast(3, 1).split_by_time(0.3)?;
+    let fit = |scale: Standardize| {
+        let mut model = sequential![scale, Flatten, Linear::new(3, 2)];
+        let batches = train.clone().batch(4).collate();
+        Trainer::new(&mut model, Sgd::new(0.01), batches, |it, (x, y)| cross_entropy(&it.call(x)?, y))
+            .validation(validation.clone().batch(4).collate())
+            .fit()
+            .map(drop)
+    };
+    assert_fails(fit(Standardize::fit(&table.features())?), &["only the training part"]);
+    fit(Standardize::fit(&table.features().split_by_time(0.3)?.0)?)?;
+    fit(Standardize::fit(&train)?)
 }
 
 #[test]
@@ -449,7 +508,7 @@ fn a_written_image_reads_back() -> Result<()> {
     assert_fails(write_image(&image.permute([1, 2, 0])?, &path), &["`permute([2, 0, 1])`"]);
     assert_fails(write_image(&Tensor::zeros([0, 3])?, &path), &["pixels"]);
     assert_fails(write_image(&image, folder.path().join("c.gif")), &["`.png`"]);
-    assert_eq!(image_files(folder.path())?, ["a.png", "b.BMP"].map(|name| folder.path().join(name)));
+    assert_eq!(folder.path().read_dir()?.count(), 2);
     Ok(())
 }
 
@@ -458,5 +517,17 @@ fn padding_may_be_a_whole_number() -> Result<()> {
     let batch =
         numbers(2).map(|count| Ok(vec![7_i64; count as usize + 1])).batch(2).collate_padded(0).next()?;
     assert_eq!(batch.unwrap().values().to_vec::<i64>()?, [7, 0, 7, 7]);
+    Ok(())
+}
+
+#[test]
+fn padded_labels_of_any_dtype_are_not_scored_without_their_mask() -> Result<()> {
+    let logits = Tensor::randn([2, 3, 2])?;
+    for dtype in [DType::I64, DType::U8, DType::F32] {
+        let batches =
+            from_fn(2, move |at| Tensor::arange(at + 1)?.to_dtype(dtype)).batch(2).collate_padded(0);
+        let labels = all(&mut batches.map(|it| it.values().to_dtype(DType::I64))).remove(0);
+        assert_fails(cross_entropy(&logits, &labels), &["padding"]);
+    }
     Ok(())
 }

@@ -484,3 +484,179 @@ fn one_error_names_each_column_at_fault() -> Result<()> {
     assert_eq!(read(&names(30), |csv| csv.categorical(["name"]))?.columns().width(), 30);
     Ok(())
 }
+
+#[test]
+fn a_model_that_holds_its_columns_does_not_predict_on_others() -> Result<()> {
+    #[derive(Cell)]
+    struct Holder {
+        columns: Columns,
+        fc: Linear,
+    }
+    impl Forward for Holder {
+        fn forward(&self, x: &Tensor) -> Result<Tensor> {
+            self.fc.call(x)
+        }
+    }
+    let options = |csv: Csv| csv.categorical(["soil"]);
+    let train = read("a,b,soil\n1,2,clay\n3,4,sand\n", options)?;
+    let model = reloaded(&Holder { columns: train.columns().clone(), fc: Linear::new(4, 1) })?;
+    let inputs = |table: Table| -> Result<_> {
+        let batch = all(&mut table.features().batch(2).collate()).remove(0);
+        let picked =
+            batch.index_select(0, &Tensor::arange(1)?)?.to_dtype(DType::F64)?.to_dtype(DType::F32)?;
+        let window = all(&mut table.features().windows(2).collate().batch(1).collate()).remove(0);
+        Ok([all(&mut table.features()).remove(0), batch.select(0, 1)?, batch, picked, window])
+    };
+    let swapped = "b,a,soil\n2,1,clay\n4,3,sand\n";
+    for text in [swapped, "a,b,soil\n1,2,loam\n3,4,sand\n"] {
+        for x in inputs(read(text, options)?)? {
+            assert_fails(model.call(&x), &["the model has the columns", "its input has", "`with_columns`"]);
+            assert_fails(sequential![train.columns().clone()].call(&x), &["`with_columns`"]);
+        }
+    }
+    let expected = inputs(train.clone())?.map(|x| as_f64(&model.call(&x).unwrap()));
+    for table in [
+        read(swapped, |csv| csv.with_columns(&model.columns))?,
+        read("A,b,soil,note\n1,2,clay,x\n3,4,sand,y\n", |csv| options(csv).id("note"))?,
+    ] {
+        assert_eq!(inputs(table)?.map(|x| as_f64(&model.call(&x).unwrap())), expected);
+    }
+    let [.., by_hand, _, _] = inputs(read(swapped, options)?)?;
+    let by_hand = by_hand.index_select(1, &Tensor::from_vec(vec![1_i64, 0, 2, 3], [4])?)?;
+    assert_eq!(as_f64(&model.call(&by_hand)?), expected[2]);
+    Ok(())
+}
+
+#[test]
+fn weights_load_whatever_names_the_rows() -> Result<()> {
+    let net = |text, options: fn(Csv) -> Csv| -> Result<_> {
+        Ok(sequential![columns: read(text, options)?.columns().clone(), fc: Linear::new(2, 1)])
+    };
+    let bytes = net("tag,a,b\nx,1.5,2\n", |csv| csv.id("tag"))?.weights_to_bytes()?;
+    let load = |mut net: Sequential| net.load_weights_from_bytes(&bytes, &LoadOptions::new());
+    load(net("a;b\n1,5;2\n", |csv| csv)?)?;
+    load(net("name,g,a,b\nx,y,1,2\n", |csv| csv.id("name").group("g"))?)?;
+    assert_fails(load(net("tag,b,a\nx,1.5,2\n", |csv| csv.id("tag"))?), &["other columns"]);
+    Ok(())
+}
+
+/// A series whose feature counts its rows.
+fn series(times: impl IntoIterator<Item = String>, options: impl FnOnce(Csv) -> Csv) -> Result<Table> {
+    let text: String = times.into_iter().zip(1..).map(|(time, x)| format!("{time},{x}\n")).collect();
+    read(&format!("t,x\n{text}"), |csv| options(csv.time("t")))
+}
+
+/// The year, month and day of so many days, from Monday, 1 January 2024.
+fn days(count: usize) -> impl Iterator<Item = [u32; 3]> {
+    let months = |year: u32| [31, 28 + u32::from(year == 2024), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
+    let year =
+        move |year| (1..).zip(months(year)).flat_map(move |(m, days)| (1..=days).map(move |d| [year, m, d]));
+    (2024..2028).flat_map(year).take(count)
+}
+
+#[test]
+fn no_window_spans_a_gap_in_time_unasked() -> Result<()> {
+    let iso = |[y, m, d]: [u32; 3]| format!("{y}-{m}-{d}");
+    let weekdays = |count| days(count).zip(0..).filter(|(_, at)| at % 7 < 5).map(|(day, _)| day);
+    let months = || days(800).filter(|[.., day]| *day == 1);
+    let hours = |day| (9..17).map(move |hour| format!("{} {hour}:30", iso(day)));
+    let steady: [Vec<String>; 10] = [
+        (0..30).map(|it| it.to_string()).collect(),
+        (0..30).map(|it| (1_700_000_000_000_000_000_i64 + it).to_string()).collect(),
+        days(70).map(iso).collect(),
+        days(200).step_by(7).map(iso).collect(),
+        weekdays(70).map(iso).collect(),
+        weekdays(12).map(iso).collect(),
+        weekdays(70).map(|[y, m, d]| format!("{y}{m:02}{d:02}")).collect(),
+        weekdays(21).flat_map(hours).collect(),
+        months().map(iso).collect(),
+        months().map(|[y, m, _]| format!("{y}{m:02}")).collect(),
+    ];
+    for mut times in steady {
+        assert_eq!(windows_of(&series(times.clone(), |csv| csv)?, 2).len(), times.len() - 1, "{times:?}");
+        times.remove(2);
+        let windows = |options: fn(Csv) -> Csv| series(times.clone(), options).map(|it| windows_of(&it, 2));
+        let refused = series(times.clone(), |csv| csv)?.features();
+        assert_fails(refused.clone().windows(2).next(), &["lines 3 and 4", "`max_gap(0)`", "`max_gap(1)`"]);
+        assert_eq!(all(&mut refused.split_by_time(0.5)?.1).len(), times.len().div_ceil(2));
+        let (cut, whole) = (windows(|csv| csv.max_gap(0))?, windows(|csv| csv.max_gap(1))?);
+        assert_eq!((cut.len(), &cut[..2]), (times.len() - 2, &[vec![1.0, 2.0], vec![3.0, 4.0]][..]));
+        assert_eq!(whole.len(), times.len() - 1);
+    }
+    let events = [0, 1, 4, 6, 15, 20, 51, 63].map(|it| it.to_string());
+    assert_eq!(windows_of(&series(events, |csv| csv)?, 2).len(), 7);
+    let paces = String::from_iter((1..9).map(|it| format!("a,{it},1\nb,{},2\n", 60 * it)));
+    assert_eq!(windows_of(&read(&format!("g,t,x\n{paces}"), |csv| csv.group("g").time("t"))?, 2).len(), 14);
+    Ok(())
+}
+
+#[test]
+fn dates_that_are_typed_as_numbers_do_not_sort_wrongly() -> Result<()> {
+    let wrong: [fn([u32; 3]) -> String; 6] = [
+        |[y, m, d]| format!("{d:02}{m:02}{:02}", y % 100),
+        |[y, m, d]| format!("{d}{m:02}{:02}", y % 100),
+        |[y, m, d]| format!("{m:02}{d:02}{:02}", y % 100),
+        |[y, m, d]| format!("{d:02}{m:02}{y}"),
+        |[y, m, d]| format!("{d}{m:02}{y}.0"),
+        |[y, m, d]| format!("{m}{d:02}{y}"),
+    ];
+    for (first, count, step) in [(340, 50, 1), (0, 800, 1), (0, 800, 7), (360, 10, 3)] {
+        let dates = || days(first + count).skip(first).step_by(step);
+        for format in wrong {
+            assert_fails(
+                series(dates().map(format), |csv| csv),
+                &["as a date, but not as a number", "year first"],
+            );
+        }
+        let right = series(dates().map(|[y, m, d]| format!("{}{m:02}{d:02}", y % 100)), |csv| csv)?;
+        assert_eq!(windows_of(&right, 2).len(), dates().count() - 1);
+    }
+    for times in [
+        Vec::from_iter((10_100..11_300).map(|it| it.to_string())),
+        Vec::from_iter((0..36).map(|it| format!("{}{:02}01", 19 + it / 12, 1 + it % 12))),
+        Vec::from_iter((0..36).map(|it| format!("{}{:02}", 2010 + it / 12, 1 + it % 12))),
+        Vec::from_iter((1..30).map(|day| format!("{day:02}0124"))),
+    ] {
+        assert_eq!(windows_of(&series(times.clone(), |csv| csv)?, 2).len(), times.len() - 1);
+    }
+    Ok(())
+}
+
+#[test]
+fn no_id_is_on_both_sides_of_a_random_split() -> Result<()> {
+    let text = String::from_iter((0..60).map(|it| format!("p{},{it},{it}\n", it % 20)));
+    let table = read(&format!("who,t,x\n{text}"), |csv| csv.id("who").time("t"))?;
+    let pairs = || table.features().zip(table.ids()).map(|(_, id)| Ok(id));
+    for (mut train, mut held) in [pairs().folds(4, 0)?, vec![pairs().split(0.25, 1)?]].concat() {
+        let (train, held) = (all(&mut train), all(&mut held));
+        assert_eq!((train.len(), held.len()), (45, 15));
+        assert!(held.iter().all(|id| !train.contains(id)));
+    }
+    assert_eq!(all(&mut table.ids().split_by_time(0.5)?.1).len(), 30);
+    assert_eq!(windows_of(&table, 2).len(), 59);
+    assert_fails(table.ids().windows(2).split(0.5, 0), &["share rows"]);
+    assert_fails(
+        read("who,x\na,1\na,2\n", |csv| csv.id("who"))?.ids().split(0.5, 0),
+        &["too few different ids"],
+    );
+    let unnamed = read("who,x\n,1\n,2\n,3\n,4\n", |csv| csv.id("who"))?;
+    assert_eq!(all(&mut unnamed.ids().split(0.5, 0)?.1).len(), 2);
+    Ok(())
+}
+
+#[test]
+fn a_validation_table_has_no_row_of_the_training_table() -> Result<()> {
+    let train = read("tag,x,kind\n1,0.5,ash\n2,1.5,elm\n3,2,elm\n", |csv| csv.id("tag").label("kind"))?;
+    let fit = |text| {
+        let validation = read(text, |csv| csv.with_columns(train.columns()).label("kind"))?;
+        let (mut model, batches) = (Linear::new(1, 2), train.classification()?.shuffle(0).batch(2).collate());
+        Trainer::new(&mut model, Sgd::new(0.1), batches, |it, (x, y)| cross_entropy(&it.call(x)?, y))
+            .validation(validation.classification()?.batch(2).collate())
+            .fit()
+            .map(drop)
+    };
+    assert_fails(fit("kind,x,tag\nelm,2.0,3\nash,7,4\n"), &["1 of the 2", "`3`", "remove them"]);
+    fit("tag,x,kind\n4,2,elm\n5,7,ash\n")?;
+    fit("tag,x,kind\n1,9,ash\n2,1.5,elm\n3,2,ash\n")?;
+    fit("tag,x,kind\n1,0.5,ash\n2,1.5,elm\n3,2,elm\n")
+}

@@ -5,24 +5,14 @@ use indexmap::IndexMap;
 use super::archive::Archive;
 use super::write::to_json;
 use crate::error::{Result, err};
-use crate::module::field::{Field, View};
-use crate::module::fingerprint;
-use crate::module::walk::walk;
+use crate::module::field::Field;
+use crate::module::preprocessing::held_by;
 
 const KEY: &str = "layers.meanings";
 
 /// A fingerprint of each such cell, by its path.
 pub(super) fn of(model: &dyn Field) -> IndexMap<String, u64> {
-    let mut found = IndexMap::new();
-    walk(model, &mut |path, field, view| {
-        if let View::Cell(cell) = view
-            && cell.info.module_path.starts_with("layers_core::")
-            && ["Columns", "Vocabulary"].contains(&cell.info.name)
-        {
-            found.insert(path.to_owned(), fingerprint(field));
-        }
-    });
-    found
+    held_by(model).into_iter().filter_map(|(path, it)| Some((path, it.meaning()?))).collect()
 }
 
 pub(super) fn metadata(model: &dyn Field) -> Result<IndexMap<String, String>> {

@@ -5,8 +5,9 @@ use std::iter::Peekable;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::plan::Plan;
 use super::random::in_epoch;
-use super::samples::{Access, Plan, Samples};
+use super::samples::{Access, Samples};
 use crate::error::{Error, Result, ensure};
 use crate::tensor::{DatasetSeed, is_stream_temporary};
 

@@ -115,8 +115,8 @@ pub trait Dataset: Send {
     ///
     /// [`Boxes`](super::Boxes) and masks move with the image, wherever they are in the label: in a tuple, an `Option`, a
     /// `Vec`, or a struct with `#[derive(Tensors)]`. A mask is a tensor of the image's height and width. It takes the nearest
-    /// pixel, is padded with 0, and is not normalised. Numbers, text and vectors stay. Any other tensor, such as points or
-    /// a mask of another size, is an error unless it is [`Unmoved`](super::Unmoved).
+    /// pixel, is padded with 0, and is not normalised. Numbers, text and vectors stay, so wrap even one box of `[4]`. Any other
+    /// tensor, such as points or a mask that is flattened or of another size, is an error unless it is [`Unmoved`](super::Unmoved).
     fn transform<L: Tensors + Send>(self, transform: ImageTransform, seed: u64) -> Pipeline<(Tensor, L)>
     where
         Self: Dataset<Item = (Tensor, L)> + Sized + 'static,
@@ -201,7 +201,7 @@ pub trait Dataset: Send {
     /// Holds out a random `fraction`, the same in every epoch, and gives the rest and then that part.
     ///
     /// Both keep their order. Where the size is unknown, each sample is held out with that probability. Of
-    /// [`grouped`](Self::grouped) samples, it holds out whole groups.
+    /// [`grouped`](Self::grouped) samples, it holds out whole groups, and otherwise all the rows of an [`id`](super::Csv::id).
     #[allow(clippy::type_complexity)]
     #[doc(alias = "random_split")]
     fn split(self, fraction: f64, seed: u64) -> Result<(Pipeline<Self::Item>, Pipeline<Self::Item>)>
@@ -259,7 +259,7 @@ pub trait Dataset: Send {
     /// Every run of `length` samples that follow one another, for [`collate`](Self::collate) to stack.
     ///
     /// The order is that of [`Csv::time`](super::Csv::time), if there is one. No window spans two groups, the sides of a
-    /// `chain`, or a row that `drop_missing` left out.
+    /// `chain`, or a row that `drop_missing` left out. For rows that the file lacks, see [`max_gap`](super::Csv::max_gap).
     #[doc(alias = "rolling")]
     fn windows(self, length: usize) -> Pipeline<Vec<Self::Item>>
     where

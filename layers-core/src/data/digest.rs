@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use serde::{Deserialize, Serialize};
 
 use super::random::mix;
+use crate::tensor::fresh_id;
 use crate::{DType, Device, Result, Tensor};
 
 /// Floats in memory were often computed, and another processor may round them differently.
@@ -133,22 +134,43 @@ type Digester = Box<dyn FnOnce() -> Option<Digest> + Send>;
 
 /// A source's digest, if it can have one. It is computed once, when a position is first saved or restored.
 #[derive(Clone)]
-pub(super) struct Content(Arc<LazyLock<Option<Digest>, Digester>>);
+pub(super) struct Content {
+    id: u64,
+    digest: Arc<LazyLock<Option<Digest>, Digester>>,
+}
 
 impl Content {
     pub(super) fn new(add: impl FnOnce(&mut Digest) -> Option<()> + Send + 'static) -> Self {
-        Self(Arc::new(LazyLock::new(Box::new(move || {
-            let mut digest = Digest::default();
-            add(&mut digest).map(|()| digest)
-        }))))
+        Self::lazy(
+            fresh_id(),
+            Box::new(move || {
+                let mut digest = Digest::default();
+                add(&mut digest).map(|()| digest)
+            }),
+        )
+    }
+
+    fn lazy(id: u64, digester: Digester) -> Self {
+        Self { id, digest: Arc::new(LazyLock::new(digester)) }
+    }
+
+    /// That of every source whose name tells its rows from any others.
+    pub(super) fn as_named() -> Self {
+        Self::lazy(u64::MAX, Box::new(|| None))
+    }
+
+    /// The same, which no longer keeps the source in memory.
+    pub(super) fn released(&self, with_digest: bool) -> Self {
+        let digest = with_digest.then(|| self.digest().cloned()).flatten();
+        Self::lazy(self.id, Box::new(|| digest))
     }
 
     pub(super) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        self.id == other.id
     }
 
     pub(super) fn digest(&self) -> Option<&Digest> {
-        LazyLock::force(&self.0).as_ref()
+        LazyLock::force(&self.digest).as_ref()
     }
 }
 

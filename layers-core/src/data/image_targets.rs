@@ -123,6 +123,20 @@ impl Moves {
             Shape,
             "a mask is [.., height, width], but {shape} seems to have its channels last; use `permute([2, 0, 1])`"
         );
+        if height.min(width) > 1
+            && sizes.iter().product::<usize>() == height * width
+            && sizes.contains(&(height * width))
+        {
+            // An embedding may have that length too, but not the values of a mask or an image.
+            let values = tensor.to_dtype(DType::F64)?.to_vec::<f64>()?;
+            ensure!(
+                !values.iter().all(|it| it.fract() == 0.0 || (0.0..=1.0).contains(it)),
+                Data,
+                "`transform` would move the image of {:?}, but not its label of {shape}, which has a number for each \
+                 pixel; flatten a mask after the transform, or write `Unmoved(label)` if it must stay",
+                self.from
+            );
+        }
         let [.., rows, columns] = sizes[..] else { return Ok(tensor.clone()) };
         let is_vector = sizes.iter().filter(|size| **size != 1).count() <= 1;
         let is_scaled = rows * columns > 1 && rows * width == columns * height;

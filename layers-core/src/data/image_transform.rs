@@ -6,6 +6,7 @@ use super::Random;
 use super::image_targets::{Move, Moves};
 use super::resize::{LUMA, Size, brightness, check_size, resize, resize_matrix};
 use crate::error::{Result, bail, ensure};
+use crate::module::preprocessing::{Cast, Preprocessing};
 use crate::{Cell, DType, Forward, Tensor};
 
 /// A list of steps for `f32` images of `[channels, height, width]`, with torchvision's results.
@@ -32,6 +33,14 @@ pub struct ImageTransform {
     #[cell(arg)]
     steps: Vec<Step>,
 }
+
+impl Preprocessing for ImageTransform {
+    fn to_json(&self) -> serde_json::Result<String> {
+        serde_json::to_string(self)
+    }
+}
+
+inventory::submit!(Cast::to::<ImageTransform>());
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Step {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::digest::{Digest, Digests, spread};
+use super::plan::Fact;
 use super::random::in_epoch;
 use super::{Dataset, Samples, samples_of};
 use crate::error::{Result, ensure};
@@ -35,7 +36,7 @@ impl DataMark {
     /// It reads no batch: the run that will read `epoch` anyway must [`note`](Self::note) them.
     pub(crate) fn of(batches: &(impl Dataset + ?Sized), epoch: u64) -> Result<Self> {
         let Samples { plan, access } = samples_of(batches, epoch)?;
-        let is_opaque = plan.has_unseen_data || plan.contents.iter().any(|it| it.digest().is_none());
+        let is_opaque = plan.is(Fact::UnseenData) || plan.contents.iter().any(|it| it.digest().is_none());
         // A stream could reach a later batch only by computing all before it.
         let size = access.indexed().map_or(1, |(size, _)| size);
         Ok(Self {
@@ -104,7 +105,7 @@ impl DataMark {
         let reads_steadily =
             |index, once: &[Tensor]| self.read(batches, index).and_then(|it| digest(&it)) == digest(once);
         let samples = self.samples(batches)?;
-        if let Some(then) = self.sums.as_ref().filter(|_| !samples.plan.redraws_seeded_steps)
+        if let Some(then) = self.sums.as_ref().filter(|_| !samples.plan.is(Fact::RedrawnSeeded))
             && let Some(first) = self.read(batches, 0)
         {
             let now = first.iter().map(sums).collect::<Result<Vec<_>>>()?;

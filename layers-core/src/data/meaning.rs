@@ -9,8 +9,10 @@ use super::names::{plain, some_of};
 use super::reading::samples_of;
 use super::samples::Lookup;
 use super::{Columns, Dataset, Samples};
+use crate::Tensor;
 use crate::error::{Result, bail, ensure};
-use crate::{Module, Tensor};
+use crate::module::field::Field;
+use crate::module::preprocessing::held_by;
 
 /// How many samples show what a `map` does to labels.
 const SAMPLES_TO_TRY: usize = 8;
@@ -38,8 +40,8 @@ enum Fate {
 }
 
 impl Meaning {
-    pub(super) fn of_classes(classes: impl IntoIterator<Item = (usize, String)>) -> Self {
-        Self { classes: Arc::new(classes.into_iter().collect()), ..Self::default() }
+    pub(super) fn with_classes(self, classes: impl IntoIterator<Item = (usize, String)>) -> Self {
+        Self { classes: Arc::new(classes.into_iter().collect()), ..self }
     }
 
     pub(super) fn with_features(self, features: &[String]) -> Self {
@@ -66,7 +68,7 @@ impl Meaning {
     }
 
     /// `roles` name this dataset and the other. Tells whether their classes agree at the source.
-    fn require_same(&self, other: &Self, [role, other_role]: [&str; 2]) -> Result<bool> {
+    pub(super) fn require_same(&self, other: &Self, [role, other_role]: [&str; 2]) -> Result<bool> {
         let (features, others) = (&*self.features, &*other.features);
         let is_same = |(a, b): (&String, &String)| is_one_name(a, b, || features.contains(b));
         if !(features.is_empty() || others.is_empty()) {
@@ -142,10 +144,11 @@ pub(crate) fn require_same_meaning(
 }
 
 /// Refuses data whose labels or columns mean something else than the model's own [`Columns`] say.
-pub(crate) fn require_meant_for<T>(model: &impl Module, data: &Samples<T>) -> Result<()> {
-    match (&Vec::from_iter(model.submodules::<Columns>().into_values())[..], &data.plan.meanings[..]) {
+pub(crate) fn require_meant_for<T>(model: &dyn Field, data: &Samples<T>) -> Result<()> {
+    let held = held_by(model).into_iter().filter_map(|(_, it)| (it as &dyn Any).downcast_ref::<Columns>());
+    match (&Vec::from_iter(held)[..], &data.plan.meanings[..]) {
         ([columns], [meaning]) => {
-            columns.meaning().require_same(meaning, ["the model", "the data"]).map(drop)
+            columns.meaning_of_samples().require_same(meaning, ["the model", "the data"]).map(drop)
         }
         _ => Ok(()),
     }

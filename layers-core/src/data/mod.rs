@@ -30,6 +30,7 @@ mod overlap;
 mod pad;
 mod pipeline;
 mod place;
+mod plan;
 mod position;
 mod random;
 mod reading;
@@ -53,7 +54,7 @@ pub use image_targets::{Boxes, Unmoved};
 pub use image_transform::ImageTransform;
 pub(crate) use mark::DataMark;
 pub(crate) use meaning::{require_meant_for, require_same_meaning};
-pub(crate) use overlap::require_held_out;
+pub(crate) use overlap::{Seen, require_held_out};
 pub use pad::{Pad, Padded};
 pub use pipeline::Pipeline;
 pub use position::{Position, Status};
@@ -66,7 +67,7 @@ pub use sources::idx::Idx;
 #[cfg(feature = "image")]
 pub use sources::image_file::read_image;
 #[cfg(feature = "image")]
-pub use sources::image_folder::{ImageFolder, image_files};
+pub use sources::image_folder::ImageFolder;
 pub use sources::memory::{InMemory, from_fn, from_generator, from_tensors};
 pub use sources::numpy::{Npy, Npz};
 pub use standardize::Standardize;

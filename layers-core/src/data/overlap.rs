@@ -1,133 +1,215 @@
-//! Which samples of their source a dataset's items are, so that none is both trained on and held out.
+//! Which rows of their sources a dataset's items are, so that none is both trained on and held out.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::digest::{Content, Digest};
-use super::samples::Plan;
+use super::digest::Content;
+use super::task::Row;
 use super::{Dataset, Samples, Standardize, samples_of};
 use crate::Module;
 use crate::error::{Result, ensure};
+use crate::module::field::Field;
+use crate::module::walk::weights;
 
 /// An overlap is looked for among so many samples of each side.
 const MAX_SAMPLES: usize = 1 << 20;
-const CUTS: [&str; 4] = ["split", "split_by_time", "folds", "folds_by_time"];
+pub(super) const CUTS: [&str; 4] = ["split", "split_by_time", "folds", "folds_by_time"];
 
-/// What the origins of a dataset's items count.
-#[derive(Clone, Default, PartialEq)]
-pub(super) struct Numbering {
-    /// The recipe up to the source, or to the last step that made new items of several.
+/// What the [`Row`]s of some of a dataset's items count.
+#[derive(Clone, Default)]
+pub(super) struct Source {
+    /// Up to the source, or to the `batch` that made new items.
     pub(super) recipe: String,
-    /// Whether there are the sides of a `chain`, which only keys tell apart.
-    pub(super) has_sides: bool,
-    /// Whether the source may be a list of indices or names, for which a `map` fetches the data.
+    /// Its own, and those of what was zipped to it.
+    pub(super) contents: Vec<Content>,
+    /// The splits and folds since.
+    pub(super) cuts: Vec<String>,
     pub(super) is_list: bool,
+    /// Whether it may be a list of indices or names, for which a `map` fetches the data.
+    pub(super) may_be_keys: bool,
+    pub(super) ids: Option<Arc<dyn Ids>>,
+}
+
+/// A source whose rows have names, by which they are known in another.
+pub(super) trait Ids: Send + Sync {
+    fn id(&self, row: usize) -> &str;
+
+    /// All else that the row holds.
+    fn values(&self, row: usize) -> Result<Vec<u8>>;
+}
+
+impl Source {
+    fn is(&self, other: &Self) -> bool {
+        let may_be_keys = self.may_be_keys || other.may_be_keys;
+        let is_same = |(a, b): (&Content, &Content)| {
+            let digest = || a.digest().filter(|it| !may_be_keys || it.has_floats());
+            a.is(b) || digest().is_some_and(|a| b.digest().is_some_and(|b| a.agrees(b)))
+        };
+        self.recipe == other.recipe
+            && !(self.contents.is_empty() || other.contents.is_empty())
+            && self.contents.iter().zip(&other.contents).all(is_same)
+    }
+
+    fn describe(&self) -> String {
+        if self.cuts.is_empty() { "not split".into() } else { format!("`{}`", self.cuts.join("` and `")) }
+    }
 }
 
 #[derive(Clone)]
 pub(super) struct Rows {
-    numbering: Numbering,
-    /// The splits and folds that led here.
-    cuts: Vec<String>,
+    sources: Vec<Source>,
     size: usize,
-    number: Arc<dyn Fn(usize) -> u64 + Send + Sync>,
+    row: Arc<dyn Fn(usize) -> Row + Send + Sync>,
 }
 
 impl Rows {
-    /// It is `None` for a stream, of which only reading could tell.
+    /// It has none of a stream, of which only reading could tell.
     pub(super) fn of<T: Send + 'static>(Samples { access, plan }: &Samples<T>) -> Option<Self> {
-        if plan.batched_rows.is_some() {
-            return plan.batched_rows.clone();
+        plan.batched_rows.clone().or_else(|| {
+            let (size, lookup) = access.indexed()?;
+            Some(Self { sources: plan.sources.clone(), size, row: Arc::new(move |at| lookup(at).origin.row) })
+        })
+    }
+
+    pub(super) fn seen(self) -> Seen {
+        let mut rows = vec![HashSet::new(); self.sources.len()];
+        (0..self.size.min(MAX_SAMPLES)).map(&*self.row).for_each(|it| _ = rows[it.source].insert(it.index));
+        // The sides of a `chain` may be parts of one source.
+        let mut parts = Vec::<Part>::new();
+        for (mut source, rows) in self.sources.into_iter().zip(rows) {
+            let Some(part) = parts.iter_mut().find(|it| it.source.is(&source)) else {
+                parts.push(Part { source, rows });
+                continue;
+            };
+            source.cuts.retain(|cut| !part.source.cuts.contains(cut));
+            part.source.cuts.extend(source.cuts);
+            part.rows.extend(rows);
         }
-        let ((size, lookup), has_sides) = (access.indexed()?, plan.numbering.has_sides);
-        let number = Arc::new(move |at| {
-            let origin = lookup(at).origin;
-            if has_sides { origin.key } else { origin.index as u64 }
-        });
-        let cuts = plan.moves.iter().filter(|it| CUTS.contains(&it.adaptor)).map(|it| it.step.clone());
-        Some(Self { numbering: plan.numbering.clone(), cuts: cuts.collect(), size, number })
-    }
-
-    fn numbers(&self) -> HashSet<u64> {
-        (0..self.size.min(MAX_SAMPLES)).map(&*self.number).collect()
-    }
-
-    fn describe(&self) -> String {
-        if self.cuts.is_empty() { "not split".into() } else { format!("`{}`", self.cuts.join(".")) }
+        Seen(parts)
     }
 }
 
-/// The samples that a fit has read. It does not keep their source in memory.
-pub(super) struct Seen {
-    numbering: Numbering,
-    numbers: HashSet<u64>,
-    digests: Vec<Option<Digest>>,
+struct Part {
+    source: Source,
+    rows: HashSet<usize>,
 }
+
+/// The rows that a dataset has of each source.
+pub(crate) struct Seen(Vec<Part>);
 
 impl Seen {
-    pub(super) fn new(rows: &Rows, plan: &Plan) -> Self {
-        let digests = plan.contents.iter().map(|it| it.digest().cloned()).collect();
-        Self { numbering: rows.numbering.clone(), numbers: rows.numbers(), digests }
+    /// This, without the hold that keeps its sources in memory. Only with digests does it know a copy of one.
+    pub(super) fn kept(mut self, with_digests: bool) -> Arc<Self> {
+        for Part { source, .. } in &mut self.0 {
+            source.contents.iter_mut().for_each(|it| *it = it.released(with_digests));
+            source.ids = None;
+        }
+        Arc::new(self)
+    }
+
+    /// What a trainer's weights are to remember of `training`, if that is a part of a split.
+    pub(crate) fn in_training(training: &(impl Dataset + ?Sized)) -> Result<Option<Arc<Self>>> {
+        let rows = Rows::of(&samples_of(training, 0)?);
+        Ok(rows.filter(|it| it.sources.iter().any(|it| !it.cuts.is_empty())).map(|it| it.seen().kept(false)))
+    }
+
+    pub(crate) fn note_in(self: Arc<Self>, model: &dyn Field) {
+        let trained = weights(model).into_iter().filter(|it| it.is_param && !it.slot.is_frozen());
+        trained.for_each(|it| it.slot.set_trained_on(self.clone()));
+    }
+
+    fn sharing_rows_with(&self, held: &Part) -> Option<&Part> {
+        self.0.iter().find(|it| !it.rows.is_disjoint(&held.rows) && it.source.is(&held.source))
     }
 }
 
-/// Refuses validation data that a split took from the source of the training data, or of a [`Standardize`] in the model,
-/// if they share samples. It reads none.
+/// Refuses validation data with samples that are in the training data, or that the model has seen already.
 pub(crate) fn require_held_out(
     model: &impl Module,
     training: &(impl Dataset + ?Sized),
     validation: &(impl Dataset + ?Sized),
 ) -> Result<()> {
-    let (training, validation) = (samples_of(training, 0)?, samples_of(validation, 0)?);
-    // To score the part that is trained on, or some of it, is deliberate.
-    let rows = Rows::of(&training).zip(Rows::of(&validation)).filter(|(a, b)| a.cuts != b.cuts);
-    let Some((trained, held)) = rows else { return Ok(()) };
-    require_not_trained_on([&trained, &held], [&training.plan, &validation.plan])?;
-    let scales = model.submodules::<Standardize>();
-    scales.iter().try_for_each(|(path, scale)| require_not_fitted_on(path, scale, &held, &validation.plan))
+    let rows = Rows::of(&samples_of(training, 0)?).zip(Rows::of(&samples_of(validation, 0)?));
+    let Some((trained, held)) = rows.map(|(a, b)| (a.seen(), b.seen())) else { return Ok(()) };
+    for held in &held.0 {
+        if let Some(trained) = trained.sharing_rows_with(held) {
+            require_on_purpose(trained, held)?;
+            continue;
+        }
+        trained.0.iter().try_for_each(|trained| require_other_ids(trained, held))?;
+        require_not_trained_before(model, held)?;
+        for (path, scale) in model.submodules::<Standardize>() {
+            ensure!(
+                scale.fitted_on.as_ref().is_none_or(|seen| seen.sharing_rows_with(held).is_none()),
+                Data,
+                "the `Standardize` at `{path}` was fitted on samples that are held out for validation; split first, and \
+                 give `Standardize::fit` only the training part"
+            );
+        }
+    }
+    Ok(())
 }
 
-fn require_not_trained_on([trained, held]: [&Rows; 2], [training, validation]: [&Plan; 2]) -> Result<()> {
-    let (first, second) = (&training.contents, &validation.contents);
-    if trained.numbering != held.numbering || first.is_empty() || first.len() != second.len() {
+/// To score the part that is trained on, or some of it, is deliberate.
+fn require_on_purpose(trained: &Part, held: &Part) -> Result<()> {
+    ensure!(
+        trained.source.cuts == held.source.cuts || trained.rows == held.rows,
+        Data,
+        "{} of the {} validation samples are also trained on, as the training data is {} and the validation data is {}; \
+         take both from one call, as in `let (train, validation) = data.split(0.2, 0)?`, and `chain` copies of samples \
+         only after it, or leave out `validation`",
+        held.rows.intersection(&trained.rows).count(),
+        held.rows.len(),
+        trained.source.describe(),
+        held.source.describe()
+    );
+    Ok(())
+}
+
+/// An id alone shows nothing, as each file may number its rows from 1. A few such rows may be alike by chance.
+fn require_other_ids(trained: &Part, held: &Part) -> Result<()> {
+    let (Some(first), Some(second)) = (&trained.source.ids, &held.source.ids) else { return Ok(()) };
+    if trained.source.is(&held.source) {
         return Ok(());
     }
-    let may_be_keys = held.numbering.is_list && (training.has_unseen_data || validation.has_unseen_data);
-    let is_same = |(a, b): (&Content, &Content)| a.is(b) || is_same_data(a.digest(), b, may_be_keys);
-    let (numbers, held_numbers) = (trained.numbers(), held.numbers());
-    let shared = held_numbers.intersection(&numbers).count();
+    let ids: HashSet<&str> =
+        held.rows.iter().map(|row| second.id(*row)).filter(|it| !it.is_empty()).collect();
+    let known = trained.rows.iter().filter(|row| ids.contains(first.id(**row)));
+    let known = known.map(|row| Ok((first.id(*row), first.values(*row)?))).collect::<Result<HashSet<_>>>()?;
+    let ids: HashSet<&str> = known.iter().map(|(id, _)| *id).collect();
+    let (mut shared, mut copies) = (0, Vec::new());
+    for &row in held.rows.iter().filter(|row| ids.contains(second.id(**row))) {
+        shared += 1;
+        copies.extend(known.contains(&(second.id(row), second.values(row)?)).then_some(row));
+    }
+    let Some(example) = copies.iter().min() else { return Ok(()) };
     ensure!(
-        shared == 0 || numbers == held_numbers || !first.iter().zip(second).all(is_same),
+        10 * copies.len() < 9 * shared,
         Data,
-        "{shared} of the {} validation samples are also trained on, as the training data is {} and the validation data \
-         is {}; take both from one call, as in `let (train, validation) = data.split(0.2, 0)?`, or leave out `validation`",
-        held_numbers.len(),
-        trained.describe(),
-        held.describe()
+        "{} of the {} validation samples are also in the training table, with the same id and values, such as `{:.40}`; \
+         remove them from one of the files",
+        copies.len(),
+        held.rows.len(),
+        second.id(*example)
     );
     Ok(())
 }
 
-fn require_not_fitted_on(path: &str, scale: &Standardize, held: &Rows, validation: &Plan) -> Result<()> {
-    let Some(seen) = scale.fitted_on.as_ref().filter(|it| it.numbering == held.numbering) else {
-        return Ok(());
-    };
-    let (contents, may_be_keys) =
-        (&validation.contents, held.numbering.is_list && validation.has_unseen_data);
-    let is_same = |(a, b): (&Option<Digest>, &Content)| is_same_data(a.as_ref(), b, may_be_keys);
-    ensure!(
-        contents.is_empty()
-            || contents.len() != seen.digests.len()
-            || held.numbers().is_disjoint(&seen.numbers)
-            || !seen.digests.iter().zip(contents).all(is_same),
-        Data,
-        "the `Standardize` at `{path}` was fitted on samples that are held out for validation; split first, and give \
-         `Standardize::fit` only the training part"
-    );
-    Ok(())
-}
-
-fn is_same_data(first: Option<&Digest>, second: &Content, may_be_keys: bool) -> bool {
-    let first = first.filter(|it| !may_be_keys || it.has_floats());
-    first.is_some_and(|first| second.digest().is_some_and(|second| first.agrees(second)))
+/// Only another fold or split of the same data counts: to pretrain on more than is then fine-tuned on is deliberate.
+fn require_not_trained_before(model: &dyn Field, held: &Part) -> Result<()> {
+    let mut tried = HashSet::new();
+    let mut runs = weights(model).into_iter().filter_map(|it| it.slot.trained_on()?.downcast::<Seen>().ok());
+    runs.try_for_each(|seen| {
+        let earlier = tried.insert(Arc::as_ptr(&seen)).then(|| seen.sharing_rows_with(held)).flatten();
+        let Some(Part { source, .. }) = earlier else { return Ok(()) };
+        ensure!(
+            source.cuts.len() != held.source.cuts.len() || source.cuts == held.source.cuts,
+            Data,
+            "an earlier `fit` trained the model on {}, which has samples of the validation data, {}; make a new model for \
+             each fold or split, or leave out `validation`",
+            source.describe(),
+            held.source.describe()
+        );
+        Ok(())
+    })
 }

@@ -12,6 +12,12 @@ impl Time {
         Self(if number < 0.0 { -rank } else { rank }, rest)
     }
 
+    /// How long after `start` this is, where one of the rest counts as `unit`.
+    pub(super) fn since(self, start: Self, unit: f64) -> f64 {
+        let number = |Self(rank, _)| f64::from_bits(rank.unsigned_abs()).copysign(rank as f64);
+        number(self) - number(start) + (f64::from(self.1) - f64::from(start.1)) * unit
+    }
+
     pub(super) fn to_bytes(self) -> [u8; 16] {
         ((i128::from(self.0) << 32) + i128::from(self.1)).to_le_bytes()
     }
@@ -21,6 +27,8 @@ impl Time {
 pub(super) struct Place {
     /// A hash of the group's name.
     pub(super) group: Option<u64>,
+    /// A hash of its id, if other samples may have that too.
+    pub(super) id: Option<u64>,
     /// The first and the last time that the sample covers.
     pub(super) span: Option<[Time; 2]>,
     /// Rises by one from each sample of a series to the next, and by more where some are missing.
@@ -40,7 +48,12 @@ impl Place {
             [_, true] => other.step,
             _ => self.step.max(other.step),
         };
-        Self { group: self.group.or(other.group), span: self.span.or(other.span), step }
+        Self {
+            group: self.group.or(other.group),
+            id: self.id.or(other.id),
+            span: self.span.or(other.span),
+            step,
+        }
     }
 
     /// The indices of `places`, with each group's together and in the order of time. The groups keep their order.

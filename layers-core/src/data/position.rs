@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::digest::Digests;
-use super::samples::Plan;
+use super::plan::Plan;
 use crate::error::{Result, ensure};
 
 const VERSION: u32 = 1;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::overlap::{Rows, Seen};
-use super::samples::Plan;
+use super::plan::{Fact, Plan};
 use super::{Dataset, samples_of};
 use crate::error::{Result, bail, ensure, err};
 use crate::module::PreciseBuffer;
@@ -22,7 +22,7 @@ use crate::{Buffer, Cell, DType, Device, Forward, Init, Tensor, Tensors};
 /// # Ok::<(), Error>(())
 /// ```
 ///
-/// A trainer refuses one that was fitted on the samples that it holds out.
+/// A trainer refuses one that was fitted on the samples that it holds out. A file does not keep which those were.
 ///
 /// After `set_dtype` to a half type, the statistics stay `f32` and only the result is rounded, so pass it the input unrounded.
 #[derive(Cell)]
@@ -78,7 +78,7 @@ impl Standardize {
         let (plan, size, rows) = (samples.plan.clone(), samples.size(), Rows::of(&samples));
         let scale =
             Self::of_items(&mut samples.into_iter().map(|item| Ok(tensor::list(&item?))), axis, &plan, size)?;
-        Ok(Self { fitted_on: rows.map(|rows| Arc::new(Seen::new(&rows, &plan))), ..scale })
+        Ok(Self { fitted_on: rows.map(|rows| rows.seen().kept(true)), ..scale })
     }
 
     fn of_items(
@@ -96,7 +96,8 @@ impl Standardize {
                 bail!(Data, "`Standardize::fit` expects items that hold a tensor; `map` them to one")
             };
             let (sizes, mask) = (x.sizes()?, mask_of(x, item.get(1))?);
-            let least = mask.map_or(usize::from(plan.is_batched && given_axis.is_none()), Tensor::ndims);
+            let least =
+                mask.map_or(usize::from(plan.is(Fact::Batched) && given_axis.is_none()), Tensor::ndims);
             ensure!(
                 sizes.len() > least,
                 Shape,
@@ -106,7 +107,8 @@ impl Standardize {
             let count = x.dim(axis)?.size()?;
             if features.is_empty() {
                 // A lone item holds all the samples.
-                let stacked = usize::from(plan.is_batched || size == Some(1)) + usize::from(plan.overlaps);
+                let stacked = usize::from(plan.is(Fact::Batched) || size == Some(1))
+                    + usize::from(plan.is(Fact::Overlapping));
                 ensure!(
                     given_axis.is_some()
                         || !matches!(sizes.get(stacked..), Some([.., 1 | 3, 4..=usize::MAX, 4..=usize::MAX])),

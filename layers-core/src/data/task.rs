@@ -39,6 +39,15 @@ pub(super) struct Origin {
     /// The label, where the source knows it without reading the sample.
     pub(super) class: Option<i64>,
     pub(super) place: Place,
+    /// For a window its last, which has the label of a forecast.
+    pub(super) row: Row,
+}
+
+/// One of the plan's sources, and a place in that.
+#[derive(Clone, Copy)]
+pub(super) struct Row {
+    pub(super) source: usize,
+    pub(super) index: usize,
 }
 
 impl Origin {
@@ -49,6 +58,7 @@ impl Origin {
             key: index as u64,
             class: None,
             place: Place { step: index, ..Place::default() },
+            row: Row { source: 0, index },
         }
     }
 

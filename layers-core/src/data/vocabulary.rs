@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use indexmap::IndexSet;
 
 use crate::error::{Result, bail, did_you_mean, ensure, err};
+use crate::module::fingerprint;
+use crate::module::preprocessing::{Cast, Preprocessing};
 use crate::sorting::Order;
 use crate::{Cell, DType, Forward, Tensor};
 
@@ -110,6 +112,18 @@ impl Vocabulary {
         ids.to_dtype(DType::I64)?.to_vec()?.into_iter().map(name).collect()
     }
 }
+
+impl Preprocessing for Vocabulary {
+    fn to_json(&self) -> serde_json::Result<String> {
+        serde_json::to_string(&Vec::from_iter(self.names()))
+    }
+
+    fn meaning(&self) -> Option<u64> {
+        Some(fingerprint(self))
+    }
+}
+
+inventory::submit!(Cast::to::<Vocabulary>());
 
 /// It passes its input on, so that a `Sequential` or a `chain` can hold it.
 #[located]

@@ -5,6 +5,7 @@ use super::describe::{describe_briefly, heading};
 use super::field::{Field, View};
 use super::observe::Watch;
 use super::path::join;
+use super::preprocessing::require_meant_inputs;
 use super::reach;
 use super::walk::each;
 use crate::error::{Error, Place, Result, ensure};
@@ -28,6 +29,7 @@ pub(super) fn call<In: Tensors, Out: Tensors>(
     };
     let mut output = None;
     enter(cell, &inputs, &mut |watch| {
+        require_meant_inputs(cell, &inputs)?;
         output = Some(match watch {
             None => forward(input)?,
             Some(watch) => {

@@ -44,6 +44,7 @@ pub(crate) mod parameters;
 pub(crate) mod path;
 mod pattern;
 pub(crate) mod plain;
+pub(crate) mod preprocessing;
 pub(crate) mod probe;
 mod reach;
 mod reading;

@@ -1,5 +1,6 @@
 //! The storage behind a parameter or a buffer, which tied handles share.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -46,6 +47,8 @@ struct State {
     /// How any values that it gets are stored.
     quantization: Option<Quantization>,
     values: Values,
+    /// What a trainer noted of its data, until the values are replaced.
+    trained_on: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 #[derive(Clone)]
@@ -63,7 +66,7 @@ enum Values {
 impl State {
     fn pending(init: Option<Init>, dtype: DType) -> Self {
         let values = Values::Pending { init: None, seed: draw_seed() };
-        Self { init, dtype, device: Device::Cpu, frozen: false, quantization: None, values }
+        Self { init, dtype, device: Device::Cpu, frozen: false, quantization: None, values, trained_on: None }
     }
 
     /// `tensor` in the dtype and the form that this keeps, and on its device. Halves stay compact if they can.
@@ -89,6 +92,7 @@ impl State {
         let plain = || tensor.raw("a weight").map(|it| Values::Filled(it.into_weight()));
         self.values = tensor.compact().cloned().map_or_else(plain, |it| Ok(Values::Compact(it)))?;
         self.quantization = tensor.compact().and_then(Compact::quantization);
+        self.trained_on = None;
         Ok(())
     }
 }
@@ -107,7 +111,8 @@ impl Slot {
 
     pub(super) fn filled(tensor: &Tensor, init: Option<Init>) -> Result<Arc<Self>> {
         let (dtype, device, values) = (tensor.dtype(), tensor.device(), Values::Pending { init, seed: 0 });
-        let mut state = State { init, dtype, device, frozen: false, quantization: None, values };
+        let mut state =
+            State { init, dtype, device, frozen: false, quantization: None, values, trained_on: None };
         state.store(tensor)?;
         Ok(Self::new(Plan::Given(tensor.shape()), state))
     }
@@ -195,6 +200,14 @@ impl Slot {
 
     pub(crate) fn set_frozen(&self, frozen: bool) {
         self.state.lock().frozen = frozen;
+    }
+
+    pub(crate) fn trained_on(&self) -> Option<Arc<dyn Any + Send + Sync>> {
+        self.state.lock().trained_on.clone()
+    }
+
+    pub(crate) fn set_trained_on(&self, data: Arc<dyn Any + Send + Sync>) {
+        self.state.lock().trained_on = Some(data);
     }
 
     pub(crate) fn is_altered(&self) -> bool {
@@ -332,7 +345,8 @@ impl Slot {
     /// Has the weight filled anew at its next use, from `init` or else its own distribution.
     pub(crate) fn reset(&self, init: Option<Init>) {
         if init.or(self.init()).is_some() {
-            self.state.lock().values = Values::Pending { init, seed: draw_seed() };
+            let state = &mut *self.state.lock();
+            (state.values, state.trained_on) = (Values::Pending { init, seed: draw_seed() }, None);
         }
     }
 

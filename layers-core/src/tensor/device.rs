@@ -23,6 +23,11 @@ impl Tensor {
             None => Self::from_raw(self.raw("to_device")?.to_device(device)?),
         };
         let moved = Links::of(&[self]).by_rules(moved, &|_| vec![Rule::Same]);
+        let moved = moved.with_columns(self.0.columns.clone());
+        let moved = match &self.0.data_mask {
+            Some(mask) => moved.padded_as(&mask.to_device(device)?),
+            None => moved,
+        };
         Ok(moved.with_polarity(self.0.polarity).with_origin(self.0.origin.clone()))
     }
 

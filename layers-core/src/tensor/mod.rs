@@ -9,6 +9,7 @@ pub(crate) mod advice;
 mod attention;
 mod autocast;
 mod axes;
+mod columns;
 pub mod contract;
 mod conv;
 mod create;
@@ -140,8 +141,9 @@ struct Inner {
     /// Its place in each gradient recording that it is part of.
     tracks: SmallVec<[tape::Track; 1]>,
     polarity: Option<Polarity>,
-    /// False at the padding, if this holds integers that were padded.
+    /// False at the padding, if this holds numbers that were padded.
     data_mask: Option<Tensor>,
+    columns: Option<columns::Columns>,
     origin: Origin,
 }
 
@@ -227,6 +229,7 @@ impl Tensor {
             tracks: SmallVec::new(),
             polarity: None,
             data_mask: None,
+            columns: None,
             origin: Origin::Other,
         }))
     }

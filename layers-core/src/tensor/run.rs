@@ -41,6 +41,7 @@ impl Tensor {
             return lowered;
         }
         let output = Call::new(name, &op, inputs, result)?.evaluate()?.padded_after(name, &op, inputs)?;
+        let output = output.with_columns_after(&op, inputs);
         Ok(output.with_polarity(Polarity::after(&op, inputs)).originating_in(&op, inputs))
     }
 

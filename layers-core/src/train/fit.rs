@@ -4,6 +4,7 @@
 //! steps, where no gradient is pending.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 
@@ -16,7 +17,7 @@ use super::means::Means;
 use super::progress::Progress;
 use super::scores::{LOSS, VALIDATION, for_model, score_each, scored};
 use super::{History, Record, Run, Trainer, TrainingState};
-use crate::data::ReadDataset;
+use crate::data::{ReadDataset, Seen};
 use crate::error::{Result, ensure};
 use crate::module::walk::weights;
 use crate::module::{Module, modes};
@@ -31,6 +32,8 @@ pub(super) struct Fit<'a, M, B> {
     pub(super) best: Best,
     /// Whether the first checkpoint waits for the step that builds the model.
     pub(super) is_unsaved: bool,
+    /// For the weights to remember.
+    pub(super) trained_on: Option<Arc<Seen>>,
 }
 
 impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
@@ -65,6 +68,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
                     .say(format_args!("the weights of the best epoch, {epoch}, are gone from the folder")),
             }
         }
+        self.trained_on.into_iter().for_each(|it| it.note_in(self.trainer.model));
         modes::finish_training(self.trainer.model);
         Ok(self.ledger.history)
     }

@@ -7,7 +7,7 @@ use super::folder::Folder;
 use super::ledger::{Ledger, Setup};
 use super::progress::Progress;
 use super::state::Stored;
-use crate::data::ReadDataset;
+use crate::data::{ReadDataset, Seen};
 use crate::error::{Error, Result};
 use crate::module::build::require_built;
 use crate::module::{Module, modes};
@@ -18,6 +18,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         modes::begin_training(trainer.model);
         #[cfg_attr(not(feature = "mpi"), expect(unused_mut, reason = "only other ranks change them"))]
         let mut marks = trainer.check()?;
+        let trained_on = Seen::in_training(&trainer.batches)?;
         trainer.options.has_no_best = trainer.has_rival_losses();
         trainer.method.monitor = Some(trainer.monitored());
         #[cfg(feature = "mpi")]
@@ -32,7 +33,8 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         let trainer = trainer.sharded();
         let options = &trainer.options;
         let progress = Progress::new(options.quiet || !is_first, options.epochs, trainer.batches.size());
-        let mut fit = Self { trainer, ledger, folder, progress, best: Best::default(), is_unsaved: false };
+        let mut fit =
+            Self { trainer, ledger, folder, progress, best: Best::default(), is_unsaved: false, trained_on };
         if let Some(stored) = stored {
             fit.resume(&stored)?;
             fit.folder.iter_mut().try_for_each(|folder| folder.restart(&fit.ledger.history))?;

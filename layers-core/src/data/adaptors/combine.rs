@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 
 use crate::data::meaning;
 use crate::data::pipeline::opener;
+use crate::data::plan::{Cycling, Fact, Move, Plan};
 use crate::data::random::{StepStream, mix};
-use crate::data::samples::{Access, Lookup, Move, Plan};
+use crate::data::samples::{Access, Lookup};
 use crate::data::task::{Origin, Task, Tasks};
 use crate::data::workers::is_abandoned;
 use crate::data::{Dataset, Pipeline, Samples};
@@ -25,10 +26,20 @@ pub(in crate::data) fn chain<T: Send + 'static>(
 ) -> Pipeline<T> {
     let second = opener(second);
     Pipeline::adapt("Chain", first, move |first, epoch| {
-        let (first, second) = (first.map_tasks(|it| it.copy(0)), second(epoch)?.map_tasks(|it| it.copy(1)));
+        let count = first.plan.sources.len();
+        let after_first = move |mut task: Task<T>| {
+            task.origin.row.source += count;
+            task.copy(1)
+        };
+        let (first, second) = (first.map_tasks(|it| it.copy(0)), second(epoch)?.map_tasks(after_first));
         let size = first.size().zip(second.size()).and_then(|(a, b)| a.checked_add(b));
         let meanings = meaning::chain(&first.plan.meanings, &second.plan.meanings)?;
-        let plan = Plan { meanings, ..first.plan.join("chain", second.plan).renumbered(true) };
+        let mut plan = first.plan.join("chain", second.plan);
+        plan.meanings = meanings;
+        // One list of keys may fetch other data on each side.
+        for (source, side) in plan.sources.iter_mut().zip(0..).filter(|(it, _)| it.may_be_keys) {
+            source.recipe += &format!("[{side}]");
+        }
         Ok(match (size, first.access, second.access) {
             (Some(size), Access::Indexed(border, first), Access::Indexed(_, second)) => {
                 Samples::lookup(plan, size, move |i| if i < border { first(i) } else { second(i - border) })
@@ -51,10 +62,18 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
             ensure!(a == b, Data, "`zip` expects datasets of one size, but they have {a} and {b} items");
         }
         let sifted_by = if are_related { require_same_moves(&left.plan, &right.plan)? } else { None };
-        let cycles = [&left.plan.cycles[..], &right.plan.cycles];
-        let cycles = if cycles.iter().any(|it| it.is_empty()) { Vec::new() } else { cycles.concat() };
+        let skips = [&left.plan.cycling.skips[..], &right.plan.cycling.skips];
+        let skips = if skips.iter().any(|it| it.is_empty()) { Vec::new() } else { skips.concat() };
+        let mut sources = left.plan.sources.clone();
+        for source in &mut sources {
+            source.contents.extend(right.plan.sources.iter().flat_map(|it| it.contents.clone()));
+            // A list of keys may be all that is known of the left side.
+            source.may_be_keys |= source.is_list && right.plan.is(Fact::UnseenData);
+        }
         let (moves, source_size) = (left.plan.moves.clone(), left.plan.source_size);
-        let plan = Plan { cycles, moves, source_size, ..left.plan.join("zip", right.plan) };
+        let mut plan = left.plan.join("zip", right.plan);
+        (plan.cycling.skips, plan.moves, plan.source_size, plan.sources) =
+            (skips, moves, source_size, sources);
         let pair = |a: Task<A::Item>, b: Task<B::Item>| {
             let mut origin = a.origin.without_class();
             origin.place = origin.place.or(b.origin.place);
@@ -92,7 +111,7 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
 
 /// Refuses sides whose samples would part company. Gives the filter after which only reading them can tell.
 fn require_same_moves(left: &Plan, right: &Plan) -> Result<Option<&'static str>> {
-    if let Some(cause) = left.reordered_by.xor(right.reordered_by) {
+    if let Some(cause) = left.cause(Fact::Reordered).xor(right.cause(Fact::Reordered)) {
         bail!(
             Data,
             "`zip` pairs items by their place, but `{cause}` moves those of one side only; call `zip` \
@@ -103,7 +122,7 @@ fn require_same_moves(left: &Plan, right: &Plan) -> Result<Option<&'static str>>
     let at = left.moves.iter().zip(&right.moves).take_while(|(a, b)| a == b).count();
     let (a, b) = (left.moves.get(at), right.moves.get(at));
     let Some(cause) = a.or(b).map(|it| it.adaptor) else {
-        let sifted = [left.sifted_by, right.sifted_by];
+        let sifted = [left, right].map(|it| it.cause(Fact::Sifted));
         return Ok(if have_one_size { sifted[0].or(sifted[1]) } else { sifted[0].and(sifted[1]) });
     };
     // Sides of other sizes never had a sample for each other's, as when one was computed from a part of the other.
@@ -131,23 +150,20 @@ pub(in crate::data) fn repeat<D: Dataset + 'static>(input: D, count: Option<usiz
             ensure!(samples.size() == each, Data, "a repeated dataset must have one size in every epoch");
             Ok(samples.map_tasks(move |task| task.copy(pass)))
         };
-        let repeated_by = match count {
-            None => Some("cycle"),
-            Some(2..) => Some("repeat"),
-            Some(_) => first.plan.repeated_by,
-        };
-        let first_pass = each.filter(|_| first.plan.repeated_by.is_none()).unwrap_or(0);
-        let plan = Plan { dropped: Arc::default(), repeated_by, ..first.plan };
+        let mut plan = first.plan;
+        plan.dropped = Arc::default();
         let Some(count) = count else {
             let endless = each.is_some_and(|each| each > 0);
+            let first_pass = each.filter(|_| !plan.is(Fact::Repeated)).unwrap_or(0);
             // A buffer moves no item far, but any other new order may begin with any item.
             let (skipped, is_in_order) =
-                (Arc::default(), matches!(plan.reordered_by, None | Some("shuffle_buffer")));
-            let cycles = is_in_order.then(|| (Arc::clone(&skipped), 1)).into_iter().collect();
-            let plan = Plan { endless, first_pass, cycles, ..plan.step(format_args!("cycle()")) };
+                (Arc::default(), matches!(plan.cause(Fact::Reordered), None | Some("shuffle_buffer")));
+            let skips = is_in_order.then(|| (Arc::clone(&skipped), 1)).into_iter().collect();
+            let mut plan = plan.step(format_args!("cycle()")).with(Fact::Repeated, "cycle");
+            plan.cycling = Cycling { skips, first_pass, endless };
             return Ok(passes(plan, None, None, skipped, open));
         };
-        let plan = plan.step(format_args!("repeat({count})"));
+        let plan = plan.step(format_args!("repeat({count})")).with_if(count > 1, Fact::Repeated, "repeat");
         let size = each.map(|each| each.checked_mul(count).ok_or(each)).transpose();
         let size = match size {
             Ok(size) => size,

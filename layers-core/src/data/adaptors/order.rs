@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::parts::{Scheme, parts};
 use crate::data::pipeline::opener;
+use crate::data::plan::Fact;
 use crate::data::random::Purpose;
 use crate::data::reading::samples_of;
 use crate::data::samples::Access;
@@ -14,9 +15,8 @@ use crate::error::{Result, ensure};
 pub(in crate::data) fn shuffle<D: Dataset + 'static>(input: D, seed: u64) -> Pipeline<D::Item> {
     Pipeline::adapt("Shuffle", input, move |samples, epoch| {
         let (size, lookup) = samples.random_access("shuffle", "shuffle earlier, or use `shuffle_buffer`")?;
-        let mut plan =
-            samples.plan.moving("shuffle", Some(size), Some(epoch), format_args!("shuffle({seed})"));
-        plan.reordered_by = Some("shuffle");
+        let plan = samples.plan.moving("shuffle", Some(size), Some(epoch), format_args!("shuffle({seed})"));
+        let plan = plan.with(Fact::Reordered, "shuffle");
         let order = Random::keyed(Purpose::Shuffle, seed, epoch, 0).permutation(size)?;
         Ok(Samples::lookup(plan, size, move |index| lookup(order[index] as usize)))
     })
@@ -30,13 +30,14 @@ pub(in crate::data) fn shuffle_buffer<D: Dataset + 'static>(
     Pipeline::adapt("ShuffleBuffer", input, move |samples, epoch| {
         ensure!(capacity > 0, Value, "`shuffle_buffer` expects a capacity of at least 1, but got 0");
         let size = samples.size();
-        let mut plan = samples.plan.moving(
+        let plan = samples.plan.moving(
             "shuffle_buffer",
             size,
             Some(epoch),
             format_args!("shuffle_buffer({capacity}, {seed})"),
         );
-        plan.reordered_by = plan.reordered_by.or(Some("shuffle_buffer"));
+        let cause = plan.cause(Fact::Reordered).unwrap_or("shuffle_buffer");
+        let plan = plan.with(Fact::Reordered, cause);
         let mut random = Random::keyed(Purpose::Shuffle, seed, epoch, 1);
         let mut tasks = samples.access.into_tasks().take_while(|_| !is_abandoned()).fuse();
         let mut buffer = Vec::new();
@@ -62,11 +63,12 @@ pub(in crate::data) fn split<D: Dataset + 'static>(
     let first = samples_of(&input, 0)?;
     first.plan.require_fixed_order("split")?;
     first.plan.require_no_copies("split")?;
-    if first.plan.has_groups && fraction > 0.0 && fraction < 1.0 {
+    let overlaps = first.plan.is(Fact::Overlapping) && !first.plan.is(Fact::Grouped);
+    if first.plan.has_relatives() && !overlaps && fraction > 0.0 && fraction < 1.0 {
         return Ok(parts(input, Scheme::Groups { fraction, seed })?.remove(0).into());
     }
     ensure!(
-        !first.plan.overlaps,
+        !first.plan.is(Fact::Overlapping),
         Data,
         "`split` would put windows that share rows in both parts; use `split_by_time` or `folds`"
     );
@@ -84,9 +86,9 @@ pub(in crate::data) fn split<D: Dataset + 'static>(
                 Data,
                 "`split` needs the same samples in every epoch, but their number changed in epoch {epoch}"
             );
-            let mut plan =
+            let plan =
                 samples.plan.moving("split", size, None, format_args!("split({fraction}, {seed})[{part}]"));
-            plan.scattered_by = Some("split");
+            let plan = plan.with(Fact::Scattered, "split");
             Ok(match (chosen.clone(), samples.access) {
                 (Some(chosen), Access::Indexed(_, lookup)) => {
                     Samples::lookup(plan, chosen.len(), move |index| lookup(chosen[index] as usize))

@@ -9,8 +9,8 @@ use indexmap::IndexMap;
 use super::series::checksum;
 use crate::data::pipeline::{Opener, opener};
 use crate::data::place::{Place, Time};
+use crate::data::plan::{Fact, Plan};
 use crate::data::random::Purpose;
-use crate::data::samples::Plan;
 use crate::data::{Dataset, Pipeline, Random, Samples, samples_of};
 use crate::error::{Result, bail, ensure};
 use crate::sorting::Order;
@@ -59,8 +59,9 @@ fn part<T: Send + 'static>(
             u8::from(is_held),
             checksum(&chosen)
         );
-        let mut plan = samples.plan.moving(adaptor, Some(size), None, step);
-        plan.scattered_by = plan.scattered_by.or((!cuts.is_in_time && !plan.has_groups).then_some(adaptor));
+        let scatters = !cuts.is_in_time && !samples.plan.is(Fact::Grouped);
+        let plan =
+            samples.plan.moving(adaptor, Some(size), None, step).with_if(scatters, Fact::Scattered, adaptor);
         Ok(Samples::lookup(plan, chosen.len(), move |index| lookup(chosen[index])))
     })
 }
@@ -101,7 +102,7 @@ struct Cuts {
 impl Cuts {
     fn new(scheme: Scheme, places: Vec<Place>, plan: &Plan) -> Result<Self> {
         let (adaptor, size) = (scheme.adaptor(), places.len());
-        let Plan { overlaps, may_label_any_row, .. } = *plan;
+        let (overlaps, may_label_any_row) = (plan.is(Fact::Overlapping), plan.is(Fact::AnyRowLabels));
         ensure!(
             !(matches!(scheme, Scheme::Last { .. } | Scheme::Expanding { .. })
                 && plan.is_timed_by_group(&places)),
@@ -141,7 +142,11 @@ impl Cuts {
         let mut counts = vec![0; cuts.held.end];
         cuts.folds.iter().for_each(|fold| counts[*fold] += 1);
         let lacks_rest = |fold| is_in_time && cuts.chosen(fold, false).is_empty();
-        let units = if is_in_time { "times, or windows that share no row," } else { "groups" };
+        let units = match (is_in_time, plan.is(Fact::SharedIds) && !has_groups) {
+            (true, _) => "times, or windows that share no row,",
+            (_, true) => "different ids",
+            _ => "groups",
+        };
         ensure!(
             !counts.contains(&0) && !cuts.held.clone().any(lacks_rest),
             Value,
@@ -169,13 +174,12 @@ fn span(place: &Place) -> [Time; 2] {
     place.span.unwrap_or_default()
 }
 
-/// The samples of each group, with the groups in random order. A sample without one is its own.
+/// The samples of each group, with the groups in random order. Without one, those of an id are a group.
 fn groups(places: &[Place], seed: u64) -> Result<Vec<Vec<usize>>> {
     let mut groups = IndexMap::<_, Vec<usize>>::new();
-    places
-        .iter()
-        .zip(0..)
-        .for_each(|(place, at)| groups.entry(place.group.unwrap_or(at as u64)).or_default().push(at));
+    places.iter().zip(0..).for_each(|(place, at)| {
+        groups.entry(place.group.or(place.id).unwrap_or(at as u64)).or_default().push(at)
+    });
     let order = Random::keyed(Purpose::Split, seed, 0, 0).permutation(groups.len())?;
     Ok(order.into_iter().map(|group| std::mem::take(&mut groups[group as usize])).collect())
 }

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+use crate::data::plan::Plan;
 use crate::data::random::Purpose;
-use crate::data::samples::{Lookup, Plan};
+use crate::data::samples::Lookup;
 use crate::data::task::Task;
 use crate::data::{Dataset, Pipeline, Random, Samples};
 use crate::error::{Result, bail, ensure};

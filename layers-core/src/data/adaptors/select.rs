@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering;
 
 use super::transform;
 use crate::Result;
-use crate::data::samples::{Access, Plan};
+use crate::data::plan::Fact;
+use crate::data::samples::Access;
 use crate::data::task::{Origin, Task};
 use crate::data::workers::{self, Schedule, is_abandoned};
 use crate::data::{Dataset, Pipeline, Samples};
@@ -40,7 +41,7 @@ enum Verdict<T> {
 
 /// Computes each item, since only its value tells whether it stays. The workers so far do that.
 fn sift<T: Send + 'static, U: Send + 'static>(
-    Samples { access, plan }: Samples<T>,
+    Samples { access, mut plan }: Samples<T>,
     adaptor: &'static str,
     verdict: fn(Result<T>) -> Verdict<U>,
 ) -> Samples<U> {
@@ -77,24 +78,24 @@ fn sift<T: Send + 'static, U: Send + 'static>(
             Err(error.context(format_args!("every item{which} before `drop_failed` failed"))),
         ))
     });
-    let plan = Plan { schedule: Schedule::default(), sifted_by: Some(adaptor), ..plan };
-    Samples::queue(plan.step(format_args!("{adaptor}()")), None, tasks)
+    plan.schedule = Schedule::default();
+    Samples::queue(plan.with(Fact::Sifted, adaptor).step(format_args!("{adaptor}()")), None, tasks)
 }
 
 pub(in crate::data) fn take<D: Dataset + 'static>(input: D, count: usize) -> Pipeline<D::Item> {
     Pipeline::adapt("Take", input, move |Samples { access, mut plan }, epoch| {
-        for (skipped, stride) in plan.cycles.drain(..) {
+        for (skipped, stride) in plan.cycling.skips.drain(..) {
             skipped.store((epoch as usize).wrapping_mul(count).wrapping_mul(stride), Ordering::Relaxed);
         }
         let access = match access {
             Access::Indexed(size, lookup) => Access::Indexed(size.min(count), lookup),
             Access::Stream(size, tasks) => {
-                let size = size.map(|size| size.min(count)).or(plan.endless.then_some(count));
+                let size = size.map(|size| size.min(count)).or(plan.cycling.endless.then_some(count));
                 Access::Stream(size, Box::new(tasks.take(count)))
             }
         };
-        let repeated_by = plan.repeated_by.filter(|_| count != plan.first_pass);
-        let plan = Plan { endless: false, repeated_by, ..plan };
+        plan.cycling.endless = false;
+        let plan = if count == plan.cycling.first_pass { plan.without(Fact::Repeated) } else { plan };
         Ok(Samples { access, plan: plan.step(format_args!("take({count})")) })
     })
 }
@@ -116,7 +117,7 @@ impl<T: Send + 'static> Samples<T> {
             "`shard(count, index)` expects an index below the count, but got count {count} and index {index}"
         );
         let plan = plan.moving("shard", size, None, format_args!("shard({count}, {index})")).striding(count);
-        let plan = Plan { scattered_by: plan.scattered_by.or((count > 1).then_some("shard")), ..plan };
+        let plan = plan.with_if(count > 1, Fact::Scattered, "shard");
         let share = |size: usize| size.saturating_sub(index).div_ceil(count);
         Ok(match access {
             Access::Indexed(size, lookup) => {

@@ -7,7 +7,8 @@ use super::batch::gather;
 use super::transform;
 use crate::Tensor;
 use crate::data::place::{Place, Time};
-use crate::data::samples::{Lookup, Plan};
+use crate::data::plan::{Fact, Plan};
+use crate::data::samples::Lookup;
 use crate::data::task::Origin;
 use crate::data::{Collate, Dataset, Pipeline, Samples};
 use crate::error::{Result, bail, ensure};
@@ -39,13 +40,14 @@ impl Plan {
     pub(super) fn is_timed_by_group(&self, places: &[Place]) -> bool {
         let pairs = places.len().saturating_sub(1);
         let alike = places.windows(2).filter(|pair| pair[0].group == pair[1].group).count();
-        self.has_times_by_group || (!self.has_times && alike < pairs && 2 * alike >= pairs)
+        self.is(Fact::TimedByGroup) || (!self.is(Fact::Timed) && alike < pairs && 2 * alike >= pairs)
     }
 
     /// Gives samples without a time their position as one.
     fn complete(&self, places: &mut [Place], adaptor: &str) -> Result<()> {
-        let is_known =
-            |it: &Place| it.group.is_some() == self.has_groups && it.span.is_some() == self.has_times;
+        let is_known = |it: &Place| {
+            it.group.is_some() == self.is(Fact::Grouped) && it.span.is_some() == self.is(Fact::Timed)
+        };
         ensure!(
             places.iter().all(is_known),
             Data,
@@ -78,13 +80,13 @@ pub(in crate::data) fn grouped<D: Dataset + 'static>(input: D, groups: Vec<u64>)
         let (plan, groups) =
             (samples.plan.step(format_args!("grouped(#{:08x})", checksum.sum())), groups.clone());
         ensure!(
-            !plan.has_times,
+            !plan.is(Fact::Timed),
             Data,
             "`grouped` cannot follow `windows` or `Csv::time`; call it first, or use `Csv::group`"
         );
-        Ok(Samples::lookup(Plan { has_groups: true, ..plan }, size, move |index| {
+        Ok(Samples::lookup(plan.with(Fact::Grouped, "grouped"), size, move |index| {
             let (mut task, (group, step)) = (lookup(index), groups[index]);
-            task.origin.place = Place { group: Some(group), span: None, step };
+            task.origin.place = Place { group: Some(group), step, ..Place::default() };
             task
         }))
     })
@@ -105,18 +107,15 @@ pub(in crate::data) fn windows<D: Dataset + 'static>(input: D, length: usize) ->
                 samples.plan.moving("windows", Some(size), None, step)
             }
         };
-        let plan = Plan {
-            has_times: true,
-            has_times_by_group,
-            overlaps: length > 1,
-            may_label_any_row: true,
-            label_in_input: None,
-            ..plan.renumbered(false)
-        };
+        let mut plan = (plan.with(Fact::Timed, "windows").with(Fact::AnyRowLabels, "windows"))
+            .with_if(has_times_by_group, Fact::TimedByGroup, "windows")
+            .with_if(length > 1, Fact::Overlapping, "windows");
+        plan.label_in_input = None;
         Ok(Samples::lookup(plan, starts.len(), move |index| {
             let (rows, lookup) = (order[starts[index]..][..length].to_vec(), lookup.clone());
             let (first, last) = (places[rows[0]], places[rows[length - 1]]);
             let mut origin = Origin::window(index);
+            origin.row = lookup(rows[length - 1]).origin.row;
             origin.place = Place { span: first.span.zip(last.span).map(|(a, b)| [a[0], b[1]]), ..last };
             gather(origin, rows.into_iter().map(move |row| lookup(row)))
         }))
@@ -137,8 +136,7 @@ pub(in crate::data) fn forecast<L: Send + 'static>(
     });
     let windows =
         Pipeline::adapt("Windows", windows(input, length.saturating_add(ahead)), move |samples, _| {
-            let plan =
-                Plan { may_label_any_row: false, ..samples.plan.step(format_args!("forecast({ahead})")) };
+            let plan = samples.plan.step(format_args!("forecast({ahead})")).without(Fact::AnyRowLabels);
             Ok(Samples { plan, ..samples })
         });
     transform::apply("Forecast", windows, move |mut rows| {
@@ -157,10 +155,10 @@ pub(super) fn checksum(indices: &[usize]) -> u32 {
 /// The samples in series, and each position there at which `length` follow one another without a gap.
 fn runs(plan: &Plan, places: &[Place], length: usize) -> Result<(Vec<usize>, Vec<usize>)> {
     ensure!(length > 0, Value, "`windows` expects a length of at least 1, but got 0");
-    if let Some(fault) = &plan.series_fault {
+    if let Some(fault) = plan.series_fault.as_ref().filter(|_| length > 1) {
         bail!(Data, "`windows` cannot tell which rows follow one another in {fault}");
     }
-    if let Some(cause) = plan.scattered_by {
+    if let Some(cause) = plan.cause(Fact::Scattered) {
         bail!(
             Data,
             "`windows` needs samples that follow one another, but `{cause}` left out some; use `split_by_time`, or call `windows` first"

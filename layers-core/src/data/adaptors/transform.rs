@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::Result;
+use crate::data::plan::Fact;
 use crate::data::random::{Purpose, StepStream, mix};
 use crate::data::workers::Schedule;
 use crate::data::{Dataset, Pipeline, Random, Samples, meaning};
@@ -63,7 +64,8 @@ fn by_user<T: Send + 'static, U: Send + 'static>(
 ) -> Samples<U> {
     let before = samples.access.indexed();
     let mut changed = change(samples);
-    changed.plan.has_unseen_data = true;
+    changed.plan = changed.plan.with(Fact::UnseenData, "map");
+    changed.plan.sources.iter_mut().for_each(|source| source.may_be_keys |= source.is_list);
     meaning::note_map(before, &mut changed);
     changed
 }

@@ -69,7 +69,7 @@ impl Idx {
         let classes = numbered_classes(labels.iter().max().map_or(0, |last| usize::from(*last) + 1));
         let mut checksum = flate2::Crc::new();
         labels.iter().for_each(|label| checksum.update(&label.to_le_bytes()));
-        let meaning = Meaning::of_classes(classes.iter().cloned().enumerate());
+        let meaning = Meaning::default().with_classes(classes.iter().cloned().enumerate());
         let files = Arc::new(Files {
             path: path.into(),
             images,

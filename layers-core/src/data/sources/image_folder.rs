@@ -66,7 +66,7 @@ impl Listing {
         let files = Arc::<[_]>::from(files);
         let held = files.clone();
         let content = Content::new(move |digest| add_files(digest, &held));
-        let meaning = Meaning::of_classes(classes.iter().cloned().enumerate());
+        let meaning = Meaning::default().with_classes(classes.iter().cloned().enumerate());
         Self { classes, files, checksum: checksum.sum(), content, meaning }
     }
 }
@@ -189,15 +189,6 @@ fn require_classes(root: &Path, folders: &[PathBuf], files: &[(PathBuf, i64)]) -
         );
     }
     Ok(())
-}
-
-/// The images at any depth under `folder`, in the order and by the rules of [`ImageFolder`], for images that have no class.
-#[located]
-pub fn image_files(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
-    let (folder, mut images) = (folder.as_ref(), Vec::new());
-    find_images(folder, &mut HashSet::new(), &mut images)?;
-    ensure!(!images.is_empty(), Data, "{} has no images", folder.display());
-    Ok(images)
 }
 
 /// `visited` keeps links from leading in a circle.

@@ -37,7 +37,7 @@ impl<T: Clone + Send + Sync + 'static> Dataset for InMemory<T> {
     fn samples(&self, _: u64) -> Result<Samples<T>> {
         let samples = self.samples.clone();
         let mut samples = Samples::indexed(samples.len(), move |index| Ok(samples[index].clone()));
-        samples.plan.numbering.is_list = true;
+        samples.plan.sources[0].is_list = true;
         Ok(samples.named("InMemory").holding(&self.content))
     }
 }

@@ -1,9 +1,13 @@
 //! What a model must remember of its training file, to read new rows in the same way.
 
+use std::any::Any;
+
 use serde::{Deserialize, Serialize};
 
 use crate::data::meaning::Meaning;
 use crate::error::{Result, err};
+use crate::module::fingerprint;
+use crate::module::preprocessing::{Cast, Preprocessing};
 use crate::shape::Condition;
 use crate::tensor::require;
 use crate::{Cell, Forward, Tensor};
@@ -11,7 +15,8 @@ use crate::{Cell, Forward, Tensor};
 /// The columns of a [`Table`](super::Table), with their categories and classes.
 ///
 /// As a field of a cell it is saved with the model, and is metadata in ONNX.
-/// [`Csv::with_columns`](super::Csv::with_columns) reads new rows by it.
+/// [`Csv::with_columns`](super::Csv::with_columns) reads new rows by it. A model that holds one refuses the rows of a table
+/// with other columns or categories, unless it is compiled or the rows have been computed with.
 #[derive(Cell, Clone, Debug, PartialEq, Serialize)]
 pub struct Columns {
     #[cell(arg)]
@@ -118,11 +123,41 @@ impl Columns {
         self.input_names().into_iter().chain(codes).collect()
     }
 
-    pub(in crate::data) fn meaning(&self) -> Meaning {
+    fn meaning_of_features(&self) -> Meaning {
         // A file without a header has numbers for names, which say nothing.
         let is_named = self.features.iter().any(|it| it.name.parse::<usize>().is_err());
-        Meaning::of_classes(self.classes.iter().flatten().cloned().enumerate())
-            .with_features(&if is_named { self.meant_features() } else { Vec::new() })
-            .with_targets(&self.labels)
+        Meaning::default().with_features(&if is_named { self.meant_features() } else { Vec::new() })
+    }
+
+    pub(in crate::data) fn meaning_of_samples(&self) -> Meaning {
+        let classes = self.classes.iter().flatten().cloned().enumerate();
+        self.meaning_of_features().with_classes(classes).with_targets(&self.labels)
     }
 }
+
+impl Preprocessing for Columns {
+    fn to_json(&self) -> serde_json::Result<String> {
+        serde_json::to_string(self)
+    }
+
+    /// It leaves out what only helps to read a file.
+    fn meaning(&self) -> Option<u64> {
+        Some(fingerprint(&Self { id: None, group: None, time: None, notation: None, ..self.clone() }))
+    }
+
+    fn require_read_alike(&self, other: &dyn Any) -> Result<()> {
+        // Rows of another width fail at the first layer, unless they are for another part of the model.
+        match other
+            .downcast_ref::<Self>()
+            .filter(|it| it.features != self.features && it.width() == self.width())
+        {
+            Some(other) => {
+                let [own, other] = [self, other].map(Self::meaning_of_features);
+                own.require_same(&other, ["the model", "its input"]).map(drop)
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+inventory::submit!(Cast::to::<Columns>());

@@ -4,6 +4,7 @@ mod categories;
 mod chosen;
 mod columns;
 mod faults;
+mod gaps;
 mod labels;
 mod layout;
 mod number;
@@ -47,7 +48,7 @@ use crate::Result;
 /// | numbers | `1.5`, `1,5`, `1 200,5`, `1,200.5`, `1e3`, `true`, `false`; one decimal mark a file | `decimal(c)` |
 /// | large numbers | an error if `f32` would change one by 0.5 or more, as with timestamps, or by a thousandth of the column's range | `allow_rounding(..)` |
 /// | categories | a 0 or 1 for each, or one code; a missing value is one too, unless its row is dropped | `categorical(..)`, `ordinal(..)` |
-/// | ids, groups and times | one column each, and no features; times are all numbers, or all dates with the year first; numbers that look like dates in another order, such as `11.2023`, are an error | `id(..)`, `group(..)`, `time(..)` |
+/// | ids, groups and times | one column each, and no features; times are all numbers, or all dates with the year first; numbers that look like dates in another order, such as `11.2023` or `310124`, are an error | `id(..)`, `group(..)`, `time(..)` |
 /// | blank rows, or only delimiters | passed over | with `fill_missing` and no label, a row of empty cells is a sample, unless no value follows it |
 /// | missing values | an error: empty, `NA`, `N/A`, `NaN`, `null`, `None`, `?`, `-` | `fill_missing(value)`, `drop_missing()` |
 ///
@@ -86,6 +87,7 @@ pub struct Csv {
     id: Vec<String>,
     group: Vec<String>,
     time: Vec<String>,
+    max_gap: Option<usize>,
     columns: Option<Columns>,
     allows_unseen: bool,
     classes: Option<Vec<String>>,
@@ -118,6 +120,7 @@ impl Csv {
             id: Vec::new(),
             group: Vec::new(),
             time: Vec::new(),
+            max_gap: None,
             columns: None,
             allows_unseen: false,
             classes: None,
@@ -187,6 +190,9 @@ impl Csv {
     }
 
     /// The column that names each row. It stays text, for [`Table::ids`].
+    ///
+    /// Without a [`group`](Self::group), `split` and `folds` keep the rows of one id together. A trainer refuses a validation
+    /// table that repeats rows of the training table, with their ids.
     pub fn id(mut self, column: impl AsRef<str>) -> Self {
         self.id.push(column.as_ref().into());
         self
@@ -205,6 +211,14 @@ impl Csv {
     pub fn time(mut self, column: impl AsRef<str>) -> Self {
         self.time.push(column.as_ref().into());
         self
+    }
+
+    /// Lets a window span up to `steps` rows that the file lacks, by their [`time`](Self::time). No window spans more.
+    ///
+    /// Without it, windows are an error if the times are mostly evenly spaced, but have gaps. Among dates, weekends and
+    /// hours that have no row in any week are no gaps, and months are of one length. Repeat it for each file.
+    pub fn max_gap(self, steps: usize) -> Self {
+        Self { max_gap: Some(steps), ..self }
     }
 
     /// Reads the features as an earlier table did, with its categories, classes and `fill_missing`, and its id and series

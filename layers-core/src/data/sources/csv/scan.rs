@@ -1,5 +1,8 @@
 //! Reads every row of a file into a table.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use super::categories::{Categories, likeness, require_short};
 use super::chosen::Chosen;
 use super::columns::{Encoding, Feature, Notation};
@@ -178,9 +181,8 @@ impl<'a> Scan<'a> {
 
     fn finish(self, delimiter: char) -> Result<Table> {
         let Self { csv, chosen, dropped, decimal, .. } = self;
-        if let Some(((line, error), column)) = self.times.doubt().zip(chosen.time) {
-            return Err(chosen.locate(error, line, column));
-        }
+        let locate = |(line, error)| chosen.locate(error, line, chosen.time.unwrap_or_default());
+        let clock = self.times.finish().map_err(locate)?;
         let lost_series = self.lost_series();
         let reason = if dropped > 0 { "every row misses a value" } else { "it has a header but no rows" };
         ensure!(!self.lines.is_empty(), Data, "{reason}");
@@ -219,7 +221,9 @@ impl<'a> Scan<'a> {
             };
             labels.push(LabelColumn { rounding: loss(&rounding, column).map(|it| it.message()), ..label });
         }
-        let (places, lost_gap) = self.series.finish(&self.lines);
+        let (places, lost_gap) = self.series.finish(&self.lines, &clock, csv.max_gap);
+        let mut ids = HashSet::new();
+        let shares_ids = self.ids.iter().any(|id| !is_missing(id) && !ids.insert(id));
         let label_in_input =
             chosen.labels.iter().find(|label| chosen.features.iter().any(|(it, _)| it == *label));
         let classes = match &labels[..] {
@@ -240,13 +244,14 @@ impl<'a> Scan<'a> {
         Ok(Table::new(Parsed {
             path: csv.path.clone(),
             feature_names: columns.features.iter().map(|it| it.name.clone()).collect(),
-            columns,
+            columns: Arc::new(columns),
             codes,
             has_header: csv.header != Some(false),
             labels,
             records: self.records.finish()?,
             lines: self.lines,
             ids: self.ids,
+            shares_ids,
             places,
             series_fault: lost_series.or(lost_gap).map(|it| format!("{}: {it}", csv.path.display()).into()),
             label_in_input: label_in_input.map(|column| chosen.name(*column).into()),

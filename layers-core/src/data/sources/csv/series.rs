@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use super::gaps::{Gaps, Step};
+use super::time::Clock;
 use crate::data::place::{Place, Time};
 
 /// What a row tells of its place. One that was left out may lack a part.
@@ -24,7 +26,7 @@ pub(super) struct Series {
 impl Series {
     pub(super) fn keep(&mut self, Spot { group, time, .. }: Spot) {
         if group.is_some() || time.is_some() {
-            self.places.push(Place { group, span: time.map(|time| [time; 2]), step: 0 });
+            self.places.push(Place { group, span: time.map(|time| [time; 2]), ..Place::default() });
         }
     }
 
@@ -36,14 +38,21 @@ impl Series {
     }
 
     /// The places of the rows in `lines`, or none if they are one plain series, and why windows would be wrong.
-    pub(super) fn finish(self, lines: &[usize]) -> (Vec<Place>, Option<String>) {
+    pub(super) fn finish(
+        self,
+        lines: &[usize],
+        clock: &Clock,
+        max_gap: Option<usize>,
+    ) -> (Vec<Place>, Option<String>) {
         let Self { mut places, timed, untimed } = self;
         if !untimed.is_empty() {
             places.resize(lines.len(), Place::default());
         }
         // For each series, whether its lines rise with time, and whether they fall.
         let mut directions = HashSet::new();
-        for pair in Place::in_series(&places).windows(2) {
+        let (order, start) = (Place::in_series(&places), places.first().and_then(|it| it.span));
+        let (mut follows_gap, mut steps) = (vec![false; places.len()], Vec::new());
+        for pair in order.windows(2) {
             let (before, place) = (places[pair[0]], places[pair[1]]);
             if before.group != place.group {
                 continue;
@@ -56,8 +65,36 @@ impl Series {
                 });
                 by_time || untimed.range((group, a.min(b))..(group, a.max(b))).next().is_some()
             });
-            places[pair[1]].step = before.step + 1 + usize::from(has_gap);
+            follows_gap[pair[1]] = has_gap;
+            if let (Some([start, _]), Some([from, _]), Some([to, _]), false) =
+                (start, before.span, place.span, has_gap)
+            {
+                let times = [from, to].map(|time| clock.between(start, time));
+                steps.extend((times[0] < times[1]).then_some(Step {
+                    group: place.group,
+                    rows: [pair[0], pair[1]],
+                    times,
+                }));
+            }
         }
+        let Gaps { found, is_steady } = Gaps::find(&steps, start.and_then(|[start, _]| clock.date(start)));
+        for ([_, row], missing) in &found {
+            follows_gap[*row] = max_gap.is_some_and(|most| *missing > most);
+        }
+        for pair in order.windows(2) {
+            if places[pair[0]].group == places[pair[1]].group {
+                places[pair[1]].step = places[pair[0]].step + 1 + usize::from(follows_gap[pair[1]]);
+            }
+        }
+        let longest =
+            found.iter().max_by_key(|(_, missing)| missing).filter(|_| is_steady && max_gap.is_none());
+        let gap = longest.map(|([a, b], missing)| {
+            format!(
+                "its times have gaps, of which the longest lacks {missing} of the usual steps between lines {} and {}; \
+                 read it with `max_gap(0)` so that no window spans a gap, or `max_gap({missing})` so that all may",
+                lines[*a], lines[*b]
+            )
+        });
         let is_unsorted = |group| directions.contains(&(group, true)) && directions.contains(&(group, false));
         let is_any_unsorted = directions.iter().any(|(group, _)| is_unsorted(*group));
         let lost =
@@ -68,6 +105,6 @@ impl Series {
                  it in, or remove the line"
             )
         });
-        (places, fault)
+        (places, fault.or(gap))
     }
 }

@@ -7,10 +7,13 @@ use std::sync::Arc;
 
 use super::columns::{Columns, Encoding};
 use super::labels::{Classes, LabelColumn};
+use super::number::is_missing;
 use crate::Tensor;
 use crate::data::digest::Content;
 use crate::data::meaning::Meaning;
+use crate::data::overlap::{Ids, Source};
 use crate::data::place::Place;
+use crate::data::plan::Fact;
 use crate::data::sources::store::{Store, unreadable};
 use crate::data::{Pipeline, Samples};
 use crate::error::{Result, bail, ensure};
@@ -22,7 +25,7 @@ pub struct Table(Arc<Parsed>);
 pub(super) struct Parsed {
     pub(super) path: PathBuf,
     pub(super) feature_names: Vec<String>,
-    pub(super) columns: Columns,
+    pub(super) columns: Arc<Columns>,
     /// For each categorical feature, the code of each number in the records.
     pub(super) codes: Vec<Vec<u32>>,
     pub(super) has_header: bool,
@@ -32,6 +35,8 @@ pub(super) struct Parsed {
     pub(super) lines: Vec<usize>,
     /// Empty without an id.
     pub(super) ids: Vec<String>,
+    /// Whether several rows have one.
+    pub(super) shares_ids: bool,
     /// Empty without a group, a time or a gap.
     pub(super) places: Vec<Place>,
     /// Why windows would be wrong, and what to do.
@@ -67,7 +72,7 @@ impl Parsed {
             }
         }
         let count = values.len();
-        Tensor::from_vec(values, [count])
+        Ok(Tensor::from_vec(values, [count])?.with_columns(Some(self.columns.clone())))
     }
 
     /// The names that tell this table's features from those of one with other categories.
@@ -111,6 +116,27 @@ impl Parsed {
     fn class(&self, row: usize) -> Result<i64> {
         let spelling = u32::from_le_bytes(self.fields(row, self.feature_names.len(), 1)?.as_chunks().0[0]);
         Ok(self.classes()?.1[spelling as usize])
+    }
+}
+
+impl Ids for Parsed {
+    fn id(&self, row: usize) -> &str {
+        &self.ids[row]
+    }
+
+    fn values(&self, row: usize) -> Result<Vec<u8>> {
+        let mut values = self.features(row)?.to_le_bytes()?.to_vec();
+        // Text has no value, and the number of its spelling differs between files.
+        match &self.labels[..] {
+            [LabelColumn { not_numbers: Some(_), classes: Ok(_), .. }] => {
+                values.extend(self.class(row)?.to_le_bytes())
+            }
+            _ => values.extend(self.targets(row)?.to_le_bytes()?.iter()),
+        }
+        values.extend(
+            self.places.get(row).and_then(|it| it.span).into_iter().flat_map(|[time, _]| time.to_bytes()),
+        );
+        Ok(values)
     }
 }
 
@@ -204,7 +230,7 @@ impl Table {
         let is_meant = |(class, name): &(usize, String)| {
             occurring.contains(&(*class as i64)) || *name != class.to_string()
         };
-        let meaning = Meaning::of_classes(names.into_iter().enumerate().filter(is_meant));
+        let meaning = Meaning::default().with_classes(names.into_iter().enumerate().filter(is_meant));
         let meaning = meaning.with_features(&parsed.meant_features());
         // The checksum covers each label's spelling, but not which class that is, and likewise for categories.
         let held = parsed.clone();
@@ -220,14 +246,23 @@ impl Table {
         Pipeline::source("Csv", move |_| {
             let rows = parsed.clone();
             let mut samples = Samples::indexed(parsed.lines.len(), move |row| get(&rows, row));
+            let Place { group, span, .. } = parsed.places.first().copied().unwrap_or_default();
+            samples.plan = (samples.plan.with_if(group.is_some(), Fact::Grouped, "Csv::group"))
+                .with_if(span.is_some(), Fact::Timed, "Csv::time")
+                .with_if(parsed.shares_ids, Fact::SharedIds, "Csv::id");
             samples.plan.series_fault = parsed.series_fault.clone();
-            if let Some(first) = parsed.places.first() {
-                (samples.plan.has_groups, samples.plan.has_times) =
-                    (first.group.is_some(), first.span.is_some());
-                let rows = parsed.clone();
-                samples = samples.with_origins(move |row, origin| origin.place = rows.places[row]);
-            }
-            Ok(samples.named(format_args!("Csv#{:08x}", parsed.checksum)).holding(&content).meaning(&meaning))
+            let rows = parsed.clone();
+            let samples = samples.with_origins(move |row, origin| {
+                origin.place = rows.places.get(row).copied().unwrap_or(origin.place);
+                let id = rows.ids.get(row).filter(|id| rows.shares_ids && !is_missing(id));
+                origin.place.id = id.map(|id| Place::group_of(id));
+            });
+            let mut samples = samples.holding(&content).meaning(&meaning);
+            // All the datasets of a table have the same rows, whatever their labels.
+            let ids = (!parsed.ids.is_empty()).then(|| parsed.clone() as _);
+            samples.plan.sources =
+                vec![Source { contents: vec![Content::as_named()], ids, ..Source::default() }];
+            Ok(samples.named(format_args!("Csv#{:08x}", parsed.checksum)))
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a cell as a point in time, which serves only to put rows in order.
+//! Reads a cell as a point in time, which serves to put rows in order and to find gaps.
 
 use std::collections::BTreeMap;
 
@@ -8,41 +8,52 @@ use crate::error::{Result, bail, ensure, err};
 
 const YEAR_FIRST: &str = "the year first, as in 2024-01-31 or 2024-01-31 18:30";
 
-/// The year, month and day that a number would be as a date.
-type Reading = fn(&str) -> Option<[&str; 3]>;
-
-/// The ways to write a date that also read as a number, but need not sort as one.
-const READINGS: [Reading; 5] = [
-    |cell| cell.split_once(['.', ',']).map(|(month, year)| [year, month, "1"]),
-    |cell| cell.split_once(['.', ',']).map(|(year, month)| [year, month, "1"]),
-    |cell| split_end(cell, 4).map(|(month, year)| [year, month, "1"]),
-    |cell| {
-        split_end(cell, 4).and_then(|(rest, year)| split_end(rest, 2).map(|(day, month)| [year, month, day]))
-    },
-    |cell| {
-        split_end(cell, 4).and_then(|(rest, year)| split_end(rest, 2).map(|(month, day)| [year, month, day]))
-    },
+/// The ways to write a date that also read as a number, but need not sort or be spaced as one.
+const FORMATS: [&str; 10] = [
+    "yyyymmdd", "yyyymm", "yyyy.mm", "mm.yyyy", "mmyyyy", "ddmmyyyy", "mmddyyyy", "yymmdd", "ddmmyy",
+    "mmddyy",
 ];
 
-fn split_end(text: &str, count: usize) -> Option<(&str, &str)> {
-    text.split_at_checked(text.len().checked_sub(count)?)
+/// For each day from 1970, the number that it also is, with its first line and its cell.
+type Dates = BTreeMap<i32, (Time, usize, String)>;
+
+/// Measures the times of a column.
+pub(super) struct Clock {
+    are_dates: bool,
+    /// For numbers that stand for dates, their seconds from 1970.
+    seconds: BTreeMap<Time, f64>,
 }
 
-/// For each date, the number that it also is, with its line and its cell.
-type Dates = BTreeMap<[u32; 3], (Time, usize, String)>;
+impl Clock {
+    /// In seconds from 1970, if `time` is a date.
+    pub(super) fn date(&self, time: Time) -> Option<f64> {
+        if self.are_dates {
+            Some(time.since(Time::default(), 1e-9))
+        } else {
+            self.seconds.get(&time).copied()
+        }
+    }
+
+    pub(super) fn between(&self, start: Time, end: Time) -> f64 {
+        match self.seconds.get(&start).zip(self.seconds.get(&end)) {
+            Some((start, end)) => end - start,
+            None => end.since(start, if self.are_dates { 1e-9 } else { 1.0 }),
+        }
+    }
+}
 
 /// The times of a column so far.
 pub(super) struct Times {
     decimal: Decimal,
     /// Whether the first is a date, and its line.
     first: Option<(bool, usize)>,
-    /// For each of the `READINGS`, while all cells fit it.
-    dates: [Option<Dates>; READINGS.len()],
+    /// For each of the `FORMATS`, while all cells fit it.
+    dates: [Option<Dates>; FORMATS.len()],
 }
 
 impl Times {
     pub(super) fn new(decimal: Decimal) -> Self {
-        Self { decimal, first: None, dates: READINGS.map(|_| Some(Dates::new())) }
+        Self { decimal, first: None, dates: FORMATS.map(|_| Some(Dates::new())) }
     }
 
     pub(super) fn add(&mut self, cell: &str, line: usize) -> Result<Time> {
@@ -55,8 +66,8 @@ impl Times {
             Data,
             "`{cell:.40}` is a {this}, but line {first_line} has a {first}; write all times in one way"
         );
-        for (reading, dates) in READINGS.iter().zip(&mut self.dates) {
-            match dates.as_mut().and_then(|dates| Some((dates, reading(cell).and_then(recent_date)?))) {
+        for (format, dates) in FORMATS.iter().zip(&mut self.dates) {
+            match dates.as_mut().and_then(|dates| Some((dates, day_as(format, cell)?))) {
                 Some((dates, date)) => _ = dates.entry(date).or_insert_with(|| (time, line, cell.into())),
                 None => *dates = None,
             }
@@ -76,25 +87,81 @@ impl Times {
         Ok(Time::new(number, rest.unwrap_or(0)))
     }
 
-    /// If all the numbers may be dates, which would have another order: an error, and its line.
-    pub(super) fn doubt(&self) -> Option<(usize, crate::Error)> {
-        let pairs = self.dates.iter().flatten().flat_map(|dates| dates.values().zip(dates.values().skip(1)));
-        let ((_, _, earlier), (_, line, later)) = pairs.into_iter().find(|(a, b)| a.0 >= b.0)?;
-        Some((
-            *line,
-            err!(
-                Data,
-                "`{later}` follows `{earlier}` as a date, but not as a number; write dates with {YEAR_FIRST}"
-            ),
-        ))
+    /// If all the numbers may be dates, which would have another order, it gives an error and its line.
+    pub(super) fn finish(&self) -> Result<Clock, (usize, crate::Error)> {
+        let readings = self.readings();
+        if let Some([(.., earlier), (_, line, later)]) = readings.iter().find_map(|it| out_of_order(it)) {
+            return Err((
+                *line,
+                err!(
+                    Data,
+                    "`{later}` follows `{earlier}` as a date, but not as a number; write dates with {YEAR_FIRST}"
+                ),
+            ));
+        }
+        let days = readings.into_iter().min_by_key(|it| span(it).0).into_iter().flatten();
+        Ok(Clock {
+            are_dates: self.first.is_some_and(|(is_date, _)| is_date),
+            seconds: days.map(|(day, (time, ..))| (*time, f64::from(*day) * 86_400.0)).collect(),
+        })
+    }
+
+    /// The dates that the numbers may be.
+    fn readings(&self) -> Vec<&Dates> {
+        let fitting = |has_century: bool| {
+            let formats =
+                FORMATS.iter().zip(&self.dates).filter(move |(it, _)| it.contains("yyyy") == has_century);
+            formats.filter_map(|(_, dates)| dates.as_ref())
+        };
+        if fitting(true).next().is_some() {
+            return fitting(true).collect();
+        }
+        // Any two digits are a year, so a counter or another format may fit too, but would lie scattered over a century.
+        let is_as_in_file = |dates: &Dates| {
+            let lines = || dates.values().map(|(_, line, _)| line);
+            out_of_order(dates).is_none() && (lines().is_sorted() || lines().rev().is_sorted())
+        };
+        let close = fitting(false).filter(|it| f64::from(span(it).0) <= span(it).1);
+        Vec::from_iter(close.min_by_key(|it| (!is_as_in_file(it), span(it).0)))
     }
 }
 
-fn recent_date(parts: [&str; 3]) -> Option<[u32; 3]> {
-    let [year, month, day] = parts.map(|part| part.parse::<u32>().ok());
-    let date = [year?, month?, day?];
-    let fits = parts[0].len() == 4 && parts[1].len() <= 2 && (1900..=2100).contains(&date[0]);
-    (fits && is_real(date)).then_some(date)
+/// The first date that follows another, but not as a number, after that other.
+fn out_of_order(dates: &Dates) -> Option<[&(Time, usize, String); 2]> {
+    dates.values().zip(dates.values().skip(1)).find(|(a, b)| a.0 >= b.0).map(<[_; 2]>::from)
+}
+
+/// From the least to the greatest, in days and as numbers.
+fn span(dates: &Dates) -> (i32, f64) {
+    let (days, numbers) = (|| dates.keys(), || dates.values().map(|(time, ..)| *time));
+    let days = days().next_back().zip(days().next()).map_or(0, |(last, first)| last - first);
+    (days, numbers().max().zip(numbers().min()).map_or(0.0, |(last, first)| last.since(first, 1.0)))
+}
+
+/// The day from 1970 that `cell` is in `format`, if that is a recent one. As a number it may have lost a 0, or gained `.0`.
+fn day_as(format: &str, cell: &str) -> Option<i32> {
+    let (mut parts, mut date) = (cell.strip_suffix(".0").unwrap_or(cell).split(['.', ',']), [0; 3]);
+    for letters in format.split('.') {
+        let digits = parts.next()?;
+        let lost = letters.len().checked_sub(digits.len()).filter(|lost| *lost <= 1)?;
+        for (letter, digit) in letters[lost..].chars().zip(digits.chars()) {
+            let field = &mut date["ymd".find(letter)?];
+            *field = 10 * *field + digit.to_digit(10)?;
+        }
+    }
+    let [year, month, day] = date;
+    // The century is that of POSIX's `strptime`.
+    let year = if format.contains("yyyy") { year } else { year + if year < 69 { 2000 } else { 1900 } };
+    let date = [year, month, if format.contains('d') { day } else { 1 }];
+    let fits = parts.next().is_none() && (1900..=2100).contains(&year) && is_real(date);
+    fits.then(|| days_from_1970(date.map(f64::from)) as i32)
+}
+
+fn days_from_1970([year, month, day]: [f64; 3]) -> f64 {
+    // With March as the first month, a leap day is the last of its year.
+    let (year, month) = if month < 3.0 { (year - 1.0, month + 9.0) } else { (year, month - 3.0) };
+    let leap_days = (year / 4.0).floor() - (year / 100.0).floor() + (year / 400.0).floor();
+    365.0 * year + leap_days + ((153.0 * month + 2.0) / 5.0).floor() + day - 719_469.0
 }
 
 fn is_real([year, month, day]: [u32; 3]) -> bool {
@@ -123,10 +190,7 @@ fn instant(cell: &str) -> Option<Time> {
     };
     (year >= 1000.0 && !date.contains('.') && is_real([year, month, day].map(|it| it as u32)))
         .then_some(())?;
-    // With March as the first month, a leap day is the last of its year.
-    let (year, month) = if month < 3.0 { (year - 1.0, month + 9.0) } else { (year, month - 3.0) };
-    let leap_days = (year / 4.0).floor() - (year / 100.0).floor() + (year / 400.0).floor();
-    let days = 365.0 * year + leap_days + ((153.0 * month + 2.0) / 5.0).floor() + day;
+    let days = days_from_1970([year, month, day]);
 
     let time = time.trim_end_matches("UTC").trim_end_matches('Z');
     let (clock, zone) = time.split_at(time.find(['+', '-']).unwrap_or(time.len()));
@@ -142,7 +206,7 @@ fn instant(cell: &str) -> Option<Time> {
         [hour, minute, second] => (hour, minute, second),
         _ => return None,
     };
-    let seconds = (days - 719_469.0) * 86_400.0 + hour * 3600.0 + minute * 60.0 + second.trunc() - offset;
+    let seconds = days * 86_400.0 + hour * 3600.0 + minute * 60.0 + second.trunc() - offset;
     let nanoseconds = (second.fract() * 1e9).round() as i32;
     (hour <= 24.0 && minute < 60.0 && second < 61.0).then(|| Time::new(seconds, nanoseconds))
 }

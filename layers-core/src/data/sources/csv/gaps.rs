@@ -1,0 +1,86 @@
+//! Finds the steps that are missing from series that otherwise go at a steady pace.
+
+use std::collections::BTreeSet;
+
+use crate::sorting::Order;
+
+const DAY: f64 = 86_400.0;
+const WEEK: f64 = 7.0 * DAY;
+/// Months, and days on which the clocks change, differ in length by less than this share.
+const STEADY: f64 = 0.15;
+
+/// From one row of a series to the next, by their indices and the times since the table's first row.
+pub(super) struct Step {
+    pub(super) group: Option<u64>,
+    pub(super) rows: [usize; 2],
+    pub(super) times: [f64; 2],
+}
+
+impl Step {
+    fn length(&self) -> f64 {
+        self.times[1] - self.times[0]
+    }
+}
+
+pub(super) struct Gaps {
+    /// The rows around each, and the number of usual steps that would fit between them.
+    pub(super) found: Vec<([usize; 2], usize)>,
+    /// Whether most steps are alike. Events that come when they will have no gaps.
+    pub(super) is_steady: bool,
+}
+
+impl Gaps {
+    /// Each series' `steps` lie together. For dates, `start` is the first row's, in seconds from 1970.
+    pub(super) fn find(steps: &[Step], start: Option<f64>) -> Self {
+        let week = start.map(|start| Week::new(steps, start));
+        let (mut found, mut alike, mut unlike) = (Vec::new(), 0, 0);
+        for series in steps.chunk_by(|a, b| a.group == b.group) {
+            let mut lengths = Vec::from_iter(series.iter().map(Step::length));
+            lengths.order_by(f64::total_cmp);
+            let usual = lengths[(lengths.len() - 1) / 2];
+            let count = lengths.iter().filter(|it| (**it - usual).abs() <= STEADY * usual).count();
+            (alike, unlike) = (alike + count - 1, unlike + lengths.len() - count);
+            for step in series.iter().filter(|it| it.length() > (1.5 + STEADY) * usual) {
+                if week.as_ref().is_none_or(|week| !week.rests(step, usual)) {
+                    found.push((step.rows, (step.length() / usual).round() as usize - 1));
+                }
+            }
+        }
+        Self { found, is_steady: alike > 0 && alike >= unlike }
+    }
+}
+
+/// The times of the week at which a table has rows.
+struct Week {
+    start: f64,
+    ends: [f64; 2],
+    /// In whole seconds from Monday.
+    busy: BTreeSet<u32>,
+}
+
+impl Week {
+    fn new(steps: &[Step], start: f64) -> Self {
+        let times = || steps.iter().flat_map(|it| it.times);
+        let ends = times().fold([f64::MAX, f64::MIN], |[first, last], it| [first.min(it), last.max(it)]);
+        Self { start, ends, busy: times().map(|time| since_monday(start + time) as u32).collect() }
+    }
+
+    /// Whether `step` passes over nothing but a weekend, or hours at which the other weeks have no rows either.
+    fn rests(&self, step: &Step, usual: f64) -> bool {
+        let [from, to] = [step.times[0] + usual / 2.0, step.times[1] - usual / 2.0];
+        let first = since_monday(self.start + from);
+        let last = first + (to - from);
+        let is_busy = |shift: f64| {
+            let next = self.busy.range((first - shift).ceil() as u32..).next();
+            next.is_some_and(|it| f64::from(*it) < (last - shift).floor())
+        };
+        let is_weekend = first + usual >= 5.0 * DAY && last - usual <= WEEK;
+        let has_other_week = from - WEEK >= self.ends[0] || to + WEEK <= self.ends[1];
+        to - from < WEEK && (is_weekend || has_other_week) && !is_busy(0.0) && !is_busy(WEEK)
+    }
+}
+
+/// 1970 began on a Thursday.
+fn since_monday(seconds: f64) -> f64 {
+    (seconds + 3.0 * DAY).rem_euclid(WEEK)
+}

@@ -1,0 +1,53 @@
+//! The cells that tell what a model's raw input and its classes mean, as checkpoints, exports and calls find them.
+
+use std::any::Any;
+
+use super::field::Field;
+use super::walk::walk;
+use crate::error::Result;
+use crate::tensor::Tensor;
+
+pub(crate) trait Preprocessing: Any {
+    /// For a program that has only the exported model.
+    fn to_json(&self) -> serde_json::Result<String>;
+
+    /// A fingerprint of what weights are trained for, if under another they would fit, and give wrong results.
+    fn meaning(&self) -> Option<u64> {
+        None
+    }
+
+    /// Refuses an input that was read as `other`, a cell of this type, says.
+    fn require_read_alike(&self, _other: &dyn Any) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Each type submits one to `inventory`, since the cells are in a folder that their users cannot import.
+pub(crate) struct Cast(fn(&dyn Any) -> Option<&dyn Preprocessing>);
+
+inventory::collect!(Cast);
+
+impl Cast {
+    pub(crate) const fn to<T: Preprocessing>() -> Self {
+        Self(|field| Some(field.downcast_ref::<T>()?))
+    }
+}
+
+/// Those in `model`, with their paths.
+pub(crate) fn held_by(model: &dyn Field) -> Vec<(String, &dyn Preprocessing)> {
+    let mut found = Vec::new();
+    walk(model, &mut |path, field, _| {
+        found
+            .extend(inventory::iter::<Cast>().find_map(|cast| cast.0(field)).map(|it| (path.to_owned(), it)));
+    });
+    found
+}
+
+/// Refuses the rows of a table that was not read as `model` says. Of several, it is not known which is for which.
+pub(super) fn require_meant_inputs(model: &dyn Field, inputs: &[Tensor]) -> Result<()> {
+    let mut read_as = inputs.iter().filter_map(Tensor::columns);
+    let (Some(columns), None) = (read_as.next(), read_as.next()) else { return Ok(()) };
+    let mut held = held_by(model);
+    held.retain(|(_, it)| <dyn Any>::type_id(*it) == columns.type_id());
+    if let [(_, only)] = held[..] { only.require_read_alike(columns) } else { Ok(()) }
+}
