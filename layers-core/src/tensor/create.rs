@@ -136,7 +136,7 @@ impl Tensor {
             Graph::add_node("detach", Detach.into(), &[self], &cut);
             cut
         });
-        constant.with_polarity(self.0.polarity).with_origin(self.0.origin.detached())
+        constant.with_hints(self.0.hints.clone()).with_origin(self.0.origin.detached())
     }
 
     pub(crate) fn filled(shape: Shape, value: f64, dtype: DType) -> Result<Self> {

@@ -23,7 +23,7 @@ impl Tensor {
             None => Self::from_raw(self.raw("to_device")?.to_device(device)?),
         };
         let moved = Links::of(&[self]).by_rules(moved, &|_| vec![Rule::Same]);
-        Ok(moved.with_polarity(self.0.polarity).with_origin(self.0.origin.clone()))
+        Ok(moved.hinted_like(self, device)?.with_origin(self.0.origin.clone()))
     }
 
     /// These values in the dtype and on the device of `other`, by way of the CPU, which has every dtype.

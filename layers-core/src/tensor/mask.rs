@@ -121,7 +121,7 @@ impl Tensor {
 
     /// The mask of zeros, or of a mask's false elements.
     pub fn logical_not(&self) -> Result<Self> {
-        Ok(self.eq(0)?.with_polarity(self.0.polarity.map(Polarity::opposite)))
+        Ok(self.eq(0)?.with_polarity(self.polarity().map(Polarity::opposite)))
     }
 
     /// The mask of where neither is zero, broadcast.

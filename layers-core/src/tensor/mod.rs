@@ -24,11 +24,11 @@ mod draw;
 mod elementary;
 mod elementwise;
 mod extend;
-mod features;
 mod formula;
 pub mod formula_macro;
 mod graph;
 mod grid;
+mod hints;
 mod index;
 mod layer_norm;
 mod layout;
@@ -41,10 +41,8 @@ pub(crate) mod op;
 pub(crate) mod operand;
 pub(crate) mod operators;
 mod origin;
-mod padding;
 mod per_sample;
 mod pointwise;
-mod polarity;
 mod pool;
 mod product;
 mod random;
@@ -81,13 +79,13 @@ pub(crate) use elementwise::float_for;
 pub(crate) use extend::Fill;
 pub(crate) use formula::{Formula, Step, TermKind, follows_length, is_percent};
 pub(crate) use graph::{Graph, IndexRange, Node, record};
+pub(crate) use hints::Polarity;
 pub(crate) use lazy::LowRank;
 pub(crate) use op::Op;
 pub use operand::Operand;
 use origin::Origin;
 pub(crate) use origin::is_multiple;
 pub(crate) use pointwise::pointwise;
-pub(crate) use polarity::Polarity;
 pub(crate) use random::{DatasetSeed, is_stream_temporary, with_temporary_stream};
 pub(crate) use random::{Distribution, ThreadPosition, draw_seed};
 pub use random::{RandomStream, seed};
@@ -141,11 +139,7 @@ struct Inner {
     data: Data,
     /// Its place in each gradient recording that it is part of.
     tracks: SmallVec<[tape::Track; 1]>,
-    polarity: Option<Polarity>,
-    /// Whether its last axis holds the outputs of a linear layer.
-    has_features_last: bool,
-    /// False at the padding, if this holds integers that were padded.
-    data_mask: Option<Tensor>,
+    hints: hints::Hints,
     origin: Origin,
 }
 
@@ -253,9 +247,7 @@ impl Tensor {
             device,
             data,
             tracks: SmallVec::new(),
-            polarity: None,
-            has_features_last: false,
-            data_mask: None,
+            hints: hints::Hints::default(),
             origin: Origin::Other,
         }))
     }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::device::common_device;
 use super::tape::{Links, Rule};
-use super::{Graph, Op, Polarity, Scope, Tensor, check_memory, fresh_id};
+use super::{Graph, Op, Scope, Tensor, check_memory, fresh_id};
 use crate::device::{Compact, DType, Device, List, Raw};
 use crate::error::Result;
 use crate::shape::Shape;
@@ -40,11 +40,8 @@ impl Tensor {
         if let Some(lowered) = super::autocast::lowered(name, &op, inputs, &result) {
             return lowered;
         }
-        let output = Call::new(name, &op, inputs, result)?.evaluate()?.padded_after(name, &op, inputs)?;
-        Ok(output
-            .with_polarity(Polarity::after(&op, inputs))
-            .featured_after(&op, inputs)
-            .originating_in(&op, inputs))
+        let output = Call::new(name, &op, inputs, result)?.evaluate()?;
+        Ok(output.hinted_by(name, &op, inputs)?.originating_in(&op, inputs))
     }
 
     /// A composite operation as the operations that it is made of.

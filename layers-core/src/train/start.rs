@@ -7,7 +7,7 @@ use super::folder::Folder;
 use super::ledger::{Ledger, Setup};
 use super::progress::Progress;
 use super::state::Stored;
-use crate::data::ReadDataset;
+use crate::data::{ReadDataset, Seen};
 use crate::device::DType;
 use crate::error::{Error, Result};
 use crate::module::build::require_built;
@@ -24,6 +24,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         let needs_scaler = trainer.method.autocast == Some(DType::F16)
             || trainer.model.named_parameters().values().any(is_half);
         trainer.scaler = needs_scaler.then(GradScaler::new);
+        let trained_on = Seen::in_training(&trainer.batches)?;
         trainer.options.has_no_best = trainer.has_rival_losses();
         trainer.method.monitor = Some(trainer.monitored());
         #[cfg(feature = "mpi")]
@@ -38,7 +39,8 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         let trainer = trainer.sharded();
         let options = &trainer.options;
         let progress = Progress::new(options.quiet || !is_first, options.epochs, trainer.batches.size());
-        let mut fit = Self { trainer, ledger, folder, progress, best: Best::default(), is_unsaved: false };
+        let mut fit =
+            Self { trainer, ledger, folder, progress, best: Best::default(), is_unsaved: false, trained_on };
         if let Some(stored) = stored {
             fit.resume(&stored)?;
             fit.folder.iter_mut().try_for_each(|folder| folder.restart(&fit.ledger.history))?;
