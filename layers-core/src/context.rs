@@ -28,6 +28,8 @@ pub(crate) enum Key {
     Reach,
     /// The lazy sizes that a build has settled.
     Building,
+    /// Whether a model is being called to generate tokens.
+    Generating,
     /// How often the thread has waited for a GPU.
     DeviceReads,
     /// Whether a data worker's results are still wanted.

@@ -1,13 +1,14 @@
 //! Shrinking and adapting a model at its weights, so that its cells and its `forward` stay as they are.
 
+mod base;
 mod lora;
 mod norms;
 mod peft;
 mod quantize;
 
 use std::any::Any;
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 pub use lora::Lora;
@@ -15,17 +16,20 @@ pub use quantize::QuantizeReport;
 
 use crate::device::Quantization;
 use crate::error::{Result, ensure};
+use crate::module::adapters::{adapted, beside_factors};
 use crate::module::build::require_built;
 use crate::module::field::{Field, View};
+use crate::module::history::Freezer;
 use crate::module::path::with_parents;
 use crate::module::rule::Rule;
-use crate::module::walk::{walk, walk_mut, weights};
+use crate::module::walk::{Weight, walk, walk_mut, weights};
 use crate::module::{Module, Param, Pattern};
 
 /// Quantisation, LoRA, and weight and spectral norm, for every cell.
 ///
 /// A `pattern` is as in [`freeze_matching`](Module::freeze_matching), and must cover some parameter. A tied weight changes
-/// under all its names. A call that fails leaves the model as it was.
+/// under all its names, so LoRA and the norms refuse one that a `share` or a `slice` outside the model holds too. A call that
+/// fails leaves the model as it was.
 ///
 /// ```
 /// # use layers_core::prelude::*;
@@ -56,8 +60,8 @@ pub trait Adapt: Module {
         quantize::apply(self.as_field(), pattern, kind)
     }
 
-    /// Adds a trainable term of low rank to each matrix or filter that `pattern` covers, and freezes that weight. The term
-    /// starts as zero. For a weight `fc.weight`, its factors are `fc.lora_A.weight` and `fc.lora_B.weight`.
+    /// Adds a trainable term of low rank to each matrix or filter that `pattern` covers, and freezes that weight while
+    /// it has the term, which starts as zero. For a weight `fc.weight`, its factors are `fc.lora_A.weight` and `fc.lora_B.weight`.
     #[doc(alias = "get_peft_model")]
     fn add_lora(&mut self, pattern: &str, lora: Lora) -> Result<()> {
         derive(self.as_field_mut(), pattern, &|it| lora.added_to(it.param))
@@ -66,17 +70,19 @@ pub trait Adapt: Module {
     /// Adds each low-rank term into its weight, which is then no longer quantised, and removes the factors.
     #[doc(alias = "merge_and_unload")]
     fn merge_lora(&mut self) -> Result<()> {
-        undo(self.as_field_mut(), "LoRA", Rule::is_lora, Param::merged)
+        merge_lora(self.as_field_mut())
     }
 
-    /// Drops each low-rank term, which leaves the frozen weight.
+    /// Drops each low-rank term, and puts back any weights that [`load_lora`](Self::load_lora) replaced.
     #[doc(alias("unload", "disable_adapter"))]
     fn remove_lora(&mut self) -> Result<()> {
-        undo(self.as_field_mut(), "LoRA", Rule::is_lora, |it| Ok(it.underived()))
+        undo(self.as_field_mut(), "LoRA", Rule::is_lora, |it| Ok(it.underived()))?;
+        put_back(self.as_field())
     }
 
-    /// Writes the factors to a folder, as PEFT does, with any other weight that is trainable or has changed since they were
-    /// added, such as a new head.
+    /// Writes the factors to a folder, as PEFT does, with any other weight that the base lacks: one that is trainable,
+    /// was trained, set or merged, or is new in a loaded model, such as a head. The base is the file that was last loaded, or a
+    /// model that was trained in whole before it got LoRA. A few values of each of its parameters go in `base_samples.safetensors`.
     ///
     /// PEFT has no adapters for recurrent layers, transposed convolutions or your own parameters, so only Layers reads
     /// those. Open the folder with `PeftModel.from_pretrained`, since it does not name the base model.
@@ -84,8 +90,11 @@ pub trait Adapt: Module {
         peft::save(self.as_field(), folder.as_ref())
     }
 
-    /// Adds the adapter that [`save_lora`](Self::save_lora) or PEFT wrote, in place of any LoRA that the model has, and sets any other
+    /// Adds the adapter that [`save_lora`](Self::save_lora) or PEFT wrote, in place of any that the model has, and sets any other
     /// weights that it holds.
+    ///
+    /// A model is refused if the adapter is merged into it, or if it differs from the folder's `base_samples.safetensors` by
+    /// more than halves or quantisation explain. Delete that file to use another base.
     ///
     /// An adapter with a variant such as DoRA, or an initialisation that changed the base such as PiSSA, is refused. As
     /// in PEFT, each use of a tied weight gets its own factors, and merging those unties it.
@@ -155,15 +164,17 @@ fn covered<'a>(model: &'a dyn Field, pattern: &str) -> Result<Vec<Named<'a>>> {
     if !all.iter().any(|it| pattern.covers(&it.path)) {
         return Err(pattern.unmatched("parameter", all.iter().flat_map(|it| with_parents(&it.path))));
     }
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     all.retain(|it| pattern.covers(&it.path) && seen.insert(it.param.identity()));
     Ok(all)
 }
 
 /// Replaces each matrix or filter that `pattern` covers by what `make` gives.
 fn derive(model: &mut dyn Field, pattern: &str, make: &dyn Fn(&Named) -> Result<Param>) -> Result<()> {
-    let mut new = HashMap::new();
-    for it in covered(model, pattern)?.iter().filter(|it| it.param.shape().ndims() > 1) {
+    let (mut new, mut chosen) = (HashMap::new(), covered(model, pattern)?);
+    chosen.retain(|it| it.param.shape().ndims() > 1);
+    require_unshared(model, &chosen)?;
+    for it in &chosen {
         let path = &it.path;
         ensure!(
             it.param.rule().is_none(),
@@ -173,7 +184,8 @@ fn derive(model: &mut dyn Field, pattern: &str, make: &dyn Fn(&Named) -> Result<
         new.insert(it.param.identity(), make(it).map_err(|error| error.context(format_args!("`{path}`")))?);
     }
     ensure!(!new.is_empty(), Value, "`{pattern}` covers only vectors, and no matrix or filter");
-    replace(model, &|_, old| new.get(&old.identity()))
+    replace(model, &|_, old| new.get(&old.identity()));
+    Ok(())
 }
 
 /// Replaces each weight whose rule `is_chosen` by what `make` gives.
@@ -183,31 +195,79 @@ fn undo(
     is_chosen: fn(Rule) -> bool,
     make: fn(&Param) -> Result<Param>,
 ) -> Result<()> {
-    let mut new = HashMap::new();
-    for it in parameters(model)?.iter().filter(|it| it.param.rule().is_some_and(is_chosen)) {
+    let (mut new, mut chosen) = (HashMap::new(), parameters(model)?);
+    chosen.retain(|it| it.param.rule().is_some_and(is_chosen));
+    require_unshared(model, &chosen)?;
+    for it in &chosen {
         if let Entry::Vacant(place) = new.entry(it.param.identity()) {
             place.insert(make(it.param)?);
         }
     }
     ensure!(!new.is_empty(), Value, "the model has no {what}");
-    replace(model, &|_, old| new.get(&old.identity()))
+    replace(model, &|_, old| new.get(&old.identity()));
+    Ok(())
 }
 
-/// Puts what `new` gives for a path and its parameter in the place of that. A weight that gets LoRA is frozen.
-fn replace<'a>(model: &mut dyn Field, new: &dyn Fn(&str, &Param) -> Option<&'a Param>) -> Result<()> {
-    let has_lora = |model: &dyn Field| parameters(model).map(|all| all.iter().any(Named::has_lora));
-    let had_lora = has_lora(model)?;
+fn merge_lora(model: &mut dyn Field) -> Result<()> {
+    undo(model, "LoRA", Rule::is_lora, |param| {
+        let (before, merged) = (base::numbers(&base::sample(&param.slot().values()?)?)?, param.merged()?);
+        merged.slot().history().before_merges.push(before);
+        Ok(merged)
+    })?;
+    weights(model).iter().for_each(|it| it.slot.history().replaced = None);
+    Ok(())
+}
+
+/// Gives the base's values back to the weights that a loaded adapter set.
+fn put_back(model: &dyn Field) -> Result<()> {
+    for it in weights(model) {
+        let Some((values, source)) = it.slot.history().replaced.take() else { continue };
+        it.slot.set(&values)?;
+        it.slot.history().source = source;
+    }
+    Ok(())
+}
+
+/// Only the parameters in `model` can be replaced, so any others of the `chosen` weights would be left behind.
+fn require_unshared(model: &dyn Field, chosen: &[Named]) -> Result<()> {
+    let mut inside = HashMap::new();
+    weights(model).iter().for_each(|it| *inside.entry(it.slot.id()).or_insert(0) += 1);
+    for Named { path, param, .. } in chosen {
+        ensure!(
+            param.handles() <= inside[&param.slot().id()],
+            Value,
+            "`{path}` is shared with a cell outside this one, which would not change with it; call this on the model that \
+             holds them all, and take a `share` or a `slice` afterwards. For a copy that stays as it is, use `duplicate`"
+        );
+    }
+    Ok(())
+}
+
+/// Puts what `new` gives for a path and its parameter in the place of that. A weight is frozen while it has LoRA.
+fn replace<'a>(model: &mut dyn Field, new: &dyn Fn(&str, &Param) -> Option<&'a Param>) {
+    let had_lora = !adapted(model).is_empty();
     walk_mut(model, &mut |path, field| {
         if let Some(param) = (field as &mut dyn Any).downcast_mut::<Param>()
             && let Some(new) = new(path, param)
         {
             param.stand_for(new);
-            new.slot().set_frozen(new.is_frozen() || new.rule().is_some_and(Rule::is_lora));
+            if new.rule().is_some_and(Rule::is_lora) && !new.is_frozen() {
+                new.slot().set_frozen(true);
+                new.slot().history().freezer = Freezer::Lora;
+            }
         }
     });
-    // The model as it is now is the adapter's base.
-    if !had_lora && has_lora(model)? {
-        weights(model).iter().for_each(|it| it.slot.set_altered(false));
+    let with_lora: HashSet<_> = adapted(model).iter().map(|it| it.param.slot().id()).collect();
+    let all = beside_factors(model);
+    // Such a model has no other base than itself.
+    let is_trained_in_whole = all.iter().all(|(it, _)| !it.is_param || it.slot.is_altered());
+    for (Weight { slot, .. }, is_lacking) in all {
+        if !had_lora && !with_lora.is_empty() && is_lacking {
+            slot.set_altered(!is_trained_in_whole);
+        }
+        if !with_lora.contains(&slot.id()) && slot.history().freezer == Freezer::Lora {
+            slot.history().freezer = Freezer::User;
+            slot.set_frozen(slot.quantization().is_some());
+        }
     }
-    Ok(())
 }

@@ -9,12 +9,15 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::base::{self, SAMPLES};
 use super::lora::DEFAULT_ALPHA;
-use super::{Lora, Named, parameters, replace};
+use super::{Lora, Named, parameters, put_back, replace, require_unshared};
 use crate::checkpoint::{read_tensors, write_tensors};
 use crate::error::{Error, Result, bail, did_you_mean, ensure, err};
 use crate::file::{NewFile, open_file};
+use crate::module::adapters::beside_factors;
 use crate::module::field::Field;
+use crate::module::history::Source;
 use crate::module::path::{join, split_last, with_parents};
 use crate::module::rule::Rule;
 use crate::module::walk::{Weight, weights};
@@ -103,13 +106,11 @@ fn key(path: &str, wrapped: &HashSet<String>) -> String {
 pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
     let all = parameters(model)?;
     let attentions = attentions(&all);
-    let (mut factors, mut ranks, mut alphas, mut ids) =
-        (Vec::new(), BTreeMap::new(), BTreeMap::new(), HashSet::new());
+    let (mut factors, mut ranks, mut alphas) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
     for it in &all {
         let Some((Rule::Lora { alpha }, [down, up])) = it.param.rule().zip(it.param.factors()) else {
             continue;
         };
-        ids.extend([down.slot().id(), up.slot().id()]);
         let ([down, up], target) = (
             [down.slot().values()?, up.slot().values()?],
             attentions.get(it.owner()).map_or(it.owner(), |it| it),
@@ -136,11 +137,13 @@ pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
         tensors
             .extend(it.names().map(|name| join(&key(it.owner(), &wrapped), &name)).into_iter().zip(factors));
     }
-    for it in weights(model)
-        .iter()
-        .filter(|it| (it.slot.is_altered() || !it.slot.is_frozen()) && !ids.contains(&it.slot.id()))
-    {
-        tensors.insert(key(&it.path, &wrapped), it.slot.values()?);
+    let mut samples = IndexMap::new();
+    for (it, is_lacking) in beside_factors(model) {
+        if is_lacking || !it.slot.is_frozen() {
+            tensors.insert(key(&it.path, &wrapped), it.slot.values()?);
+        } else if it.is_param {
+            samples.insert(it.path, base::sample(&it.slot.values()?)?);
+        }
     }
     ranks.retain(|_, it| *it != rank);
     alphas.retain(|_, it| *it != alpha);
@@ -154,6 +157,7 @@ pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
     let mut file = NewFile::create(&folder.join(CONFIG))?;
     file.write(|out| writeln!(out, "{config:#}"))?;
     write_tensors(folder.join(WEIGHTS), &tensors)?;
+    write_tensors(folder.join(SAMPLES), &samples)?;
     file.commit()
 }
 
@@ -174,17 +178,27 @@ pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
         .into_iter()
         .map(|(key, it)| (path(&key), it))
         .collect();
+    let samples = Some(folder.join(SAMPLES)).filter(|it| it.exists()).map(read_tensors).transpose()?;
     let staged = config.and_then(|config: Config| {
         config.check()?;
-        Ok((adapted(model, &config, &mut tensors)?, others(model, &config, tensors)?))
+        let mut changed = parameters(model)?;
+        changed.retain(|it| it.has_lora() || it.paths().iter().any(|key| tensors.contains_key(key)));
+        require_unshared(model, &changed)?;
+        let (new, others) = (adapted(model, &config, &mut tensors)?, others(model, &config, tensors)?);
+        base::check(model, &samples.unwrap_or_default(), &new, &others)?;
+        Ok((new, others))
     });
     let (new, others) =
         staged.map_err(|error| error.context(format_args!("cannot load {}", folder.display())))?;
-    replace(model, &|path, _| new.get(path))?;
+    put_back(model)?;
+    replace(model, &|path, _| new.get(path));
     for Weight { path, slot, .. } in weights(model) {
         if let Some(values) = others.get(&path) {
+            let own = slot.values()?;
             slot.set(values)?;
-            slot.set_altered(true);
+            let mut history = slot.history();
+            let source = std::mem::replace(&mut history.source, Source::Altered);
+            history.replaced.get_or_insert((own, source));
         }
     }
     Ok(())
@@ -268,6 +282,7 @@ fn adapted(
             param.factors().into_iter().flatten().zip([down, (up.flatten(1, -1)? * times)?])
         {
             factor.slot().set(&values)?;
+            factor.slot().set_altered(true);
         }
         new.insert(path.clone(), param);
     }

@@ -15,6 +15,8 @@ pub(super) struct Archive<'a> {
     pub(super) metadata: IndexMap<String, String>,
     /// The keys of values that are not tensors, which `ignore` may name all the same.
     pub(super) passed_over: Vec<String>,
+    /// Whether this is a moment of a model's training, and so no new base: a state dict, or a run's checkpoint.
+    pub(super) is_snapshot: bool,
 }
 
 impl<'a> Archive<'a> {
@@ -26,6 +28,7 @@ impl<'a> Archive<'a> {
         let entries = tensors.iter().map(|(key, tensor)| Ok((key.clone(), Entry::of_tensor(key, tensor)?)));
         Ok(Self {
             origin: "the state dict".into(),
+            is_snapshot: true,
             entries: entries.collect::<Result<_>>()?,
             ..Self::default()
         })

@@ -8,7 +8,7 @@ use super::archive::Archive;
 use super::entry::Entry;
 use super::options::{LoadOptions, Rule, renamed};
 use super::report::{LoadReport, Misfits};
-use super::{frozen, meanings};
+use super::{frozen, lora, meanings};
 use crate::device::DType;
 use crate::error::{Result, bail, did_you_mean};
 use crate::module::build::require_built;
@@ -21,13 +21,17 @@ use crate::tensor::Tensor;
 
 /// New values that have all been read and converted, so that setting them cannot fail.
 pub(super) struct Staged<'a> {
-    values: Vec<(&'a Slot, Tensor)>,
+    /// Each with whether the weight then counts as altered.
+    values: Vec<(&'a Slot, Tensor, bool)>,
     report: LoadReport,
 }
 
 impl Staged<'_> {
     pub(super) fn commit(self) -> Result<LoadReport> {
-        self.values.into_iter().try_for_each(|(slot, tensor)| slot.set(&tensor))?;
+        for (slot, tensor, is_altered) in self.values {
+            slot.set(&tensor)?;
+            slot.history().note_loaded(is_altered);
+        }
         Ok(self.report)
     }
 }
@@ -47,12 +51,18 @@ pub(super) fn stage<'a>(
         frozen::pass_over(archive, &old, &mut weights)?;
         let (sources, misfits) = sources(archive, (&weights, &meanings::of(model)), options, &old)?;
         let (pairs, report) = pair(weights, sources, misfits, options)?;
+        lora::check_alphas(model, archive, &pairs.iter().map(|it| (it.0.id(), it.1.entry.key())).collect())?;
+        let (altered, is_partial) =
+            (lora::altered(archive)?, archive.metadata.contains_key(frozen::LEFT_OUT_KEY));
         let values = pairs.into_iter().map(|(slot, source)| {
             let read = source.read(slot.dtype(), options.keep_dtype || slot.quantization().is_some())?;
             Ok((
                 slot,
                 slot.fitted(&read)
                     .map_err(|error| error.context(format_args!("`{}`", source.entry.key())))?,
+                is_partial
+                    || altered.contains(source.entry.key())
+                    || (archive.is_snapshot && slot.is_altered()),
             ))
         });
         Ok(Staged { values: values.collect::<Result<_>>()?, report })

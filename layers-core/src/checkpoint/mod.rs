@@ -16,6 +16,7 @@ mod entry;
 mod fit;
 mod frozen;
 mod header;
+mod lora;
 mod meanings;
 mod open;
 mod options;
@@ -87,7 +88,7 @@ pub trait Checkpoint: Module {
 
     /// Writes the [`state_dict`](Module::state_dict) alone, as a safetensors file.
     fn save_weights(&self, path: impl AsRef<Path>) -> Result<()> {
-        write::write(Target::File(path.as_ref()), &self.state_dict()?, meanings::metadata(self.as_field())?)
+        write::write(Target::File(path.as_ref()), &self.state_dict()?, saved::of_weights(self.as_field())?)
     }
 
     /// Rebuilds a model that [`save`](Self::save) wrote. No constructor runs.
@@ -138,7 +139,7 @@ pub trait Checkpoint: Module {
     /// The bytes that [`save_weights`](Self::save_weights) would write.
     fn weights_to_bytes(&self) -> Result<Vec<u8>> {
         write::in_memory(&|target| {
-            write::write(target, &self.state_dict()?, meanings::metadata(self.as_field())?)
+            write::write(target, &self.state_dict()?, saved::of_weights(self.as_field())?)
         })
     }
 

@@ -12,10 +12,9 @@ use super::frozen::{self, LEFT_OUT_KEY};
 use super::open::{open, open_bytes, open_model_bytes};
 use super::version::VERSION_KEY;
 use super::write::{Target, to_json, write};
-use super::{LoadOptions, LoadReport, fit, meanings};
+use super::{LoadOptions, LoadReport, fit, lora, meanings};
 use crate::error::{Error, Result, bail, ensure, err};
-use crate::module::field::{Field, View};
-use crate::module::rule::Rule;
+use crate::module::field::Field;
 use crate::module::run_state::RunState;
 use crate::module::structure::Structure;
 use crate::module::{OldPaths, modes, require_no_lost_weights, walk};
@@ -23,7 +22,6 @@ use crate::tensor::Tensor;
 
 const STRUCTURE_KEY: &str = "layers.structure";
 const TYPES_KEY: &str = "layers.types";
-const ALPHAS_KEY: &str = "layers.lora_alpha";
 const RUN_STATE_KEY: &str = "layers.run_state";
 /// Before the keys of [`Extras`], among tensors and in the metadata. No path begins with a dot.
 const EXTRA_PREFIX: &str = ".extra.";
@@ -68,10 +66,6 @@ fn write_model(
     if let Some(structure) = &structure {
         own.extend([(STRUCTURE_KEY, to_json(structure)?), (TYPES_KEY, to_json(&structure.types)?)]);
     }
-    let alphas = alphas(model);
-    if !alphas.is_empty() {
-        own.push((ALPHAS_KEY, to_json(&alphas)?));
-    }
     let mut weights = walk::keyed_weights(model)?;
     let left_out = if extras.leaves_out_frozen { frozen::leave_out(&mut weights)? } else { IndexMap::new() };
     if !left_out.is_empty() {
@@ -84,20 +78,12 @@ fn write_model(
         || tensors.values().any(|it| it.compact().is_some());
     let own = [(VERSION_KEY, if is_second { "2" } else { "1" }.to_owned())].into_iter().chain(own);
     let metadata = own.map(|(key, text)| (key.to_owned(), text)).chain(prefixed(&extras.metadata));
-    write(target, &tensors, metadata.chain(meanings::metadata(model)?).collect())
+    write(target, &tensors, metadata.chain(of_weights(model)?).collect())
 }
 
-/// Of each weight that has LoRA.
-fn alphas(model: &dyn Field) -> IndexMap<String, f64> {
-    let mut found = IndexMap::new();
-    walk::walk(model, &mut |path, _, view| {
-        if let View::Param(param) = view
-            && let Some(Rule::Lora { alpha }) = param.rule()
-        {
-            found.insert(path.to_owned(), alpha);
-        }
-    });
-    found
+/// The metadata without which the weights could be misread.
+pub(super) fn of_weights(model: &dyn Field) -> Result<IndexMap<String, String>> {
+    Ok(lora::metadata(model)?.into_iter().chain(meanings::metadata(model)?).collect())
 }
 
 /// An open file of any kind that holds tensors, and of a version that we can read if it is ours.
@@ -120,6 +106,7 @@ impl<'a> Saved<'a> {
     }
 
     fn new(mut weights: Archive<'a>) -> Self {
+        weights.is_snapshot = weights.metadata.contains_key(RUN_STATE_KEY);
         if !weights.metadata.contains_key(VERSION_KEY) {
             return Self { weights, extras: IndexMap::new() };
         }
@@ -129,28 +116,12 @@ impl<'a> Saved<'a> {
 
     /// Sets the weights of `model`, which must then be given a mode unless the file was saved in evaluation.
     pub(super) fn load(&self, model: &dyn Field, options: &LoadOptions) -> Result<LoadReport> {
-        self.check_alphas(model)?;
         let report = fit::load(model, &self.weights, options)?;
         let is_in_evaluation =
             (self.metadata(RUN_STATE_KEY, "", "").map(|it: RunState| it.is_in_evaluation()))
                 .or_else(|_| self.metadata(STRUCTURE_KEY, "", "").map(|it: Structure| it.is_in_evaluation()));
         modes::unsettle(model, is_in_evaluation.unwrap_or(false));
         Ok(report)
-    }
-
-    /// Factors under another alpha would fit, and give other results.
-    fn check_alphas(&self, model: &dyn Field) -> Result<()> {
-        if !self.weights.metadata.contains_key(ALPHAS_KEY) {
-            return Ok(());
-        }
-        let saved: HashMap<String, f64> = self.metadata(ALPHAS_KEY, "list of alphas", "")?;
-        let differs =
-            |(path, own): (String, f64)| Some((*saved.get(&path).filter(|it| **it != own)?, path, own));
-        let Some((saved, path, own)) = alphas(model).into_iter().find_map(differs) else { return Ok(()) };
-        Err(self.locate(err!(
-            Checkpoint,
-            "its LoRA of `{path}` has an alpha of {saved}, but the model's has {own}"
-        )))
     }
 
     pub(super) fn into_archive(mut self) -> Archive<'a> {
@@ -179,9 +150,8 @@ impl<'a> Saved<'a> {
         state.check(model).map_err(|error| self.locate(error))?;
         let loaded: HashSet<_> = staged.commit()?.loaded_keys().iter().cloned().collect();
         state.apply(model);
-        let is_partial = self.weights.metadata.contains_key(LEFT_OUT_KEY);
         for it in walk::weights(model).iter().filter(|it| loaded.contains(&it.path)) {
-            it.slot.set_altered(it.slot.is_altered() || is_partial || !it.slot.is_frozen());
+            it.slot.set_altered(it.slot.is_altered() || !it.slot.is_frozen());
         }
         Ok(())
     }
@@ -206,7 +176,11 @@ impl<'a> Saved<'a> {
             Some(entry) => entry.read(),
             None => bail!(Checkpoint, "its structure needs the tensor `{key}`, which is missing"),
         });
-        let checked = model.and_then(|model: T| self.check_all_used(&model).map(|()| model));
+        let checked = model.and_then(|model: T| {
+            self.check_all_used(&model)
+                .and_then(|()| lora::note_rebuilt(&model, &self.weights))
+                .map(|()| model)
+        });
         // Also a field that the file lacks, and that got its default.
         checked.iter().filter(|_| is_in_evaluation).for_each(|model| modes::rebuilt_in_evaluation(model));
         checked.map_err(|error| self.locate(error))

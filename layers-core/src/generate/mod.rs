@@ -1,5 +1,6 @@
 //! Generating tokens from a language model, one after another.
 
+mod padding;
 mod sampler;
 
 use std::borrow::BorrowMut;
@@ -9,7 +10,9 @@ use std::ops::Range;
 pub use sampler::Sampler;
 
 use crate::error::{Result, ensure};
+use crate::module::IS_GENERATING;
 use crate::nn::KvCache;
+use crate::tensor::Polarity;
 use crate::{Tensor, Tensors};
 
 /// The most positions of a prompt that a model reads in one call. Longer calls are no quicker, and take more memory.
@@ -24,7 +27,7 @@ pub struct TokenBatch {
     /// Of each in its own sequence: `[batch, time]`, or `[1, time]` where all are alike.
     pub positions: Tensor,
     /// For [`attn_mask`](crate::nn::AttentionOptions::attn_mask), if some prompts are padded: `[batch, 1, 1, earlier + time]`, and
-    /// false at the padding.
+    /// false at the padding. [`Masked`](crate::nn::Masked) takes `mask.flatten(1, -1)?.logical_not()?`.
     pub mask: Option<Tensor>,
 }
 
@@ -47,7 +50,8 @@ pub struct Token {
     pub id: u32,
 }
 
-/// Continues some prompts together. Shorter ones are padded on the left.
+/// Continues some prompts together. Shorter ones are padded on the left, and a model that reads the padding is an error.
+/// So is one with dropout that was given neither `eval()` nor `train()`.
 ///
 /// ```
 /// # use layers_core::prelude::*;
@@ -68,6 +72,8 @@ pub struct Generation {
     read: usize,
     sampler: Sampler,
     stops: Vec<u32>,
+    /// The number of logits, once the model has given some.
+    vocabulary: Option<usize>,
 }
 
 #[located]
@@ -80,6 +86,7 @@ impl Generation {
             read: 0,
             sampler: Sampler::greedy(),
             stops: Vec::new(),
+            vocabulary: None,
         }
     }
 
@@ -103,9 +110,18 @@ impl Generation {
     /// Gives each token as soon as it is chosen, and ends after an error.
     ///
     /// `model` gets the whole of the sequences at each step, on the CPU. It gives the logits of what follows the last position, as
-    /// `[batch, vocabulary]`, or those of all as `[batch, time, vocabulary]`.
+    /// `[batch, vocabulary]`, or those of all as `[batch, time, vocabulary]`. If prompts are padded, the first step calls it
+    /// again with other padding, which must change nothing.
     pub fn run(self, model: impl Fn(&TokenBatch) -> Result<Tensor>) -> impl Iterator<Item = Result<Token>> {
-        self.steps(move |this| this.read_by(&mut &model, 0..this.length()))
+        self.steps(move |this| {
+            let (batch, is_first) = (this.batch(0..this.length())?, this.vocabulary.is_none());
+            let logits = this.last_of(&model(&batch)?, &batch)?;
+            this.vocabulary = Some(logits.dim(1)?.size()?);
+            if is_first {
+                padding::require_unread(&batch, &logits, &|batch| this.last_of(&model(batch)?, batch))?;
+            }
+            Ok(logits)
+        })
     }
 
     /// As [`run`](Self::run), but `model` gets each position only once, and adds it to `caches`, which are a `Vec` or a `&mut` of one.
@@ -126,13 +142,20 @@ impl Generation {
             ensure!(said < length, Value, "{said} of {length} places are cached, but the last must be left to read");
             loop {
                 let end = length.min(this.read + CHUNK);
-                let logits = this.read_by(&mut |batch| model(batch, caches), this.read..end)?;
+                let batch = this.batch(this.read..end)?;
+                let logits = this.last_of(&model(&batch, caches)?, &batch)?;
+                this.vocabulary = Some(logits.dim(1)?.size()?);
                 let found = held(caches)?;
                 ensure!(
                     found == end,
                     Value,
                     "the model has read {end} places, but its caches hold {found}; keep the cache that each layer gives, or use `run`"
                 );
+                // From here on, the caches see to that themselves.
+                let is_first = this.read == 0 && batch.mask.is_some();
+                if is_first && caches.iter().any(|it| it.is_unmasked() && it.position().is(end)) {
+                    return Err(padding::mask_ignored());
+                }
                 this.read = end;
                 if end == length {
                     return Ok(logits);
@@ -153,7 +176,7 @@ impl Generation {
                 self.steps_left -= 1;
                 let step = self
                     .check()
-                    .and_then(|()| logits(&mut self))
+                    .and_then(|()| IS_GENERATING.during(true, || logits(&mut self)).0)
                     .and_then(|it| self.choose(&it, &mut is_open));
                 match step {
                     Ok(tokens) => ready.extend(tokens),
@@ -180,12 +203,8 @@ impl Generation {
         self.sequences.iter().map(Vec::len).max().unwrap_or(0)
     }
 
-    /// The logits of what follows some places.
-    fn read_by(
-        &self,
-        model: &mut dyn FnMut(&TokenBatch) -> Result<Tensor>,
-        Range { start, end }: Range<usize>,
-    ) -> Result<Tensor> {
+    /// The tokens at some places.
+    fn batch(&self, Range { start, end }: Range<usize>) -> Result<TokenBatch> {
         let (count, length) = (self.sequences.len(), self.length());
         // Each sequence, with the position in it of each place from `first` on, which is `None` in the padding.
         let places = |first: usize| {
@@ -200,14 +219,28 @@ impl Generation {
             .then(|| Tensor::from_vec(places(0).map(|it| it.1.is_some()).collect(), [count, 1, 1, end]));
         let shape = [count, end - start];
         let (ids, positions) = (Tensor::from_vec(ids, shape)?, Tensor::from_vec(positions, shape)?);
-        let logits = model(&TokenBatch { ids, positions, mask: mask.transpose()? })?;
+        let mask = mask.transpose()?.map(|it| it.with_polarity(Some(Polarity::TrueAtData)));
+        Ok(TokenBatch { ids, positions, mask })
+    }
+
+    /// Those of a model's `logits` that follow the last position of `batch`.
+    fn last_of(&self, logits: &Tensor, batch: &TokenBatch) -> Result<Tensor> {
+        let (sizes, count, time) = (logits.sizes()?, self.sequences.len(), batch.ids.dim(1)?.size()?);
+        // A model may crop its input or put more before it, so the time alone proves nothing.
+        let fits = match (&sizes[..], self.vocabulary) {
+            (&[_, middle, last], None) => last != time || middle <= time,
+            (&[_, _], None) => true,
+            (&[_, last] | &[_, _, last], Some(vocabulary)) => last == vocabulary,
+            _ => false,
+        };
         ensure!(
-            matches!(logits.ndims(), 2 | 3) && logits.dim(0)? == count,
+            fits && sizes[0] == count,
             Shape,
-            "generation expects logits of [{count}, vocabulary] or [{count}, time, vocabulary], but the model gave {}",
+            "generation expects logits of [{count}, vocabulary] or [{count}, time, vocabulary], with one vocabulary \
+             throughout, but for {time} positions the model gave {}",
             logits.shape()
         );
-        if logits.ndims() == 3 { logits.select(1, -1) } else { Ok(logits) }
+        if logits.ndims() == 3 { logits.select(1, -1) } else { Ok(logits.clone()) }
     }
 
     fn choose(&mut self, logits: &Tensor, is_open: &mut [bool]) -> Result<Vec<Token>> {

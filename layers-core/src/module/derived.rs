@@ -6,7 +6,6 @@ use super::copy::Copier;
 use super::field::Field;
 use super::node::{DerivedNode, NodeId};
 use super::param::Derived;
-use super::path::{join, split_last};
 use super::rebuild::Builder;
 use super::rule::Rule;
 use super::{Buffer, Mode, Param, Slot};
@@ -42,7 +41,7 @@ impl Param {
             return Vec::new();
         };
         let (params, buffers) = (params.iter().map(|it| it as _), buffers.iter().map(|it| it as _));
-        paths(*rule, path).zip(params.chain(buffers).chain(modes.iter().map(|it| it as _))).collect()
+        rule.paths(path).zip(params.chain(buffers).chain(modes.iter().map(|it| it as _))).collect()
     }
 
     pub(super) fn parts_mut(&mut self, path: &str) -> Vec<(String, &mut dyn Field)> {
@@ -50,7 +49,7 @@ impl Param {
             return Vec::new();
         };
         let (params, buffers) = (params.iter_mut().map(|it| it as _), buffers.iter_mut().map(|it| it as _));
-        paths(*rule, path).zip(params.chain(buffers).chain(modes.iter_mut().map(|it| it as _))).collect()
+        rule.paths(path).zip(params.chain(buffers).chain(modes.iter_mut().map(|it| it as _))).collect()
     }
 
     /// A handle to the same weight, under `rule`. The parts get its dtype, device and mode.
@@ -74,7 +73,27 @@ impl Param {
         }
         let slot = Slot::filled(&Tensor::from_raw(values.raw("merging")?), self.slot.init())?;
         slot.set_frozen(self.is_frozen());
+        *slot.history() = self.slot.history().clone();
+        slot.set_altered(true);
         Self::checked(slot, Mode::default())
+    }
+
+    /// Fits the parts of a norm to values that were drawn anew.
+    pub(super) fn restart_norm(&self) {
+        let Some(Derived { rule, params, buffers, .. }) =
+            self.derived.as_deref().filter(|it| !it.rule.is_lora())
+        else {
+            return;
+        };
+        let parts = params.iter().map(Self::slot).chain(buffers.iter().map(Buffer::slot));
+        // What keeps the values from being drawn does so again at their next use, which can report it.
+        let start = self.slot.values().and_then(|own| rule.start(&own));
+        parts.zip(start.unwrap_or_default()).for_each(|(slot, values)| _ = slot.set(&values));
+    }
+
+    /// How many parameters have this one's weight, in any model.
+    pub(crate) fn handles(&self) -> usize {
+        std::sync::Arc::strong_count(&self.slot)
     }
 
     /// Becomes a handle to the weight and the parts of `other`.
@@ -82,11 +101,6 @@ impl Param {
         let Self { slot, derived, .. } = other.field_copy(&mut Copier::new(false));
         (self.slot, self.derived) = (slot, derived);
     }
-}
-
-fn paths(rule: Rule, path: &str) -> impl Iterator<Item = String> {
-    let (owner, name) = split_last(path);
-    rule.names().into_iter().flatten().map(move |it| join(owner, it.replace('*', name).trim_end_matches('.')))
 }
 
 impl Derived {

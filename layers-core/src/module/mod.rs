@@ -6,6 +6,7 @@
 //! The files form no circle. Below `field` are the types that it names, which know nothing of it; above it is the
 //! code over `&dyn Field`; then come `Module` and `Forward`, and last their impls and what boxes need.
 
+pub(crate) mod adapters;
 pub(crate) mod arg;
 pub mod as_text;
 pub(crate) mod borrowed;
@@ -24,6 +25,7 @@ mod fingerprint;
 pub(crate) mod forward;
 mod gradients;
 mod heritage;
+pub(crate) mod history;
 pub(crate) mod info;
 mod init;
 pub(crate) mod init_args;
@@ -80,6 +82,7 @@ pub(crate) use heritage::Heritage;
 pub use init::Init;
 pub use init_args::InitArgs;
 pub use lazy::LazySize;
+pub(crate) use mode::IS_GENERATING;
 pub use mode::Mode;
 pub use module::{Forward, Module};
 pub(crate) use observe::{Call, Observer, observe};

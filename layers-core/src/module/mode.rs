@@ -6,8 +6,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::reach;
+use crate::context::{Key, Part};
 use crate::error::err;
 use crate::tensor::{Scope, fresh_id};
+
+/// While this is set, training mode must have been chosen.
+pub(crate) const IS_GENERATING: Part<bool> = Part::new(Key::Generating);
 
 /// A field for a cell that acts differently in training. [`train`](super::Module::train) and
 /// [`eval`](super::Module::eval) set it, however deep it is. It starts in training.
@@ -80,6 +84,14 @@ impl Mode {
                  call `eval()` on the model to predict, or `train()` to keep dropout and batch statistics on"
             ));
             // So that the call, which runs to its end, changes no statistics.
+            return false;
+        }
+        if state == State::New && IS_GENERATING.with(|it| *it) {
+            reach::fail_call(err!(
+                Value,
+                "it is in training mode, as a new model is, so its tokens would vary; call `eval()` on the model before \
+                 generating, or `train()` to keep dropout on"
+            ));
             return false;
         }
         if state.is_training() && !reach::is_of_model(self.id) && !(self.is_frozen() && reach::is_in_loss()) {

@@ -239,11 +239,12 @@ fn set(slot: &Slot, tensor: &Tensor) -> Result<()> {
 }
 
 macro_rules! weights {
-    ($($type:ident),*) => {$(
+    ($($type:ident $(then $after_fill:ident)?),*) => {$(
         impl $type {
             /// Has the values drawn from `init` at their next use.
             pub fn fill(&self, init: Init) {
                 self.slot.reset(Some(init));
+                $(self.$after_fill();)?
             }
 
             /// The shape, with 0 for a lazy size that is not known yet. Asking for it fills nothing.
@@ -279,4 +280,4 @@ macro_rules! weights {
     )*};
 }
 
-weights!(Param, Buffer);
+weights!(Param then restart_norm, Buffer);

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::path::{join, split_last};
 use crate::error::Result;
 use crate::tensor::{LowRank, Tensor};
 
@@ -33,6 +34,28 @@ impl Rule {
         }
     }
 
+    /// Of those parts, for a weight at `path`.
+    pub(crate) fn paths(self, path: &str) -> impl Iterator<Item = String> {
+        let (owner, name) = split_last(path);
+        self.names()
+            .into_iter()
+            .flatten()
+            .map(move |it| join(owner, it.replace('*', name).trim_end_matches('.')))
+    }
+
+    /// The first values of the parts that follow from the weight's `own`: a norm's lengths or singular vectors.
+    pub(crate) fn start(self, own: &Tensor) -> Result<Vec<Tensor>> {
+        match self {
+            Self::Lora { .. } => Ok(Vec::new()),
+            Self::WeightNorm => Ok(vec![row_lengths(own)?]),
+            Self::SpectralNorm { axis } => {
+                let matrix = as_matrix(own, axis)?;
+                let first = power_step(&matrix, &Tensor::randn([matrix.dim(1)?])?.like(&matrix)?)?;
+                (1..15).try_fold(first, |[_, right], _| power_step(&matrix, &right)).map(Vec::from)
+            }
+        }
+    }
+
     /// The weight that it makes of `own`, and the buffers' new values, if any.
     pub(super) fn apply(
         self,
@@ -60,16 +83,16 @@ impl Rule {
 }
 
 /// Over all axes but the first, which are kept.
-pub(crate) fn row_lengths(weight: &Tensor) -> Result<Tensor> {
+fn row_lengths(weight: &Tensor) -> Result<Tensor> {
     weight.norm_keepdim(Vec::from_iter(1..weight.ndims().cast_signed()))
 }
 
-pub(crate) fn as_matrix(weight: &Tensor, axis: usize) -> Result<Tensor> {
+fn as_matrix(weight: &Tensor, axis: usize) -> Result<Tensor> {
     weight.transpose(0, axis.cast_signed())?.flatten(1, -1)
 }
 
 /// Better estimates of the first singular vectors, from one of the `right` one.
-pub(crate) fn power_step(matrix: &Tensor, right: &Tensor) -> Result<[Tensor; 2]> {
+fn power_step(matrix: &Tensor, right: &Tensor) -> Result<[Tensor; 2]> {
     let left = matrix.matmul(right)?.normalize(0)?;
     let right = left.matmul(matrix)?.normalize(0)?;
     Ok([left, right])

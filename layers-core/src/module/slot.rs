@@ -1,12 +1,13 @@
 //! The storage behind a parameter or a buffer, which tied handles share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
+use parking_lot::{Mutex, MutexGuard, ReentrantMutex, ReentrantMutexGuard};
 use smallvec::SmallVec;
 
 use super::Init;
+use super::history::{History, Source};
 use super::lazy::{LazySize, not_built};
 use crate::device::{Compact, DType, Device, Quantization, Raw};
 use crate::error::{Result, ensure, err};
@@ -21,9 +22,8 @@ pub(crate) struct Slot {
     writes: AtomicU64,
     /// How often the user has unfrozen it. That may change nothing here, and yet overrules a checkpoint.
     pub(crate) thaws: AtomicU64,
-    /// Whether it has been trained or set, and not just loaded, since it was made or the model got LoRA. A file that leaves the
-    /// base out must hold such a weight, frozen or not.
-    is_altered: AtomicBool,
+    /// Never held while `state` is taken.
+    history: Mutex<History>,
     /// Held from reading to writing. It is reentrant, as a pool's thread takes up other calls while it waits.
     turn: ReentrantMutex<()>,
 }
@@ -119,7 +119,7 @@ impl Slot {
             Plan::Lazy(sizes, make) => Plan::Lazy(sizes.iter().map(copy).collect(), Arc::clone(make)),
         };
         let copy = Self::new(plan, self.state.lock().clone());
-        copy.set_altered(self.is_altered());
+        *copy.history() = self.history().clone();
         copy
     }
 
@@ -130,7 +130,7 @@ impl Slot {
             state: Mutex::new(state),
             writes: 0.into(),
             thaws: 0.into(),
-            is_altered: false.into(),
+            history: Mutex::default(),
             turn: ReentrantMutex::new(()),
         })
     }
@@ -197,12 +197,17 @@ impl Slot {
         self.state.lock().frozen = frozen;
     }
 
-    pub(crate) fn is_altered(&self) -> bool {
-        self.is_altered.load(Ordering::Relaxed)
+    pub(crate) fn history(&self) -> MutexGuard<'_, History> {
+        self.history.lock()
     }
 
+    pub(crate) fn is_altered(&self) -> bool {
+        self.history().source == Source::Altered
+    }
+
+    /// One that is not counts as loaded.
     pub(crate) fn set_altered(&self, is_altered: bool) {
-        self.is_altered.store(is_altered, Ordering::Relaxed);
+        self.history().source = if is_altered { Source::Altered } else { Source::Loaded };
     }
 
     /// The weight as a cell's `forward` should see it: symbolic in a symbolic call, and tracked while
@@ -333,6 +338,11 @@ impl Slot {
     pub(crate) fn reset(&self, init: Option<Init>) {
         if init.or(self.init()).is_some() {
             self.state.lock().values = Values::Pending { init, seed: draw_seed() };
+            let mut history = self.history();
+            history.before_merges.clear();
+            if history.source == Source::Loaded {
+                history.source = Source::New;
+            }
         }
     }
 

@@ -31,6 +31,7 @@ pub(super) fn set_frozen(model: &dyn Field, is_chosen: &dyn Fn(&str) -> bool, fr
         (_, View::Mode(mode)) if is_chosen(path) => mode.set_frozen(frozen),
         _ => {}
     });
+    super::adapters::note_freezing(model, is_chosen);
 }
 
 pub(super) fn set_frozen_matching(model: &dyn Field, pattern: &str, frozen: bool) -> Result<()> {

@@ -89,6 +89,7 @@ pub(crate) fn require_no_lost_weights(model: &dyn Field) -> Result<()> {
 #[inline(never)]
 pub(super) fn reset_parameters(root: &dyn Field) {
     weights(root).iter().filter(|it| !it.is_alias).for_each(|it| it.slot.reset(None));
+    named_parameters(root).into_values().for_each(Param::restart_norm);
 }
 
 #[inline(never)]

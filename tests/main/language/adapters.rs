@@ -85,8 +85,13 @@ fn an_adapter_replaces_the_last_and_merges_only_where_it_is() -> Result<()> {
     model.load_lora(folder.path())?;
     assert_close(&model.call(ids)?, &mixed()?.call(ids)?);
 
-    let mut tied = tied_attention()?;
-    tied.submodule_mut::<Linear>("head")?.add_lora("**", Lora::new(2))?;
+    let (mut tied, mut untied) = (tied_attention()?, tied_attention()?);
+    assert_fails(tied.submodule_mut::<Linear>("head")?.add_lora("**", Lora::new(2)), &["is shared"]);
+    let head = untied.submodule_mut::<Linear>("head")?;
+    head.set_weight(head.weight().duplicate())?;
+    untied.add_lora("head", Lora::new(2))?;
+    untied.save_lora(folder.path())?;
+    tied.load_lora(folder.path())?;
     tied.named_parameters()["head.lora_B.weight"].fill(Init::normal(0.0, 1.0));
     let before = tied.call(ids)?;
     tied.merge_lora()?;

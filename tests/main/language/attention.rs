@@ -96,3 +96,37 @@ fn appending_does_not_copy_what_is_cached() -> Result<()> {
     assert!(allocated.bytes_total < 4000 * 64 * 4 / 8, "{allocated:?}");
     Ok(())
 }
+
+#[test]
+fn cached_padding_is_not_uncovered() -> Result<()> {
+    let (x, new) = (Tensor::randn([2, 1, 4, 8])?, Tensor::randn([2, 1, 1, 8])?);
+    // The first sample is padded at position 1.
+    let shown = Tensor::arange(8)?.ne(1)?.reshape([2, 1, 1, 4])?;
+    let attend = |cache: &KvCache, x: &Tensor, mask: Option<&Tensor>| {
+        cache.attend(x, x, x, grouped().attn_mask(mask)).map(|it| it.1)
+    };
+    for mask in [shown.clone(), shown.where_cond(0.0, -1e9)?] {
+        let cache = attend(&KvCache::new(), &x, Some(&mask))?;
+        assert_fails(attend(&cache, &new, None), &["earlier mask hid", "all 5 keys"]);
+        assert_fails(attend(&cache, &new, Some(&mask.narrow(3, 0, 1)?)), &["all 5 keys"]);
+        assert_fails(attend(&cache.reorder(&Tensor::arange(2)?)?.truncate(2)?, &new, None), &["all 3 keys"]);
+
+        attend(&cache, &new, Some(&Tensor::cat(&[&mask, &mask.narrow(3, 0, 1)?], 3)?))?;
+        attend(&cache.truncate(1)?, &new, None)?;
+        attend(&cache.reorder(&Tensor::from_vec(vec![1_i64, 1], [2])?)?, &new, None)?;
+        attend(&attend(&KvCache::new().sliding_window(3), &x, Some(&mask))?, &new, None)?;
+        assert_fails(
+            attend(&attend(&KvCache::new().sliding_window(4), &x, Some(&mask))?, &new, None),
+            &["hid"],
+        );
+    }
+    for harmless in [Tensor::ones([4, 4])?.tril(0)?.gt(0)?, Tensor::randn([4, 4])?] {
+        attend(&attend(&KvCache::new(), &x, Some(&harmless))?, &new, None)?;
+    }
+
+    let (layer, hidden) =
+        (MultiheadAttention::new(8, 2).is_causal(true), shown.flatten(1, -1)?.logical_not()?);
+    let (_, cache) = layer.call(&(Masked::new(&x.squeeze(1)?).key_padding_mask(&hidden), KvCache::new()))?;
+    assert_fails(layer.call(&(Masked::new(&new.squeeze(1)?), cache)), &["earlier mask hid"]);
+    Ok(())
+}

@@ -121,3 +121,68 @@ fn a_configuration_that_would_compute_something_else_is_refused() {
         assert_fails(llama_config::parse(&config), &[named]);
     }
 }
+
+fn ids(tokens: impl Iterator<Item = Result<layers_core::Token>>) -> Result<Vec<u32>> {
+    tokens.map(|it| Ok(it?.id)).collect()
+}
+
+fn encoder() -> (Embedding, TransformerEncoder) {
+    seed(1);
+    let layer = TransformerEncoderLayer::new(8, 2).dim_feedforward(8).is_causal(true);
+    (Embedding::new(8, 8), TransformerEncoder::new(layer, 2))
+}
+
+#[test]
+fn a_model_that_would_read_the_padding_is_refused() -> Result<()> {
+    let (words, mut stack) = encoder();
+    stack.eval();
+    let padded = || Generation::new(vec![vec![5, 6, 7], vec![0]], 3);
+    let both = |hidden: fn(Tensor) -> Option<Tensor>| {
+        let model = |batch: &TokenBatch, caches: &mut Vec<KvCache>| {
+            let mask = hidden(batch.mask.as_ref().expect("it is padded").flatten(1, -1)?);
+            let logits;
+            let x = Masked::new(&batch.ids.apply(&words)?).key_padding_mask(mask.as_ref());
+            (logits, *caches) = stack.call(&(x, caches.clone()))?;
+            Ok(logits)
+        };
+        [ids(padded().run(|it| model(it, &mut Vec::new()))), ids(padded().run_cached(Vec::new(), model))]
+    };
+    let [whole, cached] = both(|it| it.logical_not().ok());
+    assert_eq!(whole?, cached?);
+    both(|_| None).into_iter().for_each(|it| assert_fails(it, &["reads the padding", "batch.mask"]));
+    both(Some).into_iter().for_each(|it| assert_fails(it, &["see only the padding"]));
+    both(|it| it.to_dtype(DType::F32).ok()).into_iter().for_each(|it| assert_fails(it, &["as bool"]));
+
+    let recurrent = Gru::new(8, 8);
+    assert_fails(ids(padded().run(|it| it.ids.apply(&words)?.apply(&recurrent))), &["reads the padding"]);
+    assert_eq!(ids(padded().run(|it| it.ids.apply(&words)))?.len(), 6);
+    assert_eq!(ids(padded().run(|_| Tensor::randn([2, 8])))?.len(), 6);
+    Ok(())
+}
+
+#[test]
+fn logits_must_have_the_vocabulary_last() -> Result<()> {
+    let (words, from) = (encoder().0, |length| Generation::new(vec![vec![1; length]], 9));
+    for length in [1, 3, 8, 12] {
+        let transposed = from(length).run(|it| it.ids.apply(&words)?.transpose(1, 2));
+        assert_fails(ids(transposed), &["[1, time, vocabulary]"]);
+        let cropped = from(length).run(|it| index!(it.ids[:, -4:])?.apply(&words));
+        assert_eq!(ids(cropped)?, ids(from(length).run(|it| it.ids.apply(&words)))?);
+    }
+    Ok(())
+}
+
+#[test]
+fn dropout_while_generating_must_be_chosen() -> Result<()> {
+    let (words, mut stack) = encoder();
+    let run = |stack: &TransformerEncoder| {
+        ids(Generation::new(vec![vec![5, 6]], 4).run(|it| it.ids.apply(&words)?.apply(stack)))
+    };
+    assert_fails(run(&stack), &["training mode", "eval()"]);
+    stack.call(&Tensor::ones([1, 2, 8])?)?;
+    stack.train();
+    run(&stack)?;
+    stack.eval();
+    assert_eq!(run(&stack)?, run(&stack)?);
+    Ok(())
+}

@@ -2,6 +2,7 @@
 
 mod adapters;
 mod attention;
+mod bases;
 mod compact;
 mod generation;
 #[path = "../../../examples/models/llama.rs"]

@@ -1,6 +1,7 @@
 //! The keys and values of earlier positions.
 
 use super::AttentionOptions;
+use super::masking::Masking;
 use crate::error::{ensure, err};
 use crate::tensor::require;
 use crate::{Condition, DType, Dim, Result, Tensor, Tensors};
@@ -13,8 +14,8 @@ const NAME: &str = "the cache";
 /// a call copies only what it adds. A search can branch by going on twice from one cache, and the second branch then
 /// makes a copy.
 ///
-/// A cache gives what one whole call would only under `is_causal`. It holds no mask, so with padding give each call one
-/// that covers the cached keys too. A decoder layer caches its self-attention, and projects the memory again at each
+/// A cache gives what one whole call would only under `is_causal`. Once a mask has hidden some of its keys, each call
+/// needs one that covers the cached keys too. A decoder layer caches its self-attention, and projects the memory again at each
 /// call.
 #[derive(Tensors, Clone, Debug, Default)]
 pub struct KvCache {
@@ -23,6 +24,7 @@ pub struct KvCache {
     dropped: Option<Dim>,
     pub(super) window: Option<usize>,
     dtype: Option<DType>,
+    masking: Masking,
 }
 
 #[located]
@@ -85,12 +87,20 @@ impl KvCache {
     /// The samples at these `i64` `indices` of the batch, as a beam search needs after each step.
     #[doc(alias = "reorder_cache")]
     pub fn reorder(&self, indices: &Tensor) -> Result<Self> {
-        self.map(|it| it.index_select(0, indices))
+        let masking = match (&self.masking, self.tensors()) {
+            (Masking::Masked(mask, first), Some((keys, _)))
+                if mask.ndims() == keys.ndims() && !mask.dim(0)?.is(1) =>
+            {
+                Masking::Masked(mask.index_select(0, indices)?, *first)
+            }
+            (masking, _) => masking.clone(),
+        };
+        Ok(Self { masking, ..self.map(|it| it.index_select(0, indices))? })
     }
 
     fn map(&self, change: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Self> {
         let Some((keys, values)) = &self.seen else { return Ok(self.clone()) };
-        Ok(Self { seen: Some((change(keys)?, change(values)?)), ..*self })
+        Ok(Self { seen: Some((change(keys)?, change(values)?)), masking: self.masking.clone(), ..*self })
     }
 
     /// [`Tensor::scaled_dot_product_attention`] over the cached keys and values followed by these, and the
@@ -123,10 +133,33 @@ impl KvCache {
         {
             *mask = mask.narrow(-1, dropped, all.held())?;
         }
+        let all = self.noting_mask(all, &options)?;
         let output = query.scaled_dot_product_attention(&keys, &values, options)?;
         let Some(window) = self.window else { return Ok((output, all)) };
         let kept = all.held().min(window - 1);
         Ok((output, all.map(|it| it.narrow(-2, all.held() - kept, kept))?.after(all.position() - kept)))
+    }
+
+    /// Gives back `longer`, which goes on from this under `options`, unless those would uncover cached padding.
+    pub(super) fn noting_mask(&self, longer: Self, options: &AttentionOptions<'_>) -> Result<Self> {
+        let (mask, start) = (options.scoring.mask.as_ref(), self.dropped.unwrap_or(0.into()));
+        let is_real =
+            longer.tensors().is_some_and(|it| !it.0.is_symbolic()) && !mask.is_some_and(Tensor::is_symbolic);
+        let (Some(start), Some(held), true) = (start.get_static(), self.held().get_static(), is_real) else {
+            return Ok(longer);
+        };
+        let covers =
+            mask.is_some_and(|mask| mask.shape().last().is_some_and(|it| !it.is(1) || longer.held().is(1)));
+        ensure!(covers || !self.masking.hid_any(start, held)?, Value, NAME =>
+            "holds keys that an earlier mask hid, and this call would see them; give it a mask of all {} keys, the cached \
+             ones first", longer.held());
+        let masking = mask.map_or(Masking::Unmasked, |mask| Masking::Masked(mask.detach(), start));
+        Ok(Self { masking, ..longer })
+    }
+
+    /// Whether the call that gave this is known to have had no mask.
+    pub(crate) fn is_unmasked(&self) -> bool {
+        matches!(self.masking, Masking::Unmasked)
     }
 
     /// All the keys and values, and their cache.
@@ -140,6 +173,6 @@ impl KvCache {
         };
         let (keys, values) = self.tensors().unzip();
         let all = (join(keys, key)?, join(values, value)?);
-        Ok((all.clone().into(), Self { seen: Some(all), ..*self }))
+        Ok((all.clone().into(), Self { seen: Some(all), masking: Masking::Unknown, ..*self }))
     }
 }

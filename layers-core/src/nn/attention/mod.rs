@@ -2,6 +2,7 @@
 
 mod cache;
 mod masked;
+mod masking;
 mod multihead;
 mod operation;
 mod rotary;

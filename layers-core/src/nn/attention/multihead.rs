@@ -199,6 +199,7 @@ impl MultiheadAttention {
         ensure!(cache.window.is_none(), Value, NAME => "has no sliding window; for one, use `KvCache::attend` in a cell of your own");
         let (seen, longer) = cache.followed_by(&keys, &values)?;
         let ([keys, values], options) = self.visible(&queries, seen, key, cache.held())?;
+        let longer = cache.noting_mask(longer, &options)?;
         let heads = queries.scaled_dot_product_attention(&keys, &values, options)?;
         Ok((heads.transpose(1, 2)?.reshape(query.shape())?.apply(&self.out_proj)?, longer))
     }

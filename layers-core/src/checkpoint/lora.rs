@@ -1,0 +1,78 @@
+//! What a file says of a model's LoRA, besides the factors.
+
+use std::collections::{HashMap, HashSet};
+
+use indexmap::IndexMap;
+use serde::de::DeserializeOwned;
+
+use super::archive::Archive;
+use super::write::to_json;
+use crate::error::{Result, ensure, err};
+use crate::module::adapters::{adapted, beside_factors};
+use crate::module::field::Field;
+use crate::module::history::Freezer;
+use crate::module::rule::Rule;
+use crate::module::walk::weights;
+
+const ALPHAS_KEY: &str = "layers.lora_alpha";
+/// The weights whose values the adapter's base lacks.
+const ALTERED_KEY: &str = "layers.lora_altered";
+/// The weights that are frozen only because they have LoRA.
+const FROZEN_KEY: &str = "layers.lora_frozen";
+
+pub(super) fn metadata(model: &dyn Field) -> Result<IndexMap<String, String>> {
+    let (all, mut metadata) = (adapted(model), IndexMap::new());
+    if all.is_empty() {
+        return Ok(metadata);
+    }
+    let alphas: IndexMap<_, _> = all.iter().map(|it| (&it.path, it.alpha)).collect();
+    metadata.insert(ALPHAS_KEY.into(), to_json(&alphas)?);
+    let altered = Vec::from_iter(beside_factors(model).into_iter().filter(|it| it.1).map(|it| it.0.path));
+    let frozen = all.into_iter().filter(|it| it.param.slot().history().freezer == Freezer::Lora);
+    for (key, paths) in [(ALTERED_KEY, altered), (FROZEN_KEY, frozen.map(|it| it.path).collect())] {
+        if !paths.is_empty() {
+            metadata.insert(key.into(), to_json(&paths)?);
+        }
+    }
+    Ok(metadata)
+}
+
+fn read<T: DeserializeOwned + Default>(archive: &Archive, key: &str) -> Result<T> {
+    let parsed = archive.metadata.get(key).map_or_else(|| Ok(T::default()), |it| serde_json::from_str(it));
+    parsed.map_err(|why| err!(Checkpoint, "its `{key}` is corrupt: {why}"))
+}
+
+/// The keys of the tensors that are no part of the base.
+pub(super) fn altered(archive: &Archive) -> Result<HashSet<String>> {
+    read(archive, ALTERED_KEY)
+}
+
+/// Factors under another alpha would fit, and give other results. `keys` has the one that each weight gets, by its id.
+pub(super) fn check_alphas(model: &dyn Field, archive: &Archive, keys: &HashMap<u64, &str>) -> Result<()> {
+    let by_factor = |(path, alpha): (String, f64)| Some((Rule::Lora { alpha }.paths(&path).last()?, alpha));
+    let saved: HashMap<String, f64> = read(archive, ALPHAS_KEY)?;
+    let saved: HashMap<_, _> = saved.into_iter().filter_map(by_factor).collect();
+    for it in adapted(model) {
+        let (path, own) = (it.path, it.alpha);
+        let saved = keys.get(&it.factors[1].slot().id()).and_then(|&key| saved.get(key)).unwrap_or(&own);
+        ensure!(
+            *saved == own,
+            Checkpoint,
+            "its LoRA of `{path}` has an alpha of {saved}, but the model's has {own}; give `add_lora` that `alpha`"
+        );
+    }
+    Ok(())
+}
+
+/// Gives the weights of a model that was rebuilt from `archive` the history that they were saved with.
+pub(super) fn note_rebuilt(model: &dyn Field, archive: &Archive) -> Result<()> {
+    let (altered, frozen): (_, HashSet<String>) = (altered(archive)?, read(archive, FROZEN_KEY)?);
+    for it in weights(model) {
+        let mut history = it.slot.history();
+        history.note_loaded(altered.contains(&it.path));
+        if frozen.contains(&it.path) {
+            history.freezer = Freezer::Lora;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,42 @@
+//! How a weight came by its values and its frozen state, by which an adapter is told from its base.
+
+use crate::tensor::Tensor;
+
+#[derive(Clone, Default)]
+pub(crate) struct History {
+    pub(crate) source: Source,
+    pub(crate) freezer: Freezer,
+    /// The base's own values, while a loaded adapter's are in their place.
+    pub(crate) replaced: Option<(Tensor, Source)>,
+    /// A sample of the values before each merge of LoRA.
+    pub(crate) before_merges: Vec<Vec<f64>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Source {
+    /// Drawn, or given to the constructor.
+    #[default]
+    New,
+    Loaded,
+    /// Trained, set or merged. A file that leaves the base out must hold such a weight, frozen or not.
+    Altered,
+}
+
+/// What froze a weight, if it is frozen.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Freezer {
+    #[default]
+    User,
+    /// Getting LoRA, so it is trainable again once that is gone.
+    Lora,
+    /// A call that covered the weight of which this is a factor, and may have meant only that.
+    Sweep,
+}
+
+impl History {
+    pub(crate) fn note_loaded(&mut self, is_altered: bool) {
+        self.before_merges.clear();
+        self.source = if is_altered { Source::Altered } else { Source::Loaded };
+        self.replaced.take_if(|_| !is_altered);
+    }
+}

@@ -1,0 +1,260 @@
+//! An adapter and its base: what is saved, what is put back, what is frozen, and what is refused.
+
+use std::path::Path;
+
+use layers_core::prelude::*;
+use tempfile::tempdir;
+
+use super::assert_close;
+use crate::common::{assert_fails, values};
+
+fn drawn(from: u64) -> Sequential {
+    seed(from);
+    sequential![up: Linear::new(32, 32), act: Tanh, head: Linear::new(32, 4)]
+}
+
+/// As if from a published file.
+fn base() -> Result<Sequential> {
+    let mut model = drawn(1);
+    model.load_weights_from_bytes(&drawn(2).weights_to_bytes()?, &LoadOptions::new())?;
+    Ok(model)
+}
+
+fn output(model: &Sequential) -> Result<Tensor> {
+    model.call(&(Tensor::arange(256)? * 1.7)?.sin()?.reshape([8, 32])?)
+}
+
+/// Gives the paths of what it trained.
+fn train(model: &mut Sequential) -> Result<Vec<String>> {
+    let (mut optimizer, mut paths) = (Adam::new(0.02), Vec::new());
+    for _ in 0..4 {
+        let (_, gradients) = model.value_and_grad(|it| (output(it)? - 1.0)?.square()?.mean(..))?;
+        paths = gradients.iter().map(|it| it.0.to_owned()).collect();
+        optimizer.step(model, &gradients)?;
+    }
+    Ok(paths)
+}
+
+/// Saves an adapter of `up` that also trains the head, or does not.
+fn tuned(mut model: Sequential, has_head: bool, folder: &Path) -> Result<Sequential> {
+    model.freeze();
+    model.add_lora("up", Lora::new(4))?;
+    if has_head {
+        model.unfreeze_matching("head")?;
+    }
+    train(&mut model)?;
+    model.freeze();
+    model.save_lora(folder).map(|()| model)
+}
+
+fn held(folder: &Path) -> Result<Vec<String>> {
+    let keys = read_tensors(folder.join("adapter_model.safetensors"))?.into_keys();
+    Ok(keys.filter(|it| !it.contains("lora_")).map(|it| it.replace("base_model.model.", "")).collect())
+}
+
+#[test]
+fn an_adapter_holds_what_its_base_lacks_and_no_more() -> Result<()> {
+    const HEAD: &[&str] = &["head.weight", "head.bias"];
+    type Before = fn(&mut Sequential) -> Result<()>;
+    let cases: [(Before, &[&str]); 5] = [
+        (|_| Ok(()), &[]),
+        (|it| it.set(-1, Linear::new(32, 4)).map(drop), HEAD),
+        (|it| it.freeze_matching("up").and_then(|()| train(it)).map(drop), HEAD),
+        (|it| it.submodule_mut::<Linear>("head").map(|head| head.reset_parameters()), HEAD),
+        (
+            |it| {
+                it.freeze();
+                it.add_lora("up", Lora::new(2)).and_then(|()| train(it)).and_then(|_| it.merge_lora())
+            },
+            &["up.base_layer.weight"],
+        ),
+    ];
+    for (before, expected) in cases {
+        let (mut model, mut other, folder) = (base()?, base()?, tempdir()?);
+        before(&mut model)?;
+        let model = tuned(model, false, folder.path())?;
+        assert_eq!(held(folder.path())?, expected);
+        other.load_lora(folder.path())?;
+        assert_close(&output(&other)?, &output(&model)?);
+    }
+
+    let (mut pretrained, folder) = (drawn(3), tempdir()?);
+    train(&mut pretrained)?;
+    tuned(pretrained, false, folder.path())?;
+    assert_eq!(held(folder.path())?, [""; 0]);
+
+    let (model, mut filled) = (tuned(base()?, true, folder.path())?, drawn(4));
+    filled.freeze();
+    filled.add_lora("up", Lora::new(4))?;
+    filled.load_weights_from_bytes(&model.weights_to_bytes()?, &LoadOptions::new())?;
+    filled.load_state_dict(&model.state_dict()?)?;
+    for copy in [Sequential::from_bytes(&model.to_bytes()?)?, filled] {
+        copy.save_lora(folder.path())?;
+        assert_eq!(held(folder.path())?, HEAD);
+    }
+    Ok(())
+}
+
+#[test]
+fn another_base_is_refused_but_not_another_precision() -> Result<()> {
+    let folder = tempdir()?;
+    let stored = |kind: usize| -> Result<Sequential> {
+        let mut model = base()?;
+        match kind {
+            0 => model.set_dtype(DType::BF16).and_then(|()| model.set_dtype(DType::F32))?,
+            1 | 2 => _ = model.quantize("**", [Quantization::Q8_0, Quantization::Q4_0][kind - 1])?,
+            _ => {}
+        }
+        Ok(model)
+    };
+    for kind in 0..4 {
+        tuned(stored(kind)?, false, folder.path())?;
+        (0..4).try_for_each(|other| stored(other)?.load_lora(folder.path()))?;
+        assert_fails(drawn(7).load_lora(folder.path()), &["`up.weight` had other values"]);
+    }
+    let mut other = base()?;
+    other.freeze_matching("up")?;
+    train(&mut other)?;
+    assert_fails(other.load_lora(folder.path()), &["`head.weight`", "delete its base_samples.safetensors"]);
+    assert_eq!(other.named_parameters().len(), 4);
+    std::fs::remove_file(folder.path().join("base_samples.safetensors"))?;
+    other.load_lora(folder.path())
+}
+
+#[test]
+fn swapping_or_removing_an_adapter_puts_the_base_back() -> Result<()> {
+    let (with_head, without, mut model) = (tempdir()?, tempdir()?, base()?);
+    let first = tuned(base()?, true, with_head.path())?;
+    let second = tuned(base()?, false, without.path())?;
+    for (folder, expected) in
+        [(&with_head, &first), (&without, &second), (&with_head, &first), (&with_head, &first)]
+    {
+        model.load_lora(folder.path())?;
+        assert_close(&output(&model)?, &output(expected)?);
+    }
+    model.remove_lora()?;
+    assert_eq!(values(&output(&model)?), values(&output(&base()?)?));
+
+    model.load_lora(with_head.path())?;
+    model.merge_lora()?;
+    model.add_lora("up", Lora::new(1))?;
+    model.remove_lora()?;
+    assert_close(&output(&model)?, &output(&first)?);
+    Ok(())
+}
+
+#[test]
+fn an_adapter_is_not_applied_twice_but_two_may_be_stacked() -> Result<()> {
+    let (first, second, mut model, mut other) = (tempdir()?, tempdir()?, base()?, base()?);
+    tuned(base()?, false, first.path())?;
+    seed(9);
+    tuned(other.duplicate(), false, second.path())?;
+    model.load_lora(first.path())?;
+    model.merge_lora()?;
+    other.load_weights_from_bytes(&model.weights_to_bytes()?, &LoadOptions::new())?;
+    assert_fails(other.load_lora(first.path()), &["merged into this model already"]);
+    model.load_lora(second.path())?;
+    model.merge_lora()?;
+    // As in a folder of PEFT's.
+    std::fs::remove_file(first.path().join("base_samples.safetensors"))?;
+    assert_fails(model.load_lora(first.path()), &["merged into this model already"]);
+    model.load_state_dict(&base()?.state_dict()?)?;
+    model.load_lora(first.path())
+}
+
+#[test]
+fn a_weight_is_as_frozen_after_lora_or_a_norm_as_before() -> Result<()> {
+    for (is_frozen, merges) in [(false, false), (false, true), (true, true)] {
+        let mut model = base()?;
+        if is_frozen {
+            model.freeze_matching("up")?;
+        }
+        model.add_lora("up", Lora::new(2))?;
+        for mut model in [Sequential::from_bytes(&model.to_bytes()?)?, model] {
+            assert!(!train(&mut model)?.contains(&"up.weight".into()));
+            if merges { model.merge_lora() } else { model.remove_lora() }?;
+            assert_eq!(train(&mut model)?.contains(&"up.weight".into()), !is_frozen);
+            model.weight_norm("up")?;
+            assert_eq!(train(&mut model)?.contains(&"up.weight_g".into()), !is_frozen);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn adapters_that_would_stay_zero_are_refused() -> Result<()> {
+    let mut model = base()?;
+    model.add_lora("**", Lora::new(2))?;
+    model.freeze_matching("up")?;
+    train(&mut model.duplicate())?;
+    model.freeze();
+    model.unfreeze_matching("head.bias")?;
+    assert_fails(train(&mut model), &["`up.lora_B.weight`", "freeze the model before `add_lora`"]);
+    model.freeze_matching("**.lora_*")?;
+    assert_eq!(train(&mut model)?, ["head.bias"]);
+    model.unfreeze_matching("**.lora_*")?;
+    assert_eq!(train(&mut model)?.len(), 5);
+    model.freeze_matching("**.weight")?;
+    assert_eq!(train(&mut model)?, ["head.bias"]);
+    Ok(())
+}
+
+#[test]
+fn a_norm_follows_weights_that_are_drawn_anew() -> Result<()> {
+    let mut model = base()?;
+    model.spectral_norm("up")?;
+    model.weight_norm("head")?;
+    train(&mut model)?;
+    model.eval();
+    let anew: [fn(&mut Sequential); 2] = [Sequential::reset_parameters, |it| {
+        ["up.weight", "head.weight"]
+            .iter()
+            .for_each(|key| it.named_parameters()[*key].fill(Init::normal(0.0, 3.0)))
+    }];
+    for draw in anew {
+        draw(&mut model);
+        let weight = model.named_parameters()["up.weight"].tensor()?;
+        let step = |it: Tensor, _| weight.matmul(&it)?.matmul(&weight)?.normalize(0);
+        let largest =
+            weight.matmul(&(0..200).try_fold(Tensor::ones([32])?, step)?)?.norm(..)?.item::<f32>()?;
+        assert!((0.999..1.1).contains(&largest), "{largest}");
+        assert_close(&model.named_parameters()["head.weight"].tensor()?, &model.state_dict()?["head.weight"]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_share_outside_the_model_is_not_left_behind() -> Result<()> {
+    let (mut model, folder) = (base()?, tempdir()?);
+    tuned(base()?, false, folder.path())?;
+    let mut part = model.slice(..1);
+    for result in
+        [part.add_lora("up", Lora::new(1)), model.spectral_norm("**"), model.load_lora(folder.path())]
+    {
+        assert_fails(result, &["`up.weight` is shared", "duplicate"]);
+    }
+    model.weight_norm("head")?;
+    let mut both = (model, part);
+    both.add_lora("0.up", Lora::new(1))?;
+    train(&mut both.0)?;
+    assert_fails(both.0.merge_lora(), &["is shared"]);
+    both.merge_lora()?;
+    train(&mut both.0)?;
+    assert_eq!(values(&both.0.state_dict()?["up.weight"]), values(&both.1.state_dict()?["up.weight"]));
+    Ok(())
+}
+
+#[test]
+fn factors_load_only_under_their_alpha() -> Result<()> {
+    let adapted = |alpha| {
+        let mut layer = Linear::new(2, 2);
+        layer.add_lora("**", Lora::new(1).alpha(alpha)).map(|()| layer)
+    };
+    let (plain, nested) =
+        (adapted(8.0)?.weights_to_bytes()?, sequential![fc: adapted(8.0)?].weights_to_bytes()?);
+    for (bytes, options) in [(plain, LoadOptions::new()), (nested, LoadOptions::new().strip_prefix("fc"))] {
+        assert_fails(adapted(1.0)?.load_weights_from_bytes(&bytes, &options), &["alpha of 8", "has 1"]);
+        adapted(8.0)?.load_weights_from_bytes(&bytes, &options)?;
+    }
+    Ok(())
+}
