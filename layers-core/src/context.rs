@@ -20,6 +20,8 @@ pub(crate) enum Key {
     Replays,
     /// The type in which products are computed.
     Autocast,
+    /// What a `GradScaler` has multiplied the loss by.
+    LossScale,
     /// The thread's random numbers.
     Stream,
     /// The calls that the innermost running cell has made.

@@ -36,6 +36,10 @@ fn ranks_that_differ_are_refused() -> Result<()> {
         assert!(error.to_string().contains("call `broadcast`"), "{error}");
         let error = world.evaluate(&mut model, &data().shard(2, rank), score).unwrap_err();
         assert!(error.to_string().contains("rank 1 has other data"), "{error}");
+        let saved = TrainingState::new(&mut model).distributed(world).save(folder.join("diverged"));
+        for error in [saved.unwrap_err(), world.evaluate(&mut model, &data(), score).unwrap_err()] {
+            assert!(error.to_string().contains("`0.weight` differs"), "{error}");
+        }
 
         let trainer = Trainer::new(&mut model, Sgd::new(0.1), data(), score).on_step(|run| {
             run.stop();

@@ -235,3 +235,64 @@ fn metrics_parts_and_averages_follow_one_process() -> Result<()> {
     job.run(2, "")?.succeeds();
     Ok(())
 }
+
+#[test]
+fn sums_scaled_losses_lent_data_and_idle_ranks_follow_one_process() -> Result<()> {
+    let job = Job::new(|world, _, _| {
+        let (model, mut scaler) = (plain(8, 0), GradScaler::new());
+        let gradients = |data: &mut Pipeline<crate::Batch>, scaler: Option<&GradScaler>| {
+            let mut sum = Gradients::default();
+            for batch in data.epoch() {
+                let batch = batch?;
+                let (_, one) = model.value_and_grad(|model| {
+                    let logits = model.call(&batch.0)?;
+                    match scaler {
+                        Some(scaler) => scaler.scale(&cross_entropy(&logits, &batch.1)?),
+                        None => CrossEntropyLoss::new().reduction("sum").call(&(logits, batch.1.clone())),
+                    }
+                })?;
+                sum.accumulate(&one)?;
+            }
+            Result::<_>::Ok(sum)
+        };
+        let flat = |it: &Gradients| numbers(it.iter().map(|(_, it)| Ok(it.clone())));
+        let own = |size| batches(16, size).shard(2, world.rank());
+        let mut whole = gradients(&mut batches(16, 16), None)?;
+        for size in [8, 4] {
+            let mut sum = gradients(&mut own(size), None)?;
+            world.average(&model, &mut sum, 8)?;
+            assert_near(&flat(&sum)?, &flat(&whole)?, 1e-5);
+        }
+        whole.scale(1.0 / 16.0)?;
+        let (mut divided, mut scaled) =
+            (gradients(&mut own(8), None)?, gradients(&mut own(8), Some(&scaler))?);
+        divided.scale(1.0 / 8.0)?;
+        [&mut divided, &mut scaled].into_iter().try_for_each(|it| world.average(&model, it, 8))?;
+        assert!(scaler.unscale(&mut scaled)?);
+        assert_near(&flat(&divided)?, &flat(&whole)?, 1e-5);
+        assert_near(&flat(&scaled)?, &flat(&whole)?, 1e-5);
+
+        // With batches of 16, rank 1 has none to build the model with.
+        for size in [4, 16] {
+            let lazy = || {
+                seed(0);
+                sequential![Linear::lazy(3)]
+            };
+            let (mut alone, mut shared, mut data) = (lazy(), lazy(), batches(16, size));
+            Trainer::new(&mut alone, Sgd::new(0.3), batches(16, 2 * size), score)
+                .epochs(3)
+                .quiet(true)
+                .fit()?;
+            for _ in 0..3 {
+                Trainer::new(&mut shared, Sgd::new(0.3), &mut data, score)
+                    .distributed(world)
+                    .quiet(true)
+                    .fit()?;
+            }
+            assert_near(&parameters(&shared)?, &parameters(&alone)?, 1e-5);
+        }
+        Ok(())
+    })?;
+    job.run(2, "")?.succeeds();
+    Ok(())
+}

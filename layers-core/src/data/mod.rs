@@ -59,7 +59,7 @@ pub use pipeline::Pipeline;
 pub use position::{Position, Status};
 pub use random::Random;
 pub use reading::ReadDataset;
-pub(crate) use reading::samples_of;
+pub(crate) use reading::{begin_epoch, samples_of, unread_epoch};
 pub use samples::Samples;
 pub use sources::csv::{Columns, Csv, Table};
 pub use sources::idx::Idx;

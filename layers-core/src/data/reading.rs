@@ -34,13 +34,7 @@ pub trait ReadDataset: Dataset {
 
     /// Begins the next epoch, even midway through one.
     fn reset(&mut self) -> Result<()> {
-        let epoch = self.epoch_id().map_or(0, |epoch| epoch.wrapping_add(1));
-        let seed = self.cursor().seed();
-        *self.cursor().state() =
-            State { epoch: Some(epoch), pos: 0, open: None, seed: Some(seed), is_restored: false };
-        let open = OpenEpoch::new(in_epoch(seed.value, epoch, || self.samples(epoch))?, 0)?;
-        self.cursor().state().open = Some(open);
-        Ok(())
+        begin_epoch(self, self.epoch_id().map_or(0, |epoch| epoch.wrapping_add(1)))
     }
 
     /// Begins the next epoch and iterates over it.
@@ -117,6 +111,21 @@ pub trait ReadDataset: Dataset {
 }
 
 impl<D: Dataset + ?Sized> ReadDataset for D {}
+
+pub(crate) fn begin_epoch<D: Dataset + ?Sized>(dataset: &D, epoch: u64) -> Result<()> {
+    let seed = dataset.cursor().seed();
+    *dataset.cursor().state() =
+        State { epoch: Some(epoch), pos: 0, open: None, seed: Some(seed), is_restored: false };
+    let open = OpenEpoch::new(in_epoch(seed.value, epoch, || dataset.samples(epoch))?, 0)?;
+    dataset.cursor().state().open = Some(open);
+    Ok(())
+}
+
+/// The first epoch of which nothing has been read. It may have begun.
+pub(crate) fn unread_epoch<D: Dataset + ?Sized>(dataset: &D) -> u64 {
+    let state = dataset.cursor().state();
+    state.epoch.map_or(0, |epoch| epoch.wrapping_add((state.pos > 0).into()))
+}
 
 /// The items of `epoch`. Whatever a user's `samples` draws, the thread's random stream stays where it is.
 pub(crate) fn samples_of<D: Dataset + ?Sized>(dataset: &D, epoch: u64) -> Result<Samples<D::Item>> {

@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use super::field::Field;
 use super::modes;
 use super::walk::{Weight, keyed_weights};
+use crate::context::{Key, Part};
 use crate::error::{Result, bail, did_you_mean, ensure};
 use crate::tensor::{Observer, Record, Recording, Tensor};
 
@@ -15,6 +16,8 @@ use crate::tensor::{Observer, Record, Recording, Tensor};
 #[derive(Clone, Debug, Default)]
 pub struct Gradients {
     pub(crate) by_path: IndexMap<String, Gradient>,
+    /// What a `GradScaler` multiplied the loss by, until it has unscaled these.
+    pub(crate) loss_scale: Option<f64>,
     /// Of the loss, while these are still of one batch.
     #[cfg(feature = "mpi")]
     pub(crate) formula: Option<crate::tensor::Formula>,
@@ -30,6 +33,9 @@ pub(crate) struct Gradient {
 }
 
 impl Gradients {
+    /// The [`loss_scale`](Self::loss_scale) of those that the thread is recording.
+    pub(crate) const LOSS_SCALE: Part<Option<f64>> = Part::new(Key::LossScale);
+
     /// The gradient at `path`, if there is one.
     pub fn get(&self, path: &str) -> Option<&Tensor> {
         self.by_path.get(path).map(|gradient| &gradient.tensor)
@@ -78,6 +84,7 @@ pub(super) fn differentiate(
 pub(crate) struct Recorded<'a> {
     trainable: Vec<Weight<'a>>,
     loss: Tensor,
+    pub(crate) loss_scale: Option<f64>,
     has_met_parameter: bool,
     record: Record,
 }
@@ -100,10 +107,11 @@ impl<'a> Recorded<'a> {
             );
         }
         let recording = Recording::of_weights(trainable.iter().map(|weight| weight.slot.id()));
-        let loss = recording.during(loss)?;
+        let (loss, loss_scale) = Gradients::LOSS_SCALE.during(None, || recording.during(loss));
         Ok(Self {
             trainable,
-            loss,
+            loss: loss?,
+            loss_scale,
             has_met_parameter: recording.has_met_parameter(),
             record: recording.finish(),
         })
@@ -115,7 +123,7 @@ impl<'a> Recorded<'a> {
         allow_unused: bool,
         observer: Option<Observer<'_>>,
     ) -> Result<(Tensor, Gradients)> {
-        let Self { trainable, loss, has_met_parameter, mut record } = self;
+        let Self { trainable, loss, loss_scale, has_met_parameter, mut record } = self;
         let seed = loss.unit_gradient("the loss")?;
         loss.raw("value_and_grad")?;
         let mut used = HashSet::new();
@@ -166,6 +174,7 @@ impl<'a> Recorded<'a> {
         );
         let gradients = Gradients {
             by_path,
+            loss_scale,
             #[cfg(feature = "mpi")]
             formula: loss.formula().cloned(),
         };

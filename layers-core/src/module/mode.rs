@@ -42,10 +42,8 @@ pub(crate) enum State {
     New,
     Training,
     Evaluation,
-    /// In evaluation because a run has ended, not because the user chose it.
+    /// In evaluation because a run has ended or the file that it was rebuilt from said so, not because the user chose it.
     Trained,
-    /// In evaluation because the file that the model was rebuilt from said so.
-    Rebuilt,
     /// Weights were loaded, and nothing has shown yet whether they are to be trained or to predict.
     Loaded,
     /// The same, from a file that was saved in evaluation mode. It predicts until it is trained.

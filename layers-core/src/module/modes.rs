@@ -26,7 +26,7 @@ pub(super) fn set_training(root: &dyn Field, training: bool) {
     each_mode(root, |mode| mode.set(State::of(training)));
 }
 
-pub(super) fn is_training(root: &dyn Field) -> bool {
+pub(crate) fn is_training(root: &dyn Field) -> bool {
     let mut training = false;
     each_mode(root, |mode| training |= mode.state().is_training());
     training
@@ -36,7 +36,7 @@ pub(super) fn is_training(root: &dyn Field) -> bool {
 /// evaluation decides that, unless the user has asked for training.
 pub(crate) fn unsettle(root: &dyn Field, was_saved_in_evaluation: bool) {
     each_mode(root, |mode| match mode.state() {
-        State::Evaluation | State::Trained | State::Rebuilt => {}
+        State::Evaluation | State::Trained => {}
         State::Training => mode.set(State::Loaded),
         _ => mode.set(if was_saved_in_evaluation { State::LoadedInEvaluation } else { State::Loaded }),
     });
@@ -67,7 +67,7 @@ pub(crate) fn finish_training(root: &dyn Field) {
 }
 
 pub(crate) fn rebuilt_in_evaluation(root: &dyn Field) {
-    each_mode(root, |mode| mode.set(State::Rebuilt));
+    each_mode(root, |mode| mode.set(State::Trained));
 }
 
 /// Refuses to step a layer that is in evaluation only since `fit` or `load` left it there.
@@ -75,7 +75,7 @@ pub(crate) fn require_chosen(root: &dyn Field) -> Result<()> {
     let mut unchosen = HashSet::new();
     each(root, &mut |view| {
         if let View::Mode(mode) = view
-            && matches!(mode.state(), State::Trained | State::Rebuilt)
+            && mode.state() == State::Trained
         {
             unchosen.insert(mode.id());
         }
@@ -106,10 +106,10 @@ pub(crate) fn around_callback<M: Field, T>(model: &mut M, callback: impl FnOnce(
 }
 
 /// A model's modes as they were at one moment.
-struct Snapshot(Vec<(Mode, State)>);
+pub(crate) struct Snapshot(Vec<(Mode, State)>);
 
 impl Snapshot {
-    fn of(root: &dyn Field) -> Self {
+    pub(crate) fn of(root: &dyn Field) -> Self {
         let mut modes = Vec::new();
         each_mode(root, |mode| modes.push((mode.share(), mode.state())));
         Self(modes)
@@ -117,6 +117,15 @@ impl Snapshot {
 
     fn restore(&self) {
         self.0.iter().for_each(|(mode, state)| mode.set(*state));
+    }
+
+    /// Undoes the modes of a checkpoint that was saved in a pause for evaluation. One that the user has not chosen predicts
+    /// until it is trained.
+    pub(crate) fn restore_after_pause(&self) {
+        for (mode, state) in &self.0 {
+            let is_chosen = matches!(state, State::Training | State::Evaluation);
+            mode.set(if is_chosen { *state } else { State::LoadedInEvaluation });
+        }
     }
 }
 
@@ -133,21 +142,16 @@ pub(crate) fn in_evaluation<T>(root: &dyn Field, run: impl FnOnce() -> T) -> T {
     run()
 }
 
-/// The modes that a training run leaves alone: those of parts that are both frozen and in evaluation,
-/// unless it was an earlier run that left them so.
+/// The modes that a training run leaves alone: those of parts that are frozen, and that the user has put in
+/// evaluation, rather than an earlier run or a file.
 struct Resting(HashSet<u64>);
 
 impl Resting {
     fn of(root: &dyn Field) -> Self {
         let mut may_rest = false;
-        each_mode(root, |mode| may_rest |= !mode.state().is_training());
+        each_mode(root, |mode| may_rest |= mode.state() == State::Evaluation);
         let frozen = may_rest.then(|| frozen_modes(root)).into_iter().flatten();
-        Self(
-            frozen
-                .filter(|mode| !mode.state().is_training() && mode.state() != State::Trained)
-                .map(Mode::id)
-                .collect(),
-        )
+        Self(frozen.filter(|mode| mode.state() == State::Evaluation).map(Mode::id).collect())
     }
 
     /// Puts in training those that have been unfrozen since.

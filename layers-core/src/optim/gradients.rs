@@ -27,6 +27,7 @@ impl Gradients {
     #[doc(alias = "clip_grad_norm_")]
     pub fn clip_norm(&mut self, max_norm: f64) -> Result<Tensor> {
         positive("clip_norm", "max_norm", max_norm.clamp(f64::MIN, f64::MAX))?;
+        self.require_unscaled("clipping")?;
         let norm = self.norm()?;
         if max_norm == f64::INFINITY {
             return Ok(norm);
@@ -41,18 +42,50 @@ impl Gradients {
     #[doc(alias = "clip_grad_value_")]
     pub fn clip_value(&mut self, limit: f64) -> Result<()> {
         positive("clip_value", "limit", limit.clamp(f64::MIN, f64::MAX))?;
+        self.require_unscaled("clipping")?;
         self.change(|x| x.gt(limit)?.where_cond(limit, x.lt(-limit)?.where_cond(-limit, x)?))
     }
 
     /// Multiplies every gradient by `factor`.
     pub fn scale(&mut self, factor: f64) -> Result<()> {
         ensure!(factor.is_finite(), Value, "gradients cannot be scaled by {factor}");
+        #[cfg(feature = "mpi")]
+        if self.is_of_sum() {
+            self.formula = None;
+        }
+        self.multiply(factor)
+    }
+
+    pub(super) fn multiply(&mut self, factor: f64) -> Result<()> {
         if factor == 1.0 { Ok(()) } else { self.change(|gradient| gradient * factor) }
+    }
+
+    /// Whether the loss is known to be a plain sum over the samples. With a factor, it may be a mean.
+    #[cfg(feature = "mpi")]
+    pub(crate) fn is_of_sum(&self) -> bool {
+        self.formula
+            .as_ref()
+            .is_some_and(|it| it.degree == 1.0 && matches!(&it.terms[..], [it] if it.factor == 1.0))
+    }
+
+    /// `what` depends on their true size.
+    pub(super) fn require_unscaled(&self, what: &str) -> Result<()> {
+        ensure!(
+            self.loss_scale.is_none(),
+            Gradient,
+            "the gradients are of a loss that a `GradScaler` has scaled; call its `unscale` on them before {what}"
+        );
+        Ok(())
     }
 
     /// Adds the gradients of another batch of the same model. Start from `Gradients::default()`. Those in half
     /// precision add up in `f32`.
     pub fn accumulate(&mut self, other: &Self) -> Result<()> {
+        ensure!(
+            self.is_empty() || other.is_empty() || self.loss_scale == other.loss_scale,
+            Gradient,
+            "a `GradScaler` has scaled these gradients by different factors; scale each loss, and `unscale` their sum once"
+        );
         let mut sums = self.by_path.clone();
         for (path, gradient) in &other.by_path {
             let mut sum = gradient.clone();
@@ -68,7 +101,11 @@ impl Gradients {
         }
         #[cfg(feature = "mpi")]
         {
-            self.formula = other.formula.clone().filter(|_| self.is_empty());
+            self.formula =
+                other.formula.clone().filter(|_| self.is_empty() || (self.is_of_sum() && other.is_of_sum()));
+        }
+        if !other.is_empty() {
+            self.loss_scale = other.loss_scale;
         }
         self.by_path = sums;
         Ok(())

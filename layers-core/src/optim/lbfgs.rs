@@ -43,6 +43,11 @@ impl UpdateRule for LbfgsRule {
             Value,
             "Lbfgs moves all parameters as one, so it takes no groups; add a penalty to the loss for weight decay"
         );
+        ensure!(
+            step.has_whole_gradient(),
+            Value,
+            "Lbfgs needs the whole and true gradient of its loss; leave out clipping and `optimizer_for`"
+        );
         let (mut loss, mut gradient) = (step.loss()?, joined(step, ParamStep::grad)?);
         let mut memory = Memory::of(step, &gradient)?;
         let mut evaluations_left =

@@ -40,6 +40,7 @@ pub use plateau::ReduceLrOnPlateau;
 pub(crate) use saved::{SavedOptimizer, require_same_settings};
 pub use scaler::GradScaler;
 pub use schedule::{CosineAnnealingLr, OneCycleLr, Schedule, StepLr};
+pub(crate) use update::Objective;
 pub use update::{OptimizerStep, ParamStep, UpdateRule};
 
 use crate::error::{Result, ensure};

@@ -1,6 +1,7 @@
 //! What every optimizer can do.
 
 use super::stepper::Stepper;
+use super::update::Objective;
 use crate::error::Result;
 use crate::module::{Gradients, Module};
 use crate::tensor::Tensor;
@@ -52,7 +53,8 @@ pub trait Optimizer: Sealed + Send + Sync {
         let (first, gradients) = model.value_and_grad(&mut loss)?;
         let mut again =
             || model.value_and_grad(&mut loss).and_then(|(loss, gradients)| Ok((loss.item()?, gradients)));
-        self.stepper_mut().step(model, &gradients, Some((first.item()?, &mut again)))?;
+        let objective = Objective { loss: first.item()?, again: &mut again, is_whole: true };
+        self.stepper_mut().step(model, &gradients, Some(objective))?;
         Ok(first)
     }
 
@@ -76,7 +78,7 @@ pub trait Optimizer: Sealed + Send + Sync {
     }
 
     /// Tells a [`ReduceLrOnPlateau`](super::ReduceLrOnPlateau) schedule the latest score, usually once an
-    /// epoch. Other schedules ignore it.
+    /// epoch. Other schedules ignore it. In a trainer's `on_epoch`, it replaces the trainer's own report.
     fn report(&mut self, score: f64) {
         self.stepper_mut().report(score);
     }

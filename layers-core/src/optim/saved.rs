@@ -116,6 +116,7 @@ impl Stepper {
         Ok(Self {
             settings: self.settings.clone(),
             progress: saved.progress.clone(),
+            unreported: None,
             states,
             shared: shared.collect::<Result<_>>()?,
         })

@@ -41,15 +41,32 @@ impl GradScaler {
         self.scale
     }
 
-    /// `loss` times the factor.
+    /// `loss` times the factor. Call it inside `value_and_grad`, whose gradients then take no clipping or step until
+    /// [`unscale`](Self::unscale).
     pub fn scale(&self, loss: &Tensor) -> Result<Tensor> {
+        Gradients::LOSS_SCALE.replace(Some(self.scale));
+        self.multiplied(loss)
+    }
+
+    pub(crate) fn multiplied(&self, loss: &Tensor) -> Result<Tensor> {
         loss.to_dtype(loss.dtype().for_sums())? * self.scale
     }
 
-    /// Divides the gradients by the factor, adjusts that, and tells whether they are finite and so fit for a step.
+    /// Divides the gradients by their factor, adjusts the next, and tells whether they are finite and so fit for a step.
     #[doc(alias("unscale_", "update"))]
     pub fn unscale(&mut self, gradients: &mut Gradients) -> Result<bool> {
-        gradients.scale(self.scale.recip())?;
+        ensure!(
+            gradients.loss_scale.is_some() || gradients.is_empty(),
+            Gradient,
+            "these gradients are not scaled; `scale` the loss inside `value_and_grad`, and `unscale` its gradients once"
+        );
+        self.divide(gradients)
+    }
+
+    /// [`unscale`](Self::unscale), also for a loss that was only [`multiplied`](Self::multiplied).
+    pub(crate) fn divide(&mut self, gradients: &mut Gradients) -> Result<bool> {
+        gradients.multiply(gradients.loss_scale.unwrap_or(self.scale).recip())?;
+        gradients.loss_scale = None;
         let is_finite = gradients.norm()?.item::<f64>()?.is_finite();
         ensure!(
             is_finite || self.scale > 1e-4,

@@ -24,6 +24,8 @@ pub struct Stepper {
     pub(super) states: IndexMap<String, State>,
     /// What an [`UpdateRule`] keeps for all parameters together.
     pub(super) shared: Moments,
+    /// The plateau without a trainer's report, while a callback may still replace that.
+    pub(super) unreported: Option<Plateau>,
 }
 
 /// What the user chose.
@@ -53,6 +55,9 @@ pub(super) struct Progress {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_unscheduled: bool,
     pub(super) plateau: Plateau,
+    /// Whether the last step found the whole model in evaluation mode.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_in_evaluation: bool,
 }
 
 /// What is kept for one parameter.
@@ -73,7 +78,13 @@ impl Stepper {
             warm_up: 0,
             has_two_schedules: false,
         };
-        Self { settings, progress: Progress::default(), states: IndexMap::new(), shared: Moments::new() }
+        Self {
+            settings,
+            progress: Progress::default(),
+            states: IndexMap::new(),
+            shared: Moments::new(),
+            unreported: None,
+        }
     }
 
     pub(super) fn follow(&mut self, rule: impl UpdateRule) {
@@ -125,13 +136,28 @@ impl Stepper {
         self.progress.group_scale =
             Some(base / self.settings.rule.lr).filter(|it| has_own_rates && it.is_finite());
         self.progress.lr = Some(base);
+        self.unreported.iter_mut().for_each(Plateau::undo_reductions);
         Ok(())
     }
 
     pub(super) fn report(&mut self, score: f64) {
         if let Curve::Plateau(options) = &self.settings.schedule {
+            if let Some(plateau) = self.unreported.take() {
+                self.progress.plateau = plateau;
+            }
             self.progress.plateau.report(options, score);
         }
+    }
+
+    /// A report that the next one replaces, if that comes before [`confirm_report`](Self::confirm_report).
+    pub(crate) fn report_by_default(&mut self, score: f64) {
+        let before = self.progress.plateau.clone();
+        self.report(score);
+        self.unreported = Some(before);
+    }
+
+    pub(crate) fn confirm_report(&mut self) {
+        self.unreported = None;
     }
 
     /// Whether the scores that the schedule follows should rise, if it follows any.
@@ -158,6 +184,13 @@ impl Stepper {
         let rules = self.rules(&parameters)?;
         self.require_unspent()?;
         modes::require_chosen(model.as_field())?;
+        gradients.require_unscaled("the step")?;
+        ensure!(
+            !gradients.is_empty() || parameters.iter().any(|it| !it.slot.is_frozen()),
+            Gradient,
+            "the model has no parameter to train, so a step would do nothing; `unfreeze` a part of it, or call `freeze` \
+             before `add_lora`"
+        );
         let by_id: HashMap<_, _> =
             parameters.iter().filter(|it| !it.is_alias).map(|it| (it.slot.id(), it)).collect();
 
@@ -208,7 +241,12 @@ impl Stepper {
             }
         }
         self.progress.steps = self.progress.steps.saturating_add(1);
+        self.progress.is_in_evaluation = !modes::is_training(model.as_field());
         Ok(())
+    }
+
+    pub(crate) fn trains_in_evaluation(&self) -> bool {
+        self.progress.is_in_evaluation
     }
 
     /// The state of `weight`, with one more step counted.

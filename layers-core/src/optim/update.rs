@@ -54,8 +54,14 @@ pub trait UpdateRule: Debug + Send + Sync + 'static {
     }
 }
 
-/// The loss at the weights as they were, and a way to get it, with the gradients, at those that they are now.
-pub(crate) type Objective<'a> = (f64, &'a mut dyn FnMut() -> Result<(f64, Gradients)>);
+/// What a step's gradients are of.
+pub(crate) struct Objective<'a> {
+    pub(crate) loss: f64,
+    /// Gives the loss and the gradients at the weights as they are now.
+    pub(crate) again: &'a mut dyn FnMut() -> Result<(f64, Gradients)>,
+    /// Whether the gradients are not clipped, and no other optimizer has a part of them.
+    pub(crate) is_whole: bool,
+}
 
 /// One step of an [`UpdateRule`].
 pub struct OptimizerStep<'a> {
@@ -102,15 +108,19 @@ impl OptimizerStep<'_> {
     /// The loss that the gradients are of. As [`evaluate`](Self::evaluate), it needs
     /// [`step_with`](super::Optimizer::step_with) or a `Trainer`.
     pub fn loss(&self) -> Result<f64> {
-        Ok(self.objective.as_ref().ok_or_else(no_objective)?.0)
+        Ok(self.objective.as_ref().ok_or_else(no_objective)?.loss)
     }
 
-    /// Computes the loss again at the weights that have been set, and replaces the gradients.
+    pub(super) fn has_whole_gradient(&self) -> bool {
+        self.objective.as_ref().is_none_or(|it| it.is_whole)
+    }
+
+    /// Computes the loss again at the weights that have been set, and replaces the gradients, which a trainer clips as it did the first.
     pub fn evaluate(&mut self) -> Result<f64> {
-        let (loss, evaluate) = self.objective.as_mut().ok_or_else(no_objective)?;
+        let Objective { loss, again, .. } = self.objective.as_mut().ok_or_else(no_objective)?;
         let old = self.slots.iter().map(|slot| slot.values()).collect::<Result<Vec<_>>>()?;
         let tried = self.slots.iter().zip(&self.params).try_for_each(|(slot, param)| slot.set(&param.weight));
-        let found = tried.and_then(|()| evaluate());
+        let found = tried.and_then(|()| again());
         self.slots.iter().zip(&old).try_for_each(|(slot, old)| slot.set(old))?;
         let gradients;
         (*loss, gradients) = found?;
@@ -250,7 +260,11 @@ impl Stepper {
             params,
             slots: updates.iter().map(|it| it.0.slot).collect(),
             shared: self.shared.clone(),
-            objective: objective.map(|(loss, evaluate)| (loss, evaluate as _)),
+            objective: objective.map(|Objective { loss, again, is_whole }| Objective {
+                loss,
+                again,
+                is_whole,
+            }),
         };
         rule.update(&mut step)?;
         for (param, before) in step.params.iter_mut().zip(before).filter(|it| !it.0.is_decay_taken) {

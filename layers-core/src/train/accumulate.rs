@@ -3,7 +3,7 @@
 use super::Scores;
 use super::means::Means;
 use super::trainer::{Loss, Method};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::module::build::building;
 use crate::module::{Gradients, Module, Recorded, in_loss_of};
 use crate::optim::GradScaler;
@@ -40,6 +40,7 @@ impl<'p, M: Module, B: Tensors + Send> Pass<'p, '_, M, B> {
     #[cfg(feature = "mpi")]
     fn run_among(&mut self, world: &super::World) -> Result<(Means, Gradients)> {
         use super::distributed::{Terms, shares};
+        use crate::module::build::{sizes_of, with_sizes};
         let (earlier, last) = self.batches.split_at(self.batches.len().saturating_sub(1));
         let (mut sum, allow_unused) = (self.sum_of(earlier)?, self.allow_unused);
         let last = last.first().map(|batch| -> Result<_> {
@@ -50,6 +51,11 @@ impl<'p, M: Module, B: Tensors + Send> Pass<'p, '_, M, B> {
             Ok((Box::new(pass) as _, sum.count(scores, batch)?))
         });
         let (last, ranks) = (last.transpose()?, world.gather("fit", &sum.means)?);
+        if self.is_first_step {
+            // Rank 0 has had a batch to build a lazy model with, but another may not.
+            let sizes = world.gather("fit", &sizes_of(self.model.as_field()))?;
+            with_sizes(self.model.as_field(), &sizes[0], || Ok(()))?;
+        }
         let (means, shares) = (Means::of_all(&ranks)?, shares(ranks.iter().map(Means::loss))?);
         let terms = Terms { wanted: self.wanted, earlier: (&sum.gradients, sum.factor), last };
         Ok((means, world.averaged(self.model, terms, &shares)?))
@@ -80,9 +86,14 @@ impl<'p, M: Module, B: Tensors + Send> Pass<'p, '_, M, B> {
             let found = if self.is_first_step { building(model, call) } else { call() }?;
             found.check()?;
             let loss = &scores.insert(found).loss;
-            self.scaler.as_ref().map_or_else(|| Ok(loss.clone()), |scaler| scaler.scale(loss))
+            self.scaler.as_ref().map_or_else(|| Ok(loss.clone()), |scaler| scaler.multiplied(loss))
         };
         let recorded = Recorded::of(model.as_field(), self.wanted, Box::new(loss))?;
+        ensure!(
+            recorded.loss_scale.is_none(),
+            Gradient,
+            "a trainer scales the loss itself where `f16` needs that; leave the `GradScaler` out of the closure"
+        );
         Ok((scores.expect("the loss was computed"), recorded))
     }
 }

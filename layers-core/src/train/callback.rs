@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use super::Trainer;
 use super::history::{History, Record};
 use crate::error::Result;
 use crate::module::{Module, modes};
 use crate::optim::Optimizer;
+use crate::tensor::Tensors;
 
 pub(super) type Callback<'a, M> = Box<dyn FnMut(&mut Run<'_, M>) -> Result<()> + 'a>;
 
@@ -13,11 +15,11 @@ pub(super) type Callback<'a, M> = Box<dyn FnMut(&mut Run<'_, M>) -> Result<()> +
 ///
 /// What a callback does to the weights or the optimizer is in the checkpoint of the same step.
 pub struct Run<'a, M> {
-    pub(super) model: &'a mut M,
-    pub(super) optimizer: &'a mut dyn Optimizer,
-    pub(super) record: &'a Record,
-    pub(super) history: &'a History,
-    pub(super) stopped: bool,
+    model: &'a mut M,
+    optimizer: &'a mut dyn Optimizer,
+    record: &'a Record,
+    history: &'a History,
+    stopped: bool,
 }
 
 impl<M> Run<'_, M> {
@@ -47,17 +49,28 @@ impl<M> Run<'_, M> {
     }
 }
 
-impl<M: Module> Run<'_, M> {
-    /// Calls each of `callbacks`, and tells whether one asked to stop.
-    pub(super) fn notify(self, callbacks: &mut [Callback<'_, M>]) -> Result<bool> {
-        let Self { model, optimizer, record, history, mut stopped } = self;
+#[derive(Clone, Copy)]
+pub(super) enum After {
+    Step,
+    Epoch,
+}
+
+impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
+    /// Calls the callbacks, and tells whether one asked to stop, on any rank.
+    pub(super) fn notify(&mut self, after: After, record: &Record, history: &History) -> Result<bool> {
+        let callbacks = match after {
+            After::Step => &mut self.on_step,
+            After::Epoch => &mut self.on_epoch,
+        };
+        let mut stopped = false;
         for callback in callbacks {
-            stopped = modes::around_callback(model, |model| {
-                let mut run = Run { model, optimizer: &mut *optimizer, record, history, stopped };
+            self.known_owners = None;
+            stopped = modes::around_callback(self.model, |model| {
+                let mut run = Run { model, optimizer: &mut *self.optimizer, record, history, stopped };
                 callback(&mut run).map(|()| run.stopped)
             })?;
         }
-        Ok(stopped)
+        self.on_any_rank(stopped)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::Trainer;
 use super::scores::VALIDATION;
-use crate::data::{DataMark, ReadDataset, require_held_out, require_same_meaning, samples_of};
+use crate::data::{DataMark, ReadDataset, require_held_out, require_same_meaning, samples_of, unread_epoch};
 use crate::error::{Result, ensure};
 use crate::module::{Gradients, Module};
 use crate::optim::Ema;
@@ -32,8 +32,7 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
                 "the {role} data has no batches; check its source, filters, and `drop_last`"
             );
             if self.options.folder.is_some() || self.is_distributed() {
-                let next_epoch = batches.epoch_id().map_or(0, |epoch| epoch.wrapping_add(1));
-                *mark = DataMark::of(batches, if role == "training" { next_epoch } else { 0 })?;
+                *mark = DataMark::of(batches, if role == "training" { unread_epoch(batches) } else { 0 })?;
             }
         }
         Ok(marks)

@@ -2,37 +2,27 @@
 
 use std::path::PathBuf;
 
-use super::fit::Fit;
 use crate::error::{Error, Result, err};
 use crate::module::Module;
 use crate::module::walk::weights;
-use crate::tensor::Tensors;
 
-impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
-    /// A finite loss can have a gradient that is not, which the next loss would show too late.
-    pub(super) fn require_finite_weights(&self) -> Result<()> {
-        for weight in
-            weights(self.trainer.model).iter().filter(|it| !it.is_alias && it.slot.dtype().is_float())
-        {
-            let values = weight.slot.values()?;
-            // A step would have made it plain.
-            if values.compact().is_some() {
-                continue;
-            }
-            // On the CPU, since a shader's compiler may assume that all is finite.
-            let values = values.to_device(crate::Device::Cpu)?;
-            // Times zero, an infinity is NaN too. A buffer or a frozen parameter may have them on purpose, as a mask.
-            let values = if weight.is_param && !weight.slot.is_frozen() { (values * 0)? } else { values };
-            if values.ne(&values)?.to_dtype(crate::DType::F32)?.sum(..)?.item::<f32>()? > 0.0 {
-                return Err(self.diverged(&format!("`{}` is not finite", weight.path)));
-            }
+/// A finite loss can have a gradient that is not, which the next loss would show too late.
+pub(super) fn require_finite_weights(model: &dyn Module, latest: Option<PathBuf>) -> Result<()> {
+    for weight in weights(model).iter().filter(|it| !it.is_alias && it.slot.dtype().is_float()) {
+        let values = weight.slot.values()?;
+        // A step would have made it plain.
+        if values.compact().is_some() {
+            continue;
         }
-        Ok(())
+        // On the CPU, since a shader's compiler may assume that all is finite.
+        let values = values.to_device(crate::Device::Cpu)?;
+        // Times zero, an infinity is NaN too. A buffer or a frozen parameter may have them on purpose, as a mask.
+        let values = if weight.is_param && !weight.slot.is_frozen() { (values * 0)? } else { values };
+        if values.ne(&values)?.to_dtype(crate::DType::F32)?.sum(..)?.item::<f32>()? > 0.0 {
+            return Err(diverged(&format!("`{}` is not finite", weight.path), latest));
+        }
     }
-
-    fn diverged(&self, symptom: &str) -> Error {
-        diverged(symptom, self.trainer.latest())
-    }
+    Ok(())
 }
 
 /// `latest` is where the run's checkpoint is kept.

@@ -8,14 +8,15 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 
 use super::best::Best;
-use super::divergence::require_finite;
+use super::callback::After;
+use super::divergence::{require_finite, require_finite_weights};
 use super::folder::{Folder, LATEST};
 use super::history::no_such_score;
 use super::ledger::Ledger;
 use super::means::Means;
 use super::progress::Progress;
 use super::scores::{LOSS, VALIDATION, for_model, score_each, scored};
-use super::{History, Record, Run, Trainer, TrainingState};
+use super::{History, Record, Trainer, TrainingState};
 use crate::data::ReadDataset;
 use crate::error::{Result, ensure};
 use crate::module::walk::weights;
@@ -49,7 +50,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
                 }
             };
         }
-        self.require_finite_weights()?;
+        require_finite_weights(self.trainer.model, self.trainer.latest())?;
         #[cfg(feature = "mpi")]
         self.trainer.require_same_parameters()?;
         self.trainer.ema.iter().try_for_each(|ema| ema.copy_to(self.trainer.model))?;
@@ -58,11 +59,11 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
             && self.trainer.options.patience.is_some()
         {
             let epoch = best.epoch();
-            match self.best.restore(&mut self.trainer)? {
-                true => self.progress.say(format_args!("took the weights of the best epoch, {epoch}")),
-                false => self
-                    .progress
-                    .say(format_args!("the weights of the best epoch, {epoch}, are gone from the folder")),
+            let what = format!("the weights of the best epoch, {epoch}");
+            let is_restored = self.best.restore(&mut self.trainer, self.ledger.best_mark.as_deref());
+            match is_restored.map_err(|error| error.context(&what))? {
+                true => self.progress.say(format_args!("took {what}")),
+                false => self.progress.say(format_args!("{what}, are gone from the folder")),
             }
         }
         modes::finish_training(self.trainer.model);
@@ -120,10 +121,9 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
             ledger.running.this_epoch.loss().value(),
         );
 
-        let (model, optimizer, history) = (&mut *trainer.model, &mut *trainer.optimizer, &ledger.history);
-        let stopped = Run { model, optimizer, record: &record, history, stopped: false }
-            .notify(&mut trainer.on_step)?;
-        let stopped = trainer.on_any_rank(stopped)?;
+        let stopped = trainer.notify(After::Step, &record, &ledger.history)?;
+        // Only now, since a callback may clamp or prune the weights.
+        trainer.ema.iter_mut().try_for_each(|ema| ema.update(trainer.model))?;
         let is_due = trainer.options.checkpoint_every.is_some_and(|every| step.is_multiple_of(every as u64));
         if std::mem::take(&mut self.is_unsaved) || stopped || is_due {
             self.save(stopped)?;
@@ -149,26 +149,25 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         let (name, sign) = (trainer.monitored(), if trainer.method.maximize { -1.0 } else { 1.0 });
         let score = record.get(&name).ok_or_else(|| no_such_score(&name, &record.names()))?;
         let best = history.best().and_then(|best| best.get(&name));
-        let is_best = !(score.is_nan() || trainer.options.has_no_best)
+        let is_best = !(score.is_nan() || trainer.has_rival_losses())
             && best.is_none_or(|best| sign * score < sign * best);
         if is_best {
             history.best = Some(history.epochs.len());
         }
         history.epochs.push(record.clone());
-        trainer.optimizer.report(score);
-        trainer.parts.iter_mut().for_each(|part| part.optimizer.report(score));
         folder.iter().try_for_each(|folder| folder.append_event("epoch", &record))?;
         progress.epoch(&record, trainer.batches.status().pos());
         // Before the callbacks can change the model that was scored, and before the checkpoint that names it.
         if is_best {
-            self.save_best()?;
+            self.save_best(&record)?;
         }
 
-        let (trainer, history) = (&mut self.trainer, &self.ledger.history);
-        let (model, optimizer) = (&mut *trainer.model, &mut *trainer.optimizer);
-        let stopped = Run { model, optimizer, record: &record, history, stopped: false }
-            .notify(&mut trainer.on_epoch)?;
-        let stopped = trainer.on_any_rank(stopped)?;
+        let trainer = &mut self.trainer;
+        trainer.parts.iter_mut().for_each(|part| part.optimizer.report(score));
+        trainer.optimizer.stepper_mut().report_by_default(score);
+        let stopped = trainer.notify(After::Epoch, &record, &self.ledger.history);
+        trainer.optimizer.stepper_mut().confirm_report();
+        let stopped = stopped?;
         #[cfg(feature = "mpi")]
         trainer.require_same_parameters()?;
         // Saved at the start of the next epoch, a stream need not be read again to be restored.
@@ -216,21 +215,22 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         Ok(scores.into_iter().map(|(name, score)| (format!("{VALIDATION}{name}"), score)).collect())
     }
 
-    fn save_best(&mut self) -> Result<()> {
+    fn save_best(&mut self, record: &Record) -> Result<()> {
+        let mark = self.ledger.best_mark.insert(Best::mark(record));
         let Trainer { model, ema, options, .. } = &self.trainer;
         let Some(folder) = &self.folder else {
             return averaged(ema, *model, || self.best.keep(&self.trainer));
         };
-        self.require_finite_weights()?;
+        require_finite_weights(self.trainer.model, self.trainer.latest())?;
         averaged(ema, *model, || {
-            modes::in_evaluation(*model, || folder.write_best(*model, options.leaves_out_frozen))
+            modes::in_evaluation(*model, || folder.write_best(*model, mark, options.leaves_out_frozen))
         })
     }
 
     /// `is_last` tells that the run ends here.
     pub(super) fn save(&mut self, is_last: bool) -> Result<()> {
         let Some(path) = self.trainer.latest() else { return Ok(()) };
-        self.require_finite_weights()?;
+        require_finite_weights(self.trainer.model, self.trainer.latest())?;
         let saved = weights(self.trainer.model).into_iter().filter(|it| !it.slot.is_frozen());
         let room = if is_last { usize::MAX } else { saved.map(|it| it.slot.bytes()).sum::<usize>() / 4 };
         let outside = self

@@ -18,6 +18,7 @@ use crate::module::Module;
 
 pub(super) const LATEST: &str = "latest.safetensors";
 pub(super) const BEST: &str = "best.safetensors";
+pub(super) const BEST_MARK_KEY: &str = "training.best";
 const EPOCHS: &str = "history.csv";
 const STEPS: &str = "steps.csv";
 const PLOT: &str = "history.svg";
@@ -73,8 +74,13 @@ impl Folder {
     }
 
     /// Unlike `save`, this also takes a model that cannot be rebuilt.
-    pub(super) fn write_best(&self, model: &dyn Module, leaves_out_frozen: bool) -> Result<()> {
-        save_resumable(model, &self.path.join(BEST), &Extras { leaves_out_frozen, ..Extras::default() })
+    pub(super) fn write_best(&self, model: &dyn Module, mark: &str, leaves_out_frozen: bool) -> Result<()> {
+        let metadata = [(BEST_MARK_KEY.into(), mark.into())].into();
+        save_resumable(
+            model,
+            &self.path.join(BEST),
+            &Extras { metadata, leaves_out_frozen, ..Extras::default() },
+        )
     }
 
     /// Makes the history files anew, without what came after the checkpoint.

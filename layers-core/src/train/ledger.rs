@@ -33,6 +33,9 @@ pub(super) struct Ledger {
     pub(super) history: History,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) outside: Option<Outside>,
+    /// By this the best epoch's file is known. The first files have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) best_mark: Option<String>,
     #[serde(default)]
     pub(super) setup: Option<Setup>,
 }

@@ -58,7 +58,6 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     }
 
     fn with_part(mut self, part: Part<'a, M, B>) -> Self {
-        self.method.parts.get_or_insert_default().push((part.pattern.clone(), part.loss.is_some()));
         self.parts.push(part);
         self
     }

@@ -7,7 +7,7 @@ use super::folder::Folder;
 use super::ledger::{Ledger, Setup};
 use super::progress::Progress;
 use super::state::Stored;
-use crate::data::ReadDataset;
+use crate::data::{ReadDataset, begin_epoch, unread_epoch};
 use crate::device::DType;
 use crate::error::{Error, Result};
 use crate::module::build::require_built;
@@ -24,26 +24,25 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         let needs_scaler = trainer.method.autocast == Some(DType::F16)
             || trainer.model.named_parameters().values().any(is_half);
         trainer.scaler = needs_scaler.then(GradScaler::new);
-        trainer.options.has_no_best = trainer.has_rival_losses();
-        trainer.method.monitor = Some(trainer.monitored());
         #[cfg(feature = "mpi")]
         trainer.join(&mut marks)?;
         let mut ledger = Ledger::default();
-        ledger.method = serde_json::to_value(&trainer.method).map_err(Error::other)?;
+        ledger.method = trainer.described_method()?;
         (ledger.marks, ledger.setup) = (marks, Some(Setup::of(trainer.model, &trainer.optimizer)));
         let (options, is_first) = (&trainer.options, trainer.is_first());
         let folder = options.folder.as_deref().filter(|_| is_first).map(Folder::open).transpose()?;
         let stored = Self::checkpoint(&mut trainer, folder.as_ref(), &mut ledger)?;
+        let (first_epoch, best) = (unread_epoch(&trainer.batches), Best::of(&trainer)?);
         #[cfg(feature = "mpi")]
         let trainer = trainer.sharded();
         let options = &trainer.options;
         let progress = Progress::new(options.quiet || !is_first, options.epochs, trainer.batches.size());
-        let mut fit = Self { trainer, ledger, folder, progress, best: Best::default(), is_unsaved: false };
+        let mut fit = Self { trainer, ledger, folder, progress, best, is_unsaved: false };
         if let Some(stored) = stored {
             fit.resume(&stored)?;
             fit.folder.iter_mut().try_for_each(|folder| folder.restart(&fit.ledger.history))?;
         } else {
-            fit.trainer.batches.reset()?;
+            begin_epoch(&fit.trainer.batches, first_epoch)?;
             fit.trainer.check_schedule(0)?;
             if let Some(path) = fit.trainer.latest().filter(|_| fit.trainer.options.resume) {
                 fit.progress

@@ -11,6 +11,7 @@ use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::divergence::require_finite_weights;
 use crate::checkpoint::{self, Extras, save_resumable};
 use crate::data::{Dataset, Position, ReadDataset};
 use crate::error::{Error, Result, bail, ensure, err};
@@ -18,7 +19,7 @@ use crate::module::build::{sizes_of, with_sizes};
 use crate::module::run_state::RunState;
 use crate::module::secrets::without_secrets;
 use crate::module::walk::weights;
-use crate::module::{Module, OldPaths, has_fingerprint};
+use crate::module::{Module, OldPaths, has_fingerprint, modes};
 use crate::optim::{Ema, GradScaler, Optimizer, SavedEma, SavedOptimizer};
 use crate::tensor::{Tensor, ThreadPosition};
 
@@ -168,19 +169,30 @@ impl<'a> TrainingState<'a> {
         self
     }
 
-    /// Writes the file. A failure leaves the old one whole.
+    /// Writes the file. A failure leaves the old one whole. Weights that are not finite, or that differ between the ranks, are an error.
     pub fn save(self, path: impl AsRef<Path>) -> Result<()> {
-        self.on_all_ranks("save", |state| state.save_with(path.as_ref(), None::<&()>, false))
+        self.on_all_ranks("save", |state| {
+            require_finite_weights(state.model, Some(path.as_ref().into()))?;
+            #[cfg(feature = "mpi")]
+            state.world.iter().try_for_each(|world| world.require_in_step("save", state.model))?;
+            state.save_with(path.as_ref(), None::<&()>, false)
+        })
     }
 
     /// Puts everything where it was. Another model, optimizer or dataset is an error, which changes nothing.
     ///
-    /// A weight that is frozen now stays so, unless the saved run had unfrozen it.
+    /// A weight that is frozen now stays so, unless the saved run had unfrozen it. If the run had only paused in `eval()` when it
+    /// saved, the model keeps the mode that you gave it. Without one, it predicts in evaluation until its gradients are taken.
     pub fn restore(self, path: impl AsRef<Path>) -> Result<()> {
         self.on_all_ranks("restore", |mut state| {
             let stored = state.open(path.as_ref())?;
             let frozen: Vec<_> = weights(state.model).iter().map(|it| it.slot.is_frozen()).collect();
+            let own_modes = modes::Snapshot::of(state.model.as_field());
             let thawed = state.restore_from(&stored)?;
+            let is_meant = state.optimizers.iter().any(|it| it.stepper().trains_in_evaluation());
+            if !(is_meant || state.model.is_training()) {
+                own_modes.restore_after_pause();
+            }
             for ((weight, was_frozen), is_thawed) in weights(state.model).iter().zip(frozen).zip(thawed) {
                 if is_thawed {
                     // The program froze it at its start, and the next checkpoint must tell so too.

@@ -8,8 +8,10 @@ use super::history::no_such_score;
 use super::ledger::Running;
 use super::means::Means;
 use super::scores::{LOSS, LR, VALIDATION};
-use crate::error::{Result, ensure};
+use crate::error::Result;
+use crate::module::walk::weights;
 use crate::module::{Gradients, Module};
+use crate::optim::Objective;
 use crate::tensor::Tensors;
 
 /// A count, as of tokens, may be the same in a few batches by chance, but hardly in so many.
@@ -23,7 +25,8 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
         is_first_step: bool,
         running: &mut Running,
     ) -> Result<(Means, bool)> {
-        let (owners, monitored) = (self.owners()?, is_first_step.then(|| self.monitored()));
+        let monitored = is_first_step.then(|| self.monitored());
+        let owners = self.known_owners.take().map_or_else(|| self.owners(), Ok)?;
         let owner = |weight: u64| owners.get(&weight).copied().unwrap_or(0);
         let Self { model, optimizer, loss, parts, method, options, scaler, .. } = self;
         let (model, latest) = (&**model, || options.folder.as_ref().map(|it| it.join(LATEST)));
@@ -76,14 +79,8 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             if loss.has_gap() && !gradients.norm()?.item::<f64>()?.is_finite() {
                 require_finite(LOSS, f64::NAN, &latest)?;
             }
-            let is_plain = optimizers.len() == 1 && method.clip_norm.or(method.clip_value).is_none();
+            let is_whole = optimizers.len() == 1 && method.clip_norm.or(method.clip_value).is_none();
             let mut again = || {
-                ensure!(
-                    is_plain,
-                    Value,
-                    "an optimizer that computes the loss again, as `Lbfgs` does, needs its whole and true gradient; \
-                     leave out clipping and `optimizer_for`"
-                );
                 let (means, gradients) = pass.run()?;
                 let gradients = pass.finished(gradients)?;
                 Ok((means.loss().value(), gradients))
@@ -91,10 +88,11 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             for (number, optimizer) in optimizers {
                 let mut own = Gradients::default();
                 own.by_path.extend(gradients.by_path.extract_if(.., |_, it| owner(it.weight) == number));
-                optimizer.stepper_mut().step(model, &own, Some((loss.value(), &mut again)))?;
+                let objective = Objective { loss: loss.value(), again: &mut again, is_whole };
+                optimizer.stepper_mut().step(model, &own, Some(objective))?;
             }
         }
-        self.ema.iter_mut().filter(|_| is_taken).try_for_each(|ema| ema.update(model))?;
+        self.known_owners = Some(owners);
         Ok((all, is_taken))
     }
 }
@@ -102,8 +100,12 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
 impl<M: Module, B: Tensors + Send> Pass<'_, '_, M, B> {
     /// Unscales and clips. Gradients that overflowed are found again at the smaller scale, so that no step is lost.
     fn finished(&mut self, mut gradients: Gradients) -> Result<Gradients> {
-        while !self.scaler.as_mut().map_or(Ok(true), |scaler| scaler.unscale(&mut gradients))? {
+        while !self.scaler.as_mut().map_or(Ok(true), |scaler| scaler.divide(&mut gradients))? {
+            // The buffers, such as batch norm's, have counted these batches.
+            let buffers = weights(self.model).into_iter().filter(|it| !it.is_param && !it.slot.is_frozen());
+            let counted = buffers.map(|it| Ok((it.slot, it.slot.values()?))).collect::<Result<Vec<_>>>()?;
             gradients = self.run()?.1;
+            counted.iter().try_for_each(|(slot, values)| slot.set(values))?;
         }
         self.method.clip(&mut gradients).map(|()| gradients)
     }

@@ -1,5 +1,6 @@
 //! The trainer and its options.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -13,7 +14,7 @@ use super::scores::{LOSS, VALIDATION};
 use super::{History, Scores};
 use crate::data::Dataset;
 use crate::device::DType;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::module::Module;
 use crate::optim::{Ema, GradScaler, Optimizer};
 use crate::tensor::Tensors;
@@ -43,6 +44,8 @@ pub struct Trainer<'a, M, B> {
     pub(super) validation: Option<Box<dyn Dataset<Item = B> + 'a>>,
     pub(super) loss: Loss<'a, M, B>,
     pub(super) parts: Vec<Part<'a, M, B>>,
+    /// What [`owners`](Self::owners) gave, unless a callback may have edited the model since.
+    pub(super) known_owners: Option<HashMap<u64, usize>>,
     pub(super) ema: Option<Ema>,
     pub(super) scaler: Option<GradScaler>,
     pub(super) on_step: Vec<Callback<'a, M>>,
@@ -63,8 +66,6 @@ pub(super) struct Method {
     pub(super) monitor: Option<String>,
     pub(super) maximize: bool,
     pub(super) autocast: Option<DType>,
-    /// The pattern of each part, and whether it has a loss of its own.
-    pub(super) parts: Option<Vec<(String, bool)>>,
 }
 
 /// The options that a resumed run may change.
@@ -79,14 +80,12 @@ pub(super) struct Options {
     pub(super) checkpoint_every: Option<usize>,
     pub(super) log_every: usize,
     pub(super) quiet: bool,
-    /// Whether no score tells which epoch is best.
-    pub(super) has_no_best: bool,
 }
 
 #[located]
 impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     /// `loss` gives a batch's loss as a tensor, or as [`Scores`] with metrics. It is called once for each
-    /// batch. Lend the optimizer or the dataset with `&mut` to keep it.
+    /// batch. Lend the optimizer or the dataset with `&mut` to keep it, and the next `fit` goes on where this one ended.
     pub fn new<S: IntoScores>(
         model: &'a mut M,
         optimizer: impl Optimizer + 'a,
@@ -100,6 +99,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
             validation: None,
             loss: Box::new(move |model, batch| loss(model, batch).map(S::into_scores)),
             parts: Vec::new(),
+            known_owners: None,
             ema: None,
             scaler: None,
             on_step: Vec::new(),
@@ -140,7 +140,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     }
 
     /// Ends the run when `patience` epochs in a row have not improved the monitored score. However the run
-    /// ends, the model is then given the weights of the best epoch.
+    /// ends, the model is then given the weights of the best epoch. With a `folder`, they must still be there.
     pub fn early_stopping(mut self, patience: usize) -> Self {
         self.options.patience = Some(patience);
         self
@@ -173,7 +173,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
         self
     }
 
-    /// Updates this average after each step, and keeps it in the checkpoint. Validation, the best epoch's file and the model
+    /// Updates this average after each step and its `on_step`, and keeps it in the checkpoint. Validation, the best epoch's file and the model
     /// that `fit` leaves have the averaged weights.
     pub fn ema(mut self, ema: Ema) -> Self {
         self.ema = Some(ema);
@@ -252,7 +252,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
 
     /// Checks the options, trains, and leaves the model in evaluation mode.
     ///
-    /// The model is put in training mode first, but for a part that is both frozen and in evaluation. A loss or a
+    /// The model is put in training mode first, but for a frozen part that you have put in `eval()`. A loss or a
     /// weight that is not finite is an error, and is never saved.
     ///
     /// Before the first step the trainer checks its options, the schedule's length, and that the validation data's
@@ -292,6 +292,15 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
             return world.any(condition);
         }
         Ok(condition)
+    }
+
+    /// The method as a checkpoint has it, with the pattern of each part, and whether that has a loss of its own.
+    pub(super) fn described_method(&self) -> Result<serde_json::Value> {
+        let parts = Vec::from_iter(self.parts.iter().map(|part| (&part.pattern, part.loss.is_some())));
+        let mut method = serde_json::to_value(&self.method).map_err(Error::other)?;
+        method["monitor"] = self.monitored().into();
+        method["parts"] = serde_json::json!((!parts.is_empty()).then_some(parts));
+        Ok(method)
     }
 
     pub(super) fn monitored(&self) -> String {

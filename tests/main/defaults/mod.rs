@@ -4,6 +4,7 @@ mod checksums;
 mod data_files;
 mod export;
 mod kept_files;
+mod loops;
 mod modes;
 mod pipelines;
 mod runs;

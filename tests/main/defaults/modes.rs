@@ -137,7 +137,7 @@ fn a_frozen_body_in_evaluation_stays_there_until_it_is_unfrozen() -> Result<()> 
 
     let mut model = reloaded(&model)?;
     model.get_mut("body")?.freeze();
-    assert_eq!(modes(&mut model)?, [false, false, true]);
+    assert_eq!(modes(&mut model)?, [true; 3], "and a file does not choose for it");
     Ok(())
 }
 

@@ -13,7 +13,8 @@ const CALL: &str = "average";
 impl World {
     /// Turns `gradients`, a mean over this rank's `count` samples, into the mean over all ranks' samples. Where
     /// the loss is `cross_entropy` or `nll_loss`, its own divisor takes the place of `count`: the labels that are not
-    /// ignored, or their class weights.
+    /// ignored, or their class weights. With `reduction("sum")` those two give the sum over all ranks, unless you scale the loss or
+    /// the gradients. Any other loss is taken for a mean, so divide a sum by `count` first.
     ///
     /// A rank that has no batch passes `Gradients::default()` and 0. A parameter that only some ranks used gets
     /// a gradient on all. Buffers that are not frozen, such as batch norm's statistics, take the values of the
@@ -23,18 +24,32 @@ impl World {
             let first = distinct_weights(model)?.first().map_or(0, |weight| weight.slot.id());
             if self.any(!self.compared.borrow().contains(&first))? {
                 self.require_same_model(model)?;
-                self.require_same_parameters(model, "call `broadcast` on the model first")?;
+                self.require_same_parameters(CALL, model, "call `broadcast` on the model first")?;
                 self.compared.borrow_mut().insert(first);
             }
             let own = tallies(gradients.formula.as_slice(), count)?.pop().filter(Tally::is_mean);
-            let ranks = self.gather(CALL, &(count, if count == 0 { Some(Tally::default()) } else { own }))?;
+            let own = if count == 0 { Some(Tally::default()) } else { own };
+            let ranks = self.gather(CALL, &(count, own))?;
             let total: f64 = ranks.iter().map(|(count, _)| *count as f64).sum();
             ensure!(total > 0.0, Value, "`average` needs a count above 0 on some rank, but all gave 0");
             let known: Option<Vec<_>> = ranks.iter().map(|(_, tally)| tally.clone()).collect();
             let by_count = || ranks.iter().map(|(count, _)| *count as f64 / total).collect();
-            let shares = known.and_then(|it| shares(it.into_iter()).ok()).unwrap_or_else(by_count);
+            let mut shares = known.and_then(|it| shares(it.into_iter()).ok()).unwrap_or_else(by_count);
+
+            let mut kinds = self.gather(CALL, &(count > 0).then_some((gradients.is_of_sum(), gradients.loss_scale)))?;
+            kinds.retain(Option::is_some);
+            let (is_of_sum, loss_scale) = kinds[0].unwrap_or_default();
+            ensure!(
+                kinds.iter().all(|it| *it == kinds[0]),
+                Gradient,
+                "the ranks' losses differ in their `reduction` or their `GradScaler`'s factor; use the same on each, and \
+                 `unscale` after `average`"
+            );
+            if is_of_sum {
+                shares = ranks.iter().map(|(count, _)| f64::from(*count > 0)).collect();
+            }
             let terms = Terms { wanted: &|_| true, earlier: (gradients, 1.0), last: None };
-            self.averaged(model, terms, &shares)
+            Ok(Gradients { loss_scale, ..self.averaged(model, terms, &shares)? })
         })?;
         Ok(())
     }

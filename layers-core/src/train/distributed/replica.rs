@@ -90,8 +90,15 @@ impl World {
         Ok(())
     }
 
+    /// For a `call` that takes the ranks' models for one.
+    pub(in crate::train) fn require_in_step(&self, call: &str, model: &dyn Module) -> Result<()> {
+        const REMEDY: &str = "`broadcast` the model first, `average` the gradients before each step, and give every \
+                              rank's optimizer the same rates and reports";
+        self.require_same_parameters(call, model, REMEDY)
+    }
+
     /// Finds a parameter that was changed on only some ranks, which averaging would never mend.
-    pub(super) fn require_same_parameters(&self, model: &dyn Module, remedy: &str) -> Result<()> {
+    pub(super) fn require_same_parameters(&self, call: &str, model: &dyn Module, remedy: &str) -> Result<()> {
         let mut parameters = distinct_weights(model)?;
         parameters.retain(|it| it.is_param && it.slot.dtype().is_float());
         // A sum with a different factor for each element, which moves by about the length of any change.
@@ -101,7 +108,7 @@ impl World {
             let sum = values.iter().zip(1_u64..).map(|(x, index)| x * (index as f64).powi(2).sin()).sum();
             Ok((sum, values.iter().map(|x| x * x).sum::<f64>().sqrt()))
         };
-        let all = self.gather("fit", &parameters.iter().map(mark).collect::<Result<Vec<_>>>()?)?;
+        let all = self.gather(call, &parameters.iter().map(mark).collect::<Result<Vec<_>>>()?)?;
         for (rank, marks) in all.iter().enumerate() {
             for ((first, other), Weight { path, slot, .. }) in all[0].iter().zip(marks).zip(&parameters) {
                 // Another processor may round a step differently.

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::World;
-use crate::data::{Cursor, DataMark, Dataset, Samples};
+use crate::data::{Cursor, DataMark, Dataset, ReadDataset, Samples, begin_epoch, unread_epoch};
 use crate::error::{Error, Result, bail};
 use crate::module::Module;
 use crate::tensor::Tensors;
@@ -75,7 +75,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
         let optimizers =
             self.optimizers().map(|it| it.stepper().save(self.model, "optimizer", &mut IndexMap::new()));
         let optimizers = optimizers.collect::<Result<Vec<_>>>()?;
-        let mut settings = serde_json::to_value(&self.method).map_err(Error::other)?;
+        let mut settings = self.described_method()?;
         settings["optimizer"] = serde_json::to_value(optimizers).map_err(Error::other)?;
         settings["ema"] =
             serde_json::to_value(self.ema.as_ref().map(|it| it.options)).map_err(Error::other)?;
@@ -97,7 +97,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
         const REMEDY: &str =
             "a callback must make the same change to the model or the optimizer on every rank";
         let Some(world) = self.world else { return Ok(()) };
-        world.require_same_parameters(self.model, REMEDY)?;
+        world.require_same_parameters("fit", self.model, REMEDY)?;
         let rates = world.gather("fit", &self.optimizer.lr())?;
         if let Some(rank) = rates.iter().position(|lr| (lr - rates[0]).abs() > 1e-9 * rates[0]) {
             bail!(
@@ -117,6 +117,16 @@ struct Shard<D: Dataset> {
     count: usize,
     index: usize,
     cursor: Cursor<D::Item>,
+}
+
+impl<D: Dataset> Drop for Shard<D> {
+    /// A dataset that was lent goes on after the epochs that were read here.
+    fn drop(&mut self) {
+        if self.epoch_id().is_some() {
+            // Its next reader opens that epoch again, and gets the error.
+            begin_epoch(&self.whole, unread_epoch(self)).ok();
+        }
+    }
 }
 
 impl<D: Dataset> Dataset for Shard<D> {

@@ -122,7 +122,7 @@ impl World {
     }
 
     /// [`evaluate`](crate::train::evaluate), with the work divided. Each rank passes all the batches, scores its
-    /// share of them, and gets the means over all.
+    /// share of them, and gets the means over all. Parameters that differ between the ranks are an error.
     pub fn evaluate<M: Module, B: Tensors + Send, S: IntoScores>(
         &self,
         model: &mut M,
@@ -138,6 +138,7 @@ impl World {
                      rank's own and combine them with `World::mean`"
                 );
             }
+            self.require_in_step("evaluate", model)?;
             self.score_all(model, mark.samples(batches)?, &mut |model, batch| scored(loss(model, batch), batch))?.required("the data to evaluate on")
         })
     }
