@@ -137,7 +137,7 @@ impl RuleOptimizer {
         Self(stepper)
     }
 
-    /// See [`ParamStep::weight_decay`](super::ParamStep::weight_decay). The default is 0.
+    /// See [`ParamStep::take_weight_decay`](super::ParamStep::take_weight_decay). The default is 0.
     pub fn weight_decay(mut self, weight_decay: f64) -> Self {
         self.0.settings.rule.weight_decay = weight_decay;
         self
