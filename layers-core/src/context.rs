@@ -28,6 +28,8 @@ pub(crate) enum Key {
     Reach,
     /// The lazy sizes that a build has settled.
     Building,
+    /// Whether a layer is being made from its own text, to compare the two.
+    Remaking,
     /// How often the thread has waited for a GPU.
     DeviceReads,
     /// Whether a data worker's results are still wanted.

@@ -28,7 +28,7 @@ use proc_macro::TokenStream;
 /// | a cell, `Box<dyn Forward>`, `Box<dyn Module>` | a part with a path |
 /// | `Param` | a weight that is trained. Read it with `tensor()` |
 /// | `Buffer` | a weight that is saved but not trained. Change it in `forward` with `update_with`, or `update` |
-/// | `DerivedBuffer` | a table that `get_or_init` computes once. It follows the model's dtype and device, and is not saved |
+/// | `DerivedBuffer` | a table that `get_or_init` computes from plain values, and keeps while they stay the same. It follows the model's dtype and device, and is not saved |
 /// | `Mode` | `is_training()`, set by `train` and `eval` |
 /// | `RandomStream` | the cell's own random numbers, saved with it |
 /// | `InitArgs` | what `#[cell_init]` recorded |
@@ -45,7 +45,7 @@ use proc_macro::TokenStream;
 /// | on a type | effect |
 /// |---|---|
 /// | `#[cell(chain)]` | writes `forward`: each field in turn. On an enum, the fields of the current variant. `InitArgs` and `Mode`, and `arg` and `skip` fields, are passed over. A skipped layer is an error |
-/// | `#[cell(residual)]` | writes `forward`: `x + chain(x)` |
+/// | `#[cell(residual)]` | writes `forward`: `x + chain(x)`, which must have one shape |
 /// | `#[cell(delegate)]` | on an enum with one layer in each variant: calls it, for any input and output that all have |
 /// | `#[cell(attrs(a, b))]`, `attrs = "a"` | the fields that `cell_init_args` shows, in order. On an enum it goes on a variant. An `Option<Param>` shows as `true` or `false` |
 /// | `#[cell(name = "Block")]` | the name in text and files: for two types of one name. It may follow from a const parameter: `name = ["Up1d", "Up2d"][N - 1]` |
@@ -85,7 +85,7 @@ pub fn derive_tensors(input: TokenStream) -> TokenStream {
 /// Records a constructor's arguments in the local variable `init_args`, or a chained setter's call in the cell's own.
 /// A cell's text runs `new`, and the setters in its `impl`.
 ///
-/// Put it on every constructor and setter, since the text follows no other edit. It records the arguments as they were
+/// Put it on every constructor and setter, since after any other edit the text is refused. It records the arguments as they were
 /// passed, whether cells, serde values, anything with `Debug`, or an `impl Into` of those. A setter takes `self` and
 /// gives `Self` or `Result<Self>`.
 ///

@@ -186,9 +186,9 @@ fn a_derived_buffer_follows_the_model_and_is_in_no_file() -> Result<()> {
     }
     impl Forward for Thirds {
         fn forward(&self, x: &Tensor) -> Result<Tensor> {
-            x + self.table.get_or_init(|| {
+            x + self.table.get_or_init(self.width, |width| {
                 COMPUTED.fetch_add(1, SeqCst);
-                Tensor::arange(self.width)?.to_dtype(DType::F64)? / 3.0
+                Tensor::arange(width)?.to_dtype(DType::F64)? / 3.0
             })?
         }
     }
@@ -208,13 +208,11 @@ fn a_derived_buffer_follows_the_model_and_is_in_no_file() -> Result<()> {
     }
     assert_eq!(copy.call(&x)?.dtype(), DType::F32);
     model.set_device(crate::common::device())?;
-    assert_eq!(model.table.get_or_init(|| Tensor::zeros([1]))?.device(), crate::common::device());
+    assert_eq!(model.table.get_or_init([1], Tensor::zeros)?.device(), crate::common::device());
 
     let folder = tempfile::tempdir()?;
     model.save(folder.path().join("m"))?;
     assert!(read_tensors(folder.path().join("m"))?.is_empty());
-    let of_weight = |w: &Param| DerivedBuffer::new().get_or_init(|| w.tensor()?.sum(..));
-    assert_fails(Param::new([1], Init::ones()).value_and_grad(of_weight), &["cannot depend on a parameter"]);
     Ok(())
 }
 

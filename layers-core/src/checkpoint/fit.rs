@@ -8,12 +8,13 @@ use super::archive::Archive;
 use super::entry::Entry;
 use super::options::{LoadOptions, Rule, renamed};
 use super::report::{LoadReport, Misfits};
-use super::{frozen, meanings};
+use super::{frozen, meanings, settings};
 use crate::device::DType;
-use crate::error::{Result, bail, did_you_mean};
+use crate::error::{Error, Result, bail, did_you_mean};
 use crate::module::build::require_built;
 use crate::module::field::Field;
 use crate::module::path::with_parents;
+use crate::module::range::require_range;
 use crate::module::walk::{Weight, keyed_weights};
 use crate::module::{OldPaths, Slot};
 use crate::shape::Shape;
@@ -45,15 +46,14 @@ pub(super) fn stage<'a>(
     let staged = || {
         let (mut weights, old) = (keyed_weights(model)?, OldPaths::of(model));
         frozen::pass_over(archive, &old, &mut weights)?;
-        let (sources, misfits) = sources(archive, (&weights, &meanings::of(model)), options, &old)?;
-        let (pairs, report) = pair(weights, sources, misfits, options)?;
-        let values = pairs.into_iter().map(|(slot, source)| {
-            let read = source.read(slot.dtype(), options.keep_dtype || slot.quantization().is_some())?;
-            Ok((
-                slot,
-                slot.fitted(&read)
-                    .map_err(|error| error.context(format_args!("`{}`", source.entry.key())))?,
-            ))
+        let (sources, misfits) = sources(archive, (&weights, model), options, &old)?;
+        let (pairs, report) = pair(&weights, sources, misfits, options)?;
+        let values = pairs.into_iter().map(|(&Weight { slot, is_param, .. }, source)| {
+            let (read, dtype) = (source.read()?, slot.dtype());
+            let named = |error: Error| error.context(format_args!("`{}`", source.entry.key()));
+            require_range(&read, dtype, is_param).map_err(named)?;
+            let read = converted(read, dtype, options.keep_dtype || slot.quantization().is_some())?;
+            Ok((slot, slot.fitted(&read).map_err(named)?))
         });
         Ok(Staged { values: values.collect::<Result<_>>()?, report })
     };
@@ -75,17 +75,13 @@ impl Source<'_> {
         }
     }
 
-    /// Halves stay as they are in memory if it `keeps` them.
-    fn read(&self, dtype: DType, keeps: bool) -> Result<Tensor> {
-        let mut tensor = self.entry.read()?;
+    fn read(&self) -> Result<Tensor> {
+        let tensor = self.entry.read()?;
         // Flattening copies the view into row-major order, which the kernels want.
         if self.transposed && tensor.ndims() == 2 {
-            tensor = tensor.t()?.flatten(0, 1)?.reshape(self.shape())?;
-        }
-        match tensor.compact() {
-            Some(_) => Ok(tensor),
-            None if keeps => tensor.kept_as(dtype),
-            None => tensor.to_dtype(dtype),
+            tensor.t()?.flatten(0, 1)?.reshape(self.shape())
+        } else {
+            Ok(tensor)
         }
     }
 
@@ -93,17 +89,41 @@ impl Source<'_> {
         if self.transposed == other.transposed && self.entry.is_copy_of(other.entry)? {
             return Ok(true);
         }
-        Ok(self.read(dtype, false)?.to_le_bytes()? == other.read(dtype, false)?.to_le_bytes()?)
+        let bytes = |source: &Self| converted(source.read()?, dtype, false)?.to_le_bytes();
+        Ok(bytes(self)? == bytes(other)?)
     }
 }
 
-/// The file's tensors by their keys after the rules, and the rules that matched nothing.
+/// Halves stay as they are in memory if it `keeps` them.
+fn converted(tensor: Tensor, dtype: DType, keeps: bool) -> Result<Tensor> {
+    match tensor.compact() {
+        Some(_) => Ok(tensor),
+        None if keeps => tensor.kept_as(dtype),
+        None => tensor.to_dtype(dtype),
+    }
+}
+
+/// A file's tensors by their keys after the rules.
+struct Sources<'a> {
+    kept: IndexMap<String, Source<'a>>,
+    ignored: IndexMap<String, Source<'a>>,
+}
+
+/// What a file has under a key, if not a tensor.
+enum Other {
+    PassedOver,
+    /// The fingerprint of a cell that gives the weights their meaning.
+    Meaning(u64),
+    Setting(String),
+}
+
+/// The file's tensors, and the rules that matched nothing.
 fn sources<'a>(
     archive: &'a Archive,
-    (weights, own_meanings): (&[Weight<'_>], &IndexMap<String, u64>),
+    (weights, model): (&[Weight<'_>], &dyn Field),
     options: &LoadOptions,
     old: &OldPaths,
-) -> Result<(IndexMap<String, Source<'a>>, Misfits)> {
+) -> Result<(Sources<'a>, Misfits)> {
     options.validate()?;
     let is_ours = archive.metadata.keys().any(|key| key.starts_with("layers."));
     let mut misfits = Misfits { is_ours, ..Misfits::default() };
@@ -112,15 +132,16 @@ fn sources<'a>(
         .iter()
         .map(|(key, entry)| (key.clone(), Source { entry, transposed: false }))
         .collect();
-    // The keys of what is no tensor, with the fingerprint of those that give the weights their meaning.
-    let mut others: Vec<_> = archive.passed_over.iter().map(|key| (key.clone(), None)).collect();
-    others.extend(meanings::saved(archive)?.into_iter().map(|(key, print)| (key, Some(print))));
+    let mut others: Vec<_> = archive.passed_over.iter().map(|key| (key.clone(), Other::PassedOver)).collect();
+    others.extend(meanings::saved(archive)?.into_iter().map(|(key, print)| (key, Other::Meaning(print))));
+    others.extend(settings::saved(archive)?.into_iter().map(|(key, text)| (key, Other::Setting(text))));
+    let mut ignored = IndexMap::new();
     for rule in &options.rules {
         let mut matched = false;
         let (method, pattern, what) = match rule {
             Rule::Ignore(pattern) => {
                 let count = sources.len() + others.len();
-                sources.retain(|(key, _)| !pattern.covers(key));
+                ignored.extend(sources.extract_if(.., |(key, _)| pattern.covers(key)));
                 others.retain(|(key, _)| !pattern.covers(key));
                 matched =
                     sources.len() + others.len() < count || weights.iter().any(|it| pattern.covers(&it.path));
@@ -166,13 +187,20 @@ fn sources<'a>(
             list.push(format!("the pattern `{pattern}` of `{method}` matches no {what}{hint}"));
         }
     }
-    for (key, saved) in others.into_iter().filter_map(|(key, print)| old.now(&key).zip(print)) {
-        if own_meanings.get(&key).is_some_and(|own| *own != saved) {
-            misfits.wrong.push(format!(
-                "`{key}` has other columns or names than the weights were saved with; `load` rebuilds the model with the \
-                 saved ones, and `ignore(\"{key}\")` keeps this model's"
-            ));
-        }
+    let (own_meanings, own_settings) = (meanings::of(model), settings::of(model));
+    for (key, saved) in others.into_iter().filter_map(|(key, saved)| Some((old.now(&key)?, saved))) {
+        let difference = match (saved, own_settings.get(&key)) {
+            (Other::Meaning(saved), _) if own_meanings.get(&key).is_some_and(|own| *own != saved) => {
+                "has other columns or names than the weights were saved with".into()
+            }
+            (Other::Setting(saved), Some(own)) if *own != saved && !options.ignores(&key) => {
+                format!("is {own} in the model, but the weights were saved with {saved:.40}")
+            }
+            _ => continue,
+        };
+        misfits.wrong.push(format!(
+            "`{key}` {difference}; `load` rebuilds the model with the saved ones, and `ignore(\"{key}\")` keeps this model's"
+        ));
     }
     let mut by_key = IndexMap::new();
     for (key, source) in sources.into_iter().filter_map(|(key, source)| Some((old.now(&key)?, source))) {
@@ -185,21 +213,21 @@ fn sources<'a>(
             );
         }
     }
-    Ok((by_key, misfits))
+    Ok((Sources { kept: by_key, ignored }, misfits))
 }
 
 /// The source of each weight that has one, or an error with every misfit.
-fn pair<'m, 'f>(
-    weights: Vec<Weight<'m>>,
-    mut sources: IndexMap<String, Source<'f>>,
+fn pair<'w, 'm, 'f>(
+    weights: &'w [Weight<'m>],
+    Sources { kept: mut sources, ignored }: Sources<'f>,
     mut misfits: Misfits,
     options: &LoadOptions,
-) -> Result<(Vec<(&'m Slot, Source<'f>)>, LoadReport)> {
+) -> Result<(Vec<(&'w Weight<'m>, Source<'f>)>, LoadReport)> {
     let mut loaded = Vec::new();
     // Tied weights are one slot, and any one of its keys is enough.
-    let (mut pairs, mut found) = (IndexMap::<u64, (&Slot, Source<'_>)>::new(), HashSet::new());
+    let (mut pairs, mut found) = (IndexMap::<u64, (&Weight<'_>, Source<'_>)>::new(), HashSet::new());
     let mut absent = Vec::new();
-    for weight in &weights {
+    for weight in weights {
         let (Weight { path, slot, .. }, source) = (weight, sources.get(&weight.path).copied());
         if options.ignores(path) {
             continue;
@@ -214,13 +242,24 @@ fn pair<'m, 'f>(
             continue;
         }
         loaded.push(path.clone());
-        if let Some((_, first)) = pairs.insert(slot.id(), (slot, source))
+        if let Some((_, first)) = pairs.insert(slot.id(), (weight, source))
             && !source.equals(&first, slot.dtype())?
         {
             let (first, second) = (first.entry.key(), source.entry.key());
             misfits
                 .wrong
                 .push(format!("`{first}` and `{second}` are tied in the model, but differ in the file"));
+        }
+    }
+    for Weight { path, slot, .. } in weights.iter().filter(|it| options.ignores(&it.path)) {
+        // Where the file has two values for one weight, ignoring a key chooses between them.
+        if let Some((Weight { path: tied, .. }, source)) = pairs.get(&slot.id())
+            && ignored.get(path).is_none_or(|it| it.equals(source, slot.dtype()).unwrap_or(false))
+        {
+            misfits.wrong.push(format!(
+                "`{path}` is ignored, but is tied to `{tied}`, which would overwrite it; ignore both to keep the weight, \
+                 or neither to load it"
+            ));
         }
     }
     let paths: HashSet<_> = weights.iter().map(|it| &it.path).collect();

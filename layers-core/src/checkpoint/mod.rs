@@ -21,6 +21,7 @@ mod open;
 mod options;
 mod report;
 mod saved;
+mod settings;
 mod shards;
 #[cfg_attr(not(target_pointer_width = "64"), path = "torch/absent.rs")]
 mod torch;
@@ -87,7 +88,7 @@ pub trait Checkpoint: Module {
 
     /// Writes the [`state_dict`](Module::state_dict) alone, as a safetensors file.
     fn save_weights(&self, path: impl AsRef<Path>) -> Result<()> {
-        write::write(Target::File(path.as_ref()), &self.state_dict()?, meanings::metadata(self.as_field())?)
+        write::write(Target::File(path.as_ref()), &self.state_dict()?, saved::of_weights(self.as_field())?)
     }
 
     /// Rebuilds a model that [`save`](Self::save) wrote. No constructor runs.
@@ -99,7 +100,8 @@ pub trait Checkpoint: Module {
     }
 
     /// Sets every weight from any file that [`read_tensors`] reads. Keys, shapes and dtypes must all
-    /// match, or one error lists the misfits.
+    /// match, or one error lists the misfits. If Layers wrote the file, so must the settings that say how a built-in layer reads
+    /// its weights: `num_heads`, `num_groups`, `nonlinearity`, `norm_first`, and a rotary `dim` and `interleaved`.
     ///
     /// Unless the model or the file is in evaluation mode, call `eval()` or `train()` before predicting with dropout
     /// or batch norm: the call is an error otherwise. Training needs neither.
@@ -138,7 +140,7 @@ pub trait Checkpoint: Module {
     /// The bytes that [`save_weights`](Self::save_weights) would write.
     fn weights_to_bytes(&self) -> Result<Vec<u8>> {
         write::in_memory(&|target| {
-            write::write(target, &self.state_dict()?, meanings::metadata(self.as_field())?)
+            write::write(target, &self.state_dict()?, saved::of_weights(self.as_field())?)
         })
     }
 

@@ -12,7 +12,7 @@ use super::frozen::{self, LEFT_OUT_KEY};
 use super::open::{open, open_bytes, open_model_bytes};
 use super::version::VERSION_KEY;
 use super::write::{Target, to_json, write};
-use super::{LoadOptions, LoadReport, fit, meanings};
+use super::{LoadOptions, LoadReport, fit, meanings, settings};
 use crate::error::{Error, Result, bail, ensure, err};
 use crate::module::field::{Field, View};
 use crate::module::rule::Rule;
@@ -84,7 +84,12 @@ fn write_model(
         || tensors.values().any(|it| it.compact().is_some());
     let own = [(VERSION_KEY, if is_second { "2" } else { "1" }.to_owned())].into_iter().chain(own);
     let metadata = own.map(|(key, text)| (key.to_owned(), text)).chain(prefixed(&extras.metadata));
-    write(target, &tensors, metadata.chain(meanings::metadata(model)?).collect())
+    write(target, &tensors, metadata.chain(of_weights(model)?).collect())
+}
+
+/// The metadata that a model must agree with to load the weights.
+pub(super) fn of_weights(model: &dyn Field) -> Result<IndexMap<String, String>> {
+    Ok(meanings::metadata(model)?.into_iter().chain(settings::metadata(model)?).collect())
 }
 
 /// Of each weight that has LoRA.

@@ -9,15 +9,18 @@ use super::copy::Copier;
 use super::field::{Field, View};
 use super::info::Kind;
 use super::node::NodeId;
+use super::range::require_range;
 use super::rebuild::Builder;
+use super::text::to_text;
 use crate::device::{DType, Device};
 use crate::error::{Result, ensure};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, ThreadPosition, autocast};
 
 /// A buffer that is computed at its first use and never saved, such as a table of positions or a mask.
 ///
 /// It follows [`set_dtype`](super::Module::set_dtype) and [`set_device`](super::Module::set_device), and is computed
-/// again after those and after `load`.
+/// again after those and after `load`. What follows from a weight belongs in `forward`, and random numbers in a
+/// [`Buffer`](super::Buffer).
 ///
 /// ```
 /// # use layers_core::prelude::*;
@@ -29,7 +32,7 @@ use crate::tensor::Tensor;
 ///
 /// impl Forward for Ramp {
 ///     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-///         x + self.table.get_or_init(|| Tensor::arange(self.width)? * 0.5)?
+///         x + self.table.get_or_init(self.width, |width| Tensor::arange(width)? * 0.5)?
 ///     }
 /// }
 ///
@@ -49,7 +52,8 @@ struct Shared(Arc<Mutex<State>>);
 struct State {
     dtype: DType,
     device: Device,
-    values: Option<Tensor>,
+    /// With the function and the text of the arguments that gave them.
+    values: Option<((usize, String), Tensor)>,
 }
 
 #[located]
@@ -63,25 +67,46 @@ impl DerivedBuffer {
         Self(Shared(Arc::new(Mutex::new(state))))
     }
 
-    /// What `compute` first gave, on the model's device and, if it is floats, in the model's dtype.
+    /// `compute(arguments)`, on the model's device and, if it is floats, in the model's dtype. It is computed again when
+    /// the arguments are other than last time, as a size of the input may be, and never under [`autocast`].
     ///
-    /// So `compute` must not depend on the input, a weight or random numbers.
-    pub fn get_or_init(&self, compute: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
-        let known = self.0.0.lock().values.clone();
-        known.map_or_else(|| self.keep(&compute()?), Ok)
+    /// `compute` can capture nothing, so that the table cannot go stale. Pass it all that it needs, as a tuple:
+    ///
+    /// ```
+    /// # use layers_core::prelude::*;
+    /// let (mask, x) = (DerivedBuffer::new(), Tensor::zeros([2, 5])?);
+    /// let above = mask.get_or_init((x.dim(-1)?, 1), |(t, diagonal)| Tensor::ones([t, t])?.triu(diagonal))?;
+    /// assert_eq!(above.shape(), shape![5, 5]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn get_or_init<A: Serialize>(
+        &self,
+        arguments: A,
+        compute: fn(A) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let source = (compute as usize, to_text(&arguments));
+        let known = self.0.0.lock().values.as_ref().filter(|it| it.0 == source).map(|it| it.1.clone());
+        known.map_or_else(|| self.keep(source, Box::new(|| compute(arguments))), Ok)
     }
 
-    fn keep(&self, values: &Tensor) -> Result<Tensor> {
+    fn keep(
+        &self,
+        source: (usize, String),
+        compute: Box<dyn FnOnce() -> Result<Tensor> + '_>,
+    ) -> Result<Tensor> {
+        let before = to_text(&ThreadPosition::current());
+        let values = autocast(DType::F32, compute)?;
         ensure!(
-            !values.has_gradient(),
-            Gradient,
-            "a `DerivedBuffer` is computed once, so it cannot depend on a parameter; compute this in each call"
+            before == to_text(&ThreadPosition::current()),
+            Value,
+            "a `DerivedBuffer` is not saved, so its random numbers would be others after loading; keep them in a `Buffer`"
         );
         let State { dtype, device, .. } = *self.0.0.lock();
-        let values = values.to_dtype(if values.dtype().is_float() { dtype } else { values.dtype() })?;
-        let values = values.to_device(device)?;
+        let dtype = if values.dtype().is_float() { dtype } else { values.dtype() };
+        require_range(&values, dtype, false).map_err(|error| error.context("a `DerivedBuffer`"))?;
+        let values = values.to_dtype(dtype)?.to_device(device)?;
         if !values.is_symbolic() {
-            self.0.0.lock().values = Some(values.clone());
+            self.0.0.lock().values = Some((source, values.clone()));
         }
         Ok(values)
     }

@@ -5,18 +5,28 @@ use std::collections::HashSet;
 
 use super::field::{CellView, Field, Part, Shown, View};
 use super::info::Kind;
-use super::init_args::{CONSTRUCTOR, Edition, SETTER};
+use super::init_args::{CONSTRUCTOR, Edition, InitArgs, Layout, SETTER};
 use super::outline::outline;
 use super::parameters::parameter_list;
 use super::secrets::shown;
-use super::syntax::{SHARED, UNRECORDED, is_plain_key};
+use super::syntax::{EDITED, SHARED, UNRECORDED, is_plain_key};
 use super::unknowns::unmarked;
-use super::walk::{unwrapped, weight_ids};
+use super::walk::{each, unwrapped, weight_ids};
+use crate::context::{self, Key};
 use crate::printable::clipped;
+use crate::tensor::with_temporary_stream;
+
+/// Keeps the constructors that a check for edits runs from starting checks of their own.
+const REMAKING: context::Part<bool> = context::Part::new(Key::Remaking);
 
 /// A value as `cell_init_args` writes it.
 pub(crate) fn describe(field: &dyn Field) -> String {
     unmarked(&Writer::new(Edition::Current).value(field))
+}
+
+/// As [`describe`], for a text that is only shown, and so need not tell of edits.
+pub(super) fn describe_as_constructed(field: &dyn Field) -> String {
+    unmarked(&Writer { marks_edits: false, ..Writer::new(Edition::Current) }.value(field))
 }
 
 /// As [`describe`], without the arguments that are cells: short enough for a table or a message.
@@ -58,13 +68,14 @@ impl Heading {
 pub(super) struct Writer {
     edition: Edition,
     has_cells: bool,
+    marks_edits: bool,
     /// The weights of the cells that have been written.
     seen: RefCell<HashSet<u64>>,
 }
 
 impl Writer {
     pub(super) fn new(edition: Edition) -> Self {
-        Self { edition, has_cells: true, seen: RefCell::default() }
+        Self { edition, has_cells: true, marks_edits: true, seen: RefCell::default() }
     }
 
     pub(super) fn value(&self, field: &dyn Field) -> String {
@@ -84,7 +95,7 @@ impl Writer {
         // Those of the constructor, and then each setter's name with its own.
         let mut calls = vec![("", Vec::new())];
         let entries = recorded.and_then(|recorded| shown(recorded, self.edition, Some(owner)));
-        for (name, text) in entries.iter().flatten() {
+        for (name, text) in entries.iter().flatten().filter(|it| it.0 != EDITED) {
             match calls.last_mut() {
                 _ if name.starts_with(CONSTRUCTOR) => heading.name += if is_current { name } else { "" },
                 Some((_, arguments)) if !name.starts_with(SETTER) => arguments.push(format!("{name}={text}")),
@@ -100,7 +111,7 @@ impl Writer {
                 arguments.retain(|argument| !argument.starts_with(&label));
                 arguments.push(label + &value);
             }
-            if recorded.is_some_and(|it| it.0.is_none()) && self.has_cells {
+            if recorded.is_some_and(|it| it.entries.is_none()) && self.has_cells {
                 arguments.push(format!("{UNRECORDED}=None"));
             }
             heading
@@ -109,11 +120,17 @@ impl Writer {
             heading
                 .setters
                 .extend(calls.iter().map(|(name, arguments)| format!("{name}({})", arguments.join(", "))));
-            if is_innermost && self.has_cells && self.is_shared(owner) {
+        }
+        heading.arguments = arguments.join(", ");
+        if is_current && self.has_cells {
+            if self.marks_edits && is_edited(cell, recorded, &heading) {
+                heading.setters += EDITED;
+            }
+            if is_innermost && self.is_shared(owner) {
                 heading.setters += SHARED;
             }
         }
-        Heading { arguments: arguments.join(", "), ..heading }
+        heading
     }
 
     fn is_shared(&self, cell: &dyn Field) -> bool {
@@ -128,7 +145,9 @@ impl Writer {
         layer.field_options().into_iter().filter_map(|(name, value)| {
             let value = match value? {
                 Shown::Text(text) => text,
-                Shown::Part(part) => self.has_cells.then(|| Self::new(self.edition).value(part))?,
+                Shown::Part(part) => {
+                    self.has_cells.then(|| Self { seen: RefCell::default(), ..*self }.value(part))?
+                }
             };
             Some((format!("{name}="), value))
         })
@@ -166,4 +185,24 @@ impl Writer {
         }
         arguments
     }
+}
+
+/// Whether `heading` would make another cell than this, apart from any edits of the cells that it shows.
+fn is_edited(cell: &CellView<'_>, recorded: Option<&InitArgs>, heading: &Heading) -> bool {
+    let owner = cell.module.as_field();
+    if let Some(recorded) = recorded.filter(|it| it.entries.is_some()) {
+        return recorded.is_outdated(owner);
+    }
+    let (mut has_rule, mut has_layers) = (false, false);
+    for part in &cell.parts {
+        let Part::Field(field, kind) = *part else { continue };
+        has_layers |= kind == Kind::Cell;
+        if kind == Kind::State || cell.info.attrs.is_some() {
+            each(field, &mut |view| has_rule |= matches!(view, View::Param(it) if it.rule().is_some()));
+        }
+    }
+    let read = owner.field_reader().filter(|_| has_layers && !REMAKING.with(|it| *it));
+    let remade = || with_temporary_stream(0, || read?(&unmarked(&heading.text())));
+    has_rule
+        || read.is_some() && REMAKING.during(true, remade).0.is_some_and(|it| !Layout::of(&*it).fits(owner))
 }

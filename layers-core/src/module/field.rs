@@ -119,7 +119,11 @@ pub enum Question<'a, 'q> {
     Parameters(&'q mut dyn FnMut(&'static str, Parameter<'_>)),
     Options(&'q mut Options<'a>),
     IsRecomputed(&'q mut bool),
+    Reader(&'q mut Option<Reader>),
 }
+
+/// Makes a cell of one type from its text, if it can.
+type Reader = fn(&str) -> Option<Box<dyn Field>>;
 
 impl dyn Field {
     fn ask<'a, T>(&'a self, mut answer: T, question: for<'q> fn(&'q mut T) -> Question<'a, 'q>) -> T {
@@ -150,6 +154,11 @@ impl dyn Field {
     /// The options of a built-in layer that its `attrs` do not show.
     pub(crate) fn field_options(&self) -> Options<'_> {
         self.ask(Vec::new(), |it| Question::Options(it))
+    }
+
+    /// That of a built-in layer with options, whose text may stand for layers inside it.
+    pub(super) fn field_reader(&self) -> Option<Reader> {
+        self.ask(None, |it| Question::Reader(it))
     }
 
     /// Whether this is a `Recompute`, which otherwise shows as a box does.
@@ -246,6 +255,8 @@ pub struct Skipped<'a> {
     pub states_default: bool,
     /// Whether it holds its type's default, or `None` if the type has none, or no way to compare.
     pub is_default: &'a dyn Fn() -> Option<bool>,
+    /// How its `Debug` text begins, if it has one.
+    pub beginning: &'a dyn Fn() -> String,
     /// Visits the cells and weights in it, as far as its type shows them.
     pub contents: &'a dyn Fn(Visit<'_>),
 }

@@ -9,6 +9,8 @@ pub struct CellInfo {
     pub name: &'static str,
     pub module_path: &'static str,
     pub variant: Option<&'static str>,
+    /// Whether its `forward` calls the fields in their order.
+    pub is_chain: bool,
     /// Positions in `fields`.
     pub attrs: Option<&'static [usize]>,
     pub fields: &'static [FieldInfo],

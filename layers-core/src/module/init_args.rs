@@ -14,8 +14,34 @@ use super::syntax::SHARED;
 /// attribute adds its own call. The default
 /// value records nothing, and the cell is then described by its fields. An argument that is meant for a
 /// skipped field is never shown or saved.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct InitArgs(pub(super) Option<Vec<Arc<Argument>>>);
+#[derive(Clone, Default)]
+pub struct InitArgs {
+    pub(super) entries: Option<Vec<Arc<Argument>>>,
+    /// Of the cell, when the last recorded call ended or when it was loaded.
+    pub(super) layout: Option<Arc<Layout>>,
+}
+
+/// A cell's types, settings, shapes and ties, but not its weights' values, dtypes or state.
+pub(super) struct Layout {
+    /// Of all but the sizes.
+    pub(super) hash: u64,
+    /// `None` for one that is lazy.
+    pub(super) sizes: Vec<Option<usize>>,
+}
+
+impl InitArgs {
+    pub(super) fn of(entries: Option<Vec<Arc<Argument>>>) -> Self {
+        Self { entries, layout: None }
+    }
+}
+
+impl PartialEq for InitArgs {
+    fn eq(&self, other: &Self) -> bool {
+        self.entries == other.entries
+    }
+}
+
+impl Eq for InitArgs {}
 
 /// Before the name of a constructor other than `new`, in a first entry that has no text.
 pub(super) const CONSTRUCTOR: &str = "::";
@@ -94,7 +120,7 @@ impl Text {
 impl Debug for InitArgs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names: Vec<_> =
-            self.0.iter().flatten().filter(|it| !it.is_withheld()).map(|it| it.name.as_str()).collect();
+            self.entries.iter().flatten().filter(|it| !it.is_withheld()).map(|it| it.name.as_str()).collect();
         write!(f, "InitArgs({})", names.join(", "))
     }
 }
@@ -124,7 +150,7 @@ pub(super) fn record_beside(
         seen.extend(std::mem::take(&mut text.weights));
         Argument::new(name.into(), text, Some(flow))
     };
-    InitArgs(Some(call.into_iter().chain(arguments.into_iter().map(argument)).collect()))
+    InitArgs::of(Some(call.into_iter().chain(arguments.into_iter().map(argument)).collect()))
 }
 
 impl Argument {

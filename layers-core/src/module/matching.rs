@@ -16,6 +16,14 @@ pub(super) fn is_unrecorded(call: &Call) -> bool {
 pub(super) fn call_of<'a>(syntax: &'a Syntax, infos: &[CellInfo]) -> Parsed<&'a Call> {
     let name = infos.first().map_or("", |info| info.name);
     match &syntax.form {
+        Form::Call(call) if call.is_edited => mistake(
+            call.at,
+            format_args!(
+                "this `{:.80}` was edited after it was constructed, so its text would make another model; `save` the \
+                 model and `load` it, or make the edit in a constructor or a setter with `#[cell_init]`",
+                call.name
+            ),
+        ),
         Form::Call(call) if infos.first().is_some_and(|info| info.is_named(&call.name)) => Ok(call),
         _ => syntax.is_not(format_args!("`{name}(..)`")),
     }

@@ -67,6 +67,7 @@ pub trait Module: Field + AsField + CopyAsModule {
     /// | has an argument with only `Debug` | | derive `Serialize` and `Deserialize` |
     /// | has weights or `attrs`, and no recorded `new` | | put `#[cell_init]` on `new` |
     /// | shares weights with another | ends in `.share()` | tie them inside a constructor, or save the model |
+    /// | was edited, as by `set_submodule`, `spectral_norm` or a setter that is not recorded | ends in `.<edited>` | edit it in a constructor or a setter with `#[cell_init]`, or save the model |
     /// | is generic, and goes in a box | | [`register!`](crate::register!) it |
     ///
     /// A text has at most 4 MiB and 64 levels of brackets, and makes at most a million cells, weights and values. Your
@@ -181,6 +182,8 @@ pub trait Module: Field + AsField + CopyAsModule {
 
     /// Converts every floating-point weight to `dtype`, which must be a float type. The statistics of a
     /// `Standardize` stay at least `f32`.
+    ///
+    /// If a finite value would become infinite, nothing is converted. In a buffer, -1e9 or less is taken for a mask, and may.
     #[doc(alias("to", "float", "double", "half", "bfloat16"))]
     fn set_dtype(&mut self, dtype: DType) -> Result<()> {
         whole::set_dtype(self.as_field(), dtype)

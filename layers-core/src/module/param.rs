@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::range::require_range;
 use super::rule::Rule;
 use super::{Init, LazySize, Mode, Slot, reach};
 use crate::device::{DType, Device, Quantization};
@@ -136,6 +137,7 @@ impl Param {
             "setting a parameter copies values, so the gradient of the tensor that it is set to would be lost; compute \
              with that tensor itself, as in `x.linear(&weight, None)`, or `detach` it"
         );
+        require_range(tensor, self.dtype(), true).map_err(|error| error.context("the tensor to set"))?;
         set(&self.slot, tensor)
     }
 
@@ -189,6 +191,7 @@ impl Buffer {
     /// Replaces the values, here and in every tied handle. The shape must match, and the dtype and device are
     /// converted.
     pub fn set(&self, tensor: &Tensor) -> Result<()> {
+        require_range(tensor, self.dtype(), false).map_err(|error| error.context("the tensor to set"))?;
         set(&self.slot, tensor)
     }
 
@@ -217,7 +220,8 @@ impl Buffer {
                 "another thread updated a buffer after this call had read it, and that update would be lost; \
                  read and write it in one step, with `update_with`"
             );
-            self.set(tensor)
+            // Checking the range would make each step wait for a GPU.
+            if tensor.device() == Device::Cpu { self.set(tensor) } else { set(&self.slot, tensor) }
         }
     }
 }

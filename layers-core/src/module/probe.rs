@@ -130,7 +130,7 @@ impl<T> Probe<T, 2> {
     }
 }
 
-// An argument that `skip` names is looked at only if it is a string, which a cell around this one may have too.
+// An argument that `skip` names is looked at only if it is a string or an integer, which a cell around this one may have too.
 impl<T: AsRef<str>> Probe<T> {
     pub fn withheld(&self, text: &T) -> Text {
         Text::of_value(to_text(text.as_ref()))
@@ -143,7 +143,13 @@ impl<T: AsRef<str>> Probe<Option<T>, 1> {
     }
 }
 
-impl<T> Probe<T, 2> {
+impl<T: Copy + Display + TryInto<i128>> Probe<T, 2> {
+    pub fn withheld(&self, number: &T) -> Text {
+        Text::of_value(number.to_string())
+    }
+}
+
+impl<T> Probe<T, 3> {
     pub fn withheld(&self, _: &T) -> Text {
         Text::of_value(String::new())
     }

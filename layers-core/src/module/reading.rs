@@ -25,6 +25,10 @@ pub(super) fn from_text<T: Field>(text: &str) -> Result<T> {
     T::field_build(root, &mut builder)
 }
 
+pub fn read_as<T: Field>(text: &str) -> Option<Box<dyn Field>> {
+    Some(Box::new(from_text::<T>(text).ok()?))
+}
+
 /// The argument `name` in the `text` of a cell: that of the last call that has one.
 pub(super) fn argument<T: DeserializeOwned>(text: &str, name: &str) -> Result<T> {
     let value = parse(text).and_then(|syntax| argument_in(&syntax, name));

@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 
 use super::Slot;
-use super::info::CellInfo;
+use super::info::{CellInfo, Kind};
 use super::node::{CellType, MAX_DEPTH, Node, NodeId, Types, WeightNode};
 use super::path::join;
 use super::syntax::{Form, Mistake, Parsed, Syntax, mistake};
@@ -408,7 +408,21 @@ impl<'a> Builder<'a> {
                 &Vec::from_iter(new.map(|it| it.name)),
             )));
         }
+        self.require_order(info, &by_name)?;
         Ok(Nodes { variant: position, by_name, parameters: None })
+    }
+
+    fn require_order(&self, info: &CellInfo, saved: &IndexMap<String, NodeId>) -> Result<()> {
+        let layers = info.fields.iter().filter(|it| info.is_chain && it.kind() == Some(Kind::Cell));
+        let places: Vec<_> = layers.filter_map(|it| Some((it.name, saved.get_index_of(it.name)?))).collect();
+        let Some([(first, _), (second, _)]) = places.windows(2).find(|pair| pair[0].1 > pair[1].1) else {
+            return Ok(());
+        };
+        Err(self.error(format_args!(
+            "`{}` calls `{first}` before `{second}`, but called it after when the file was saved; put the fields back in \
+             that order, or for the new one, construct the model and call `load_weights`",
+            info.title()
+        )))
     }
 
     /// The names of all boxed cells that are still to be built.

@@ -6,7 +6,8 @@
 //! - it, or a part of it, fills skipped fields and no others; or
 //! - it may have reached a skipped field, here or in an inner cell, and has a value that no saved field shows.
 //!
-//! The second rule goes by strings, or by what an inner cell keeps secret, so that a `width` stays recorded.
+//! The last rule goes by strings, by what an inner cell keeps secret, or by the [numbers](super::hidden_numbers) that
+//! skipped fields hold, so that a `width` stays recorded.
 
 use std::borrow::Cow;
 use std::cell::LazyCell;
@@ -15,12 +16,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::debug_text::strings;
 use super::field::{CellView, Field, Part, View};
+use super::hidden_numbers::{Hidden, shown_numbers};
 use super::info::{FieldInfo, Kind};
 use super::init_args::{Argument, CONSTRUCTOR, Edition, Flow, InitArgs, SETTER};
 use super::outline::outline;
 use super::parameters::without_paths;
 use super::unknowns::resolved;
-use super::walk::{unwrapped, walk};
+use super::walk::{each, unwrapped, walk};
 
 impl Flow {
     fn fills_only_skipped(&self, cell: &CellView<'_>) -> bool {
@@ -59,7 +61,7 @@ pub(super) fn shown<'a>(
     owner: Option<&dyn Field>,
 ) -> Option<Vec<(&'a str, Cow<'a, str>)>> {
     let mut arguments: Vec<&Argument> =
-        recorded.0.as_deref()?.iter().map(|it| &**it).filter(|it| !it.is_withheld()).collect();
+        recorded.entries.as_deref()?.iter().map(|it| &**it).filter(|it| !it.is_withheld()).collect();
     if let (Edition::Current, Some(View::Cell(cell))) = (edition, owner.map(Field::field_view)) {
         if cell.info.attrs.is_some() {
             // They stand in for the constructor's arguments, but do not tell which it was, or what followed.
@@ -105,7 +107,42 @@ fn is_secret_in(cell: &CellView<'_>) -> impl Fn(&Argument) -> bool {
 pub(super) fn seal(cell: &dyn Field) {
     let View::Cell(cell) = unwrapped(cell).field_view() else { return };
     let is_secret = is_secret_in(&cell);
-    recorded(&cell).filter(|it| is_secret(it)).for_each(|it| it.was_secret.store(true, Relaxed));
+    // Only now, since a counter in a skipped field may come to hold any number.
+    let hidden = hidden(&cell);
+    let secrets = recorded(&cell).filter(|it| is_secret(it) || has_hidden_number(it, &cell, &hidden));
+    secrets.for_each(|it| it.was_secret.store(true, Relaxed));
+}
+
+/// What the user's cells in `cell` keep out of files, each with the position of the field that it is in. The cell's own
+/// skipped fields have none.
+fn hidden(cell: &CellView<'_>) -> Vec<(Option<usize>, Hidden)> {
+    let mut all = Vec::from_iter(Hidden::in_cell(cell.module.as_field()).into_iter().map(|it| (None, it)));
+    for (index, part) in cell.parts.iter().enumerate() {
+        let Part::Field(field, Kind::Cell) = *part else { continue };
+        each(field, &mut |view| {
+            if let View::Cell(inner) = view
+                && inner.info.origin().is_some()
+            {
+                let withheld = recorded(inner).filter(|it| it.is_withheld() && !it.text.current.is_empty());
+                let withheld = withheld.map(|it| Hidden { name: "", text: it.text.current.clone() });
+                let found = Hidden::in_cell(inner.module.as_field()).into_iter().chain(withheld);
+                all.extend(found.map(|it| (Some(index), it)));
+            }
+        });
+    }
+    all
+}
+
+fn has_hidden_number(argument: &Argument, cell: &CellView<'_>, hidden: &[(Option<usize>, Hidden)]) -> bool {
+    let Argument { name, text, flow, .. } = argument;
+    let Some(flow) = flow.filter(|_| !text.is_of_cells && !argument.is_withheld()) else { return false };
+    let shown = LazyCell::new(|| {
+        let reached = (0..cell.parts.len()).filter(|&index| flow.may_reach(cell, index));
+        shown_numbers(&Vec::from_iter(reached.map(|index| cell.parts[index])))
+    });
+    let reached =
+        hidden.iter().filter(|(index, _)| index.map_or(flow.escapes, |it| flow.may_reach(cell, it)));
+    reached.flat_map(|(_, it)| it.taken_from(name, &text.current)).any(|number| !shown.contains(number))
 }
 
 /// One for each field of `cell`.
@@ -121,7 +158,8 @@ fn hiding(cell: &CellView<'_>) -> Vec<Hiding> {
             {
                 field.field_skipped(&mut |it| hiding.may_hold_text |= may_hold_text(it.type_name));
                 let is_secret = |it: &&Argument| {
-                    it.is_withheld() || it.flow.is_some_and(|flow| flow.fills_only_skipped(inner))
+                    it.is_withheld() && it.text.current.starts_with('"')
+                        || it.flow.is_some_and(|flow| flow.fills_only_skipped(inner))
                 };
                 hiding
                     .inner_secrets
@@ -159,7 +197,7 @@ fn recorded<'a>(cell: &CellView<'a>) -> impl Iterator<Item = &'a Argument> {
         .iter()
         .flat_map(|part| match *part {
             Part::Field(field, Kind::State) => match field.field_view() {
-                View::InitArgs(recorded) => recorded.0.as_deref().unwrap_or_default(),
+                View::InitArgs(recorded) => recorded.entries.as_deref().unwrap_or_default(),
                 _ => &[],
             },
             _ => &[],

@@ -6,14 +6,12 @@ use std::any::Any;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::field::{CellView, Field, View};
-use super::init_args::{CONSTRUCTOR, Flow, InitArgs, SETTER, Text, record_beside};
+use super::init_args::{Argument, CONSTRUCTOR, Flow, InitArgs, SETTER, Text, record_beside};
+use super::layout::{init_args, note_layout};
 use super::secrets::seal;
 use super::steps::Steps;
+use super::syntax::EDITED;
 use super::walk::{children, weight_ids};
-
-fn init_args(cell: &mut dyn Field) -> Option<&mut InitArgs> {
-    cell.field_view_mut().into_iter().find_map(|(_, part)| (part as &mut dyn Any).downcast_mut())
-}
 
 pub(super) fn finish_constructor<T: Field>(cell: &mut T) {
     let known = |steps: Steps<T>| {
@@ -26,8 +24,9 @@ pub(super) fn finish_constructor<T: Field>(cell: &mut T) {
 /// `known` gives the arguments that a text may give `new`.
 fn finish(cell: &mut dyn Field, known: &dyn Fn() -> Option<Vec<&'static str>>, is_generic: bool) {
     seal(cell);
+    note_layout(cell);
     let View::Cell(CellView { info, .. }) = cell.field_view() else { return };
-    let Some(InitArgs(Some(entries))) = init_args(cell) else { return };
+    let Some(InitArgs { entries: Some(entries), .. }) = init_args(cell) else { return };
     // A constructor's own calls of setters happen anyway when its text is read.
     entries.truncate(entries.iter().position(|it| it.name.starts_with(SETTER)).unwrap_or(entries.len()));
 
@@ -47,8 +46,12 @@ pub fn after_setter(cell: &dyn Field, call: &str, arguments: Vec<(&str, Text, Fl
     let call = record_beside(weight_ids(cell).into_iter().collect(), call, arguments);
     let before = children(cell.field_view())
         .into_iter()
-        .find_map(|(_, part)| (part as &dyn Any).downcast_ref::<InitArgs>()?.0.clone());
-    InitArgs(before.zip(call.0).map(|(before, call)| [before, call].concat()))
+        .find_map(|(_, part)| (part as &dyn Any).downcast_ref::<InitArgs>());
+    let edit = before
+        .filter(|it| it.is_outdated(cell))
+        .map(|_| Argument::new(EDITED.into(), Text::of_value(String::new()), None));
+    let both = before.and_then(|it| it.entries.clone()).zip(call.entries);
+    InitArgs::of(both.map(|(before, call)| before.into_iter().chain(edit).chain(call).collect()))
 }
 
 /// What a recorded setter may return.
@@ -78,4 +81,5 @@ impl<T: Field, E> Chained<T> for Result<T, E> {
 fn finish_setter(cell: &mut dyn Field, recorded: InitArgs) {
     init_args(cell).into_iter().zip([recorded]).for_each(|(place, recorded)| *place = recorded);
     seal(cell);
+    note_layout(cell);
 }

@@ -51,6 +51,12 @@ probes! {
 }
 
 probes! {
+    beginning [] () -> String;
+    0 [T: Debug] T, value => beginning(value);
+    1 [T] T, _ => String::new();
+}
+
+probes! {
     require_no_layer [] (name: &str) -> Result<()>;
     0 [T: Forward] T, _ => bail!(Value, "`{name}` is a layer, but has `#[cell(skip)]`, so `chain` would not call it; to keep it from training, remove `skip` and `freeze` it, or else write `forward` by hand");
     1 [T] T, _ => Ok(());
@@ -171,4 +177,17 @@ fn prints_as(value: &dyn Debug, default: &dyn Debug) -> bool {
     let default = format!("{default:?}");
     let mut rest = Expected(&default);
     write!(rest, "{value:?}").is_ok() && rest.0.is_empty()
+}
+
+fn beginning(value: &dyn Debug) -> String {
+    struct Bounded(String);
+    impl Write for Bounded {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.0 += text;
+            if self.0.len() < 4096 { Ok(()) } else { Err(fmt::Error) }
+        }
+    }
+    let mut text = Bounded(String::new());
+    _ = write!(text, "{value:?}");
+    text.0
 }

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::Init;
 use super::lazy::{LazySize, not_built};
+use super::range::{require_range, require_room_for};
 use crate::device::{Compact, DType, Device, Quantization, Raw};
 use crate::error::{Result, ensure, err};
 use crate::shape::Shape;
@@ -341,6 +342,15 @@ impl Slot {
         let State { init, values, .. } = &mut *self.state.lock();
         let pending = if let Values::Pending { init, .. } = values { init.as_mut() } else { None };
         init.iter_mut().chain(pending).filter(|init| **init == old).for_each(|init| *init = new);
+    }
+
+    /// Refuses a dtype that cannot hold the values, without filling the weight.
+    pub(super) fn require_range(&self, dtype: DType, is_param: bool) -> Result<()> {
+        let pending =
+            if let Values::Pending { init, .. } = self.state.lock().values { Some(init) } else { None };
+        let Some(init) = pending else { return require_range(&self.values()?, dtype, is_param) };
+        let constant = init.or(self.init()).and_then(Init::as_constant).filter(|_| dtype != self.dtype());
+        constant.map_or(Ok(()), |value| require_room_for(value, dtype, is_param))
     }
 
     /// Changes the dtype and the device, without filling the weight.

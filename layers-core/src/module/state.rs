@@ -178,7 +178,7 @@ impl Field for InitArgs {
             Node::InitArgs(arguments) => {
                 let flow = builder.may_hold_secrets().then_some(Flow::UNKNOWN);
                 let argument = |(name, text)| Argument::new(name, Text::of_value(text), flow);
-                Ok(Self(arguments.map(|all| all.into_iter().map(argument).collect())))
+                Ok(Self::of(arguments.map(|all| all.into_iter().map(argument).collect())))
             }
             Node::Text(Syntax { form: Form::Unrecorded(_), .. }) => Ok(Self::default()),
             other => Err(builder.mismatch("recorded arguments", &other)),

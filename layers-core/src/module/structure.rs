@@ -12,14 +12,17 @@ use super::describe::describe_briefly;
 use super::field::{CellView, Field, Part, Skipped, View};
 use super::fingerprint::without_draws;
 use super::init_args::Edition;
+use super::layout::note_layout;
 use super::lazy::not_built;
 use super::node::{CellType, DerivedNode, MAX_DEPTH, Node, NodeId, RECOMPUTED, Types, WeightNode};
 use super::parameters::parameters;
 use super::path::join;
 use super::rebuild::{Builder, Source};
 use super::secrets::shown;
+use super::syntax::EDITED;
 use super::unknowns::unmarked;
 use super::value::Arg;
+use super::walk::walk_mut;
 use super::{Init, Module, Slot, registry};
 use crate::error::{Error, Result, err};
 
@@ -56,10 +59,10 @@ impl Structure {
 
     /// The model as a `T`, which may be a `Box<dyn Forward>` or a `Box<dyn Module>`.
     pub(crate) fn build<T: Field>(self, source: Source<'_>) -> Result<T> {
-        T::field_build(
-            self.root,
-            &mut Builder::new(self.nodes, (self.root, self.registered), self.types, source),
-        )
+        let mut builder = Builder::new(self.nodes, (self.root, self.registered), self.types, source);
+        let mut model = T::field_build(self.root, &mut builder)?;
+        note_layouts(&mut model);
+        Ok(model)
     }
 
     pub(crate) fn has_derived_weights(&self) -> bool {
@@ -72,6 +75,14 @@ impl Structure {
             .iter()
             .any(|it| matches!(it, Node::Mode { training: true } | Node::Param { training: true, .. }))
     }
+}
+
+fn note_layouts(model: &mut dyn Field) {
+    walk_mut(model, &mut |_, field| {
+        if matches!(field.field_view(), View::Cell(_)) {
+            note_layout(field);
+        }
+    });
 }
 
 fn unboxed(field: &dyn Field) -> &dyn Field {
@@ -218,7 +229,10 @@ impl Writer {
             View::InitArgs(recorded) => {
                 let owned = |(name, text): (&str, Cow<'_, str>)| (name.to_owned(), unmarked(&text));
                 let shown = shown(recorded, Edition::Current, owner);
-                Node::InitArgs(shown.map(|all| all.into_iter().map(owned).collect()))
+                let entries = shown.map(|all| all.into_iter().filter(|it| it.0 != EDITED).map(owned));
+                let edit =
+                    owner.filter(|it| recorded.is_outdated(*it)).map(|_| (EDITED.into(), String::new()));
+                Node::InitArgs(entries.map(|all| all.chain(edit).collect()))
             }
         };
         Ok(self.add(node))

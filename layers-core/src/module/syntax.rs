@@ -14,6 +14,9 @@ const MAX_NESTING: usize = 64;
 /// After a cell whose weights an earlier one in the text has too.
 pub(super) const SHARED: &str = ".share()";
 
+/// After a cell that is no longer as its constructor and setters made it. Also an entry among its recorded setters.
+pub(super) const EDITED: &str = ".<edited>";
+
 /// The argument that tells a cell whose `InitArgs` are empty from one that `new` made.
 pub(super) const UNRECORDED: &str = "init_args";
 
@@ -55,6 +58,7 @@ pub(super) struct Call {
     pub(super) has_parentheses: bool,
     pub(super) arguments: Vec<Argument>,
     pub(super) setters: Vec<Call>,
+    pub(super) is_edited: bool,
 }
 
 #[derive(Clone)]
@@ -317,6 +321,10 @@ impl<'a> Parser<'a> {
         }
         self.arguments(&mut call)?;
         while self.peek() == Some('.') && !self.rest().starts_with(SHARED) {
+            if self.eat(EDITED) {
+                call.is_edited = true;
+                continue;
+            }
             self.at += 1;
             let mut setter = Call { at: self.at, name: self.name()?, ..Call::default() };
             self.arguments(&mut setter)?;

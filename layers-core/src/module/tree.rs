@@ -1,6 +1,6 @@
 //! Printing a model as PyTorch does.
 
-use super::describe::{Heading, describe, heading};
+use super::describe::{Heading, describe_as_constructed, heading};
 use super::field::{Field, View};
 use super::walk::{children, unwrapped};
 
@@ -8,7 +8,7 @@ pub(super) fn tree(field: &dyn Field) -> String {
     let field = in_variant(field);
     let below = branches(field);
     if below.is_empty() {
-        return describe(field);
+        return describe_as_constructed(field);
     }
     let Heading { name, arguments, setters } = heading(field).unwrap_or_default();
     let mut text = format!("{name}(\n");

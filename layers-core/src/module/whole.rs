@@ -121,11 +121,12 @@ fn convert_derived(root: &dyn Field, dtype: Option<DType>, device: Option<Device
 /// Converts each weight to its `target` dtype and device, without filling it. If a device is absent or
 /// cannot hold one of them, none changes.
 fn convert_all(weights: &[Weight<'_>], target: impl Fn(&Slot) -> (DType, Device)) -> Result<()> {
-    for Weight { path, slot, .. } in weights {
+    for Weight { path, slot, is_param, .. } in weights {
         let (dtype, device) = target(slot);
         let fits = device
             .require(dtype)
-            .and_then(|()| device.require_room((slot.shape().ndims(), slot.numel()), dtype));
+            .and_then(|()| device.require_room((slot.shape().ndims(), slot.numel()), dtype))
+            .and_then(|()| slot.require_range(dtype, *is_param));
         fits.map_err(|error| error.context(format!("the weight `{path}`")))?;
     }
     weights.iter().try_for_each(|weight| weight.slot.convert(target(weight.slot)))

@@ -34,8 +34,14 @@ impl Forward for Residual {
     /// # Shapes
     /// Any, unchanged.
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        add("residual", x, &x.apply(&self.body)?)
+        add_residual(x, &x.apply(&self.body)?)
     }
+}
+
+/// The last step of a [`Residual`], and of a cell with `#[cell(residual)]`.
+#[located]
+pub fn add_residual(input: &Tensor, output: &Tensor) -> Result<Tensor> {
+    add("residual", input, output)
 }
 
 /// Gives one input to each of its branches, and concatenates or adds their outputs. A branch has its key as its path.

@@ -17,7 +17,7 @@ mod activation;
 mod attention;
 mod batch_norm;
 mod bilinear;
-mod branches;
+pub(crate) mod branches;
 mod conv;
 mod conv_operation;
 mod depth;

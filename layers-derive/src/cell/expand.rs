@@ -5,7 +5,7 @@ use quote::{ToTokens, quote};
 use syn::spanned::Spanned;
 use syn::{Ident, Member};
 
-use super::model::{Cell, Field, FieldDefault, Named, Role, Variant, binding};
+use super::model::{Cell, Derived, Field, FieldDefault, Named, Role, Variant, binding};
 use super::{bounds, forward, parameters};
 use crate::types::noted_steps;
 
@@ -62,7 +62,10 @@ pub(super) fn expand(cell: &Cell<'_>) -> TokenStream {
     let options = cell
         .also
         .as_ref()
-        .map(|method| quote!(#private::Question::Options(__options) => *__options = #method(self),));
+        .map(|method| quote! {
+            #private::Question::Options(__options) => *__options = #method(self),
+            #private::Question::Reader(__reader) => *__reader = ::core::option::Option::Some(#private::read_as::<Self>),
+        });
     let arms: Vec<_> = [options, defaults, skipped, parameters.clone()].into_iter().flatten().collect();
     let answers = (!arms.is_empty()).then(|| {
         quote!(fn field_answer<'__a>(&'__a self, __question: #private::Question<'__a, '_>) { match __question { #(#arms)* _ => {} } })
@@ -175,8 +178,10 @@ fn info(cell: &Cell<'_>, name: &TokenStream, variant: &Variant<'_>) -> TokenStre
         });
         quote!(#private::FieldInfo { ident: #ident, name: #name, flatten: #flatten, ty: #kind, has_default: #has_default, aliases: #aliases })
     });
+    let is_chain = matches!(cell.forward, Some((Derived::Chain | Derived::Residual, _)));
     quote! {
         #private::CellInfo {
+            is_chain: #is_chain,
             name: #name,
             module_path: ::core::module_path!(),
             variant: #variant_name,
@@ -214,6 +219,7 @@ impl FieldCode<'_> {
                 type_name: ::core::any::type_name::<#ty>(),
                 states_default: #states_default,
                 is_default: &|| #private::Probe::<#ty>::NEW.is_default(#value),
+                beginning: &|| #private::Probe::<#ty>::NEW.beginning(#value),
                 contents: &|__visit| #private::Probe::<#ty>::NEW.contents(#value, __visit),
             });
         }

@@ -29,8 +29,11 @@ fn chain(cell: &Cell<'_>, is_residual: bool) -> TokenStream {
                 Role::Arg => quote!(),
             }
         });
-        let result =
-            if is_residual { quote!(__input + __value) } else { quote!(::core::result::Result::Ok(__value)) };
+        let result = if is_residual {
+            quote!(#private::add_residual(__input, &__value))
+        } else {
+            quote!(::core::result::Result::Ok(__value))
+        };
         quote!({
             let __value = ::core::clone::Clone::clone(__input);
             #(#steps)*

@@ -2,8 +2,10 @@
 
 mod checksums;
 mod data_files;
+mod edits;
 mod export;
 mod kept_files;
+mod loading;
 mod modes;
 mod pipelines;
 mod runs;
@@ -13,4 +15,5 @@ mod secrets;
 mod sequences;
 mod skipped_values;
 mod stable_text;
+mod tables;
 mod written_files;

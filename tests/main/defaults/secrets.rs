@@ -1,5 +1,6 @@
 //! What goes into a skipped field is neither shown nor written.
 
+use std::fmt::Debug;
 use std::sync::Mutex;
 
 use layers_core::prelude::*;
@@ -177,7 +178,7 @@ fn the_argument_of_a_skipped_field_is_neither_shown_nor_saved() -> Result<()> {
     check(|key, _| Outer::perhaps(false, key), "Outer(is_remote=false)")?;
     let mut emptied = Optional::new(SECRET)?;
     emptied.0 = None;
-    assert_eq!(emptied.cell_init_args(), "Optional()");
+    assert_eq!(emptied.cell_init_args(), "Optional().<edited>");
     assert_eq!(format!("{:?}", Client::new(2, SECRET).init_args), "InitArgs(width, key)");
     Ok(())
 }
@@ -216,4 +217,82 @@ fn the_secret_of_an_old_file_goes_no_further() -> Result<()> {
     let refusal = resume(&mut kept::<2>("another"), &old).unwrap_err().to_string();
     assert!(refusal.contains("another model") && !refusal.contains(SECRET), "{refusal}");
     Ok(())
+}
+
+/// Its constructor records nothing.
+#[derive(Cell)]
+#[cell(chain)]
+struct Keyed<K: Debug + Default + Send + Sync + 'static> {
+    #[cell(skip, default)]
+    held: K,
+}
+
+#[test]
+fn a_number_that_an_inner_cell_skips_is_left_out() -> Result<()> {
+    const KEY: u64 = 987_654_321_987;
+    #[derive(Cell)]
+    #[cell(chain)]
+    struct Signed {
+        #[cell(skip, default)]
+        key: u64,
+    }
+    #[derive(Cell)]
+    #[cell(chain)]
+    struct Forgetful(InitArgs);
+    impl Forgetful {
+        #[cell_init(skip(_key))]
+        fn new(_key: u64) -> Self {
+            Self(init_args)
+        }
+    }
+    #[derive(Cell)]
+    #[cell(chain)]
+    struct Net {
+        fc: Linear,
+        inner: Box<dyn Forward>,
+        init_args: InitArgs,
+    }
+    impl Net {
+        #[cell_init(skip(make), no_text)]
+        fn new(width: usize, key: u64, make: fn(u64) -> Box<dyn Forward>) -> Self {
+            Self { fc: Linear::new(width, width), inner: make(key), init_args }
+        }
+    }
+    let makes: [fn(u64) -> Box<dyn Forward>; 5] = [
+        |key| Box::new(Signed { key }),
+        |key| Box::new(Signed { key: !key }),
+        |key| Box::new(Forgetful::new(key)),
+        |key| Box::new(sequential![Keyed { held: Some(key) }]),
+        |key| Box::new(Keyed { held: (1, format!("key-{key}")) }),
+    ];
+    for make in makes {
+        for key in [KEY, 54321] {
+            assert_eq!(Net::new(2, key, make).cell_init_args(), "Net(width=2)");
+        }
+    }
+    assert_eq!(Net::new(2, KEY, |key| Box::new(Keyed { held: !key })).cell_init_args(), "Net(width=2)");
+    assert!(!disclosures(&mut Net::new(2, KEY, makes[0]))?.contains(&KEY.to_string()));
+    assert_eq!(Net::new(8, 8, makes[0]).cell_init_args(), "Net(width=8)");
+    Ok(())
+}
+
+#[test]
+fn a_size_that_equals_a_skipped_number_by_chance_stays() {
+    #[derive(Cell)]
+    struct Net {
+        parts: (Vec<Linear>, Keyed<usize>, Keyed<usize>, Keyed<Vec<usize>>, Keyed<usize>),
+        init_args: InitArgs,
+    }
+    impl Net {
+        #[cell_init]
+        fn new(width: usize, depth: usize, factor: usize, extra: usize) -> Self {
+            let layers = (0..depth).map(|_| Linear::new(width, width * factor + extra)).collect();
+            let counted = Keyed { held: (0..9).collect() };
+            Self {
+                parts: (layers, Keyed { held: 8 }, Keyed { held: 3 }, counted, Keyed { held: 0 }),
+                init_args,
+            }
+        }
+    }
+    assert_eq!(Net::new(8, 3, 4, 0).cell_init_args(), "Net(width=8, depth=3, factor=4, extra=0)");
 }

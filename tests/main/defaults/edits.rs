@@ -1,0 +1,141 @@
+//! A text never makes another model than the one that it describes, whatever was done to that.
+
+use layers_core::prelude::*;
+
+use crate::common::{assert_fails, reloaded};
+
+#[derive(Cell)]
+#[cell(chain)]
+struct Stage {
+    fc: Linear,
+    act: Box<dyn Forward>,
+    init_args: InitArgs,
+}
+
+impl Stage {
+    #[cell_init]
+    fn new(width: usize) -> Self {
+        Self { fc: Linear::lazy(width), act: Box::new(Relu), init_args }
+    }
+
+    #[cell_init]
+    fn smooth(self) -> Self {
+        Self { act: Box::new(Gelu), ..self }
+    }
+
+    #[cell_init]
+    fn normed(mut self) -> Result<Self> {
+        self.build(&Tensor::symbolic([2]))?;
+        self.weight_norm("fc")?;
+        Ok(self)
+    }
+}
+
+fn built(mut stage: Stage) -> Result<Stage> {
+    stage.build(&Tensor::symbolic([2])).map(|()| stage)
+}
+
+#[track_caller]
+fn assert_refused<M: Module>(model: &M) -> Result<()> {
+    for text in
+        [model.cell_init_args(), model.duplicate().cell_init_args(), reloaded(model)?.cell_init_args()]
+    {
+        assert_fails(M::from_init_args(&text), &["was edited", "`save` the model"]);
+    }
+    Ok(())
+}
+
+#[track_caller]
+fn assert_read<M: Module>(model: &M) -> Result<()> {
+    for text in [model.cell_init_args(), reloaded(model)?.cell_init_args()] {
+        assert_eq!(M::from_init_args(&text)?.cell_init_args(), text);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_text_of_an_edited_cell_is_refused() -> Result<()> {
+    let edits: [fn(&mut Stage) -> Result<()>; 5] = [
+        |it| it.set_submodule("fc", Linear::new(2, 7)),
+        |it| it.set_submodule("fc", Linear::new(2, 3).bias(false)),
+        |it| it.set_submodule("act", Tanh),
+        |it| it.spectral_norm("fc").map(drop),
+        |it| it.add_lora("fc", Lora::new(1)).map(drop),
+    ];
+    for edit in edits {
+        for mut stage in [built(Stage::new(3))?, reloaded(&built(Stage::new(3))?)?] {
+            edit(&mut stage)?;
+            assert_eq!(stage.cell_init_args(), "Stage(width=3).<edited>");
+            assert_eq!(stage.init_arg::<usize>("width")?, 3);
+            assert_eq!(reloaded(&stage)?.fingerprint(), stage.fingerprint());
+            assert_refused(&stage)?;
+            assert_refused(&sequential![stage.smooth()])?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn what_a_text_never_gives_is_no_edit() -> Result<()> {
+    let mut stage = built(Stage::new(3).smooth())?;
+    stage.set_submodule("fc", Linear::new(2, 3))?;
+    stage.add_lora("fc", Lora::new(1))?;
+    stage.merge_lora()?;
+    stage.set_dtype(DType::F64)?;
+    stage.freeze();
+    stage.eval();
+    assert_read(&stage)?;
+    assert_read(&Stage::new(3).normed()?)
+}
+
+#[test]
+fn the_text_of_an_edited_built_in_layer_is_refused() -> Result<()> {
+    let layer = |heads| TransformerEncoderLayer::new(4, heads).dim_feedforward(2);
+    let edited = |edit: &dyn Fn(&mut TransformerEncoder) -> Result<()>| {
+        let mut encoder = TransformerEncoder::new(layer(1), 2);
+        edit(&mut encoder).map(|()| encoder)
+    };
+    assert_refused(&edited(&|it| it.set_submodule("layers.1", layer(2)))?)?;
+    assert_refused(&edited(&|it| it.set_submodule("layers.0.dropout2", Dropout::new(0.4)))?)?;
+    assert_refused(&edited(&|it| it.set_submodule("layers.1", it.layers()[0].share()))?)?;
+    assert_read(&edited(&|it| it.set_submodule("layers.1", layer(1)))?)?;
+    assert_read(&edited(&|it| it.set_submodule("norm", LayerNorm::new(4)))?)?;
+
+    let mut whole = Transformer::new(4, 2).dim_feedforward(2);
+    whole.set_submodule("decoder.norm", RmsNorm::new(4))?;
+    assert_refused(&whole)?;
+    let mut attention = MultiheadAttention::new(4, 2);
+    attention.set_submodule("out_proj", Linear::new(4, 9))?;
+    assert_refused(&attention)?;
+    let mut net = sequential![Linear::new(2, 2)];
+    net.set_submodule("0", Linear::new(2, 5))?;
+    assert_read(&net)?;
+    net.spectral_norm("0")?;
+    assert_refused(&net)
+}
+
+#[test]
+fn describing_a_layer_draws_no_random_numbers() -> Result<()> {
+    let layer = TransformerEncoderLayer::new(4, 2);
+    let draw = |between: &dyn Fn()| {
+        seed(1);
+        between();
+        Tensor::randn([2])?.to_vec::<f32>()
+    };
+    assert_eq!(draw(&|| drop(layer.cell_init_args()))?, draw(&|| ())?);
+    Ok(())
+}
+
+#[test]
+fn a_residual_cell_does_not_broadcast() -> Result<()> {
+    #[derive(Cell)]
+    #[cell(residual)]
+    struct Block(Linear);
+    for (from, to) in [(2, 1), (1, 8)] {
+        for x in [Tensor::ones([3, from])?, Tensor::symbolic(shape!["n", from])] {
+            assert_fails(Block(Linear::new(from, to)).call(&x), &["adds tensors of one shape"]);
+            assert_eq!(Block(Linear::new(from, from)).call(&x)?.shape(), x.shape());
+        }
+    }
+    Ok(())
+}

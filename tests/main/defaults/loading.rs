@@ -1,0 +1,133 @@
+//! Weights that fit by their keys and shapes, and would still give other results.
+
+use layers_core::prelude::*;
+
+use crate::checkpoint_support::values;
+use crate::common::assert_fails;
+
+#[track_caller]
+fn assert_binds<M: Module>(saved: M, mut other: M, key: &str) -> Result<()> {
+    for bytes in [saved.to_bytes()?, saved.weights_to_bytes()?] {
+        assert_fails(
+            other.load_weights_from_bytes(&bytes, &LoadOptions::new()),
+            &[&format!("ignore({key:?})")],
+        );
+        other.load_weights_from_bytes(&bytes, &LoadOptions::new().ignore(key))?;
+        assert_eq!(values(&other), values(&saved));
+    }
+    Ok(())
+}
+
+#[test]
+fn weights_need_the_settings_that_say_how_they_are_read() -> Result<()> {
+    let layer = |heads| TransformerEncoderLayer::new(4, heads).dim_feedforward(2);
+    assert_binds(MultiheadAttention::new(4, 2), MultiheadAttention::new(4, 4), "num_heads")?;
+    assert_binds(sequential![a: layer(1)], sequential![a: layer(2)], "a.self_attn.num_heads")?;
+    assert_binds(layer(1), layer(1).norm_first(true), "norm_first")?;
+    assert_binds(GroupNorm::new(1, 4), GroupNorm::new(2, 4), "num_groups")?;
+    assert_binds(Rnn::new(2, 2), Rnn::new(2, 2).nonlinearity("relu"), "nonlinearity")?;
+
+    let (bytes, inside) = (sequential![a: layer(1)].to_bytes()?, LoadOptions::new().strip_prefix("a"));
+    assert_fails(layer(2).load_weights_from_bytes(&bytes, &inside), &["is 2 in the model", "saved with 1"]);
+    layer(1)
+        .dropout(0.5)
+        .layer_norm_eps(0.1)
+        .is_causal(true)
+        .load_weights_from_bytes(&bytes, &inside)
+        .map(drop)
+}
+
+#[test]
+fn an_ignored_weight_is_not_overwritten_through_a_tie() -> Result<()> {
+    let model = |is_tied| -> Result<_> {
+        let (table, mut head) = (Embedding::new(3, 2), Linear::new(2, 3));
+        if is_tied {
+            head.set_weight(table.weight().share())?;
+        }
+        Ok(sequential![table: table, head: head])
+    };
+    let (mut tied, bytes) = (model(true)?, model(true)?.weights_to_bytes()?);
+    let before = values(&tied);
+    for key in ["table", "head"] {
+        let result = tied.load_weights_from_bytes(&bytes, &LoadOptions::new().ignore(key));
+        assert_fails(result, &[&format!("`{key}.weight` is ignored"), "ignore both"]);
+    }
+    tied.load_weights_from_bytes(&bytes, &LoadOptions::new().ignore("*.weight"))?;
+    assert_eq!(values(&tied)["table.weight"], before["table.weight"]);
+
+    let untied = model(false)?;
+    tied.load_weights_from_bytes(&untied.to_bytes()?, &LoadOptions::new().ignore("head.weight"))?;
+    assert_eq!(values(&tied)["head.weight"], values(&untied)["table.weight"]);
+    Ok(())
+}
+
+#[test]
+fn a_chain_is_not_rebuilt_in_another_order() -> Result<()> {
+    #[derive(Cell)]
+    #[cell(chain)]
+    struct Block {
+        fc: Linear,
+        act: Relu,
+        mode: Mode,
+    }
+    #[derive(Cell)]
+    #[cell(chain, alias = "Block")]
+    struct Swapped {
+        act: Relu,
+        #[cell(alias = "fc")]
+        dense: Linear,
+        mode: Mode,
+    }
+    #[derive(Cell)]
+    #[cell(chain, alias = "Block")]
+    struct Longer {
+        mode: Mode,
+        fc: Linear,
+        #[cell(default)]
+        norm: Option<LayerNorm>,
+        act: Relu,
+    }
+    #[derive(Cell)]
+    #[cell(alias = "Block")]
+    struct Unchained {
+        act: Relu,
+        fc: Linear,
+        mode: Mode,
+    }
+    let block = Block { fc: Linear::new(2, 2), act: Relu, mode: Mode::default() };
+    let bytes = block.to_bytes()?;
+    assert_fails(Swapped::from_bytes(&bytes), &["calls `act` before `dense`", "`load_weights`"]);
+    assert_eq!(values(&Longer::from_bytes(&bytes)?), values(&block));
+    assert_eq!(values(&Unchained::from_bytes(&bytes)?), values(&block));
+    Ok(())
+}
+
+#[test]
+fn no_conversion_makes_a_weight_infinite() -> Result<()> {
+    let pair = |value: f32| Tensor::from_vec(vec![f32::NAN, value], [2]);
+    let model = |value| Ok::<_, Error>((Linear::new(1, 1), Param::from_tensor(&pair(value)?)?));
+    let (mut large, mut half) = (model(-65520.0)?, model(65519.0)?);
+    assert_fails(large.set_dtype(DType::F16), &["`1`", "infinite in f16", "bf16"]);
+    assert_eq!(large.0.weight().dtype(), DType::F32);
+    half.set_dtype(DType::F16)?;
+    let converting = LoadOptions::new().convert_dtype(true);
+    for dtype in [DType::F32, DType::BF16] {
+        large.set_dtype(dtype)?;
+        assert_fails(half.load_weights_from_bytes(&large.to_bytes()?, &converting), &["infinite in f16"]);
+    }
+    assert_fails(half.1.set(&pair(1e5)?), &["infinite in f16"]);
+    assert_eq!(values(&half)["1"][1], 65504.0);
+    assert_fails(Param::new([1], Init::constant(1e5)).set_dtype(DType::F16), &["infinite in f16"]);
+    let mut double = Param::from_tensor(&Tensor::from_vec(vec![1e39_f64], [1])?)?;
+    assert_fails(double.set_dtype(DType::F32), &["infinite in f32"]);
+
+    let mut norm = BatchNorm1d::new(1);
+    norm.call(&Tensor::from_vec(vec![-1e3_f32, 1e3], [2, 1])?)?;
+    assert_fails(norm.set_dtype(DType::F16), &["`running_var`"]);
+    for masked in [-1e9, f32::MIN, f32::NEG_INFINITY] {
+        let mut mask = Buffer::from_tensor(&pair(masked)?)?;
+        mask.set_dtype(DType::F16)?;
+        assert_eq!(values(&mask)[""][1], f64::NEG_INFINITY);
+    }
+    Ok(())
+}
