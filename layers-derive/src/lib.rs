@@ -85,7 +85,7 @@ pub fn derive_tensors(input: TokenStream) -> TokenStream {
 /// Records a constructor's arguments in the local variable `init_args`, or a chained setter's call in the cell's own.
 /// A cell's text runs `new`, and the setters in its `impl`.
 ///
-/// Put it on every constructor and setter, since after any other edit the text is refused. It records the arguments as they were
+/// Put it on every constructor and setter, since the text follows no other edit. It records the arguments as they were
 /// passed, whether cells, serde values, anything with `Debug`, or an `impl Into` of those. A setter takes `self` and
 /// gives `Self` or `Result<Self>`.
 ///

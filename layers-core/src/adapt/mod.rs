@@ -197,6 +197,7 @@ fn undo(
 fn replace<'a>(model: &mut dyn Field, new: &dyn Fn(&str, &Param) -> Option<&'a Param>) -> Result<()> {
     let has_lora = |model: &dyn Field| parameters(model).map(|all| all.iter().any(Named::has_lora));
     let had_lora = has_lora(model)?;
+    crate::module::before_edit(model, None);
     walk_mut(model, &mut |path, field| {
         if let Some(param) = (field as &mut dyn Any).downcast_mut::<Param>()
             && let Some(new) = new(path, param)

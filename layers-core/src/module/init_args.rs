@@ -17,7 +17,7 @@ use super::syntax::SHARED;
 #[derive(Clone, Default)]
 pub struct InitArgs {
     pub(super) entries: Option<Vec<Arc<Argument>>>,
-    /// Of the cell, when the last recorded call ended or when it was loaded.
+    /// Of the cell, before the first edit that followed the recorded calls.
     pub(super) layout: Option<Arc<Layout>>,
 }
 

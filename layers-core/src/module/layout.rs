@@ -9,6 +9,7 @@ use super::DerivedBuffer;
 use super::field::{Field, Part, View};
 use super::init_args::{InitArgs, Layout};
 use super::parameters::parameter_list;
+use super::path::below;
 use super::syntax::EDITED;
 use super::walk::slot_in;
 
@@ -70,7 +71,7 @@ impl Layout {
 }
 
 impl InitArgs {
-    /// Whether `owner` has been changed by anything but the recorded calls.
+    /// Whether `owner` has been edited through `Module` or `Adapt` since the recorded calls.
     pub(super) fn is_outdated(&self, owner: &dyn Field) -> bool {
         self.entries.iter().flatten().any(|it| it.name == EDITED)
             || self.layout.as_ref().is_some_and(|layout| !layout.fits(owner))
@@ -81,19 +82,26 @@ pub(super) fn init_args(cell: &mut dyn Field) -> Option<&mut InitArgs> {
     cell.field_view_mut().into_iter().find_map(|(_, part)| (part as &mut dyn Any).downcast_mut())
 }
 
-/// Has the recorded calls of `cell` stand for it as it is now.
-pub(super) fn note_layout(cell: &mut dyn Field) {
-    match cell.field_view() {
-        View::Some(_) | View::Boxed(..) | View::Inner(_) => {
-            cell.field_view_mut().into_iter().for_each(|(_, inner)| note_layout(inner));
+/// Notes how the cells with recorded calls are laid out, before the part at `path`, or else any part, may be changed.
+pub(crate) fn before_edit(model: &mut dyn Field, path: Option<&str>) {
+    let mut pending = vec![(model, path)];
+    while let Some((field, path)) = pending.pop() {
+        if init_args(field).is_some_and(|it| it.entries.is_some() && it.layout.is_none()) {
+            let layout = Some(Layout::of(field).into());
+            init_args(field).into_iter().zip([layout]).for_each(|(place, layout)| place.layout = layout);
         }
-        View::Cell(_) => {
-            if init_args(cell).is_none_or(|it| it.entries.is_none()) {
-                return;
-            }
-            let layout = Some(Layout::of(cell).into());
-            init_args(cell).into_iter().zip([layout]).for_each(|(place, layout)| place.layout = layout);
-        }
-        _ => {}
+        pending.extend(field.field_view_mut().into_iter().filter_map(|(key, child)| match path {
+            Some(path) => Some((child, Some(below(path, &key)?))),
+            None => Some((child, None)),
+        }));
+    }
+}
+
+/// Has the recorded calls of `cell` stand for the edits that they made too.
+pub(super) fn accept_edits(cell: &mut dyn Field) {
+    if matches!(cell.field_view(), View::Cell(_)) {
+        init_args(cell).into_iter().for_each(|it| it.layout = None);
+    } else {
+        cell.field_view_mut().into_iter().for_each(|(_, inner)| accept_edits(inner));
     }
 }

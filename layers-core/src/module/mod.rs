@@ -82,6 +82,7 @@ pub(crate) use gradients::{Gradient, Recorded};
 pub(crate) use heritage::Heritage;
 pub use init::Init;
 pub use init_args::InitArgs;
+pub(crate) use layout::before_edit;
 pub use lazy::LazySize;
 pub use mode::Mode;
 pub use module::{Forward, Module};

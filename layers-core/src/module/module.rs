@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use super::copy::Copier;
 use super::describe::describe;
 use super::field::{AnyCell, AsField, Field, View};
+use super::layout::before_edit;
 use super::walk::{find, find_mut, walk};
 use super::{
     Buffer, Gradients, Param, build, call, fingerprint, gradients, modes, reading, surgery, tree, whole,
@@ -67,8 +68,10 @@ pub trait Module: Field + AsField + CopyAsModule {
     /// | has an argument with only `Debug` | | derive `Serialize` and `Deserialize` |
     /// | has weights or `attrs`, and no recorded `new` | | put `#[cell_init]` on `new` |
     /// | shares weights with another | ends in `.share()` | tie them inside a constructor, or save the model |
-    /// | was edited, as by `set_submodule`, `spectral_norm` or a setter that is not recorded | ends in `.<edited>` | edit it in a constructor or a setter with `#[cell_init]`, or save the model |
+    /// | was edited, by `set_submodule`, `submodule_mut`, `visit_mut`, LoRA or a norm | ends in `.<edited>` | edit it in a constructor or a setter with `#[cell_init]`, or save the model |
     /// | is generic, and goes in a box | | [`register!`](crate::register!) it |
+    ///
+    /// Recorded arguments do not follow what your own code assigns to a field. [`as_text`](crate::as_text) refuses such a cell too.
     ///
     /// A text has at most 4 MiB and 64 levels of brackets, and makes at most a million cells, weights and values. Your
     /// own constructors run as they are, with whatever numbers it gives them.
@@ -212,6 +215,7 @@ pub trait Module: Field + AsField + CopyAsModule {
         Self: Sized,
     {
         self.submodule::<T>(path)?;
+        before_edit(self, Some(path));
         Ok(find_mut(self, path).expect("it was just found"))
     }
 
@@ -242,6 +246,7 @@ pub trait Module: Field + AsField + CopyAsModule {
     where
         Self: Sized,
     {
+        before_edit(self, None);
         surgery::visit_mut(self, "", &mut visit)
     }
 
@@ -368,6 +373,7 @@ fn set_submodule<L: Forward>(model: &mut dyn Field, path: &str, layer: L) -> Res
     fn put<T: Field>(model: &mut dyn Field, path: &str, value: T) {
         find_mut(model, path).into_iter().zip([value]).for_each(|(place, value)| *place = value);
     }
+    before_edit(model, Some(path));
     if find::<Box<dyn Forward>>(model, path).is_some() {
         put(model, path, layer.into_boxed());
     } else if find::<L>(model, path).is_some() {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::field::{CellView, Field, View};
 use super::init_args::{Argument, CONSTRUCTOR, Flow, InitArgs, SETTER, Text, record_beside};
-use super::layout::{init_args, note_layout};
+use super::layout::{accept_edits, init_args};
 use super::secrets::seal;
 use super::steps::Steps;
 use super::syntax::EDITED;
@@ -24,7 +24,7 @@ pub(super) fn finish_constructor<T: Field>(cell: &mut T) {
 /// `known` gives the arguments that a text may give `new`.
 fn finish(cell: &mut dyn Field, known: &dyn Fn() -> Option<Vec<&'static str>>, is_generic: bool) {
     seal(cell);
-    note_layout(cell);
+    accept_edits(cell);
     let View::Cell(CellView { info, .. }) = cell.field_view() else { return };
     let Some(InitArgs { entries: Some(entries), .. }) = init_args(cell) else { return };
     // A constructor's own calls of setters happen anyway when its text is read.
@@ -81,5 +81,4 @@ impl<T: Field, E> Chained<T> for Result<T, E> {
 fn finish_setter(cell: &mut dyn Field, recorded: InitArgs) {
     init_args(cell).into_iter().zip([recorded]).for_each(|(place, recorded)| *place = recorded);
     seal(cell);
-    note_layout(cell);
 }

@@ -12,7 +12,6 @@ use super::describe::describe_briefly;
 use super::field::{CellView, Field, Part, Skipped, View};
 use super::fingerprint::without_draws;
 use super::init_args::Edition;
-use super::layout::note_layout;
 use super::lazy::not_built;
 use super::node::{CellType, DerivedNode, MAX_DEPTH, Node, NodeId, RECOMPUTED, Types, WeightNode};
 use super::parameters::parameters;
@@ -22,7 +21,6 @@ use super::secrets::shown;
 use super::syntax::EDITED;
 use super::unknowns::unmarked;
 use super::value::Arg;
-use super::walk::walk_mut;
 use super::{Init, Module, Slot, registry};
 use crate::error::{Error, Result, err};
 
@@ -59,10 +57,10 @@ impl Structure {
 
     /// The model as a `T`, which may be a `Box<dyn Forward>` or a `Box<dyn Module>`.
     pub(crate) fn build<T: Field>(self, source: Source<'_>) -> Result<T> {
-        let mut builder = Builder::new(self.nodes, (self.root, self.registered), self.types, source);
-        let mut model = T::field_build(self.root, &mut builder)?;
-        note_layouts(&mut model);
-        Ok(model)
+        T::field_build(
+            self.root,
+            &mut Builder::new(self.nodes, (self.root, self.registered), self.types, source),
+        )
     }
 
     pub(crate) fn has_derived_weights(&self) -> bool {
@@ -75,14 +73,6 @@ impl Structure {
             .iter()
             .any(|it| matches!(it, Node::Mode { training: true } | Node::Param { training: true, .. }))
     }
-}
-
-fn note_layouts(model: &mut dyn Field) {
-    walk_mut(model, &mut |_, field| {
-        if matches!(field.field_view(), View::Cell(_)) {
-            note_layout(field);
-        }
-    });
 }
 
 fn unboxed(field: &dyn Field) -> &dyn Field {

@@ -1,4 +1,4 @@
-//! A text never makes another model than the one that it describes, whatever was done to that.
+//! A text never makes another model than the one that it describes, after surgery.
 
 use layers_core::prelude::*;
 
@@ -55,7 +55,14 @@ fn assert_read<M: Module>(model: &M) -> Result<()> {
 
 #[test]
 fn the_text_of_an_edited_cell_is_refused() -> Result<()> {
-    let edits: [fn(&mut Stage) -> Result<()>; 5] = [
+    let edits: [fn(&mut Stage) -> Result<()>; 7] = [
+        |it| it.submodule_mut("fc").map(|fc| *fc = Linear::new(2, 7)),
+        |it| {
+            it.visit_mut(|_, fc: &mut Linear| {
+                *fc = fc.share().bias(false);
+                Ok(())
+            })
+        },
         |it| it.set_submodule("fc", Linear::new(2, 7)),
         |it| it.set_submodule("fc", Linear::new(2, 3).bias(false)),
         |it| it.set_submodule("act", Tanh),
@@ -85,6 +92,13 @@ fn what_a_text_never_gives_is_no_edit() -> Result<()> {
     stage.freeze();
     stage.eval();
     assert_read(&stage)?;
+    let mut net = sequential![Stage::new(3), Relu];
+    net.set_submodule("0.act", Relu)?;
+    net.set_submodule("1", Tanh)?;
+    net.build(&Tensor::symbolic([2]))?;
+    assert_read(&net)?;
+    net.set_submodule("0.act", Tanh)?;
+    assert_refused(&net)?;
     assert_read(&Stage::new(3).normed()?)
 }
 

@@ -178,7 +178,7 @@ fn the_argument_of_a_skipped_field_is_neither_shown_nor_saved() -> Result<()> {
     check(|key, _| Outer::perhaps(false, key), "Outer(is_remote=false)")?;
     let mut emptied = Optional::new(SECRET)?;
     emptied.0 = None;
-    assert_eq!(emptied.cell_init_args(), "Optional().<edited>");
+    assert_eq!(emptied.cell_init_args(), "Optional()");
     assert_eq!(format!("{:?}", Client::new(2, SECRET).init_args), "InitArgs(width, key)");
     Ok(())
 }
@@ -278,9 +278,10 @@ fn a_number_that_an_inner_cell_skips_is_left_out() -> Result<()> {
 
 #[test]
 fn a_size_that_equals_a_skipped_number_by_chance_stays() {
+    type Count = Keyed<usize>;
     #[derive(Cell)]
     struct Net {
-        parts: (Vec<Linear>, Keyed<usize>, Keyed<usize>, Keyed<Vec<usize>>, Keyed<usize>),
+        parts: (Vec<Linear>, Count, Count, Keyed<Vec<usize>>, Count),
         init_args: InitArgs,
     }
     impl Net {
