@@ -32,6 +32,8 @@ pub(crate) enum Key {
     Building,
     /// Whether a model is being called to generate tokens.
     Generating,
+    /// Whether a layer is being made from its own text, to compare the two.
+    Remaking,
     /// How often the thread has waited for a GPU.
     DeviceReads,
     /// Whether a data worker's results are still wanted.

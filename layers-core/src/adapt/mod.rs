@@ -246,6 +246,7 @@ fn require_unshared(model: &dyn Field, chosen: &[Named]) -> Result<()> {
 /// Puts what `new` gives for a path and its parameter in the place of that. A weight is frozen while it has LoRA.
 fn replace<'a>(model: &mut dyn Field, new: &dyn Fn(&str, &Param) -> Option<&'a Param>) {
     let had_lora = !adapted(model).is_empty();
+    crate::module::before_edit(model, None);
     walk_mut(model, &mut |path, field| {
         if let Some(param) = (field as &mut dyn Any).downcast_mut::<Param>()
             && let Some(new) = new(path, param)

@@ -22,6 +22,7 @@ mod open;
 mod options;
 mod report;
 mod saved;
+mod settings;
 mod shards;
 #[cfg_attr(not(target_pointer_width = "64"), path = "torch/absent.rs")]
 mod torch;
@@ -100,7 +101,8 @@ pub trait Checkpoint: Module {
     }
 
     /// Sets every weight from any file that [`read_tensors`] reads. Keys, shapes and dtypes must all
-    /// match, or one error lists the misfits.
+    /// match, or one error lists the misfits. If Layers wrote the file, so must the settings that say how a built-in layer reads
+    /// its weights: `num_heads`, `num_groups`, `nonlinearity`, `norm_first`, and a rotary `dim` and `interleaved`.
     ///
     /// Unless the model or the file is in evaluation mode, call `eval()` or `train()` before predicting with dropout
     /// or batch norm: the call is an error otherwise. Training needs neither.

@@ -12,7 +12,7 @@ use super::frozen::{self, LEFT_OUT_KEY};
 use super::open::{open, open_bytes, open_model_bytes};
 use super::version::VERSION_KEY;
 use super::write::{Target, to_json, write};
-use super::{LoadOptions, LoadReport, fit, lora, meanings};
+use super::{LoadOptions, LoadReport, fit, lora, meanings, settings};
 use crate::error::{Error, Result, bail, ensure, err};
 use crate::module::field::Field;
 use crate::module::run_state::RunState;
@@ -83,7 +83,11 @@ fn write_model(
 
 /// The metadata without which the weights could be misread.
 pub(super) fn of_weights(model: &dyn Field) -> Result<IndexMap<String, String>> {
-    Ok(lora::metadata(model)?.into_iter().chain(meanings::metadata(model)?).collect())
+    Ok(lora::metadata(model)?
+        .into_iter()
+        .chain(meanings::metadata(model)?)
+        .chain(settings::metadata(model)?)
+        .collect())
 }
 
 /// An open file of any kind that holds tensors, and of a version that we can read if it is ours.

@@ -18,6 +18,7 @@ use super::parameters::parameters;
 use super::path::join;
 use super::rebuild::{Builder, Source};
 use super::secrets::shown;
+use super::syntax::EDITED;
 use super::unknowns::unmarked;
 use super::value::Arg;
 use super::{Init, Module, Slot, registry};
@@ -218,7 +219,10 @@ impl Writer {
             View::InitArgs(recorded) => {
                 let owned = |(name, text): (&str, Cow<'_, str>)| (name.to_owned(), unmarked(&text));
                 let shown = shown(recorded, Edition::Current, owner);
-                Node::InitArgs(shown.map(|all| all.into_iter().map(owned).collect()))
+                let entries = shown.map(|all| all.into_iter().filter(|it| it.0 != EDITED).map(owned));
+                let edit =
+                    owner.filter(|it| recorded.is_outdated(*it)).map(|_| (EDITED.into(), String::new()));
+                Node::InitArgs(entries.map(|all| all.chain(edit).collect()))
             }
         };
         Ok(self.add(node))

@@ -188,8 +188,7 @@ impl Stepper {
         ensure!(
             !gradients.is_empty() || parameters.iter().any(|it| !it.slot.is_frozen()),
             Gradient,
-            "the model has no parameter to train, so a step would do nothing; `unfreeze` a part of it, or call `freeze` \
-             before `add_lora`"
+            "the model has no parameter to train, so a step would do nothing; `unfreeze` a part of it"
         );
         let by_id: HashMap<_, _> =
             parameters.iter().filter(|it| !it.is_alias).map(|it| (it.slot.id(), it)).collect();

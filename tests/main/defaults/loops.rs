@@ -246,7 +246,6 @@ fn a_rule_that_evaluates_gets_clipped_gradients() -> Result<()> {
 fn a_step_needs_something_to_train() -> Result<()> {
     let mut model = net(0);
     Sgd::new(0.1).step(&mut model, &Gradients::default())?;
-    model.add_lora("0", Lora::new(2))?;
     model.freeze();
     assert_fails(Sgd::new(0.1).step_with(&mut model, loss), &["no parameter to train", "`unfreeze`"]);
     Ok(())

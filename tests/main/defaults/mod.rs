@@ -2,8 +2,10 @@
 
 mod checksums;
 mod data_files;
+mod edits;
 mod export;
 mod kept_files;
+mod loading;
 mod loops;
 mod modes;
 mod pipelines;
@@ -14,4 +16,5 @@ mod secrets;
 mod sequences;
 mod skipped_values;
 mod stable_text;
+mod tables;
 mod written_files;
