@@ -73,7 +73,8 @@ pub trait Adapt: Module {
         merge_lora(self.as_field_mut())
     }
 
-    /// Drops each low-rank term, and puts back any weights that [`load_lora`](Self::load_lora) replaced.
+    /// Drops each low-rank term, and puts back any weights that [`load_lora`](Self::load_lora) replaced in this model. A checkpoint
+    /// does not hold those.
     #[doc(alias("unload", "disable_adapter"))]
     fn remove_lora(&mut self) -> Result<()> {
         undo(self.as_field_mut(), "LoRA", Rule::is_lora, |it| Ok(it.underived()))?;
@@ -93,8 +94,9 @@ pub trait Adapt: Module {
     /// Adds the adapter that [`save_lora`](Self::save_lora) or PEFT wrote, in place of any that the model has, and sets any other
     /// weights that it holds.
     ///
-    /// A model is refused if the adapter is merged into it, or if it differs from the folder's `base_samples.safetensors` by
-    /// more than halves or quantisation explain. Delete that file to use another base.
+    /// A model is refused if it has merged the adapter, or has no weights loaded. So is one that differs from the folder's
+    /// `base_samples.safetensors` by more than halves or quantisation explain: delete that file to use another base. PEFT
+    /// writes none, so nothing shows that a file from elsewhere has its adapter merged already.
     ///
     /// An adapter with a variant such as DoRA, or an initialisation that changed the base such as PiSSA, is refused. As
     /// in PEFT, each use of a tied weight gets its own factors, and merging those unties it.
@@ -237,7 +239,7 @@ fn require_unshared(model: &dyn Field, chosen: &[Named]) -> Result<()> {
             param.handles() <= inside[&param.slot().id()],
             Value,
             "`{path}` is shared with a cell outside this one, which would not change with it; call this on the model that \
-             holds them all, and take a `share` or a `slice` afterwards. For a copy that stays as it is, use `duplicate`"
+             holds them all, and take a `share` or a `slice` afterwards. Or `drop` the other, or use `duplicate` for a copy that stays as it is"
         );
     }
     Ok(())

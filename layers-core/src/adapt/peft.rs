@@ -185,6 +185,12 @@ pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
         changed.retain(|it| it.has_lora() || it.paths().iter().any(|key| tensors.contains_key(key)));
         require_unshared(model, &changed)?;
         let (new, others) = (adapted(model, &config, &mut tensors)?, others(model, &config, tensors)?);
+        let is_drawn = |it: &Named| it.param.slot().history().source == Source::New;
+        ensure!(
+            samples.is_some() || !parameters(model)?.iter().all(is_drawn),
+            Checkpoint,
+            "the model's weights are still as they were drawn; first load those that the adapter was tuned on"
+        );
         base::check(model, &samples.unwrap_or_default(), &new, &others)?;
         Ok((new, others))
     });

@@ -278,7 +278,7 @@ fn pair<'w, 'm, 'f>(
     let paths: HashSet<_> = weights.iter().map(|it| &it.path).collect();
     sources.retain(|key, _| !paths.contains(key));
     misfits.unexpected = sources.into_iter().map(|(key, source)| (key, source.shape())).collect();
-    absent.retain(|it| !found.contains(&it.slot.id()) && !is_optional(it));
+    absent.retain(|it| !found.contains(&it.slot.id()) && !is_counter(it));
     misfits.missing = absent.into_iter().map(|it| (it.path.clone(), it.slot.shape())).collect();
 
     let report = misfits.into_report(loaded, !weights.is_empty(), options.partial)?;
@@ -286,12 +286,12 @@ fn pair<'w, 'm, 'f>(
 }
 
 /// Files from before PyTorch 0.4.1 lack this counter, and PyTorch loads them.
-fn is_optional(weight: &Weight<'_>) -> bool {
+fn is_counter(weight: &Weight<'_>) -> bool {
     !weight.is_param && weight.path.rsplit('.').next() == Some("num_batches_tracked")
 }
 
 fn misfit(
-    Weight { path, slot, is_param, .. }: &Weight<'_>,
+    weight @ Weight { path, slot, is_param, .. }: &Weight<'_>,
     source: &Source<'_>,
     options: &LoadOptions,
 ) -> Option<String> {
@@ -302,6 +302,8 @@ fn misfit(
     let (wanted, shape) = (slot.shape(), source.shape());
     if wanted != shape {
         let is_transposed = wanted.ndims() == 2 && wanted.iter().rev().eq(shape.iter());
+        // The lengths of a weight norm's rows are not those of its columns.
+        let is_transposed = is_transposed && !path.ends_with("_g");
         let hint = match (is_transposed, source.transposed) {
             (true, false) => "; `transpose` would mend that",
             (true, true) => "; it fits without `transpose`",
@@ -312,7 +314,8 @@ fn misfit(
     let wanted = slot.dtype();
     let is_narrower = dtype.for_sums() == wanted && dtype != wanted;
     let hint = match options.convert_dtype {
-        _ if wanted == dtype => return None,
+        // An average of state dicts makes a float of the counter.
+        _ if wanted == dtype || is_counter(weight) => return None,
         _ if *is_param && !dtype.is_float() => "weights that another library quantised cannot be loaded",
         _ if (is_narrower && options.keep_dtype) || slot.quantization().is_some() => return None,
         true => return None,

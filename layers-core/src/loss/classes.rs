@@ -45,6 +45,9 @@ impl CrossEntropyLoss {
             };
             unify_all(&logits.shape(), &labels.shape(), misfit)?;
             logits.expect_classes_second(NAME, labels)?;
+            // A contrastive loss has as many classes as samples, and its last batch may have one.
+            ensure!(!logits.dim(classes.axis)?.is(1) || logits.dim(0)?.is(1), Shape, NAME =>
+                "has one class in {}, so it is always 0; for one logit a sample, use `binary_cross_entropy_with_logits`", logits.shape());
             let log_p = log_p()?;
             let plain = (-classes.weighted_sum((&log_p * labels.to_dtype(log_p.dtype())?)?)?)?;
             return reduction.apply(smoothed(plain, &|| Ok(log_p.clone()))?)?.to_dtype(dtype);

@@ -96,7 +96,6 @@ impl<'a> Recorded<'a> {
         wanted: &dyn Fn(u64) -> bool,
         loss: Box<dyn FnOnce() -> Result<Tensor> + '_>,
     ) -> Result<Self> {
-        modes::settle(model);
         let mut trainable = keyed_weights(model)?;
         super::adapters::require_some_to_learn(model, &trainable)?;
         trainable.retain(|it| it.is_param && !it.is_alias && !it.slot.is_frozen() && wanted(it.slot.id()));
@@ -108,7 +107,9 @@ impl<'a> Recorded<'a> {
             );
         }
         let recording = Recording::of_weights(trainable.iter().map(|weight| weight.slot.id()));
+        let unsettled = modes::settle(model);
         let (loss, loss_scale) = Gradients::LOSS_SCALE.during(None, || recording.during(loss));
+        unsettled.restore();
         Ok(Self {
             trainable,
             loss: loss?,

@@ -19,7 +19,7 @@ pub(crate) const IS_GENERATING: Part<bool> = Part::new(Key::Generating);
 /// A [`share`](super::Module::share) of the cell has the same mode at all times. A clone goes its own way.
 ///
 /// After `load`, `load_weights` or `load_state_dict`, a model could be meant for either mode. A call that depends on it,
-/// as dropout and batch norm do, is an error until you choose. Taking gradients chooses training. If the model was in
+/// as dropout and batch norm do, is an error until you choose. Its gradients are those of training, and an optimizer's step chooses that. If the model was in
 /// evaluation mode, or the file was and you have not called `train()`, it predicts at once.
 ///
 /// `fit`, and `load` of a file saved in evaluation, leave a model in evaluation. To go on in a loop of your own, choose
@@ -48,6 +48,8 @@ pub(crate) enum State {
     Evaluation,
     /// In evaluation because a run has ended or the file that it was rebuilt from said so, not because the user chose it.
     Trained,
+    /// The same, for a part that the run had in training though it was frozen, as the next will.
+    Paused,
     /// Weights were loaded, and nothing has shown yet whether they are to be trained or to predict.
     Loaded,
     /// The same, from a file that was saved in evaluation mode. It predicts until it is trained.

@@ -36,19 +36,27 @@ pub(crate) fn is_training(root: &dyn Field) -> bool {
 /// evaluation decides that, unless the user has asked for training.
 pub(crate) fn unsettle(root: &dyn Field, was_saved_in_evaluation: bool) {
     each_mode(root, |mode| match mode.state() {
-        State::Evaluation | State::Trained => {}
+        State::Evaluation | State::Trained | State::Paused => {}
         State::Training => mode.set(State::Loaded),
         _ => mode.set(if was_saved_in_evaluation { State::LoadedInEvaluation } else { State::Loaded }),
     });
 }
 
-/// Taking a loaded model's gradients shows that it is meant for training.
-pub(crate) fn settle(root: &dyn Field) {
+/// Puts a loaded model in training, since it is being trained, and gives the modes that it changed. A part that rests
+/// stays as it is.
+pub(crate) fn settle(root: &dyn Field) -> Snapshot {
+    let mut unsettled = Vec::new();
     each_mode(root, |mode| {
         if matches!(mode.state(), State::Loaded | State::LoadedInEvaluation) {
-            mode.set(State::New);
+            unsettled.push((mode.share(), mode.state()));
         }
     });
+    if !unsettled.is_empty() {
+        let resting = Resting::of(root);
+        unsettled.retain(|(mode, _)| !resting.0.contains(&mode.id()));
+        unsettled.iter().for_each(|(mode, _)| mode.set(State::New));
+    }
+    Snapshot(unsettled)
 }
 
 /// Puts a model in training for a run, but for the parts that are both frozen and in evaluation.
@@ -59,9 +67,10 @@ pub(crate) fn begin_training(root: &dyn Field) {
 
 /// Puts a model in evaluation at the end of a run, such that the next run still tells which parts the user put there.
 pub(crate) fn finish_training(root: &dyn Field) {
+    let frozen: HashSet<_> = frozen_modes(root).iter().map(|it| it.0.id()).collect();
     each_mode(root, |mode| {
         if mode.state() != State::Evaluation {
-            mode.set(State::Trained);
+            mode.set(if frozen.contains(&mode.id()) { State::Paused } else { State::Trained });
         }
     });
 }
@@ -75,13 +84,13 @@ pub(crate) fn require_chosen(root: &dyn Field) -> Result<()> {
     let mut unchosen = HashSet::new();
     each(root, &mut |view| {
         if let View::Mode(mode) = view
-            && mode.state() == State::Trained
+            && matches!(mode.state(), State::Trained | State::Paused)
         {
             unchosen.insert(mode.id());
         }
     });
     if !unchosen.is_empty() {
-        frozen_modes(root).iter().for_each(|mode| _ = unchosen.remove(&mode.id()));
+        frozen_modes(root).iter().for_each(|(mode, _)| _ = unchosen.remove(&mode.id()));
     }
     ensure!(
         unchosen.is_empty(),
@@ -115,7 +124,7 @@ impl Snapshot {
         Self(modes)
     }
 
-    fn restore(&self) {
+    pub(super) fn restore(&self) {
         self.0.iter().for_each(|(mode, state)| mode.set(*state));
     }
 
@@ -142,16 +151,28 @@ pub(crate) fn in_evaluation<T>(root: &dyn Field, run: impl FnOnce() -> T) -> T {
     run()
 }
 
-/// The modes that a training run leaves alone: those of parts that are frozen, and that the user has put in
-/// evaluation, rather than an earlier run or a file.
+/// The modes that a training run leaves alone: those of frozen parts that are in evaluation, such as a teacher. Unless the
+/// user chose that mode, it must have no trainable parameter beside it, as a model with LoRA has.
 struct Resting(HashSet<u64>);
 
 impl Resting {
     fn of(root: &dyn Field) -> Self {
         let mut may_rest = false;
-        each_mode(root, |mode| may_rest |= mode.state() == State::Evaluation);
-        let frozen = may_rest.then(|| frozen_modes(root)).into_iter().flatten();
-        Self(frozen.filter(|mode| mode.state() == State::Evaluation).map(Mode::id).collect())
+        each_mode(root, |mode| may_rest |= !mode.state().is_training());
+        let rests = |(mode, is_among_frozen): &(&Mode, bool)| match mode.state() {
+            State::Evaluation => true,
+            State::Trained | State::LoadedInEvaluation => *is_among_frozen,
+            _ => false,
+        };
+        Self(
+            may_rest
+                .then(|| frozen_modes(root))
+                .into_iter()
+                .flatten()
+                .filter(rests)
+                .map(|it| it.0.id())
+                .collect(),
+        )
     }
 
     /// Puts in training those that have been unfrozen since.
@@ -159,7 +180,7 @@ impl Resting {
         if self.0.is_empty() {
             return;
         }
-        for mode in frozen_modes(root) {
+        for (mode, _) in frozen_modes(root) {
             self.0.remove(&mode.id());
         }
         each_mode(root, |mode| {
@@ -171,7 +192,8 @@ impl Resting {
 }
 
 /// A file records only which weights are frozen, so a mode also counts if the nearest parameters around it all are.
-fn frozen_modes(root: &dyn Field) -> Vec<&Mode> {
+/// Each comes with whether they are.
+fn frozen_modes(root: &dyn Field) -> Vec<(&Mode, bool)> {
     let weights = weights(root);
     let mut is_all_frozen = HashMap::new();
     for weight in weights.iter().filter(|it| it.is_param) {
@@ -180,10 +202,11 @@ fn frozen_modes(root: &dyn Field) -> Vec<&Mode> {
     }
     let mut frozen = Vec::new();
     walk(root, &mut |path, _, view| {
-        let is_among_frozen =
-            || with_parents(path).filter_map(|it| is_all_frozen.get(it)).last() == Some(&true);
-        let was_frozen = matches!(view, View::Mode(mode) if mode.is_frozen());
-        frozen.extend(mode_in(view).filter(|_| was_frozen || is_among_frozen()));
+        let Some(mode) = mode_in(view) else { return };
+        let is_among_frozen = with_parents(path).filter_map(|it| is_all_frozen.get(it)).last() == Some(&true);
+        if is_among_frozen || matches!(view, View::Mode(mode) if mode.is_frozen()) {
+            frozen.push((mode, is_among_frozen));
+        }
     });
     frozen
 }

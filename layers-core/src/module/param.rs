@@ -110,7 +110,7 @@ impl Param {
             Value,
             "it uses a parameter that is no part of the model, and so would be neither trained nor saved; make it \
              a field, not one that is skipped, held by a closure or constructed in `forward`; to keep a part from \
-             training, as a teacher, `freeze` it"
+             training, as a teacher, `freeze` it, and for no dropout `eval` it"
         );
         Recording::meet_parameter();
         self.derived.iter().try_fold(self.slot.tensor()?, |own, derived| derived.tensor(own))

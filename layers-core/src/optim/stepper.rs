@@ -183,6 +183,7 @@ impl Stepper {
         let parameters = parameters(model)?;
         let rules = self.rules(&parameters)?;
         self.require_unspent()?;
+        modes::settle(model.as_field());
         modes::require_chosen(model.as_field())?;
         gradients.require_unscaled("the step")?;
         ensure!(

@@ -128,6 +128,7 @@ impl Tensor {
     /// These values as a constant, through which no gradient flows.
     #[must_use]
     pub fn detach(&self) -> Self {
+        super::Recording::note_dead_end(self);
         if let Some(compact) = self.compact() {
             return Self::from_compact(compact.clone());
         }

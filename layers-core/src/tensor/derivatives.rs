@@ -8,7 +8,7 @@ use crate::shape::Shape;
 /// The gradient of `function`, whose result is one float, `at` any [`Tensors`].
 ///
 /// It has the form of `at`, with zeros for a tensor that is not used or holds no floats. Only the closure's argument
-/// varies: what it captures is a constant to this gradient. Calls nest, in one another and in
+/// varies: what it captures is a constant to this gradient, so a closure that ignores all of its argument is an error. Calls nest, in one another and in
 /// [`value_and_grad`](crate::Module::value_and_grad), so a loss may hold a gradient.
 ///
 /// It costs one forward and one backward pass. Inside another recording, fused operations such as attention are
@@ -73,7 +73,7 @@ pub fn jvp<In: Tensors, Out: Tensors>(
     let zeros = outputs.iter().map(Tensor::zeros_like).collect::<Result<Vec<_>>>()?;
     let pull = |given: &Vec<Tensor>| inner.pull(outputs.iter().cloned().zip(given.iter().cloned()), false);
     let (pulled, mut outer) =
-        Pullback::of("the result of jvp", &zeros, tangents.iter().any(|it| it.1.has_gradient()), pull)?;
+        Pullback::of_any("the result of jvp", &zeros, tangents.iter().any(|it| it.1.has_gradient()), pull)?;
     let changes = outer.pull(pulled.into_iter().zip(tangents.into_iter().map(|it| it.1)), false)?;
     let changes: Vec<_> =
         changes.into_iter().zip(&outputs).map(|(change, of)| change.in_place_of(of)).collect();
@@ -112,10 +112,25 @@ pub fn hessian(at: &Tensor, function: impl FnOnce(&Tensor) -> Result<Tensor>) ->
 struct Pullback {
     record: Record,
     leaves: Vec<Tensor>,
+    has_used_leaves: bool,
 }
 
 impl Pullback {
-    fn of<In: Tensors, Out>(
+    /// For a user's `function`.
+    fn of<In: Tensors, Out: Tensors>(
+        name: &'static str,
+        at: &In,
+        is_deep: bool,
+        function: impl FnOnce(&In) -> Result<Out>,
+    ) -> Result<(Out, Self)> {
+        let (output, pullback) = Self::of_any(name, at, is_deep, function)?;
+        ensure!(pullback.has_used_leaves || list(&output).iter().any(|it| pullback.record.holds(it)), Gradient, name =>
+            "has a closure that computes nothing from its argument, so the derivative would be zero; a tensor from \
+             outside the closure is a constant, so compute the result inside, as in `|x| model.call(x)?.sum(..)`");
+        Ok((output, pullback))
+    }
+
+    fn of_any<In: Tensors, Out>(
         name: &'static str,
         at: &In,
         is_deep: bool,
@@ -128,7 +143,8 @@ impl Pullback {
         let watch = |input: Tensor| if input.dtype().is_float() { recording.watch(&input) } else { input };
         let leaves: Vec<Tensor> = inputs.into_iter().map(watch).collect();
         let output = recording.during(|| function(&refill(at, &leaves)))?;
-        Ok((output, Self { record: recording.finish(), leaves }))
+        let has_used_leaves = recording.has_used(leaves.iter().filter(|it| it.dtype().is_float()).count());
+        Ok((output, Self { record: recording.finish(), leaves, has_used_leaves }))
     }
 
     fn pull(

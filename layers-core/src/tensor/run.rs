@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::device::common_device;
-use super::tape::{Links, Rule};
+use super::tape::{Links, Recording, Rule};
 use super::{Graph, Op, Scope, Tensor, check_memory, fresh_id};
 use crate::device::{Compact, DType, Device, List, Raw};
 use crate::error::Result;
@@ -69,7 +69,12 @@ impl<'a> Call<'a> {
         let is_symbolic =
             if inputs.is_empty() { Scope::is_symbolic() } else { inputs.iter().any(|it| it.is_symbolic()) };
         let sizes = shape.iter().map(|dim| dim.get_static()).collect::<Option<List>>();
-        let links = if dtype.is_float() { Links::of(inputs) } else { Links::default() };
+        let links = if dtype.is_float() {
+            Links::of(inputs)
+        } else {
+            inputs.iter().for_each(|input| Recording::note_dead_end(input));
+            Links::default()
+        };
         Ok(Self { name, op, inputs, shape, dtype, device, sizes: sizes.filter(|_| !is_symbolic), links })
     }
 

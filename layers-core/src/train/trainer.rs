@@ -252,7 +252,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
 
     /// Checks the options, trains, and leaves the model in evaluation mode.
     ///
-    /// The model is put in training mode first, but for a frozen part that you have put in `eval()`. A loss or a
+    /// The model is put in training mode first, but for a frozen part that is in evaluation. A loss or a
     /// weight that is not finite is an error, and is never saved.
     ///
     /// Before the first step the trainer checks its options, the schedule's length, and that the validation data's

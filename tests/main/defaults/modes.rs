@@ -133,11 +133,16 @@ fn a_frozen_body_in_evaluation_stays_there_until_it_is_unfrozen() -> Result<()> 
     assert_eq!(modes(&mut model)?, [false, false, true]);
 
     model.get_mut("body")?.freeze();
-    assert_eq!(modes(&mut model)?, [true; 3], "it was `fit` that left this body in evaluation");
+    assert_eq!(modes(&mut model)?, [false, false, true], "as a teacher that was just trained");
 
     let mut model = reloaded(&model)?;
     model.get_mut("body")?.freeze();
-    assert_eq!(modes(&mut model)?, [true; 3], "and a file does not choose for it");
+    assert_eq!(modes(&mut model)?, [false, false, true], "as one from a file");
+
+    model.get_mut("body")?.freeze();
+    model.train();
+    Trainer::new(&mut model, Sgd::new(0.1), batches(8, 8), score).quiet(true).fit()?;
+    assert_eq!(modes(&mut model)?, [true; 3], "the last run had this frozen body in training");
     Ok(())
 }
 
@@ -279,5 +284,26 @@ fn a_hidden_state_is_carried_between_steps() -> Result<()> {
             && states[0] != states[1]
             && history.epochs()[2]["loss"] < history.epochs()[0]["loss"]
     );
+    Ok(())
+}
+
+#[test]
+fn gradients_alone_leave_a_loaded_model_predicting() -> Result<()> {
+    let new = || sequential![Linear::new(3, 32), Dropout::new(0.5)];
+    let (mut saved, x) = (new(), Tensor::ones([4, 3])?);
+    saved.eval();
+    let expected = saved.call(&x)?.to_vec::<f32>()?;
+    let mut pair = (new(), new());
+    for model in [&mut pair.0, &mut pair.1] {
+        model.load_weights_from_bytes(&saved.to_bytes()?, &LoadOptions::new())?;
+    }
+    pair.1.freeze();
+    let (_, gradients) = pair.value_and_grad(|(student, teacher)| {
+        assert_eq!([student.is_training(), teacher.is_training()], [true, false]);
+        mse_loss(&student.call(&x)?, &teacher.call(&x)?)
+    })?;
+    assert_eq!(pair.0.call(&x)?.to_vec::<f32>()?, expected);
+    Sgd::new(0.1).step(&mut pair, &gradients)?;
+    assert_eq!([pair.0.is_training(), pair.1.is_training()], [true, false]);
     Ok(())
 }

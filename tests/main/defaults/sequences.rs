@@ -128,6 +128,9 @@ fn time_is_not_taken_for_the_classes() -> Result<()> {
     let shorter = logits.narrow(1, 0, 4)?;
     assert_fails(cross_entropy(&shorter, &shorter.softmax(-1)?), &["axis 1"]);
 
+    let one_column = Tensor::ones([4, 1])?;
+    assert_fails(cross_entropy(&one_column, &one_column), &["binary_cross_entropy_with_logits"]);
+
     let flat = cross_entropy(&logits.flatten(0, -2)?, &labels.flatten(0, -1)?)?;
     let turned = cross_entropy(&logits.transpose(1, 2)?, &labels)?;
     assert!((flat - turned)?.abs()?.item::<f32>()? < 1e-6);

@@ -161,3 +161,21 @@ fn a_parameter_is_not_set_to_a_tensor_whose_gradient_would_be_lost() -> Result<(
     assert_eq!(as_f64(&model.value_and_grad(|_| both())?.1["0"]), [2.0; 2]);
     Ok(())
 }
+
+#[test]
+fn a_result_from_outside_the_closure_is_refused() -> Result<()> {
+    let x = Tensor::ones([2])?;
+    let outside = x.square()?;
+    assert_fails(grad(&x, |_| outside.sum(..)), &["computes nothing from its argument", "inside"]);
+    assert_fails(jacobian(&x, |_| Ok(outside.clone())), &["computes nothing from its argument"]);
+    let flat: [fn(&Tensor) -> Result<Tensor>; 3] = [
+        |x| x.gt(0)?.to_dtype(DType::F32)?.sum(..),
+        |x| x.detach().sum(..),
+        |x| grad(x, |x| x.sum(..))?.sum(..),
+    ];
+    for function in flat {
+        assert_eq!(grad(&x, function)?.to_vec::<f32>()?, [0.0; 2]);
+    }
+    assert_eq!(jacobian(&x, |x| Ok(x.clone()))?.to_vec::<f32>()?, [1.0, 0.0, 0.0, 1.0]);
+    Ok(())
+}

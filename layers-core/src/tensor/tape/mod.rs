@@ -43,6 +43,8 @@ pub(super) struct Tape {
     is_deep: bool,
     /// Whether its closure has read any parameter, followed or not.
     has_met_parameter: AtomicBool,
+    /// Whether one of its tensors was compared or detached, which makes no node.
+    has_dead_end: AtomicBool,
 }
 
 /// One tensor in a recording. Its gradient is brought to its shape, dtype and device.

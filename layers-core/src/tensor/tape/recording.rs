@@ -61,6 +61,17 @@ impl Recording {
         leaf
     }
 
+    /// Notes that something without a gradient is computed from `tensor`.
+    pub(in crate::tensor) fn note_dead_end(tensor: &Tensor) {
+        let tapes = tensor.0.tracks.iter().filter_map(Track::recorded_in);
+        tapes.for_each(|tape| tape.has_dead_end.store(true, Ordering::Relaxed));
+    }
+
+    /// Whether anything was computed from its so many `leaves`.
+    pub(in crate::tensor) fn has_used(&self, leaves: usize) -> bool {
+        self.0.nodes.lock().len() > leaves || self.0.has_dead_end.load(Ordering::Relaxed)
+    }
+
     /// Runs `run` as this recording's closure.
     pub(crate) fn during<T>(&self, run: impl FnOnce() -> T) -> T {
         let mut entered = ENTERED.with(|entered| entered.clone());
