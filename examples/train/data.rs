@@ -1,6 +1,6 @@
 //! Turns whatever `--data` names into batches for training and testing.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use layers_core::data::Table;
 use layers_core::prelude::*;
@@ -92,8 +92,11 @@ pub(crate) fn load(options: &Options) -> Result<Data> {
         (false, None) if is_idx(path) => bad(format!("{shown} is one MNIST-format file; name its folder")),
         (false, None) => bad(format!("to read {shown} as CSV, name its column of classes with --label")),
         (true, Some(_)) => bad(format!("--label is for a CSV file, but {shown} is a folder")),
-        (true, None) if path.read_dir()?.flatten().any(|entry| is_idx(&entry.path())) => idx(path),
-        (true, None) => images(path, options.reading.drop_missing),
+        (true, None) => match &idx_folders(path)[..] {
+            [] => images(path, options.reading.drop_missing),
+            [folder] => idx(folder),
+            [a, b, ..] => bad(format!("{shown} holds both {} and {}; name one", a.display(), b.display())),
+        },
     }
 }
 
@@ -146,6 +149,33 @@ fn is_idx(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.to_string_lossy().to_lowercase().contains("ubyte"))
 }
 
+/// What is not hidden, in order. The readers report a folder that cannot be listed.
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let visible = folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|it| !it.file_name().to_string_lossy().starts_with('.'));
+    let mut paths = Vec::from_iter(visible.map(|it| it.path()));
+    paths.sort();
+    paths
+}
+
+/// `folder` if it has MNIST-format files, or else those in it that torchvision makes, such as `MNIST/raw`.
+fn idx_folders(folder: &Path) -> Vec<PathBuf> {
+    let has_idx = |folder: &Path| entries(folder).iter().any(|it| is_idx(it));
+    if has_idx(folder) {
+        return vec![folder.into()];
+    }
+    entries(folder)
+        .into_iter()
+        .chain([folder.into()])
+        .map(|it| it.join("raw"))
+        .filter(|it| has_idx(it))
+        .collect()
+}
+
 fn idx(folder: &Path) -> Result<Data> {
     let (train, test) = (Idx::train(folder)?, Idx::test(folder)?);
     let (classes, test_classes) = (train.classes().len(), test.classes().len());
@@ -157,11 +187,32 @@ fn idx(folder: &Path) -> Result<Data> {
     Data::new((Pipeline::new(train), Pipeline::new(test)), &names, None)
 }
 
-/// A folder of classes, or one that holds such folders as `train` and `test` (or `val`).
+/// The images to train on, and any to test on: `folder` is one of classes, or holds such folders as `train` and `test`.
+fn image_folders(folder: &Path) -> (PathBuf, Option<PathBuf>) {
+    let subfolders = |folder: &Path| Vec::from_iter(entries(folder).into_iter().filter(|it| it.is_dir()));
+    let parts = subfolders(folder);
+    let named = |name| parts.iter().find(|it| it.file_name().is_some_and(|it| it.eq_ignore_ascii_case(name)));
+    let held_out =
+        Vec::from_iter(["test", "testing", "val", "valid", "validation"].into_iter().filter_map(named));
+    let Some(train) = named("train").or(named("training")).filter(|_| !held_out.is_empty()) else {
+        return (folder.into(), None);
+    };
+    // Images without labels lie loose, or in one folder such as `unknown`.
+    let has_labels = |part: &&PathBuf| {
+        let classes = subfolders(part);
+        let has_labels = classes.len() > 1
+            || classes.iter().filter_map(|it| it.file_name()).any(|it| train.join(it).is_dir());
+        if !has_labels {
+            println!("passed over {}, which has no subfolder for each class", part.display());
+        }
+        has_labels
+    };
+    (train.clone(), held_out.into_iter().find(has_labels).cloned())
+}
+
 fn images(folder: &Path, drops_failed: bool) -> Result<Data> {
-    let held_out = ["test", "val", "valid", "validation"].map(|name| folder.join(name));
-    let held_out = held_out.into_iter().find(|path| path.is_dir() && folder.join("train").is_dir());
-    let train = ImageFolder::open(if held_out.is_some() { folder.join("train") } else { folder.into() })?;
+    let (train, held_out) = image_folders(folder);
+    let train = ImageFolder::open(train)?;
     let classes = train.classes().to_vec();
 
     let usable = usable_images(&train, drops_failed)?;

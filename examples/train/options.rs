@@ -131,6 +131,10 @@ pub(crate) struct Reading {
     #[arg(long, value_name = "CHARACTER")]
     delimiter: Option<char>,
 
+    /// Whether a --time of 01/02/2024 is in February [default: found in the file]
+    #[arg(long, value_name = "true|false")]
+    day_first: Option<bool>,
+
     /// The decimal mark [default: found in the file]
     #[arg(long, value_name = "CHARACTER")]
     decimal: Option<char>,
@@ -154,6 +158,7 @@ impl Reading {
         let csv = self.encoding.iter().fold(csv, Csv::encoding);
         let csv = self.delimiter.into_iter().fold(csv, Csv::delimiter);
         let csv = self.decimal.into_iter().fold(csv, Csv::decimal);
+        let csv = self.day_first.into_iter().fold(csv, Csv::day_first);
         let csv = self.header.into_iter().fold(csv, Csv::header);
         let csv = self.row_names.into_iter().fold(csv, Csv::row_names);
         let csv = self.skip_lines.into_iter().fold(csv, Csv::skip_lines);

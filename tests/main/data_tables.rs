@@ -100,12 +100,7 @@ fn ids_and_targets_stay_with_their_rows() -> Result<()> {
 
 #[test]
 fn a_column_that_f32_cannot_hold_is_refused() -> Result<()> {
-    for cells in [
-        ["1700000000", "1700000001"],
-        ["1", "16777217"],
-        ["2460000.01", "2460000.5"],
-        ["9007199254740993"; 2],
-    ] {
+    for cells in [["1700000000", "1700000001"], ["2460000.01", "2460000.5"], ["9007199254740993"; 2]] {
         let text = format!("t,x\n{},1\n{},2\n", cells[0], cells[1]);
         assert_fails(read(&text, |csv| csv), &["column 1 (`t`)", "would round", "`allow_rounding`"]);
         assert_fails(read(&text, |csv| csv.label("t"))?.regression(), &["(`t`)", "would round"]);
@@ -177,7 +172,7 @@ fn times_are_ordered_as_instants() -> Result<()> {
         as_f64(&table.features().windows(6).collate().next()?.unwrap()),
         [0.0, 1.0, 2.0, 3.0, 4.0, 5.0]
     );
-    for time in ["01/02/2024", "2024-13-01", "2024-01-02 3:00 PM", "soon"] {
+    for time in ["01/02/24", "2024-13-01", "2024-01-02 13:00 PM", "soon"] {
         assert_fails(
             read(&format!("x,when\n1,{time}\n"), |csv| csv.time("when")),
             &["line 2", "the year first"],
@@ -395,7 +390,7 @@ fn no_window_spans_a_row_that_was_left_out() -> Result<()> {
         read("t,g,x\n4,a,4\n1,a,1\n3,,3\n2,a,2\n5,a,5\n2,,9\n", |csv| timed(csv).group("g"))?,
         read("g,x\na,1\na,2\n,3\na,4\na,5\n", |csv| csv.group("g").drop_missing())?,
         read("x,u\n1,0\n2,0\n3,\n4,0\n5,0\n", Csv::drop_missing)?,
-        read("x\n1\n2\n\"\"\n4\n5\n", |csv| csv)?,
+        read("x\n1\n2\n\"\"\n4\n5\n", Csv::drop_missing)?,
     ] {
         assert_eq!(windows_of(&table, 2), expected);
     }
@@ -659,4 +654,91 @@ fn a_validation_table_has_no_row_of_the_training_table() -> Result<()> {
     fit("tag,x,kind\n4,2,elm\n5,7,ash\n")?;
     fit("tag,x,kind\n1,9,ash\n2,1.5,elm\n3,2,ash\n")?;
     fit("tag,x,kind\n1,0.5,ash\n2,1.5,elm\n3,2,elm\n")
+}
+
+#[test]
+fn large_amounts_are_read_unless_their_steps_are_lost() -> Result<()> {
+    let column =
+        |step: i64, start: i64| String::from_iter((0..3000).map(|at| format!("{}\n", start + at * step)));
+    for text in [column(100_003, 7), column(0, 20_000_001), "1\n16777217\n1411778724.5\n".into()] {
+        read(&format!("price\n{text}"), |csv| csv)?;
+        read(&format!("price\n{text}"), |csv| csv.label("price"))?.targets()?.next()?;
+    }
+    assert_fails(read(&format!("t\n{}", column(60, 1_700_000_000)), |csv| csv), &["would round"]);
+    Ok(())
+}
+
+#[test]
+fn no_window_spans_ids_that_may_be_series() -> Result<()> {
+    let text = "unit,x\na,1\na,2\nb,4\nb,5\n";
+    let by_id = read(text, |csv| csv.id("unit"))?;
+    assert_fails(by_id.features().windows(2).next(), &["several ids", "`Csv::group`"]);
+    assert_eq!(all(&mut by_id.features().grouped("aabb".chars()).windows(2)).len(), 2);
+    assert_eq!(windows_of(&read(text, |csv| csv.id("unit").group("unit"))?, 2), [[1.0, 2.0], [4.0, 5.0]]);
+    assert_eq!(windows_of(&read(text, |csv| csv.ignore(["unit"]))?, 2).len(), 3);
+    assert_eq!(windows_of(&read("id,x\na,1\nb,2\nb,3\nc,4\n", |csv| csv.id("id"))?, 2).len(), 3);
+    Ok(())
+}
+
+#[test]
+fn a_file_of_labels_is_zipped_with_the_rows_of_its_ids() -> Result<()> {
+    let inputs = read("id,x\na,1\nb,2\nc,3\n", |csv| csv.id("id"))?.features();
+    let labels = |text| read(text, |csv| csv.id("id").label("y"));
+    let (same, other) = (labels("id,y\na,0\nb,2\nc,1\n")?, labels("id,y\na,0\nc,1\nb,2\n")?);
+    let pairs = all(&mut inputs.clone().zip(same.labels()?));
+    assert_eq!(Vec::from_iter(pairs.iter().map(|(x, y)| (as_f64(x)[0], *y))), [(1.0, 0), (2.0, 2), (3.0, 1)]);
+    assert_eq!(as_f64(&all(&mut same.targets()?)[1]), [2.0]);
+    assert_fails(same.classification()?.next(), &["`labels()` or `targets()`"]);
+    assert_fails(
+        inputs.clone().zip(other.labels()?).next(),
+        &["the id `b` the row of `c`", "`zip_unrelated`"],
+    );
+    assert_fails(inputs.clone().batch(2).zip(other.labels()?.batch(2)).next(), &["the id `b`"]);
+    assert_eq!(all(&mut inputs.clone().zip_unrelated(other.labels()?)).len(), 3);
+    assert_eq!(all(&mut inputs.zip(labels("id,y\np,0\nq,1\na,2\n")?.labels()?)).len(), 3);
+    Ok(())
+}
+
+#[test]
+fn a_quoted_blank_in_one_column_is_a_missing_value() -> Result<()> {
+    let text = "x\n1\n\"\"\n\n3\n\"\"\n";
+    assert_fails(read(text, |csv| csv), &["line 3", "the cell is empty"]);
+    assert_eq!(rows(&read(text, |csv| csv.fill_missing(9.0))?), [[1.0], [9.0], [3.0], [9.0]]);
+    assert_eq!(read(text, Csv::drop_missing)?.dropped(), 2);
+    Ok(())
+}
+
+#[test]
+fn dates_with_the_year_last_are_read_as_their_column_shows() -> Result<()> {
+    let order = |times: &str, options: fn(Csv) -> Csv| {
+        let text: String = times.split(',').zip(1..).map(|(time, x)| format!("{time},{x}\n")).collect();
+        let table = read(&format!("t,x\n{text}"), |csv| options(csv.time("t").max_gap(999)))?;
+        Ok(windows_of(&table, 3).concat())
+    };
+    assert_eq!(order("02/01/2015,01/02/2015,1/31/2015", |csv| csv)?, [2.0, 3.0, 1.0]);
+    assert_eq!(
+        order("02.01.2015 00:00:00,01.02.2015 00:00:00,31.01.2015 00:10:00", |csv| csv)?,
+        [1.0, 3.0, 2.0]
+    );
+    assert_eq!(
+        order("1/31/2015 1:00 PM,1/31/2015 12:00 PM,1/31/2015 12:30:00 am", |csv| csv)?,
+        [3.0, 2.0, 1.0]
+    );
+    let unclear = "02/01/2015,01/02/2015,03/01/2015";
+    assert_fails(order(unclear, |csv| csv), &["line 2", "`day_first(true)`"]);
+    assert_eq!(order(unclear, |csv| csv.day_first(true))?, [1.0, 3.0, 2.0]);
+    assert_eq!(order(unclear, |csv| csv.day_first(false))?, [2.0, 1.0, 3.0]);
+    assert_fails(order("13/01/2015,01/14/2015,01/01/2015", |csv| csv), &["line 3", "with the day first"]);
+    Ok(())
+}
+
+#[test]
+fn a_filter_in_the_wrong_place_is_told_the_whole_order() -> Result<()> {
+    let order = ["`split` first, then `shuffle`, and then `filter` on each part"];
+    let is_even = |it: &i64| it % 2 == 0;
+    assert_fails(numbers(20).filter(is_even).split(0.2, 0)?.0.shuffle(0).next(), &order);
+    assert_fails(numbers(20).shuffle(0).filter(is_even).split(0.2, 0), &order);
+    let (train, held) = numbers(20).split(0.2, 0)?;
+    assert_eq!(all(&mut train.shuffle(0).filter(is_even).chain(held.filter(is_even))).len(), 10);
+    Ok(())
 }

@@ -23,6 +23,7 @@ use plan::Plan;
 
 use crate::device::{DType, Device, cpu};
 use crate::error::{ErrorKind, Result, bail, ensure, err};
+use crate::module::preprocessing::{InputCheck, held_by, require_meant_inputs};
 use crate::module::{Forward, Trace};
 use crate::printable::{clipped, printable};
 use crate::shape::{Dim, Shape};
@@ -63,8 +64,9 @@ pub trait Compile<In: Tensors, Out: Tensors>: Forward<In, Out> {
                 }
             };
             cpu::release_unused();
+            let checks = held_by(self.as_field()).into_iter().filter_map(|it| it.1.for_a_plan()).collect();
             Ok(Compiled {
-                core: Core { plan, listing, outline: outline.text, refusals },
+                core: Core { plan, listing, outline: outline.text, refusals, checks },
                 output,
                 input: PhantomData,
             })
@@ -198,6 +200,7 @@ struct Core {
     /// Of the input.
     outline: String,
     refusals: Vec<(usize, Polarity, String)>,
+    checks: Vec<InputCheck>,
 }
 
 #[located]
@@ -245,6 +248,7 @@ impl Core {
         if let Some((.., message)) = self.refusals.iter().find(|it| inputs[it.0].polarity() == Some(it.1)) {
             return Err(err!(Value, "{message}"));
         }
+        require_meant_inputs(&|| self.checks.iter().map(|it| &**it as _).collect(), inputs)?;
         // An output that has the first axis of an input holds the same samples.
         let marked = |(output, symbolic): (Tensor, &Tensor)| {
             let first = symbolic.shape().first().copied();

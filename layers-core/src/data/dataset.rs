@@ -121,10 +121,7 @@ pub trait Dataset: Send {
     where
         Self: Dataset<Item = (Tensor, L)> + Sized + 'static,
     {
-        transform::map_seeded("Transform", self, seed, false, move |(image, label), random| {
-            let (image, moves) = transform.apply_noting(&image, random)?;
-            Ok((image, moves.apply(label)?))
-        })
+        transform::images(self, transform, seed)
     }
 
     /// Computes items on so many threads, at most 256, or with 0 on the reader's. The order stays.
@@ -153,7 +150,7 @@ pub trait Dataset: Send {
         transform::schedule("Prefetch", self, move |schedule| schedule.ahead = count)
     }
 
-    /// Keeps the items that pass. The result is a stream of unknown size.
+    /// Keeps the items that pass. The result is a stream of unknown size, so call `split` and `shuffle` first.
     fn filter<F>(self, keep: F) -> Pipeline<Self::Item>
     where
         Self: Sized + 'static,
@@ -328,6 +325,7 @@ pub trait Dataset: Send {
     /// Pairs each item with that of `other`, such as inputs with targets. The sizes must agree.
     ///
     /// Sides that were shuffled, split, sharded or filtered in different ways are an error, as inputs would lose their targets.
+    /// So are two tables whose [`id`](super::Csv::id)s are in different orders.
     #[doc(alias = "StackDataset")]
     fn zip<D: Dataset + 'static>(self, other: D) -> Pipeline<(Self::Item, D::Item)>
     where

@@ -136,6 +136,10 @@ impl ImageTransform {
         Ok((Tensor::from_vec(image.values, [image.channels, image.size[0], image.size[1]])?, image.moves))
     }
 
+    pub(super) fn normalizes(&self) -> bool {
+        self.steps.iter().any(|it| matches!(it, Step::Normalize { .. }))
+    }
+
     fn then(mut self, step: Step) -> Self {
         self.steps.push(step);
         self

@@ -1,14 +1,13 @@
 //! What a dataset's columns and classes are called, so that two which are used together mean the same.
 
 use std::any::{Any, TypeId};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::digest::spread;
 use super::names::{plain, some_of};
-use super::reading::samples_of;
 use super::samples::Lookup;
-use super::{Columns, Dataset, Samples};
+use super::{Columns, Samples, Vocabulary};
 use crate::Tensor;
 use crate::error::{Result, bail, ensure};
 use crate::module::field::Field;
@@ -16,6 +15,8 @@ use crate::module::preprocessing::held_by;
 
 /// How many samples show what a `map` does to labels.
 const SAMPLES_TO_TRY: usize = 8;
+/// How many show that it merges no classes.
+const SAMPLES_TO_BE_SURE: usize = 512;
 
 type Classes = BTreeMap<usize, String>;
 
@@ -27,9 +28,12 @@ pub(super) struct Meaning {
     features: Arc<[String]>,
     /// The columns of a regression's targets, if they have names.
     targets: Arc<[String]>,
-    /// One for each `map` since the source. They run a user's closure, so only to spare a refusal.
-    maps: Vec<Arc<dyn Fn() -> Fate + Send + Sync>>,
+    /// One for each `map` since the source. They run a user's closure on so many samples, so only where a refusal depends on it.
+    maps: Vec<Arc<dyn Fn(usize) -> Vec<Trial> + Send + Sync>>,
 }
+
+/// What a `map` did to one sample, and its class before and after.
+type Trial = (Fate, Option<(i64, i64)>);
 
 /// What becomes of a label.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,7 +68,25 @@ impl Meaning {
     }
 
     fn fate(&self) -> Fate {
-        self.maps.iter().map(|fate| fate()).max().unwrap_or(Fate::Kept)
+        self.maps.iter().flat_map(|map| map(SAMPLES_TO_TRY)).map(|it| it.0).max().unwrap_or(Fate::Kept)
+    }
+
+    /// A label and its new number, if the `map`s keep the classes apart and only number them anew.
+    fn renumbered(&self) -> Option<(i64, i64)> {
+        (self.fate() == Fate::Changed).then_some(())?;
+        let mut example = None;
+        for map in &self.maps {
+            let pairs: BTreeSet<_> = map(SAMPLES_TO_BE_SURE).into_iter().filter_map(|it| it.1).collect();
+            let (before, after): (BTreeSet<_>, BTreeSet<_>) = pairs.iter().copied().unzip();
+            (before.len() == pairs.len() && after.len() == pairs.len()).then_some(())?;
+            example = example.or(pairs.into_iter().find(|(before, after)| before != after));
+        }
+        example
+    }
+
+    /// This, without the hold that keeps its source in memory.
+    pub(super) fn kept(&self) -> Self {
+        Self { maps: Vec::new(), ..self.clone() }
     }
 
     /// `roles` name this dataset and the other. Tells whether their classes agree at the source.
@@ -115,9 +137,12 @@ fn is_one_name(name: &str, other: &str, other_is_taken: impl FnOnce() -> bool) -
     name == other || ((plain(name) == plain(other) || is_one_number()) && !other_is_taken())
 }
 
+fn is_numbered(classes: &Classes) -> bool {
+    classes.iter().all(|(label, name)| name.parse() == Ok(*label))
+}
+
 /// A label with two names, or a name with two labels.
 fn conflict<'a>(first: &'a Classes, second: &'a Classes) -> Option<[(usize, &'a str); 2]> {
-    let is_numbered = |classes: &Classes| classes.iter().all(|(label, name)| name.parse() == Ok(*label));
     let is_worded = |classes: &Classes| classes.values().all(|name| name.parse::<f64>().is_err());
     // Bare numbers may stand for any words.
     if (is_numbered(first) && is_worded(second)) || (is_worded(first) && is_numbered(second)) {
@@ -134,24 +159,78 @@ fn conflict<'a>(first: &'a Classes, second: &'a Classes) -> Option<[(usize, &'a 
     })
 }
 
-/// Refuses validation data whose labels or columns mean something else than in training. It reads no stream.
-pub(crate) fn require_same_meaning(
-    training: &(impl Dataset + ?Sized),
-    validation: &(impl Dataset + ?Sized),
-) -> Result<()> {
-    let (training, validation) = (samples_of(training, 0)?.plan, samples_of(validation, 0)?.plan);
-    merge(&training.meanings, &validation.meanings, ["the training data", "the validation data"]).map(drop)
+/// Refuses `data` that has a class or a column of the `trained` data in another place. Other names may be another task.
+pub(super) fn require_same_places(trained: &[Meaning], data: &[Meaning]) -> Result<()> {
+    let if_moved = |names: &Arc<[String]>, others: &[String]| {
+        let places: HashMap<String, usize> = names.iter().map(|it| plain(it)).zip(0..).collect();
+        let is_moved = |(at, name): (usize, &String)| places.get(&plain(name)).is_some_and(|it| *it != at);
+        if others.iter().enumerate().any(is_moved) { names.clone() } else { Arc::default() }
+    };
+    for (own, other) in trained.iter().zip(data).filter(|_| trained.len() == data.len()) {
+        let names: BTreeSet<String> = own.classes.values().map(|it| plain(it)).collect();
+        let is_same_task =
+            other.classes.len() <= names.len() && other.classes.values().any(|it| names.contains(&plain(it)));
+        let own = Meaning {
+            classes: if is_same_task { own.classes.clone() } else { Arc::default() },
+            features: if_moved(&own.features, &other.features),
+            targets: if_moved(&own.targets, &other.targets),
+            maps: Vec::new(),
+        };
+        own.require_same(other, ["the data that `fit` trained on", "the data to evaluate on"])?;
+    }
+    Ok(())
 }
 
-/// Refuses data whose labels or columns mean something else than the model's own [`Columns`] say.
+fn held<T: Any>(model: &dyn Field) -> Vec<&T> {
+    held_by(model).into_iter().filter_map(|(_, it)| (it as &dyn Any).downcast_ref()).collect()
+}
+
+/// Refuses data whose labels or columns mean something else than the model's own [`Columns`] or [`Vocabulary`] say.
 pub(crate) fn require_meant_for<T>(model: &dyn Field, data: &Samples<T>) -> Result<()> {
-    let held = held_by(model).into_iter().filter_map(|(_, it)| (it as &dyn Any).downcast_ref::<Columns>());
-    match (&Vec::from_iter(held)[..], &data.plan.meanings[..]) {
-        ([columns], [meaning]) => {
-            columns.meaning_of_samples().require_same(meaning, ["the model", "the data"]).map(drop)
-        }
-        _ => Ok(()),
+    let [meaning] = &data.plan.meanings[..] else { return Ok(()) };
+    if let [columns] = held::<Columns>(model)[..] {
+        columns.meaning_of_samples().require_same(meaning, ["the model", "the data"])?;
     }
+    require_listed_alike(model, meaning)
+}
+
+/// A vocabulary is taken for the classes if it alone has all their names, and no token for unknown ones.
+fn require_listed_alike(model: &dyn Field, meaning: &Meaning) -> Result<()> {
+    let mut lists = held::<Vocabulary>(model);
+    lists.retain(|it| it.is_closed() && meaning.classes.values().all(|name| it.id(name).is_ok()));
+    let ([list], false) = (&lists[..], is_numbered(&meaning.classes)) else { return Ok(()) };
+    let own = Meaning::default().with_classes(list.names().map(String::from).enumerate());
+    own.require_same(meaning, ["the model's `Vocabulary`", "the data"]).map(drop)
+}
+
+/// Refuses training data whose labels are not the places of their names among the classes that the model holds.
+pub(crate) fn require_labels_as_held<T>(model: &dyn Field, data: &Samples<T>) -> Result<()> {
+    let [meaning] = &data.plan.meanings[..] else { return Ok(()) };
+    require_listed_alike(model, meaning)?;
+    // A vocabulary beside the columns is there to name other classes than theirs.
+    let mut lists: Vec<Vec<&str>> = held::<Vocabulary>(model).iter().map(|it| it.names().collect()).collect();
+    if lists.is_empty() {
+        lists.extend(
+            held::<Columns>(model)
+                .iter()
+                .filter_map(|it| Some(it.classes()?.iter().map(|it| &**it).collect())),
+        );
+    }
+    let is_as_read =
+        |list: &[&str]| meaning.classes.iter().all(|(label, name)| list.get(*label) == Some(&&**name));
+    if let [list] = &lists[..]
+        && !meaning.classes.is_empty()
+        && is_as_read(list)
+        && let Some((before, after)) = meaning.renumbered()
+    {
+        bail!(
+            Data,
+            "a `map` turns label {before} into {after}, but the model holds the classes as they were read, so it would give \
+             predictions the wrong names; in place of the `map`, list the classes in `with_classes`, in the order that you \
+             want, or have the model hold a `Vocabulary` in that order"
+        );
+    }
+    Ok(())
 }
 
 /// What the items of one dataset and then another mean.
@@ -159,7 +238,7 @@ pub(super) fn chain(first: &[Meaning], second: &[Meaning]) -> Result<Vec<Meaning
     merge(first, second, ["the first dataset of `chain`", "the second"])
 }
 
-fn merge(first: &[Meaning], second: &[Meaning], roles: [&str; 2]) -> Result<Vec<Meaning>> {
+pub(super) fn merge(first: &[Meaning], second: &[Meaning], roles: [&str; 2]) -> Result<Vec<Meaning>> {
     if first.len() != second.len() {
         return Ok(std::cmp::max_by_key(first, second, |it| it.len()).to_vec());
     }
@@ -186,28 +265,28 @@ pub(super) fn note_map<T: Send + 'static, U: Send + 'static>(
         return;
     }
     let lookups = before.zip(after.access.indexed());
-    let fate = Arc::new(move || {
+    let map = Arc::new(move |count| {
         if TypeId::of::<U>() == TypeId::of::<Tensor>() {
-            return Fate::Dropped;
+            return vec![(Fate::Dropped, None)];
         }
-        let Some(((size, before), (_, after))) = &lookups else { return Fate::Kept };
-        let tried = |index| Some(fate_of(&before(index).run().ok()?, &after(index).run().ok()?));
-        spread(*size, SAMPLES_TO_TRY).filter_map(tried).max().unwrap_or(Fate::Kept)
+        let Some(((size, before), (_, after))) = &lookups else { return Vec::new() };
+        let tried = |index| Some(trial(&before(index).run().ok()?, &after(index).run().ok()?));
+        spread(*size, count).filter_map(tried).collect()
     });
-    after.plan.meanings.iter_mut().for_each(|meaning| meaning.maps.push(fate.clone()));
+    after.plan.meanings.iter_mut().for_each(|meaning| meaning.maps.push(map.clone()));
 }
 
 /// A label counts as kept unless the sample shows otherwise.
-fn fate_of(before: &dyn Any, after: &dyn Any) -> Fate {
+fn trial(before: &dyn Any, after: &dyn Any) -> Trial {
     let label = |sample: &dyn Any| sample.downcast_ref::<(Tensor, i64)>().map(|(_, label)| *label);
     let target = |sample: &dyn Any| sample.downcast_ref::<(Tensor, Tensor)>()?.1.to_le_bytes().ok();
-    if target(before).is_some_and(|before| target(after) == Some(before)) {
-        return Fate::Kept;
-    }
-    match (label(before).zip(label(after)), after.downcast_ref::<(Tensor, Tensor)>()) {
+    let labels = label(before).zip(label(after));
+    let fate = match (labels, after.downcast_ref::<(Tensor, Tensor)>()) {
+        _ if target(before).is_some_and(|before| target(after) == Some(before)) => Fate::Kept,
         (Some((before, after)), _) if before != after => Fate::Changed,
         // An autoencoder's target, or a second view.
         (_, Some((input, target))) if input.shape() == target.shape() => Fate::Dropped,
         _ => Fate::Kept,
-    }
+    };
+    (fate, labels)
 }

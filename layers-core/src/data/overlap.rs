@@ -3,17 +3,22 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+
 use super::digest::Content;
 use super::task::Row;
-use super::{Dataset, Samples, Standardize, samples_of};
-use crate::Module;
-use crate::error::{Result, ensure};
-use crate::module::field::Field;
-use crate::module::walk::weights;
+use super::{Samples, Standardize};
+use crate::error::{Result, bail, ensure};
 
 /// An overlap is looked for among so many samples of each side.
 const MAX_SAMPLES: usize = 1 << 20;
-pub(super) const CUTS: [&str; 4] = ["split", "split_by_time", "folds", "folds_by_time"];
+
+/// One part of a split or a fold.
+#[derive(Clone, PartialEq)]
+pub(super) struct Cut {
+    pub(super) step: String,
+    pub(super) is_held: bool,
+}
 
 /// What the [`Row`]s of some of a dataset's items count.
 #[derive(Clone, Default)]
@@ -23,7 +28,9 @@ pub(super) struct Source {
     /// Its own, and those of what was zipped to it.
     pub(super) contents: Vec<Content>,
     /// The splits and folds since.
-    pub(super) cuts: Vec<String>,
+    pub(super) cuts: Vec<Cut>,
+    /// Whether a `take` has left out some.
+    pub(super) is_taken: bool,
     pub(super) is_list: bool,
     /// Whether it may be a list of indices or names, for which a `map` fetches the data.
     pub(super) may_be_keys: bool,
@@ -51,7 +58,9 @@ impl Source {
     }
 
     fn describe(&self) -> String {
-        if self.cuts.is_empty() { "not split".into() } else { format!("`{}`", self.cuts.join("` and `")) }
+        let steps =
+            Vec::from_iter(self.cuts.iter().map(|it| &*it.step).chain(self.is_taken.then_some("take")));
+        if steps.is_empty() { "not split".into() } else { format!("`{}`", steps.join("` and `")) }
     }
 }
 
@@ -71,6 +80,42 @@ impl Rows {
         })
     }
 
+    pub(super) fn is_a_part(&self) -> bool {
+        self.sources.iter().any(|it| it.is_taken || !it.cuts.is_empty())
+    }
+
+    pub(super) fn first(self, count: usize) -> Self {
+        Self { size: self.size.min(count), ..self }
+    }
+
+    /// Refuses the rows of two tables that have the same ids, but in other places.
+    pub(super) fn require_same_ids(&self, other: &Self) -> Result<()> {
+        let tables = |rows: &Self| -> Vec<String> {
+            rows.sources.iter().filter(|it| it.ids.is_some()).map(|it| it.recipe.clone()).collect()
+        };
+        let (own, others) = (tables(self), tables(other));
+        if own.is_empty() || others.is_empty() || own == others {
+            return Ok(());
+        }
+        let (own, others) = (self.ids(), other.ids());
+        let known: HashSet<&str> = others.iter().copied().filter(|it| !it.is_empty()).collect();
+        let is_astray = |(a, b): &(&&str, &&str)| a != b && !b.is_empty() && known.contains(**a);
+        let Some((a, b)) = own.iter().zip(&others).find(is_astray) else { return Ok(()) };
+        // Ids of two kinds of things may be alike by chance.
+        ensure!(
+            2 * own.iter().filter(|it| known.contains(**it)).count() <= own.len(),
+            Data,
+            "`zip` pairs rows by their place, and would give the id `{a:.40}` the row of `{b:.40}`; put both files in one \
+             order, or use `zip_unrelated` if the ids need not match"
+        );
+        Ok(())
+    }
+
+    fn ids(&self) -> Vec<&str> {
+        let id = |row: Row| self.sources[row.source].ids.as_ref().map_or("", |ids| ids.id(row.index));
+        (0..self.size.min(MAX_SAMPLES)).map(&*self.row).map(id).collect()
+    }
+
     pub(super) fn seen(self) -> Seen {
         let mut rows = vec![HashSet::new(); self.sources.len()];
         (0..self.size.min(MAX_SAMPLES)).map(&*self.row).for_each(|it| _ = rows[it.source].insert(it.index));
@@ -83,6 +128,7 @@ impl Rows {
             };
             source.cuts.retain(|cut| !part.source.cuts.contains(cut));
             part.source.cuts.extend(source.cuts);
+            part.source.is_taken |= source.is_taken;
             part.rows.extend(rows);
         }
         Seen(parts)
@@ -94,8 +140,25 @@ struct Part {
     rows: HashSet<usize>,
 }
 
+impl Part {
+    /// Whether both are from a `take`, and each has rows that the other lacks, as the parts of a split have.
+    fn is_taken_apart_from(&self, other: &Self) -> bool {
+        (self.source.is_taken && other.source.is_taken)
+            && !(self.rows.is_subset(&other.rows) || self.rows.is_superset(&other.rows))
+    }
+
+    /// Whether this seems to be held out from `seen`, rather than to be that, or all the data.
+    fn seems_held_out_from(&self, seen: &Self) -> bool {
+        let is_held = self.source.cuts.iter().any(|it| it.is_held && !seen.source.cuts.contains(it));
+        let is_whole = self.rows.len() > seen.rows.len() && self.rows.is_superset(&seen.rows);
+        (is_held && !is_whole) || self.is_taken_apart_from(seen)
+    }
+}
+
+type Scales<'a> = IndexMap<String, &'a Standardize>;
+
 /// The rows that a dataset has of each source.
-pub(crate) struct Seen(Vec<Part>);
+pub(super) struct Seen(Vec<Part>);
 
 impl Seen {
     /// This, without the hold that keeps its sources in memory. Only with digests does it know a copy of one.
@@ -107,53 +170,70 @@ impl Seen {
         Arc::new(self)
     }
 
-    /// What a trainer's weights are to remember of `training`, if that is a part of a split.
-    pub(crate) fn in_training(training: &(impl Dataset + ?Sized)) -> Result<Option<Arc<Self>>> {
-        let rows = Rows::of(&samples_of(training, 0)?);
-        Ok(rows.filter(|it| it.sources.iter().any(|it| !it.cuts.is_empty())).map(|it| it.seen().kept(false)))
+    pub(super) fn is_cut(&self) -> bool {
+        self.0.iter().any(|it| !it.source.cuts.is_empty())
     }
 
-    pub(crate) fn note_in(self: Arc<Self>, model: &dyn Field) {
-        let trained = weights(model).into_iter().filter(|it| it.is_param && !it.slot.is_frozen());
-        trained.for_each(|it| it.slot.set_trained_on(self.clone()));
+    /// Whether both are the same parts of the same sources.
+    pub(super) fn is_part_alike(&self, other: &Self) -> bool {
+        let is_same = |(a, b): (&Part, &Part)| a.source.cuts == b.source.cuts && a.source.is(&b.source);
+        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(is_same)
     }
 
     fn sharing_rows_with(&self, held: &Part) -> Option<&Part> {
         self.0.iter().find(|it| !it.rows.is_disjoint(&held.rows) && it.source.is(&held.source))
     }
-}
 
-/// Refuses validation data with samples that are in the training data, or that the model has seen already.
-pub(crate) fn require_held_out(
-    model: &impl Module,
-    training: &(impl Dataset + ?Sized),
-    validation: &(impl Dataset + ?Sized),
-) -> Result<()> {
-    let rows = Rows::of(&samples_of(training, 0)?).zip(Rows::of(&samples_of(validation, 0)?));
-    let Some((trained, held)) = rows.map(|(a, b)| (a.seen(), b.seen())) else { return Ok(()) };
-    for held in &held.0 {
-        if let Some(trained) = trained.sharing_rows_with(held) {
-            require_on_purpose(trained, held)?;
-            continue;
+    /// Refuses validation data with samples that are `trained` on, or that `earlier` runs or `scales` have seen.
+    pub(super) fn require_held_out(
+        &self,
+        trained: &Self,
+        earlier: &[Arc<Self>],
+        scales: &Scales<'_>,
+    ) -> Result<()> {
+        for held in &self.0 {
+            if let Some(trained) = trained.sharing_rows_with(held) {
+                require_on_purpose(trained, held)?;
+                continue;
+            }
+            trained.0.iter().try_for_each(|trained| require_other_ids(trained, held))?;
+            require_not_seen_before(held, earlier, scales, &|_| true)?;
         }
-        trained.0.iter().try_for_each(|trained| require_other_ids(trained, held))?;
-        require_not_trained_before(model, held)?;
-        for (path, scale) in model.submodules::<Standardize>() {
-            ensure!(
-                scale.fitted_on.as_ref().is_none_or(|seen| seen.sharing_rows_with(held).is_none()),
-                Data,
-                "the `Standardize` at `{path}` was fitted on samples that are held out for validation; split first, and \
-                 give `Standardize::fit` only the training part"
-            );
-        }
+        Ok(())
     }
-    Ok(())
+
+    /// The same for data that may be anything, and so counts only where it seems to be held out.
+    pub(super) fn require_unseen(
+        &self,
+        trained: Option<&Self>,
+        earlier: &[Arc<Self>],
+        scales: &Scales<'_>,
+    ) -> Result<()> {
+        for held in &self.0 {
+            match trained.and_then(|it| it.sharing_rows_with(held)) {
+                Some(trained) if held.seems_held_out_from(trained) => bail!(
+                    Data,
+                    "the data to evaluate on is {}, but `fit` trained the model on some of it, as the training data was {}; \
+                     take both from one call, as in `let (train, test) = data.split(0.2, 0)?`, or to score what was trained \
+                     on, pass the training data or all the data",
+                    held.source.describe(),
+                    trained.source.describe()
+                ),
+                Some(_) => {}
+                None => {
+                    require_not_seen_before(held, earlier, scales, &|seen| held.seems_held_out_from(seen))?
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 /// To score the part that is trained on, or some of it, is deliberate.
 fn require_on_purpose(trained: &Part, held: &Part) -> Result<()> {
     ensure!(
-        trained.source.cuts == held.source.cuts || trained.rows == held.rows,
+        (trained.source.cuts == held.source.cuts && !held.is_taken_apart_from(trained))
+            || trained.rows == held.rows,
         Data,
         "{} of the {} validation samples are also trained on, as the training data is {} and the validation data is {}; \
          take both from one call, as in `let (train, validation) = data.split(0.2, 0)?`, and `chain` copies of samples \
@@ -195,21 +275,34 @@ fn require_other_ids(trained: &Part, held: &Part) -> Result<()> {
     Ok(())
 }
 
-/// Only another fold or split of the same data counts: to pretrain on more than is then fine-tuned on is deliberate.
-fn require_not_trained_before(model: &dyn Field, held: &Part) -> Result<()> {
-    let mut tried = HashSet::new();
-    let mut runs = weights(model).into_iter().filter_map(|it| it.slot.trained_on()?.downcast::<Seen>().ok());
-    runs.try_for_each(|seen| {
-        let earlier = tried.insert(Arc::as_ptr(&seen)).then(|| seen.sharing_rows_with(held)).flatten();
-        let Some(Part { source, .. }) = earlier else { return Ok(()) };
-        ensure!(
-            source.cuts.len() != held.source.cuts.len() || source.cuts == held.source.cuts,
+/// `counts` tells whether it is a leak that `held` has rows of a part.
+fn require_not_seen_before(
+    held: &Part,
+    earlier: &[Arc<Seen>],
+    scales: &Scales<'_>,
+    counts: &dyn Fn(&Part) -> bool,
+) -> Result<()> {
+    // Only another fold or split of the same data counts: to pretrain on more than is then fine-tuned on is deliberate.
+    let cuts = &held.source.cuts;
+    let is_rival = |it: &&Part| it.source.cuts.len() == cuts.len() && it.source.cuts != *cuts && counts(it);
+    if let Some(Part { source, .. }) =
+        earlier.iter().find_map(|it| it.sharing_rows_with(held).filter(is_rival))
+    {
+        bail!(
             Data,
-            "an earlier `fit` trained the model on {}, which has samples of the validation data, {}; make a new model for \
-             each fold or split, or leave out `validation`",
+            "an earlier `fit` trained the model on {}, which has samples of the held-out data, {}; make a new model for \
+             each fold or split",
             source.describe(),
             held.source.describe()
         );
-        Ok(())
-    })
+    }
+    for (path, scale) in scales {
+        ensure!(
+            !scale.fitted_on.as_ref().and_then(|it| it.sharing_rows_with(held)).is_some_and(counts),
+            Data,
+            "the `Standardize` at `{path}` was fitted on samples that are held out; split first, and give \
+             `Standardize::fit` only the training part"
+        );
+    }
+    Ok(())
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::digest::Content;
 use super::meaning::Meaning;
-use super::overlap::{CUTS, Rows, Source};
+use super::overlap::{Cut, Rows, Source};
 use super::workers::Schedule;
 use crate::error::{Result, bail};
 
@@ -39,6 +39,8 @@ pub(super) enum Fact {
     RedrawnSeeded,
     /// A user's code may bring data that `contents` does not cover.
     UnseenData,
+    /// A `transform` has normalised the images.
+    Normalized,
     /// It stays the last, as it gives their number.
     Batched,
 }
@@ -129,11 +131,20 @@ impl Plan {
         epoch: Option<u64>,
         step: fmt::Arguments<'_>,
     ) -> Self {
-        if CUTS.contains(&adaptor) {
-            self.sources.iter_mut().for_each(|source| source.cuts.push(step.to_string()));
-        }
         self.moves.push(Move { adaptor, step: step.to_string(), size, epoch });
         self.step(step)
+    }
+
+    /// A [move](Self::moving) that gives one part of a split or a fold.
+    pub(super) fn cutting(
+        mut self,
+        adaptor: &'static str,
+        size: Option<usize>,
+        is_held: bool,
+        step: fmt::Arguments<'_>,
+    ) -> Self {
+        self.sources.iter_mut().for_each(|source| source.cuts.push(Cut { step: step.to_string(), is_held }));
+        self.moving(adaptor, size, None, step)
     }
 
     pub(super) fn step(mut self, step: fmt::Arguments<'_>) -> Self {
@@ -209,6 +220,12 @@ impl Plan {
         }
     }
 
+    /// The one order in which a filter goes with a split and a shuffle, if a filter is what made this a stream.
+    pub(super) fn order_with_filter(&self, split: &str, shuffle: &str) -> Option<String> {
+        let filter = self.cause(Fact::Sifted).filter(|_| self.source_size.is_some())?;
+        Some(format!("the order is any `{split}` first, then `{shuffle}`, and then `{filter}` on each part"))
+    }
+
     pub(super) fn require_no_copies(&self, adaptor: &str) -> Result<()> {
         let Some(cause) = self.cause(Fact::Repeated) else { return Ok(()) };
         bail!(
@@ -220,10 +237,11 @@ impl Plan {
     /// Refuses an order that changes, for an `adaptor` that knows samples by their place.
     pub(super) fn require_fixed_order(&self, adaptor: &str) -> Result<()> {
         let Some(cause) = self.cause(Fact::Reordered) else { return Ok(()) };
+        let order = self.order_with_filter(adaptor, cause).map(|it| format!(": {it}")).unwrap_or_default();
         bail!(
             Data,
             "`{adaptor}` needs each sample in the same place in every epoch, but `{cause}` moves them; \
-             call `{adaptor}` before `{cause}`"
+             call `{adaptor}` before `{cause}`{order}"
         )
     }
 }

@@ -70,6 +70,10 @@ impl Vocabulary {
         self
     }
 
+    pub(super) fn is_closed(&self) -> bool {
+        self.unknown.is_none()
+    }
+
     /// The number of names, which is the size of an embedding or of the logits.
     pub fn size(&self) -> usize {
         self.names.len()

@@ -5,7 +5,7 @@ use super::describe::{describe_briefly, heading};
 use super::field::{Field, View};
 use super::observe::Watch;
 use super::path::join;
-use super::preprocessing::require_meant_inputs;
+use super::preprocessing::{held_by, require_meant_inputs};
 use super::reach;
 use super::walk::each;
 use crate::error::{Error, Place, Result, ensure};
@@ -29,7 +29,7 @@ pub(super) fn call<In: Tensors, Out: Tensors>(
     };
     let mut output = None;
     enter(cell, &inputs, &mut |watch| {
-        require_meant_inputs(cell, &inputs)?;
+        require_meant_inputs(&|| held_by(cell).into_iter().map(|it| it.1).collect(), &inputs)?;
         output = Some(match watch {
             None => forward(input)?,
             Some(watch) => {

@@ -1,6 +1,7 @@
 //! The cells that tell what a model's raw input and its classes mean, as checkpoints, exports and calls find them.
 
 use std::any::Any;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use super::field::Field;
 use super::walk::walk;
@@ -20,7 +21,14 @@ pub(crate) trait Preprocessing: Any {
     fn require_read_alike(&self, _other: &dyn Any) -> Result<()> {
         Ok(())
     }
+
+    /// A copy of one that may refuse an input, for a plan that outlives the model.
+    fn for_a_plan(&self) -> Option<InputCheck> {
+        None
+    }
 }
+
+pub(crate) type InputCheck = Box<dyn Preprocessing + Send + Sync + UnwindSafe + RefUnwindSafe>;
 
 /// Each type submits one to `inventory`, since the cells are in a folder that their users cannot import.
 pub(crate) struct Cast(fn(&dyn Any) -> Option<&dyn Preprocessing>);
@@ -43,11 +51,15 @@ pub(crate) fn held_by(model: &dyn Field) -> Vec<(String, &dyn Preprocessing)> {
     found
 }
 
-/// Refuses the rows of a table that was not read as `model` says. Of several, it is not known which is for which.
-pub(super) fn require_meant_inputs(model: &dyn Field, inputs: &[Tensor]) -> Result<()> {
+/// Refuses the rows of a table that was not read as the cells that are `held` say. Of several, it is not known which is
+/// for which.
+pub(crate) fn require_meant_inputs<'a>(
+    held: &dyn Fn() -> Vec<&'a dyn Preprocessing>,
+    inputs: &[Tensor],
+) -> Result<()> {
     let mut read_as = inputs.iter().filter_map(Tensor::columns);
     let (Some(columns), None) = (read_as.next(), read_as.next()) else { return Ok(()) };
-    let mut held = held_by(model);
-    held.retain(|(_, it)| <dyn Any>::type_id(*it) == columns.type_id());
-    if let [(_, only)] = held[..] { only.require_read_alike(columns) } else { Ok(()) }
+    let mut held = held();
+    held.retain(|it| <dyn Any>::type_id(*it) == columns.type_id());
+    if let [only] = held[..] { only.require_read_alike(columns) } else { Ok(()) }
 }

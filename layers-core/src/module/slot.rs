@@ -271,6 +271,7 @@ impl Slot {
         self.set_altered(true);
         change(raw);
         *raw = raw.clone().into_weight();
+        state.trained_on = None;
         Ok(())
     }
 

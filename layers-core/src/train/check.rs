@@ -2,7 +2,9 @@
 
 use super::Trainer;
 use super::scores::VALIDATION;
-use crate::data::{DataMark, ReadDataset, require_held_out, require_same_meaning, samples_of, unread_epoch};
+use crate::data::{
+    DataMark, ReadDataset, require_fit_to_validate, require_labels_as_held, samples_of, unread_epoch,
+};
 use crate::error::{Result, ensure};
 use crate::module::{Gradients, Module};
 use crate::optim::Ema;
@@ -13,8 +15,7 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
     pub(super) fn check(&self) -> Result<[DataMark; 2]> {
         self.check_options()?;
         if let Some(validation) = &self.validation {
-            require_same_meaning(&self.batches, validation)?;
-            require_held_out(&*self.model, &self.batches, validation)?;
+            require_fit_to_validate(&*self.model, &self.batches, validation)?;
         }
         let mut marks = <[DataMark; 2]>::default();
         let roles = [("training", Some(&self.batches)), ("validation", self.validation.as_ref())];
@@ -22,6 +23,9 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             let Some(batches) = batches else { continue };
             let samples = samples_of(batches, 0)?;
             samples.require_hidden_label()?;
+            if role == "training" {
+                require_labels_as_held(&*self.model, &samples)?;
+            }
             // A callback may be what ends the run.
             if role == "validation" || self.on_step.is_empty() {
                 samples.require_end(&format!("an epoch of {role}"))?;

@@ -4,7 +4,6 @@
 //! steps, where no gradient is pending.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use indexmap::IndexMap;
 
@@ -18,7 +17,7 @@ use super::means::Means;
 use super::progress::Progress;
 use super::scores::{LOSS, VALIDATION, for_model, score_each, scored};
 use super::{History, Record, Trainer, TrainingState};
-use crate::data::{ReadDataset, Seen};
+use crate::data::{ReadDataset, TrainedOn};
 use crate::error::{Result, ensure};
 use crate::module::walk::weights;
 use crate::module::{Module, modes};
@@ -34,7 +33,7 @@ pub(super) struct Fit<'a, M, B> {
     /// Whether the first checkpoint waits for the step that builds the model.
     pub(super) is_unsaved: bool,
     /// For the weights to remember.
-    pub(super) trained_on: Option<Arc<Seen>>,
+    pub(super) trained_on: TrainedOn,
 }
 
 impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
@@ -69,7 +68,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
                 false => self.progress.say(format_args!("{what}, are gone from the folder")),
             }
         }
-        self.trained_on.into_iter().for_each(|it| it.note_in(self.trainer.model));
+        self.trained_on.note_in(self.trainer.model);
         modes::finish_training(self.trainer.model);
         Ok(self.ledger.history)
     }

@@ -6,7 +6,7 @@ use super::means::Means;
 use super::metrics::Metric;
 use super::metrics::metric::{IntoMetric, Reading};
 use super::tally::Tally;
-use crate::data::{Dataset, Samples, require_meant_for, samples_of};
+use crate::data::{Dataset, Samples, require_fit_to_evaluate, require_meant_for, samples_of};
 use crate::device::{DType, Device};
 use crate::error::{Result, ensure};
 use crate::module::walk::weights;
@@ -190,12 +190,16 @@ impl From<Tensor> for Scores {
 /// The loss and each metric over the first epoch of `batches`, by name, as [`Scores`] combine.
 ///
 /// The model is in evaluation mode meanwhile. Neither it nor the dataset is changed.
+///
+/// Until they are changed or loaded, weights remember their `fit`. It is then an error to score a held-out part that they
+/// have seen, or data with their classes or columns in other places. The training data, or all the data, may be scored.
 #[located]
 pub fn evaluate<M: Module, B: Tensors + Send, S: IntoScores>(
     model: &mut M,
     batches: &(impl Dataset<Item = B> + ?Sized),
     mut loss: impl FnMut(&M, &B) -> Result<S>,
 ) -> Result<IndexMap<String, f64>> {
+    require_fit_to_evaluate(model, batches)?;
     let each =
         score_each(model, samples_of(batches, 0)?, &mut |model, batch| scored(loss(model, batch), batch))?;
     Means::of_dataset(each)?.required("the data to evaluate on")

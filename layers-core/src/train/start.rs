@@ -7,7 +7,7 @@ use super::folder::Folder;
 use super::ledger::{Ledger, Setup};
 use super::progress::Progress;
 use super::state::Stored;
-use crate::data::{ReadDataset, Seen, begin_epoch, unread_epoch};
+use crate::data::{ReadDataset, TrainedOn, begin_epoch, unread_epoch};
 use crate::device::DType;
 use crate::error::{Error, Result};
 use crate::module::build::require_built;
@@ -24,7 +24,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         let needs_scaler = trainer.method.autocast == Some(DType::F16)
             || trainer.model.named_parameters().values().any(is_half);
         trainer.scaler = needs_scaler.then(GradScaler::new);
-        let trained_on = Seen::in_training(&trainer.batches)?;
+        let trained_on = TrainedOn::new(trainer.model, &trainer.batches)?;
         #[cfg(feature = "mpi")]
         trainer.join(&mut marks)?;
         let mut ledger = Ledger::default();

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
 use crate::data::meaning;
+use crate::data::overlap::Rows;
 use crate::data::pipeline::opener;
 use crate::data::plan::{Cycling, Fact, Move, Plan};
 use crate::data::random::{StepStream, mix};
@@ -54,7 +55,7 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
     right: B,
     are_related: bool,
 ) -> Pipeline<(A::Item, B::Item)> {
-    let right = opener(right);
+    let (right, must_check_ids) = (opener(right), AtomicBool::new(are_related));
     Pipeline::adapt("Zip", left, move |left, epoch| {
         let right = right(epoch)?;
         let sizes = left.size().zip(right.size());
@@ -62,6 +63,11 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
             ensure!(a == b, Data, "`zip` expects datasets of one size, but they have {a} and {b} items");
         }
         let sifted_by = if are_related { require_same_moves(&left.plan, &right.plan)? } else { None };
+        // Both sides move alike, so one epoch shows all.
+        if must_check_ids.load(Ordering::Relaxed) {
+            Rows::of(&left).zip(Rows::of(&right)).map_or(Ok(()), |(a, b)| a.require_same_ids(&b))?;
+            must_check_ids.store(false, Ordering::Relaxed);
+        }
         let skips = [&left.plan.cycling.skips[..], &right.plan.cycling.skips];
         let skips = if skips.iter().any(|it| it.is_empty()) { Vec::new() } else { skips.concat() };
         let mut sources = left.plan.sources.clone();

@@ -14,7 +14,9 @@ use crate::error::{Result, ensure};
 
 pub(in crate::data) fn shuffle<D: Dataset + 'static>(input: D, seed: u64) -> Pipeline<D::Item> {
     Pipeline::adapt("Shuffle", input, move |samples, epoch| {
-        let (size, lookup) = samples.random_access("shuffle", "shuffle earlier, or use `shuffle_buffer`")?;
+        let order = samples.plan.order_with_filter("split", "shuffle").unwrap_or("shuffle earlier".into());
+        let (size, lookup) =
+            samples.random_access("shuffle", &format!("{order}, or use `shuffle_buffer`"))?;
         let plan = samples.plan.moving("shuffle", Some(size), Some(epoch), format_args!("shuffle({seed})"));
         let plan = plan.with(Fact::Reordered, "shuffle");
         let order = Random::keyed(Purpose::Shuffle, seed, epoch, 0).permutation(size)?;
@@ -86,8 +88,12 @@ pub(in crate::data) fn split<D: Dataset + 'static>(
                 Data,
                 "`split` needs the same samples in every epoch, but their number changed in epoch {epoch}"
             );
-            let plan =
-                samples.plan.moving("split", size, None, format_args!("split({fraction}, {seed})[{part}]"));
+            let plan = samples.plan.cutting(
+                "split",
+                size,
+                part == 1,
+                format_args!("split({fraction}, {seed})[{part}]"),
+            );
             let plan = plan.with(Fact::Scattered, "split");
             Ok(match (chosen.clone(), samples.access) {
                 (Some(chosen), Access::Indexed(_, lookup)) => {

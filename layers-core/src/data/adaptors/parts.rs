@@ -60,8 +60,11 @@ fn part<T: Send + 'static>(
             checksum(&chosen)
         );
         let scatters = !cuts.is_in_time && !samples.plan.is(Fact::Grouped);
-        let plan =
-            samples.plan.moving(adaptor, Some(size), None, step).with_if(scatters, Fact::Scattered, adaptor);
+        let plan = samples.plan.cutting(adaptor, Some(size), is_held, step).with_if(
+            scatters,
+            Fact::Scattered,
+            adaptor,
+        );
         Ok(Samples::lookup(plan, chosen.len(), move |index| lookup(chosen[index])))
     })
 }

@@ -88,7 +88,10 @@ pub(in crate::data) fn take<D: Dataset + 'static>(input: D, count: usize) -> Pip
             skipped.store((epoch as usize).wrapping_mul(count).wrapping_mul(stride), Ordering::Relaxed);
         }
         let access = match access {
-            Access::Indexed(size, lookup) => Access::Indexed(size.min(count), lookup),
+            Access::Indexed(size, lookup) => {
+                plan.sources.iter_mut().for_each(|source| source.is_taken |= count < size);
+                Access::Indexed(size.min(count), lookup)
+            }
             Access::Stream(size, tasks) => {
                 let size = size.map(|size| size.min(count)).or(plan.cycling.endless.then_some(count));
                 Access::Stream(size, Box::new(tasks.take(count)))

@@ -6,7 +6,8 @@ use crate::Result;
 use crate::data::plan::Fact;
 use crate::data::random::{Purpose, StepStream, mix};
 use crate::data::workers::Schedule;
-use crate::data::{Dataset, Pipeline, Random, Samples, meaning};
+use crate::data::{Dataset, ImageTransform, Pipeline, Random, Samples, meaning};
+use crate::tensor::{Tensor, Tensors};
 
 /// A step that keeps the labels and holds no data of its own, such as stacking a batch.
 pub(in crate::data) fn apply<D: Dataset + 'static, U: Send + 'static>(
@@ -41,6 +42,21 @@ pub(in crate::data) fn map_seeded<D: Dataset + 'static, U: Send + 'static>(
         let f = Arc::new(move |item, key| f(item, &mut Random::keyed(Purpose::Map, seed, epoch, key)));
         let change = |samples| each(samples, f, move |key| mix(key, step));
         Ok(if is_users { by_user(samples, change) } else { change(samples) })
+    })
+}
+
+pub(in crate::data) fn images<L: Tensors + Send + 'static>(
+    input: impl Dataset<Item = (Tensor, L)> + 'static,
+    steps: ImageTransform,
+    seed: u64,
+) -> Pipeline<(Tensor, L)> {
+    let normalizes = steps.normalizes();
+    let input = Pipeline::adapt("Transform", input, move |samples, _| {
+        Ok(Samples { plan: samples.plan.with_if(normalizes, Fact::Normalized, "transform"), ..samples })
+    });
+    map_seeded("Transform", input, seed, false, move |(image, label), random| {
+        let (image, moves) = steps.apply_noting(&image, random)?;
+        Ok((image, moves.apply(label)?))
     })
 }
 

@@ -139,6 +139,7 @@ impl World {
                 );
             }
             self.require_in_step("evaluate", model)?;
+            crate::data::require_fit_to_evaluate(model, batches)?;
             self.score_all(model, mark.samples(batches)?, &mut |model, batch| scored(loss(model, batch), batch))?.required("the data to evaluate on")
         })
     }

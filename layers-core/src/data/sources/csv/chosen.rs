@@ -93,7 +93,12 @@ impl<'a> Chosen<'a> {
                 names[*column]
             );
         }
-        ensure!(!features.is_empty(), Data, "no column is left as a feature, of {}", some_of(names));
+        ensure!(
+            !(features.is_empty() && labels.is_empty()),
+            Data,
+            "no column is left as a feature, of {}",
+            some_of(names)
+        );
         let known = |at: usize| Some(csv.columns.as_ref()?.features[at].encoding);
         let features =
             features.into_iter().zip(0..).map(|(it, at)| (it, known(at).unwrap_or(encoding(&it)))).collect();

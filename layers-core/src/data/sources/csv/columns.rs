@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::data::meaning::Meaning;
 use crate::error::{Result, err};
 use crate::module::fingerprint;
-use crate::module::preprocessing::{Cast, Preprocessing};
+use crate::module::preprocessing::{Cast, InputCheck, Preprocessing};
 use crate::shape::Condition;
 use crate::tensor::require;
 use crate::{Cell, Forward, Tensor};
@@ -16,7 +16,7 @@ use crate::{Cell, Forward, Tensor};
 ///
 /// As a field of a cell it is saved with the model, and is metadata in ONNX.
 /// [`Csv::with_columns`](super::Csv::with_columns) reads new rows by it. A model that holds one refuses the rows of a table
-/// with other columns or categories, unless it is compiled or the rows have been computed with.
+/// with other columns or categories, unless the rows have been computed with.
 #[derive(Cell, Clone, Debug, PartialEq, Serialize)]
 pub struct Columns {
     #[cell(arg)]
@@ -143,6 +143,10 @@ impl Preprocessing for Columns {
     /// It leaves out what only helps to read a file.
     fn meaning(&self) -> Option<u64> {
         Some(fingerprint(&Self { id: None, group: None, time: None, notation: None, ..self.clone() }))
+    }
+
+    fn for_a_plan(&self) -> Option<InputCheck> {
+        Some(Box::new(self.clone()))
     }
 
     fn require_read_alike(&self, other: &dyn Any) -> Result<()> {

@@ -48,7 +48,8 @@ impl Layout {
                 if row.line <= self.header_line {
                     continue;
                 }
-                if row.is_empty() {
+                // In a file of one column, `""` is how pandas tells a missing value from a blank line.
+                if row.is_empty() && (row.len(), self.names.len()) != (1, 1) {
                     waiting.push(row.line);
                     continue;
                 }

@@ -46,10 +46,10 @@ use crate::Result;
 /// | header | titles above it; names in any case, with stray spaces | `header(false)`, which names the columns `"1"`, `"2"` and so on; `skip_lines(n)` |
 /// | columns | all named ones are features; a first one without a name, or pandas' `Unnamed: 0`, is an index; a fraction or a negative number in the former is an error | `features(..)`, `ignore(..)`, `label(..)`; each call adds columns. `row_names(true)` for a first column that the header lacks, as from R |
 /// | numbers | `1.5`, `1,5`, `1 200,5`, `1,200.5`, `1e3`, `true`, `false`; one decimal mark a file | `decimal(c)` |
-/// | large numbers | an error if `f32` would change one by 0.5 or more, as with timestamps, or by a thousandth of the column's range | `allow_rounding(..)` |
+/// | large numbers | an error if `f32` would blur the differences between rows, as with timestamps | `allow_rounding(..)` |
 /// | categories | a 0 or 1 for each, or one code; a missing value is one too, unless its row is dropped | `categorical(..)`, `ordinal(..)` |
-/// | ids, groups and times | one column each, and no features; times are all numbers, or all dates with the year first; numbers that look like dates in another order, such as `11.2023` or `310124`, are an error | `id(..)`, `group(..)`, `time(..)` |
-/// | blank rows, or only delimiters | passed over | with `fill_missing` and no label, a row of empty cells is a sample, unless no value follows it |
+/// | ids, groups and times | one column each, and no features; times are all numbers, or all dates with a year of four digits; numbers that look like dates in another order, such as `11.2023` or `310124`, are an error | `id(..)`, `group(..)`, `time(..)`, `day_first(..)` |
+/// | blank rows, or only delimiters | passed over, but in a file of one column `""` is a missing value | with `fill_missing` and no label, a row of empty cells is a sample, unless no value follows it |
 /// | missing values | an error: empty, `NA`, `N/A`, `NaN`, `null`, `None`, `?`, `-` | `fill_missing(value)`, `drop_missing()` |
 ///
 /// If no number in the file shows the decimal mark, `1,234` is an error, and so is `1.234` between semicolons. Units,
@@ -87,6 +87,7 @@ pub struct Csv {
     id: Vec<String>,
     group: Vec<String>,
     time: Vec<String>,
+    day_first: Option<bool>,
     max_gap: Option<usize>,
     columns: Option<Columns>,
     allows_unseen: bool,
@@ -120,6 +121,7 @@ impl Csv {
             id: Vec::new(),
             group: Vec::new(),
             time: Vec::new(),
+            day_first: None,
             max_gap: None,
             columns: None,
             allows_unseen: false,
@@ -182,8 +184,8 @@ impl Csv {
 
     /// Columns whose numbers may be rounded to the 7 digits of `f32`.
     ///
-    /// In any other, it is an error if that changes a number by 0.5 or more, as with timestamps and long ids, or by over a
-    /// thousandth of the column's range.
+    /// In any other, it is an error if that changes a number by over a thousandth of the column's range, or changes whole
+    /// numbers so that most steps from one row to the next are off by a tenth, as with timestamps.
     pub fn allow_rounding(mut self, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.rounded.extend(owned(columns));
         self
@@ -191,7 +193,8 @@ impl Csv {
 
     /// The column that names each row. It stays text, for [`Table::ids`].
     ///
-    /// Without a [`group`](Self::group), `split` and `folds` keep the rows of one id together. A trainer refuses a validation
+    /// Without a [`group`](Self::group), `split` and `folds` keep the rows of one id together, and windows over
+    /// ids that mostly repeat are an error. A trainer refuses a validation
     /// table that repeats rows of the training table, with their ids.
     pub fn id(mut self, column: impl AsRef<str>) -> Self {
         self.id.push(column.as_ref().into());
@@ -204,13 +207,20 @@ impl Csv {
         self
     }
 
-    /// The column by which windows and splits by time order the rows: numbers, or dates as in `2024-01-31 18:30:00+01:00`.
+    /// The column by which windows and splits by time order the rows: numbers, or dates as in `2024-01-31 18:30:00+01:00`,
+    /// `31.01.2024` or `1/31/2024 6:30 PM`.
     ///
     /// With it, a label may also be one of the [`features`](Self::features), for a
     /// [`forecast`](crate::data::Dataset::forecast) of a later row or for `windows`.
     pub fn time(mut self, column: impl AsRef<str>) -> Self {
         self.time.push(column.as_ref().into());
         self
+    }
+
+    /// Whether a [`time`](Self::time) of `01/02/2024` is in February. It is needed only if no day in the column is over 12.
+    #[doc(alias = "dayfirst")]
+    pub fn day_first(self, day_first: bool) -> Self {
+        Self { day_first: Some(day_first), ..self }
     }
 
     /// Lets a window span up to `steps` rows that the file lacks, by their [`time`](Self::time). No window spans more.

@@ -14,7 +14,7 @@ use super::rounding::Rounding;
 use super::rows::Row;
 use super::series::{Series, Spot};
 use super::table::Parsed;
-use super::time::Times;
+use super::time::{Times, readings_of};
 use super::{Columns, Csv, Table};
 use crate::data::names::plain;
 use crate::data::place::Place;
@@ -25,7 +25,8 @@ pub(super) fn read_table(csv: &Csv) -> Result<Table> {
     let in_file = |error: Error| error.context(csv.path.display());
     let layout = Layout::find(csv)?;
     let chosen = Chosen::new(csv, &layout.names).map_err(in_file)?;
-    let mut scan = Scan::new(csv, &chosen, find_decimal(csv, &layout, &chosen)?);
+    let mut scan =
+        Scan::new(csv, &chosen, find_decimal(csv, &layout, &chosen)?, find_day_first(csv, &layout, &chosen)?);
     let ending = layout.for_each_row(csv, |row| scan.add(row).map(|()| true));
     scan.faults.report(&chosen).map_err(in_file)?;
     ending?;
@@ -55,7 +56,7 @@ struct Scan<'a> {
 }
 
 impl<'a> Scan<'a> {
-    fn new(csv: &'a Csv, chosen: &'a Chosen<'a>, decimal: Decimal) -> Self {
+    fn new(csv: &'a Csv, chosen: &'a Chosen<'a>, decimal: Decimal, day_first: Option<bool>) -> Self {
         let reader = |(at, (_, encoding)): (usize, &(usize, Encoding))| match (encoding, &csv.columns) {
             (Encoding::Number, _) => Reader::Numbers(Rounding::default()),
             (_, Some(known)) => {
@@ -73,7 +74,7 @@ impl<'a> Scan<'a> {
             checksum: flate2::Crc::new(),
             lines: Vec::new(),
             ids: Vec::new(),
-            times: Times::new(decimal),
+            times: Times::new(decimal, day_first),
             series: Series::default(),
             faults: Faults::new(csv.columns.is_some()),
             dropped: 0,
@@ -292,6 +293,18 @@ fn find_decimal(csv: &Csv, layout: &Layout, chosen: &Chosen<'_>) -> Result<Decim
         // Semicolons are the delimiter of the countries that write 1.234 for 1234.
         _ => Decimal::Unknown { likely_point: layout.delimiter != b';' },
     }))
+}
+
+/// Reads until a date has only one reading, or a time is of another kind.
+fn find_day_first(csv: &Csv, layout: &Layout, chosen: &Chosen<'_>) -> Result<Option<bool>> {
+    let (Some(column), mut found @ None) = (chosen.time, csv.day_first) else { return Ok(csv.day_first) };
+    layout.for_each_row(csv, |row| {
+        let Some(cell) = row.cell(column).filter(|it| !is_missing(it)) else { return Ok(true) };
+        let [day_first, month_first] = readings_of(cell);
+        found = (day_first != month_first).then_some(day_first);
+        Ok(day_first && month_first)
+    })?;
+    Ok(found)
 }
 
 /// `None` for a missing value.

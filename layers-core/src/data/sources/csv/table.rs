@@ -55,6 +55,12 @@ impl Parsed {
     }
 
     fn features(&self, row: usize) -> Result<Tensor> {
+        ensure!(
+            !self.codes.is_empty(),
+            Data,
+            "{}: no column is left as a feature; `zip` its `labels()` or `targets()` with the inputs",
+            self.path.display()
+        );
         let (fields, mut values) =
             (self.fields(row, 0, self.codes.len())?, Vec::with_capacity(self.codes.len()));
         for ((field, feature), codes) in
@@ -125,7 +131,8 @@ impl Ids for Parsed {
     }
 
     fn values(&self, row: usize) -> Result<Vec<u8>> {
-        let mut values = self.features(row)?.to_le_bytes()?.to_vec();
+        let mut values =
+            if self.codes.is_empty() { Vec::new() } else { self.features(row)?.to_le_bytes()?.to_vec() };
         // Text has no value, and the number of its spelling differs between files.
         match &self.labels[..] {
             [LabelColumn { not_numbers: Some(_), classes: Ok(_), .. }] => {
@@ -197,6 +204,20 @@ impl Table {
 
     /// Each row's features, and its labels as `f32` of `[labels]`, the shape that `Linear(n, labels)` gives.
     pub fn regression(&self) -> Result<Pipeline<(Tensor, Tensor)>> {
+        Ok(self.labelled(self.with_targets(|parsed, row| Ok((parsed.features(row)?, parsed.targets(row)?)))?))
+    }
+
+    /// The labels of [`classification`](Self::classification) alone, to `zip` with inputs from elsewhere.
+    pub fn labels(&self) -> Result<Pipeline<i64>> {
+        Ok(self.dataset(Some(self.0.classes()?), Parsed::class))
+    }
+
+    /// The labels of [`regression`](Self::regression) alone.
+    pub fn targets(&self) -> Result<Pipeline<Tensor>> {
+        self.with_targets(Parsed::targets)
+    }
+
+    fn with_targets<T: Send + 'static>(&self, get: fn(&Parsed, usize) -> Result<T>) -> Result<Pipeline<T>> {
         if let Some(reason) = self.0.labels()?.iter().find_map(|it| it.not_numbers.as_ref()) {
             let path = self.0.path.display();
             bail!(Data, "{path}: the labels are not numbers, as {reason}");
@@ -204,10 +225,10 @@ impl Table {
         if let Some(reason) = self.0.labels.iter().find_map(|it| it.rounding.as_ref()) {
             bail!(Data, "{}: {reason}", self.0.path.display());
         }
-        let rows = self.dataset(None, |parsed, row| Ok((parsed.features(row)?, parsed.targets(row)?)));
+        let rows = self.dataset(None, get);
         let meaning =
             Meaning::default().with_features(&self.0.meant_features()).with_targets(self.0.columns.labels());
-        Ok(self.labelled(Pipeline::adapt("Csv", rows, move |samples, _| Ok(samples.meaning(&meaning)))))
+        Ok(Pipeline::adapt("Csv", rows, move |samples, _| Ok(samples.meaning(&meaning))))
     }
 
     fn labelled<T: Send + 'static>(&self, pairs: Pipeline<T>) -> Pipeline<T> {

@@ -45,6 +45,7 @@ impl Clock {
 /// The times of a column so far.
 pub(super) struct Times {
     decimal: Decimal,
+    day_first: Option<bool>,
     /// Whether the first is a date, and its line.
     first: Option<(bool, usize)>,
     /// For each of the `FORMATS`, while all cells fit it.
@@ -52,12 +53,25 @@ pub(super) struct Times {
 }
 
 impl Times {
-    pub(super) fn new(decimal: Decimal) -> Self {
-        Self { decimal, first: None, dates: FORMATS.map(|_| Some(Dates::new())) }
+    pub(super) fn new(decimal: Decimal, day_first: Option<bool>) -> Self {
+        Self { decimal, day_first, first: None, dates: FORMATS.map(|_| Some(Dates::new())) }
     }
 
     pub(super) fn add(&mut self, cell: &str, line: usize) -> Result<Time> {
-        let date = instant(cell);
+        let date = instant(cell, self.day_first);
+        if date.is_none() && readings_of(cell).contains(&true) {
+            match self.day_first {
+                None => bail!(
+                    Data,
+                    "`{cell:.40}` may have the day or the month first; set `day_first(true)` or `day_first(false)`"
+                ),
+                Some(day_first) => bail!(
+                    Data,
+                    "`{cell:.40}` is no date with the {} first, as this column has it; write all times in one way",
+                    if day_first { "day" } else { "month" }
+                ),
+            }
+        }
         let time = date.map_or_else(|| self.number(cell), Ok)?;
         let (is_date, first_line) = *self.first.get_or_insert((date.is_some(), line));
         let [this, first] = if is_date { ["number", "date"] } else { ["date", "number"] };
@@ -177,19 +191,25 @@ fn is_real([year, month, day]: [u32; 3]) -> bool {
 /// In any order of its parts.
 pub(super) fn looks_like_a_date(cell: &str) -> bool {
     let date = cell.split(['T', ' ']).next().unwrap_or_default();
-    instant(cell).is_some() || numbers(date, &['-', '/', '.']).is_some_and(|parts| parts.len() == 3)
+    instant(cell, None).is_some() || numbers(date, &['-', '/', '.']).is_some_and(|parts| parts.len() == 3)
 }
 
-/// A date of ISO 8601, perhaps without its day, or with a time of day and a zone.
-fn instant(cell: &str) -> Option<Time> {
+/// Whether `cell` is a date with the day first, and whether it is one with the month first.
+pub(super) fn readings_of(cell: &str) -> [bool; 2] {
+    [true, false].map(|day_first| instant(cell, None).is_none() && instant(cell, Some(day_first)).is_some())
+}
+
+/// A date of ISO 8601, perhaps without its day, or one with the year last. It may have a time of day and a zone.
+fn instant(cell: &str, day_first: Option<bool>) -> Option<Time> {
     let (date, time) = cell.split_once(['T', ' ']).unwrap_or((cell, "0:0"));
-    let (year, month, day) = match numbers(date, &['-', '/'])?[..] {
-        [year, month] => (year, month, 1.0),
+    let (year, month, day) = match numbers(date, &['-', '/', '.'])?[..] {
+        [year, month] if !date.contains('.') => (year, month, 1.0),
+        [day, month, year] if year >= 1000.0 && day_first? => (year, month, day),
+        [month, day, year] if year >= 1000.0 => (year, month, day),
         [year, month, day] => (year, month, day),
         _ => return None,
     };
-    (year >= 1000.0 && !date.contains('.') && is_real([year, month, day].map(|it| it as u32)))
-        .then_some(())?;
+    (year >= 1000.0 && is_real([year, month, day].map(|it| it as u32))).then_some(())?;
     let days = days_from_1970([year, month, day]);
 
     let time = time.trim_end_matches("UTC").trim_end_matches('Z');
@@ -201,11 +221,14 @@ fn instant(cell: &str) -> Option<Time> {
         }
         None => 0.0,
     };
-    let (hour, minute, second) = match numbers(clock.trim(), &[':'])?[..] {
+    let halves = [("AM", 0.0), ("am", 0.0), ("PM", 12.0), ("pm", 12.0)];
+    let half = halves.into_iter().find_map(|(mark, start)| Some((clock.trim().strip_suffix(mark)?, start)));
+    let (hour, minute, second) = match numbers(half.map_or(clock, |it| it.0).trim(), &[':'])?[..] {
         [hour, minute] => (hour, minute, 0.0),
         [hour, minute, second] => (hour, minute, second),
         _ => return None,
     };
+    let hour = half.map_or(Some(hour), |(_, start)| (hour <= 12.0).then_some(start + hour % 12.0))?;
     let seconds = days * 86_400.0 + hour * 3600.0 + minute * 60.0 + second.trunc() - offset;
     let nanoseconds = (second.fract() * 1e9).round() as i32;
     (hour <= 24.0 && minute < 60.0 && second < 61.0).then(|| Time::new(seconds, nanoseconds))

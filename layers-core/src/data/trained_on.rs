@@ -1,0 +1,121 @@
+//! What weights remember of the data of their `fit`, and the checks of data that is to score them.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::meaning::{self, Meaning};
+use super::overlap::{Rows, Seen};
+use super::plan::{Fact, Plan};
+use super::{Dataset, ImageTransform, Standardize, samples_of};
+use crate::Module;
+use crate::error::{Result, ensure};
+use crate::module::field::Field;
+use crate::module::walk::weights;
+
+/// Of data that is no part of a split, so many samples show an overlap with one.
+const SAMPLES_OF_A_WHOLE: usize = 4096;
+
+pub(crate) struct TrainedOn {
+    /// `None` for a stream.
+    rows: Option<Arc<Seen>>,
+    /// The parts of splits that the runs before this one trained on.
+    earlier: Vec<Arc<Seen>>,
+    meanings: Vec<Meaning>,
+    is_normalized: Option<bool>,
+}
+
+impl TrainedOn {
+    /// It must be made before the first step, at which the weights forget.
+    pub(crate) fn new(model: &dyn Field, training: &(impl Dataset + ?Sized)) -> Result<Self> {
+        let samples = samples_of(training, 0)?;
+        Ok(Self::of(model, Rows::of(&samples), &samples.plan))
+    }
+
+    fn of(model: &dyn Field, rows: Option<Rows>, plan: &Plan) -> Self {
+        let rows = rows.map(|it| if it.is_a_part() { it } else { it.first(SAMPLES_OF_A_WHOLE) });
+        let rows = rows.map(|it| it.seen().kept(false));
+        let mut earlier = parts_trained_on(model);
+        earlier.retain(|it| it.is_cut() && rows.as_ref().is_none_or(|rows| !rows.is_part_alike(it)));
+        let meanings = plan.meanings.iter().map(Meaning::kept).collect();
+        Self { rows, earlier, meanings, is_normalized: is_normalized(plan) }
+    }
+
+    pub(crate) fn note_in(self, model: &dyn Field) {
+        let (run, weights) = (Arc::new(self), weights(model));
+        let trained = weights.into_iter().filter(|it| it.is_param && !it.slot.is_frozen());
+        trained.for_each(|it| it.slot.set_trained_on(run.clone()));
+    }
+
+    /// The run that last changed all that is not frozen, or of a frozen model all of it.
+    fn last(model: &dyn Field) -> Option<Arc<Self>> {
+        let params = Vec::from_iter(weights(model).into_iter().filter(|it| it.is_param));
+        let is_frozen = params.iter().all(|it| it.slot.is_frozen());
+        let mut runs =
+            params.iter().filter(|it| it.slot.is_frozen() == is_frozen).map(|it| it.slot.trained_on());
+        let first = runs.next()??;
+        runs.all(|run| run.is_some_and(|run| Arc::ptr_eq(&run, &first))).then(|| first.downcast().ok())?
+    }
+}
+
+/// The rows of every run that any weight remembers.
+fn parts_trained_on(model: &dyn Field) -> Vec<Arc<Seen>> {
+    let (mut parts, mut known) = (Vec::new(), HashSet::new());
+    for run in weights(model).into_iter().filter_map(|it| it.slot.trained_on()?.downcast::<TrainedOn>().ok())
+    {
+        parts.extend(run.earlier.iter().chain(&run.rows).filter(|it| known.insert(Arc::as_ptr(it))).cloned());
+    }
+    parts
+}
+
+/// `None` where the images may have been scaled in another way: by a user's code, or before they became a dataset.
+fn is_normalized(plan: &Plan) -> Option<bool> {
+    let is_split = plan.moves.iter().any(|it| it.adaptor == "split" || it.adaptor == "folds");
+    let is_raw = !plan.is(Fact::UnseenData) && (is_split || !plan.meanings.is_empty());
+    (is_raw || plan.is(Fact::Normalized)).then_some(plan.is(Fact::Normalized))
+}
+
+fn require_same_scale(in_training: Option<bool>, other: &Plan, role: &str) -> Result<()> {
+    let Some((in_training, in_other)) = in_training.zip(is_normalized(other)) else { return Ok(()) };
+    let [with, without] = if in_training { ["the training data", role] } else { [role, "the training data"] };
+    ensure!(
+        in_training == in_other,
+        Data,
+        "{with} has a `transform` with `normalize`, but {without} has none; give both the same `normalize`, or make that \
+         `ImageTransform` the model's first layer"
+    );
+    Ok(())
+}
+
+/// Refuses validation data that means something else than the training data, or is not held out. It reads no stream.
+pub(crate) fn require_fit_to_validate(
+    model: &impl Module,
+    training: &(impl Dataset + ?Sized),
+    validation: &(impl Dataset + ?Sized),
+) -> Result<()> {
+    let (training, validation) = (samples_of(training, 0)?, samples_of(validation, 0)?);
+    let roles = ["the training data", "the validation data"];
+    meaning::merge(&training.plan.meanings, &validation.plan.meanings, roles)?;
+    require_same_scale(is_normalized(&training.plan), &validation.plan, roles[1])?;
+    let Some((trained, held)) = Rows::of(&training).zip(Rows::of(&validation)) else { return Ok(()) };
+    held.seen().require_held_out(&trained.seen(), &parts_trained_on(model), &model.submodules())
+}
+
+/// The same for `evaluate`, by what the model remembers. It may also score the training data, or data of another kind.
+pub(crate) fn require_fit_to_evaluate(model: &impl Module, data: &(impl Dataset + ?Sized)) -> Result<()> {
+    let (data, last, scales) =
+        (samples_of(data, 0)?, TrainedOn::last(model), model.submodules::<Standardize>());
+    if let Some(last) = &last {
+        meaning::require_same_places(&last.meanings, &data.plan.meanings)?;
+        // A trained model may since have been put behind its preprocessing.
+        if scales.is_empty() && !model.submodules::<ImageTransform>().iter().any(|(_, it)| it.normalizes()) {
+            require_same_scale(last.is_normalized, &data.plan, "the data to evaluate on")?;
+        }
+    }
+    let parts = parts_trained_on(model);
+    match Rows::of(&data).filter(|it| it.is_a_part() && !(parts.is_empty() && scales.is_empty())) {
+        Some(rows) => {
+            rows.seen().require_unseen(last.as_ref().and_then(|it| it.rows.as_deref()), &parts, &scales)
+        }
+        None => Ok(()),
+    }
+}
