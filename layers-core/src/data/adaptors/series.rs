@@ -165,10 +165,7 @@ fn runs(plan: &Plan, places: &[Place], length: usize) -> Result<(Vec<usize>, Vec
         );
     }
     let (order, mut starts, mut run, mut longest) = (Place::in_series(places), Vec::new(), 0, 0);
-    // An id that repeats now and then names no series.
-    let ids = || places.iter().filter(|it| it.group.is_none()).filter_map(|it| it.id);
-    let (ids_may_be_series, mut spans_ids) =
-        (2 * ids().collect::<HashSet<_>>().len() <= ids().count(), false);
+    let mut id_changes = 0;
     for (position, &row) in order.iter().enumerate() {
         let (place, before) = (places[row], position.checked_sub(1).map(|it| places[order[it]]));
         let before = before.filter(|before| before.group == place.group);
@@ -179,12 +176,20 @@ fn runs(plan: &Plan, places: &[Place], length: usize) -> Result<(Vec<usize>, Vec
              name their column in `Csv::group`, and if not, sort the file and leave out `time`"
         );
         run = if before.is_some_and(|before| before.step + 1 == place.step) { run + 1 } else { 1 };
-        spans_ids |= run > 1 && before.is_some_and(|before| before.group.is_none() && before.id != place.id);
+        id_changes += usize::from(
+            run > 1 && before.is_some_and(|before| before.group.is_none() && before.id != place.id),
+        );
         longest = longest.max(run);
         starts.extend((run >= length).then(|| position + 1 - length));
     }
+    // Ids name no series if they only repeat now and then, or take turns along one line of time.
+    let ids = || places.iter().filter_map(|it| it.id);
+    let take_turns = plan.is(Fact::Timed) && 2 * id_changes >= places.len();
     ensure!(
-        !(length > 1 && ids_may_be_series && spans_ids),
+        length == 1
+            || id_changes == 0
+            || take_turns
+            || 2 * ids().collect::<HashSet<_>>().len() > ids().count(),
         Data,
         "a window would hold the rows of several ids; if each id is a series, name its column in `Csv::group`, and if all \
          rows are one series, in `ignore` instead of `id`"
