@@ -58,9 +58,9 @@ impl Source {
     }
 
     fn describe(&self) -> String {
-        let steps =
-            Vec::from_iter(self.cuts.iter().map(|it| &*it.step).chain(self.is_taken.then_some("take")));
-        if steps.is_empty() { "not split".into() } else { format!("`{}`", steps.join("` and `")) }
+        let cuts = self.cuts.iter().map(|it| format!("`{}`", it.step));
+        let steps = Vec::from_iter(cuts.chain(self.is_taken.then(|| "from a `take`".into())));
+        if steps.is_empty() { "not split".into() } else { steps.join(" and ") }
     }
 }
 
