@@ -118,7 +118,14 @@ impl Ema {
             .collect())
     }
 
-    pub(crate) fn copy_to(&self, model: &dyn Module) -> Result<()> {
+    /// Gives `model` the averaged weights for good.
+    pub(crate) fn leave_in(self, model: &dyn Module) -> Result<Paused> {
+        let own = self.slots(model)?.into_iter().map(|(_, slot, _)| Ok((slot.id(), slot.values()?)));
+        let own = own.collect::<Result<_>>()?;
+        self.copy_to(model).map(|()| Paused { ema: self, own })
+    }
+
+    fn copy_to(&self, model: &dyn Module) -> Result<()> {
         self.slots(model)?.iter().try_for_each(|(_, slot, average)| slot.set(average))
     }
 
@@ -185,6 +192,28 @@ impl Ema {
             options: self.options,
             averages: saved.updates.iter().map(average).collect::<Result<_>>()?,
         })
+    }
+}
+
+/// An average that was left in a model, and the weights that it replaced, by their ids.
+pub(crate) struct Paused {
+    ema: Ema,
+    own: IndexMap<u64, Tensor>,
+}
+
+impl Paused {
+    /// Gives `model` back its own weights, and `ema` their averages. A weight that has been changed since stays as it is.
+    pub(crate) fn go_on(self, ema: &mut Ema, model: &dyn Module) -> Result<()> {
+        for (_, slot, average) in self.ema.slots(model)? {
+            if slot.values()?.ne(slot.fitted(&average)?)?.sum(..)?.item::<i64>()? > 0 {
+                continue;
+            }
+            slot.set(&self.own[&slot.id()])?;
+            if ema.options == self.ema.options {
+                ema.averages.entry(slot.id()).or_insert_with(|| self.ema.averages[&slot.id()].clone());
+            }
+        }
+        Ok(())
     }
 }
 

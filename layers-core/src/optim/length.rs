@@ -1,69 +1,135 @@
-//! Schedules that are too short for their run. They count steps, where PyTorch's are mostly stepped once an epoch.
+//! Schedules that do not suit the length of their run. They count steps, where PyTorch's are mostly stepped once an epoch.
+
+use serde::{Deserialize, Serialize};
 
 use super::schedule::Curve;
 use super::stepper::Stepper;
-use crate::error::{Result, bail, ensure};
+use crate::error::{Result, ensure};
 
-/// A rate below this share of the optimizer's own trains nothing.
+/// A rate below this share of the highest so far trains nothing.
 const NOTHING: f64 = 1e-4;
+/// A long run's rates are looked at about so often while its steps double.
+const SAMPLES: u64 = 1024;
+
+/// How long a schedule's rates have trained.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Life {
+    /// The highest rate since the start, or since `set_lr`.
+    pub(super) peak: f64,
+    /// The steps up to the last that trained.
+    steps: u64,
+}
 
 impl Stepper {
-    /// Refuses a run that has `steps_left`, of `epochs` of `per_epoch` steps, before it takes one.
-    pub(crate) fn require_fit(&self, epochs: u64, per_epoch: u64, steps_left: u64) -> Result<()> {
-        let Some((option, span)) = self.span().filter(|_| steps_left > 0) else { return Ok(()) };
+    /// Refuses a run of `epochs` of `per_epoch` steps before it takes one. It has `steps_left`, unless it ends once it has
+    /// made no progress for `patience` steps.
+    pub(crate) fn require_fit(
+        &self,
+        epochs: u64,
+        per_epoch: u64,
+        steps_left: u64,
+        patience: u64,
+    ) -> Result<()> {
+        let Some(life) = self.life().filter(|_| steps_left > 0) else { return Ok(()) };
         let (steps, warm_up) = (self.progress.steps.saturating_add(steps_left), self.settings.warm_up);
-        let may_be_epochs = span <= epochs && per_epoch > 1;
-        let (is_too_short, wanted) = match self.settings.schedule {
-            Curve::Step(_) => {
-                (may_be_epochs && self.is_nothing_at(steps / 2), span.saturating_mul(per_epoch))
-            }
-            _ => (
-                self.is_spent_at(steps - 1) || (may_be_epochs && self.is_long_over_at(steps - 1)),
-                steps.saturating_sub(warm_up),
-            ),
-        };
+        let (life, schedule) = (self.lived(life, steps), &self.settings.schedule);
+        let is_in_epochs = schedule.end().is_some_and(|end| {
+            end <= epochs && per_epoch > 1 && (steps - 1).saturating_sub(warm_up) > end + end / 10
+        });
         ensure!(
-            !is_too_short,
+            !is_in_epochs && !self.is_spent(life, (steps - 1).min(life.steps.saturating_add(patience))),
             Value,
-            "{option} is {span}, but it counts steps, not epochs, and this run has {steps} steps in epochs of \
-             {per_epoch}, so the rate would fall far too early; make it {wanted}{}",
-            if self.progress.steps > 0 { " in a new run, or go on at one rate with `set_lr`" } else { "" }
+            "{} counts steps, not epochs, and this run has {steps} steps in epochs of {per_epoch}, so the rate would \
+             fall far too early; {}{}",
+            self.subject(),
+            match schedule.span() {
+                Some(_) if schedule.end().is_some() => format!("make it {}", steps.saturating_sub(warm_up)),
+                Some((_, span)) if span <= epochs.max(per_epoch) && per_epoch > 1 => {
+                    format!("make it {}", span.saturating_mul(per_epoch))
+                }
+                _ => format!(
+                    "it trains nothing after step {}, so stretch it, or end the run there",
+                    life.steps
+                ),
+            },
+            if self.progress.steps > 0 {
+                " in a new run, or go on from another rate with `set_lr`"
+            } else {
+                ""
+            }
         );
         Ok(())
     }
 
-    /// For a run whose length is not known ahead.
-    pub(super) fn require_unspent(&self) -> Result<()> {
-        let steps = self.progress.steps;
-        if let Some((option, span)) = self.span().filter(|_| self.is_spent_at(steps)) {
-            bail!(
-                Value,
-                "{option} is {span}, but it counts steps, not epochs, and after {steps} the rate is {:e}, which trains \
-                 nothing; make it the number of steps in the whole run, or go on at one rate with `set_lr`",
-                self.lr()
-            );
+    /// What is amiss, if the schedule's end is counted in the batches of `epochs` of `batches` each, where a step takes several
+    /// of those, so that an epoch has `per_epoch` steps.
+    pub(crate) fn sized_in_batches(&self, epochs: u64, per_epoch: u64, batches: u64) -> Option<String> {
+        let (end, warm_up) = (self.life().and(self.settings.schedule.end())?, self.settings.warm_up);
+        // The count may leave out each epoch's short batch.
+        let [steps, least, most] =
+            [per_epoch, batches.saturating_sub(1), batches].map(|it| it.saturating_mul(epochs));
+        let is_counted = |it: u64| it > steps.saturating_add(steps / 4) && (least..=most).contains(&it);
+        (is_counted(end) || is_counted(end.saturating_add(warm_up))).then(|| {
+            format!(
+                "{} counts steps, not batches, and with `accumulate` or several ranks this run has {steps}, so it \
+                 would not reach its end; make it {}",
+                self.subject(),
+                steps.saturating_sub(warm_up)
+            )
+        })
+    }
+
+    /// The life with the next step, in a run whose length is not known ahead.
+    pub(super) fn require_unspent(&self) -> Result<Option<Life>> {
+        let (Some(life), steps) = (self.life(), self.progress.steps) else { return Ok(self.progress.life) };
+        let mut life = self.lived(life, steps.saturating_add(1));
+        if self.is_spent(life, steps) {
+            // A schedule of the user's may only be resting.
+            life.steps = self.lived(life, steps.saturating_mul(SAMPLES)).steps;
         }
-        Ok(())
+        ensure!(
+            !self.is_spent(life, steps),
+            Value,
+            "{} counts steps, not epochs, and after {steps} the rate is {:e}, which trains nothing; stretch it over \
+             the steps of the whole run, or go on from another rate with `set_lr`",
+            self.subject(),
+            self.lr()
+        );
+        Ok(Some(life))
     }
 
-    fn span(&self) -> Option<(&'static str, u64)> {
-        self.settings.schedule.span().filter(|_| !self.progress.is_unscheduled)
+    /// `None` unless the rates follow from the steps alone.
+    fn life(&self) -> Option<Life> {
+        let has_curve = !matches!(self.settings.schedule, Curve::Constant | Curve::Plateau(_));
+        self.progress.life.filter(|_| has_curve && !self.progress.is_unscheduled)
     }
 
-    fn is_spent_at(&self, steps: u64) -> bool {
-        self.is_long_over_at(steps) && self.is_nothing_at(steps)
+    /// What `life` will be once the optimizer has taken `steps`.
+    fn lived(&self, mut life: Life, steps: u64) -> Life {
+        let mut step = self.progress.steps;
+        // The user's schedule may well count in an `i32`.
+        while step < steps.min(i32::MAX as u64) {
+            let lr = self.scheduled(self.base_rule(), step).lr;
+            life.peak = life.peak.max(lr);
+            step += 1 + (step - self.progress.steps) / SAMPLES;
+            if lr.is_nan() || lr >= NOTHING * life.peak {
+                life.steps = life.steps.max(step);
+            }
+        }
+        life
     }
 
-    /// A tenth is allowed for a length that was rounded down, or that left out the short batches.
-    fn is_long_over_at(&self, steps: u64) -> bool {
-        let is_over = |(_, span): (_, u64)| {
-            steps.saturating_sub(self.settings.warm_up) > span.saturating_add(span / 10)
-        };
-        !matches!(self.settings.schedule, Curve::Step(_)) && self.span().is_some_and(is_over)
+    /// Whether the rate has been nothing for too long at `step`. A schedule with an end is allowed a tenth more, for a length that
+    /// was rounded down. One that fades is allowed as long as it trained.
+    fn is_spent(&self, life: Life, step: u64) -> bool {
+        let grace = if self.settings.schedule.end().is_some() { life.steps / 10 } else { life.steps };
+        life.steps < i32::MAX as u64 && step > life.steps + grace
     }
 
-    fn is_nothing_at(&self, steps: u64) -> bool {
-        let rule = self.base_rule();
-        self.scheduled(rule, steps.max(self.settings.warm_up)).lr < NOTHING * rule.lr
+    fn subject(&self) -> String {
+        match self.settings.schedule.span() {
+            Some((option, span)) => format!("{option} is {span}, but it"),
+            None => "the schedule".into(),
+        }
     }
 }

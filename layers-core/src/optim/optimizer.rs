@@ -14,6 +14,11 @@ mod sealed {
         fn stepper(&self) -> &super::Stepper;
         #[doc(hidden)]
         fn stepper_mut(&mut self) -> &mut super::Stepper;
+        /// Whether the optimizer outlives this.
+        #[doc(hidden)]
+        fn is_lent(&self) -> bool {
+            false
+        }
     }
 }
 
@@ -85,7 +90,7 @@ pub trait Optimizer: Sealed + Send + Sync {
 }
 
 macro_rules! through_pointer {
-    ($($pointer:ty),+) => {$(
+    ($($pointer:ty: $is_lent:literal),+) => {$(
         impl<O: Optimizer + ?Sized> Optimizer for $pointer {}
 
         impl<O: Optimizer + ?Sized> Sealed for $pointer {
@@ -96,8 +101,12 @@ macro_rules! through_pointer {
             fn stepper_mut(&mut self) -> &mut Stepper {
                 (**self).stepper_mut()
             }
+
+            fn is_lent(&self) -> bool {
+                $is_lent || (**self).is_lent()
+            }
         }
     )+};
 }
 
-through_pointer!(Box<O>, &mut O);
+through_pointer!(Box<O>: false, &mut O: true);

@@ -117,6 +117,7 @@ impl Stepper {
             settings: self.settings.clone(),
             progress: saved.progress.clone(),
             unreported: None,
+            paused: None,
             states,
             shared: shared.collect::<Result<_>>()?,
         })

@@ -15,9 +15,10 @@ use crate::error::Result;
 /// A learning rate for each step, for an optimizer's `schedule`: [`StepLr`], [`CosineAnnealingLr`], [`OneCycleLr`],
 /// [`ReduceLrOnPlateau`], or your own.
 ///
-/// Past its end, a cosine or one-cycle schedule keeps its last rate. If that trains nothing (under 1/10,000 of the optimizer's), going on
-/// for more than a tenth of its length is an error. The `Trainer` finds that before the first step, and also refuses a length that
-/// looks like a number of epochs.
+/// A rate under 1/10,000 of the highest so far trains nothing. Staying there for longer than the schedule trained is an error, and
+/// so is a tenth as long past the end of a cosine or one cycle, which keep their last rate. The `Trainer` asks for the rates of the
+/// whole run, and finds that before the first step. It also refuses a length that looks like a number of epochs, or like the
+/// number of batches where a step takes several. The last it only prints if a `folder` or a lent optimizer lets the run go on later.
 ///
 /// A run resumes only with a schedule whose `Debug` prints the same, so derive that.
 ///
@@ -253,6 +254,11 @@ impl Curve {
             Self::OneCycle(it) => Some(("OneCycleLr's `total_steps`", it.total_steps as u64)),
             Self::Constant | Self::Plateau(_) | Self::Custom(_) => None,
         }
+    }
+
+    /// The step from which it stays as it is.
+    pub(super) fn end(&self) -> Option<u64> {
+        self.span().filter(|_| !matches!(self, Self::Step(_))).map(|(_, span)| span)
     }
 
     /// Changes `rule` to what it is after `steps` steps.

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::ema::Paused;
+use super::length::Life;
 use super::plateau::Plateau;
 use super::rule::{Moments, Rule};
 use super::schedule::{Curve, Described};
@@ -26,6 +28,8 @@ pub struct Stepper {
     pub(super) shared: Moments,
     /// The plateau without a trainer's report, while a callback may still replace that.
     pub(super) unreported: Option<Plateau>,
+    /// What the next `fit` needs to go on, after one that left the model with averaged weights.
+    pub(crate) paused: Option<Paused>,
 }
 
 /// What the user chose.
@@ -58,6 +62,9 @@ pub(super) struct Progress {
     /// Whether the last step found the whole model in evaluation mode.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_in_evaluation: bool,
+    /// The first files have none, and their runs go on at any rate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) life: Option<Life>,
 }
 
 /// What is kept for one parameter.
@@ -80,10 +87,11 @@ impl Stepper {
         };
         Self {
             settings,
-            progress: Progress::default(),
+            progress: Progress { life: Some(Life::default()), ..Progress::default() },
             states: IndexMap::new(),
             shared: Moments::new(),
             unreported: None,
+            paused: None,
         }
     }
 
@@ -136,6 +144,7 @@ impl Stepper {
         self.progress.group_scale =
             Some(base / self.settings.rule.lr).filter(|it| has_own_rates && it.is_finite());
         self.progress.lr = Some(base);
+        self.progress.life.iter_mut().for_each(|life| life.peak = 0.0);
         self.unreported.iter_mut().for_each(Plateau::undo_reductions);
         Ok(())
     }
@@ -182,7 +191,7 @@ impl Stepper {
     ) -> Result<()> {
         let parameters = parameters(model)?;
         let rules = self.rules(&parameters)?;
-        self.require_unspent()?;
+        let life = self.require_unspent()?;
         modes::require_chosen(model.as_field())?;
         gradients.require_unscaled("the step")?;
         ensure!(
@@ -240,6 +249,7 @@ impl Stepper {
             }
         }
         self.progress.steps = self.progress.steps.saturating_add(1);
+        (self.progress.life, self.paused) = (life, None);
         self.progress.is_in_evaluation = !modes::is_training(model.as_field());
         Ok(())
     }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::origin::{Origin, is_multiple};
 use super::{Op, Tensor, op};
-use crate::device::{Binary, Reduce, Unary};
+use crate::device::{Binary, DType, Reduce, Unary};
 use crate::error::Result;
 
 /// A running total of losses would otherwise grow without end.
@@ -92,19 +92,39 @@ impl TermKind {
 /// factor, and one of few digits may as well have been typed.
 pub(crate) fn follows_length(divisor: f64, is_inverted: bool, length: f64) -> bool {
     let (divisor, factor) = (divisor.abs(), divisor.abs().recip());
-    let fits = |number: f64, digits: i32| {
-        is_multiple(number, 10_f64.powi(number.log10().floor() as i32 + 1 - digits))
-    };
     if !is_inverted {
         return is_multiple(divisor, length);
     }
-    let is_rounder = fits(factor * length, 2) && !fits(factor, 3) && !fits(divisor, 3);
-    !fits(factor, 2) && (is_multiple(divisor, length) || is_percent(factor, length) || is_rounder)
+    let is_rounder = digits(factor * length) <= 2 && digits(factor) > 3 && digits(divisor) > 3;
+    digits(factor) > 2 && (is_multiple(divisor, length) || is_percent(factor, length) || is_rounder)
+}
+
+/// Whether a sum's `divisor` may be the `length` of its batch times a constant, as `n * ln 2` is: it has too many digits
+/// to have been typed, or has fewer without the length.
+pub(crate) fn may_hold_length(divisor: f64, is_inverted: bool, length: f64) -> bool {
+    let (written, without) =
+        if is_inverted { (divisor.recip(), length / divisor) } else { (divisor, divisor / length) };
+    let is_whole = |number: f64| is_multiple(number.abs(), 1.0);
+    let is_typed = digits(written) <= 3 || is_whole(written.recip());
+    let is_usual = is_whole(written) || (is_inverted && digits(written) <= 2);
+    !is_usual && (!is_typed || digits(without) < digits(written))
+}
+
+/// The significant digits of `number`, where 4 stands for any more.
+fn digits(number: f64) -> i32 {
+    let unit = |digits: i32| 10_f64.powf(number.abs().log10().floor() + f64::from(1 - digits));
+    (1..4).find(|&digits| number == 0.0 || is_multiple(number.abs(), unit(digits))).unwrap_or(4)
 }
 
 /// Whether `factor` is 100 over `length`.
 pub(crate) fn is_percent(factor: f64, length: f64) -> bool {
     (factor * length - 100.0).abs() < 1e-4
+}
+
+/// What `sum` would be if its parts had not been divided by `divisor`.
+pub(super) fn undivided(sum: &Tensor, divisor: &Tensor) -> Result<Tensor> {
+    let dtype = if sum.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+    sum.bare().to_dtype(dtype)? * divisor.bare().to_dtype(dtype)?
 }
 
 /// A number, times one that is still an element of a tensor, and perhaps on a GPU.
@@ -115,11 +135,13 @@ pub(crate) struct Term {
     index: usize,
     /// Whether this divisor was written as a factor, which is one over it.
     pub(crate) is_inverted: bool,
+    /// Whether this is added to a sum, and has a coefficient that may have been computed from the batch's length.
+    pub(crate) may_grow: bool,
 }
 
 impl Term {
     fn of(factor: f64, tensor: Option<&Tensor>) -> Self {
-        Self { factor, tensor: tensor.map(Tensor::bare), index: 0, is_inverted: false }
+        Self { factor, tensor: tensor.map(Tensor::bare), index: 0, is_inverted: false, may_grow: false }
     }
 
     /// Whether this plain divisor looks like the `length` of a batch.
@@ -235,12 +257,32 @@ impl Formula {
                     (_, Some(divisor)) => second.then(Step::Div, Some(divisor)),
                     _ => first.then(step, Some(second)),
                 },
+                (Step::Add | Step::Sub, second) => {
+                    let degrees = [first.degree, second.degree];
+                    first.added(left, degrees[1]).then(step, Some(second.added(right, degrees[0])))
+                }
                 (_, second) => first.then(step, Some(second)),
             };
             Some(formula).filter(|formula| formula.steps.len() <= MAX_STEPS)
         };
         let is_elementwise = inputs.iter().all(|input| [1, count].contains(&input.element_count()));
         is_elementwise.then(|| (0..count).map(element).collect())?
+    }
+
+    /// For the formula of an `operand` that is added to one of some `degree`.
+    fn added(mut self, operand: &Tensor, degree: f64) -> Self {
+        if degree == 1.0 && operand.0.origin.is_apart() {
+            self.terms[0].may_grow = digits(operand.coefficient()) > 2;
+        }
+        self
+    }
+
+    /// For a sum or a mean of things that were each divided by the score `divisor`.
+    pub(super) fn normalised_by(mut self, divisor: &Tensor) -> Option<Self> {
+        if let Some(sum) = &mut self.terms[0].tensor {
+            *sum = undivided(sum, divisor).ok()?;
+        }
+        Some(self.over(divisor))
     }
 
     /// This over the one number `divisor`. Nothing shows where a plain number came from, and what a sum is divided
@@ -257,8 +299,7 @@ impl Formula {
         let is_length = || divisor.plain_number().is_some_and(|it| is_multiple(it, self.counts[0] as f64));
         let grows = self.degree == 1.0 || (self.degree > 0.0 && is_length());
         if grows && divisor.formula().is_none() && !divisor.has_gradient() && !is_half() {
-            let kind =
-                if matches!(divisor.0.origin, Origin::Other) { TermKind::Count } else { TermKind::Total };
+            let kind = if divisor.0.origin.is_apart() { TermKind::Count } else { TermKind::Total };
             return self.then(Step::Div, Some(Self::term(kind, divisor)));
         }
         self.then(Step::Div, Self::of(divisor, 0))
@@ -314,9 +355,9 @@ impl Formula {
     fn of(operand: &Tensor, index: usize) -> Option<Self> {
         let formula = match &operand.0.origin {
             Origin::Pooled(formulas) => return formulas.get(index).cloned(),
-            Origin::Other if operand.has_gradient() => Self::term(TermKind::OfWeights, operand),
-            Origin::Other => Self::term(TermKind::Number, operand),
             Origin::Samples(_) | Origin::Mixed(_) => Self::averaged(operand),
+            _ if operand.has_gradient() => Self::term(TermKind::OfWeights, operand),
+            _ => Self::term(TermKind::Number, operand),
         };
         Some(formula.at(index))
     }

@@ -9,12 +9,14 @@ use std::sync::Arc;
 use super::formula::{Formula, TermKind};
 use super::per_sample::PerSample;
 use super::{Op, Tensor, op};
-use crate::device::{Binary, Device, Reduce};
+use crate::device::{Binary, Device, Reduce, Unary};
 
 #[derive(Clone)]
 pub(super) enum Origin {
     /// From weights and constants alone.
     Other,
+    /// The same, for one number that an operation gave, with the product of the plain numbers that scaled it.
+    Scaled(f64),
     Samples(PerSample),
     /// From some samples of a batch of so many, in a way that has no formula.
     Mixed(usize),
@@ -25,8 +27,14 @@ pub(super) enum Origin {
 impl Origin {
     /// That of the `output` of `op`.
     fn after(op: &Op, inputs: &[&Tensor], output: &Tensor) -> Self {
-        if inputs.iter().all(|input| matches!(input.0.origin, Self::Other)) {
-            return Self::Other;
+        if inputs.iter().all(|input| input.0.origin.is_apart()) {
+            return match (op, inputs) {
+                _ if output.ndims() > 0 || output.is_symbolic() => Self::Other,
+                (Op::Cast(_) | Op::Unary(Unary::Neg), [input]) => input.0.origin.clone(),
+                (Op::Binary(Binary::Mul), [a, b]) => Self::Scaled(a.coefficient() * b.coefficient()),
+                (Op::Binary(Binary::Div), [a, b]) => Self::Scaled(a.coefficient() / b.coefficient()),
+                _ => Self::Scaled(1.0),
+            };
         }
         // A mean of what has been summed over the samples already is none over them, whatever its count.
         let is_open = |it: &&Self| it.lacks_formula() || matches!(it, Self::Samples(it) if it.axis.is_some());
@@ -48,6 +56,11 @@ impl Origin {
         .unwrap_or_else(|| Self::Mixed(length()))
     }
 
+    /// Whether no batch has a part in it.
+    pub(super) fn is_apart(&self) -> bool {
+        matches!(self, Self::Other | Self::Scaled(_))
+    }
+
     fn lacks_formula(&self) -> bool {
         match self {
             Self::Pooled(formulas) => formulas.iter().any(Formula::has_averaged_term),
@@ -58,7 +71,7 @@ impl Origin {
     /// The number of samples in the batch, or 0 where that is not known.
     pub(super) fn length(&self) -> usize {
         match self {
-            Self::Other => 0,
+            Self::Other | Self::Scaled(_) => 0,
             Self::Samples(samples) => samples.length,
             Self::Mixed(length) => *length,
             Self::Pooled(formulas) => formulas.first().map_or(0, |it| it.counts[0]),
@@ -90,7 +103,7 @@ fn divisor(op: &Op, inputs: &[&Tensor], length: usize) -> Option<f64> {
 }
 
 /// Whether `number` counts the same number of things for each of `length` samples, allowing for rounding.
-pub(crate) fn is_multiple(number: f64, length: f64) -> bool {
+pub(super) fn is_multiple(number: f64, length: f64) -> bool {
     let each = number / length;
     each > 0.5 && (each - each.round()).abs() < 1e-6 * each.min(1e3)
 }
@@ -108,7 +121,7 @@ impl Tensor {
     /// For labels, which are a batch's even where nothing has marked them.
     #[must_use]
     pub(crate) fn presumed_samples(&self) -> Self {
-        if matches!(self.0.origin, Origin::Other) { self.as_samples() } else { self.clone() }
+        if self.0.origin.is_apart() { self.as_samples() } else { self.clone() }
     }
 
     /// Says that the numbers by which this was scaled are constants, and not the size of the batch.
@@ -174,8 +187,8 @@ impl Tensor {
     #[must_use]
     pub(crate) fn in_place_of(self, other: &Self) -> Self {
         let origin = match &other.0.origin {
-            Origin::Samples(samples) if samples.axis.is_some() => Origin::Samples(samples.clone()),
-            Origin::Other => Origin::Other,
+            Origin::Samples(samples) if samples.axis.is_some() => Origin::Samples(samples.unfollowed()),
+            origin if origin.is_apart() => Origin::Other,
             origin => Origin::Mixed(origin.length()),
         };
         self.with_origin(origin).scaled_by_constants()
@@ -185,10 +198,14 @@ impl Tensor {
         self.0.shape.numel().get_static().unwrap_or(0)
     }
 
+    /// The 0.1 of `penalty * 0.1`, and a plain number itself.
+    pub(super) fn coefficient(&self) -> f64 {
+        if let Origin::Scaled(factor) = self.0.origin { factor } else { self.plain_number().unwrap_or(1.0) }
+    }
+
     /// The value of an operand such as the 2 of `x / 2`.
     pub(super) fn plain_number(&self) -> Option<f64> {
-        let is_plain =
-            self.ndims() == 0 && self.device() == Device::Cpu && matches!(self.0.origin, Origin::Other);
+        let is_plain = self.ndims() == 0 && self.device() == Device::Cpu && self.0.origin.is_apart();
         (is_plain && !self.has_gradient()).then(|| self.item().ok()).flatten()
     }
 }

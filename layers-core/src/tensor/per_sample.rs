@@ -1,9 +1,9 @@
 //! Following a batch's samples through the operations on them, until they are reduced to a few numbers.
 
-use super::formula::{Formula, MAX_STACKED, TermKind};
+use super::formula::{Formula, MAX_STACKED, TermKind, undivided};
 use super::origin::Origin;
 use super::{Op, Tensor, op};
-use crate::device::{Binary, DType, Reduce, Unary};
+use crate::device::{Binary, Reduce, Unary};
 
 #[derive(Clone)]
 pub(super) struct PerSample {
@@ -14,6 +14,9 @@ pub(super) struct PerSample {
     /// The last number by which all elements were multiplied or divided, if only linear operations have followed.
     /// `(losses / n).sum(..)` is then the same as `losses.sum(..) / n`.
     pub(super) scaling: Option<(Binary, Tensor)>,
+    /// A mean over the batch by which all elements were divided, as in `mask / mask.mean(..)`, if only linear operations
+    /// have followed.
+    normaliser: Option<Tensor>,
     /// Whether each sample's values also depend on the others, as after subtracting the batch's mean.
     is_coupled: bool,
     /// Whether a mask has chosen among their elements, so that there may be any number.
@@ -22,7 +25,19 @@ pub(super) struct PerSample {
 
 impl PerSample {
     pub(super) fn new(length: usize) -> Self {
-        Self { length, axis: Some(0), scaling: None, is_coupled: false, is_selection: false }
+        Self {
+            length,
+            axis: Some(0),
+            scaling: None,
+            normaliser: None,
+            is_coupled: false,
+            is_selection: false,
+        }
+    }
+
+    /// That of any function of these samples.
+    pub(super) fn unfollowed(&self) -> Self {
+        Self { normaliser: None, is_coupled: self.is_coupled || self.normaliser.is_some(), ..self.clone() }
     }
 
     /// The origin of the `output` of `op`, of whose `inputs` this describes the one `at`. `None` is for a mixture.
@@ -40,10 +55,15 @@ impl PerSample {
             Origin::Samples(samples) => samples.is_coupled || samples.axis.is_none(),
             origin => matches!(origin, Origin::Pooled(_)),
         };
+        let is_normalising = matches!(op, Op::Binary(Binary::Div))
+            && inputs[1]
+                .formula()
+                .is_some_and(|it| it.degree == 0.0 && !it.is_inexact && !it.has_averaged_term());
+        let (normaliser, has_lost_one) = normaliser_after(op, inputs, is_normalising, output);
         if let Some(reduction) = reduction {
-            let samples =
-                Self { axis: None, is_coupled: inputs.iter().any(|it| is_of_batch(it)), ..self.clone() };
-            return samples.reduced(reduction, input, output);
+            let is_coupled = has_lost_one || inputs.iter().any(|it| is_of_batch(it));
+            return Self { axis: None, normaliser, is_coupled, ..self.clone() }
+                .reduced(reduction, input, output);
         }
         let is_linear = matches!(
             op,
@@ -59,8 +79,7 @@ impl PerSample {
             (Op::Binary(op @ (Binary::Mul | Binary::Div)), [_, _]) if *op == Binary::Mul || at == 0 => {
                 let other = inputs[1 - at];
                 let is_count = *op == Binary::Div && is_extensive(other);
-                let is_plain =
-                    other.ndims() == 0 && matches!(other.0.origin, Origin::Other) && !other.has_gradient();
+                let is_plain = other.ndims() == 0 && other.0.origin.is_apart() && !other.has_gradient();
                 let of_other =
                     other.per_sample().and_then(|it| it.scaling.clone()).filter(|_| *op == Binary::Mul);
                 match &self.scaling {
@@ -86,11 +105,12 @@ impl PerSample {
             |scaling: &Option<(Binary, Tensor)>| scaling.as_ref().is_some_and(|(_, it)| is_extensive(it));
         let is_coupled = self.is_coupled
             || (divisor(&self.scaling) && !divisor(&scaling))
-            || others().any(|it| is_of_batch(it) && !is_extensive(it))
+            || has_lost_one
+            || (!is_normalising && others().any(|it| is_of_batch(it) && !is_extensive(it)))
             || matches!(op, Op::Softmax(op::Softmax { axis, .. }) | Op::Cumsum(op::Cumsum { axis }) | Op::Cumprod(op::Cumprod { axis }) if Some(*axis) == self.axis);
         let is_selection = matches!(op, Op::Counted(op::Counted::Trues))
             || inputs.iter().any(|it| it.per_sample().is_some_and(|it| it.is_selection));
-        let mut samples = Self { scaling, is_coupled, is_selection, ..*self };
+        let mut samples = Self { scaling, normaliser, is_coupled, is_selection, ..*self };
         let axis =
             self.axis.map_or(Some(None), |axis| samples.axis_after(op, input, at, output, axis).map(Some))?;
         samples.axis = axis;
@@ -117,6 +137,10 @@ impl PerSample {
             Reduce::Max => Formula::term(TermKind::Largest, output),
             Reduce::Min => Formula::term(TermKind::Smallest, output),
         };
+        let formula = match self.normaliser.as_ref().filter(|_| !self.is_coupled) {
+            Some(normaliser) => formula.normalised_by(normaliser)?,
+            None => formula,
+        };
         let is_inexact = formula.is_inexact || self.is_coupled;
         let formula = Formula { is_inexact, counts: [self.length, each], ..formula };
         Some(Origin::Pooled(
@@ -129,10 +153,7 @@ impl PerSample {
         let counts = [self.length, count];
         match &self.scaling {
             Some((Binary::Div, divisor)) => {
-                let dtype = if sum.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-                let wide = |it: &Tensor| it.bare().to_dtype(dtype);
-                let undivided = (wide(sum).ok()? * wide(divisor).ok()?).ok()?;
-                Some(Formula::sum(&undivided, sum.has_gradient(), counts).over(divisor))
+                Some(Formula::sum(&undivided(sum, divisor).ok()?, sum.has_gradient(), counts).over(divisor))
             }
             Some((_, factor)) => Some(Formula::sum(sum, sum.has_gradient(), counts).including(factor)),
             None => Some(Formula::sum(sum, sum.has_gradient(), counts)),
@@ -177,5 +198,28 @@ impl PerSample {
         };
         // Rows that were picked or cut out are no longer the whole batch.
         (self.is_selection || size(output, found).is_multiple_of(self.length)).then_some(found)
+    }
+}
+
+/// The [`PerSample::normaliser`] of the `output` of `op`, and whether one of its `inputs` had one that no longer stands apart.
+fn normaliser_after(
+    op: &Op,
+    inputs: &[&Tensor],
+    is_normalising: bool,
+    output: &Tensor,
+) -> (Option<Tensor>, bool) {
+    let is_linear_in = |at: usize| match op {
+        Op::Binary(Binary::Div) => at == 0,
+        Op::Cast(_) => output.dtype().is_float(),
+        Op::Reduction(op::Reduction { op, .. }) => matches!(op, Reduce::Sum | Reduce::Mean),
+        Op::Binary(Binary::Mul) | Op::Unary(Unary::Neg) => true,
+        _ => matches!(op, Op::Reshape(_) | Op::Permute(_) | Op::Slice(_) | Op::Expand(_)),
+    };
+    let earlier =
+        inputs.iter().enumerate().filter_map(|(at, it)| Some((at, it.per_sample()?.normaliser.as_ref()?)));
+    let mut all = earlier.chain(is_normalising.then(|| (0, inputs[1])));
+    match (all.next(), all.next()) {
+        (Some((at, only)), None) if is_linear_in(at) => (Some(only.clone()), false),
+        (first, _) => (None, first.is_some()),
     }
 }

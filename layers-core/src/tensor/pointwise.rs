@@ -53,7 +53,7 @@ impl Tensor {
         // A graph shows each step, and so must the formula of a score.
         let is_opaque = |it: &&Self| match &it.0.origin {
             Origin::Samples(samples) => samples.axis.is_some(),
-            origin => matches!(origin, Origin::Other) && !it.is_symbolic(),
+            origin => origin.is_apart() && !it.is_symbolic(),
         };
         if !inputs.iter().all(is_opaque) {
             return Pointwise(formula).stepwise(&inputs);

@@ -114,7 +114,7 @@ fn all(name: &'static str, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
 fn keeps_samples(x: &Tensor, axes: &[usize]) -> bool {
     match &x.0.origin {
         Origin::Samples(samples) => samples.axis.is_some_and(|axis| !axes.contains(&axis)),
-        origin => matches!(origin, Origin::Other),
+        origin => origin.is_apart(),
     }
 }
 

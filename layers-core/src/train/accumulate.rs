@@ -48,9 +48,11 @@ impl<'p, M: Module, B: Tensors + Send> Pass<'p, '_, M, B> {
             let pass = move |observer: tensor::Observer<'_>| {
                 recorded.backward(allow_unused, Some(observer)).map(drop)
             };
-            Ok((Box::new(pass) as _, sum.count(scores, batch)?))
+            let is_skipped = scores.is_skipped();
+            let share = sum.count(scores, batch)?;
+            Ok((!is_skipped).then(|| (Box::new(pass) as _, share)))
         });
-        let (last, ranks) = (last.transpose()?, world.gather("fit", &sum.means)?);
+        let (last, ranks) = (last.transpose()?.flatten(), world.gather("fit", &sum.means)?);
         if self.is_first_step {
             // Rank 0 has had a batch to build a lazy model with, but another may not.
             let sizes = world.gather("fit", &sizes_of(self.model.as_field()))?;
@@ -65,7 +67,10 @@ impl<'p, M: Module, B: Tensors + Send> Pass<'p, '_, M, B> {
         let mut sum = Sum { means: Means::default(), gradients: Gradients::default(), factor: 1.0 };
         for batch in batches {
             let (scores, recorded) = self.forward(batch)?;
-            let (_, mut gradients) = recorded.backward(self.allow_unused, None)?;
+            let mut gradients = match scores.is_skipped() {
+                true => Gradients::default(),
+                false => recorded.backward(self.allow_unused, None)?.1,
+            };
             // Only now, so that a GPU has the backward pass to work on during the wait.
             let share = sum.count(scores, batch)?;
             if sum.factor == 0.0 {
@@ -83,9 +88,17 @@ impl<'p, M: Module, B: Tensors + Send> Pass<'p, '_, M, B> {
         let loss = || {
             let mut call = || in_loss_of(model, || self.method.call(|| (self.loss)(model, batch)));
             // The first real call builds a lazy model, so that the loss still sees each batch once.
-            let found = if self.is_first_step { building(model, call) } else { call() }?;
+            let built = match self.is_first_step {
+                true => building(model, || call().map(|found| scores = Some(found))),
+                false => call().map(|found| scores = Some(found)),
+            };
+            // A batch that is skipped may leave the building to the next.
+            if !scores.as_ref().is_some_and(Scores::is_skipped) {
+                built?;
+            }
+            let found = scores.as_ref().expect("the loss was computed");
             found.check()?;
-            let loss = &scores.insert(found).loss;
+            let loss = &found.loss;
             self.scaler.as_ref().map_or_else(|| Ok(loss.clone()), |scaler| scaler.multiplied(loss))
         };
         let recorded = Recorded::of(model.as_field(), self.wanted, Box::new(loss))?;

@@ -3,7 +3,7 @@
 use super::Trainer;
 use super::scores::VALIDATION;
 use crate::data::{DataMark, ReadDataset, require_held_out, require_same_meaning, samples_of, unread_epoch};
-use crate::error::{Result, ensure};
+use crate::error::{Result, bail, ensure};
 use crate::module::{Gradients, Module};
 use crate::optim::Ema;
 use crate::tensor::Tensors;
@@ -45,8 +45,34 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
         let (per_epoch, done) = (steps(size), steps(self.batches.status().pos()));
         let left =
             per_epoch.saturating_mul(self.options.epochs.saturating_sub(epochs) as u64).saturating_sub(done);
-        self.optimizers()
-            .try_for_each(|it| it.stepper().require_fit(self.options.epochs as u64, per_epoch, left))
+        let patience = self
+            .options
+            .patience
+            .map_or(u64::MAX, |it| per_epoch.saturating_mul(it as u64).saturating_add(per_epoch));
+        self.optimizers().try_for_each(|it| {
+            it.stepper().require_fit(self.options.epochs as u64, per_epoch, left, patience)
+        })
+    }
+
+    /// Refuses a schedule that is as long as the run has batches, of which an epoch has `size` on all ranks together. A run that
+    /// can go on may be meant to stop short, so for that it gives a line to print.
+    pub(super) fn check_schedule_end(&self, size: Option<usize>) -> Result<Option<String>> {
+        let Some(size) = size else { return Ok(None) };
+        #[cfg(not(feature = "mpi"))]
+        let ranks = 1;
+        #[cfg(feature = "mpi")]
+        let ranks = self.world.map_or(1, super::World::size);
+        let (accumulate, epochs) = (self.method.accumulate, self.options.epochs as u64);
+        let per_epoch = size.div_ceil(ranks).div_ceil(accumulate) as u64;
+        let found = self.optimizers().find_map(|optimizer| {
+            let mut counts = [1, ranks, accumulate].into_iter().map(|it| size.div_ceil(it) as u64);
+            let why = counts.find_map(|it| optimizer.stepper().sized_in_batches(epochs, per_epoch, it))?;
+            Some((why, optimizer.is_lent() || self.options.folder.is_some()))
+        });
+        match found {
+            Some((why, false)) => bail!(Value, "{why}"),
+            _ => Ok(found.map(|(why, _)| format!("{why}, unless the run is to go on later"))),
+        }
     }
 
     fn check_options(&self) -> Result<()> {

@@ -56,7 +56,8 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         require_finite_weights(self.trainer.model, self.trainer.latest())?;
         #[cfg(feature = "mpi")]
         self.trainer.require_same_parameters()?;
-        self.trainer.ema.iter().try_for_each(|ema| ema.copy_to(self.trainer.model))?;
+        let paused = self.trainer.ema.take().map(|ema| ema.leave_in(self.trainer.model)).transpose()?;
+        self.trainer.optimizer.stepper_mut().paused = paused;
         let history = &self.ledger.history;
         if let Some(best) = history.best().filter(|best| best.step() != self.ledger.steps)
             && self.trainer.options.patience.is_some()

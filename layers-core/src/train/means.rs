@@ -46,7 +46,7 @@ impl Means {
     pub(super) fn of_dataset(mut batches: Vec<Self>) -> Result<Self> {
         let mut by_name = IndexMap::<_, Vec<_>>::new();
         for (name, metric) in batches.iter_mut().flat_map(|it| &mut it.0) {
-            by_name.entry(name).or_default().extend(metric.tally_mut());
+            by_name.entry(name).or_default().extend(metric.tally_mut().filter(|it| !it.is_skipped()));
         }
         for (name, mut tallies) in by_name {
             Tally::settle(&mut tallies).map_err(|error| error.context(format_args!("`{name}`")))?;

@@ -31,7 +31,7 @@ pub(super) const VALIDATION: &str = "val_";
 ///
 /// | a score that is | combines as |
 /// |---|---|
-/// | a mean: `cross_entropy`, `accuracy`, `mean(..)`, `(losses * mask)?.sum(..)? / mask.sum(..)?` | the mean over all samples, tokens or class weights |
+/// | a mean: `cross_entropy`, `accuracy`, `mean(..)`, `(losses * mask)?.sum(..)? / mask.sum(..)?`, or one weighted by `mask / mask.mean(..)?` | the mean over all samples, tokens or class weights |
 /// | a sum: `sum(..)`, the reduction `"sum"` | the sum |
 /// | a maximum or a minimum | that of all samples |
 /// | a sum times a constant | a sum |
@@ -44,7 +44,7 @@ pub(super) const VALIDATION: &str = "val_";
 /// A batch with nothing to score, such as one whose labels are all ignored, counts for nothing and takes no step.
 ///
 /// A plain number does not show whether it is a count or a constant, so the batches of an epoch decide. One that changes
-/// is a count, and one that stays while the length changes is a constant. If all batches have one length `n` and one
+/// with the length is a count, be it a divisor, a factor or an addend, and one that stays while the length changes is a constant. If all batches have one length `n` and one
 /// number:
 ///
 /// | the number | is taken for |
@@ -53,7 +53,9 @@ pub(super) const VALIDATION: &str = "val_";
 /// | a sum's factor of three or more digits that is a round number over `n`, such as `0.5 / 64`, or a metric's `100 / n` | one over a count |
 /// | a sum's whole factor or half, or any number of a sum that is then added to a sum or divided by a count | a constant |
 /// | a sum's shorter factor that equals `1 / n`, `0.5 / n` or `100 / n`, such as `0.1` in batches of 10, the divisors `n - 1` and `n + 1`, and one that is the number of all samples | neither: it is in doubt |
-/// | a sum's other factors and divisors, and a mean's factor | a constant |
+/// | a sum's fractional divisor or factor that has many digits, or fewer without `n`, such as `n * ln 2` | in doubt |
+/// | what is added to a sum, if it has three or more digits, or is a penalty times such a number, as in `sum + kl * (n / N)` | in doubt |
+/// | a sum's other factors, divisors and addends, and a mean's factor | a constant |
 ///
 /// These cases are errors, which `count` or `summed` settles:
 ///
@@ -87,6 +89,8 @@ impl Scores {
 
     /// Takes the loss for a mean over so many things, however it was computed. So it does each metric that is a tensor, unless
     /// that is a formula of means, as `accuracy` and `perplexity` are.
+    ///
+    /// `Scores::new(Tensor::scalar(0_f32)).count(0)` skips a batch, and the closure need not call the model for that.
     pub fn count(self, count: usize) -> Self {
         Self { count: Some(count), ..self }
     }
@@ -94,6 +98,11 @@ impl Scores {
     /// Takes the loss for a sum, which batches add up, however it was computed.
     pub fn summed(self) -> Self {
         Self { is_summed: true, ..self }
+    }
+
+    /// Whether the loss needs no gradient.
+    pub(super) fn is_skipped(&self) -> bool {
+        self.count == Some(0)
     }
 
     /// The scores that are still tensors.
@@ -124,7 +133,9 @@ impl Scores {
         self.check()?;
         let length = || batch.iter().find_map(|it| it.shape().first()?.get_static());
         let formula = |(name, value): (_, &Tensor)| match (self.count, value.formula()) {
-            _ if self.is_summed && name == LOSS => Formula::term(TermKind::Total, value),
+            _ if self.is_summed && name == LOSS && !self.is_skipped() => {
+                Formula::term(TermKind::Total, value)
+            }
             (_, Some(formula)) if name != LOSS && formula.is_surely_a_mean() => formula.clone(),
             (Some(count), _) => Formula::mean(value, count),
             (None, Some(formula)) => formula.clone(),

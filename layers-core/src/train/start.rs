@@ -34,6 +34,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         let folder = options.folder.as_deref().filter(|_| is_first).map(Folder::open).transpose()?;
         let stored = Self::checkpoint(&mut trainer, folder.as_ref(), &mut ledger)?;
         let (first_epoch, best) = (unread_epoch(&trainer.batches), Best::of(&trainer)?);
+        let size = trainer.batches.size();
         #[cfg(feature = "mpi")]
         let trainer = trainer.sharded();
         let options = &trainer.options;
@@ -45,6 +46,14 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         } else {
             begin_epoch(&fit.trainer.batches, first_epoch)?;
             fit.trainer.check_schedule(0)?;
+            fit.trainer
+                .check_schedule_end(size)?
+                .iter()
+                .for_each(|it| fit.progress.say(format_args!("{it}")));
+            let Trainer { model, optimizer, ema, .. } = &mut fit.trainer;
+            if let Some((paused, ema)) = optimizer.stepper_mut().paused.take().zip(ema.as_mut()) {
+                paused.go_on(ema, *model)?;
+            }
             if let Some(path) = fit.trainer.latest().filter(|_| fit.trainer.options.resume) {
                 fit.progress
                     .say(format_args!("there is no {} yet, so the run starts afresh", path.display()));

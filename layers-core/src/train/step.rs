@@ -25,7 +25,7 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
         is_first_step: bool,
         running: &mut Running,
     ) -> Result<(Means, bool)> {
-        let monitored = is_first_step.then(|| self.monitored());
+        let mut monitored = is_first_step.then(|| self.monitored());
         let owners = self.known_owners.take().map_or_else(|| self.owners(), Ok)?;
         let owner = |weight: u64| owners.get(&weight).copied().unwrap_or(0);
         let Self { model, optimizer, loss, parts, method, options, scaler, .. } = self;
@@ -60,10 +60,12 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
                 Some(name) => all.join(name, means)?,
                 None => all = means,
             }
-            monitored.iter().filter(|_| stage == count).try_for_each(|it| require_monitored(it, &all))?;
             if loss.is_undefined() {
+                // A batch that is skipped need not report the metrics.
+                monitored = None;
                 continue;
             }
+            monitored.iter().filter(|_| stage == count).try_for_each(|it| require_monitored(it, &all))?;
             is_taken = true;
             require_finite(&name.map_or(LOSS.into(), |it| format!("{it}_{LOSS}")), loss.value(), &latest)?;
             if name.is_none() && loss.batches() > 1 {

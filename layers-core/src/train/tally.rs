@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, ensure};
-use crate::tensor::{Formula, Step, TermKind, follows_length, is_multiple, is_percent};
+use crate::tensor::{Formula, Step, TermKind, follows_length, is_percent, may_hold_length};
 
 const COUNT_OR_SUM: &str = "say that it is a mean over `n` things with `Scores::new(loss).count(n)`, or that the \
                             loss is a sum with `Scores::new(loss).summed()`";
@@ -42,6 +42,8 @@ pub(super) struct Tally {
 struct Repeated {
     number: f64,
     is_inverted: bool,
+    #[serde(default)]
+    may_grow: bool,
 }
 
 impl Tally {
@@ -50,10 +52,9 @@ impl Tally {
         let mut number = |is_read: bool| is_read.then(|| numbers.next()).flatten().unwrap_or(1.0);
         let terms: Vec<_> =
             formula.terms.iter().map(|term| term.factor * number(term.tensor.is_some())).collect();
-        let repeated = terms
-            .iter()
-            .zip(&formula.terms)
-            .map(|(&number, it)| Some(Repeated { number, is_inverted: it.is_inverted }));
+        let repeated = terms.iter().zip(&formula.terms).map(|(&number, it)| {
+            Some(Repeated { number, is_inverted: it.is_inverted, may_grow: it.may_grow })
+        });
         let places = formula.steps.iter().enumerate().filter(|(_, it)| matches!(it, Step::Term { .. }));
         let is_factor = |at: usize| {
             matches!(
@@ -109,9 +110,8 @@ impl Tally {
         let plain =
             kinds.iter_mut().enumerate().filter(|(_, it)| matches!(it, TermKind::Count | TermKind::Number));
         for (term, kind) in plain {
-            let (number, each) = (first.terms[term], |it: &Self| (it.terms[term] / it.summed).round());
-            let follows_length =
-                batches.iter().all(|it| is_multiple(it.terms[term], it.summed) && each(it) == each(first));
+            let number = first.terms[term];
+            let follows_length = batches.iter().all(|it| it.is_in_proportion(first, term));
             *kind = match batches.iter().all(|it| it.terms[term] == number) {
                 true if have_one_length => *kind,
                 true => TermKind::Number,
@@ -120,13 +120,27 @@ impl Tally {
             };
         }
         for batch in batches {
-            let terms = batch
-                .steps
-                .iter_mut()
-                .filter_map(|it| if let Step::Term { kind, .. } = it { Some(kind) } else { None });
-            terms.zip(&kinds).for_each(|(own, kind)| *own = *kind);
+            batch.kinds_mut().zip(&kinds).for_each(|(own, kind)| *own = *kind);
         }
         Ok(())
+    }
+
+    /// Whether a `term` is the same for each sample in both, each of which is of batches of one length.
+    fn is_in_proportion(&self, other: &Self, term: usize) -> bool {
+        let [own, other] = [self, other].map(|it| it.terms[term] / it.summed);
+        own.is_finite() && (own - other).abs() < 1e-5 * own.abs()
+    }
+
+    /// This, if each batch brought its own share of the numbers that are added to sums and may grow with the
+    /// length, where batches of one length leave that open.
+    fn with_each_addend(&self) -> Self {
+        let mut each = self.clone();
+        for ((term, (kind, _)), repeated) in each.terms.iter_mut().zip(self.kinds()).zip(&self.repeated) {
+            if kind == TermKind::Number && self.summed > 0.0 && repeated.is_some_and(|it| it.may_grow) {
+                *term *= self.batches as f64;
+            }
+        }
+        each
     }
 
     /// The divisors of sums that all batches share, and that do not look like their length, each with whether it is
@@ -134,18 +148,19 @@ impl Tally {
     fn constants(&self) -> impl Iterator<Item = (usize, f64, bool)> {
         let is_trained = self.kinds().any(|(_, has_gradient)| has_gradient);
         self.kinds().zip(&self.repeated).enumerate().filter_map(move |(term, ((kind, _), repeated))| {
-            let Repeated { number, is_inverted } =
+            let Repeated { number, is_inverted, .. } =
                 repeated.filter(|_| kind == TermKind::Count && self.batches > 1)?;
             if self.summed == 0.0 {
                 return Some((term, number, false));
             }
             let is_count = follows_length(number, is_inverted, self.summed)
                 || (is_inverted && !is_trained && is_percent(number.recip(), self.summed));
-            let is_in_doubt = if is_inverted {
+            let is_near_length = if is_inverted {
                 [1.0, 0.5, 100.0].iter().any(|it| (self.summed / number / it - 1.0).abs() < 1e-6)
             } else {
                 (number - self.summed).abs() <= 1.0
             };
+            let is_in_doubt = is_near_length || may_hold_length(number, is_inverted, self.summed);
             (!is_count).then_some((term, number, is_in_doubt))
         })
     }
@@ -158,11 +173,13 @@ impl Tally {
                 && it.is_some_and(|it| it.number == self.length && it.number > 2.0 * self.elements)
         };
         let may_be_size = self.summed > 0.0 && self.kinds().zip(&self.repeated).any(is_size);
+        let [once, each] = [self, &self.with_each_addend()].map(|it| it.at(None, 0.0).0);
+        let may_grow = (once - each).abs() > 1e-5 * once.abs();
         ensure!(
-            !may_be_size && self.constants().all(|(_, _, is_in_doubt)| !is_in_doubt),
+            !may_be_size && !may_grow && self.constants().all(|(_, _, is_in_doubt)| !is_in_doubt),
             Value,
-            "it has a sum that is scaled by a plain number, and batches of one length do not show whether that is a \
-             constant or comes from their length; for a mean, divide by the size itself, or {COUNT_OR_SUM}"
+            "a plain number scales a sum in it or is added to one, and batches of one length do not show whether that is a \
+             constant or comes from their length; for a mean, divide by the size itself, in a step of its own, or {COUNT_OR_SUM}"
         );
         Ok(())
     }
@@ -211,7 +228,7 @@ impl Tally {
         if self.is_undefined() {
             return f64::NAN;
         }
-        let mut settled = self.clone();
+        let mut settled = self.with_each_addend();
         for (term, number, _) in self.constants().filter(|(_, _, is_in_doubt)| !is_in_doubt) {
             settled.terms[term] = number;
         }
@@ -226,6 +243,11 @@ impl Tally {
     /// Whether this is the mean of nothing.
     pub(super) fn is_undefined(&self) -> bool {
         self.is_empty() && self.has_gap()
+    }
+
+    /// Whether this is of a batch with `count(0)`, whose formula says nothing of the others'.
+    pub(super) fn is_skipped(&self) -> bool {
+        self.summed == 0.0 && self.is_empty()
     }
 
     /// Whether there was nothing to score, even if the user's formula guards against that.
@@ -281,7 +303,10 @@ impl Tally {
             "the loss is no formula of sums and means over the samples, so nothing shows how the gradients of several \
              batches make up that of one; write it as one, with a mask for the samples that count, or {COUNT_OR_SUM}"
         );
-        let (parts, whole) = (self.aligned(other), self.plus(other));
+        let whole = self.plus(other);
+        // Each gradient is of its own part's numbers, whatever the whole has shown those to be.
+        let has_one_formula = whole.has_steps_of(self) && whole.has_steps_of(other);
+        let parts = if has_one_formula { [self.clone(), other.clone()] } else { self.aligned(other) };
         let trained = || whole.kinds().enumerate().filter(|(_, (_, has_gradient))| *has_gradient);
         let is_near = |a: f64, b: f64| (a - b).abs() <= 1e-4 * a.abs().max(b.abs());
         let mut is_exact = true;
@@ -323,7 +348,7 @@ impl Tally {
 
     /// Both with one formula. Where theirs differ, as with a factor that is drawn for each batch, that is the simplest.
     fn aligned(&self, other: &Self) -> [Self; 2] {
-        if let Some(like) = self.common_formula(other) {
+        if let Some(like) = self.with_counts_shown_by(other).common_formula(other) {
             return [self, other].map(|it| {
                 let terms =
                     it.terms.iter().zip(it.kinds().zip(like.kinds())).map(|(term, kinds)| match kinds {
@@ -341,6 +366,19 @@ impl Tally {
             is_opaque: it.is_opaque,
             ..Self::whole(kind, it.value(), it.length)
         })
+    }
+
+    /// For its steps alone: this, in which each plain number that `other` shows to grow with the length is a count.
+    fn with_counts_shown_by(&self, other: &Self) -> Self {
+        let mut shown = self.clone();
+        if self.summed != other.summed && self.has_steps_of(other) {
+            for (term, kind) in shown.kinds_mut().enumerate() {
+                if *kind == TermKind::Number && self.is_in_proportion(other, term) {
+                    *kind = TermKind::Count;
+                }
+            }
+        }
+        shown
     }
 
     /// The one whose steps serve both. A divisor that one batch took for a constant and the other for a count is
@@ -370,6 +408,12 @@ impl Tally {
             Step::Term { kind, has_gradient } => Some((kind, has_gradient)),
             _ => None,
         })
+    }
+
+    fn kinds_mut(&mut self) -> impl Iterator<Item = &mut TermKind> {
+        self.steps
+            .iter_mut()
+            .filter_map(|it| if let Step::Term { kind, .. } = it { Some(kind) } else { None })
     }
 
     fn slope(&self, term: usize) -> f64 {

@@ -174,7 +174,8 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     }
 
     /// Updates this average after each step and its `on_step`, and keeps it in the checkpoint. Validation, the best epoch's file and the model
-    /// that `fit` leaves have the averaged weights.
+    /// that `fit` leaves have the averaged weights. A lent optimizer keeps the trained ones and the average, so that another `fit` with
+    /// an `ema` goes on from those.
     pub fn ema(mut self, ema: Ema) -> Self {
         self.ema = Some(ema);
         self

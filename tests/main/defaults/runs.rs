@@ -211,6 +211,117 @@ fn a_schedule_that_counts_epochs_is_refused_before_the_first_step() -> Result<()
     Ok(())
 }
 
+/// A share of the optimizer's rate for each step.
+#[derive(Debug)]
+struct Shares(fn(f64) -> f64);
+
+impl Schedule for Shares {
+    fn lr(&self, base_lr: f64, step: u64) -> f64 {
+        base_lr * self.0(step as f64)
+    }
+}
+
+#[test]
+fn any_schedule_that_dies_early_is_refused() -> Result<()> {
+    let sgd = || Sgd::new(0.01);
+    let fit = |optimizer: Sgd, patience| {
+        let mut model = net(0);
+        let trainer = Trainer::new(&mut model, optimizer, batches(32, 2), score).quiet(true);
+        if patience { trainer.epochs(1000).early_stopping(1).fit() } else { trainer.epochs(5).fit() }
+    };
+    let own_loop = |optimizer: Sgd| {
+        let (mut model, mut optimizer) = (two(), optimizer);
+        (0..80).try_for_each(|_| rates(&mut model, &mut optimizer).map(drop))
+    };
+    let linear = || sgd().schedule(Shares(|step| (1.0 - step / 5.0).max(0.0)));
+    assert_fails(fit(sgd().schedule(StepLr::new(7)), false), &["`step_size` is 7", "make it 112"]);
+    assert_fails(fit(sgd().schedule(StepLr::new(3)), true), &["`step_size` is 3"]);
+    assert_fails(fit(linear(), false), &["steps, not epochs", "after step 5"]);
+    assert_fails(own_loop(sgd().schedule(StepLr::new(7))), &["`step_size` is 7", "trains nothing"]);
+    assert_fails(own_loop(linear()), &["trains nothing"]);
+
+    let sound: [fn(f64) -> f64; 3] = [
+        |step| (1.0 - step / 80.0).max(0.0).powi(3),
+        |step| 1e-5 / (step + 1.0).sqrt(),
+        |step| f64::from(step % 30.0 < 3.0),
+    ];
+    for shares in sound {
+        fit(sgd().schedule(Shares(shares)), false)?;
+        own_loop(sgd().schedule(Shares(shares)))?;
+    }
+    fit(sgd().schedule(StepLr::new(16)), true)?;
+    Ok(())
+}
+
+#[test]
+fn a_schedule_that_counts_batches_is_refused_unless_the_run_can_go_on() -> Result<()> {
+    fn accumulating<'a>(
+        model: &'a mut Sequential,
+        optimizer: impl Optimizer + 'a,
+    ) -> Trainer<'a, Sequential, Batch> {
+        Trainer::new(model, optimizer, batches(32, 2), score).accumulate(4).epochs(2).quiet(true)
+    }
+    let (cycle, folder) = (|steps| Sgd::new(0.01).schedule(OneCycleLr::new(steps)), tempfile::tempdir()?);
+    assert_fails(accumulating(&mut net(0), cycle(32)).fit(), &["steps, not batches", "make it 8"]);
+    assert_fails(accumulating(&mut net(0), cycle(29).warm_up(3)).fit(), &["make it 5"]);
+    accumulating(&mut net(0), cycle(8)).fit()?;
+    accumulating(&mut net(0), cycle(100)).fit()?;
+    accumulating(&mut net(0), &mut cycle(32)).fit()?;
+    for epochs in [2, 8] {
+        let mut model = net(0);
+        let run = accumulating(&mut model, cycle(32)).folder(folder.path()).resume(true).epochs(epochs);
+        assert_eq!(run.fit()?.epochs().len(), epochs);
+    }
+    Ok(())
+}
+
+#[test]
+fn another_fit_with_an_average_goes_on_where_the_last_ended() -> Result<()> {
+    let fit = |model: &mut Sequential, optimizer: &mut AdamW, epochs| {
+        trainer(model, optimizer).ema(Ema::new(0.9)).epochs(epochs).fit().map(|_| weights(model))
+    };
+    let (mut model, mut optimizer) = (net(0), AdamW::new(0.05));
+    let in_parts = [1, 2].map(|epochs| fit(&mut model, &mut optimizer, epochs));
+    assert_eq!(in_parts[1].as_ref().ok(), Some(&fit(&mut net(0), &mut AdamW::new(0.05), 3)?));
+
+    let bias = model.submodule::<Param>("4.bias")?;
+    bias.set(&Tensor::full([2], 7.0)?)?;
+    optimizer.set_lr(0.0)?;
+    assert!(fit(&mut model, &mut optimizer, 1)?.windows(2).any(|it| it == [7.0; 2]));
+    Ok(())
+}
+
+#[test]
+fn a_batch_is_skipped_without_calling_the_model() -> Result<()> {
+    let skip = || Ok(Scores::new(Tensor::scalar(0_f32)).count(0));
+    let fit = |skipped: usize, accumulate| {
+        seed(0);
+        let (mut model, mut calls) = (sequential![Linear::lazy(2)], 0..);
+        let data = InMemory::new(batches(24, 8).epoch().skip(1 - skipped).collect::<Result<Vec<_>>>()?);
+        let loss =
+            |model: &_, batch: &_| if calls.next() < Some(skipped) { skip() } else { score(model, batch) };
+        let trainer = Trainer::new(&mut model, Sgd::new(0.1), data, loss).maximize("accuracy");
+        let history = trainer.accumulate(accumulate).quiet(true).fit()?;
+        Result::<_>::Ok((weights(&model), history.epochs()[0]["loss"]))
+    };
+    for accumulate in [1, 3] {
+        assert_eq!(fit(1, accumulate)?, fit(0, accumulate)?);
+    }
+
+    let (mut model, mut rare, mut calls) = ((net(0), net(1)), Sgd::new(0.1), 1..);
+    let history =
+        Trainer::new(&mut model, Sgd::new(0.1), batches(48, 8), |model, batch| score(&model.0, batch))
+            .then_train("1", &mut rare, |model, batch| match calls.next() {
+                Some(3 | 6) => Ok(Scores::new(cross_entropy(&model.1.call(&batch.0)?, &batch.1)?)),
+                _ => skip(),
+            })
+            .quiet(true)
+            .fit()?;
+    assert_eq!((rare.step_count(), history.epochs()[0].step()), (2, 6));
+    assert!(history.epochs()[0]["1_loss"] > 0.0);
+    Ok(())
+}
+
 #[test]
 fn what_the_user_changes_before_resuming_is_honoured() -> Result<()> {
     let (folder, mut model) = (tempfile::tempdir()?, net(0));

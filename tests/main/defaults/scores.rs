@@ -510,3 +510,69 @@ fn a_count_leaves_a_metric_its_own_formula() -> Result<()> {
     assert_near("perplexity", &[found["perplexity"]], &as_f64(&perplexity(&logits, &classes)?), 1e-5);
     Ok(())
 }
+
+#[test]
+fn a_number_that_grows_with_the_length_is_followed_or_refused() -> Result<()> {
+    let means: [Loss; 5] = [
+        |model, batch| squares(model, batch)?.sum(..)? / (length(batch)? * 3.0 * 2_f64.ln()),
+        |model, batch| squares(model, batch)?.sum(..)? / (2.0 * length(batch)? * 0.09),
+        |model, batch| squares(model, batch)?.sum(..)? * (2_f64.ln() / length(batch)?),
+        |model, batch| ((squares(model, batch)?.sum(..)? * 0.5)? + length(batch)? * 2.7568)? / length(batch)?,
+        |model, batch| (length(batch)? * 2.7568 - squares(model, batch)?.sum(..)?)? / length(batch)?,
+    ];
+    for loss in means {
+        let whole = |count| epoch([count, count, 1], 1e-15, loss);
+        assert_near("uneven", &epoch([56, 16, 1], 1e-15, loss)?, &whole(56)?, 1e-9);
+        assert_near("a step", &epoch([56, 16, 4], 0.01, loss)?, &epoch([56, 56, 1], 0.01, loss)?, 1e-9);
+        assert_fails(epoch([64, 16, 1], 1e-15, loss), &["validation", "their length", "count(n)`"]);
+        let counted = |model: &Linear, batch: &Batch| Ok(Scores::new(loss(model, batch)?).count(16));
+        assert_near("the mend", &epoch([64, 16, 1], 1e-15, counted)?, &whole(64)?, 1e-9);
+    }
+    let bound: Loss =
+        |model, batch| squares(model, batch)?.sum(..)? + (penalty(model)? * length(batch)?)? / 11;
+    assert_near("a share of a penalty", &[scored(3, bound)?], &[scored(11, bound)?], 1e-12);
+    assert_fails(evaluate(&mut model()?, &samples(4)?.take(2), bound), &["their length", "summed()`"]);
+    Ok(())
+}
+
+#[test]
+fn a_typed_number_stays_a_constant() -> Result<()> {
+    let losses: [Loss; 6] = [
+        |model, batch| squares(model, batch)?.sum(..)? + penalty(model)?,
+        |model, batch| (squares(model, batch)?.sum(..)? + 1)? / length(batch)?,
+        |model, batch| squares(model, batch)?.sum(..)? / (2.0 * 0.09),
+        |model, batch| entropy(model, batch)? + (squares(model, batch)?.sum(..)? * 0.00025)?,
+        |model, batch| (squares(model, batch)?.sum(..)? / 2_f64.ln())? / length(batch)?,
+        |model, batch| squares(model, batch)?.sum(..)? / (batch.0.abs()?.sum(..)? + f32::EPSILON)?,
+    ];
+    for (loss, count) in losses.into_iter().flat_map(|it| [(it, 64), (it, 56)]) {
+        let whole = epoch([count, count, 1], 1e-15, loss)?;
+        assert_near("the scores", &epoch([count, 16, 1], 1e-15, loss)?, &whole, 1e-7);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_mask_over_its_own_mean_weighs_as_in_one_batch() -> Result<()> {
+    fn weight(batch: &Batch) -> Result<Tensor> {
+        let mask = (mask(batch)? + 0.1)?;
+        &mask / mask.mean(..)?
+    }
+    let losses: [Loss; 4] = [
+        |model, batch| (squares(model, batch)?.sum(1)? * weight(batch)?)?.mean(..),
+        |model, batch| ((squares(model, batch)? * 0.5)? * weight(batch)?.unsqueeze(1)?)?.mean(..),
+        |model, batch| (weight(batch)? * squares(model, batch)?.mean(1)?)?.sum(..)? / length(batch)?,
+        |model, batch| (squares(model, batch)? / batch.0.abs()?.max(..)?)?.mean(..),
+    ];
+    for (loss, size) in losses.into_iter().flat_map(|it| [(it, 3), (it, 4)]) {
+        assert_near("the score", &[scored(size, loss)?], &[scored(11, loss)?], 1e-12);
+        assert_near("the step", &stepped(size, loss)?, &stepped(11, loss)?, 1e-12);
+    }
+    let tied: [Loss; 3] = [
+        |_, batch| weight(batch)?.square()?.mean(..),
+        |_, batch| (mask(batch)? + weight(batch)?)?.mean(..),
+        |_, batch| (mask(batch)? / weight(batch)?)?.mean(..),
+    ];
+    tied.into_iter().for_each(|loss| assert_fails(scored(4, loss), &["one batch"]));
+    Ok(())
+}
