@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use layers_core::data::{Table, write_csv};
+use layers_core::data::{Pipeline, Table, write_csv};
 use layers_core::prelude::*;
 
 use crate::common::{as_f64, reloaded};
@@ -740,5 +740,56 @@ fn a_filter_in_the_wrong_place_is_told_the_whole_order() -> Result<()> {
     assert_fails(numbers(20).shuffle(0).filter(is_even).split(0.2, 0), &order);
     let (train, held) = numbers(20).split(0.2, 0)?;
     assert_eq!(all(&mut train.shuffle(0).filter(is_even).chain(held.filter(is_even))).len(), 10);
+    Ok(())
+}
+
+fn fit_classes(
+    model: &mut Sequential,
+    train: Pipeline<(Tensor, i64)>,
+    held: Option<Pipeline<(Tensor, i64)>>,
+) -> Result<()> {
+    let trainer = Trainer::new(model, Sgd::new(0.1), train.batch(4).collate(), |it, (x, y)| {
+        cross_entropy(&it.call(x)?, y)
+    });
+    held.into_iter()
+        .fold(trainer, |trainer, held| trainer.validation(held.batch(4).collate()))
+        .quiet(true)
+        .fit()
+        .map(drop)
+}
+
+#[test]
+fn training_data_must_mean_what_the_model_holds() -> Result<()> {
+    let labelled = |text| read(text, |csv| csv.label("y").fill_missing(-1.0));
+    let old = labelled("x,y\n1,cat\n2,dog\n3,fox\n")?;
+    let mut model = sequential![old.columns().clone(), Linear::new(1, 3)];
+    let (text, before) = ("x,y\n2,dog\n3,fox\n", model.weights_to_bytes()?);
+    assert_fails(fit_classes(&mut model, labelled(text)?.classification()?, None), &["`with_classes`"]);
+    assert_eq!(model.weights_to_bytes()?, before);
+    fit_classes(
+        &mut model,
+        read(text, |csv| csv.with_columns(old.columns()).label("y"))?.classification()?,
+        None,
+    )?;
+
+    let otherwise = read("x,y\n,cat\n", |csv| csv.label("y").fill_missing(0.0))?;
+    assert_fails(model.call(&all(&mut otherwise.features())[0]), &["as -1", "as 0"]);
+    assert_fails(labelled("x,y\n1,1\n2,0\n3,True\n4,False\n"), &["`True` and `1` look like one class"]);
+    Ok(())
+}
+
+#[test]
+fn pretraining_may_see_held_out_rows_but_not_their_labels() -> Result<()> {
+    let text = String::from_iter((0..20).map(|it| format!("{it}.5,{}\n", it % 2)));
+    let table = read(&format!("x,y\n{text}"), |csv| csv.label("y"))?;
+    let (train, held) = table.classification()?.split(0.5, 1)?;
+    let mut model = sequential![Linear::new(1, 2)];
+    let unlabelled = table.features().split(0.1, 0)?.0.batch(4).collate();
+    Trainer::new(&mut model, Sgd::new(1e-3), unlabelled, |it, x| it.call(x)?.square()?.mean(..))
+        .quiet(true)
+        .fit()?;
+    fit_classes(&mut model, train.clone(), Some(held.clone()))?;
+    fit_classes(&mut model, table.classification()?, None)?;
+    assert_fails(fit_classes(&mut model, train, Some(held)), &["an earlier `fit`", "not split"]);
     Ok(())
 }

@@ -67,6 +67,11 @@ impl Meaning {
             || [self, other].iter().any(|it| it.fate() == Fate::Dropped)
     }
 
+    /// Whether the samples still have the classes or the targets that their source names.
+    pub(super) fn has_labels(&self) -> bool {
+        !(self.classes.is_empty() && self.targets.is_empty()) && self.fate() != Fate::Dropped
+    }
+
     fn fate(&self) -> Fate {
         self.maps.iter().flat_map(|map| map(SAMPLES_TO_TRY)).map(|it| it.0).max().unwrap_or(Fate::Kept)
     }
@@ -206,7 +211,6 @@ fn require_listed_alike(model: &dyn Field, meaning: &Meaning) -> Result<()> {
 /// Refuses training data whose labels are not the places of their names among the classes that the model holds.
 pub(crate) fn require_labels_as_held<T>(model: &dyn Field, data: &Samples<T>) -> Result<()> {
     let [meaning] = &data.plan.meanings[..] else { return Ok(()) };
-    require_listed_alike(model, meaning)?;
     // A vocabulary beside the columns is there to name other classes than theirs.
     let mut lists: Vec<Vec<&str>> = held::<Vocabulary>(model).iter().map(|it| it.names().collect()).collect();
     if lists.is_empty() {

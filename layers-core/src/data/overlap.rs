@@ -123,7 +123,7 @@ impl Rows {
         let mut parts = Vec::<Part>::new();
         for (mut source, rows) in self.sources.into_iter().zip(rows) {
             let Some(part) = parts.iter_mut().find(|it| it.source.is(&source)) else {
-                parts.push(Part { source, rows });
+                parts.push(Part { source, rows, has_labels: false });
                 continue;
             };
             source.cuts.retain(|cut| !part.source.cuts.contains(cut));
@@ -138,6 +138,8 @@ impl Rows {
 struct Part {
     source: Source,
     rows: HashSet<usize>,
+    /// Whether a run is known to have trained on their labels.
+    has_labels: bool,
 }
 
 impl Part {
@@ -170,8 +172,14 @@ impl Seen {
         Arc::new(self)
     }
 
-    pub(super) fn is_cut(&self) -> bool {
-        self.0.iter().any(|it| !it.source.cuts.is_empty())
+    pub(super) fn labelled(mut self, has_labels: bool) -> Self {
+        self.0.iter_mut().for_each(|it| it.has_labels = has_labels);
+        self
+    }
+
+    /// Whether having trained on these can spoil a later run's validation.
+    pub(super) fn may_leak(&self) -> bool {
+        self.0.iter().any(|it| it.has_labels || !it.source.cuts.is_empty())
     }
 
     /// Whether both are the same parts of the same sources.
@@ -282,15 +290,18 @@ fn require_not_seen_before(
     scales: &Scales<'_>,
     counts: &dyn Fn(&Part) -> bool,
 ) -> Result<()> {
-    // Only another fold or split of the same data counts: to pretrain on more than is then fine-tuned on is deliberate.
+    // Another fold or split of the same data counts. To pretrain on more may be deliberate, unless it showed the labels.
     let cuts = &held.source.cuts;
-    let is_rival = |it: &&Part| it.source.cuts.len() == cuts.len() && it.source.cuts != *cuts && counts(it);
+    let is_rival = |it: &&Part| {
+        let is_within = it.has_labels && it.source.cuts.len() < cuts.len();
+        (is_within || it.source.cuts.len() == cuts.len() && it.source.cuts != *cuts) && counts(it)
+    };
     if let Some(Part { source, .. }) =
         earlier.iter().find_map(|it| it.sharing_rows_with(held).filter(is_rival))
     {
         bail!(
             Data,
-            "an earlier `fit` trained the model on {}, which has samples of the held-out data, {}; make a new model for \
+            "an earlier `fit` trained the model on data that is {}, and has samples of the held-out data, {}; make a new model for \
              each fold or split",
             source.describe(),
             held.source.describe()

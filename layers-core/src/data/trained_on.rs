@@ -16,7 +16,7 @@ use crate::module::walk::weights;
 const SAMPLES_OF_A_WHOLE: usize = 4096;
 
 pub(crate) struct TrainedOn {
-    /// `None` for a stream.
+    /// `None` for a stream, or a table or folder without its labels.
     rows: Option<Arc<Seen>>,
     /// The parts of splits that the runs before this one trained on.
     earlier: Vec<Arc<Seen>>,
@@ -32,10 +32,13 @@ impl TrainedOn {
     }
 
     fn of(model: &dyn Field, rows: Option<Rows>, plan: &Plan) -> Self {
+        // To pretrain without labels on what is later held out is usual.
+        let has_labels = plan.meanings.iter().any(Meaning::has_labels);
+        let rows = rows.filter(|_| has_labels || plan.meanings.is_empty());
         let rows = rows.map(|it| if it.is_a_part() { it } else { it.first(SAMPLES_OF_A_WHOLE) });
-        let rows = rows.map(|it| it.seen().kept(false));
+        let rows = rows.map(|it| it.seen().labelled(has_labels).kept(false));
         let mut earlier = parts_trained_on(model);
-        earlier.retain(|it| it.is_cut() && rows.as_ref().is_none_or(|rows| !rows.is_part_alike(it)));
+        earlier.retain(|it| it.may_leak() && rows.as_ref().is_none_or(|rows| !rows.is_part_alike(it)));
         let meanings = plan.meanings.iter().map(Meaning::kept).collect();
         Self { rows, earlier, meanings, is_normalized: is_normalized(plan) }
     }

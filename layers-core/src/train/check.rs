@@ -24,6 +24,7 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             let Some(batches) = batches else { continue };
             let samples = samples_of(batches, 0)?;
             samples.require_hidden_label()?;
+            require_meant_for(&*self.model, &samples)?;
             if role == "training" {
                 require_labels_as_held(&*self.model, &samples)?;
             }

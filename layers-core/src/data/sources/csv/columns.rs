@@ -5,7 +5,7 @@ use std::any::Any;
 use serde::{Deserialize, Serialize};
 
 use crate::data::meaning::Meaning;
-use crate::error::{Result, err};
+use crate::error::{Result, ensure, err};
 use crate::module::fingerprint;
 use crate::module::preprocessing::{Cast, InputCheck, Preprocessing};
 use crate::shape::Condition;
@@ -150,6 +150,16 @@ impl Preprocessing for Columns {
     }
 
     fn require_read_alike(&self, other: &dyn Any) -> Result<()> {
+        if let Some(other) = other.downcast_ref::<Self>().filter(|it| it.features == self.features)
+            && let Some((own, given)) = self.fill_missing.zip(other.fill_missing)
+        {
+            ensure!(
+                own.to_bits() == given.to_bits(),
+                Data,
+                "the model was trained with missing values as {own}, but its input has them as {given}; read it with \
+                 `with_columns` and no `fill_missing`"
+            );
+        }
         // Rows of another width fail at the first layer, unless they are for another part of the model.
         match other
             .downcast_ref::<Self>()

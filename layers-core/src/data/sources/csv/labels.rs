@@ -174,7 +174,14 @@ impl Labels {
         for (cell, &(line, value)) in &self.spellings {
             // Single letters are left alone, as `a` and `A` may well be two classes.
             let twin = seen
-                .insert(plain(cell), cell)
+                .insert(
+                    match &*plain(cell) {
+                        "false" => "0".into(),
+                        "true" => "1".into(),
+                        _ => plain(cell),
+                    },
+                    cell,
+                )
                 .filter(|other| [cell, other].iter().any(|it| it.chars().count() > 1));
             let doubt = match twin {
                 Some(other) => format!("`{cell}` and `{other}` look like one class; spell them alike"),
