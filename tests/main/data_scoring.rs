@@ -81,9 +81,8 @@ fn evaluate_refuses_a_held_out_part_that_the_model_has_seen() -> Result<()> {
     let mut model = net();
     fit(&mut model, &data)?;
     assert_fails(score(&mut model, &test), &["not split"]);
-    // Pretraining on all of it is deliberate.
     fit(&mut model, &train)?;
-    score(&mut model, &test)?;
+    assert_fails(score(&mut model, &test), &["an earlier `fit`", "not split"]);
 
     let mut model = net();
     for (past, next) in data.folds_by_time(3)? {

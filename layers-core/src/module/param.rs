@@ -102,18 +102,21 @@ impl Param {
 
     /// The values, for use in `forward`, with any [LoRA or norm](crate::Adapt) applied. In a symbolic call the tensor is symbolic.
     ///
-    /// Inside a model's call, a parameter that is neither the model's nor frozen is an error.
+    /// Inside a model's call, a parameter that is neither the model's nor frozen is an error. In a trainer's loss it is one
+    /// unless what comes of it is detached.
     pub fn tensor(&self) -> Result<Tensor> {
         let id = self.slot.id();
+        let is_known = reach::is_of_model(id) || self.is_frozen() || Recording::follows(id);
         ensure!(
-            reach::is_of_model(id) || self.is_frozen() || Recording::follows(id),
+            is_known || reach::is_in_loss(),
             Value,
             "it uses a parameter that is no part of the model, and so would be neither trained nor saved; make it \
              a field, not one that is skipped, held by a closure or constructed in `forward`; to keep a part from \
              training, as a teacher, `freeze` it, and for no dropout `eval` it"
         );
         Recording::meet_parameter();
-        self.derived.iter().try_fold(self.slot.tensor()?, |own, derived| derived.tensor(own))
+        let own = if is_known { self.slot.tensor()? } else { Recording::of_other_model(self.slot.tensor()?) };
+        self.derived.iter().try_fold(own, |own, derived| derived.tensor(own))
     }
 
     /// Replaces the values, here and in every tied handle. The shape must match, and the dtype and device are

@@ -96,7 +96,17 @@ fn a_trainers_loss_uses_no_weight_that_it_would_not_train() -> Result<()> {
         let loss = |model: &Sequential, (x, y): &Batch| cross_entropy(&other.call(&model.call(x)?)?, y);
         Trainer::new(&mut net(0), Sgd::new(0.1), batches(8, 8), loss).quiet(true).fit()
     };
+    assert_fails(fit(&other), &["no part of the model"]);
+    other.eval();
     assert_fails(fit(&other), &["no part of the model", "`freeze` it"]);
+    let mut teacher = net(1);
+    teacher.eval();
+    let distilled =
+        |model: &Sequential, (x, _): &Batch| mse_loss(&model.call(x)?, &teacher.call(x)?.detach());
+    Trainer::new(&mut net(0), Sgd::new(0.1), batches(8, 8), distilled)
+        .validation(batches(8, 8))
+        .quiet(true)
+        .fit()?;
     other.freeze();
     fit(&other).map(drop)
 }

@@ -106,6 +106,8 @@ pub(super) struct Gap(Cause, Line);
 #[derive(Clone, Copy)]
 pub(super) enum Cause {
     OtherThread,
+    /// A trainer's loss read a trainable parameter of another model.
+    OtherModel,
     /// It left a recomputed block, and not as its output.
     Escaped,
     /// The backward pass of a user's operation of this name.
@@ -128,6 +130,11 @@ impl Gap {
                 "part of the result comes from a parameter that was read, or a gradient that was taken, on another \
                  thread, so its gradient would be lost; call `tensor()` on this thread and pass that on, keep the work \
                  here, or `detach` that part"
+            ),
+            Cause::OtherModel => err!(
+                Gradient,
+                "the loss depends on a parameter that is no part of the model, and so would be neither trained nor saved; \
+                 make it a field, or train both models as a tuple; for a teacher, `freeze` it or `detach` its result"
             ),
             Cause::Escaped => err!(Gradient, "recompute" =>
                 "cannot find the gradient of a tensor that was taken out of its block, such as an auxiliary loss; \

@@ -128,6 +128,14 @@ impl Recording {
         let [read] = read;
         read
     }
+
+    /// The `values` of a parameter that should perhaps be trained, but that this thread's recordings do not follow.
+    pub(crate) fn of_other_model(mut values: Tensor) -> Tensor {
+        for tape in active().iter().filter(|tape| !tape.weights.is_empty()) {
+            values.add_track(tape, Err(Cause::OtherModel.here()));
+        }
+        values
+    }
 }
 
 impl Drop for Recording {
