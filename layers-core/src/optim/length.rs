@@ -33,9 +33,14 @@ impl Stepper {
         let Some(life) = self.life().filter(|_| steps_left > 0) else { return Ok(()) };
         let (steps, warm_up) = (self.progress.steps.saturating_add(steps_left), self.settings.warm_up);
         let (life, schedule) = (self.lived(life, steps), &self.settings.schedule);
-        let is_in_epochs = schedule.end().is_some_and(|end| {
-            end <= epochs && per_epoch > 1 && (steps - 1).saturating_sub(warm_up) > end + end / 10
-        });
+        let may_be_epochs = per_epoch > 1 && schedule.span().is_some_and(|(_, span)| span <= epochs);
+        let is_in_epochs = may_be_epochs
+            && match schedule {
+                Curve::Step(it) => {
+                    it.is_meant_for_epochs(per_epoch) && life.steps < steps && patience >= steps
+                }
+                _ => schedule.end().is_some_and(|end| (steps - 1).saturating_sub(warm_up) > end + end / 10),
+            };
         ensure!(
             !is_in_epochs && !self.is_spent(life, (steps - 1).min(life.steps.saturating_add(patience))),
             Value,

@@ -110,6 +110,13 @@ pub(crate) fn may_hold_length(divisor: f64, is_inverted: bool, length: f64) -> b
     !is_usual && (!is_typed || digits(without) < digits(written))
 }
 
+/// Whether the plain numbers in `operand` may have been computed from the `length` of the batch.
+fn has_odd_coefficient(operand: &Tensor, length: f64) -> bool {
+    let number = operand.coefficient().abs();
+    let is_rounder = number == length || digits(number / length) < digits(number);
+    digits(number) > 2 || (length > 2.0 && is_multiple(number, length) && is_rounder)
+}
+
 /// The significant digits of `number`, where 4 stands for any more.
 fn digits(number: f64) -> i32 {
     let unit = |digits: i32| 10_f64.powf(number.abs().log10().floor() + f64::from(1 - digits));
@@ -135,13 +142,29 @@ pub(crate) struct Term {
     index: usize,
     /// Whether this divisor was written as a factor, which is one over it.
     pub(crate) is_inverted: bool,
-    /// Whether this is added to a sum, and has a coefficient that may have been computed from the batch's length.
-    pub(crate) may_grow: bool,
+    /// Whether this is added to something, and has a coefficient that may have been computed from the batch's length.
+    may_grow: bool,
+    /// Whether this divisor has its digits from the weights, as a learnt variance does, and not from a plain number.
+    pub(crate) is_learnt: bool,
 }
 
 impl Term {
     fn of(factor: f64, tensor: Option<&Tensor>) -> Self {
-        Self { factor, tensor: tensor.map(Tensor::bare), index: 0, is_inverted: false, may_grow: false }
+        Self {
+            factor,
+            tensor: tensor.map(Tensor::bare),
+            index: 0,
+            is_inverted: false,
+            may_grow: false,
+            is_learnt: false,
+        }
+    }
+
+    /// For the term of an `operand` that scales a sum over `length` samples.
+    fn scaling(self, operand: &Tensor, length: usize) -> Self {
+        let is_learnt =
+            matches!(operand.0.origin, Origin::Scaled(_)) && !has_odd_coefficient(operand, length as f64);
+        Self { is_learnt, ..self }
     }
 
     /// Whether this plain divisor looks like the `length` of a batch.
@@ -258,8 +281,8 @@ impl Formula {
                     _ => first.then(step, Some(second)),
                 },
                 (Step::Add | Step::Sub, second) => {
-                    let degrees = [first.degree, second.degree];
-                    first.added(left, degrees[1]).then(step, Some(second.added(right, degrees[0])))
+                    let length = first.counts[0].max(second.counts[0]) as f64;
+                    first.added(left, length).then(step, Some(second.added(right, length)))
                 }
                 (_, second) => first.then(step, Some(second)),
             };
@@ -269,12 +292,30 @@ impl Formula {
         is_elementwise.then(|| (0..count).map(element).collect())?
     }
 
-    /// For the formula of an `operand` that is added to one of some `degree`.
-    fn added(mut self, operand: &Tensor, degree: f64) -> Self {
-        if degree == 1.0 && operand.0.origin.is_apart() {
-            self.terms[0].may_grow = digits(operand.coefficient()) > 2;
+    /// For the formula of an `operand` that is added to another, in a batch of `length` samples.
+    fn added(mut self, operand: &Tensor, length: f64) -> Self {
+        if operand.0.origin.is_apart() {
+            self.terms[0].may_grow = has_odd_coefficient(operand, length);
         }
         self
+    }
+
+    /// The degree, and the terms that are added to a sum and may have grown with the length as that has.
+    pub(crate) fn degree_and_addends(&self) -> (f64, Vec<usize>) {
+        const NONE: (f64, Option<usize>) = (0.0, None);
+        let (mut terms, mut stack, mut addends) = (self.terms.iter().enumerate(), Vec::new(), Vec::new());
+        for step in &self.steps {
+            if let Step::Term { kind, .. } = step {
+                stack.push((kind.degree(), terms.next().filter(|(_, it)| it.may_grow).map(|(at, _)| at)));
+                continue;
+            }
+            let other = if step.is_unary() { NONE } else { stack.pop().unwrap_or(NONE) };
+            let own = stack.pop().unwrap_or(NONE);
+            let degree = step.degree(own.0, other.0);
+            addends.extend(own.1.or(other.1).filter(|_| degree == 1.0));
+            stack.push((degree, None));
+        }
+        (stack.pop().unwrap_or(NONE).0, addends)
     }
 
     /// For a sum or a mean of things that were each divided by the score `divisor`.
@@ -300,20 +341,22 @@ impl Formula {
         let grows = self.degree == 1.0 || (self.degree > 0.0 && is_length());
         if grows && divisor.formula().is_none() && !divisor.has_gradient() && !is_half() {
             let kind = if divisor.0.origin.is_apart() { TermKind::Count } else { TermKind::Total };
-            return self.then(Step::Div, Some(Self::term(kind, divisor)));
+            let term = Term::of(1.0, Some(divisor)).scaling(divisor, self.counts[0]);
+            return self.then(Step::Div, Some(Self::of_term(kind, term, false)));
         }
         self.then(Step::Div, Self::of(divisor, 0))
     }
 
-    /// One over `factor`, if that is a plain number and this a sum, which `sum * (100.0 / n)` makes a mean. A whole
+    /// One over `operand`, if that is a plain number and this a sum, which `sum * (100.0 / n)` makes a mean. A whole
     /// number or a half is taken for a constant, unless it gives a metric in percent.
-    fn divisor_for(&self, factor: &Tensor) -> Option<Self> {
-        let factor = (self.degree == 1.0).then(|| factor.plain_number())?.filter(|it| it.is_normal())?;
+    fn divisor_for(&self, operand: &Tensor) -> Option<Self> {
+        let factor = (self.degree == 1.0).then(|| operand.plain_number())?.filter(|it| it.is_normal())?;
         let is_trained = self.steps.iter().any(|it| matches!(it, Step::Term { has_gradient: true, .. }));
         let is_round = factor.fract() == 0.0 || (factor.abs() == 0.5 && self.counts[0] != 2);
         let is_constant = is_round && (is_trained || !is_percent(factor, self.counts[0] as f64));
         let kind = if is_constant { TermKind::Number } else { TermKind::Count };
-        Some(Self::of_term(kind, Term { is_inverted: true, ..Term::of(factor.recip(), None) }, false))
+        let term = Term { is_inverted: true, ..Term::of(factor.recip(), None) };
+        Some(Self::of_term(kind, term.scaling(operand, self.counts[0]), false))
     }
 
     /// For a sum of things that were each multiplied by `factor`.
@@ -325,20 +368,15 @@ impl Formula {
 
     /// This with the counts that `is_constant` picks as plain numbers.
     fn with_constants(mut self, is_constant: impl Fn(&Term) -> bool) -> Self {
-        let (mut terms, mut degrees) = (self.terms.iter(), Vec::new());
+        let mut terms = self.terms.iter();
         for step in &mut self.steps {
-            if let Step::Term { kind, .. } = step {
-                if terms.next().is_some_and(|it| *kind == TermKind::Count && is_constant(it)) {
-                    *kind = TermKind::Number;
-                }
-                degrees.push(kind.degree());
-            } else {
-                let other = if step.is_unary() { None } else { degrees.pop() };
-                let own = degrees.pop();
-                degrees.push(step.degree(own.unwrap_or(0.0), other.unwrap_or(0.0)));
+            if let Step::Term { kind, .. } = step
+                && terms.next().is_some_and(|it| *kind == TermKind::Count && is_constant(it))
+            {
+                *kind = TermKind::Number;
             }
         }
-        Self { degree: degrees.pop().unwrap_or(0.0), ..self }
+        Self { degree: self.degree_and_addends().0, ..self }
     }
 
     pub(super) fn detached(&self) -> Self {

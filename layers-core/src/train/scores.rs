@@ -54,7 +54,7 @@ pub(super) const VALIDATION: &str = "val_";
 /// | a sum's whole factor or half, or any number of a sum that is then added to a sum or divided by a count | a constant |
 /// | a sum's shorter factor that equals `1 / n`, `0.5 / n` or `100 / n`, such as `0.1` in batches of 10, the divisors `n - 1` and `n + 1`, and one that is the number of all samples | neither: it is in doubt |
 /// | a sum's fractional divisor or factor that has many digits, or fewer without `n`, such as `n * ln 2` | in doubt |
-/// | what is added to a sum, if it has three or more digits, or is a penalty times such a number, as in `sum + kl * (n / N)` | in doubt |
+/// | what is added to a sum, if it has three or more digits or fewer without `n`, or is a penalty times such a number, as in `sum + kl * (n / N)` | in doubt |
 /// | a sum's other factors, divisors and addends, and a mean's factor | a constant |
 ///
 /// These cases are errors, which `count` or `summed` settles:

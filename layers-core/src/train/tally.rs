@@ -44,6 +44,8 @@ struct Repeated {
     is_inverted: bool,
     #[serde(default)]
     may_grow: bool,
+    #[serde(default)]
+    is_learnt: bool,
 }
 
 impl Tally {
@@ -52,8 +54,14 @@ impl Tally {
         let mut number = |is_read: bool| is_read.then(|| numbers.next()).flatten().unwrap_or(1.0);
         let terms: Vec<_> =
             formula.terms.iter().map(|term| term.factor * number(term.tensor.is_some())).collect();
-        let repeated = terms.iter().zip(&formula.terms).map(|(&number, it)| {
-            Some(Repeated { number, is_inverted: it.is_inverted, may_grow: it.may_grow })
+        let (_, addends) = formula.degree_and_addends();
+        let repeated = terms.iter().zip(&formula.terms).enumerate().map(|(term, (&number, it))| {
+            Some(Repeated {
+                number,
+                is_inverted: it.is_inverted,
+                may_grow: addends.contains(&term),
+                is_learnt: it.is_learnt,
+            })
         });
         let places = formula.steps.iter().enumerate().filter(|(_, it)| matches!(it, Step::Term { .. }));
         let is_factor = |at: usize| {
@@ -148,7 +156,7 @@ impl Tally {
     fn constants(&self) -> impl Iterator<Item = (usize, f64, bool)> {
         let is_trained = self.kinds().any(|(_, has_gradient)| has_gradient);
         self.kinds().zip(&self.repeated).enumerate().filter_map(move |(term, ((kind, _), repeated))| {
-            let Repeated { number, is_inverted, .. } =
+            let Repeated { number, is_inverted, is_learnt, .. } =
                 repeated.filter(|_| kind == TermKind::Count && self.batches > 1)?;
             if self.summed == 0.0 {
                 return Some((term, number, false));
@@ -160,7 +168,8 @@ impl Tally {
             } else {
                 (number - self.summed).abs() <= 1.0
             };
-            let is_in_doubt = is_near_length || may_hold_length(number, is_inverted, self.summed);
+            let is_in_doubt =
+                is_near_length || (!is_learnt && may_hold_length(number, is_inverted, self.summed));
             (!is_count).then_some((term, number, is_in_doubt))
         })
     }

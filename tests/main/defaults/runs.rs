@@ -236,6 +236,8 @@ fn any_schedule_that_dies_early_is_refused() -> Result<()> {
     let linear = || sgd().schedule(Shares(|step| (1.0 - step / 5.0).max(0.0)));
     assert_fails(fit(sgd().schedule(StepLr::new(7)), false), &["`step_size` is 7", "make it 112"]);
     assert_fails(fit(sgd().schedule(StepLr::new(3)), true), &["`step_size` is 3"]);
+    assert_fails(fit(sgd().schedule(StepLr::new(1).gamma(0.88)), false), &["make it 16"]);
+    fit(sgd().schedule(StepLr::new(1).gamma(1e-5_f64.powf(1.0 / 80.0))), false)?;
     assert_fails(fit(linear(), false), &["steps, not epochs", "after step 5"]);
     assert_fails(own_loop(sgd().schedule(StepLr::new(7))), &["`step_size` is 7", "trains nothing"]);
     assert_fails(own_loop(linear()), &["trains nothing"]);

@@ -530,6 +530,12 @@ fn a_number_that_grows_with_the_length_is_followed_or_refused() -> Result<()> {
     }
     let bound: Loss =
         |model, batch| squares(model, batch)?.sum(..)? + (penalty(model)? * length(batch)?)? / 11;
+    let likelihood: Loss = |model, batch| {
+        let (sum, scale) = (squares(model, batch)?.sum(..)?, penalty(model)?.sqrt()?);
+        ((sum * scale.exp()?)? + (scale * length(batch)?)?)? / length(batch)?
+    };
+    assert_near("a learnt scale", &[scored(4, likelihood)?], &[scored(11, likelihood)?], 1e-12);
+    assert_fails(evaluate(&mut model()?, &samples(4)?.take(2), likelihood), &["their length"]);
     assert_near("a share of a penalty", &[scored(3, bound)?], &[scored(11, bound)?], 1e-12);
     assert_fails(evaluate(&mut model()?, &samples(4)?.take(2), bound), &["their length", "summed()`"]);
     Ok(())
@@ -537,8 +543,10 @@ fn a_number_that_grows_with_the_length_is_followed_or_refused() -> Result<()> {
 
 #[test]
 fn a_typed_number_stays_a_constant() -> Result<()> {
-    let losses: [Loss; 6] = [
+    let losses: [Loss; 8] = [
         |model, batch| squares(model, batch)?.sum(..)? + penalty(model)?,
+        |model, batch| (squares(model, batch)?.sum(..)? * penalty(model)?.exp()?)? + penalty(model)?,
+        |model, batch| squares(model, batch)?.sum(..)? / (penalty(model)?.exp()? * 2)?,
         |model, batch| (squares(model, batch)?.sum(..)? + 1)? / length(batch)?,
         |model, batch| squares(model, batch)?.sum(..)? / (2.0 * 0.09),
         |model, batch| entropy(model, batch)? + (squares(model, batch)?.sum(..)? * 0.00025)?,
