@@ -131,8 +131,10 @@ impl Forward<(Tensor, Vec<KvCache>), (Tensor, Vec<KvCache>)> for Gpt2 {
         let (start, count) = (caches.first().map_or(0.into(), KvCache::position), tokens.dim(1)?);
         let positions = Tensor::arange(start + count)?.narrow(0, start, count)?.to_device(tokens.device())?;
         let mut x = (tokens.apply(&self.wte)? + positions.apply(&self.wpe)?)?.apply(&self.drop)?;
-        let mut longer = caches.clone();
-        longer.resize(self.h.len(), KvCache::new());
+        let mut longer = if caches.is_empty() { vec![KvCache::new(); self.h.len()] } else { caches.clone() };
+        if longer.len() != self.h.len() {
+            return Err(Error::other("expected no caches, or one for each block"));
+        }
         for (block, cache) in self.h.iter().zip(&mut longer) {
             (x, *cache) = block.run(&x, cache)?;
         }

@@ -121,6 +121,9 @@ impl Llama {
     }
 
     fn features(&self, batch: &TokenBatch, caches: &mut [KvCache]) -> Result<Tensor> {
+        if caches.len() != self.layers.len() {
+            return Err(Error::other("expected one cache for each layer, as `Llama::caches` gives"));
+        }
         let mut x = batch.ids.apply(&self.embed_tokens)?;
         for (block, cache) in self.layers.iter().zip(caches) {
             x = (&x + block.self_attn.attend(&x.apply(&block.input_layernorm)?, batch, cache)?)?;

@@ -32,6 +32,8 @@ pub(crate) enum Key {
     Building,
     /// Whether a model is being called to generate tokens.
     Generating,
+    /// How positions that are counted from 0 would be wrong in that call.
+    Miscount,
     /// Whether a layer is being made from its own text, to compare the two.
     Remaking,
     /// How often the thread has waited for a GPU.

@@ -12,7 +12,7 @@ pub use sampler::Sampler;
 use crate::error::{Result, ensure};
 use crate::module::IS_GENERATING;
 use crate::nn::KvCache;
-use crate::tensor::Polarity;
+use crate::tensor::{Miscount, Polarity};
 use crate::{Tensor, Tensors};
 
 /// The most positions of a prompt that a model reads in one call. Longer calls are no quicker, and take more memory.
@@ -51,7 +51,8 @@ pub struct Token {
 }
 
 /// Continues some prompts together. Shorter ones are padded on the left, and a model that reads the padding is an error.
-/// So is one with dropout that was given neither `eval()` nor `train()`.
+/// So is one with dropout that was given neither `eval()` nor `train()`, and one that gives an embedding or a rotary
+/// embedding a count from 0 where that is wrong. A table of your own must be read at the batch's `positions`.
 ///
 /// ```
 /// # use layers_core::prelude::*;
@@ -103,6 +104,7 @@ impl Generation {
     }
 
     /// Says that the caches for [`run_cached`](Self::run_cached) hold the first `count` places already, padding included, as from an earlier turn of a chat.
+    /// It is an error if a generation filled them with other tokens.
     pub fn cached(self, count: usize) -> Self {
         Self { read: count, ..self }
     }
@@ -115,11 +117,15 @@ impl Generation {
     pub fn run(self, model: impl Fn(&TokenBatch) -> Result<Tensor>) -> impl Iterator<Item = Result<Token>> {
         self.steps(move |this| {
             let (batch, is_first) = (this.batch(0..this.length())?, this.vocabulary.is_none());
-            let logits = this.last_of(&model(&batch)?, &batch)?;
+            let miscount = (is_first && batch.mask.is_some())
+                .then(|| Miscount { time: this.length(), is_continued: false });
+            let (logits, is_miscounted) = Miscount::watch(miscount, || model(&batch))?;
+            let logits = this.last_of(&logits, &batch)?;
             this.vocabulary = Some(logits.dim(1)?.size()?);
             if is_first {
                 padding::require_unread(&batch, &logits, &|batch| this.last_of(&model(batch)?, batch))?;
             }
+            ensure!(!is_miscounted, Value, "{}", miscounted(false));
             Ok(logits)
         })
     }
@@ -140,10 +146,18 @@ impl Generation {
                 "the caches hold {found} places, not {said}; give new ones, or `cached({found})` if the prompts start with those"
             );
             ensure!(said < length, Value, "{said} of {length} places are cached, but the last must be left to read");
+            if this.vocabulary.is_none() {
+                caches.first().and_then(KvCache::tokens).map_or(Ok(()), |it| this.require_start_of(it))?;
+            }
             loop {
                 let end = length.min(this.read + CHUNK);
                 let batch = this.batch(this.read..end)?;
-                let logits = this.last_of(&model(&batch, caches)?, &batch)?;
+                let is_first = this.read == 0 && batch.mask.is_some();
+                // Caches from elsewhere may hold a learned prefix, after which positions do start at 0.
+                let is_continued = this.read > 0 && caches.first().and_then(KvCache::tokens).is_some();
+                let miscount = (is_first || is_continued).then_some(Miscount { time: end - this.read, is_continued });
+                let (logits, is_miscounted) = Miscount::watch(miscount, || model(&batch, caches))?;
+                let logits = this.last_of(&logits, &batch)?;
                 this.vocabulary = Some(logits.dim(1)?.size()?);
                 let found = held(caches)?;
                 ensure!(
@@ -152,9 +166,12 @@ impl Generation {
                     "the model has read {end} places, but its caches hold {found}; keep the cache that each layer gives, or use `run`"
                 );
                 // From here on, the caches see to that themselves.
-                let is_first = this.read == 0 && batch.mask.is_some();
                 if is_first && caches.iter().any(|it| it.is_unmasked() && it.position().is(end)) {
                     return Err(padding::mask_ignored());
+                }
+                ensure!(!is_miscounted, Value, "{}", miscounted(is_continued));
+                if let Some(first) = caches.first_mut() {
+                    first.set_tokens(this.sequences[..].into());
                 }
                 this.read = end;
                 if end == length {
@@ -199,8 +216,26 @@ impl Generation {
         self.sampler.check()
     }
 
+    /// Fails unless the places that are cached are those of the `earlier` sequences.
+    fn require_start_of(&self, earlier: &[Vec<u32>]) -> Result<()> {
+        let (before, now) = (longest(earlier), self.length());
+        let token = |it: &[u32], length, at: usize| it.get((at + it.len()).checked_sub(length)?).copied();
+        let agree = |&at: &usize| {
+            earlier.iter().zip(&self.sequences).all(|(a, b)| token(a, before, at) == token(b, now, at))
+        };
+        let shared = (0..self.read).take_while(agree).count();
+        ensure!(
+            shared == self.read,
+            Value,
+            "the prompts start with only {shared} of the {} places that the caches hold, padding included; give new caches, \
+             or `truncate({shared})` each and say `cached({shared})`",
+            self.read
+        );
+        Ok(())
+    }
+
     fn length(&self) -> usize {
-        self.sequences.iter().map(Vec::len).max().unwrap_or(0)
+        longest(&self.sequences)
     }
 
     /// The tokens at some places.
@@ -218,7 +253,8 @@ impl Generation {
         let mask = is_padded
             .then(|| Tensor::from_vec(places(0).map(|it| it.1.is_some()).collect(), [count, 1, 1, end]));
         let shape = [count, end - start];
-        let (ids, positions) = (Tensor::from_vec(ids, shape)?, Tensor::from_vec(positions, shape)?);
+        let (ids, positions) =
+            (Tensor::from_vec(ids, shape)?, Tensor::from_vec(positions, shape)?.given_as_positions());
         let mask = mask.transpose()?.map(|it| it.with_polarity(Some(Polarity::TrueAtData)));
         Ok(TokenBatch { ids, positions, mask })
     }
@@ -258,4 +294,17 @@ impl Generation {
         }
         Ok(chosen)
     }
+}
+
+fn longest(sequences: &[Vec<u32>]) -> usize {
+    sequences.iter().map(Vec::len).max().unwrap_or(0)
+}
+
+fn miscounted(is_continued: bool) -> String {
+    let before =
+        if is_continued { "these tokens follow cached ones" } else { "the shorter prompts follow padding" };
+    format!(
+        "the model counts positions from 0, but {before}; use `batch.positions` in place of `arange(time)`, and \
+         `rotary.call(&(x, batch.positions.clone()))` in place of `x.apply(&rotary)`"
+    )
 }

@@ -79,7 +79,7 @@ impl Tensor {
         };
         let outside = || err!(Value, NAME => "needs a padding_idx within its {rows} rows");
         let padding = padding_idx.map(|index| row(index, rows.size()?).ok_or_else(outside)).transpose()?;
-        let vectors = weight.index_select(0, self)?;
+        let vectors = weight.index_select(0, self)?.embedded_from(self);
         match padding {
             Some(row) if vectors.has_gradient() => {
                 self.eq(row)?.unsqueeze(-1)?.where_cond(vectors.detach(), &vectors)

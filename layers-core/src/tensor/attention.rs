@@ -177,7 +177,9 @@ impl Tensor {
 
     /// `count` consecutive `i64`s from `start`, on this tensor's device, and symbolic if it is.
     pub(crate) fn positions(&self, start: Dim, count: Dim) -> Result<Self> {
-        if let (Some(start), Some(1), false) = (start.constant(), count.get_static(), self.is_symbolic()) {
+        if let (Some(start @ 1..), Some(1), false) =
+            (start.constant(), count.get_static(), self.is_symbolic())
+        {
             return Self::from_vec(vec![start], [1])?.to_device(self.device());
         }
         let make = || Self::arange(start + count)?.to_device(self.device());

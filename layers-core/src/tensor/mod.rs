@@ -79,7 +79,7 @@ pub(crate) use elementwise::float_for;
 pub(crate) use extend::Fill;
 pub(crate) use formula::{Formula, Step, TermKind, follows_length, is_percent, may_hold_length};
 pub(crate) use graph::{Graph, IndexRange, Node, record};
-pub(crate) use hints::Polarity;
+pub(crate) use hints::{Miscount, Polarity};
 pub(crate) use lazy::LowRank;
 pub(crate) use op::Op;
 pub use operand::Operand;

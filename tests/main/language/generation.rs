@@ -57,7 +57,11 @@ fn generation_refuses_what_it_cannot_continue() -> Result<()> {
         let generation = Generation::new(vec![vec![1, 2]], 1).cached(cached);
         generation.run_cached(caches, |it, caches| model.next_logits(it, caches)).collect::<Result<Vec<_>>>()
     };
-    assert_fails(turn(&mut Vec::new(), 0), &["read 2 places", "hold 0"]);
+    for count in [0, 1, 9] {
+        assert_fails(turn(&mut vec![KvCache::new(); count], 0), &["one cache for each layer"]);
+    }
+    let forgetful = Generation::new(vec![vec![1, 2]], 1).run_cached(Vec::new(), |it, _| it.ids.apply(&model));
+    assert_fails(ids(forgetful), &["read 2 places", "hold 0"]);
     let mut caches = model.caches(DType::F32);
     turn(&mut caches, 0)?;
     assert_fails(turn(&mut caches, 0), &["cached(2)"]);
@@ -184,5 +188,162 @@ fn dropout_while_generating_must_be_chosen() -> Result<()> {
     run(&stack)?;
     stack.eval();
     assert_eq!(run(&stack)?, run(&stack)?);
+    Ok(())
+}
+
+/// Attention over `turn(x)`, where `x` is the tokens' embedding plus `added`.
+fn one_layer(
+    batch: &TokenBatch,
+    cache: &mut KvCache,
+    added: Option<Tensor>,
+    turn: impl Fn(&Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let x = (batch.ids.apply(&table())? + added.unwrap_or(Tensor::zeros([8])?))?.unsqueeze(1)?;
+    let options = AttentionOptions::new().is_causal(true).attn_mask(batch.mask.as_ref());
+    let y;
+    (y, *cache) = cache.attend(&turn(&x)?, &turn(&x)?, &x, options)?;
+    y.squeeze(1)?
+        .apply(&LayerNorm::new(8))?
+        .matmul(&table().weight().tensor()?.narrow(0, 0, 20)?.transpose(0, 1)?)
+}
+
+fn table() -> Embedding {
+    seed(2);
+    Embedding::new(600, 8)
+}
+
+type Step<'a> = &'a dyn Fn(&TokenBatch, &mut KvCache) -> Result<Tensor>;
+
+/// Under `run` and `run_cached`, for a prompt alone and then for the same one padded.
+fn four_ways(step: Step<'_>) -> [Result<Vec<u32>>; 4] {
+    [(0, false), (0, true), (1, false), (1, true)].map(|(longer, is_cached)| {
+        let generation = Generation::new([vec![4], vec![1, 2, 3]][..=longer].to_vec(), 4);
+        let tokens: Result<Vec<_>> = if is_cached {
+            generation.run_cached(vec![KvCache::new()], |it, caches| step(it, &mut caches[0])).collect()
+        } else {
+            generation.run(|it| step(it, &mut KvCache::new())).collect()
+        };
+        Ok(tokens?.iter().filter(|it| it.sequence == 0).map(|it| it.id).collect())
+    })
+}
+
+#[test]
+fn positions_from_0_are_refused_just_where_they_are_wrong() -> Result<()> {
+    let learned = |it: &TokenBatch, cache: &mut KvCache, at: Tensor| {
+        one_layer(it, cache, Some(at.apply(&table())?), |x| Ok(x.clone()))
+    };
+    let (rotary, count) = (RotaryEmbedding::new(8), |it: &TokenBatch| Tensor::arange(it.ids.dim(1)?));
+    let check = |right: Step<'_>, step: Step<'_>, works: [bool; 4]| -> Result<()> {
+        let [expected, ..] = four_ways(right);
+        let expected = expected?;
+        for (found, works) in four_ways(step).into_iter().zip(works) {
+            if works {
+                assert_eq!(found?, expected);
+            } else {
+                assert_fails(found, &["counts positions from 0", "batch.positions"]);
+            }
+        }
+        Ok(())
+    };
+    let (always, only_whole) = ([true; 4], [true, false, false, false]);
+
+    let right: Step<'_> = &|it, cache| learned(it, cache, it.positions.clone());
+    check(right, right, always)?;
+    check(right, &|it, cache| learned(it, cache, count(it)?), only_whole)?;
+    check(
+        right,
+        &|it, cache| learned(it, cache, count(it)?.unsqueeze(0)?.expand(it.ids.shape())?),
+        only_whole,
+    )?;
+    let from = |it: &TokenBatch, start: Dim| Tensor::arange(64)?.narrow(0, start, it.ids.dim(1)?);
+    check(right, &|it, cache| learned(it, cache, from(it, 0.into())?), only_whole)?;
+    check(right, &|it, cache| learned(it, cache, from(it, cache.position())?), [true, true, false, false])?;
+
+    let right: Step<'_> =
+        &|it, cache| one_layer(it, cache, None, |x| rotary.call(&(x.clone(), it.positions.clone())));
+    check(right, right, always)?;
+    check(right, &|it, cache| one_layer(it, cache, None, |x| x.apply(&rotary)), [true, false, true, false])?;
+    let from_cache: Step<'_> = &|it, cache| {
+        let start = cache.position();
+        one_layer(it, cache, None, |x| rotary.call(&(x.clone(), start)))
+    };
+    check(right, from_cache, always)?;
+
+    // An encoder counts from 0 at every step, and its source may be as long as the tokens.
+    for length in [1, 3] {
+        let attending: Step<'_> = &|it, cache| {
+            let memory = Tensor::arange(length)?.apply(&table())?.apply(&rotary)?;
+            let read = it.ids.apply(&table())?.scaled_dot_product_attention(
+                &memory,
+                &memory,
+                AttentionOptions::new(),
+            )?;
+            one_layer(it, cache, Some((read + memory.mean(0)?)?), |x| Ok(x.clone()))
+        };
+        check(attending, attending, always)?;
+    }
+
+    let mut read = 0;
+    let counting = Generation::new(vec![vec![4]], 4).run_cached(vec![KvCache::new()], |it, caches| {
+        let at = (count(it)? + read)?;
+        read += 1;
+        learned(it, &mut caches[0], at)
+    });
+    let whole = Generation::new(vec![vec![4]], 4).run(|it| learned(it, &mut KvCache::new(), count(it)?));
+    assert_eq!(ids(counting)?, ids(whole)?);
+
+    let long = Generation::new(vec![vec![4; 300]], 1);
+    let chunked = long.run_cached(vec![KvCache::new()], |it, caches| learned(it, &mut caches[0], count(it)?));
+    assert_fails(ids(chunked), &["follow cached ones"]);
+    Ok(())
+}
+
+#[test]
+fn caches_go_on_only_from_the_tokens_that_they_hold() -> Result<()> {
+    let model = tiny(0)?;
+    let turn = |caches: &mut Vec<KvCache>, prompts: &[&[u32]], cached| {
+        let generation = Generation::new(prompts.iter().map(|it| it.to_vec()).collect(), 3).cached(cached);
+        ids(generation.run_cached(caches, |it, caches| model.next_logits(it, caches)))
+    };
+    let cut =
+        |caches: &[KvCache], to: usize| caches.iter().map(|it| it.truncate(to)).collect::<Result<Vec<_>>>();
+    let new = || model.caches(DType::F32);
+    let mut caches = new();
+    let reply = turn(&mut caches, &[&[1, 2, 3]], 0)?;
+    let next = [1, 2, 3, reply[0], reply[1], reply[2], 9];
+    assert_eq!(turn(&mut caches.clone(), &[&next], 5)?, turn(&mut new(), &[&next], 0)?);
+    let other = [1, 2, 8, 8, 8, 8];
+    assert_fails(turn(&mut caches, &[&other], 5), &["only 2 of the 5", "truncate(2)", "cached(2)"]);
+    assert_fails(turn(&mut cut(&caches, 3)?, &[&other], 3), &["only 2 of the 3"]);
+    assert_eq!(turn(&mut cut(&caches, 2)?, &[&other], 2)?, turn(&mut new(), &[&other], 0)?);
+
+    // What is added by hand takes the place of what was cut.
+    let mut by_hand = cut(&caches, 0)?;
+    model.next_logits(&TokenBatch::new(&Tensor::from_vec(other[..3].to_vec(), [1, 3])?)?, &mut by_hand)?;
+    assert_eq!(turn(&mut by_hand, &[&other], 3)?, turn(&mut new(), &[&other], 0)?);
+
+    let mut padded = new();
+    turn(&mut padded, &[&[1, 2, 3], &[4, 4]], 0)?;
+    assert_fails(turn(&mut cut(&padded, 3)?, &[&[1, 2, 3, 5], &[4, 4, 4, 5]], 3), &["only 0 of the 3"]);
+    let aligned: [&[u32]; 2] = [&[1, 2, 3, 5], &[4, 4, 5]];
+    assert_eq!(turn(&mut cut(&padded, 3)?, &aligned, 3)?, turn(&mut new(), &aligned, 0)?);
+    Ok(())
+}
+
+#[test]
+fn a_built_in_stack_shows_a_wrong_count_and_takes_no_fewer_caches_than_layers() -> Result<()> {
+    let ((words, mut stack), places) = (encoder(), table());
+    stack.eval();
+    let run = |caches: Vec<KvCache>, at: fn(&TokenBatch) -> Result<Tensor>| {
+        ids(Generation::new(vec![vec![5, 6]], 3).run_cached(caches, |it, caches| {
+            let x = (it.ids.apply(&words)? + at(it)?.apply(&places)?)?;
+            let (logits, longer) = stack.call(&(Masked::new(&x), caches.clone()))?;
+            *caches = longer;
+            Ok(logits)
+        }))
+    };
+    assert_eq!(run(Vec::new(), |it| Ok(it.positions.clone()))?.len(), 3);
+    assert_fails(run(Vec::new(), |it| Tensor::arange(it.ids.dim(1)?)), &["counts positions from 0"]);
+    assert_fails(run(vec![KvCache::new()], |it| Ok(it.positions.clone())), &["one for each layer"]);
     Ok(())
 }

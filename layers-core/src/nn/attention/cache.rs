@@ -1,7 +1,10 @@
 //! The keys and values of earlier positions.
 
+use std::sync::Arc;
+
 use super::AttentionOptions;
 use super::masking::Masking;
+use super::tokens::Tokens;
 use crate::error::{ensure, err};
 use crate::tensor::require;
 use crate::{Condition, DType, Dim, Result, Tensor, Tensors};
@@ -25,6 +28,7 @@ pub struct KvCache {
     pub(super) window: Option<usize>,
     dtype: Option<DType>,
     masking: Masking,
+    tokens: Tokens,
 }
 
 #[located]
@@ -54,7 +58,7 @@ impl KvCache {
     /// Says that `count` positions came before the first that it holds.
     #[must_use]
     pub fn after(self, count: impl Into<Dim>) -> Self {
-        Self { dropped: Some(count.into()).filter(|it| !it.is(0)), ..self }
+        Self { dropped: Some(count.into()).filter(|it| !it.is(0)), tokens: Tokens(None), ..self }
     }
 
     /// The keys and the values, unless it is [new](Self::new).
@@ -81,7 +85,10 @@ impl KvCache {
         let needed = self.window.map_or(0, |window| window.saturating_sub(1));
         let earliest = self.dropped.map_or(0.into(), |dropped| (dropped + needed).min(now));
         require(Condition::at_least(position, earliest), || misfit(", whose keys it no longer holds"))?;
-        self.map(|it| it.narrow(-2, 0, self.held() - (now - position)))
+        Ok(Self {
+            tokens: self.tokens.clone(),
+            ..self.map(|it| it.narrow(-2, 0, self.held() - (now - position)))?
+        })
     }
 
     /// The samples at these `i64` `indices` of the batch, as a beam search needs after each step.
@@ -100,7 +107,12 @@ impl KvCache {
 
     fn map(&self, change: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Self> {
         let Some((keys, values)) = &self.seen else { return Ok(self.clone()) };
-        Ok(Self { seen: Some((change(keys)?, change(values)?)), masking: self.masking.clone(), ..*self })
+        Ok(Self {
+            seen: Some((change(keys)?, change(values)?)),
+            masking: self.masking.clone(),
+            tokens: Tokens(None),
+            ..*self
+        })
     }
 
     /// [`Tensor::scaled_dot_product_attention`] over the cached keys and values followed by these, and the
@@ -162,6 +174,15 @@ impl KvCache {
         matches!(self.masking, Masking::Unmasked)
     }
 
+    /// The sequences whose first places it holds, if a generation filled it and it has only been truncated since.
+    pub(crate) fn tokens(&self) -> Option<&[Vec<u32>]> {
+        self.tokens.0.as_deref()
+    }
+
+    pub(crate) fn set_tokens(&mut self, sequences: Arc<[Vec<u32>]>) {
+        self.tokens = Tokens(Some(sequences));
+    }
+
     /// All the keys and values, and their cache.
     pub(super) fn followed_by(&self, key: &Tensor, value: &Tensor) -> Result<([Tensor; 2], Self)> {
         ensure!(self.dtype.is_none_or(DType::is_float), DType, NAME => "needs a `dtype` of floats");
@@ -173,6 +194,9 @@ impl KvCache {
         };
         let (keys, values) = self.tensors().unzip();
         let all = (join(keys, key)?, join(values, value)?);
-        Ok((all.clone().into(), Self { seen: Some(all), masking: Masking::Unknown, ..*self }))
+        Ok((
+            all.clone().into(),
+            Self { seen: Some(all), masking: Masking::Unknown, tokens: Tokens(None), ..*self },
+        ))
     }
 }

@@ -7,6 +7,7 @@ mod multihead;
 mod operation;
 mod rotary;
 mod scaling;
+mod tokens;
 
 pub use cache::KvCache;
 pub use masked::Masked;

@@ -7,10 +7,12 @@ mod columns;
 mod features;
 mod padding;
 mod polarity;
+mod positions;
 
 use std::sync::Arc;
 
 pub(crate) use polarity::Polarity;
+pub(crate) use positions::Miscount;
 
 use super::{Op, Tensor};
 use crate::device::Device;
@@ -23,6 +25,7 @@ pub(super) struct Hints {
     data_mask: Option<Tensor>,
     columns: Option<columns::Columns>,
     has_features_last: bool,
+    positions: Option<positions::Positions>,
 }
 
 impl Hints {
@@ -31,6 +34,7 @@ impl Hints {
             && self.data_mask.is_none()
             && self.columns.is_none()
             && !self.has_features_last
+            && self.positions.is_none()
     }
 }
 
@@ -42,6 +46,7 @@ impl Tensor {
             data_mask: padding::after(name, op, inputs, &self)?,
             columns: columns::after(op, inputs, &self),
             has_features_last: features::after(op, inputs, &self),
+            positions: positions::after(op, inputs, &self),
         };
         Ok(self.with_hints(hints))
     }
