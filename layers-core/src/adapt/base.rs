@@ -47,19 +47,43 @@ fn stages(slot: &Slot) -> Result<Vec<Vec<f64>>> {
     Ok([history.before_merges, vec![numbers(&sample(&values)?)?]].concat())
 }
 
-/// Whether two samples differ by no more than halves or quantisation would explain.
-fn are_alike(first: &[f64], second: &[f64]) -> bool {
-    let has_four_bits = |block: &[f64]| {
-        block.len() == BLOCK
-            && block.iter().map(|it| (it + 0.0).to_bits()).collect::<HashSet<_>>().len() <= 16
+fn largest(block: &[f64]) -> f64 {
+    block.iter().fold(0.0, |most, it| it.abs().max(most))
+}
+
+/// How far storage may have moved an element of `block`: by a share of itself, and by a share of the largest. The values tell
+/// that, as they may have been widened since.
+fn rounding(block: &[f64]) -> (f64, f64) {
+    let has_zero_bits = |count| block.iter().all(|&it| (it as f32).to_bits().trailing_zeros() >= count);
+    // Whole steps, as far as `bf16` would keep them.
+    let has_steps = |count: i32| {
+        let step = largest(block) / f64::from(count);
+        block.iter().map(|it| it / step).all(|it| (it - it.round()).abs() <= it.abs() / 128.0)
     };
+    let levels = || block.iter().map(|it| (it + 0.0).to_bits()).collect::<HashSet<_>>().len();
+    match block.len() {
+        // Four bits miss by up to 1/8. Eight bits miss by 1/250, and so may `bf16` before and after them.
+        BLOCK if levels() <= 16 => (0.0, 1.0 / 7.0),
+        BLOCK if (64..=127).any(has_steps) => (0.0, 1.0 / 80.0),
+        _ if has_zero_bits(16) => (1.0 / 220.0, 0.0),
+        _ if has_zero_bits(13) => (1.0 / 2000.0, 0.0),
+        _ => (0.0, 1e-6),
+    }
+}
+
+/// Whether two samples differ by no more than their precisions explain.
+fn are_alike(first: &[f64], second: &[f64]) -> bool {
+    /// Twice what `f16` loses of the smallest numbers.
+    const FLOOR: f64 = 6e-8;
     let width = first.len().div_ceil(2).max(1);
     first.len() == second.len()
         && first.chunks(width).zip(second.chunks(width)).all(|(first, second)| {
-            // Four bits miss by up to 1/8 of a block's largest element. Eight bits and `bf16` each miss by 1/250.
-            let share = if has_four_bits(first) || has_four_bits(second) { 1.0 / 7.0 } else { 1.0 / 80.0 };
-            let largest = first.iter().chain(second).fold(0.0, |most, it| it.abs().max(most));
-            !first.iter().zip(second).any(|(a, b)| (a - b).abs() > share * largest + 1e-5)
+            let (one, other) = (rounding(first), rounding(second));
+            let of_block = one.1.max(other.1) * largest(first).max(largest(second)) + FLOOR;
+            !first
+                .iter()
+                .zip(second)
+                .any(|(a, b)| (a - b).abs() > one.0 * a.abs() + other.0 * b.abs() + of_block)
         })
 }
 

@@ -14,16 +14,16 @@ use std::path::Path;
 pub use lora::Lora;
 pub use quantize::QuantizeReport;
 
-use crate::device::Quantization;
-use crate::error::{Result, ensure};
+use crate::device::{DType, Quantization};
+use crate::error::{Result, ensure, err};
 use crate::module::adapters::{adapted, beside_factors};
 use crate::module::build::require_built;
 use crate::module::field::{Field, View};
-use crate::module::history::Freezer;
+use crate::module::history::{Freezer, Source};
 use crate::module::path::with_parents;
 use crate::module::rule::Rule;
 use crate::module::walk::{Weight, walk, walk_mut, weights};
-use crate::module::{Module, Param, Pattern};
+use crate::module::{Module, Param, Pattern, modes};
 
 /// Quantisation, LoRA, and weight and spectral norm, for every cell.
 ///
@@ -62,12 +62,16 @@ pub trait Adapt: Module {
 
     /// Adds a trainable term of low rank to each matrix or filter that `pattern` covers, and freezes that weight while
     /// it has the term, which starts as zero. For a weight `fc.weight`, its factors are `fc.lora_A.weight` and `fc.lora_B.weight`.
+    ///
+    /// Dropout beside such a weight is then no longer frozen, so `fit` turns it on. To keep it off, `eval` and `freeze` that layer
+    /// afterwards. Training is refused while a new layer of a loaded model is frozen only by a call that covered the base too.
     #[doc(alias = "get_peft_model")]
     fn add_lora(&mut self, pattern: &str, lora: Lora) -> Result<()> {
         derive(self.as_field_mut(), pattern, &|it| lora.added_to(it.param))
     }
 
-    /// Adds each low-rank term into its weight, which is then no longer quantised, and removes the factors.
+    /// Adds each low-rank term into its weight, which is then no longer quantised, and removes the factors. It is an error if
+    /// weights of `f16` or `bf16` would round most of the terms away.
     #[doc(alias = "merge_and_unload")]
     fn merge_lora(&mut self) -> Result<()> {
         merge_lora(self.as_field_mut())
@@ -95,7 +99,7 @@ pub trait Adapt: Module {
     /// weights that it holds.
     ///
     /// A model is refused if it has merged the adapter, or has no weights loaded. So is one that differs from the folder's
-    /// `base_samples.safetensors` by more than halves or quantisation explain: delete that file to use another base. PEFT
+    /// `base_samples.safetensors` by more than the precision of either explains: delete that file to use another base. PEFT
     /// writes none, so nothing shows that a file from elsewhere has its adapter merged already.
     ///
     /// An adapter with a variant such as DoRA, or an initialisation that changed the base such as PiSSA, is refused. As
@@ -143,8 +147,7 @@ impl Named<'_> {
     }
 }
 
-fn parameters(model: &dyn Field) -> Result<Vec<Named<'_>>> {
-    require_built(model)?;
+fn parameters(model: &dyn Field) -> Vec<Named<'_>> {
     let (mut found, mut cells, mut parts) = (Vec::new(), HashMap::new(), 0);
     walk(model, &mut |path, _, view| match view {
         // A walk comes to a parameter's parts right after it.
@@ -157,17 +160,20 @@ fn parameters(model: &dyn Field) -> Result<Vec<Named<'_>>> {
         }
         _ => {}
     });
-    Ok(found)
+    found
 }
 
 /// Those that `pattern` covers, each under the first such name.
 fn covered<'a>(model: &'a dyn Field, pattern: &str) -> Result<Vec<Named<'a>>> {
-    let (pattern, mut all) = (Pattern::new(pattern), parameters(model)?);
+    let (pattern, mut all) = (Pattern::new(pattern), parameters(model));
     if !all.iter().any(|it| pattern.covers(&it.path)) {
         return Err(pattern.unmatched("parameter", all.iter().flat_map(|it| with_parents(&it.path))));
     }
     let mut seen = HashSet::new();
     all.retain(|it| pattern.covers(&it.path) && seen.insert(it.param.identity()));
+    if all.iter().any(|it| !it.param.slot().is_built()) {
+        require_built(model)?;
+    }
     Ok(all)
 }
 
@@ -197,7 +203,7 @@ fn undo(
     is_chosen: fn(Rule) -> bool,
     make: fn(&Param) -> Result<Param>,
 ) -> Result<()> {
-    let (mut new, mut chosen) = (HashMap::new(), parameters(model)?);
+    let (mut new, mut chosen) = (HashMap::new(), parameters(model));
     chosen.retain(|it| it.param.rule().is_some_and(is_chosen));
     require_unshared(model, &chosen)?;
     for it in &chosen {
@@ -210,7 +216,29 @@ fn undo(
     Ok(())
 }
 
+/// Refuses a merge into halves that would round most of the terms away.
+fn require_room_for_terms(model: &dyn Field) -> Result<()> {
+    let (mut kept, mut whole, mut halves) = (0.0, 0.0, None);
+    for it in adapted(model).iter().filter(|it| matches!(it.param.dtype(), DType::F16 | DType::BF16)) {
+        let wide = |param: &Param| param.slot().values()?.to_dtype(DType::F32)?.flatten(1, -1);
+        let (down, up) = (wide(&it.factors[0])?, wide(&it.factors[1])?);
+        let term = (up.matmul(&down)? * (it.alpha / down.dim(0)?.size()? as f64))?;
+        let step = (wide(&it.param.merged()?)? - wide(it.param)?)?;
+        kept += (step * &term)?.sum(..)?.item::<f32>()?;
+        whole += term.square()?.sum(..)?.item::<f32>()?;
+        halves = Some(it.param.dtype());
+    }
+    let Some(dtype) = halves.filter(|_| 2.0 * kept < whole) else { return Ok(()) };
+    Err(err!(
+        Value,
+        "the adapter is so small that weights of {dtype} would keep only {:.0}% of it; leave it unmerged, or call \
+         `set_dtype(DType::F32)` first and keep that",
+        100.0 * kept / whole
+    ))
+}
+
 fn merge_lora(model: &mut dyn Field) -> Result<()> {
+    require_room_for_terms(model)?;
     undo(model, "LoRA", Rule::is_lora, |param| {
         let (before, merged) = (base::numbers(&base::sample(&param.slot().values()?)?)?, param.merged()?);
         merged.slot().history().before_merges.push(before);
@@ -249,24 +277,32 @@ fn require_unshared(model: &dyn Field, chosen: &[Named]) -> Result<()> {
 fn replace<'a>(model: &mut dyn Field, new: &dyn Fn(&str, &Param) -> Option<&'a Param>) {
     let had_lora = !adapted(model).is_empty();
     crate::module::before_edit(model, None);
+    let mut with_new_lora = Vec::new();
     walk_mut(model, &mut |path, field| {
         if let Some(param) = (field as &mut dyn Any).downcast_mut::<Param>()
             && let Some(new) = new(path, param)
         {
             param.stand_for(new);
+            with_new_lora.extend(new.factors().map(|_| path.to_owned()));
             if new.rule().is_some_and(Rule::is_lora) && !new.is_frozen() {
                 new.slot().set_frozen(true);
                 new.slot().history().freezer = Freezer::Lora;
             }
         }
     });
+    modes::thaw_beside(model, &with_new_lora);
     let with_lora: HashSet<_> = adapted(model).iter().map(|it| it.param.slot().id()).collect();
     let all = beside_factors(model);
     // Such a model has no other base than itself.
     let is_trained_in_whole = all.iter().all(|(it, _)| !it.is_param || it.slot.is_altered());
     for (Weight { slot, .. }, is_lacking) in all {
         if !had_lora && !with_lora.is_empty() && is_lacking {
-            slot.set_altered(!is_trained_in_whole);
+            let source = &mut slot.history().source;
+            *source = match *source {
+                _ if is_trained_in_whole => Source::Loaded,
+                Source::New => Source::Added,
+                other => other,
+            };
         }
         if !with_lora.contains(&slot.id()) && slot.history().freezer == Freezer::Lora {
             slot.history().freezer = Freezer::User;

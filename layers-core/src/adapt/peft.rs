@@ -16,6 +16,7 @@ use crate::checkpoint::{read_tensors, write_tensors};
 use crate::error::{Error, Result, bail, did_you_mean, ensure, err};
 use crate::file::{NewFile, open_file};
 use crate::module::adapters::beside_factors;
+use crate::module::build::require_built;
 use crate::module::field::Field;
 use crate::module::history::Source;
 use crate::module::path::{join, split_last, with_parents};
@@ -104,7 +105,8 @@ fn key(path: &str, wrapped: &HashSet<String>) -> String {
 }
 
 pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
-    let all = parameters(model)?;
+    require_built(model)?;
+    let all = parameters(model);
     let attentions = attentions(&all);
     let (mut factors, mut ranks, mut alphas) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
     for it in &all {
@@ -181,13 +183,14 @@ pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
     let samples = Some(folder.join(SAMPLES)).filter(|it| it.exists()).map(read_tensors).transpose()?;
     let staged = config.and_then(|config: Config| {
         config.check()?;
-        let mut changed = parameters(model)?;
+        require_built(model)?;
+        let mut changed = parameters(model);
         changed.retain(|it| it.has_lora() || it.paths().iter().any(|key| tensors.contains_key(key)));
         require_unshared(model, &changed)?;
         let (new, others) = (adapted(model, &config, &mut tensors)?, others(model, &config, tensors)?);
         let is_drawn = |it: &Named| it.param.slot().history().source == Source::New;
         ensure!(
-            samples.is_some() || !parameters(model)?.iter().all(is_drawn),
+            samples.is_some() || !parameters(model).iter().all(is_drawn),
             Checkpoint,
             "the model's weights are still as they were drawn; first load those that the adapter was tuned on"
         );
@@ -220,7 +223,7 @@ fn others(
     let slots: HashMap<&str, &Slot> = all.iter().map(|it| (&*it.path, it.slot)).collect();
     let fitted = |(path, tensor): (String, Tensor)| {
         let Some(slot) = slots.get(&*path) else {
-            let factors = parameters(model)?
+            let factors = parameters(model)
                 .into_iter()
                 .filter(|it| it.param.shape().ndims() > 1)
                 .flat_map(|it| it.paths());
@@ -250,7 +253,7 @@ fn adapted(
     config: &Config,
     tensors: &mut IndexMap<String, Tensor>,
 ) -> Result<HashMap<String, Param>> {
-    let (all, mut new) = (parameters(model)?, HashMap::new());
+    let (all, mut new) = (parameters(model), HashMap::new());
     let attentions = attentions(&all);
     for it in &all {
         let (path, shape) = (&it.path, it.param.shape());

@@ -8,15 +8,15 @@ use super::archive::Archive;
 use super::entry::Entry;
 use super::options::{LoadOptions, Rule, renamed};
 use super::report::{LoadReport, Misfits};
-use super::{frozen, lora, meanings, settings};
+use super::{derived, frozen, lora, meanings, settings};
 use crate::device::DType;
 use crate::error::{Error, Result, bail, did_you_mean};
 use crate::module::build::require_built;
 use crate::module::field::Field;
 use crate::module::path::with_parents;
 use crate::module::range::require_range;
-use crate::module::walk::{Weight, keyed_weights};
-use crate::module::{OldPaths, Slot};
+use crate::module::walk::{Weight, keyed_weights, weights};
+use crate::module::{OldPaths, Param, Slot};
 use crate::shape::Shape;
 use crate::tensor::Tensor;
 
@@ -24,6 +24,8 @@ use crate::tensor::Tensor;
 pub(super) struct Staged<'a> {
     /// Each with whether the weight then counts as altered.
     values: Vec<(&'a Slot, Tensor, bool)>,
+    /// Those that get values without their parts.
+    bare: Vec<&'a Param>,
     report: LoadReport,
 }
 
@@ -33,6 +35,7 @@ impl Staged<'_> {
             slot.set(&tensor)?;
             slot.history().note_loaded(is_altered);
         }
+        self.bare.into_iter().for_each(Param::restart_norm);
         Ok(self.report)
     }
 }
@@ -46,17 +49,17 @@ pub(super) fn stage<'a>(
     archive: &Archive,
     options: &LoadOptions,
 ) -> Result<Staged<'a>> {
-    require_built(model)?;
+    if weights(model).iter().any(|it| !it.slot.is_built() && !options.ignores(&it.path)) {
+        require_built(model)?;
+    }
     let staged = || {
         let (mut weights, old) = (keyed_weights(model)?, OldPaths::of(model));
         frozen::pass_over(archive, &old, &mut weights)?;
         let (sources, misfits) = sources(archive, (&weights, model), options, &old)?;
-        let (pairs, report) = pair(&weights, sources, misfits, options)?;
-        lora::check_alphas(
-            model,
-            archive,
-            &pairs.iter().map(|it| (it.0.slot.id(), it.1.entry.key())).collect(),
-        )?;
+        let Paired { pairs, bare, report } = pair((&weights, model), sources, misfits, options)?;
+        let keys = pairs.iter().map(|it| (it.0.slot.id(), it.1.entry.key())).collect();
+        lora::check_alphas(model, archive, &keys)?;
+        let own_base = lora::own_base(model, archive, &keys);
         let (altered, is_partial) =
             (lora::altered(archive)?, archive.metadata.contains_key(frozen::LEFT_OUT_KEY));
         let values = pairs.into_iter().map(|(&Weight { slot, is_param, .. }, source)| {
@@ -64,11 +67,17 @@ pub(super) fn stage<'a>(
             let named = |error: Error| error.context(format_args!("`{key}`"));
             require_range(&read, dtype, is_param).map_err(named)?;
             let read = converted(read, dtype, options.keep_dtype || slot.quantization().is_some())?;
-            let is_altered =
-                is_partial || altered.contains(key) || (archive.is_snapshot && slot.is_altered());
-            Ok((slot, slot.fitted(&read).map_err(named)?, is_altered))
+            let values = slot.fitted(&read).map_err(named)?;
+            let is_altered = is_partial
+                || altered.contains(key)
+                || (archive.is_snapshot && slot.is_altered())
+                || match own_base.get(&slot.id()) {
+                    Some(true) => frozen::checksum(&slot.values()?)? != frozen::checksum(&values)?,
+                    is_of_base => is_of_base.is_some(),
+                };
+            Ok((slot, values, is_altered))
         });
-        Ok(Staged { values: values.collect::<Result<_>>()?, report })
+        Ok(Staged { values: values.collect::<Result<_>>()?, bare, report })
     };
     staged().map_err(|error| archive.locate(error))
 }
@@ -229,13 +238,19 @@ fn sources<'a>(
     Ok((Sources { kept: by_key, ignored }, misfits))
 }
 
+struct Paired<'w, 'm, 'f> {
+    pairs: Vec<(&'w Weight<'m>, Source<'f>)>,
+    bare: Vec<&'m Param>,
+    report: LoadReport,
+}
+
 /// The source of each weight that has one, or an error with every misfit.
 fn pair<'w, 'm, 'f>(
-    weights: &'w [Weight<'m>],
+    (weights, model): (&'w [Weight<'m>], &'m dyn Field),
     Sources { kept: mut sources, ignored }: Sources<'f>,
     mut misfits: Misfits,
     options: &LoadOptions,
-) -> Result<(Vec<(&'w Weight<'m>, Source<'f>)>, LoadReport)> {
+) -> Result<Paired<'w, 'm, 'f>> {
     let mut loaded = Vec::new();
     // Tied weights are one slot, and any one of its keys is enough.
     let (mut pairs, mut found) = (IndexMap::<u64, (&Weight<'_>, Source<'_>)>::new(), HashSet::new());
@@ -276,13 +291,40 @@ fn pair<'w, 'm, 'f>(
         }
     }
     let paths: HashSet<_> = weights.iter().map(|it| &it.path).collect();
-    sources.retain(|key, _| !paths.contains(key));
-    misfits.unexpected = sources.into_iter().map(|(key, source)| (key, source.shape())).collect();
     absent.retain(|it| !found.contains(&it.slot.id()) && !is_counter(it));
+    // Parts are looked for beside the tensor that a weight gets, by the file's own keys, or else beside the weight's path.
+    let spare = sources.iter().filter(|it| !paths.contains(it.0));
+    let spare: HashSet<_> = spare.flat_map(|(key, it)| [key.as_str(), it.entry.key()]).collect();
+    let mut explained = HashSet::new();
+    if !spare.is_empty() {
+        let got = pairs.values().map(|(weight, source)| (*weight, Some(source.entry.key())));
+        for (weight, gets) in got.chain(absent.iter().map(|&it| (it, None))).filter(|it| it.0.is_param) {
+            let (is_spare, is_held) =
+                (|key: &str| spare.contains(key), |key: &str| sources.contains_key(key));
+            if let Some((why, keys)) = derived::misreading(&weight.path, gets, &is_spare, &is_held) {
+                misfits.wrong.push(why);
+                explained.extend(keys.into_iter().chain([weight.path.clone()]));
+            }
+        }
+    }
+    sources.retain(|key, it| {
+        !paths.contains(key) && !explained.contains(key) && !explained.contains(it.entry.key())
+    });
+    misfits.unexpected = sources.into_iter().map(|(key, source)| (key, source.shape())).collect();
+    let bare = derived::bare(model, weights, &found);
+    let is_zero = |(param, unset): &&(&Param, Vec<u64>)| param.has_new_lora() && unset.len() == 2;
+    let needless: HashSet<_> = bare.iter().filter(is_zero).flat_map(|it| &it.1).collect();
+    // Where the file has other factors, it is of another adapter, and no plain base.
+    let is_plain = !lora::has_factors(model, &|id| found.contains(&id));
+    absent.retain(|it| !(explained.contains(&it.path) || (is_plain && needless.contains(&it.slot.id()))));
     misfits.missing = absent.into_iter().map(|it| (it.path.clone(), it.slot.shape())).collect();
 
     let report = misfits.into_report(loaded, !weights.is_empty(), options.partial)?;
-    Ok((pairs.into_values().collect(), report))
+    Ok(Paired {
+        pairs: pairs.into_values().collect(),
+        bare: bare.into_iter().map(|it| it.0).collect(),
+        report,
+    })
 }
 
 /// Files from before PyTorch 0.4.1 lack this counter, and PyTorch loads them.

@@ -5,22 +5,22 @@ use indexmap::IndexMap;
 use super::archive::Archive;
 use super::compact::held_bytes;
 use crate::error::{Result, ensure, err};
+use crate::module::OldPaths;
 use crate::module::walk::Weight;
-use crate::module::{OldPaths, Slot};
+use crate::tensor::Tensor;
 
 pub(super) const LEFT_OUT_KEY: &str = "layers.left_out";
 
 /// Of the values, whether or not they are kept as halves, or else of the quantised blocks.
-fn checksum(slot: &Slot) -> Result<u32> {
-    let values = slot.values()?;
-    Ok(crc32fast::hash(&if values.is_quantized() { held_bytes(&values) } else { values.to_le_bytes() }?))
+pub(super) fn checksum(values: &Tensor) -> Result<u32> {
+    Ok(crc32fast::hash(&if values.is_quantized() { held_bytes(values) } else { values.to_le_bytes() }?))
 }
 
 /// Takes them out of `weights`, and gives their checksums.
 pub(super) fn leave_out(weights: &mut Vec<Weight<'_>>) -> Result<IndexMap<String, u32>> {
     weights
         .extract_if(.., |it| it.is_param && it.slot.is_frozen() && !it.slot.is_altered())
-        .map(|it| Ok((it.path, checksum(it.slot)?)))
+        .map(|it| Ok((it.path, checksum(&it.slot.values()?)?)))
         .collect()
 }
 
@@ -33,7 +33,7 @@ pub(super) fn pass_over(archive: &Archive, old: &OldPaths, weights: &mut Vec<Wei
         sums.into_iter().filter_map(|(path, sum)| Some((old.now(&path)?, sum))).collect();
     for Weight { path, slot, .. } in weights.extract_if(.., |it| sums.contains_key(&it.path)) {
         ensure!(
-            checksum(slot)? == sums[&path],
+            checksum(&slot.values()?)? == sums[&path],
             Checkpoint,
             "it leaves out the frozen `{path}`, which had other values than this model's; first load, and perhaps quantise, the \
              weights that the run began with"

@@ -10,7 +10,7 @@ use super::write::to_json;
 use crate::error::{Result, ensure, err};
 use crate::module::adapters::{adapted, beside_factors};
 use crate::module::field::Field;
-use crate::module::history::Freezer;
+use crate::module::history::{Freezer, Source};
 use crate::module::rule::Rule;
 use crate::module::walk::weights;
 
@@ -45,6 +45,26 @@ fn read<T: DeserializeOwned + Default>(archive: &Archive, key: &str) -> Result<T
 /// The keys of the tensors that are no part of the base.
 pub(super) fn altered(archive: &Archive) -> Result<HashSet<String>> {
     read(archive, ALTERED_KEY)
+}
+
+/// Whether some factor of `model` `is_loaded`, by its id.
+pub(super) fn has_factors(model: &dyn Field, is_loaded: &dyn Fn(u64) -> bool) -> bool {
+    adapted(model).iter().any(|it| is_loaded(it.factors[1].slot().id()))
+}
+
+/// Tensors that hold an adapter, but do not say what its base lacks, are judged by the base that `model` has loaded. This
+/// gives whether each weight is of that, by its id, and nothing in any other case.
+pub(super) fn own_base(
+    model: &dyn Field,
+    archive: &Archive,
+    keys: &HashMap<u64, &str>,
+) -> HashMap<u64, bool> {
+    if archive.metadata.contains_key(ALPHAS_KEY) || !has_factors(model, &|id| keys.contains_key(&id)) {
+        return HashMap::new();
+    }
+    let known =
+        beside_factors(model).into_iter().filter(|it| it.1 || it.0.slot.history().source == Source::Loaded);
+    known.map(|(it, is_lacking)| (it.slot.id(), !is_lacking)).collect()
 }
 
 /// Factors under another alpha would fit, and give other results. `keys` has the one that each weight gets, by its id.

@@ -12,6 +12,7 @@ mod archive;
 mod checksums;
 mod compact;
 mod content;
+mod derived;
 mod entry;
 mod fit;
 mod frozen;
@@ -108,7 +109,7 @@ pub trait Checkpoint: Module {
     /// or batch norm: the call is an error otherwise. Training needs neither.
     ///
     /// One key of a tied weight is enough, and several must hold equal values. `num_batches_tracked` may be absent, as it
-    /// is from old PyTorch files.
+    /// is from old PyTorch files, and so may the factors of a LoRA that is still zero.
     ///
     /// A new model's weights are not filled first, so loading into one needs its size plus the file's largest tensor. A
     /// model that has been used keeps its old weights until all the new ones are read, and needs twice its size. The file

@@ -70,7 +70,8 @@ impl LoadOptions {
     }
 
     /// Whether missing and unexpected keys are only reported, as with PyTorch's `strict=False`. A wrong shape
-    /// is still an error, and so is a file in which no key matches.
+    /// is still an error, and so are a file in which no key matches and a weight whose LoRA or norm would be left in the file.
+    /// A norm that only the model has starts anew from the loaded weight.
     pub fn partial(self, partial: bool) -> Self {
         Self { partial, ..self }
     }

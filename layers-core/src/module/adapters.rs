@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::Param;
 use super::field::{Field, View};
 use super::history::{Freezer, Source};
+use super::path::split_last;
 use super::rule::Rule;
 use super::walk::{Weight, slot_in, walk, weights};
 use crate::error::{Result, bail};
@@ -39,15 +40,20 @@ pub(crate) fn beside_factors(model: &dyn Field) -> Vec<(Weight<'_>, bool)> {
     let is_loaded = all.iter().any(|it| it.slot.history().source == Source::Loaded);
     let judged = |it| {
         let Weight { slot, .. } = &it;
-        let source = slot.history().source;
-        (it, source == Source::Altered || (source == Source::New && is_loaded))
+        let is_lacking = slot.is_altered() || (is_loaded && slot.history().source == Source::New);
+        (it, is_lacking)
     };
     all.into_iter().map(judged).collect()
 }
 
-/// Notes that the user has frozen or unfrozen the paths that `is_chosen`.
+/// Notes that the user is about to freeze or unfreeze the paths that `is_chosen`.
 pub(super) fn note_freezing(model: &dyn Field, is_chosen: &dyn Fn(&str) -> bool) {
-    let mut swept = None;
+    let (mut swept, mut chosen) = (None, weights(model));
+    chosen.retain(|it| is_chosen(&it.path));
+    for Weight { slot, .. } in &chosen {
+        let before = if slot.is_frozen() { slot.history().frozen_among } else { usize::MAX };
+        slot.history().frozen_among = before.min(chosen.len());
+    }
     walk(model, &mut |path, _, view| {
         let Some(slot) = slot_in(view).filter(|_| is_chosen(path)) else { return };
         slot.history().freezer = if swept == Some(slot.id()) { Freezer::Sweep } else { Freezer::User };
@@ -76,6 +82,44 @@ pub(super) fn require_some_to_learn(model: &dyn Field, all: &[Weight<'_>]) -> Re
              freeze the model before `add_lora`, or call `unfreeze_matching(\"**.lora_*\")`. If they are to rest for now, \
              say so with `freeze_matching(\"**.lora_*\")`"
         );
+    }
+    Ok(())
+}
+
+/// Refuses to train the adapters of a loaded model, whose weights are `all`, beside a random matrix that was frozen with the base.
+/// Without adapters that is usual, as in the target network of BYOL.
+pub(super) fn require_none_left_drawn(model: &dyn Field, all: &[Weight<'_>]) -> Result<()> {
+    let is_drawn = |Weight { slot, is_param, .. }: &&Weight<'_>| {
+        let is_new = matches!(&*slot.history(), it if it.frozen_among > 0 && matches!(it.source, Source::New | Source::Added));
+        is_new
+            && *is_param
+            && slot.is_frozen()
+            && slot.shape().ndims() > 1
+            && slot.init().is_some_and(|it| it.as_constant().is_none())
+    };
+    let drawn: HashSet<_> = all.iter().filter(is_drawn).map(|it| it.slot.id()).collect();
+    if drawn.is_empty() || !all.iter().any(|it| it.slot.history().source == Source::Loaded) {
+        return Ok(());
+    }
+    let with_lora: HashSet<_> = adapted(model).iter().map(|it| it.param.slot().id()).collect();
+    if with_lora.is_empty() {
+        return Ok(());
+    }
+    let mut lacking = beside_factors(model);
+    lacking.retain(|it| it.1);
+    for (Weight { path, slot, .. }, _) in &lacking {
+        // A call that covered more than the base lacks may have meant only the base.
+        if drawn.contains(&slot.id())
+            && !with_lora.contains(&slot.id())
+            && slot.history().frozen_among > lacking.len()
+        {
+            let cell = Some(split_last(path).0).filter(|it| !it.is_empty()).unwrap_or(path);
+            bail!(
+                Gradient,
+                "`{path}` was neither loaded nor trained, but was frozen with the loaded weights, and would stay random; call \
+                 `unfreeze_matching(\"{cell}\")`. If it is to stay as it was drawn, say so with `freeze_matching(\"{cell}\")`"
+            );
+        }
     }
     Ok(())
 }

@@ -4,6 +4,7 @@
 
 use super::copy::Copier;
 use super::field::Field;
+use super::history::Source;
 use super::node::{DerivedNode, NodeId};
 use super::param::Derived;
 use super::rebuild::Builder;
@@ -78,17 +79,22 @@ impl Param {
         Self::checked(slot, Mode::default())
     }
 
-    /// Fits the parts of a norm to values that were drawn anew.
-    pub(super) fn restart_norm(&self) {
-        let Some(Derived { rule, params, buffers, .. }) =
-            self.derived.as_deref().filter(|it| !it.rule.is_lora())
-        else {
-            return;
-        };
-        let parts = params.iter().map(Self::slot).chain(buffers.iter().map(Buffer::slot));
+    pub(crate) fn part_slots(&self) -> impl Iterator<Item = &Slot> {
+        let parts = self.derived.iter();
+        parts.flat_map(|it| it.params.iter().map(Self::slot).chain(it.buffers.iter().map(Buffer::slot)))
+    }
+
+    /// Fits the parts of a norm to values that were drawn or loaded without them.
+    pub(crate) fn restart_norm(&self) {
+        let Some(rule) = self.rule().filter(|it| !it.is_lora()) else { return };
         // What keeps the values from being drawn does so again at their next use, which can report it.
         let start = self.slot.values().and_then(|own| rule.start(&own));
-        parts.zip(start.unwrap_or_default()).for_each(|(slot, values)| _ = slot.set(&values));
+        self.part_slots().zip(start.unwrap_or_default()).for_each(|(slot, values)| _ = slot.set(&values));
+    }
+
+    /// Whether it has LoRA that was never trained, set or loaded, and so adds nothing.
+    pub(crate) fn has_new_lora(&self) -> bool {
+        self.factors().is_some_and(|[_, up]| up.slot().history().source == Source::New)
     }
 
     /// How many parameters have this one's weight, in any model.

@@ -6,6 +6,8 @@ use crate::tensor::Tensor;
 pub(crate) struct History {
     pub(crate) source: Source,
     pub(crate) freezer: Freezer,
+    /// How many weights the narrowest call that froze it covered.
+    pub(crate) frozen_among: usize,
     /// The base's own values, while a loaded adapter's are in their place.
     pub(crate) replaced: Option<(Tensor, Source)>,
     /// A sample of the values before each merge of LoRA.
@@ -18,6 +20,8 @@ pub(crate) enum Source {
     #[default]
     New,
     Loaded,
+    /// Still new when the base around it got LoRA. It counts as altered.
+    Added,
     /// Trained, set or merged. A file that leaves the base out must hold such a weight, frozen or not.
     Altered,
 }

@@ -191,6 +191,23 @@ impl Resting {
     }
 }
 
+/// Undoes `freeze` for the modes whose nearest weights have just got trainable adapters, at these `paths`.
+pub(crate) fn thaw_beside(root: &dyn Field, paths: &[String]) {
+    let weights = weights(root);
+    let holders: HashSet<_> = weights.iter().flat_map(|it| with_parents(&it.path)).collect();
+    let adapted: HashSet<_> = paths.iter().flat_map(|it| with_parents(it)).collect();
+    walk(root, &mut |path, _, view| {
+        if let View::Mode(mode) = view
+            && with_parents(path)
+                .filter(|it| holders.contains(it))
+                .last()
+                .is_some_and(|it| adapted.contains(it))
+        {
+            mode.set_frozen(false);
+        }
+    });
+}
+
 /// A file records only which weights are frozen, so a mode also counts if the nearest parameters around it all are.
 /// Each comes with whether they are.
 fn frozen_modes(root: &dyn Field) -> Vec<(&Mode, bool)> {

@@ -216,7 +216,7 @@ impl Slot {
     }
 
     pub(crate) fn is_altered(&self) -> bool {
-        self.history().source == Source::Altered
+        matches!(self.history().source, Source::Altered | Source::Added)
     }
 
     /// One that is not counts as loaded.

@@ -23,6 +23,7 @@ pub(super) fn visit_mut<T: Any>(
 
 /// Freezes or unfreezes the weights and the modes at the paths that `is_chosen`.
 pub(super) fn set_frozen(model: &dyn Field, is_chosen: &dyn Fn(&str) -> bool, frozen: bool) {
+    super::adapters::note_freezing(model, is_chosen);
     walk::walk(model, &mut |path, _, view| match (walk::slot_in(view), view) {
         (Some(slot), _) if is_chosen(path) => {
             slot.set_frozen(frozen);
@@ -31,7 +32,6 @@ pub(super) fn set_frozen(model: &dyn Field, is_chosen: &dyn Fn(&str) -> bool, fr
         (_, View::Mode(mode)) if is_chosen(path) => mode.set_frozen(frozen),
         _ => {}
     });
-    super::adapters::note_freezing(model, is_chosen);
 }
 
 pub(super) fn set_frozen_matching(model: &dyn Field, pattern: &str, frozen: bool) -> Result<()> {

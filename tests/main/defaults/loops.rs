@@ -108,11 +108,17 @@ fn a_base_from_a_file_is_tuned_as_one_from_memory() -> Result<()> {
     Trainer::new(&mut fitted, Sgd::new(0.1), batches(8, 8), score).quiet(true).fit()?;
     fitted.save(folder.path().join("base"))?;
     filled.load_weights(folder.path().join("base"))?;
-    let mut rested = reloaded(&fitted)?;
-    rested.eval();
-    for (mut model, drops) in [(reloaded(&fitted)?, true), (filled, true), (fitted, true), (rested, false)] {
+    let mut scored = reloaded(&fitted)?;
+    scored.eval();
+    let rested = (scored.duplicate(), false);
+    for (mut model, drops) in
+        [(reloaded(&fitted)?, true), (filled, true), (fitted, true), (scored, true), rested]
+    {
         model.freeze();
         model.add_lora("0", Lora::new(2))?;
+        if !drops {
+            model.submodule_mut::<Dropout>("3")?.freeze();
+        }
         let loss = |model: &Sequential, batch: &Batch| {
             assert_eq!(model.submodule::<Dropout>("3")?.is_training(), drops);
             score(model, batch)

@@ -258,3 +258,196 @@ fn factors_load_only_under_their_alpha() -> Result<()> {
     }
     Ok(())
 }
+
+fn load(model: &mut Sequential, from: &Sequential, options: LoadOptions) -> Result<()> {
+    model.load_weights_from_bytes(&from.weights_to_bytes()?, &options).map(drop)
+}
+
+#[test]
+fn a_gentle_tuning_of_all_weights_is_not_taken_for_rounding() -> Result<()> {
+    for dtype in [DType::F32, DType::F16, DType::BF16] {
+        let (mut stored, mut model, folder) = (base()?, drawn(3), tempdir()?);
+        stored.set_dtype(dtype)?;
+        stored.set_dtype(DType::F32)?;
+        load(&mut model, &stored, LoadOptions::new())?;
+        let mut optimizer = Adam::new(2e-5);
+        for _ in 0..5 {
+            optimizer.step_with(&mut model, |it| output(it)?.sum(..))?;
+        }
+        let mut own = model.duplicate();
+        tuned(model, false, folder.path())?;
+        assert_fails(stored.load_lora(folder.path()), &["had other values"]);
+        own.quantize("up", Quantization::Q8_0)?;
+        own.set_dtype(dtype)?;
+        own.load_lora(folder.path())?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_weight_is_not_loaded_without_its_lora_or_norm() -> Result<()> {
+    type Derive = fn(&mut Sequential) -> Result<()>;
+    let partial = || LoadOptions::new().partial(true);
+    let cases: [(&str, Derive); 3] = [
+        ("`add_lora`", |it| it.add_lora("up", Lora::new(2))),
+        ("`weight_norm`", |it| it.weight_norm("up")),
+        ("`spectral_norm`", |it| it.spectral_norm("up")),
+    ];
+    for (method, derive) in cases {
+        let (mut derived, mut early) = (base()?, drawn(5));
+        derive(&mut early)?;
+        seed(6);
+        derive(&mut derived)?;
+        for options in [LoadOptions::new(), partial()] {
+            let message = load(&mut drawn(4), &derived, options).unwrap_err().to_string();
+            assert!(message.contains(method) && !message.contains("removed"), "{message}");
+        }
+        load(
+            &mut drawn(4),
+            &derived,
+            LoadOptions::new().ignore("up.lora_*").ignore("up.weight_*").allow_unmatched(true),
+        )?;
+
+        let plain = base()?;
+        seed(6);
+        load(&mut early, &plain, partial())?;
+        early.eval();
+        derived.eval();
+        assert_close(&output(&early)?, &output(&derived)?);
+    }
+    Ok(())
+}
+
+#[test]
+fn pytorchs_norms_get_the_options_that_load_them() -> Result<()> {
+    let mut normed = base()?;
+    normed.weight_norm("up")?;
+    train(&mut normed)?;
+    for [own, lengths] in
+        [["weight_v", "weight_g"], ["parametrizations.weight.original1", "parametrizations.weight.original0"]]
+    {
+        let (mut tensors, mut model, folder) = (normed.state_dict()?, drawn(4), tempdir()?);
+        for (ours, theirs) in [("up.weight", own), ("up.weight_g", lengths)] {
+            let tensor = tensors.shift_remove(ours).unwrap();
+            tensors.insert(format!("up.{theirs}"), tensor);
+        }
+        let (path, from) = (folder.path().join("weights"), format!("**.{own}"));
+        write_tensors(&path, &tensors)?;
+        let renamed = LoadOptions::new().rename(&from, "**.weight");
+        for options in [LoadOptions::new(), LoadOptions::new().partial(true), renamed.clone().partial(true)] {
+            let message = model.load_weights_with(&path, &options).unwrap_err().to_string();
+            assert!(message.contains("`weight_norm`") && message.contains(&from), "{message}");
+            assert!(!message.contains("likely renamings"), "{message}");
+        }
+        model.weight_norm("up")?;
+        model.load_weights_with(&path, &renamed.rename(&format!("**.{lengths}"), "**.weight_g"))?;
+        assert_close(&output(&model)?, &output(&normed)?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_base_loads_under_lora_that_is_still_zero() -> Result<()> {
+    let (mut model, mut other, folder) = (drawn(4), base()?, tempdir()?);
+    model.freeze();
+    model.add_lora("up", Lora::new(2))?;
+    let mut wider = drawn(4);
+    wider.add_lora("**", Lora::new(2))?;
+    assert_fails(load(&mut wider, &model, LoadOptions::new()), &["`head.lora_A.weight`"]);
+    load(&mut model, &other, LoadOptions::new())?;
+    train(&mut model)?;
+    model.save_lora(folder.path())?;
+    assert_eq!(held(folder.path())?, [""; 0]);
+    assert_fails(load(&mut model, &other, LoadOptions::new()), &["`up.lora_B.weight`"]);
+    other.load_lora(folder.path())?;
+    assert_close(&output(&other)?, &output(&model)?);
+    Ok(())
+}
+
+#[test]
+fn a_run_without_lora_does_not_resume_with_it() -> Result<()> {
+    let (mut model, folder) = (base()?, tempdir()?);
+    let fit = |model: &mut Sequential, epochs| {
+        let data = InMemory::new([Tensor::ones([2, 32])?]);
+        let trainer =
+            Trainer::new(model, Sgd::new(0.1), data, |it: &Sequential, x: &Tensor| it.call(x)?.mean(..));
+        trainer.quiet(true).folder(folder.path()).resume(true).epochs(epochs).fit().map(drop)
+    };
+    fit(&mut model, 1)?;
+    model.add_lora("up", Lora::new(2))?;
+    assert_fails(fit(&mut model, 2), &["lora_"]);
+    Ok(())
+}
+
+#[test]
+fn a_new_head_is_not_left_random_by_freezing_the_base() -> Result<()> {
+    let headless = |is_frozen_first: bool, pattern| -> Result<Sequential> {
+        let mut model = drawn(4);
+        if is_frozen_first {
+            model.freeze();
+        }
+        load(&mut model, &base()?, LoadOptions::new().ignore("head"))?;
+        model.freeze();
+        model.add_lora(pattern, Lora::new(2)).map(|()| model)
+    };
+    for mut model in [headless(false, "up")?, headless(true, "up")?] {
+        assert_fails(train(&mut model), &["`head.weight`", "unfreeze_matching(\"head\")"]);
+        let mut fixed = model.duplicate();
+        fixed.freeze_matching("head")?;
+        assert_eq!(train(&mut fixed)?.len(), 2);
+        model.unfreeze_matching("head")?;
+        assert_eq!(train(&mut model)?.len(), 4);
+        model.freeze();
+        model.unfreeze_matching("**.lora_*")?;
+        assert_eq!(train(&mut model)?.len(), 2);
+    }
+    assert_eq!(train(&mut headless(false, "**")?)?.len(), 4);
+    Ok(())
+}
+
+#[test]
+fn a_merge_that_halves_would_round_away_is_refused() -> Result<()> {
+    let adapted = |size| -> Result<Sequential> {
+        let mut model = base()?;
+        model.set_dtype(DType::BF16)?;
+        model.add_lora("up", Lora::new(4))?;
+        model.named_parameters()["up.lora_B.weight"].fill(Init::normal(0.0, size));
+        Ok(model)
+    };
+    adapted(0.0)?.merge_lora()?;
+    adapted(0.01)?.merge_lora()?;
+    let mut small = adapted(5e-5)?;
+    assert_fails(small.merge_lora(), &["bf16", "set_dtype(DType::F32)"]);
+    small.set_dtype(DType::F32)?;
+    small.merge_lora()
+}
+
+#[test]
+fn a_state_dict_with_an_adapter_is_no_new_base() -> Result<()> {
+    let (folder, mut copy, mut other) = (tempdir()?, base()?, base()?);
+    let model = tuned(base()?, true, folder.path())?;
+    copy.freeze();
+    copy.add_lora("up", Lora::new(4))?;
+    copy.load_state_dict(&model.state_dict()?)?;
+    copy.save_lora(folder.path())?;
+    assert_eq!(held(folder.path())?, ["head.weight", "head.bias"]);
+    other.load_lora(folder.path())?;
+    assert_close(&output(&other)?, &output(&model)?);
+    Ok(())
+}
+
+#[test]
+fn a_lazy_head_blocks_only_what_touches_it() -> Result<()> {
+    let mut model = sequential![up: Linear::new(32, 32), act: Tanh, head: Linear::lazy(3)];
+    assert_fails(load(&mut model, &base()?, LoadOptions::new()), &["head", "`build`"]);
+    load(&mut model, &base()?, LoadOptions::new().ignore("head"))?;
+    assert_close(&model.named_parameters()["up.weight"].tensor()?, &base()?.state_dict()?["up.weight"]);
+    assert_fails(model.add_lora("**", Lora::new(2)), &["head", "`build`"]);
+    assert_fails(model.quantize("**", Quantization::Q8_0), &["head", "`build`"]);
+    model.freeze_matching("up")?;
+    model.quantize("up", Quantization::Q8_0)?;
+    model.add_lora("up", Lora::new(2))?;
+    model.build(&Tensor::symbolic([8, 32]))?;
+    assert_eq!(train(&mut model)?, ["up.lora_A.weight", "up.lora_B.weight", "head.weight", "head.bias"]);
+    Ok(())
+}
