@@ -39,9 +39,7 @@ fn train(model: &mut Sequential) -> Result<Vec<String>> {
 fn tuned(mut model: Sequential, has_head: bool, folder: &Path) -> Result<Sequential> {
     model.freeze();
     model.add_lora("up", Lora::new(4))?;
-    if has_head {
-        model.unfreeze_matching("head")?;
-    }
+    if has_head { model.unfreeze_matching("head") } else { model.freeze_matching("head") }?;
     train(&mut model)?;
     model.freeze();
     model.save_lora(folder).map(|()| model)
@@ -375,7 +373,7 @@ fn a_run_without_lora_does_not_resume_with_it() -> Result<()> {
     };
     fit(&mut model, 1)?;
     model.add_lora("up", Lora::new(2))?;
-    assert_fails(fit(&mut model, 2), &["lora_"]);
+    assert_fails(fit(&mut model, 2), &["another model"]);
     Ok(())
 }
 
