@@ -125,9 +125,9 @@ impl Stepper {
     }
 
     /// Whether the rate has been nothing for too long at `step`. A schedule with an end is allowed a tenth more, for a length that
-    /// was rounded down. One that fades is allowed as long as it trained.
+    /// was rounded down. One that fades, or rests at a rate that the user chose, is allowed as long as it trained.
     fn is_spent(&self, life: Life, step: u64) -> bool {
-        let grace = if self.settings.schedule.end().is_some() { life.steps / 10 } else { life.steps };
+        let grace = if self.settings.schedule.ends_at_nothing() { life.steps / 10 } else { life.steps };
         life.steps < i32::MAX as u64 && step > life.steps + grace
     }
 

@@ -266,6 +266,10 @@ impl Curve {
         self.span().filter(|_| !matches!(self, Self::Step(_))).map(|(_, span)| span)
     }
 
+    pub(super) fn ends_at_nothing(&self) -> bool {
+        self.end().is_some() && !matches!(self, Self::Cosine(it) if it.eta_min > 0.0)
+    }
+
     /// Changes `rule` to what it is after `steps` steps.
     pub(super) fn apply(&self, rule: &mut Rule, steps: u64, plateau: &Plateau) {
         match *self {

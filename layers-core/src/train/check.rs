@@ -46,7 +46,8 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
 
     /// Refuses a schedule that does not suit the run's length, once `epochs` are done.
     pub(super) fn check_schedule(&self, epochs: usize) -> Result<()> {
-        let Some(size) = self.batches.size() else { return Ok(()) };
+        // A callback may end the run at a number of steps. If it does not, the optimizer refuses once its schedule is spent.
+        let Some(size) = self.batches.size().filter(|_| self.on_step.is_empty()) else { return Ok(()) };
         let steps = |batches: usize| batches.div_ceil(self.method.accumulate) as u64;
         let (per_epoch, done) = (steps(size), steps(self.batches.status().pos()));
         let left =

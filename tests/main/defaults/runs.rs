@@ -435,3 +435,23 @@ fn restoring_keeps_a_freeze_unless_the_run_undid_it() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_schedule_may_cool_down_or_be_a_budget_of_steps() -> Result<()> {
+    let (mut model, cosine) =
+        (net(0), |steps| Sgd::new(0.1).schedule(CosineAnnealingLr::new(steps).eta_min(1e-6)));
+    Trainer::new(&mut model, cosine(16), batches(80, 8), score).epochs(2).quiet(true).fit()?;
+    let mut budget = |last: u64| {
+        let trainer = Trainer::new(&mut model, cosine(20), batches(80, 8), score).epochs(1000).quiet(true);
+        let trainer = trainer.on_step(move |run| {
+            if run.record().step() == last {
+                run.stop();
+            }
+            Ok(())
+        });
+        trainer.fit().map(drop)
+    };
+    budget(20)?;
+    assert_fails(budget(500), &["counts steps, not epochs"]);
+    Ok(())
+}

@@ -160,3 +160,23 @@ fn a_mask_of_rows_does_not_select_columns() -> Result<()> {
     assert_eq!(x.masked_select(&mask.expand([3, 3])?)?.to_vec::<i64>()?, [0, 3, 6]);
     Ok(())
 }
+
+#[test]
+fn padded_ids_keep_their_padding_through_edits() -> Result<()> {
+    let ids = vec![Tensor::from_vec(vec![1_i64, 2, 3], [3])?, Tensor::from_vec(vec![2_i64], [1])?];
+    let padded = InMemory::new(ids).batch(2).collate_padded(0.0).next()?.expect("a batch");
+    let (ids, x, layer) = (padded.values(), Tensor::randn([2, 3, 4])?, MultiheadAttention::new(4, 2));
+    let attend = |mask: Tensor| -> Result<Tensor> { layer.call(&Masked::new(&x).key_padding_mask(&mask)) };
+    assert_fails(attend(ids.ne(0)?), &["see only the padding"]);
+    assert_eq!(as_f64(&attend(ids.eq(0)?)?), as_f64(&attend(padded.mask().logical_not()?)?));
+
+    let (logits, padding) = (Tensor::randn([2, 4, 3])?, padded.mask().logical_not()?);
+    for labels in [ids.roll(-1, 1)?, ids.masked_fill(&ids.eq(1)?, -100)?] {
+        assert_fails(cross_entropy(&logits, &labels), &["the padding of its labels"]);
+    }
+    for labels in [ids.masked_fill(&padding, -100)?.roll(-1, 1)?, ids.masked_fill(&padding, 3)?] {
+        let plain = Tensor::from_vec(labels.to_vec::<i64>()?, [2, 3])?;
+        assert_eq!(as_f64(&cross_entropy(&logits, &labels)?), as_f64(&cross_entropy(&logits, &plain)?));
+    }
+    Ok(())
+}

@@ -42,7 +42,7 @@ impl Tensor {
     /// Gives this output of `op` the hints that follow from those of the `inputs`.
     pub(super) fn hinted_by(self, name: &'static str, op: &Op, inputs: &[&Self]) -> Result<Self> {
         let hints = Hints {
-            polarity: Polarity::after(op, inputs),
+            polarity: Polarity::after(op, inputs).or(padding::found_by(op, inputs, &self)?),
             data_mask: padding::after(name, op, inputs, &self)?,
             columns: columns::after(op, inputs, &self),
             has_features_last: features::after(op, inputs, &self),

@@ -2,26 +2,54 @@
 //!
 //! No value tells a padded 0 from the class 0, so such a tensor remembers its mask.
 
+use super::Polarity;
 use crate::device::DType;
 use crate::error::{Result, ensure};
 use crate::tensor::{Op, Tensor};
 
-/// The mask for the `output` of `op`, if `op` only moves or converts elements.
+/// The mask for the `output` of `op`, if `op` only moves, converts, joins or chooses elements.
 pub(super) fn after(
     name: &'static str,
     op: &Op,
     inputs: &[&Tensor],
     output: &Tensor,
 ) -> Result<Option<Tensor>> {
-    let Some(mask) = inputs.first().and_then(|it| it.0.hints.data_mask.as_ref()) else { return Ok(None) };
-    match op {
-        _ if output.is_symbolic() || output.dtype() == DType::Bool => Ok(None),
-        Op::Cast(_) => Ok(Some(mask.clone())),
-        Op::Reshape(_) | Op::Permute(_) | Op::Flip(_) | Op::Slice(_) => {
-            Tensor::run(name, op.clone(), &[mask], (output.shape(), DType::Bool)).map(Some)
-        }
-        _ => Ok(None),
+    if inputs.iter().all(|it| it.0.hints.data_mask.is_none())
+        || output.is_symbolic()
+        || output.dtype() == DType::Bool
+    {
+        return Ok(None);
     }
+    let mask_of = |input: &&Tensor| match &input.0.hints.data_mask {
+        Some(mask) => Ok(mask.clone()),
+        None => Tensor::scalar(true).to_device(output.device())?.expand(input.shape()),
+    };
+    let masks = match op {
+        Op::Cast(_) => return mask_of(&inputs[0]).map(Some),
+        Op::Reshape(_) | Op::Permute(_) | Op::Flip(_) | Op::Slice(_) | Op::Cat(_) => {
+            inputs.iter().map(mask_of).collect::<Result<_>>()?
+        }
+        Op::Where(_) => vec![inputs[0].bare(), mask_of(&inputs[1])?, mask_of(&inputs[2])?],
+        _ => return Ok(None),
+    };
+    Tensor::run(name, op.clone(), &Vec::from_iter(&masks), (output.shape(), DType::Bool)).map(Some)
+}
+
+/// What true means in the `output` of `op`, if that compares padded ids and so finds just their padding or their data.
+pub(super) fn found_by(op: &Op, inputs: &[&Tensor], output: &Tensor) -> Result<Option<Polarity>> {
+    let (Op::Comparison(_), [ids, _]) = (op, inputs) else { return Ok(None) };
+    let Some(mask) = ids.0.hints.data_mask.as_ref().filter(|it| it.0.shape.is(&output.0.shape)) else {
+        return Ok(None);
+    };
+    // Reading floats would wait for a GPU.
+    if ids.dtype().is_float() || inputs[1].dtype().is_float() || output.is_symbolic() {
+        return Ok(None);
+    }
+    let (data, found) = (mask.to_vec::<bool>()?, output.to_vec::<bool>()?);
+    let is_opposite = data.iter().zip(&found).all(|(a, b)| a != b);
+    let polarity =
+        (data == found).then_some(Polarity::TrueAtData).or(is_opposite.then_some(Polarity::TrueAtPadding));
+    Ok(polarity.filter(|_| data.contains(&false)))
 }
 
 impl Tensor {
