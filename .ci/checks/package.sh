@@ -22,7 +22,8 @@ else
     for crate in layers-core layers-derive layers-kernels; do
         mkdir "$outside/$crate"
         version=$(cargo pkgid "$crate" | sed 's/.*[#@]//')
-        tar -xzf "$target/package/$crate-$version.crate" -C "$outside/$crate" --strip-components 1
+        # A package's files have one fixed date, by which Cargo would keep what it built from an earlier package.
+        tar -xzmf "$target/package/$crate-$version.crate" -C "$outside/$crate" --strip-components 1
         test -s "$outside/$crate/LICENSE-MIT"
         test -s "$outside/$crate/README.md"
         printf '%s = { path = "%s" }\n' "$crate" "$crate" >>"$outside/Cargo.toml"
