@@ -66,6 +66,11 @@ impl Stepper {
         Ok(())
     }
 
+    /// Whether the schedule was given this `length`.
+    pub(crate) fn spans(&self, length: u64) -> bool {
+        self.settings.schedule.span().is_some_and(|(_, span)| span == length)
+    }
+
     /// What is amiss, if the schedule's end is counted in the batches of `epochs` of `batches` each, where a step takes several
     /// of those, so that an epoch has `per_epoch` steps.
     pub(crate) fn sized_in_batches(&self, epochs: u64, per_epoch: u64, batches: u64) -> Option<String> {

@@ -16,8 +16,8 @@ use crate::error::Result;
 /// [`ReduceLrOnPlateau`], or your own.
 ///
 /// A rate under 1/10,000 of the highest so far trains nothing. Staying there for longer than the schedule trained is an error, and
-/// so is a tenth as long past the end of a cosine or one cycle, which keep their last rate. The `Trainer` asks for the rates of the
-/// whole run, and finds that before the first step. It also refuses a length that looks like a number of epochs, or like the
+/// so is a tenth as long past the end of a cosine or one cycle, which keep their last rate, unless that is an `eta_min` above 0. The `Trainer` asks for the rates of the
+/// whole run, and finds that before the first step, unless an `on_step` may end the run. It also refuses a length that looks like a number of epochs, or like the
 /// number of batches where a step takes several. The last it only prints if a `folder` or a lent optimizer lets the run go on later.
 ///
 /// A run resumes only with a schedule whose `Debug` prints the same, so derive that.

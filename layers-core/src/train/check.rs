@@ -46,8 +46,7 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
 
     /// Refuses a schedule that does not suit the run's length, once `epochs` are done.
     pub(super) fn check_schedule(&self, epochs: usize) -> Result<()> {
-        // A callback may end the run at a number of steps. If it does not, the optimizer refuses once its schedule is spent.
-        let Some(size) = self.batches.size().filter(|_| self.on_step.is_empty()) else { return Ok(()) };
+        let Some(size) = self.batches.size() else { return Ok(()) };
         let steps = |batches: usize| batches.div_ceil(self.method.accumulate) as u64;
         let (per_epoch, done) = (steps(size), steps(self.batches.status().pos()));
         let left =
@@ -56,7 +55,12 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             .options
             .patience
             .map_or(u64::MAX, |it| per_epoch.saturating_mul(it as u64).saturating_add(per_epoch));
-        self.optimizers().try_for_each(|it| {
+        // A callback may end the run at a number of steps, but that is hardly the number of epochs. If it does not, the
+        // optimizer refuses once its schedule is spent.
+        let mut judged = self
+            .optimizers()
+            .filter(|it| self.on_step.is_empty() || it.stepper().spans(self.options.epochs as u64));
+        judged.try_for_each(|it| {
             it.stepper().require_fit(self.options.epochs as u64, per_epoch, left, patience)
         })
     }

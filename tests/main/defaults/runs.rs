@@ -453,5 +453,8 @@ fn a_schedule_may_cool_down_or_be_a_budget_of_steps() -> Result<()> {
     };
     budget(20)?;
     assert_fails(budget(500), &["counts steps, not epochs"]);
+    let in_epochs = Sgd::new(0.1).schedule(CosineAnnealingLr::new(5).eta_min(1e-3));
+    let logged = Trainer::new(&mut model, in_epochs, batches(80, 8), score).epochs(5).on_step(|_| Ok(()));
+    assert_fails(logged.fit(), &["counts steps, not epochs", "make it 50"]);
     Ok(())
 }
