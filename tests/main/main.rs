@@ -19,6 +19,7 @@ mod data_images;
 mod data_preprocessing;
 mod data_protocol;
 mod data_scoring;
+mod data_series;
 mod data_support;
 mod data_tables;
 mod data_workers;

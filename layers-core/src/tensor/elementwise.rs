@@ -122,10 +122,10 @@ pub(super) fn binary(name: &'static str, op: Binary, left: &Value, right: &Value
             result
         });
     }
-    // So does a tensor without axes, such as a count.
+    // A tensor without axes, such as a count, keeps its range beside halves too.
     let is_outvoted = |it: &Value| matches!(it, Value::Tensor(it) if it.ndims() == 0 && it.dtype() != dtype);
-    let working = if is_outvoted(left) || is_outvoted(right) { dtype.for_sums() } else { dtype };
-    let working = if dtype.is_float() { working } else { dtype };
+    let is_widened = dtype.is_float() && (is_outvoted(left) || is_outvoted(right));
+    let working = if is_widened { dtype.for_sums() } else { dtype };
     let (a, b) = (left.to_tensor(working)?, right.to_tensor(working)?);
     let shape = common_shape(name, &a.0.shape, &b.0.shape)?;
     Tensor::run(name, op, &[&a, &b], (shape, working))?.to_dtype(dtype)

@@ -1,8 +1,8 @@
 //! Masks, and operations that choose between elements.
 
 use super::elementwise::{common_shape, float_for};
-use super::operand::Value;
 use super::operand::sealed::Sealed;
+use super::operand::{F16_MAX, Value};
 use super::rule::{broadcast, unify_all};
 use super::{Op, Operand, Polarity, Tensor, pointwise};
 use crate::device::{Binary, DType};
@@ -41,7 +41,7 @@ impl Tensor {
         let largest = match self.dtype() {
             DType::F64 => f64::MAX,
             DType::F32 => f32::MAX.into(),
-            DType::F16 => half::f16::MAX.into(),
+            DType::F16 => F16_MAX,
             DType::BF16 => half::bf16::MAX.into(),
             _ => return Ok(self.clone()),
         };
