@@ -30,9 +30,9 @@ pub(crate) enum Key {
     Reach,
     /// The lazy sizes that a build has settled.
     Building,
-    /// Whether a model is being called to generate tokens.
-    Generating,
-    /// How positions that are counted from 0 would be wrong in that call.
+    /// What the models that are being called are to predict.
+    Predicting,
+    /// How positions that are counted from 0 would be wrong in a call that generates tokens.
     Miscount,
     /// Whether a layer is being made from its own text, to compare the two.
     Remaking,

@@ -10,7 +10,7 @@ use std::ops::Range;
 pub use sampler::Sampler;
 
 use crate::error::{Result, ensure};
-use crate::module::IS_GENERATING;
+use crate::module::{PREDICTING, Predicting};
 use crate::nn::KvCache;
 use crate::tensor::{Miscount, Polarity};
 use crate::{Tensor, Tensors};
@@ -193,7 +193,7 @@ impl Generation {
                 self.steps_left -= 1;
                 let step = self
                     .check()
-                    .and_then(|()| IS_GENERATING.during(true, || logits(&mut self)).0)
+                    .and_then(|()| PREDICTING.during(Some(Predicting::Tokens), || logits(&mut self)).0)
                     .and_then(|it| self.choose(&it, &mut is_open));
                 match step {
                     Ok(tokens) => ready.extend(tokens),

@@ -52,7 +52,8 @@ pub(super) fn note_freezing(model: &dyn Field, is_chosen: &dyn Fn(&str) -> bool)
     chosen.retain(|it| is_chosen(&it.path));
     for Weight { slot, .. } in &chosen {
         let before = if slot.is_frozen() { slot.history().frozen_among } else { usize::MAX };
-        slot.history().frozen_among = before.min(chosen.len());
+        let mut history = slot.history();
+        (history.frozen_among, history.sets_while_frozen) = (before.min(chosen.len()), 0);
     }
     walk(model, &mut |path, _, view| {
         let Some(slot) = slot_in(view).filter(|_| is_chosen(path)) else { return };

@@ -8,6 +8,8 @@ pub(crate) struct History {
     pub(crate) freezer: Freezer,
     /// How many weights the narrowest call that froze it covered.
     pub(crate) frozen_among: usize,
+    /// How often the user has set it since then.
+    pub(crate) sets_while_frozen: u64,
     /// The base's own values, while a loaded adapter's are in their place.
     pub(crate) replaced: Option<(Tensor, Source)>,
     /// A sample of the values before each merge of LoRA.

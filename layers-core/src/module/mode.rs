@@ -11,7 +11,14 @@ use crate::error::err;
 use crate::tensor::{Scope, fresh_id};
 
 /// While this is set, training mode must have been chosen.
-pub(crate) const IS_GENERATING: Part<bool> = Part::new(Key::Generating);
+pub(crate) const PREDICTING: Part<Option<Predicting>> = Part::new(Key::Predicting);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Predicting {
+    Tokens,
+    /// A frozen teacher may then be as it is in the run's steps.
+    Scores,
+}
 
 /// A field for a cell that acts differently in training. [`train`](super::Module::train) and
 /// [`eval`](super::Module::eval) set it, however deep it is. It starts in training.
@@ -86,11 +93,13 @@ impl Mode {
             // So that the call, which runs to its end, changes no statistics.
             return false;
         }
-        if state == State::New && IS_GENERATING.with(|it| *it) {
+        if state == State::New
+            && PREDICTING.with(|it| *it).is_some_and(|it| it == Predicting::Tokens || !self.is_frozen())
+        {
             reach::fail_call(err!(
                 Value,
-                "it is in training mode, as a new model is, so its tokens would vary; call `eval()` on the model before \
-                 generating, or `train()` to keep dropout on"
+                "it is in training mode, as a new model is, so its predictions would vary; call `eval()` on its model \
+                 first, or `train()` to keep dropout and batch statistics on"
             ));
             return false;
         }

@@ -242,7 +242,15 @@ fn lazy_slot<const N: usize, S: Into<Shape>>(
 
 fn set(slot: &Slot, tensor: &Tensor) -> Result<()> {
     reach::take_read(slot.id());
-    if is_repeating() { Ok(()) } else { slot.set(tensor).map(|()| slot.set_altered(true)) }
+    if is_repeating() {
+        return Ok(());
+    }
+    slot.set(tensor)?;
+    slot.set_altered(true);
+    if slot.is_frozen() {
+        slot.history().sets_while_frozen += 1;
+    }
+    Ok(())
 }
 
 macro_rules! weights {

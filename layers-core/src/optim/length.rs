@@ -39,7 +39,7 @@ impl Stepper {
                 Curve::Step(it) => {
                     it.is_meant_for_epochs(per_epoch) && life.steps < steps && patience >= steps
                 }
-                _ => schedule.end().is_some_and(|end| (steps - 1).saturating_sub(warm_up) > end + end / 10),
+                _ => self.overruns(steps),
             };
         ensure!(
             !is_in_epochs && !self.is_spent(life, (steps - 1).min(life.steps.saturating_add(patience))),
@@ -64,6 +64,17 @@ impl Stepper {
             }
         );
         Ok(())
+    }
+
+    /// Whether a run of `steps` goes well past the schedule's end.
+    fn overruns(&self, steps: u64) -> bool {
+        let last = steps.saturating_sub(1).saturating_sub(self.settings.warm_up);
+        self.settings.schedule.end().is_some_and(|end| last > end.saturating_add(end / 10))
+    }
+
+    /// Whether the steps so far do.
+    pub(crate) fn is_overrun(&self) -> bool {
+        self.overruns(self.progress.steps)
     }
 
     /// Whether the schedule was given this `length`.

@@ -275,6 +275,11 @@ impl Formula {
                     Self::term(TermKind::Total, left).then(step, Some(second))
                 }
                 (Step::Div, _) if right.element_count() == 1 => first.over(right),
+                // These two powers of a sum have a degree.
+                (Step::Pow, _) if right.plain_number() == Some(2.0) => {
+                    first.clone().then(Step::Mul, Some(first))
+                }
+                (Step::Pow, _) if right.plain_number() == Some(0.5) => first.then(Step::Sqrt, None),
                 (Step::Mul, second) => match (first.divisor_for(right), second.divisor_for(left)) {
                     (Some(divisor), _) => first.then(Step::Div, Some(divisor)),
                     (_, Some(divisor)) => second.then(Step::Div, Some(divisor)),

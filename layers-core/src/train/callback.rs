@@ -23,7 +23,7 @@ pub struct Run<'a, M> {
 }
 
 impl<M> Run<'_, M> {
-    /// The model, in training mode. After an `eval()` of the whole, training goes on in the modes that it had.
+    /// The model, in training mode and with its own weights, not an `ema`'s. After an `eval()` of the whole, training goes on in the modes that it had.
     pub fn model(&mut self) -> &mut M {
         self.model
     }

@@ -55,11 +55,13 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             .options
             .patience
             .map_or(u64::MAX, |it| per_epoch.saturating_mul(it as u64).saturating_add(per_epoch));
-        // A callback may end the run at a number of steps, but that is hardly the number of epochs. If it does not, the
-        // optimizer refuses once its schedule is spent.
-        let mut judged = self
-            .optimizers()
-            .filter(|it| self.on_step.is_empty() || it.stepper().spans(self.options.epochs as u64));
+        // A callback may end the run at a number of steps, until it has let the schedule's end pass. But that number is
+        // hardly the number of epochs.
+        let mut judged = self.optimizers().filter(|it| {
+            self.on_step.is_empty()
+                || it.stepper().spans(self.options.epochs as u64)
+                || it.stepper().is_overrun()
+        });
         judged.try_for_each(|it| {
             it.stepper().require_fit(self.options.epochs as u64, per_epoch, left, patience)
         })

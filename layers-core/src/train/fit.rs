@@ -185,6 +185,8 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
                 "`{name}` was NaN in every epoch; mend it, or monitor another score"
             );
             self.progress.say(format_args!("stopped early: {name} has not improved in {epochs} epochs"));
+        } else if !stopped && !self.trainer.on_step.is_empty() {
+            self.trainer.check_schedule(self.ledger.history.epochs.len())?;
         }
         Ok(stopped)
     }

@@ -10,7 +10,7 @@ use crate::data::{Dataset, Samples, require_fit_to_evaluate, require_meant_for, 
 use crate::device::{DType, Device};
 use crate::error::{Result, ensure};
 use crate::module::walk::weights;
-use crate::module::{Module, modes};
+use crate::module::{Module, PREDICTING, Predicting, modes};
 use crate::tensor::{self, Formula, Tensor, Tensors, TermKind};
 
 pub(super) const LOSS: &str = "loss";
@@ -200,7 +200,8 @@ impl From<Tensor> for Scores {
 
 /// The loss and each metric over the first epoch of `batches`, by name, as [`Scores`] combine.
 ///
-/// The model is in evaluation mode meanwhile. Neither it nor the dataset is changed.
+/// The model is in evaluation mode meanwhile. Neither it nor the dataset is changed. Any other model that `loss` calls needs
+/// its own `eval()`.
 ///
 /// Until they are changed or loaded, weights remember their `fit`. It is then an error to score a held-out part that they
 /// have seen, or data with their classes or columns in other places. The training data, or all the data, may be scored.
@@ -228,8 +229,9 @@ pub(super) fn score_each<M: Module, B: Tensors + Send>(
     batches.require_hidden_label()?;
     batches.require_end("the evaluation")?;
     require_meant_for(model, &batches)?;
+    let mut score = |batch: B| PREDICTING.during(Some(Predicting::Scores), || score(model, &batch)).0;
     modes::in_evaluation(model, || {
-        batches.into_iter().map(|batch| score(model, &for_model(model, batch?)?)).collect()
+        batches.into_iter().map(|batch| score(for_model(model, batch?)?)).collect()
     })
 }
 

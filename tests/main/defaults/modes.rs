@@ -317,3 +317,36 @@ fn gradients_alone_leave_a_loaded_model_predicting() -> Result<()> {
     assert_eq!([pair.0.is_training(), pair.1.is_training()], [true, false]);
     Ok(())
 }
+
+#[test]
+fn evaluate_leaves_another_model_as_it_is() -> Result<()> {
+    let (mut model, mut other) = (net(0), net(1));
+    let before = other.to_bytes()?;
+    let mut loss_of =
+        |other: &Sequential| evaluate(&mut model, &batches(24, 8), |_, batch| score(other, batch));
+    assert_fails(loss_of(&other), &["as a new model is", "`eval()`"]);
+    assert_eq!(other.to_bytes()?, before);
+    other.eval();
+    assert_eq!(loss_of(&other)?, loss_of(&other)?);
+    Ok(())
+}
+
+#[test]
+fn a_teacher_that_follows_its_student_does_not_keep_stale_statistics() -> Result<()> {
+    let follow = |with_buffers: bool| {
+        let (mut student, x) = (net(0), Tensor::randn([8, 3])?);
+        let mut teacher = student.duplicate();
+        teacher.freeze();
+        (0..4).try_for_each(|_| {
+            step(&mut student, &x)?;
+            let own = student.state_dict()?;
+            teacher.named_parameters().iter().try_for_each(|(path, it)| it.set(&own[path]))?;
+            if with_buffers {
+                teacher.named_buffers().iter().try_for_each(|(path, it)| it.set(&own[path]))?;
+            }
+            teacher.call(&x).map(drop)
+        })
+    };
+    assert_fails(follow(false), &["set its buffers with them"]);
+    follow(true)
+}

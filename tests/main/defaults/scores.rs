@@ -7,25 +7,25 @@ use crate::common::{as_f64, assert_fails, assert_near};
 use crate::optim::weights;
 use crate::train::Batch;
 
-type Loss = fn(&Linear, &Batch) -> Result<Tensor>;
+pub(super) type Loss = fn(&Linear, &Batch) -> Result<Tensor>;
 
-fn labels(labels: &[i64]) -> Result<Tensor> {
+pub(super) fn labels(labels: &[i64]) -> Result<Tensor> {
     Tensor::from_vec(labels.to_vec(), [labels.len()])
 }
 
-fn zeros() -> Result<Linear> {
+pub(super) fn zeros() -> Result<Linear> {
     let model = Linear::new(1, 2).bias(false);
     model.submodule::<Param>("weight")?.set(&Tensor::zeros([2, 1])?)?;
     Ok(model)
 }
 
 /// Eleven samples of three classes, of which a run of four is ignored.
-fn samples(size: usize) -> Result<Pipeline<Batch>> {
+pub(super) fn samples(size: usize) -> Result<Pipeline<Batch>> {
     let x = (Tensor::arange(33)?.to_dtype(DType::F64)? * 1.7)?.sin()?.reshape([11, 3])?;
     Ok(from_tensors(&x, &labels(&[0, 1, 2, 1, -100, -100, -100, -100, 1, 0, -100])?)?.batch(size).collate())
 }
 
-fn model() -> Result<Linear> {
+pub(super) fn model() -> Result<Linear> {
     seed(0);
     let mut model = Linear::new(3, 3);
     model.set_dtype(DType::F64)?;
@@ -33,18 +33,21 @@ fn model() -> Result<Linear> {
 }
 
 /// The weights after a step on all the samples, and the step's loss.
-fn stepped<S: Into<Scores>>(size: usize, loss: impl Fn(&Linear, &Batch) -> Result<S>) -> Result<Vec<f64>> {
+pub(super) fn stepped<S: Into<Scores>>(
+    size: usize,
+    loss: impl Fn(&Linear, &Batch) -> Result<S>,
+) -> Result<Vec<f64>> {
     let mut model = model()?;
     let history =
         Trainer::new(&mut model, Sgd::new(1.0), samples(size)?, loss).accumulate(11).quiet(true).fit()?;
     Ok([weights(&model), vec![history.epochs()[0]["loss"]]].concat())
 }
 
-fn entropy(model: &Linear, (x, y): &Batch) -> Result<Tensor> {
+pub(super) fn entropy(model: &Linear, (x, y): &Batch) -> Result<Tensor> {
     cross_entropy(&model.call(x)?, y)
 }
 
-fn squares(model: &Linear, (x, _): &Batch) -> Result<Tensor> {
+pub(super) fn squares(model: &Linear, (x, _): &Batch) -> Result<Tensor> {
     (model.call(x)? - x)?.square()
 }
 
@@ -56,7 +59,7 @@ fn masked_sum(model: &Linear, batch: &Batch) -> Result<Tensor> {
     (squares(model, batch)?.sum(1)? * mask(batch)?)?.sum(..)
 }
 
-fn penalty(model: &Linear) -> Result<Tensor> {
+pub(super) fn penalty(model: &Linear) -> Result<Tensor> {
     model.submodule::<Param>("weight")?.tensor()?.square()?.sum(..)? * 0.1
 }
 
@@ -171,35 +174,6 @@ fn parts_with_other_divisors_are_refused_only_where_gradients_add_up() -> Result
 }
 
 #[test]
-fn a_number_that_may_be_the_batch_size_is_settled_or_refused() -> Result<()> {
-    let total = |size, loss: Loss| Result::<_>::Ok(evaluate(&mut model()?, &samples(size)?, loss)?["loss"]);
-    let halved: Loss = |model, batch| squares(model, batch)?.sum(..)? / 2;
-    let quarter: Loss = |model, batch| squares(model, batch)?.sum(..)? * 0.25;
-    let mean: Loss = |model, batch| squares(model, batch)?.sum(..)? * (1.0 / batch.0.sizes()?[0] as f64);
-    for (loss, size) in [(halved, 3), (quarter, 7), (quarter, 4), (mean, 7), (mean, 4)] {
-        assert_near("settled", &[total(size, loss)?], &[total(11, loss)?], 1e-12);
-    }
-    assert_fails(
-        evaluate(&mut model()?, &samples(4)?.take(2), quarter),
-        &["`loss`", "divide by the size", "`Scores::new(loss).summed()`"],
-    );
-    let summed = |model: &Linear, batch: &Batch| Ok(Scores::new(quarter(model, batch)?).summed());
-    assert_near("the mend", &stepped(4, summed)?, &stepped(11, quarter)?, 1e-12);
-    Ok(())
-}
-
-#[test]
-fn a_factor_that_is_drawn_for_each_batch_weighs_by_length() -> Result<()> {
-    let count = std::cell::Cell::new(0.0);
-    let factor = || count.replace(count.get() + 1.0) + 1.0;
-    let scores = evaluate(&mut model()?, &samples(4)?, |_, (x, _)| {
-        x.ge(-2)?.to_dtype(DType::F64)?.mean(..)? * factor()
-    })?;
-    assert_near("the mean", &[scores["loss"]], &[(4.0 + 8.0 + 9.0) / 11.0], 1e-12);
-    Ok(())
-}
-
-#[test]
 fn a_batch_with_nothing_to_score_counts_for_nothing() -> Result<()> {
     let fit = |targets: &[i64]| {
         let batches = from_tensors(&Tensor::ones([targets.len(), 1])?, &labels(targets)?)?.batch(2).collate();
@@ -243,7 +217,10 @@ fn accuracy_refuses_what_it_could_never_get_right() -> Result<()> {
     Ok(())
 }
 
-fn scored<S: Into<Scores>>(size: usize, score: impl Fn(&Linear, &Batch) -> Result<S>) -> Result<f64> {
+pub(super) fn scored<S: Into<Scores>>(
+    size: usize,
+    score: impl Fn(&Linear, &Batch) -> Result<S>,
+) -> Result<f64> {
     Ok(evaluate(&mut model()?, &samples(size)?, score)?["loss"])
 }
 
@@ -289,6 +266,8 @@ fn a_validation_score_does_not_depend_on_the_batch_size() -> Result<()> {
         ("dice without background", |model, batch| dice(model, batch)?.narrow(0, 1, 2)?.mean(..)),
         ("the worst class", |model, batch| dice(model, batch)?.min(..)),
         ("each column's error", |model, batch| squares(model, batch)?.mean(0)?.sqrt()?.mean(..)),
+        ("a squared norm", |model, batch| squares(model, batch)?.sum(..)?.sqrt()?.pow(2)),
+        ("a root as a power", |model, batch| squares(model, batch)?.sum(..)?.pow(0.5)),
         ("a maximum", |model, batch| squares(model, batch)?.max(..)),
         ("a range", |model, batch| {
             squares(model, batch)?.max(..)? - squares(model, batch)?.min(0)?.sum(..)?
@@ -305,23 +284,6 @@ fn a_validation_score_does_not_depend_on_the_batch_size() -> Result<()> {
         for size in [2, 3, 4, 5, 11] {
             assert_near(&format!("{name} in batches of {size}"), &[scored(size, score)?], &whole, 1e-12);
         }
-    }
-    Ok(())
-}
-
-#[test]
-fn batches_of_one_length_tell_a_constant_from_their_length() -> Result<()> {
-    let of_eight = |size, score: Loss| {
-        Result::<_>::Ok(evaluate(&mut model()?, &samples(size)?.take(8 / size), score)?["loss"])
-    };
-    let scores: [Loss; 4] = [
-        |model, batch| squares(model, batch)?.sum(..)? / 10,
-        |model, batch| squares(model, batch)?.sum(..)? / batch.0.dim(0)?,
-        |model, batch| (squares(model, batch)?.sum(..)? / 10)? / batch.0.dim(0)?,
-        |model, batch| squares(model, batch)?.mean(..)? * 4,
-    ];
-    for score in scores {
-        assert_near("in two batches", &[of_eight(4, score)?], &[of_eight(8, score)?], 1e-12);
     }
     Ok(())
 }
@@ -360,7 +322,7 @@ fn a_score_that_its_batches_do_not_give_is_refused() -> Result<()> {
 }
 
 /// The training loss, the validation loss and the weights, after an epoch on `count` samples.
-fn epoch<S: Into<Scores>>(
+pub(super) fn epoch<S: Into<Scores>>(
     [count, size, accumulate]: [usize; 3],
     lr: f64,
     loss: impl Fn(&Linear, &Batch) -> Result<S>,
@@ -373,43 +335,8 @@ fn epoch<S: Into<Scores>>(
     Ok([vec![history.epochs()[0]["loss"], history.epochs()[0]["val_loss"]], weights(&model)].concat())
 }
 
-fn length(batch: &Batch) -> Result<f64> {
+pub(super) fn length(batch: &Batch) -> Result<f64> {
     Ok(batch.0.sizes()?[0] as f64)
-}
-
-#[test]
-fn a_sum_times_a_number_over_the_length_is_a_mean() -> Result<()> {
-    let losses: [Loss; 5] = [
-        |model, batch| squares(model, batch)?.sum(..)? * (0.5 / length(batch)?),
-        |model, batch| (100.0 / length(batch)?) * squares(model, batch)?.sum(..)?,
-        |model, batch| (squares(model, batch)? * (0.3 / length(batch)?))?.sum(..),
-        |model, batch| (squares(model, batch)?.sum(..)? / 10)? / length(batch)?,
-        |model, batch| {
-            let sum = squares(model, batch)?.sum(..)?;
-            ((&sum * 0.3)? + (&sum * 0.7)?)? / length(batch)?
-        },
-    ];
-    for (loss, count) in losses.into_iter().flat_map(|it| [(it, 64), (it, 55)]) {
-        assert_near(
-            "the step",
-            &epoch([count, 16, 4], 0.01, loss)?,
-            &epoch([count, count, 1], 0.01, loss)?,
-            1e-9,
-        );
-    }
-    for (count, size) in [(256, 64), (250, 64), (200, 50), (200, 100), (230, 100)] {
-        let batches = || from_tensors(&Tensor::ones([count, 1])?, &labels(&vec![0; count])?);
-        let score = |model: &Linear, batch: &Batch| {
-            let correct = batch.1.eq(0)?.to_dtype(DType::F32)?.sum(..)?;
-            Ok(Scores::new(entropy(model, batch)?).metric("top", (correct * (100.0 / length(batch)?))?))
-        };
-        let history = Trainer::new(&mut zeros()?, Sgd::new(0.1), batches()?.batch(size).collate(), score)
-            .validation(batches()?.batch(size).collate())
-            .quiet(true)
-            .fit()?;
-        assert_near("percent", &["top", "val_top"].map(|it| history.epochs()[0][it]), &[100.0; 2], 1e-4);
-    }
-    Ok(())
 }
 
 #[test]
@@ -445,41 +372,6 @@ fn a_loss_without_a_formula_is_not_accumulated() -> Result<()> {
 }
 
 #[test]
-fn a_step_does_not_rest_on_a_guess_about_a_plain_number() -> Result<()> {
-    let losses: [Loss; 4] = [
-        |model, batch| squares(model, batch)?.sum(..)? / 10,
-        |model, batch| squares(model, batch)?.sum(..)? * 0.1,
-        |model, batch| squares(model, batch)?.sum(..)? / batch.0.dim(1)?,
-        |model, batch| squares(model, batch)?.mean(..)? * batch.0.dim(0)?,
-    ];
-    for (loss, count) in losses.into_iter().flat_map(|it| [(it, 32), (it, 29)]) {
-        assert_fails(epoch([count, 8, 4], 0.01, loss), &["a constant or a count", "count(n)`", "summed()`"]);
-        let summed = |model: &Linear, batch: &Batch| Ok(Scores::new(loss(model, batch)?).summed());
-        assert_near(
-            "the mend",
-            &epoch([count, 8, 4], 0.01, summed)?,
-            &epoch([count, count, 1], 0.01, loss)?,
-            1e-9,
-        );
-    }
-    assert_fails(epoch([800, 8, 4], 0.01, losses[0]), &["a constant or a count", "step 8"]);
-    Ok(())
-}
-
-#[test]
-fn training_and_validation_read_a_plain_number_alike() -> Result<()> {
-    let by_columns: Loss = |model, batch| squares(model, batch)?.sum(..)? / batch.0.dim(1)?;
-    let penalised: Loss = |model, batch| entropy(model, batch)? + (squares(model, batch)?.sum(..)? * 0.01)?;
-    for (loss, count) in [(by_columns, 32), (by_columns, 29), (penalised, 32), (penalised, 29)] {
-        let whole = epoch([count, count, 1], 1e-15, loss)?;
-        assert_near("the scores", &epoch([count, 8, 1], 1e-15, loss)?, &whole, 1e-9);
-    }
-    let unbiased: Loss = |model, batch| squares(model, batch)?.sum(..)? / (length(batch)? - 1.0);
-    assert_fails(epoch([32, 8, 1], 0.01, unbiased), &["validation", "count(n)`"]);
-    Ok(())
-}
-
-#[test]
 fn a_score_that_ties_its_samples_together_is_not_added_up() -> Result<()> {
     let ones = Tensor::ones([16, 1])?;
     let score = |size, loss: Loss| {
@@ -508,55 +400,6 @@ fn a_count_leaves_a_metric_its_own_formula() -> Result<()> {
     };
     let found = evaluate(&mut zeros()?, &from_tensors(&logits, &classes)?.batch(2).collate(), scores)?;
     assert_near("perplexity", &[found["perplexity"]], &as_f64(&perplexity(&logits, &classes)?), 1e-5);
-    Ok(())
-}
-
-#[test]
-fn a_number_that_grows_with_the_length_is_followed_or_refused() -> Result<()> {
-    let means: [Loss; 5] = [
-        |model, batch| squares(model, batch)?.sum(..)? / (length(batch)? * 3.0 * 2_f64.ln()),
-        |model, batch| squares(model, batch)?.sum(..)? / (2.0 * length(batch)? * 0.09),
-        |model, batch| squares(model, batch)?.sum(..)? * (2_f64.ln() / length(batch)?),
-        |model, batch| ((squares(model, batch)?.sum(..)? * 0.5)? + length(batch)? * 2.7568)? / length(batch)?,
-        |model, batch| (length(batch)? * 2.7568 - squares(model, batch)?.sum(..)?)? / length(batch)?,
-    ];
-    for loss in means {
-        let whole = |count| epoch([count, count, 1], 1e-15, loss);
-        assert_near("uneven", &epoch([56, 16, 1], 1e-15, loss)?, &whole(56)?, 1e-9);
-        assert_near("a step", &epoch([56, 16, 4], 0.01, loss)?, &epoch([56, 56, 1], 0.01, loss)?, 1e-9);
-        assert_fails(epoch([64, 16, 1], 1e-15, loss), &["validation", "their length", "count(n)`"]);
-        let counted = |model: &Linear, batch: &Batch| Ok(Scores::new(loss(model, batch)?).count(16));
-        assert_near("the mend", &epoch([64, 16, 1], 1e-15, counted)?, &whole(64)?, 1e-9);
-    }
-    let bound: Loss =
-        |model, batch| squares(model, batch)?.sum(..)? + (penalty(model)? * length(batch)?)? / 11;
-    let likelihood: Loss = |model, batch| {
-        let (sum, scale) = (squares(model, batch)?.sum(..)?, penalty(model)?.sqrt()?);
-        ((sum * scale.exp()?)? + (scale * length(batch)?)?)? / length(batch)?
-    };
-    assert_near("a learnt scale", &[scored(4, likelihood)?], &[scored(11, likelihood)?], 1e-12);
-    assert_fails(evaluate(&mut model()?, &samples(4)?.take(2), likelihood), &["their length"]);
-    assert_near("a share of a penalty", &[scored(3, bound)?], &[scored(11, bound)?], 1e-12);
-    assert_fails(evaluate(&mut model()?, &samples(4)?.take(2), bound), &["their length", "summed()`"]);
-    Ok(())
-}
-
-#[test]
-fn a_typed_number_stays_a_constant() -> Result<()> {
-    let losses: [Loss; 8] = [
-        |model, batch| squares(model, batch)?.sum(..)? + penalty(model)?,
-        |model, batch| (squares(model, batch)?.sum(..)? * penalty(model)?.exp()?)? + penalty(model)?,
-        |model, batch| squares(model, batch)?.sum(..)? / (penalty(model)?.exp()? * 2)?,
-        |model, batch| (squares(model, batch)?.sum(..)? + 1)? / length(batch)?,
-        |model, batch| squares(model, batch)?.sum(..)? / (2.0 * 0.09),
-        |model, batch| entropy(model, batch)? + (squares(model, batch)?.sum(..)? * 0.00025)?,
-        |model, batch| (squares(model, batch)?.sum(..)? / 2_f64.ln())? / length(batch)?,
-        |model, batch| squares(model, batch)?.sum(..)? / (batch.0.abs()?.sum(..)? + f32::EPSILON)?,
-    ];
-    for (loss, count) in losses.into_iter().flat_map(|it| [(it, 64), (it, 56)]) {
-        let whole = epoch([count, count, 1], 1e-15, loss)?;
-        assert_near("the scores", &epoch([count, 16, 1], 1e-15, loss)?, &whole, 1e-7);
-    }
     Ok(())
 }
 

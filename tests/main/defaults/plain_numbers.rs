@@ -1,0 +1,175 @@
+//! A plain number in a score may be a constant or come from the batch's length.
+
+use layers_core::data::from_tensors;
+use layers_core::prelude::*;
+
+use super::scores::{
+    Loss, entropy, epoch, labels, length, model, penalty, samples, scored, squares, stepped, zeros,
+};
+use crate::common::{assert_fails, assert_near};
+use crate::train::Batch;
+
+#[test]
+fn a_number_that_may_be_the_batch_size_is_settled_or_refused() -> Result<()> {
+    let total = |size, loss: Loss| Result::<_>::Ok(evaluate(&mut model()?, &samples(size)?, loss)?["loss"]);
+    let halved: Loss = |model, batch| squares(model, batch)?.sum(..)? / 2;
+    let quarter: Loss = |model, batch| squares(model, batch)?.sum(..)? * 0.25;
+    let mean: Loss = |model, batch| squares(model, batch)?.sum(..)? * (1.0 / batch.0.sizes()?[0] as f64);
+    for (loss, size) in [(halved, 3), (quarter, 7), (quarter, 4), (mean, 7), (mean, 4)] {
+        assert_near("settled", &[total(size, loss)?], &[total(11, loss)?], 1e-12);
+    }
+    assert_fails(
+        evaluate(&mut model()?, &samples(4)?.take(2), quarter),
+        &["`loss`", "divide by the size", "`Scores::new(loss).summed()`"],
+    );
+    let summed = |model: &Linear, batch: &Batch| Ok(Scores::new(quarter(model, batch)?).summed());
+    assert_near("the mend", &stepped(4, summed)?, &stepped(11, quarter)?, 1e-12);
+    Ok(())
+}
+
+#[test]
+fn a_factor_that_is_drawn_for_each_batch_weighs_by_length() -> Result<()> {
+    let count = std::cell::Cell::new(0.0);
+    let factor = || count.replace(count.get() + 1.0) + 1.0;
+    let scores = evaluate(&mut model()?, &samples(4)?, |_, (x, _)| {
+        x.ge(-2)?.to_dtype(DType::F64)?.mean(..)? * factor()
+    })?;
+    assert_near("the mean", &[scores["loss"]], &[(4.0 + 8.0 + 9.0) / 11.0], 1e-12);
+    Ok(())
+}
+
+#[test]
+fn batches_of_one_length_tell_a_constant_from_their_length() -> Result<()> {
+    let of_eight = |size, score: Loss| {
+        Result::<_>::Ok(evaluate(&mut model()?, &samples(size)?.take(8 / size), score)?["loss"])
+    };
+    let scores: [Loss; 4] = [
+        |model, batch| squares(model, batch)?.sum(..)? / 10,
+        |model, batch| squares(model, batch)?.sum(..)? / batch.0.dim(0)?,
+        |model, batch| (squares(model, batch)?.sum(..)? / 10)? / batch.0.dim(0)?,
+        |model, batch| squares(model, batch)?.mean(..)? * 4,
+    ];
+    for score in scores {
+        assert_near("in two batches", &[of_eight(4, score)?], &[of_eight(8, score)?], 1e-12);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_sum_times_a_number_over_the_length_is_a_mean() -> Result<()> {
+    let losses: [Loss; 5] = [
+        |model, batch| squares(model, batch)?.sum(..)? * (0.5 / length(batch)?),
+        |model, batch| (100.0 / length(batch)?) * squares(model, batch)?.sum(..)?,
+        |model, batch| (squares(model, batch)? * (0.3 / length(batch)?))?.sum(..),
+        |model, batch| (squares(model, batch)?.sum(..)? / 10)? / length(batch)?,
+        |model, batch| {
+            let sum = squares(model, batch)?.sum(..)?;
+            ((&sum * 0.3)? + (&sum * 0.7)?)? / length(batch)?
+        },
+    ];
+    for (loss, count) in losses.into_iter().flat_map(|it| [(it, 64), (it, 55)]) {
+        assert_near(
+            "the step",
+            &epoch([count, 16, 4], 0.01, loss)?,
+            &epoch([count, count, 1], 0.01, loss)?,
+            1e-9,
+        );
+    }
+    for (count, size) in [(256, 64), (250, 64), (200, 50), (200, 100), (230, 100)] {
+        let batches = || from_tensors(&Tensor::ones([count, 1])?, &labels(&vec![0; count])?);
+        let score = |model: &Linear, batch: &Batch| {
+            let correct = batch.1.eq(0)?.to_dtype(DType::F32)?.sum(..)?;
+            Ok(Scores::new(entropy(model, batch)?).metric("top", (correct * (100.0 / length(batch)?))?))
+        };
+        let history = Trainer::new(&mut zeros()?, Sgd::new(0.1), batches()?.batch(size).collate(), score)
+            .validation(batches()?.batch(size).collate())
+            .quiet(true)
+            .fit()?;
+        assert_near("percent", &["top", "val_top"].map(|it| history.epochs()[0][it]), &[100.0; 2], 1e-4);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_step_does_not_rest_on_a_guess_about_a_plain_number() -> Result<()> {
+    let losses: [Loss; 4] = [
+        |model, batch| squares(model, batch)?.sum(..)? / 10,
+        |model, batch| squares(model, batch)?.sum(..)? * 0.1,
+        |model, batch| squares(model, batch)?.sum(..)? / batch.0.dim(1)?,
+        |model, batch| squares(model, batch)?.mean(..)? * batch.0.dim(0)?,
+    ];
+    for (loss, count) in losses.into_iter().flat_map(|it| [(it, 32), (it, 29)]) {
+        assert_fails(epoch([count, 8, 4], 0.01, loss), &["a constant or a count", "count(n)`", "summed()`"]);
+        let summed = |model: &Linear, batch: &Batch| Ok(Scores::new(loss(model, batch)?).summed());
+        assert_near(
+            "the mend",
+            &epoch([count, 8, 4], 0.01, summed)?,
+            &epoch([count, count, 1], 0.01, loss)?,
+            1e-9,
+        );
+    }
+    assert_fails(epoch([800, 8, 4], 0.01, losses[0]), &["a constant or a count", "step 8"]);
+    Ok(())
+}
+
+#[test]
+fn training_and_validation_read_a_plain_number_alike() -> Result<()> {
+    let by_columns: Loss = |model, batch| squares(model, batch)?.sum(..)? / batch.0.dim(1)?;
+    let penalised: Loss = |model, batch| entropy(model, batch)? + (squares(model, batch)?.sum(..)? * 0.01)?;
+    for (loss, count) in [(by_columns, 32), (by_columns, 29), (penalised, 32), (penalised, 29)] {
+        let whole = epoch([count, count, 1], 1e-15, loss)?;
+        assert_near("the scores", &epoch([count, 8, 1], 1e-15, loss)?, &whole, 1e-9);
+    }
+    let unbiased: Loss = |model, batch| squares(model, batch)?.sum(..)? / (length(batch)? - 1.0);
+    assert_fails(epoch([32, 8, 1], 0.01, unbiased), &["validation", "count(n)`"]);
+    Ok(())
+}
+
+#[test]
+fn a_number_that_grows_with_the_length_is_followed_or_refused() -> Result<()> {
+    let means: [Loss; 5] = [
+        |model, batch| squares(model, batch)?.sum(..)? / (length(batch)? * 3.0 * 2_f64.ln()),
+        |model, batch| squares(model, batch)?.sum(..)? / (2.0 * length(batch)? * 0.09),
+        |model, batch| squares(model, batch)?.sum(..)? * (2_f64.ln() / length(batch)?),
+        |model, batch| ((squares(model, batch)?.sum(..)? * 0.5)? + length(batch)? * 2.7568)? / length(batch)?,
+        |model, batch| (length(batch)? * 2.7568 - squares(model, batch)?.sum(..)?)? / length(batch)?,
+    ];
+    for loss in means {
+        let whole = |count| epoch([count, count, 1], 1e-15, loss);
+        assert_near("uneven", &epoch([56, 16, 1], 1e-15, loss)?, &whole(56)?, 1e-9);
+        assert_near("a step", &epoch([56, 16, 4], 0.01, loss)?, &epoch([56, 56, 1], 0.01, loss)?, 1e-9);
+        assert_fails(epoch([64, 16, 1], 1e-15, loss), &["validation", "their length", "count(n)`"]);
+        let counted = |model: &Linear, batch: &Batch| Ok(Scores::new(loss(model, batch)?).count(16));
+        assert_near("the mend", &epoch([64, 16, 1], 1e-15, counted)?, &whole(64)?, 1e-9);
+    }
+    let bound: Loss =
+        |model, batch| squares(model, batch)?.sum(..)? + (penalty(model)? * length(batch)?)? / 11;
+    let likelihood: Loss = |model, batch| {
+        let (sum, scale) = (squares(model, batch)?.sum(..)?, penalty(model)?.sqrt()?);
+        ((sum * scale.exp()?)? + (scale * length(batch)?)?)? / length(batch)?
+    };
+    assert_near("a learnt scale", &[scored(4, likelihood)?], &[scored(11, likelihood)?], 1e-12);
+    assert_fails(evaluate(&mut model()?, &samples(4)?.take(2), likelihood), &["their length"]);
+    assert_near("a share of a penalty", &[scored(3, bound)?], &[scored(11, bound)?], 1e-12);
+    assert_fails(evaluate(&mut model()?, &samples(4)?.take(2), bound), &["their length", "summed()`"]);
+    Ok(())
+}
+
+#[test]
+fn a_typed_number_stays_a_constant() -> Result<()> {
+    let losses: [Loss; 8] = [
+        |model, batch| squares(model, batch)?.sum(..)? + penalty(model)?,
+        |model, batch| (squares(model, batch)?.sum(..)? * penalty(model)?.exp()?)? + penalty(model)?,
+        |model, batch| squares(model, batch)?.sum(..)? / (penalty(model)?.exp()? * 2)?,
+        |model, batch| (squares(model, batch)?.sum(..)? + 1)? / length(batch)?,
+        |model, batch| squares(model, batch)?.sum(..)? / (2.0 * 0.09),
+        |model, batch| entropy(model, batch)? + (squares(model, batch)?.sum(..)? * 0.00025)?,
+        |model, batch| (squares(model, batch)?.sum(..)? / 2_f64.ln())? / length(batch)?,
+        |model, batch| squares(model, batch)?.sum(..)? / (batch.0.abs()?.sum(..)? + f32::EPSILON)?,
+    ];
+    for (loss, count) in losses.into_iter().flat_map(|it| [(it, 64), (it, 56)]) {
+        let whole = epoch([count, count, 1], 1e-15, loss)?;
+        assert_near("the scores", &epoch([count, 16, 1], 1e-15, loss)?, &whole, 1e-7);
+    }
+    Ok(())
+}
