@@ -22,6 +22,8 @@ pub(crate) enum Key {
     Autocast,
     /// What a `GradScaler` has multiplied the loss by.
     LossScale,
+    /// The counts that a loss closure has read out of its batch.
+    Counts,
     /// The thread's random numbers.
     Stream,
     /// The calls that the innermost running cell has made.

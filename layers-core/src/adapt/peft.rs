@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytes;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -104,6 +104,29 @@ fn key(path: &str, wrapped: &HashSet<String>) -> String {
     path.split('.').fold((PREFIX.into(), String::new()), step).0
 }
 
+/// `path` as a regular expression.
+fn escaped(path: &str) -> String {
+    path.chars().flat_map(|it| it.is_ascii_punctuation().then_some('\\').into_iter().chain([it])).collect()
+}
+
+/// The linear layers that are `saved` whole, and that the base may tie to an embedding. PEFT must set a copy of those.
+fn untied_heads<'a>(all: &'a [Named], cells: &IndexSet<&str>, saved: &HashSet<String>) -> Vec<&'a str> {
+    let is_head = |it: &&Named| {
+        let is_whole =
+            all.iter().filter(|other| other.owner() == it.owner()).all(|it| saved.contains(&it.path));
+        let is_alone = !cells.iter().any(|cell| *cell != it.owner() && cell.ends_with(it.owner()));
+        let may_be_tied =
+            all.iter().any(|other| other.is_embedding() && other.param.shape() == it.param.shape());
+        it.cell == "Linear"
+            && !it.has_lora()
+            && it.param.handles() == 1
+            && may_be_tied
+            && is_whole
+            && is_alone
+    };
+    all.iter().filter(is_head).map(Named::owner).collect()
+}
+
 pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
     require_built(model)?;
     let all = parameters(model);
@@ -139,9 +162,10 @@ pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
         tensors
             .extend(it.names().map(|name| join(&key(it.owner(), &wrapped), &name)).into_iter().zip(factors));
     }
-    let mut samples = IndexMap::new();
+    let (mut samples, mut saved) = (IndexMap::new(), HashSet::new());
     for (it, is_lacking) in beside_factors(model) {
         if is_lacking || !it.slot.is_frozen() {
+            saved.insert(it.path.clone());
             tensors.insert(key(&it.path, &wrapped), it.slot.values()?);
         } else if it.is_param {
             samples.insert(it.path, base::sample(&it.slot.values()?)?);
@@ -150,11 +174,24 @@ pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
     ranks.retain(|_, it| *it != rank);
     alphas.retain(|_, it| *it != alpha);
     let anchored = |owner: &str| format!("^{owner}");
-    let config = json!({
+    let mut config = json!({
         "peft_type": "LORA", "peft_version": "0.22.0", "r": rank, "lora_alpha": alpha, "target_modules": targets,
         "rank_pattern": Value::from_iter(ranks.iter().map(|(owner, &it)| (anchored(owner), it))),
         "alpha_pattern": Value::from_iter(alphas.iter().map(|(owner, &it)| (anchored(owner), it))),
     });
+    // PEFT takes each name for the end of a path.
+    let is_namesake = |owner: &&str| {
+        !targets.contains(owner) && targets.iter().any(|it| owner.ends_with(&format!(".{it}")))
+    };
+    let cells: IndexSet<_> = all.iter().flat_map(|it| with_parents(it.owner())).collect();
+    let namesakes = Vec::from_iter(cells.iter().copied().filter(is_namesake).map(escaped));
+    if !namesakes.is_empty() {
+        config["exclude_modules"] = namesakes.join("|").into();
+    }
+    let heads = untied_heads(&all, &cells, &saved);
+    if !heads.is_empty() {
+        config["modules_to_save"] = heads.into();
+    }
     std::fs::create_dir_all(folder).map_err(|error| Error::io("write to the folder", folder, error))?;
     let mut file = NewFile::create(&folder.join(CONFIG))?;
     file.write(|out| writeln!(out, "{config:#}"))?;
@@ -187,7 +224,8 @@ pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
         let mut changed = parameters(model);
         changed.retain(|it| it.has_lora() || it.paths().iter().any(|key| tensors.contains_key(key)));
         require_unshared(model, &changed)?;
-        let (new, others) = (adapted(model, &config, &mut tensors)?, others(model, &config, tensors)?);
+        let (new, others) =
+            (adapted(model, &config, &mut tensors)?, others(model, &config, samples.as_ref(), &tensors)?);
         let is_drawn = |it: &Named| it.param.slot().history().source == Source::New;
         ensure!(
             samples.is_some() || !parameters(model).iter().all(is_drawn),
@@ -213,38 +251,56 @@ pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The values for weights that are no factors, by their paths.
+/// The values for weights that are no factors, by their paths. The `samples` are of those that the adapter left to its base.
 fn others(
     model: &dyn Field,
     config: &Config,
-    tensors: IndexMap<String, Tensor>,
+    samples: Option<&IndexMap<String, Tensor>>,
+    tensors: &IndexMap<String, Tensor>,
 ) -> Result<HashMap<String, Tensor>> {
+    for Named { path, param, .. } in parameters(model) {
+        // A spectral norm's vectors follow its weight, but a weight norm's lengths do not.
+        let Some(rule @ Rule::WeightNorm) = param.rule().filter(|_| tensors.contains_key(&path)) else {
+            continue;
+        };
+        ensure!(
+            rule.paths(&path)
+                .all(|it| tensors.contains_key(&it) || samples.is_some_and(|all| all.contains_key(&it))),
+            Checkpoint,
+            "it has a plain `{path}`, but the model's has a norm; load the adapter before you add that"
+        );
+    }
     let all = weights(model);
     let slots: HashMap<&str, &Slot> = all.iter().map(|it| (&*it.path, it.slot)).collect();
-    let fitted = |(path, tensor): (String, Tensor)| {
-        let Some(slot) = slots.get(&*path) else {
+    let fitted = |(path, tensor): (&String, &Tensor)| {
+        let Some(slot) = slots.get(&**path) else {
             let factors = parameters(model)
                 .into_iter()
                 .filter(|it| it.param.shape().ndims() > 1)
                 .flat_map(|it| it.paths());
             let expected = Vec::from_iter(factors.chain(all.iter().map(|it| it.path.clone())));
-            let hint = did_you_mean(&path, expected.iter().map(String::as_str));
+            let hint = did_you_mean(path, expected.iter().map(String::as_str));
             bail!(Checkpoint, "its `{path}` is no factor or weight of this model{hint}");
         };
         let (wanted, shape) = (slot.shape(), tensor.shape());
         ensure!(wanted == shape, Checkpoint, "`{path}` is {wanted} in the model, but {shape} in the file");
-        if let Some(other) = all.iter().find(|it| it.slot.id() == slot.id() && it.path != path) {
+        for other in all.iter().filter(|it| it.slot.id() == slot.id() && it.path != *path) {
+            let is_left = samples.is_some_and(|it| it.contains_key(&other.path));
+            let is_apart = match tensors.get(&other.path) {
+                Some(theirs) => theirs.to_le_bytes()? != tensor.to_le_bytes()?,
+                None => is_left && slot.values()?.to_le_bytes()? != slot.fitted(tensor)?.to_le_bytes()?,
+            };
             ensure!(
-                !config.copies(&path),
+                !is_apart && !config.copies(path),
                 Checkpoint,
                 "it has its own `{path}`, which the model ties to `{}`; build it untied",
                 other.path
             );
         }
         slot.require_idle()?;
-        Ok((path, slot.fitted(&tensor)?))
+        Ok((path.clone(), slot.fitted(tensor)?))
     };
-    tensors.into_iter().map(fitted).collect()
+    tensors.iter().map(fitted).collect()
 }
 
 /// Takes the factors out of `tensors`, and gives the new parameters by their paths. As in PEFT, each use of a tied weight has its own.

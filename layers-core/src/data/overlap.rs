@@ -1,12 +1,14 @@
 //! Which rows of their sources a dataset's items are, so that none is both trained on and held out.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use parking_lot::Mutex;
 
 use super::digest::Content;
-use super::task::Row;
+use super::plan::Plan;
+use super::task::{Origin, Row};
 use super::{Samples, Standardize};
 use crate::error::{Result, bail, ensure};
 
@@ -72,9 +74,9 @@ pub(super) struct Rows {
 }
 
 impl Rows {
-    /// It has none of a stream, of which only reading could tell.
+    /// Of a stream, only reading could tell, unless its plan does.
     pub(super) fn of<T: Send + 'static>(Samples { access, plan }: &Samples<T>) -> Option<Self> {
-        plan.batched_rows.clone().or_else(|| {
+        plan.rows.clone().or_else(|| {
             let (size, lookup) = access.indexed()?;
             Some(Self { sources: plan.sources.clone(), size, row: Arc::new(move |at| lookup(at).origin.row) })
         })
@@ -132,6 +134,33 @@ impl Rows {
             part.rows.extend(rows);
         }
         Seen(parts)
+    }
+}
+
+/// Whether each row is held out by the `split` of a filtered dataset, which can only go by its place among those that stay.
+#[derive(Clone, Default)]
+pub(super) struct Sides(Arc<Mutex<HashMap<(usize, usize), bool>>>);
+
+impl Sides {
+    /// Gives a check that no sample of `plan` is put on another side than before.
+    pub(super) fn check(&self, plan: &Plan) -> impl Fn(Origin, bool) -> Result<()> + use<> {
+        let first = |(at, source)| plan.sources[..at].iter().position(|it| it.is(source)).unwrap_or(at);
+        let (sides, sources) = (self.clone(), Vec::from_iter(plan.sources.iter().enumerate().map(first)));
+        let has_rows = plan.source_size.is_some();
+        move |origin, is_held| {
+            let Some(mut sides) = has_rows.then(|| sides.0.lock()) else { return Ok(()) };
+            let row = (sources[origin.row.source], origin.row.index);
+            if sides.len() < MAX_SAMPLES {
+                sides.entry(row).or_insert(is_held);
+            }
+            ensure!(
+                sides.get(&row).is_none_or(|before| *before == is_held),
+                Data,
+                "`split` would put {origin} in both parts, as it comes twice or a filter keeps others each time; call \
+                 `split` before `chain` and `filter`"
+            );
+            Ok(())
+        }
     }
 }
 

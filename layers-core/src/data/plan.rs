@@ -70,8 +70,8 @@ pub(super) struct Plan {
     pub(super) meanings: Vec<Meaning>,
     /// One for each side of a `chain`.
     pub(super) sources: Vec<Source>,
-    /// The samples in the batches, until a later step may leave some out.
-    pub(super) batched_rows: Option<Rows>,
+    /// The samples behind batches or a filtered stream, until a later step chooses among them.
+    pub(super) rows: Option<Rows>,
 }
 
 /// What a `cycle` tells a later `take`.
@@ -149,8 +149,14 @@ impl Plan {
 
     pub(super) fn step(mut self, step: fmt::Arguments<'_>) -> Self {
         let _ = write!(self.recipe, ".{step}");
-        (self.cycling.first_pass, self.batched_rows) = (0, None);
+        (self.cycling.first_pass, self.rows) = (0, None);
         self
+    }
+
+    /// A `step` that leaves the same samples behind the items.
+    pub(super) fn keeping_rows(mut self, step: impl FnOnce(Self) -> Self) -> Self {
+        let rows = self.rows.take();
+        Self { rows, ..step(self) }
     }
 
     /// The plan of batches of `rows`, which are a source of their own.
@@ -162,7 +168,7 @@ impl Plan {
             may_be_keys: self.sources.iter().any(|it| it.may_be_keys),
             ..Source::default()
         };
-        let plan = Self { sources: vec![source], batched_rows: rows, ..self };
+        let plan = Self { sources: vec![source], rows, ..self };
         plan.with(Fact::Batched, "batch")
     }
 

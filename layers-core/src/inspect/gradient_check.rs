@@ -23,6 +23,8 @@ pub(super) fn check<In: Tensors, Out: Tensors>(
     let inputs = floats.map(|tensor| Param::from_tensor(&tensor)).collect::<Result<_>>()?;
     let mut subject: Subject<In, Out> = (cell.copy_as_forward(&mut Copier::new(true)), inputs);
     modes::settle(&subject);
+    // A spectral norm's gradient takes its vectors for constants, which they are only in evaluation.
+    subject.named_parameters().values().for_each(|it| it.rest_norm());
     subject.set_device(Device::Cpu)?;
     subject.set_dtype(DType::F64)?;
     // Filled now, or each copy would fill its own.

@@ -20,7 +20,8 @@ use crate::tensor::Tensor;
 ///
 /// - A row's figures include the cells inside it. A tied parameter counts at its first path.
 /// - A run of blocks with one `fingerprint` and the same figures is one row, `× 6`, whose figures are for one block.
-/// - Multiply-adds are those of linear layers, convolutions, attention, recurrent layers and matrix products.
+/// - Multiply-adds are those of linear layers, convolutions, attention, recurrent layers and matrix products. LoRA
+///   counts as merged, and a recurrent layer with a projection or lengths as the wider plain one that computes it.
 /// - A condition is what the call assumed of the unknown sizes.
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
@@ -109,8 +110,8 @@ impl Summary {
                 *sum = sum.saturating_add(count);
             }
         }
-        for (node, owner) in trace.graph.nodes.iter().zip(trace.paths()) {
-            let cost = multiply_adds(node);
+        let costs = multiply_adds(&trace.graph.nodes, weights.iter().map(|it| it.slot.id()).collect());
+        for (cost, owner) in costs.zip(trace.paths()) {
             with_parents(owner).for_each(|path| figures.entry(path).or_default().multiply_adds.push(cost));
         }
         for call in trace.calls.iter().rev() {

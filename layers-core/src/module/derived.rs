@@ -5,6 +5,7 @@
 use super::copy::Copier;
 use super::field::Field;
 use super::history::Source;
+use super::mode::State;
 use super::node::{DerivedNode, NodeId};
 use super::param::Derived;
 use super::rebuild::Builder;
@@ -90,6 +91,11 @@ impl Param {
         // What keeps the values from being drawn does so again at their next use, which can report it.
         let start = self.slot.values().and_then(|own| rule.start(&own));
         self.part_slots().zip(start.unwrap_or_default()).for_each(|(slot, values)| _ = slot.set(&values));
+    }
+
+    /// Puts its norm in evaluation.
+    pub(crate) fn rest_norm(&self) {
+        self.derived.iter().flat_map(|it| &it.modes).for_each(|mode| mode.set(State::Evaluation));
     }
 
     /// Whether it has LoRA that was never trained, set or loaded, and so adds nothing.

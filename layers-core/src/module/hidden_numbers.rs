@@ -39,8 +39,13 @@ impl Hidden {
         let (own, mut given) = (numbers(&self.text), numbers(text));
         let is_whole = !own.is_empty() && given.windows(own.len()).any(|run| run == own);
         let is_key_like = |it: &str| it.len() >= KEY_LIKE && it.bytes().all(|it| it.is_ascii_digit());
+        let is_bytes =
+            self.text.contains('"') && given.len() >= LONG && given.iter().all(|it| it.parse::<u8>().is_ok());
         given.retain(|it| {
-            self.name == name || is_key_like(it) || own.contains(it) && (is_whole || it.len() >= LONG)
+            self.name == name
+                || is_bytes
+                || is_key_like(it)
+                || own.contains(it) && (is_whole || it.len() >= LONG)
         });
         given
     }

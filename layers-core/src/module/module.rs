@@ -183,6 +183,13 @@ pub trait Module: Field + AsField + CopyAsModule {
         whole::reset_parameters(self.as_field());
     }
 
+    /// Has the model's dropout masks, and all else from its [`RandomStream`](crate::RandomStream)s, follow from `seed` from now on.
+    /// They are the model's own and are saved with it, so [`seed`](crate::seed) reaches them only at construction.
+    #[doc(alias = "manual_seed")]
+    fn reseed(&mut self, seed: u64) {
+        whole::reseed(self.as_field(), seed);
+    }
+
     /// Converts every floating-point weight to `dtype`, which must be a float type. The statistics of a
     /// `Standardize` stay at least `f32`.
     ///

@@ -157,9 +157,14 @@ fn hiding(cell: &CellView<'_>) -> Vec<Hiding> {
                 && inner.info.origin().is_some()
             {
                 field.field_skipped(&mut |it| hiding.may_hold_text |= may_hold_text(it.type_name));
+                let is_withheld_text = |it: &Argument| it.is_withheld() && it.text.current.starts_with('"');
+                // One that is none of this cell's strings may be made from any of them.
+                let is_given =
+                    |text: &str| recorded(cell).any(|it| strings(&it.text.current).any(|it| it == text));
+                hiding.may_hold_text |=
+                    recorded(inner).any(|it| is_withheld_text(it) && !is_given(&it.text.current));
                 let is_secret = |it: &&Argument| {
-                    it.is_withheld() && it.text.current.starts_with('"')
-                        || it.flow.is_some_and(|flow| flow.fills_only_skipped(inner))
+                    is_withheld_text(it) || it.flow.is_some_and(|flow| flow.fills_only_skipped(inner))
                 };
                 hiding
                     .inner_secrets

@@ -93,6 +93,15 @@ pub(super) fn reset_parameters(root: &dyn Field) {
 }
 
 #[inline(never)]
+pub(super) fn reseed(root: &dyn Field, seed: u64) {
+    walk(root, &mut |_, _, view| {
+        if let View::Stream(stream) = view {
+            stream.jump(seed);
+        }
+    });
+}
+
+#[inline(never)]
 pub(super) fn set_dtype(root: &dyn Field, dtype: DType) -> Result<()> {
     ensure!(dtype.is_float(), DType, "a model's weights must be floats, and cannot be converted to {dtype}");
     let mut precise = Vec::new();

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::counts::was_read;
 use super::origin::{Origin, is_multiple};
 use super::{Op, Tensor, op};
 use crate::device::{Binary, DType, Reduce, Unary};
@@ -100,12 +101,15 @@ pub(crate) fn follows_length(divisor: f64, is_inverted: bool, length: f64) -> bo
 }
 
 /// Whether a sum's `divisor` may be the `length` of its batch times a constant, as `n * ln 2` is: it has too many digits
-/// to have been typed, or has fewer without the length.
+/// to have been typed, or has fewer without the length. A whole one may count pairs, or a share of the elements.
 pub(crate) fn may_hold_length(divisor: f64, is_inverted: bool, length: f64) -> bool {
     let (written, without) =
         if is_inverted { (divisor.recip(), length / divisor) } else { (divisor, divisor / length) };
     let is_whole = |number: f64| is_multiple(number.abs(), 1.0);
     let is_typed = digits(written) <= 3 || is_whole(written.recip());
+    if !is_inverted && is_whole(written) {
+        return 2.0 * written == length || (2.0 * written > length && digits(written) > 1);
+    }
     let is_usual = is_whole(written) || (is_inverted && digits(written) <= 2);
     !is_usual && (!is_typed || digits(without) < digits(written))
 }
@@ -146,6 +150,8 @@ pub(crate) struct Term {
     may_grow: bool,
     /// Whether this divisor has its digits from the weights, as a learnt variance does, and not from a plain number.
     pub(crate) is_learnt: bool,
+    /// Whether the closure has read this divisor out of its batch.
+    pub(crate) is_read: bool,
 }
 
 impl Term {
@@ -157,6 +163,7 @@ impl Term {
             is_inverted: false,
             may_grow: false,
             is_learnt: false,
+            is_read: false,
         }
     }
 
@@ -164,7 +171,8 @@ impl Term {
     fn scaling(self, operand: &Tensor, length: usize) -> Self {
         let is_learnt =
             matches!(operand.0.origin, Origin::Scaled(_)) && !has_odd_coefficient(operand, length as f64);
-        Self { is_learnt, ..self }
+        let divisor = operand.plain_number().map(|it| if self.is_inverted { it.recip() } else { it });
+        Self { is_learnt, is_read: divisor.is_some_and(was_read), ..self }
     }
 
     /// Whether this plain divisor looks like the `length` of a batch.
@@ -280,6 +288,8 @@ impl Formula {
                     first.clone().then(Step::Mul, Some(first))
                 }
                 (Step::Pow, _) if right.plain_number() == Some(0.5) => first.then(Step::Sqrt, None),
+                (Step::Mul, _) if first.is_guarded_by(right, 0.0) => first.emptied(),
+                (Step::Mul, second) if second.is_guarded_by(left, 0.0) => second.emptied(),
                 (Step::Mul, second) => match (first.divisor_for(right), second.divisor_for(left)) {
                     (Some(divisor), _) => first.then(Step::Div, Some(divisor)),
                     (_, Some(divisor)) => second.then(Step::Div, Some(divisor)),
@@ -334,6 +344,12 @@ impl Formula {
     /// This over the one number `divisor`. Nothing shows where a plain number came from, and what a sum is divided
     /// by is mostly a count, of samples or of tokens. The usual exception is half a sum of squares.
     pub(super) fn over(mut self, divisor: &Tensor) -> Self {
+        let is_zero = |it: &Term| {
+            it.element().is_some_and(|it| it.and_then(|it| it.item::<f64>()).is_ok_and(|it| it == 0.0))
+        };
+        if self.counts[0] > 1 && self.is_guarded_by(divisor, 1.0) && is_zero(&self.terms[0]) {
+            return self.emptied();
+        }
         // A sum has one count, so a likelier one shows the earlier numbers to be constants.
         if let Some(number) = divisor.plain_number() {
             let length = self.counts[0];
@@ -352,13 +368,28 @@ impl Formula {
         self.then(Step::Div, Self::of(divisor, 0))
     }
 
+    /// Whether this is a sum and `operand` a plain `number`, in a closure that has found a count of 0. That is how
+    /// `sum * 0` and `sum / count.max(1)` guard against an empty mask.
+    fn is_guarded_by(&self, operand: &Tensor, number: f64) -> bool {
+        self.degree == 1.0 && was_read(0.0) && operand.plain_number() == Some(number)
+    }
+
+    /// The mean of nothing, in the place of this.
+    fn emptied(&self) -> Self {
+        Self::of_term(TermKind::Total, Term::of(0.0, None), self.is_trained())
+            .then(Step::Div, Some(Self::known(TermKind::Total, 0)))
+    }
+
+    fn is_trained(&self) -> bool {
+        self.steps.iter().any(|it| matches!(it, Step::Term { has_gradient: true, .. }))
+    }
+
     /// One over `operand`, if that is a plain number and this a sum, which `sum * (100.0 / n)` makes a mean. A whole
     /// number or a half is taken for a constant, unless it gives a metric in percent.
     fn divisor_for(&self, operand: &Tensor) -> Option<Self> {
         let factor = (self.degree == 1.0).then(|| operand.plain_number())?.filter(|it| it.is_normal())?;
-        let is_trained = self.steps.iter().any(|it| matches!(it, Step::Term { has_gradient: true, .. }));
         let is_round = factor.fract() == 0.0 || (factor.abs() == 0.5 && self.counts[0] != 2);
-        let is_constant = is_round && (is_trained || !is_percent(factor, self.counts[0] as f64));
+        let is_constant = is_round && (self.is_trained() || !is_percent(factor, self.counts[0] as f64));
         let kind = if is_constant { TermKind::Number } else { TermKind::Count };
         let term = Term { is_inverted: true, ..Term::of(factor.recip(), None) };
         Some(Self::of_term(kind, term.scaling(operand, self.counts[0]), false))
@@ -366,6 +397,9 @@ impl Formula {
 
     /// For a sum of things that were each multiplied by `factor`.
     pub(super) fn including(mut self, factor: &Tensor) -> Self {
+        if self.is_guarded_by(factor, 0.0) {
+            return self.emptied();
+        }
         let Some(divisor) = self.divisor_for(factor) else { return self };
         self.terms[0].factor *= divisor.terms[0].factor;
         self.then(Step::Div, Some(divisor))

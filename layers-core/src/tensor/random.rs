@@ -51,7 +51,8 @@ impl Default for ThreadStream {
 
 /// Seeds this thread's random stream, which [`Tensor::randn`] and the constructors of layers draw from.
 ///
-/// Weights and dropout masks follow from what a layer drew when it was constructed, so seed first.
+/// Weights and dropout masks follow from what a layer drew when it was constructed, so seed first. A model that
+/// exists, or is rebuilt from a file, gets other masks from [`reseed`](crate::Module::reseed).
 /// What a dataset's closures draw follows from the stream of the thread that reads it, whatever the workers.
 #[doc(alias = "manual_seed")]
 pub fn seed(seed: u64) {
@@ -236,6 +237,12 @@ impl RandomStream {
     /// The stream of a seed after a number of draws.
     pub(crate) fn at((seed, draws): (u64, u64)) -> Self {
         Self(Arc::new((seed, draws.into())))
+    }
+
+    /// Goes to a place that follows from `seed`, far from that of any other.
+    pub(crate) fn jump(&self, seed: u64) {
+        // It is saved, and 52 bits are whole in every format.
+        self.0.1.store(ChaCha8Rng::seed_from_u64(seed).next_u64() >> 12, Ordering::Relaxed);
     }
 
     pub(crate) fn position(&self) -> (u64, u64) {

@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-use super::{Tensor, advice, check_memory};
+use super::{Tensor, advice, check_memory, counts};
 use crate::device::{DType, Device, Element};
 use crate::error::{Result, ensure};
+use crate::line::Line;
 
 #[located]
 impl Tensor {
@@ -24,6 +25,9 @@ impl Tensor {
         ensure!(raw.numel() == 1, Shape, "item" => "expects one element, but the tensor is {}; reduce it, as with `mean(..)`, or read all with `to_vec`", self.0.shape);
         ensure!(T::DTYPE == dtype || T::DTYPE.is_float(), DType, "item" =>
             "was asked for {}, but the tensor holds {dtype}; call `item::<{dtype}>()`", T::DTYPE);
+        if Line::is_callers() {
+            counts::note_read(self)?;
+        }
         Ok(raw.convert(T::DTYPE, Device::Cpu)?.to_vec()?[0])
     }
 

@@ -70,7 +70,7 @@ impl Tensor {
         pointwise!("log2", [self.to_dtype(float_for(self.dtype()))] => |x| {
             // A power of two has a whole logarithm, which `ceil` or `floor` may be waiting for.
             let near = (x.log()? * LOG2_E)?;
-            let whole = near.detach().round()?.clamp(-126, 126)?;
+            let whole = x.gt(0)?.where_cond(near.detach().round()?.clamp(-126, 126)?, 0)?;
             ((x / Tensor::scalar(2_f32).pow(&whole))?.log()? * LOG2_E)? + whole
         })
     }

@@ -86,7 +86,8 @@ impl<'p, M: Module, B: Tensors + Send> Pass<'p, '_, M, B> {
     fn forward(&mut self, batch: &B) -> Result<(Scores, Recorded<'p>)> {
         let (model, mut scores) = (self.model, None);
         let loss = || {
-            let mut call = || in_loss_of(model, || self.method.call(|| (self.loss)(model, batch)));
+            let mut call =
+                || in_loss_of(model, || self.method.call(|| tensor::scoring(|| (self.loss)(model, batch))));
             // The first real call builds a lazy model, so that the loss still sees each batch once.
             let built = match self.is_first_step {
                 true => building(model, || call().map(|found| scores = Some(found))),

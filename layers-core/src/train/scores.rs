@@ -41,7 +41,9 @@ pub(super) const VALIDATION: &str = "val_";
 /// | given `Scores::count(n)` | a mean over `n` things, whatever it is |
 /// | a loss given `Scores::summed()` | a sum, whatever it is |
 ///
-/// A batch with nothing to score, such as one whose labels are all ignored, counts for nothing and takes no step.
+/// A batch with nothing to score, such as one whose labels are all ignored, counts for nothing and takes no step. Nor does
+/// one whose closure reads a count of 0 with `item`, and then gives `sum * 0` or `sum / 1`. Where a closure gives its batches
+/// other formulas, each weighs by its length.
 ///
 /// A plain number does not show whether it is a count or a constant, so the batches of an epoch decide. One that changes
 /// with the length is a count, be it a divisor, a factor or an addend, and one that stays while the length changes is a constant. If all batches have one length `n` and one
@@ -49,10 +51,11 @@ pub(super) const VALIDATION: &str = "val_";
 ///
 /// | the number | is taken for |
 /// |---|---|
-/// | a sum's divisor that is a multiple of `n` | a count |
+/// | a sum's divisor that is a multiple of `n`, or that the closure read with `item` | a count |
 /// | a sum's factor of three or more digits that is a round number over `n`, such as `0.5 / 64`, or a metric's `100 / n` | one over a count |
 /// | a sum's whole factor or half, or any number of a sum that is then added to a sum or divided by a count | a constant |
 /// | a sum's shorter factor that equals `1 / n`, `0.5 / n` or `100 / n`, such as `0.1` in batches of 10, the divisors `n - 1` and `n + 1`, and one that is the number of all samples | neither: it is in doubt |
+/// | a sum's whole divisor that is `n / 2`, or more and of several digits, such as a number of pairs | in doubt |
 /// | a sum's fractional divisor or factor that has many digits, or fewer without `n`, such as `n * ln 2` | in doubt |
 /// | what is added to a sum, if it has three or more digits or fewer without `n`, or is a penalty times such a number, as in `sum + kl * (n / N)` | in doubt |
 /// | a sum's other factors, divisors and addends, and a mean's factor | a constant |
@@ -62,8 +65,8 @@ pub(super) const VALIDATION: &str = "val_";
 /// | where | what |
 /// |---|---|
 /// | validation or `evaluate` on several batches | A score with a number in doubt. Training reports its mean over the batches. |
-/// | the same | A score that has no row in the first table, such as R², a deviation or a median over the batch, or the `log`, `exp` or `pow` of a sum. To get its value for all the data, make that one batch. Training reports its mean over the batches. |
-/// | `accumulate` or several ranks | A loss that has no such row, such as a loop's total, a mean over rows from `index_select`, or one chosen by `where_cond`. Use a mask, and `clamp_min(1)` on its sum. A mean over samples that depend on each other, as in a contrastive loss, is accepted. |
+/// | the same | A score that has no row in the first table, such as R², a deviation or a median over the batch, or the `log`, `exp` or `pow` of a sum. To get its value for all the data, make that one batch. Training, and batches of one sample, give its mean over the batches. |
+/// | `accumulate` or several ranks | A loss that has no such row, such as a loop's total, a mean over rows from `index_select`, or one chosen by `where_cond`. Use a mask, and `clamp_min(1)` on its sum. A mean over samples that depend on each other, as in a contrastive loss, is accepted, but not their sum. |
 /// | the same | A loss whose parts weigh the batches differently, such as a mean over tokens plus one over samples. No sum of the batches' gradients is then that of one batch. |
 /// | the same | A loss such as `sum / 10`, `sum * 0.1` or `mean * n`, whose step depends on what the number is. A count may repeat by chance, so the error comes after 32 batches, or at the end of a shorter epoch. |
 #[derive(Clone, Debug)]
@@ -229,7 +232,8 @@ pub(super) fn score_each<M: Module, B: Tensors + Send>(
     batches.require_hidden_label()?;
     batches.require_end("the evaluation")?;
     require_meant_for(model, &batches)?;
-    let mut score = |batch: B| PREDICTING.during(Some(Predicting::Scores), || score(model, &batch)).0;
+    let mut score =
+        |batch: B| PREDICTING.during(Some(Predicting::Scores), || tensor::scoring(|| score(model, &batch))).0;
     modes::in_evaluation(model, || {
         batches.into_iter().map(|batch| score(for_model(model, batch?)?)).collect()
     })

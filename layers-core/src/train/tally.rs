@@ -46,6 +46,16 @@ struct Repeated {
     may_grow: bool,
     #[serde(default)]
     is_learnt: bool,
+    /// Whether the closure read it out of every batch.
+    #[serde(default)]
+    is_read: bool,
+}
+
+impl Repeated {
+    fn and(self, other: Self) -> Option<Self> {
+        let both = |it: Self| Self { is_read: self.is_read && other.is_read, ..it };
+        Some(both(self)).filter(|it| *it == both(other))
+    }
 }
 
 impl Tally {
@@ -61,6 +71,7 @@ impl Tally {
                 is_inverted: it.is_inverted,
                 may_grow: addends.contains(&term),
                 is_learnt: it.is_learnt,
+                is_read: it.is_read,
             })
         });
         let places = formula.steps.iter().enumerate().filter(|(_, it)| matches!(it, Step::Term { .. }));
@@ -87,7 +98,8 @@ impl Tally {
             elements: formula.counts[1] as f64,
             length,
         };
-        if tally.degree >= 0.0 {
+        // Terms that depend on the batching do not add up. Only a mean's divisor still tells what the batch weighs.
+        if tally.degree >= 0.0 && !(tally.is_inexact && (tally.degree > 0.0 || length == 1.0)) {
             return tally;
         }
         Self {
@@ -121,7 +133,7 @@ impl Tally {
             let number = first.terms[term];
             let follows_length = batches.iter().all(|it| it.is_in_proportion(first, term));
             *kind = match batches.iter().all(|it| it.terms[term] == number) {
-                true if have_one_length => *kind,
+                true if have_one_length || batches.iter().all(|it| it.is_read(term)) => *kind,
                 true => TermKind::Number,
                 false if follows_length || *kind == TermKind::Count => TermKind::Count,
                 false => return Ok(()),
@@ -131,6 +143,10 @@ impl Tally {
             batch.kinds_mut().zip(&kinds).for_each(|(own, kind)| *own = *kind);
         }
         Ok(())
+    }
+
+    fn is_read(&self, term: usize) -> bool {
+        matches!(self.repeated.get(term), Some(Some(it)) if it.is_read)
     }
 
     /// Whether a `term` is the same for each sample in both, each of which is of batches of one length.
@@ -157,7 +173,7 @@ impl Tally {
         let is_trained = self.kinds().any(|(_, has_gradient)| has_gradient);
         self.kinds().zip(&self.repeated).enumerate().filter_map(move |(term, ((kind, _), repeated))| {
             let Repeated { number, is_inverted, is_learnt, .. } =
-                repeated.filter(|_| kind == TermKind::Count && self.batches > 1)?;
+                repeated.filter(|it| kind == TermKind::Count && self.batches > 1 && !it.is_read)?;
             if self.summed == 0.0 {
                 return Some((term, number, false));
             }
@@ -284,7 +300,7 @@ impl Tally {
             }
         }
         let repeated =
-            sum.repeated.iter().zip(&other.repeated).map(|(own, other)| own.filter(|_| own == other));
+            sum.repeated.iter().zip(&other.repeated).map(|(own, other)| own.as_ref()?.and((*other)?));
         Self {
             repeated: repeated.collect(),
             batches: sum.batches + other.batches,

@@ -377,3 +377,20 @@ fn a_row_of_empty_cells_is_filled_unless_it_trails() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_column_that_is_left_out_still_shows_a_decimal_comma() -> Result<()> {
+    let first = |text: &str| read_with(text, |csv| csv.ignore(["b"]));
+    assert_fails(first("a\tb\n1.234\t0,5\n2.500\t1,5\n"), &["could be 1.234 or 1234"]);
+    assert_eq!(as_f64(&all(&mut first("a\tb\n1.250\tx,y\n")?.features())[0]), [1.25]);
+    Ok(())
+}
+
+#[test]
+fn a_header_that_comes_again_is_no_sample() {
+    let joined = "soil,kind\nclay,x\nclay,y\n".repeat(2);
+    assert_fails(
+        read_with(joined, |csv| csv.label("kind").categorical(["soil"])),
+        &["line 4 repeats the header"],
+    );
+}

@@ -350,3 +350,15 @@ fn a_teacher_that_follows_its_student_does_not_keep_stale_statistics() -> Result
     assert_fails(follow(false), &["set its buffers with them"]);
     follow(true)
 }
+
+#[test]
+fn reseeding_a_model_decides_its_masks() -> Result<()> {
+    let (mut model, x) = (reloaded(&dropping())?, Tensor::ones([8, 4])?);
+    model.train();
+    let [first, other, again] = [1, 2, 1].map(|from| {
+        model.reseed(from);
+        values(&model.call(&x).unwrap())
+    });
+    assert!(first == again && first != other);
+    Ok(())
+}

@@ -337,3 +337,32 @@ fn each_epoch_that_is_taken_from_a_cycle_goes_on_from_the_last() -> Result<()> {
     assert_fails(numbers(9).cycle().take(6).split(0.5, 0), &["before `cycle`"]);
     Ok(())
 }
+
+#[test]
+fn a_split_after_a_filter_keeps_each_sample_on_one_side() -> Result<()> {
+    let read = |(mut rest, mut held): (Pipeline<i64>, Pipeline<i64>)| {
+        (0..3).try_for_each(|_| rest.epoch().chain(held.epoch()).try_for_each(|it| it.map(drop)))
+    };
+    let (data, is_small) = (numbers(60), |it: &i64| *it < 20);
+    let drawn = numbers(60).map_seeded(0, |_, random| Ok(random.below(40) as i64));
+    assert_fails(
+        read(drawn.filter(is_small).split(0.3, 0)?),
+        &["in both parts", "before `chain` and `filter`"],
+    );
+    assert_fails(read(data.clone().chain(data.clone().filter(is_small)).split(0.3, 0)?), &["in both parts"]);
+    read(data.clone().filter(is_small).chain(data.clone().filter(move |it| !is_small(it))).split(0.3, 0)?)
+}
+
+#[test]
+fn a_last_filter_hides_no_overlap() -> Result<()> {
+    let data = from_tensors(&Tensor::randn([40, 3])?, &Tensor::randint(0, 2, [40])?)?;
+    let fit = |seeds: [u64; 2]| {
+        let train = data.clone().split(0.3, seeds[0])?.0.drop_failed().shuffle_buffer(8, 0);
+        let held = data.clone().split(0.3, seeds[1])?.1.filter(|_| true);
+        let mut model = net(0);
+        let trainer = Trainer::new(&mut model, Sgd::new(0.1), train.batch(7).collate(), score);
+        trainer.validation(held.batch(8).collate()).quiet(true).fit().map(drop)
+    };
+    assert_fails(fit([0, 1]), &["are also trained on"]);
+    fit([0, 0])
+}

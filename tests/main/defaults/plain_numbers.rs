@@ -173,3 +173,58 @@ fn a_typed_number_stays_a_constant() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_divisor_that_may_count_pairs_is_no_constant() -> Result<()> {
+    let losses: [Loss; 3] = [
+        |model, batch| squares(model, batch)?.sum(..)? / (length(batch)? * (length(batch)? - 1.0) / 2.0),
+        |model, batch| squares(model, batch)?.sum(..)? / (length(batch)? * 2.25),
+        |model, batch| squares(model, batch)?.sum(..)? / (length(batch)? / 2.0),
+    ];
+    losses
+        .iter()
+        .for_each(|loss| assert_fails(epoch([64, 16, 1], 0.01, loss), &["their length", "count(n)`"]));
+    Ok(())
+}
+
+#[test]
+fn a_count_that_was_read_with_item_is_followed() -> Result<()> {
+    /// The sum of the errors that are `kept`, and their number.
+    fn parts(model: &Linear, batch: &Batch, kept: &Tensor) -> Result<(Tensor, i64)> {
+        Ok(((squares(model, batch)?.sum(1)? * kept)?.sum(..)?, kept.sum(..)?.item()?))
+    }
+    fn sparse(model: &Linear, batch: &Batch) -> Result<(Tensor, i64)> {
+        parts(model, batch, &batch.0.select(1, 0)?.gt(0.95)?)
+    }
+    fn guarded(model: &Linear, batch: &Batch) -> Result<Tensor> {
+        let (sum, count) = sparse(model, batch)?;
+        if count == 0 { sum * 0.0 } else { sum / count }
+    }
+    let losses: [Loss; 4] = [
+        guarded,
+        |model, batch| sparse(model, batch).and_then(|(sum, count)| sum / count.max(1)),
+        |model, batch| sparse(model, batch).and_then(|(sum, count)| sum / (count as f64 + 1e-12)),
+        |model, batch| {
+            let three_of_four = Tensor::arange(batch.1.dim(0)?)?.remainder(4)?.gt(0)?;
+            parts(model, batch, &batch.1.ge(0)?.logical_and(&three_of_four)?)
+                .and_then(|(sum, count)| sum / count)
+        },
+    ];
+    for loss in &losses[..3] {
+        assert_near("a step", &epoch([48, 4, 12], 0.01, loss)?, &epoch([48, 48, 1], 0.01, loss)?, 1e-9);
+    }
+    let two_tasks: Loss = |model, batch| entropy(model, batch)? + guarded(model, batch)?;
+    assert_near(
+        "two tasks",
+        &epoch([48, 4, 1], 1e-15, two_tasks)?,
+        &epoch([48, 48, 1], 1e-15, two_tasks)?,
+        1e-9,
+    );
+    assert_near(
+        "equal counts",
+        &epoch([48, 4, 12], 0.01, losses[3])?,
+        &epoch([48, 48, 1], 0.01, losses[3])?,
+        1e-9,
+    );
+    Ok(())
+}

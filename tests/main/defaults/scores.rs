@@ -427,3 +427,23 @@ fn a_mask_over_its_own_mean_weighs_as_in_one_batch() -> Result<()> {
     tied.into_iter().for_each(|loss| assert_fails(scored(4, loss), &["one batch"]));
     Ok(())
 }
+
+#[test]
+fn a_sum_over_samples_that_are_tied_together_is_not_added_up() -> Result<()> {
+    let weighted: Loss = |model, batch| {
+        let errors = squares(model, batch)?.sum(1)?;
+        (&errors * errors.detach().softmax(0)?)?.sum(..)
+    };
+    let each = samples(3)?
+        .take(3)
+        .epoch()
+        .map(|it| weighted(&model()?, &it?)?.item::<f64>())
+        .sum::<Result<f64>>()?;
+    let fit = |accumulate| {
+        let data = samples(3)?.take(3);
+        Trainer::new(&mut model()?, Sgd::new(1e-15), data, weighted).accumulate(accumulate).quiet(true).fit()
+    };
+    assert_near("the mean", &[fit(1)?.epochs()[0]["loss"]], &[each / 3.0], 1e-9);
+    assert_fails(fit(3), &["count(n)`"]);
+    Ok(())
+}

@@ -297,3 +297,43 @@ fn a_size_that_equals_a_skipped_number_by_chance_stays() {
     }
     assert_eq!(Net::new(8, 3, 4, 0).cell_init_args(), "Net(width=8, depth=3, factor=4, extra=0)");
 }
+
+#[test]
+fn a_secret_that_changes_its_form_on_the_way_in_stays_secret() -> Result<()> {
+    #[derive(Cell)]
+    #[cell(chain)]
+    struct Bearing(Linear, InitArgs);
+    impl Bearing {
+        #[cell_init(skip(header))]
+        fn new(header: &str) -> Self {
+            Self(Linear::new(2, 1).bias(!header.is_empty()), init_args)
+        }
+    }
+    #[derive(Cell)]
+    #[cell(chain)]
+    struct Passing(Sequential, InitArgs);
+    impl Passing {
+        #[cell_init]
+        fn formatted(key: &str) -> Self {
+            Self(sequential![Bearing::new(&format!("Bearer {key}"))], init_args)
+        }
+
+        #[cell_init]
+        fn decoded(key: &[u8], widths: &[usize]) -> Self {
+            let vault = Vault::bound(2, "", &String::from_utf8_lossy(key));
+            Self(
+                sequential![
+                    vault,
+                    for width in widths {
+                        Linear::new(1, *width)
+                    }
+                ],
+                init_args,
+            )
+        }
+    }
+    assert!(!disclosures(&mut Passing::formatted(SECRET))?.contains(SECRET));
+    let text = Passing::decoded(SECRET.as_bytes(), &[8, 16, 32, 16, 8]).cell_init_args();
+    assert_eq!(text, "Passing(widths=[8, 16, 32, 16, 8])");
+    Ok(())
+}

@@ -179,3 +179,11 @@ fn a_result_from_outside_the_closure_is_refused() -> Result<()> {
     assert_eq!(jacobian(&x, |x| Ok(x.clone()))?.to_vec::<f32>()?, [1.0, 0.0, 0.0, 1.0]);
     Ok(())
 }
+
+#[test]
+fn a_masked_logarithm_has_no_gradient_where_it_is_masked() -> Result<()> {
+    let x = Tensor::from_vec(vec![-1.0, 2.0], [2])?;
+    let slopes = grad(&x, |x| x.gt(0)?.where_cond(x.log2()?, 0)?.sum(..))?.to_vec::<f64>()?;
+    assert!(slopes[0] == 0.0 && (slopes[1] - 0.5 / 2_f64.ln()).abs() < 1e-12, "{slopes:?}");
+    Ok(())
+}

@@ -449,3 +449,68 @@ fn a_lazy_head_blocks_only_what_touches_it() -> Result<()> {
     assert_eq!(train(&mut model)?, ["up.lora_A.weight", "up.lora_B.weight", "head.weight", "head.bias"]);
     Ok(())
 }
+
+fn config(folder: &Path) -> serde_json::Value {
+    serde_json::from_slice(&std::fs::read(folder.join("adapter_config.json")).unwrap()).unwrap()
+}
+
+#[test]
+fn an_adapters_own_head_is_not_written_over_a_tied_embedding() -> Result<()> {
+    let tied = || {
+        seed(0);
+        let (embed, mut head) = (Embedding::new(10, 8), Linear::new(8, 10).bias(false));
+        head.set_weight(embed.weight().share())?;
+        let mut model = sequential![embed: embed, mid: Linear::new(8, 8), head: head];
+        model.load_state_dict(&model.state_dict()?)?;
+        model.freeze();
+        Result::<_>::Ok(model)
+    };
+    let untied = || tied().and_then(|mut it| it.set("head", Linear::new(8, 10).bias(false)).map(|_| it));
+    let (folder, tokens) = (tempdir()?, Tensor::arange(10)?);
+    for trains_embedding in [false, true] {
+        let mut model = untied()?;
+        model.add_lora("mid", Lora::new(2))?;
+        if trains_embedding {
+            model.unfreeze_matching("embed")?;
+        }
+        model.save_lora(folder.path())?;
+        assert_eq!(config(folder.path())["modules_to_save"], serde_json::json!(["head"]));
+        assert_fails(tied()?.load_lora(folder.path()), &["ties to", "untied"]);
+        let mut fresh = untied()?;
+        fresh.load_lora(folder.path())?;
+        assert_eq!(values(&fresh.call(&tokens)?), values(&model.call(&tokens)?));
+    }
+    let mut model = tied()?;
+    model.add_lora("mid", Lora::new(2))?;
+    model.unfreeze_matching("embed")?;
+    model.save_lora(folder.path())?;
+    tied()?.load_lora(folder.path())
+}
+
+#[test]
+fn peft_is_told_to_leave_a_namesake_alone() -> Result<()> {
+    let (folder, mut model) = (tempdir()?, sequential![up: Linear::new(2, 2), head: drawn(0)]);
+    model.add_lora("up", Lora::new(1))?;
+    model.save_lora(folder.path())?;
+    assert_eq!(config(folder.path())["exclude_modules"], r"head\.up");
+    Ok(())
+}
+
+#[test]
+fn a_plain_head_is_not_put_under_a_norm() -> Result<()> {
+    let (folder, mut normed) = (tempdir()?, base()?);
+    tuned(base()?, true, folder.path())?;
+    normed.weight_norm("head")?;
+    assert_fails(normed.load_lora(folder.path()), &["`head.weight`", "has a norm"]);
+    Ok(())
+}
+
+#[test]
+fn lora_costs_what_its_merged_weight_does_and_a_spectral_norm_passes_the_check() -> Result<()> {
+    let (mut model, x) = (drawn(0), Tensor::randn([1, 32])?);
+    model.add_lora("up", Lora::new(4))?;
+    assert_eq!(model.summary(&x)?.multiply_adds(), 32 * 32 + 32 * 4);
+    let mut model = drawn(0);
+    model.spectral_norm("up")?;
+    model.check_gradients(&x)
+}

@@ -64,7 +64,7 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
         }
         let sifted_by = if are_related { require_same_moves(&left.plan, &right.plan)? } else { None };
         // Both sides move alike, so one epoch shows all.
-        if must_check_ids.load(Ordering::Relaxed) {
+        if must_check_ids.load(Ordering::Relaxed) && sizes.is_some() {
             Rows::of(&left).zip(Rows::of(&right)).map_or(Ok(()), |(a, b)| a.require_same_ids(&b))?;
             must_check_ids.store(false, Ordering::Relaxed);
         }

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use super::parts::{Scheme, parts};
+use crate::data::overlap::Sides;
 use crate::data::pipeline::opener;
 use crate::data::plan::Fact;
 use crate::data::random::Purpose;
 use crate::data::reading::samples_of;
 use crate::data::samples::Access;
+use crate::data::task::Task;
 use crate::data::workers::is_abandoned;
 use crate::data::{Dataset, Pipeline, Random, Samples};
 use crate::error::{Result, ensure};
@@ -32,12 +34,9 @@ pub(in crate::data) fn shuffle_buffer<D: Dataset + 'static>(
     Pipeline::adapt("ShuffleBuffer", input, move |samples, epoch| {
         ensure!(capacity > 0, Value, "`shuffle_buffer` expects a capacity of at least 1, but got 0");
         let size = samples.size();
-        let plan = samples.plan.moving(
-            "shuffle_buffer",
-            size,
-            Some(epoch),
-            format_args!("shuffle_buffer({capacity}, {seed})"),
-        );
+        let plan = samples.plan.keeping_rows(|it| {
+            it.moving("shuffle_buffer", size, Some(epoch), format_args!("shuffle_buffer({capacity}, {seed})"))
+        });
         let cause = plan.cause(Fact::Reordered).unwrap_or("shuffle_buffer");
         let plan = plan.with(Fact::Reordered, cause);
         let mut random = Random::keyed(Purpose::Shuffle, seed, epoch, 1);
@@ -77,9 +76,9 @@ pub(in crate::data) fn split<D: Dataset + 'static>(
     let size = first.size();
     let random = Random::keyed(Purpose::Split, seed, 0, 0);
     let parts = size.map(|size| partition(size, fraction, random.clone())).transpose()?;
-    let input = opener(input);
+    let (input, sides) = (opener(input), Sides::default());
     Ok([0, 1].map(|part| {
-        let (input, random) = (input.clone(), random.clone());
+        let (input, random, sides) = (input.clone(), random.clone(), sides.clone());
         let chosen = parts.as_ref().map(|parts| parts[part].clone());
         Pipeline::source("Split", move |epoch| {
             let samples = input(epoch)?;
@@ -105,10 +104,16 @@ pub(in crate::data) fn split<D: Dataset + 'static>(
                     Samples::queue(plan, Some(size), access.into_tasks().zip(0..).filter_map(keep))
                 }
                 (None, access) => {
-                    let mut random = random.clone();
+                    let (mut random, check) = (random.clone(), sides.check(&plan));
                     let tasks = access.into_tasks().take_while(|_| !is_abandoned());
-                    let keep = move |_: &_| usize::from(random.uniform() < fraction) == part;
-                    Samples::queue(plan, None, tasks.filter(keep))
+                    let keep = move |task: Task<_>| {
+                        let is_held = random.uniform() < fraction;
+                        match check(task.origin, is_held) {
+                            Ok(()) => (usize::from(is_held) == part).then_some(task),
+                            Err(error) => Some(Task::done(task.origin, Err(error))),
+                        }
+                    };
+                    Samples::queue(plan, None, tasks.filter_map(keep))
                 }
             })
         })

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::transform;
 use crate::Result;
+use crate::data::overlap::Rows;
 use crate::data::plan::Fact;
 use crate::data::samples::Access;
 use crate::data::task::{Origin, Task};
@@ -23,13 +24,18 @@ pub(in crate::data) fn filter<D: Dataset + 'static>(
 ) -> Pipeline<D::Item> {
     let judged = transform::apply(name, input, move |item| Ok(keep(&item).then_some(item)));
     Pipeline::adapt(name, judged, move |samples, _| {
-        Ok(sift(samples, adaptor, |it| it.transpose().map_or(Verdict::Drop, Verdict::Keep)))
+        // Two filters may be how a whole dataset is split.
+        let rows = Rows::of(&samples).filter(Rows::is_a_part);
+        Ok(sift(samples, rows, adaptor, |it| it.transpose().map_or(Verdict::Drop, Verdict::Keep)))
     })
 }
 
 pub(in crate::data) fn drop_failed<D: Dataset + 'static>(input: D) -> Pipeline<D::Item> {
     Pipeline::adapt("DropFailed", input, |samples, _| {
-        Ok(sift(samples, "drop_failed", |it| it.map_or_else(Verdict::DropFailed, |it| Verdict::Keep(Ok(it)))))
+        let rows = Rows::of(&samples);
+        Ok(sift(samples, rows, "drop_failed", |it| {
+            it.map_or_else(Verdict::DropFailed, |it| Verdict::Keep(Ok(it)))
+        }))
     })
 }
 
@@ -42,6 +48,7 @@ enum Verdict<T> {
 /// Computes each item, since only its value tells whether it stays. The workers so far do that.
 fn sift<T: Send + 'static, U: Send + 'static>(
     Samples { access, mut plan }: Samples<T>,
+    rows: Option<Rows>,
     adaptor: &'static str,
     verdict: fn(Result<T>) -> Verdict<U>,
 ) -> Samples<U> {
@@ -79,7 +86,9 @@ fn sift<T: Send + 'static, U: Send + 'static>(
         ))
     });
     plan.schedule = Schedule::default();
-    Samples::queue(plan.with(Fact::Sifted, adaptor).step(format_args!("{adaptor}()")), None, tasks)
+    let mut plan = plan.with(Fact::Sifted, adaptor).step(format_args!("{adaptor}()"));
+    plan.rows = rows;
+    Samples::queue(plan, None, tasks)
 }
 
 pub(in crate::data) fn take<D: Dataset + 'static>(input: D, count: usize) -> Pipeline<D::Item> {

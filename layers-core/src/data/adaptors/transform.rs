@@ -38,7 +38,7 @@ pub(in crate::data) fn map_seeded<D: Dataset + 'static, U: Send + 'static>(
     let f = Arc::new(f);
     Pipeline::adapt(name, input, move |mut samples, epoch| {
         let (f, step) = (f.clone(), samples.plan.next_seeded_step());
-        samples.plan = samples.plan.step(format_args!("map_seeded({seed})"));
+        samples.plan = samples.plan.keeping_rows(|it| it.step(format_args!("map_seeded({seed})")));
         let f = Arc::new(move |item, key| f(item, &mut Random::keyed(Purpose::Map, seed, epoch, key)));
         let change = |samples| each(samples, f, move |key| mix(key, step));
         Ok(if is_users { by_user(samples, change) } else { change(samples) })

@@ -13,7 +13,7 @@ use crate::data::names::{plain, some_of};
 use crate::error::{Error, Result, bail, did_you_mean, ensure};
 
 pub(super) struct Chosen<'a> {
-    names: &'a [String],
+    pub(super) names: &'a [String],
     pub(super) features: Vec<(usize, Encoding)>,
     pub(super) labels: Vec<usize>,
     pub(super) id: Option<usize>,

@@ -9,7 +9,7 @@ use super::columns::{Encoding, Feature, Notation};
 use super::faults::{Fault, Faults};
 use super::labels::{LabelColumn, Labels, may_be_a_class};
 use super::layout::Layout;
-use super::number::{Decimal, is_missing};
+use super::number::{Decimal, is_missing, is_number};
 use super::rounding::Rounding;
 use super::rows::Row;
 use super::series::{Series, Spot};
@@ -93,6 +93,12 @@ impl<'a> Scan<'a> {
         }
         chosen.check(row, self.lines.len() + self.dropped == 0 && !csv.has_row_names)?;
         let cell = |column: usize| row.cell(column).unwrap_or_default();
+        let is_name = |(column, name): (usize, &String)| cell(column) == name && !is_number(name);
+        ensure!(
+            chosen.names.len() < 2 || !chosen.names.iter().enumerate().all(is_name),
+            Data,
+            "line {line} repeats the header; remove it, or read each file by itself and `chain` them"
+        );
         let at = |column: usize| (line, column, cell(column));
         let group =
             chosen.group.map(cell).filter(|it| !it.is_empty()).map(|it| Place::group_of(&likeness(it)));
@@ -262,7 +268,8 @@ impl<'a> Scan<'a> {
     }
 }
 
-/// Reads until a feature proves the mark. A label or a time counts only if none does, since it may be text.
+/// Reads until a feature proves the mark. A label or a time counts only if none does, since it may be text, and any
+/// other column only raises a doubt.
 fn find_decimal(csv: &Csv, layout: &Layout, chosen: &Chosen<'_>) -> Result<Decimal> {
     match csv.decimal {
         Some('.') => return Ok(Decimal::Point),
@@ -271,12 +278,14 @@ fn find_decimal(csv: &Csv, layout: &Layout, chosen: &Chosen<'_>) -> Result<Decim
         None => {}
     }
     let shown = |row: &Row, column: usize| row.cell(column).and_then(Decimal::shown_by);
-    let (mut by_feature, mut by_label) = (None, None);
+    let (mut by_feature, mut by_label, mut has_comma) = (None, None, false);
     layout.for_each_row(csv, |row| {
         let mut numbers = chosen.features.iter().filter(|(_, encoding)| *encoding == Encoding::Number);
         by_feature = numbers.find_map(|(column, _)| shown(row, *column));
         by_label = by_label
             .or_else(|| chosen.labels.iter().chain(&chosen.time).find_map(|column| shown(row, *column)));
+        has_comma = has_comma
+            || row.cells().any(|it| it.contains(',') && Decimal::shown_by(it) == Some(Decimal::Comma));
         Ok(by_feature.is_none())
     })?;
     let earlier = csv.columns.as_ref().and_then(|it| it.notation);
@@ -291,7 +300,7 @@ fn find_decimal(csv: &Csv, layout: &Layout, chosen: &Chosen<'_>) -> Result<Decim
         // Another program wrote this file, and may have kept the earlier mark or not.
         Some(Notation { has_decimal_comma: true, .. }) => Decimal::Unknown { likely_point: false },
         // Semicolons are the delimiter of the countries that write 1.234 for 1234.
-        _ => Decimal::Unknown { likely_point: layout.delimiter != b';' },
+        _ => Decimal::Unknown { likely_point: layout.delimiter != b';' && !has_comma },
     }))
 }
 
