@@ -22,7 +22,7 @@ pub(crate) enum Key {
     Autocast,
     /// What a `GradScaler` has multiplied the loss by.
     LossScale,
-    /// The counts that a loss closure has read out of its batch.
+    /// What a loss closure has read out of its batch.
     Counts,
     /// The thread's random numbers.
     Stream,

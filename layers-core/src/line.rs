@@ -44,12 +44,6 @@ impl Line {
         Self::of_caller().0 != Self::current().0
     }
 
-    /// The same, in a function that has entered its caller's line.
-    #[track_caller]
-    pub(crate) fn is_callers() -> bool {
-        Self::current().0 == Some(Location::caller())
-    }
-
     #[track_caller]
     pub(crate) fn enter_caller() -> Entered {
         Self::of_caller().enter()

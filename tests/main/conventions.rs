@@ -307,7 +307,8 @@ fn fallible_functions(code: &str) -> Vec<(&str, bool)> {
         let output = last.rsplit_once(") -> ").map_or("", |it| it.1);
         let has_body = !last.ends_with(';') && (last.ends_with('{') || !lines[end + 1].ends_with(';'));
         if is_public && output.contains("Result<") && has_body {
-            found.push((line, is_located(at) || block.is_some_and(is_located)));
+            let enters = lines[end..].iter().take(3).any(|it| it.contains("Line::enter_caller()"));
+            found.push((line, enters || is_located(at) || block.is_some_and(is_located)));
         }
     }
     found

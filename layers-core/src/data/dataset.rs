@@ -375,7 +375,7 @@ pub trait Dataset: Send {
     where
         Self: Dataset<Item = Vec<S>> + Sized + 'static, // Call `batch(n)` first.
     {
-        transform::apply("Collate", self, S::collate)
+        transform::stack("Collate", self, S::collate)
     }
 
     /// Stacks each batch of sequences, filled up with `value` to the longest: samples of
@@ -389,7 +389,7 @@ pub trait Dataset: Send {
         Self: Dataset<Item = Vec<S>> + Sized + 'static, // Call `batch(n)` first.
     {
         let value = value.into();
-        transform::apply("CollatePadded", self, move |samples| S::collate_padded(samples, value))
+        transform::stack("CollatePadded", self, move |samples| S::collate_padded(samples, value))
     }
 }
 

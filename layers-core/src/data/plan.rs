@@ -41,6 +41,8 @@ pub(super) enum Fact {
     UnseenData,
     /// A `transform` has normalised the images.
     Normalized,
+    /// Each item is a list of samples, which nothing has stacked.
+    Listed,
     /// It stays the last, as it gives their number.
     Batched,
 }
@@ -169,7 +171,7 @@ impl Plan {
             ..Source::default()
         };
         let plan = Self { sources: vec![source], rows, ..self };
-        plan.with(Fact::Batched, "batch")
+        plan.with(Fact::Batched, "batch").with(Fact::Listed, "batch")
     }
 
     /// The plan of an adaptor that uses up `count` items for each of its own.

@@ -89,6 +89,9 @@ impl Standardize {
     ) -> Result<Self> {
         let axis = given_axis.unwrap_or(-1);
         require_from_end(axis)?;
+        if let Some(cause) = plan.cause(Fact::Listed) {
+            bail!(Data, "`Standardize::fit` got lists of samples from `{cause}`; add `collate()` after that");
+        }
         let (mut features, mut rows, mut precision) = (Vec::new(), 0, f32::EPSILON.powi(2));
         for item in items {
             let item = item?;

@@ -39,6 +39,7 @@ macro_rules! loss {
                 $(#[$weighs])*
                 #[located]
                 pub fn $weight(mut self, $weight: &Tensor) -> Result<Self> {
+                    $crate::loss::require_constant($weight)?;
                     self.$weight = Some($crate::Buffer::from_tensor($weight)?);
                     Ok(self)
                 }
@@ -127,6 +128,16 @@ impl Reduction {
             Self::None => Ok(losses),
         }
     }
+}
+
+fn require_constant(weight: &Tensor) -> Result<()> {
+    ensure!(
+        !weight.has_gradient(),
+        Gradient,
+        "a loss keeps its weights as constants, so their gradient would be lost; `detach` them, or multiply the losses of \
+         `reduction(\"none\")` by them"
+    );
+    Ok(())
 }
 
 /// Runs `formula` in at least 32 bits on an input and a target of one shape and type.

@@ -49,7 +49,8 @@ fn enter(
 ) -> Result<()> {
     let callee = Callee::next(cell);
     let (result, failed) = callee.during(|| {
-        let mut run = || reach::during(&|| ids_in(cell), &mut || Watch::during(callee, run));
+        let mut run =
+            || tensor::in_cell(|| reach::during(&|| ids_in(cell), &mut || Watch::during(callee, run)));
         if inputs.iter().any(Tensor::is_symbolic) { Scope::symbolic(run) } else { run() }
     });
     result.map_err(|error| locate(error, cell, inputs, failed))

@@ -68,7 +68,9 @@ impl Tensor {
         let inputs = [x.matmul(&y)?, x.square()?.sum_keepdim(-1)?, y.square()?.sum_keepdim(-2)?];
         pointwise!(NAME, [&inputs[0], &inputs[1], &inputs[2]] => |product, x, y| {
             let square = ((x + y)? - (product * 2)?)?;
-            root(&square.masked_fill(&square.lt((x + y)? * (8.0 * f64::EPSILON))?, 0)?)
+            let square = square.masked_fill(&square.lt((x + y)? * (8.0 * f64::EPSILON))?, 0)?;
+            // A point at infinity is infinitely far from any finite one.
+            root(&square.masked_fill(&(x - y)?.abs()?.eq(f64::INFINITY)?, f64::INFINITY)?)
         })?
         .to_dtype(dtype)
     }

@@ -27,7 +27,15 @@ impl Tensor {
     /// The quotient, rounded down: Python's `//`. Dividing integers by 0 is an error.
     pub fn floor_divide(&self, other: impl Operand) -> Result<Self> {
         const NAME: &str = "floor_divide";
-        self.divided(NAME, other.value()?, |a, b| {
+        let other = other.value()?;
+        // PyTorch does not round a number to a half here.
+        if matches!(other, Value::Float(_))
+            && self.dtype() != self.dtype().for_sums()
+            && self.dtype().is_float()
+        {
+            return self.widened(NAME, |x| x.floor_divide(other.to_tensor(x.dtype())?));
+        }
+        self.divided(NAME, other, |a, b| {
             if !a.dtype().is_float() {
                 let whole = quotient_or_rest(NAME, Binary::Div, a, b)?;
                 return pointwise!(NAME, [whole, a, b] => |whole, a, b| {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::counts::was_read;
+use super::counts::{was_length_read, was_read};
 use super::origin::{Origin, is_multiple};
 use super::{Op, Tensor, op};
 use crate::device::{Binary, DType, Reduce, Unary};
@@ -26,6 +26,8 @@ pub(crate) struct Formula {
     pub(crate) is_opaque: bool,
     /// Whether a term would have another value if the samples were batched otherwise, or may have.
     pub(crate) is_inexact: bool,
+    /// Whether a `sum / 1` of 0 was taken for a mean of nothing, though 1 is also the batch's length.
+    pub(crate) may_have_sample: bool,
     /// The numbers of samples and of elements in a sum.
     pub(crate) counts: [usize; 2],
 }
@@ -152,6 +154,8 @@ pub(crate) struct Term {
     pub(crate) is_learnt: bool,
     /// Whether the closure has read this divisor out of its batch.
     pub(crate) is_read: bool,
+    /// Whether the closure had read the batch's length, from which it may have computed this.
+    pub(crate) is_suspect: bool,
 }
 
 impl Term {
@@ -164,6 +168,7 @@ impl Term {
             may_grow: false,
             is_learnt: false,
             is_read: false,
+            is_suspect: false,
         }
     }
 
@@ -172,7 +177,7 @@ impl Term {
         let is_learnt =
             matches!(operand.0.origin, Origin::Scaled(_)) && !has_odd_coefficient(operand, length as f64);
         let divisor = operand.plain_number().map(|it| if self.is_inverted { it.recip() } else { it });
-        Self { is_learnt, is_read: divisor.is_some_and(was_read), ..self }
+        Self { is_learnt, is_read: divisor.is_some_and(was_read), is_suspect: was_length_read(), ..self }
     }
 
     /// Whether this plain divisor looks like the `length` of a batch.
@@ -201,6 +206,7 @@ impl Formula {
             degree: kind.degree(),
             is_opaque: false,
             is_inexact: false,
+            may_have_sample: false,
             counts: [0; 2],
         }
     }
@@ -282,6 +288,12 @@ impl Formula {
                 {
                     Self::term(TermKind::Total, left).then(step, Some(second))
                 }
+                // In a batch of one, this ends a loop over the samples.
+                (Step::Div, _)
+                    if first.degree == 0.0 && first.counts[0] == 1 && right.plain_number() == Some(1.0) =>
+                {
+                    Self { counts: [1, 0], ..Self::term(TermKind::Averaged, output).at(index) }
+                }
                 (Step::Div, _) if right.element_count() == 1 => first.over(right),
                 // These two powers of a sum have a degree.
                 (Step::Pow, _) if right.plain_number() == Some(2.0) => {
@@ -295,6 +307,8 @@ impl Formula {
                     (_, Some(divisor)) => second.then(Step::Div, Some(divisor)),
                     _ => first.then(step, Some(second)),
                 },
+                // A total that starts at 0.
+                (Step::Add, second) if left.plain_number() == Some(0.0) => second,
                 (Step::Add | Step::Sub, second) => {
                     let length = first.counts[0].max(second.counts[0]) as f64;
                     first.added(left, length).then(step, Some(second.added(right, length)))
@@ -347,8 +361,8 @@ impl Formula {
         let is_zero = |it: &Term| {
             it.element().is_some_and(|it| it.and_then(|it| it.item::<f64>()).is_ok_and(|it| it == 0.0))
         };
-        if self.counts[0] > 1 && self.is_guarded_by(divisor, 1.0) && is_zero(&self.terms[0]) {
-            return self.emptied();
+        if self.is_guarded_by(divisor, 1.0) && is_zero(&self.terms[0]) {
+            return Self { may_have_sample: self.counts[0] == 1, ..self.emptied() };
         }
         // A sum has one count, so a likelier one shows the earlier numbers to be constants.
         if let Some(number) = divisor.plain_number() {
@@ -356,7 +370,9 @@ impl Formula {
             let is_length = is_multiple(number, length as f64);
             self = self.with_constants(|it| (is_length || it.is_inverted) && !it.follows(length));
         }
-        let is_half = || self.counts[0] > 2 && divisor.plain_number() == Some(2.0);
+        let is_half = || {
+            self.counts[0] > 2 && divisor.plain_number() == Some(2.0) && !was_read(2.0) && !was_length_read()
+        };
         // So is a number like the length, under anything else that grows with the batch.
         let is_length = || divisor.plain_number().is_some_and(|it| is_multiple(it, self.counts[0] as f64));
         let grows = self.degree == 1.0 || (self.degree > 0.0 && is_length());
@@ -389,7 +405,9 @@ impl Formula {
     fn divisor_for(&self, operand: &Tensor) -> Option<Self> {
         let factor = (self.degree == 1.0).then(|| operand.plain_number())?.filter(|it| it.is_normal())?;
         let is_round = factor.fract() == 0.0 || (factor.abs() == 0.5 && self.counts[0] != 2);
-        let is_constant = is_round && (self.is_trained() || !is_percent(factor, self.counts[0] as f64));
+        let is_constant = is_round
+            && !was_length_read()
+            && (self.is_trained() || !is_percent(factor, self.counts[0] as f64));
         let kind = if is_constant { TermKind::Number } else { TermKind::Count };
         let term = Term { is_inverted: true, ..Term::of(factor.recip(), None) };
         Some(Self::of_term(kind, term.scaling(operand, self.counts[0]), false))
@@ -476,6 +494,7 @@ impl Formula {
             self.counts = self.counts.max(second.counts);
             self.is_opaque |= second.is_opaque;
             self.is_inexact |= second.is_inexact;
+            self.may_have_sample |= second.may_have_sample;
             self.steps.extend(second.steps);
             self.terms.extend(second.terms);
         }

@@ -58,10 +58,12 @@ impl Tensor {
                 let along = Axis { size, outside, align_corners }.taps(mode, &coordinates.select(-1, sizes.ndims() - 1 - axis)?)?;
                 taps = taps.iter().flat_map(|outer| along.iter().map(move |inner| outer.then(inner, size))).collect::<Result<_>>()?;
             }
+            // A place that is NaN is nowhere, and not outside.
+            let outside = coordinates.isnan()?.any(-1)?.where_cond(f64::NAN, 0.0)?.like(image)?;
             let mut sum = image.new_full([1], 0.0)?;
             for Tap { position, weight, is_inside } in taps {
                 let values = pixels.picked(0, &is_inside.where_cond(position, shape[0] * sizes.numel())?)?;
-                let weight = is_inside.where_cond(weight, 0)?.unsqueeze(-1)?;
+                let weight = is_inside.where_cond(weight, &outside)?.unsqueeze(-1)?;
                 sum = pointwise!(NAME, [values, weight, sum] => |values, weight, sum| sum + (values * weight)?)?;
             }
             sum.transpose(1, 2)?.unflatten(2, &points[1..=sizes.ndims()])

@@ -172,10 +172,8 @@ impl Tensor {
             )?;
             tensor.unsqueeze(axis)
         };
-        Self::cat(
-            &tensors.iter().map(Borrow::borrow).enumerate().map(part).collect::<Result<Vec<_>>>()?,
-            axis,
-        )
+        let parts = tensors.iter().map(Borrow::borrow).enumerate().map(part).collect::<Result<Vec<_>>>()?;
+        Self::cat(&parts, axis).map(Self::stacked)
     }
 
     /// For a shape that is known to hold this tensor's elements.

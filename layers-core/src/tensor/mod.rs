@@ -74,7 +74,7 @@ use std::sync::Arc;
 pub(crate) use attention::Scoring;
 pub use autocast::autocast;
 pub use axes::Axes;
-pub(crate) use counts::scoring;
+pub(crate) use counts::{in_cell, scoring};
 pub use custom::Operation;
 pub use derivatives::{grad, hessian, jacobian, jvp, vjp};
 pub(crate) use elementwise::float_for;
@@ -102,7 +102,7 @@ pub(crate) use windows::Sliding;
 use crate::device::{DType, Device, Raw};
 use crate::error::{ErrorKind, Result, err};
 use crate::line::Line;
-use crate::shape::{Dim, Shape};
+use crate::shape::Shape;
 
 /// An array of numbers, or a *symbolic* stand-in that has a shape and a dtype but no data.
 ///
@@ -167,23 +167,6 @@ impl Tensor {
     #[doc(alias("ndim", "dim"))]
     pub fn ndims(&self) -> usize {
         self.0.shape.ndims()
-    }
-
-    /// The sizes of exactly `N` axes: `let [batch, time, width] = x.dims()?;`
-    pub fn dims<const N: usize>(&self) -> Result<[Dim; N]> {
-        let shape = &self.0.shape;
-        shape[..].try_into().map_err(|_| err!(Shape, "expected a tensor of {N} axes, but got {shape}"))
-    }
-
-    /// The size of one axis.
-    #[doc(alias = "size")]
-    pub fn dim(&self, axis: isize) -> Result<Dim> {
-        self.0.shape.dim(axis)
-    }
-
-    /// The sizes as numbers. It is an error if one is unknown.
-    pub fn sizes(&self) -> Result<Vec<usize>> {
-        self.0.shape.iter().map(|dim| dim.size()).collect()
     }
 
     /// The type of the elements.

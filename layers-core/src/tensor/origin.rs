@@ -163,6 +163,13 @@ impl Tensor {
         self.with_samples(|it| it.axis = before.map(|before| before + usize::from(axis <= before)))
     }
 
+    /// For a stack. That of one score in a batch of one is a loop over the samples, whose mean does not add up.
+    #[must_use]
+    pub(super) fn stacked(self) -> Self {
+        let is_loop = self.formula().is_some_and(|it| it.counts[0] == 1);
+        if is_loop { self.with_origin(Origin::Mixed(1)) } else { self }
+    }
+
     fn with_samples(self, change: impl FnOnce(&mut PerSample)) -> Self {
         let Some(mut samples) = self.per_sample().cloned() else { return self };
         change(&mut samples);

@@ -178,7 +178,7 @@ impl PerSample {
             Op::Reshape(_) => {
                 let (outer, mut passed) = ((0..axis).map(|it| size(input, it)).product::<usize>(), 1);
                 let holds_them = |to: &usize| {
-                    let is_only_one = passed == outer && size(input, axis) == 1;
+                    let is_only_one = passed == outer && (size(input, axis) == 1 || self.length == 1);
                     passed *= size(output, *to);
                     is_only_one || passed > outer
                 };

@@ -132,7 +132,9 @@ pub(crate) enum Counted {
 
 impl Counted {
     pub(crate) fn of(self, name: &'static str, x: &Tensor) -> Result<Tensor> {
-        let count = if x.is_symbolic() { Dim::unknown() } else { x.bare().sum(..)?.item::<i64>()?.into() };
+        let count: Dim =
+            if x.is_symbolic() { Dim::unknown() } else { x.bare().sum(..)?.item::<i64>()?.into() };
+        count.get_static().into_iter().for_each(|count| x.note_count(count as f64));
         Tensor::run(name, self, &[x], ([count].into(), DType::I64))
     }
 }

@@ -49,6 +49,8 @@ struct Repeated {
     /// Whether the closure read it out of every batch.
     #[serde(default)]
     is_read: bool,
+    #[serde(default)]
+    is_suspect: bool,
 }
 
 impl Repeated {
@@ -72,6 +74,7 @@ impl Tally {
                 may_grow: addends.contains(&term),
                 is_learnt: it.is_learnt,
                 is_read: it.is_read,
+                is_suspect: it.is_suspect,
             })
         });
         let places = formula.steps.iter().enumerate().filter(|(_, it)| matches!(it, Step::Term { .. }));
@@ -172,7 +175,7 @@ impl Tally {
     fn constants(&self) -> impl Iterator<Item = (usize, f64, bool)> {
         let is_trained = self.kinds().any(|(_, has_gradient)| has_gradient);
         self.kinds().zip(&self.repeated).enumerate().filter_map(move |(term, ((kind, _), repeated))| {
-            let Repeated { number, is_inverted, is_learnt, .. } =
+            let Repeated { number, is_inverted, is_learnt, is_suspect, .. } =
                 repeated.filter(|it| kind == TermKind::Count && self.batches > 1 && !it.is_read)?;
             if self.summed == 0.0 {
                 return Some((term, number, false));
@@ -184,8 +187,8 @@ impl Tally {
             } else {
                 (number - self.summed).abs() <= 1.0
             };
-            let is_in_doubt =
-                is_near_length || (!is_learnt && may_hold_length(number, is_inverted, self.summed));
+            let is_in_doubt = is_near_length
+                || (!is_learnt && (is_suspect || may_hold_length(number, is_inverted, self.summed)));
             (!is_count).then_some((term, number, is_in_doubt))
         })
     }

@@ -394,3 +394,46 @@ fn a_header_that_comes_again_is_no_sample() {
         &["line 4 repeats the header"],
     );
 }
+
+#[test]
+fn a_few_cells_do_not_decide_what_all_the_others_mean() -> Result<()> {
+    let of = |last: &str| format!("lat,rooms\n{}50.110,{last}\n", "48.137,2\n".repeat(50));
+    assert_fails(read_with(of("\"3,5\""), |csv| csv), &["could be 48.137 or 48137"]);
+    assert_fails(read_with(of("\"1,2\""), |csv| csv.label("rooms")), &["could be 48.137 or 48137"]);
+    let german = read_with(format!("a,b\n{}", "48.137,\"3,5\"\n".repeat(50)), |csv| csv)?;
+    assert_eq!(all(&mut german.features())[0].to_vec::<f32>()?, [48137.0, 3.5]);
+    Ok(())
+}
+
+#[test]
+fn names_and_times_that_could_mean_two_things_are_refused() {
+    assert_fails(
+        read_with("x,g\n0,aB3\n1,Ab3\n", |csv| csv.group("g")),
+        &["look like one group", "`grouped`"],
+    );
+    let times = "t,x\n2024-01-01 10:00,0\n2024-01-01 11:00+05:00,1\n";
+    assert_fails(read_with(times, |csv| csv.time("t")), &["only one has a time zone", "in one way"]);
+    assert_fails(
+        read_with("x,y\n0,K\n1,Na\n", |csv| csv.label("y").drop_missing()),
+        &["`Na`", "with_classes"],
+    );
+    let quotes = "x\tnote\ty\n0\t\"\t1\n1\tok\t0\n2\t\"\t1\n3\tok\t0\n";
+    assert_fails(read_with(quotes, |csv| csv.ignore(["note"])), &["line 2", "the next 2 lines"]);
+}
+
+#[test]
+fn a_missing_value_leaves_numbers_in_their_order() -> Result<()> {
+    let ranks = read_with("rank,x\n10,0\n,0\n2,0\n1,0\n", |csv| csv.ordinal(["rank"]))?;
+    let codes = ranks.features().epoch().map(|it| it?.select(0, 0)?.item()).collect::<Result<Vec<f32>>>()?;
+    assert_eq!(codes, [2.0, 3.0, 1.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn a_scale_is_not_fitted_on_the_first_of_each_list() -> Result<()> {
+    let rows = InMemory::new(Tensor::arange(40)?.to_dtype(DType::F32)?.reshape([20, 2])?.unbind(0)?);
+    assert_fails(Standardize::fit(&rows.clone().windows(6)), &["`windows`", "`collate()`"]);
+    assert_fails(Standardize::fit(&rows.clone().batch(4)), &["`batch`", "`collate()`"]);
+    assert_eq!(Standardize::fit(&rows.windows(6).collate())?.mean().tensor()?.to_vec::<f32>()?, [19.0, 20.0]);
+    Ok(())
+}

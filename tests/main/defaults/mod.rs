@@ -4,6 +4,7 @@ mod checksums;
 mod data_files;
 mod edits;
 mod export;
+mod extremes;
 mod kept_files;
 mod loading;
 mod loops;

@@ -213,6 +213,19 @@ fn a_count_that_was_read_with_item_is_followed() -> Result<()> {
     for loss in &losses[..3] {
         assert_near("a step", &epoch([48, 4, 12], 0.01, loss)?, &epoch([48, 48, 1], 0.01, loss)?, 1e-9);
     }
+    let selected: Loss = |model, batch| {
+        let errors = squares(model, batch)?.sum(1)?;
+        let kept = errors.masked_select(&batch.0.select(1, 0)?.gt(0.95)?)?;
+        if kept.dim(0)? == 0 { errors.sum(..)? * 0.0 } else { kept.mean(..) }
+    };
+    let zero: Loss = |model, batch| {
+        sparse(model, batch)
+            .and_then(|(sum, count)| if count == 0 { Ok(Tensor::scalar(0.0)) } else { sum / count })
+    };
+    for (loss, size) in [losses[0], losses[1], selected, zero].into_iter().flat_map(|it| [(it, 1), (it, 23)])
+    {
+        assert_near("a guard", &epoch([47, size, 47], 0.01, loss)?, &epoch([47, 47, 1], 0.01, loss)?, 1e-9);
+    }
     let two_tasks: Loss = |model, batch| entropy(model, batch)? + guarded(model, batch)?;
     assert_near(
         "two tasks",
@@ -226,5 +239,27 @@ fn a_count_that_was_read_with_item_is_followed() -> Result<()> {
         &epoch([48, 48, 1], 0.01, losses[3])?,
         1e-9,
     );
+    Ok(())
+}
+
+#[test]
+fn a_round_factor_is_in_doubt_once_the_closure_has_read_the_length() -> Result<()> {
+    let distilled: Loss = |model, batch| squares(model, batch)?.sum(..)? * (16.0 / length(batch)?);
+    for size in [8, 16, 32] {
+        assert_fails(epoch([64, size, 1], 0.01, distilled), &["their length", "count(n)`"]);
+        let uneven = epoch([60, size, 1], 1e-15, distilled)?;
+        assert_near("uneven", &uneven, &epoch([60, 60, 1], 1e-15, distilled)?, 1e-9);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_metric_of_one_sample_may_be_zero() -> Result<()> {
+    let scores = evaluate(&mut model()?, &samples(1)?, |model, batch| {
+        let hits = batch.1.eq(1)?.to_dtype(DType::F64)?.sum(..)?;
+        assert!(hits.item::<f64>()? <= 1.0);
+        Ok(Scores::new(squares(model, batch)?.mean(..)?).metric("share", (hits / length(batch)?)?))
+    })?;
+    assert_near("the share", &[scores["share"]], &[3.0 / 11.0], 1e-12);
     Ok(())
 }

@@ -447,3 +447,25 @@ fn a_sum_over_samples_that_are_tied_together_is_not_added_up() -> Result<()> {
     assert_fails(fit(3), &["count(n)`"]);
     Ok(())
 }
+
+#[test]
+fn a_batch_of_one_tells_its_sample_from_its_tokens() -> Result<()> {
+    fn each(model: &Linear, batch: &Batch, score: fn(Tensor) -> Result<Tensor>) -> Result<Vec<Tensor>> {
+        squares(model, batch)?.unbind(0)?.into_iter().map(score).collect()
+    }
+    fn of_large(errors: Tensor) -> Result<Tensor> {
+        let kept = errors.gt(0.1)?.to_dtype(DType::F64)?;
+        (errors * &kept)?.sum(..)? / (kept.sum(..)? + 1)?
+    }
+    let losses: [Loss; 5] = [
+        |model, batch| squares(model, batch)?.flatten(0, -1)?.reshape(batch.0.shape())?.sum(1)?.mean(..),
+        |model, batch| Tensor::stack(&each(model, batch, |it| it.sum(..))?, 0)?.mean(..),
+        |model, batch| Tensor::stack(&each(model, batch, of_large)?, 0)?.mean(..),
+        |model, batch| total(each(model, batch, of_large)?)? / batch.0.dim(0)?,
+        |model, batch| total(each(model, batch, |it| it.sum(..))?)? / batch.0.abs()?.sum(..)?,
+    ];
+    for (loss, size) in losses.into_iter().flat_map(|it| [(it, 1), (it, 5)]) {
+        assert_near("a step", &epoch([16, size, 16], 0.01, loss)?, &epoch([16, 16, 1], 0.01, loss)?, 1e-9);
+    }
+    Ok(())
+}

@@ -108,6 +108,7 @@ pub(in crate::data) fn windows<D: Dataset + 'static>(input: D, length: usize) ->
             }
         };
         let mut plan = (plan.with(Fact::Timed, "windows").with(Fact::AnyRowLabels, "windows"))
+            .with(Fact::Listed, "windows")
             .with_if(has_times_by_group, Fact::TimedByGroup, "windows")
             .with_if(length > 1, Fact::Overlapping, "windows");
         plan.label_in_input = None;
@@ -139,7 +140,7 @@ pub(in crate::data) fn forecast<L: Send + 'static>(
             let plan = samples.plan.step(format_args!("forecast({ahead})")).without(Fact::AnyRowLabels);
             Ok(Samples { plan, ..samples })
         });
-    transform::apply("Forecast", windows, move |mut rows| {
+    transform::stack("Forecast", windows, move |mut rows| {
         let inputs = Tensor::collate(rows[..length].iter().map(|(input, _)| input.clone()).collect())?;
         Ok((inputs, rows.pop().expect("a window has rows").1))
     })

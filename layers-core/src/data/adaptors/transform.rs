@@ -9,7 +9,7 @@ use crate::data::workers::Schedule;
 use crate::data::{Dataset, ImageTransform, Pipeline, Random, Samples, meaning};
 use crate::tensor::{Tensor, Tensors};
 
-/// A step that keeps the labels and holds no data of its own, such as stacking a batch.
+/// A step that keeps the labels and holds no data of its own.
 pub(in crate::data) fn apply<D: Dataset + 'static, U: Send + 'static>(
     name: &str,
     input: D,
@@ -17,6 +17,19 @@ pub(in crate::data) fn apply<D: Dataset + 'static, U: Send + 'static>(
 ) -> Pipeline<U> {
     let f = Arc::new(move |item, _| f(item));
     Pipeline::adapt(name, input, move |samples, _| Ok(each(samples, f.clone(), |key| key)))
+}
+
+/// The same for one that makes tensors of a list of samples.
+pub(in crate::data) fn stack<D: Dataset + 'static, U: Send + 'static>(
+    name: &str,
+    input: D,
+    f: impl Fn(D::Item) -> Result<U> + Send + Sync + 'static,
+) -> Pipeline<U> {
+    let f = Arc::new(move |item, _| f(item));
+    Pipeline::adapt(name, input, move |mut samples, _| {
+        samples.plan = samples.plan.without(Fact::Listed);
+        Ok(each(samples, f.clone(), |key| key))
+    })
 }
 
 pub(in crate::data) fn map<D: Dataset + 'static, U: Send + 'static>(
@@ -80,7 +93,7 @@ fn by_user<T: Send + 'static, U: Send + 'static>(
 ) -> Samples<U> {
     let before = samples.access.indexed();
     let mut changed = change(samples);
-    changed.plan = changed.plan.with(Fact::UnseenData, "map");
+    changed.plan = changed.plan.with(Fact::UnseenData, "map").without(Fact::Listed);
     changed.plan.sources.iter_mut().for_each(|source| source.may_be_keys |= source.is_list);
     meaning::note_map(before, &mut changed);
     changed

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use indexmap::IndexSet;
 
+use super::number::is_missing;
 use crate::data::names::{plain, some_of};
 use crate::data::sources::MAX_CLASSES;
 use crate::error::{Result, bail, did_you_mean, ensure};
@@ -122,11 +123,13 @@ impl Categories {
     /// The sorted categories, and the code of each number that `add` gave. An unseen one has the code after the last.
     pub(super) fn finish(self) -> (Vec<String>, Vec<u32>) {
         let number = |name: &str| name.parse::<f64>().ok().filter(|it| it.is_finite());
-        let are_numbers = self.names.iter().all(|name| number(name).is_some());
+        let are_numbers = self.names.iter().all(|name| number(name).is_some() || is_missing(name));
         let mut order = Vec::from_iter(0..self.names.len());
         if self.allows_unseen.is_none() {
-            let key = |at: &usize| (number(&self.names[*at]).filter(|_| are_numbers), &self.names[*at]);
-            order.order_by(|a, b| key(a).partial_cmp(&key(b)).expect("the numbers are finite"));
+            let key = |at: &usize| {
+                (are_numbers.then(|| number(&self.names[*at]).unwrap_or(f64::INFINITY)), &self.names[*at])
+            };
+            order.order_by(|a, b| key(a).partial_cmp(&key(b)).expect("no number is NaN"));
         }
         let mut codes = vec![order.len() as u32; order.len() + 1];
         order.iter().zip(0..).for_each(|(number, code)| codes[*number] = code);

@@ -253,9 +253,9 @@ impl Whole {
     }
 }
 
-/// Of the words for a missing value, these are common names of classes, as in none, mild and severe, or + and -.
+/// Of the words for a missing value, these are common names of classes, as in none, mild and severe, + and -, or sodium.
 pub(super) fn may_be_a_class(cell: &str) -> bool {
-    cell.eq_ignore_ascii_case("none") || cell == "-"
+    cell.eq_ignore_ascii_case("none") || ["-", "Na", "Nan"].contains(&cell)
 }
 
 fn is_zero_padded(cell: &str) -> bool {

@@ -7,6 +7,7 @@ mod faults;
 mod gaps;
 mod labels;
 mod layout;
+mod notation;
 mod number;
 mod rounding;
 mod rows;
@@ -52,7 +53,7 @@ use crate::Result;
 /// | blank rows, or only delimiters | passed over, but in a file of one column `""` is a missing value | with `fill_missing` and no label, a row of empty cells is a sample, unless no value follows it |
 /// | missing values | an error: empty, `NA`, `N/A`, `NaN`, `null`, `None`, `?`, `-` | `fill_missing(value)`, `drop_missing()` |
 ///
-/// If no number in the file shows the decimal mark, `1,234` is an error, and so is `1.234` between semicolons. Units,
+/// If no number in the file shows the decimal mark, `1,234` is an error, and so is `1.234` between semicolons, or against a few cells with a decimal comma. Units,
 /// currencies, dates and other text in a feature are errors. Every row under the header is a sample, so remove a row of
 /// totals: `Total` in a column of text labels is a class like any other.
 ///

@@ -70,6 +70,7 @@ pub(super) struct Rows {
     record: ByteRecord,
     /// The encoding that was named, unless that is UTF-8.
     encoding: Option<&'static Encoding>,
+    has_tabs: bool,
 }
 
 /// Hands the parser a line at a time, to learn what it does not tell of a row: the line on which it
@@ -144,7 +145,7 @@ impl Rows {
         let lines = Lines { text, to_skip: csv.skip_lines, ended: 0, previous: 0, row: Span::default() };
         let reader =
             ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(lines);
-        Ok(Self { reader, record: ByteRecord::new(), encoding })
+        Ok(Self { reader, record: ByteRecord::new(), encoding, has_tabs: delimiter == b'\t' })
     }
 
     /// The next row that has a value.
@@ -187,6 +188,15 @@ impl Rows {
         ensure!(!swallowed_rows, Data, "a quote is opened and never closed");
         let mut row = Row { line: span.line, ..Row::default() };
         for cell in &self.record {
+            // Writers of tab-separated files often quote nothing.
+            if self.has_tabs && span.quotes > 0 {
+                let [tabs, lines] = [b'\t', b'\n'].map(|mark| cell.iter().filter(|it| **it == mark).count());
+                ensure!(
+                    tabs == 0 || tabs != lines * (self.record.len() - 1),
+                    Data,
+                    "a quote takes the next {lines} lines into one cell; remove it, or put the cell in quotes and double its own"
+                );
+            }
             // The decoder marks the bytes that it cannot read.
             let text =
                 str::from_utf8(cell).ok().filter(|it| self.encoding.is_none() || !it.contains('\u{fffd}'));

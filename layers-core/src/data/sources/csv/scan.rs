@@ -1,6 +1,6 @@
 //! Reads every row of a file into a table.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::categories::{Categories, likeness, require_short};
@@ -9,17 +9,18 @@ use super::columns::{Encoding, Feature, Notation};
 use super::faults::{Fault, Faults};
 use super::labels::{LabelColumn, Labels, may_be_a_class};
 use super::layout::Layout;
+use super::notation::{find_day_first, find_decimal};
 use super::number::{Decimal, is_missing, is_number};
 use super::rounding::Rounding;
 use super::rows::Row;
 use super::series::{Series, Spot};
 use super::table::Parsed;
-use super::time::{Times, readings_of};
+use super::time::Times;
 use super::{Columns, Csv, Table};
 use crate::data::names::plain;
 use crate::data::place::Place;
 use crate::data::sources::store::Spool;
-use crate::error::{Error, Result, bail, ensure, err};
+use crate::error::{Error, Result, ensure, err};
 
 pub(super) fn read_table(csv: &Csv) -> Result<Table> {
     let in_file = |error: Error| error.context(csv.path.display());
@@ -49,6 +50,8 @@ struct Scan<'a> {
     /// Of the rows that stay.
     lines: Vec<usize>,
     ids: Vec<String>,
+    /// The first spelling of each.
+    groups: HashMap<Option<u64>, String>,
     times: Times,
     series: Series,
     faults: Faults,
@@ -74,6 +77,7 @@ impl<'a> Scan<'a> {
             checksum: flate2::Crc::new(),
             lines: Vec::new(),
             ids: Vec::new(),
+            groups: HashMap::new(),
             times: Times::new(decimal, day_first),
             series: Series::default(),
             faults: Faults::new(csv.columns.is_some()),
@@ -137,7 +141,10 @@ impl<'a> Scan<'a> {
                 .extend(self.faults.read(at(column), |cell| Ok(require_short(cell).map(|()| cell.into())?)));
         }
         if let Some(column) = self.needed_group() {
-            self.faults.read(at(column), |cell| Ok(require_filled(cell)?));
+            self.faults.read(at(column), |cell| {
+                require_filled(cell)?;
+                Ok(require_one_spelling(cell, self.groups.entry(group).or_insert_with(|| cell.into()))?)
+            });
         }
         let time = chosen.time.and_then(|column| {
             self.faults
@@ -268,54 +275,6 @@ impl<'a> Scan<'a> {
     }
 }
 
-/// Reads until a feature proves the mark. A label or a time counts only if none does, since it may be text, and any
-/// other column only raises a doubt.
-fn find_decimal(csv: &Csv, layout: &Layout, chosen: &Chosen<'_>) -> Result<Decimal> {
-    match csv.decimal {
-        Some('.') => return Ok(Decimal::Point),
-        Some(',') => return Ok(Decimal::Comma),
-        Some(other) => bail!(Value, "a decimal mark must be '.' or ',', but got {other:?}"),
-        None => {}
-    }
-    let shown = |row: &Row, column: usize| row.cell(column).and_then(Decimal::shown_by);
-    let (mut by_feature, mut by_label, mut has_comma) = (None, None, false);
-    layout.for_each_row(csv, |row| {
-        let mut numbers = chosen.features.iter().filter(|(_, encoding)| *encoding == Encoding::Number);
-        by_feature = numbers.find_map(|(column, _)| shown(row, *column));
-        by_label = by_label
-            .or_else(|| chosen.labels.iter().chain(&chosen.time).find_map(|column| shown(row, *column)));
-        has_comma = has_comma
-            || row.cells().any(|it| it.contains(',') && Decimal::shown_by(it) == Some(Decimal::Comma));
-        Ok(by_feature.is_none())
-    })?;
-    let earlier = csv.columns.as_ref().and_then(|it| it.notation);
-    Ok(by_feature.or(by_label).unwrap_or(match earlier {
-        Some(Notation { delimiter, has_decimal_comma }) if delimiter == char::from(layout.delimiter) => {
-            if has_decimal_comma {
-                Decimal::Comma
-            } else {
-                Decimal::Point
-            }
-        }
-        // Another program wrote this file, and may have kept the earlier mark or not.
-        Some(Notation { has_decimal_comma: true, .. }) => Decimal::Unknown { likely_point: false },
-        // Semicolons are the delimiter of the countries that write 1.234 for 1234.
-        _ => Decimal::Unknown { likely_point: layout.delimiter != b';' && !has_comma },
-    }))
-}
-
-/// Reads until a date has only one reading, or a time is of another kind.
-fn find_day_first(csv: &Csv, layout: &Layout, chosen: &Chosen<'_>) -> Result<Option<bool>> {
-    let (Some(column), mut found @ None) = (chosen.time, csv.day_first) else { return Ok(csv.day_first) };
-    layout.for_each_row(csv, |row| {
-        let Some(cell) = row.cell(column).filter(|it| !is_missing(it)) else { return Ok(true) };
-        let [day_first, month_first] = readings_of(cell);
-        found = (day_first != month_first).then_some(day_first);
-        Ok(day_first && month_first)
-    })?;
-    Ok(found)
-}
-
 /// `None` for a missing value.
 fn number(cell: &str, decimal: Decimal) -> Result<Option<f64>, Fault> {
     match decimal.read(cell)? {
@@ -330,6 +289,16 @@ fn number(cell: &str, decimal: Decimal) -> Result<Option<f64>, Fault> {
 
 fn is_no_category(cell: &str) -> bool {
     is_missing(cell) && !may_be_a_class(cell)
+}
+
+fn require_one_spelling(cell: &str, first: &str) -> Result<()> {
+    ensure!(
+        cell == first || is_number(cell),
+        Data,
+        "`{cell:.40}` and `{first:.40}` look like one group; spell them alike, or if they are two, name the column in `id` \
+         and give `ids()` to `grouped`"
+    );
+    Ok(())
 }
 
 fn require_filled(cell: &str) -> Result<()> {

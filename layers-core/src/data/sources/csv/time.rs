@@ -48,13 +48,21 @@ pub(super) struct Times {
     day_first: Option<bool>,
     /// Whether the first is a date, and its line.
     first: Option<(bool, usize)>,
+    /// Whether the first time of day has a zone, and its line.
+    first_clock: Option<(bool, usize)>,
     /// For each of the `FORMATS`, while all cells fit it.
     dates: [Option<Dates>; FORMATS.len()],
 }
 
 impl Times {
     pub(super) fn new(decimal: Decimal, day_first: Option<bool>) -> Self {
-        Self { decimal, day_first, first: None, dates: FORMATS.map(|_| Some(Dates::new())) }
+        Self {
+            decimal,
+            day_first,
+            first: None,
+            first_clock: None,
+            dates: FORMATS.map(|_| Some(Dates::new())),
+        }
     }
 
     pub(super) fn add(&mut self, cell: &str, line: usize) -> Result<Time> {
@@ -80,6 +88,15 @@ impl Times {
             Data,
             "`{cell:.40}` is a {this}, but line {first_line} has a {first}; write all times in one way"
         );
+        if let Some((_, clock)) = cell.split_once(['T', ' ']).filter(|_| is_date) {
+            let has_zone = clock.contains(['+', '-', 'Z', 'U']);
+            let (had_zone, other) = *self.first_clock.get_or_insert((has_zone, line));
+            ensure!(
+                has_zone == had_zone,
+                Data,
+                "of `{cell:.40}` and the time in line {other}, only one has a time zone; write all times in one way"
+            );
+        }
         for (format, dates) in FORMATS.iter().zip(&mut self.dates) {
             match dates.as_mut().and_then(|dates| Some((dates, day_as(format, cell)?))) {
                 Some((dates, date)) => _ = dates.entry(date).or_insert_with(|| (time, line, cell.into())),

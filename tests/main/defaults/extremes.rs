@@ -1,0 +1,37 @@
+//! Operations on values at their edges. The expected ones are PyTorch's.
+
+use layers_core::prelude::*;
+
+use crate::common::{assert_fails, values};
+
+#[test]
+fn the_weight_of_a_loss_loses_no_gradient() -> Result<()> {
+    let (x, y) = (Tensor::from_vec(vec![0.5_f32, 2.0], [2])?, Tensor::ones([2])?);
+    let focal = |weight: fn(&Tensor) -> Tensor| {
+        grad(&x, |x| BceWithLogitsLoss::new().weight(&weight(x))?.call(&(x.clone(), y.clone())))
+    };
+    assert_fails(focal(Tensor::clone), &["gradient would be lost", "`detach`"]);
+    focal(Tensor::detach).map(drop)
+}
+
+#[test]
+fn a_point_at_infinity_is_the_farthest() -> Result<()> {
+    let points = Tensor::from_vec(vec![f32::INFINITY, 0.0, 3.0, 4.0], [2, 2])?;
+    assert_eq!(values(&Tensor::zeros([1, 2])?.cdist(&points, 2.0)?), [f32::INFINITY, 5.0]);
+    Ok(())
+}
+
+#[test]
+fn a_grid_of_nan_shows_in_what_is_sampled() -> Result<()> {
+    let grid = Tensor::from_vec(vec![f32::NAN, 0.0, 0.0, 0.0, 9.0, 0.0], [1, 1, 3, 2])?;
+    let sampled = values(&Tensor::ones([1, 1, 2, 2])?.grid_sample(&grid, "bilinear", "zeros", false)?);
+    assert!(sampled[0].is_nan() && sampled[1..] == [1.0, 0.0], "{sampled:?}");
+    Ok(())
+}
+
+#[test]
+fn a_divisor_is_not_rounded_to_a_half() -> Result<()> {
+    let x = Tensor::from_vec(vec![1_f32, 0.5], [2])?.to_dtype(DType::F16)?;
+    assert_eq!(values(&x.floor_divide(0.1)?.to_dtype(DType::F32)?), [9.0, 4.0]);
+    Ok(())
+}
