@@ -1,12 +1,14 @@
 //! Files that leave out the frozen parameters that were never trained, and hold a checksum of each instead.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 
 use super::archive::Archive;
 use super::compact::held_bytes;
 use crate::error::{Result, ensure, err};
-use crate::module::OldPaths;
-use crate::module::walk::Weight;
+use crate::module::walk::{Weight, weights};
+use crate::module::{Module, OldPaths};
 use crate::tensor::Tensor;
 
 pub(super) const LEFT_OUT_KEY: &str = "layers.left_out";
@@ -39,5 +41,25 @@ pub(super) fn pass_over(archive: &Archive, old: &OldPaths, weights: &mut Vec<Wei
              weights that the run began with"
         );
     }
+    Ok(())
+}
+
+/// Runs `load`, which restores a run. What that changes is not in the model that the run is given, so no later file may leave it out.
+pub(crate) fn noting_changes<M: Module + ?Sized>(
+    model: &mut M,
+    load: impl FnOnce(&mut M) -> Result<()>,
+) -> Result<()> {
+    let of_base = |model: &M| {
+        let mut all = weights(model.as_field());
+        all.retain(|it| it.is_param && it.slot.is_built() && !it.slot.is_altered());
+        all.iter().map(|it| Ok((it.slot.id(), checksum(&it.slot.values()?)?))).collect::<Result<HashSet<_>>>()
+    };
+    let before = of_base(model)?;
+    load(model)?;
+    let changed: HashSet<_> = of_base(model)?.difference(&before).map(|it| it.0).collect();
+    weights(model.as_field())
+        .iter()
+        .filter(|it| changed.contains(&it.slot.id()))
+        .for_each(|it| it.slot.set_altered(true));
     Ok(())
 }

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::divergence::require_finite_weights;
-use crate::checkpoint::{self, Extras, save_resumable};
+use crate::checkpoint::{self, Extras, noting_changes, save_resumable};
 use crate::data::{Dataset, Position, ReadDataset};
 use crate::error::{Error, Result, bail, ensure, err};
 use crate::module::build::{sizes_of, with_sizes};
@@ -301,7 +301,11 @@ impl<'a> TrainingState<'a> {
 
         let before = self.positions()?;
         let moved = self.seek(&state.positions).map_err(|error| stored.locate(error));
-        if let Err(error) = moved.and_then(|()| stored.file.restore(self.model)) {
+        let restored = moved.and_then(|()| match self.save_frozen {
+            true => stored.file.restore(self.model),
+            false => noting_changes(self.model, |model| stored.file.restore(model)),
+        });
+        if let Err(error) = restored {
             return self.seek(&before).and(Err(error));
         }
         for (optimizer, stepper) in self.optimizers.iter_mut().zip(steppers) {

@@ -262,3 +262,16 @@ fn restoring_keeps_a_freeze_unless_the_run_undid_it() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_resumed_run_never_leaves_out_what_it_has_trained() -> Result<()> {
+    let (folder, mut trained) = (tempfile::tempdir()?, net(0));
+    resumable(&mut trained, folder.path(), 1).save_frozen(false).fit()?;
+    let mut resumed = net(0);
+    resumed.freeze_matching("0")?;
+    resumable(&mut resumed, folder.path(), 2).save_frozen(false).fit()?;
+    let mut fresh = net(0);
+    fresh.load_weights(folder.path().join("latest.safetensors"))?;
+    assert_eq!(weights(&fresh), weights(&resumed));
+    Ok(())
+}
