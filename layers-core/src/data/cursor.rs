@@ -5,6 +5,7 @@ use std::iter::Peekable;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::digest::Content;
 use super::plan::Plan;
 use super::random::in_epoch;
 use super::samples::{Access, Samples};
@@ -14,7 +15,7 @@ use crate::tensor::{DatasetSeed, is_stream_temporary};
 /// Keeps a dataset's epoch and position. A source holds one, made with `Cursor::default()`.
 ///
 /// A clone stands before the first epoch, so a cloned dataset starts afresh.
-pub struct Cursor<T>(Mutex<State<T>>);
+pub struct Cursor<T>(Mutex<State<T>>, Content);
 
 pub(super) struct State<T> {
     pub(super) epoch: Option<u64>,
@@ -44,6 +45,16 @@ impl<T> Cursor<T> {
             return open();
         }
         in_epoch(self.seed().value, epoch, open)
+    }
+
+    /// Has the `samples` of a source whose content is unknown be known by this cursor, which its clones share.
+    pub(super) fn identifying(&self, mut samples: Samples<T>) -> Samples<T> {
+        if let ([source], Access::Indexed(..)) = (&mut samples.plan.sources[..], &samples.access)
+            && source.contents.is_empty()
+        {
+            source.contents.push(self.1.clone());
+        }
+        samples
     }
 
     /// A dataset takes its seed when it is first opened, and again once the thread has been seeded.
@@ -95,13 +106,16 @@ impl<T: Send + 'static> OpenEpoch<T> {
 
 impl<T> Default for Cursor<T> {
     fn default() -> Self {
-        Self(Mutex::new(State { epoch: None, pos: 0, open: None, seed: None, is_restored: false }))
+        Self(
+            Mutex::new(State { epoch: None, pos: 0, open: None, seed: None, is_restored: false }),
+            Content::new(|_| None),
+        )
     }
 }
 
 impl<T> Clone for Cursor<T> {
     fn clone(&self) -> Self {
-        Self::default()
+        Self(Self::default().0, self.1.clone())
     }
 }
 

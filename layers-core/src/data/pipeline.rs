@@ -55,7 +55,10 @@ pub(super) fn opener<D: Dataset + 'static>(dataset: D) -> Opener<D::Item> {
     // Ends an epoch that is under way, with its workers.
     dataset.cursor().state().open = None;
     let dataset = Mutex::new(dataset);
-    Arc::new(move |epoch| dataset.lock().samples(epoch))
+    Arc::new(move |epoch| {
+        let dataset = dataset.lock();
+        dataset.samples(epoch).map(|samples| dataset.cursor().identifying(samples))
+    })
 }
 
 impl<T: Send + 'static> Dataset for Pipeline<T> {
@@ -76,7 +79,7 @@ impl<T: Send + 'static> Dataset for Pipeline<T> {
 
 impl<T> Clone for Pipeline<T> {
     fn clone(&self) -> Self {
-        Self { name: self.name.clone(), open: self.open.clone(), cursor: Cursor::default() }
+        Self { name: self.name.clone(), open: self.open.clone(), cursor: self.cursor.clone() }
     }
 }
 

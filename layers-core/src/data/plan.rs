@@ -215,6 +215,15 @@ impl Plan {
         }
     }
 
+    /// Whether both take the same steps, some of them seeded, on the very same sources.
+    pub(super) fn is_clone_of(&self, other: &Self) -> bool {
+        let contents = |plan: &Self| Vec::from_iter(plan.sources.iter().flat_map(|it| it.contents.clone()));
+        self.seeded_steps > 0
+            && self.recipe == other.recipe
+            && contents(self).iter().zip(&contents(other)).all(|(a, b)| a.is(b))
+            && !contents(self).is_empty()
+    }
+
     /// Whether a random split must keep some samples together.
     pub(super) fn has_relatives(&self) -> bool {
         self.is(Fact::Grouped) || self.is(Fact::SharedIds)

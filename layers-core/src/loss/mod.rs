@@ -156,5 +156,5 @@ fn paired(
     unify_all(&input.shape(), &target.shape(), misfit)?;
     ensure!(target.dtype() == dtype, DType, name =>
         "got {dtype} input with a target of {}; {}", target.dtype(), advice::convert("the target", dtype));
-    input.widened(name, |input| formula(input, &target.to_dtype(input.dtype())?))
+    input.widened(name, |input| formula(input, &target.presumed_samples_in_a_loop().to_dtype(input.dtype())?))
 }

@@ -70,8 +70,8 @@ impl Tensor {
         }
     }
 
-    /// Whether this is the plain 0 that a closure gives where it has found a count of 0.
-    pub(crate) fn stands_for_nothing(&self) -> bool {
-        was_read(0.0) && self.plain_number() == Some(0.0)
+    /// For a loss's target. In a loss closure the batch is marked, so anything else is no batch's.
+    pub(crate) fn presumed_samples_in_a_loop(&self) -> Self {
+        if edit(|_| ()).is_some() { self.clone() } else { self.presumed_samples() }
     }
 }

@@ -361,7 +361,8 @@ impl Formula {
         let is_zero = |it: &Term| {
             it.element().is_some_and(|it| it.and_then(|it| it.item::<f64>()).is_ok_and(|it| it == 0.0))
         };
-        if self.is_guarded_by(divisor, 1.0) && is_zero(&self.terms[0]) {
+        let may_be_length = self.counts[0] == 1 && was_length_read();
+        if !may_be_length && self.is_guarded_by(divisor, 1.0) && is_zero(&self.terms[0]) {
             return Self { may_have_sample: self.counts[0] == 1, ..self.emptied() };
         }
         // A sum has one count, so a likelier one shows the earlier numbers to be constants.
@@ -452,7 +453,10 @@ impl Formula {
             Origin::Pooled(formulas) => return formulas.get(index).cloned(),
             Origin::Samples(_) | Origin::Mixed(_) => Self::averaged(operand),
             _ if operand.has_gradient() => Self::term(TermKind::OfWeights, operand),
-            _ => Self::term(TermKind::Number, operand),
+            _ => {
+                let term = Term { is_suspect: was_length_read(), ..Term::of(1.0, Some(operand)) };
+                Self::of_term(TermKind::Number, term, false)
+            }
         };
         Some(formula.at(index))
     }

@@ -42,7 +42,9 @@ impl Tensor {
 
     /// The number of elements.
     #[doc(alias = "nelement")]
+    #[track_caller]
     pub fn numel(&self) -> Dim {
+        self.note_sizes(|_| true);
         self.0.shape.numel()
     }
 

@@ -159,7 +159,9 @@ enum Data {
 impl Tensor {
     /// The sizes of the axes.
     #[doc(alias = "size")]
+    #[track_caller]
     pub fn shape(&self) -> Shape {
+        self.note_sizes(|_| true);
         self.0.shape.clone()
     }
 

@@ -42,7 +42,7 @@ pub(super) const VALIDATION: &str = "val_";
 /// | a loss given `Scores::summed()` | a sum, whatever it is |
 ///
 /// A batch with nothing to score, such as one whose labels are all ignored, counts for nothing and takes no step. Nor does
-/// one whose closure finds a count of 0, with `item` or by selecting, and then gives 0, `sum * 0` or `sum / 1`. Where a closure gives its batches
+/// one whose closure finds a count of 0, with `item` or by selecting, and then gives `sum * 0` or `sum / count.max(1)`. A plain 0 is a score like any other. Where a closure gives its batches
 /// other formulas, each weighs by its length.
 ///
 /// A plain number does not show whether it is a count or a constant, so the batches of an epoch decide. One that changes
@@ -53,7 +53,7 @@ pub(super) const VALIDATION: &str = "val_";
 /// |---|---|
 /// | a sum's divisor that is a multiple of `n`, or that the closure read with `item` | a count |
 /// | a sum's factor of three or more digits that is a round number over `n`, such as `0.5 / 64`, or a metric's `100 / n` | one over a count |
-/// | any other divisor or factor of a lone sum, if the closure has read `n` with `dim`, `dims` or `sizes` | in doubt |
+/// | if the closure has read `n` from a tensor: any other divisor or factor of a lone sum, and a mean's factor or divisor that is `n` or its number of elements, but for 100 | in doubt |
 /// | a sum's whole factor or half, or any number of a sum that is then added to a sum or divided by a count | a constant |
 /// | a sum's shorter factor that equals `1 / n`, `0.5 / n` or `100 / n`, such as `0.1` in batches of 10, the divisors `n - 1` and `n + 1`, and one that is the number of all samples | neither: it is in doubt |
 /// | a sum's whole divisor that is `n / 2`, or more and of several digits, such as a number of pairs | in doubt |
@@ -84,7 +84,7 @@ pub struct Scores {
 impl Scores {
     /// The number that training makes smaller.
     pub fn new(loss: Tensor) -> Self {
-        Self { count: loss.stands_for_nothing().then_some(0), loss, metrics: Vec::new(), is_summed: false }
+        Self { loss, metrics: Vec::new(), count: None, is_summed: false }
     }
 
     /// Adds a number that is reported and has no gradient: a tensor, or a [`Metric`].

@@ -19,7 +19,7 @@ pub(super) struct Tally {
     repeated: Vec<Option<Repeated>>,
     #[serde(default)]
     batches: usize,
-    /// The terms that are a mean's factor, and equal the length of every batch.
+    /// The terms that scale a mean, and equal the length of every batch, or the number of its elements.
     #[serde(default)]
     length_factors: Vec<usize>,
     /// As [`Formula::is_opaque`].
@@ -81,11 +81,13 @@ impl Tally {
         let is_factor = |at: usize| {
             matches!(
                 formula.steps[at..],
-                [Step::Term { kind: TermKind::Number, .. }, Step::Mul | Step::Term { .. }, ..]
+                [Step::Term { kind: TermKind::Number, .. }, Step::Mul | Step::Div | Step::Term { .. }, ..]
             )
         };
         let length_factors = places.enumerate().filter_map(|(term, (at, _))| {
-            (formula.degree == 0.0 && terms[term] == formula.counts[0] as f64 && is_factor(at))
+            // Weights of 1 and 2, and percentages, are too common to be doubted.
+            let is_length = formula.counts.iter().any(|&it| it > 2 && it != 100 && terms[term] == it as f64);
+            (formula.degree == 0.0 && is_length && formula.terms[term].is_suspect && is_factor(at))
                 .then_some(term)
         });
         let tally = Self {
@@ -203,10 +205,14 @@ impl Tally {
         let may_be_size = self.summed > 0.0 && self.kinds().zip(&self.repeated).any(is_size);
         let [once, each] = [self, &self.with_each_addend()].map(|it| it.at(None, 0.0).0);
         let may_grow = (once - each).abs() > 1e-5 * once.abs();
+        let is_rescaled = self.batches > 1 && self.summed > 0.0 && !self.length_factors.is_empty();
         ensure!(
-            !may_be_size && !may_grow && self.constants().all(|(_, _, is_in_doubt)| !is_in_doubt),
+            !may_be_size
+                && !may_grow
+                && !is_rescaled
+                && self.constants().all(|(_, _, is_in_doubt)| !is_in_doubt),
             Value,
-            "a plain number scales a sum in it or is added to one, and batches of one length do not show whether that is a \
+            "a plain number scales a sum or a mean in it, or is added to a sum, and batches of one length do not show whether that is a \
              constant or comes from their length; for a mean, divide by the size itself, in a step of its own, or {COUNT_OR_SUM}"
         );
         Ok(())
@@ -215,10 +221,8 @@ impl Tally {
     /// For the loss of many steps that each combined batches. They took each sum's divisor for a count and each
     /// mean's factor for a constant, which these batches must bear out.
     pub(super) fn require_known_scale(&self) -> Result<()> {
-        // Weights of 1 and 2 are too common to be doubted.
-        let is_rescaled = !self.length_factors.is_empty() && self.length > 2.0 * self.batches as f64;
         ensure!(
-            !is_rescaled && self.constants().next().is_none(),
+            self.length_factors.is_empty() && self.constants().next().is_none(),
             Gradient,
             "the loss scales a sum or a mean by a plain number that may be a constant or a count, and a step on several \
              batches differs with that; {COUNT_OR_SUM}"

@@ -437,3 +437,13 @@ fn a_scale_is_not_fitted_on_the_first_of_each_list() -> Result<()> {
     assert_eq!(Standardize::fit(&rows.windows(6).collate())?.mean().tensor()?.to_vec::<f32>()?, [19.0, 20.0]);
     Ok(())
 }
+
+#[test]
+fn a_series_that_lacks_most_days_still_goes_by_days() -> Result<()> {
+    let days = [0, 1, 2, 4, 6, 9, 11, 12, 15, 17, 21];
+    let text = days.iter().fold("t,x\n".to_owned(), |text, day| format!("{text}{day},{day}\n"));
+    let table = read_with(text, |csv| csv.time("t").max_gap(0))?;
+    let windows = all(&mut table.features().windows(2).collate());
+    assert_eq!(Vec::from_iter(windows.iter().map(as_f64)), [[0.0, 1.0], [1.0, 2.0], [11.0, 12.0]]);
+    Ok(())
+}

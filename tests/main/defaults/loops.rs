@@ -256,3 +256,13 @@ fn a_step_needs_something_to_train() -> Result<()> {
     assert_fails(Sgd::new(0.1).step_with(&mut model, loss), &["no parameter to train", "`unfreeze`"]);
     Ok(())
 }
+
+#[test]
+fn a_metric_adds_up_a_regression_loss() -> Result<()> {
+    let mut total = Metric::default();
+    for (count, error) in [(3, 1.0), (1, 3.0)] {
+        total.add(mse_loss(&Tensor::full([count, 2], error)?, &Tensor::zeros([count, 2])?)?)?;
+    }
+    assert_eq!(total.value(), 3.0);
+    Ok(())
+}

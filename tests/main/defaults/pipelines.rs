@@ -366,3 +366,22 @@ fn a_last_filter_hides_no_overlap() -> Result<()> {
     assert_fails(fit([0, 1]), &["are also trained on"]);
     fit([0, 0])
 }
+
+#[test]
+fn a_source_of_the_users_own_is_known_by_its_clones() -> Result<()> {
+    let data = layers_core::data::from_fn(40, |at| Ok((Tensor::full([3], at as f64)?, at as i64 % 2)));
+    let fit = |seeds: [u64; 2]| {
+        let (train, held) = (data.clone().split(0.3, seeds[0])?.0, data.clone().split(0.3, seeds[1])?.1);
+        let mut model = net(0);
+        let trainer = Trainer::new(&mut model, Sgd::new(0.1), train.batch(7).collate(), score);
+        trainer.validation(held.batch(8).collate()).quiet(true).fit().map(drop)
+    };
+    assert_fails(fit([0, 1]), &["are also trained on"]);
+    fit([0, 0])
+}
+
+#[test]
+fn a_clone_in_a_chain_draws_numbers_of_its_own() {
+    let drawn = numbers(20).map_seeded(0, |_, random| Ok(random.below(1 << 30) as u64));
+    assert_eq!(distinct(all(&mut drawn.clone().chain(drawn))), 40);
+}

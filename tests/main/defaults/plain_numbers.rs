@@ -218,12 +218,7 @@ fn a_count_that_was_read_with_item_is_followed() -> Result<()> {
         let kept = errors.masked_select(&batch.0.select(1, 0)?.gt(0.95)?)?;
         if kept.dim(0)? == 0 { errors.sum(..)? * 0.0 } else { kept.mean(..) }
     };
-    let zero: Loss = |model, batch| {
-        sparse(model, batch)
-            .and_then(|(sum, count)| if count == 0 { Ok(Tensor::scalar(0.0)) } else { sum / count })
-    };
-    for (loss, size) in [losses[0], losses[1], selected, zero].into_iter().flat_map(|it| [(it, 1), (it, 23)])
-    {
+    for (loss, size) in [losses[0], losses[1], selected].into_iter().flat_map(|it| [(it, 1), (it, 23)]) {
         assert_near("a guard", &epoch([47, size, 47], 0.01, loss)?, &epoch([47, 47, 1], 0.01, loss)?, 1e-9);
     }
     let two_tasks: Loss = |model, batch| entropy(model, batch)? + guarded(model, batch)?;
@@ -261,5 +256,37 @@ fn a_metric_of_one_sample_may_be_zero() -> Result<()> {
         Ok(Scores::new(squares(model, batch)?.mean(..)?).metric("share", (hits / length(batch)?)?))
     })?;
     assert_near("the share", &[scores["share"]], &[3.0 / 11.0], 1e-12);
+    Ok(())
+}
+
+#[test]
+fn a_score_of_zero_is_no_empty_batch() -> Result<()> {
+    let losses: [Loss; 2] = [
+        |_, batch| {
+            let hits = batch.1.eq(1)?.sum(..)?.item::<i64>()?;
+            Ok(Tensor::scalar(hits as f64 / length(batch)?))
+        },
+        |_, (x, y)| y.masked_select(&y.eq(1)?)?.to_dtype(DType::F64)?.sum(..)? / x.dim(0)?,
+    ];
+    for (loss, size) in losses.into_iter().flat_map(|it| [(it, 1), (it, 2), (it, 5)]) {
+        assert_near("the share", &[scored(size, loss)?], &[3.0 / 11.0], 1e-12);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_mean_times_the_length_is_a_sum_or_in_doubt() -> Result<()> {
+    let losses: [Loss; 3] = [
+        |model, batch| squares(model, batch)?.mean(..)? * batch.0.dim(0)?,
+        |model, batch| squares(model, batch)?.mean(..)? * batch.0.numel(),
+        |model, batch| squares(model, batch)?.mean(..)? / batch.0.shape()[0],
+    ];
+    for loss in losses {
+        assert_fails(epoch([32, 8, 1], 0.01, loss), &["validation", "their length"]);
+        assert_fails(epoch([32, 8, 4], 0.01, loss), &["a constant or a count"]);
+        assert_near("uneven", &epoch([29, 8, 1], 1e-15, loss)?, &epoch([29, 29, 1], 1e-15, loss)?, 1e-9);
+    }
+    let typed: Loss = |model, batch| entropy(model, batch)? + (squares(model, batch)?.mean(..)? * 8)?;
+    assert_near("a weight", &epoch([32, 8, 4], 0.01, typed)?, &epoch([32, 32, 1], 0.01, typed)?, 1e-9);
     Ok(())
 }

@@ -28,11 +28,14 @@ pub(in crate::data) fn chain<T: Send + 'static>(
     let second = opener(second);
     Pipeline::adapt("Chain", first, move |first, epoch| {
         let count = first.plan.sources.len();
+        let second = second(epoch)?;
+        // A clone has the same seeds, but is there to be augmented in another way.
+        let is_clone = first.plan.is_clone_of(&second.plan);
         let after_first = move |mut task: Task<T>| {
             task.origin.row.source += count;
-            task.copy(1)
+            if is_clone { task.drawn(1) } else { task.copy(1) }
         };
-        let (first, second) = (first.map_tasks(|it| it.copy(0)), second(epoch)?.map_tasks(after_first));
+        let (first, second) = (first.map_tasks(|it| it.copy(0)), second.map_tasks(after_first));
         let size = first.size().zip(second.size()).and_then(|(a, b)| a.checked_add(b));
         let meanings = meaning::chain(&first.plan.meanings, &second.plan.meanings)?;
         let mut plan = first.plan.join("chain", second.plan);

@@ -34,7 +34,7 @@ pub(super) enum Kind {
 
 #[located]
 impl Metric {
-    /// Takes in a batch's score: another `Metric`, or a tensor such as [`accuracy`](super::accuracy) and `cross_entropy` give.
+    /// Takes in a batch's score: another `Metric`, or a tensor such as [`accuracy`](super::accuracy), `cross_entropy` and `mse_loss` give.
     #[doc(alias = "update")]
     pub fn add(&mut self, score: impl IntoMetric) -> Result<()> {
         match score.reading() {
@@ -43,7 +43,8 @@ impl Metric {
                 if score.formula().is_none() {
                     bail!(
                         Value,
-                        "this number does not tell how many samples it is of; use `evaluate`, which follows that for any formula of a batch"
+                        "this number does not tell how many samples it is of; use `evaluate`, which follows that for any formula of a \
+                         batch, or add up its `item()` times the batch's length yourself"
                     );
                 }
                 Scores::new(score).read(&[])?.0.values().try_for_each(|other| self.merge(other))

@@ -37,7 +37,7 @@ impl Gaps {
         for series in steps.chunk_by(|a, b| a.group == b.group) {
             let mut lengths = Vec::from_iter(series.iter().map(Step::length));
             lengths.order_by(f64::total_cmp);
-            let usual = lengths[(lengths.len() - 1) / 2];
+            let usual = usual_of(&lengths);
             let count = lengths.iter().filter(|it| (**it - usual).abs() <= STEADY * usual).count();
             (alike, unlike) = (alike + count - 1, unlike + lengths.len() - count);
             for step in series.iter().filter(|it| it.length() > (1.5 + STEADY) * usual) {
@@ -48,6 +48,15 @@ impl Gaps {
         }
         Self { found, is_steady: alike > 0 && alike >= unlike }
     }
+}
+
+/// The median of these sorted `lengths`, unless so many rows are missing from a finer grid that it spans several steps.
+fn usual_of(lengths: &[f64]) -> f64 {
+    let [short, median] = [10, 2].map(|part| lengths[(lengths.len() - 1) / part]);
+    let is_on_grid = |it: &&f64| (**it / short - (**it / short).round()).abs() <= STEADY;
+    let is_sparse =
+        median > 1.5 * short && 10 * lengths.iter().filter(is_on_grid).count() >= 9 * lengths.len();
+    if is_sparse { short } else { median }
 }
 
 /// The times of the week at which a table has rows.
