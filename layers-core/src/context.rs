@@ -14,6 +14,8 @@ pub(crate) enum Key {
     Graph,
     /// What comparisons of unknown sizes have assumed during it.
     Compared,
+    /// Whether it has gone on without the number of an unknown size.
+    Unanswered,
     /// The gradient recordings that are open.
     Recordings,
     /// What the calls that `Recompute` will repeat have read and drawn.

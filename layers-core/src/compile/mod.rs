@@ -54,6 +54,7 @@ pub trait Compile<In: Tensors, Out: Tensors>: Forward<In, Out> {
             let (trace, output) = Trace::with_output(self, input)?;
             let outline = Outline::of(input);
             check(&trace, &outline, &Outline::of(&output))?;
+            trace.require_stateless(self, input)?;
             let refusals = refusals(&trace.inputs, &|inputs| self.call(&refill(input, inputs)).map(drop));
             let plan = |trace, may_scale| Scope::real(|| build::plan(self.as_field(), trace, may_scale));
             let ((plan, listing), output) = match plan(trace, true)? {
@@ -181,8 +182,9 @@ fn refusals(inputs: &[Tensor], call: &dyn Fn(&[Tensor]) -> Result<()>) -> Vec<(u
 /// | `compile` | a model whose dropout or batch norm is in training mode | call `eval()` |
 /// | | a model on a GPU, or one that is not built | `set_device(Device::Cpu)`, or `build` |
 /// | | a `forward` that reads its input's values, as `item` does | write it with tensors: `where_cond` for an `if` |
-/// | | a `forward` that asks `is_symbolic()`, or seeds random numbers | use `if_real`; draw fixed numbers in the constructor |
+/// | | a `forward` that asks `is_symbolic()` or an unknown `Dim`'s `get_static()`, or seeds random numbers | use `if_real`; draw fixed numbers in the constructor |
 /// | | a `forward` that updates a buffer in evaluation | update it only in training |
+/// | | a `forward` that keeps a tensor for its next call | take it as an input and give it back |
 /// | | an output that holds anything but tensors and fixed values | return tensors |
 /// | `call` | other sizes, dtypes, plain values, lengths of lists or sides of an `Option` than were compiled for | name the size, or compile a plan for each |
 /// | | sizes that break one of the plan's conditions | the message names the layer |

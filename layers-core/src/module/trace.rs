@@ -1,10 +1,13 @@
 //! A symbolic call, recorded with the cells that made each operation.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::ops::Range;
 
+use super::field::{Field, View};
+use super::walk::walk;
 use super::{Call, Forward, Observer, observe};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::tensor::{self, Graph, Scope, Tensor, Tensors, fresh_id};
 
 pub(crate) struct Trace {
@@ -46,6 +49,34 @@ impl Trace {
         let output = output?;
         let (inputs, outputs) = (tensor::list(&input), tensor::list(&output));
         Ok((Self { graph, calls: recorder.calls.take(), inputs, outputs }, output))
+    }
+
+    /// Refuses a `model` whose next call would read what this one has computed from its input.
+    pub(crate) fn require_stateless<In: Tensors, Out: Tensors>(
+        &self,
+        model: &(impl Forward<In, Out> + ?Sized),
+        input: &In,
+    ) -> Result<()> {
+        // A failure has no graph to look at, and is the next real call's to report.
+        let next = may_keep_tensors(model.as_field()).then(|| Self::of(model, input).ok()).flatten();
+        next.map_or(Ok(()), |next| self.require_unread_by(&next))
+    }
+
+    fn require_unread_by(&self, next: &Self) -> Result<()> {
+        let mut own: HashSet<u64> = self.inputs.iter().filter_map(Tensor::symbol).collect();
+        let is_among = |it: &Tensor, ids: &HashSet<u64>| it.symbol().is_some_and(|id| ids.contains(&id));
+        for node in &self.graph.nodes {
+            let is_of_input = node.inputs.iter().any(|it| is_among(it, &own));
+            own.extend(node.output.symbol().filter(|_| is_of_input));
+        }
+        let mut read = next.graph.nodes.iter().flat_map(|it| &it.inputs).chain(&next.outputs);
+        ensure!(
+            !read.any(|it| is_among(it, &own)),
+            Value,
+            "`forward` keeps a tensor in a skipped field for its next call, and neither a plan nor an ONNX model keeps state; \
+             take it as an input and give it back, as with a `KvCache`"
+        );
+        Ok(())
     }
 
     /// For each node, the position in [`calls`](Self::calls) of the innermost call that made it.
@@ -93,4 +124,19 @@ impl Observer for Recorder {
         (traced.nodes.end, traced.outputs) = (Graph::position(), outputs.to_vec());
         Ok(())
     }
+}
+
+/// Whether one of the user's cells skips a field whose type is not all of the standard library's.
+fn may_keep_tensors(model: &dyn Field) -> bool {
+    let is_foreign =
+        |path: &str| path.split_once("::").is_some_and(|(from, _)| !["core", "alloc", "std"].contains(&from));
+    let mut found = false;
+    walk(model, &mut |_, field, view| {
+        if matches!(view, View::Cell(cell) if cell.info.origin().is_some()) {
+            field.field_skipped(&mut |it| {
+                found |= it.type_name.split(['<', ' ', '(', '[', '&']).any(is_foreign)
+            });
+        }
+    });
+    found
 }

@@ -68,7 +68,8 @@ use crate::tensor::{Tensors, field_names};
 /// | the model is in training mode | call `eval()` |
 /// | `forward` updates a `Buffer` in evaluation mode | update it in training mode only, or `freeze` it |
 /// | `forward` reads data, with `item` or `to_vec` | compute with tensors, as `where_cond` does |
-/// | `forward` asks `is_symbolic()` | put checks and logging in `if_real` |
+/// | `forward` keeps a tensor for its next call | take it as an input and give it back |
+/// | `forward` asks `is_symbolic()`, or `get_static()` of an unknown `Dim` | put checks and logging in `if_real` |
 /// | `forward` seeds random numbers | draw them in the constructor, into a `Buffer` |
 /// | `forward` reads `Padded::lengths` | use `padded.mask().sum(1)?` |
 /// | `forward` took two sizes to differ, and an operation needs them equal | give them one name in the input |
@@ -92,6 +93,7 @@ pub trait ExportOnnx<In: Tensors, Out: Tensors>: Forward<In, Out> {
             return refuse_training(self.named_modules());
         }
         let (trace, output) = Trace::with_output(self, input)?;
+        trace.require_stateless(self, input)?;
         let (graph, weights) =
             model::convert(self.as_field(), &trace, [field_names(input), field_names(&output)], options)?;
         write::write(path.as_ref(), graph, metadata::of(self.as_field())?, &weights, options.external_data)

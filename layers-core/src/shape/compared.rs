@@ -9,6 +9,9 @@ use crate::context::{Key, Part};
 /// Present while a symbolic call is recorded, whose graph takes what gathers here.
 pub(crate) const COMPARED: Part<Option<Vec<Condition>>> = Part::new(Key::Compared);
 
+/// Whether the user has asked for the number of an unknown size, and may have gone on without it.
+pub(crate) const WAS_UNANSWERED: Part<bool> = Part::new(Key::Unanswered);
+
 /// Whether each size is its partner. If only data could tell, notes that some were taken to differ.
 pub(super) fn are_equal(left: &[Dim], right: &[Dim]) -> bool {
     if left.len() != right.len() {

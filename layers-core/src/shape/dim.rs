@@ -7,11 +7,13 @@ use std::ops::{Add, Div, Mul, Rem, Sub};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::compared::WAS_UNANSWERED;
 use super::compared::are_equal;
 use super::expression::{self, Atom, Expression, Function};
 use super::numbering::Lowest;
 use super::{Bindings, simplify};
 use crate::error::{Result, bail, err};
+use crate::line::Line;
 
 /// The size of one axis: a known number, or a formula over unknown sizes.
 ///
@@ -72,9 +74,16 @@ impl Dim {
         Self(Size::Anonymous(fresh_id()))
     }
 
-    /// The size, if it is known without data.
+    /// The size, if it is known without data. A `forward` that gets `None` is neither compiled nor exported, since a real
+    /// call may compute something else.
+    #[track_caller]
+    #[inline]
     pub fn get_static(self) -> Option<usize> {
-        self.constant().and_then(|size| usize::try_from(size).ok())
+        let size = self.constant().and_then(|size| usize::try_from(size).ok());
+        if size.is_none() && Line::is_called_directly() {
+            WAS_UNANSWERED.replace(true);
+        }
+        size
     }
 
     /// The size, given values for the unknown sizes that it mentions.

@@ -12,7 +12,7 @@ mod simplify;
 mod text;
 
 pub use bindings::Bindings;
-pub(crate) use compared::COMPARED;
+pub(crate) use compared::{COMPARED, WAS_UNANSWERED};
 pub use condition::Condition;
 pub(crate) use condition::Relation;
 pub use dim::Dim;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{Op, Tensor};
 use crate::context::{Key, Part};
 use crate::error::{Error, ErrorKind, Result};
-use crate::shape::{COMPARED, Condition, Dim};
+use crate::shape::{COMPARED, Condition, Dim, WAS_UNANSWERED};
 
 const GRAPH: Part<Option<Graph>> = Part::new(Key::Graph);
 
@@ -45,7 +45,13 @@ pub(crate) fn record<T>(run: impl FnOnce() -> T) -> (T, Graph) {
     #[inline(never)]
     fn compiled_once(run: &mut dyn FnMut()) -> Graph {
         let run = || {
-            run();
+            if WAS_UNANSWERED.during(false, run).1 {
+                Graph::note_hidden_step(
+                    ErrorKind::Symbolic,
+                    "`forward` asks `get_static()` of an unknown size, so the graph would lack whatever a call does with the \
+                     number; compute with the `Dim`, as in `t.min(1024)`, put checks in `x.if_real(|x| ..)?`, or make the size known",
+                );
+            }
             Graph::edit(|_| ());
         };
         COMPARED

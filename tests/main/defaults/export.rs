@@ -311,3 +311,40 @@ fn a_forward_that_a_graph_cannot_repeat_is_neither_compiled_nor_exported() -> Re
     assert_fails(checked.call(&(negative, ones)), &["negative"]);
     Ok(())
 }
+
+#[test]
+fn a_forward_that_remembers_is_neither_compiled_nor_exported() -> Result<()> {
+    #[derive(Cell)]
+    struct Running {
+        reads: bool,
+        #[cell(skip, default)]
+        last: std::sync::Mutex<Option<Tensor>>,
+    }
+    impl Forward for Running {
+        fn forward(&self, x: &Tensor) -> Result<Tensor> {
+            let last = self.last.lock().unwrap().replace((x * 2)?).filter(|_| self.reads);
+            last.map_or_else(|| x + 1, |last| x + last)
+        }
+    }
+    let (folder, x) = (tempfile::tempdir()?, Tensor::symbolic([2]));
+    let new = |reads| Running { reads, last: None.into() };
+    assert_fails(new(true).compile(&x).map(drop), &["for its next call", "`KvCache`"]);
+    assert_fails(new(true).export_onnx(&x, folder.path().join("a.onnx")), &["for its next call"]);
+    assert_eq!(new(false).compile(&x)?.call(&Tensor::ones([2])?)?.to_vec::<f32>()?, [2.0; 2]);
+    Ok(())
+}
+
+#[test]
+fn a_branch_on_a_size_that_is_not_known_is_not_exported() -> Result<()> {
+    let cropped = Lambda::new(|x: &Tensor| match x.dim(0)?.get_static() {
+        Some(length @ 4..) => x.narrow(0, length - 3, 3),
+        _ => Ok(x.clone()),
+    });
+    assert_fails(
+        cropped.compile(&Tensor::symbolic(shape!["n"])).map(drop),
+        &["`get_static()`", "`t.min(1024)`"],
+    );
+    assert_eq!(cropped.summary(&Tensor::symbolic(shape!["n"]))?.multiply_adds(), 0);
+    assert_eq!(cropped.compile(&Tensor::symbolic([5]))?.call(&Tensor::ones([5])?)?.sizes()?, [3]);
+    Ok(())
+}
