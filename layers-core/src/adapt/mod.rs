@@ -4,6 +4,7 @@ mod base;
 mod lora;
 mod norms;
 mod peft;
+mod peft_config;
 mod quantize;
 
 use std::any::Any;

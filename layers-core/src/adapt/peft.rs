@@ -6,11 +6,10 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytes;
 use indexmap::{IndexMap, IndexSet};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::base::{self, SAMPLES};
-use super::lora::DEFAULT_ALPHA;
+use super::peft_config::Config;
 use super::{Lora, Named, parameters, put_back, replace, require_unshared};
 use crate::checkpoint::{read_tensors, write_tensors};
 use crate::error::{Error, Result, bail, did_you_mean, ensure, err};
@@ -30,33 +29,6 @@ const WEIGHTS: &str = "adapter_model.safetensors";
 const PREFIX: &str = "base_model.model";
 /// PEFT puts a cell that it adapts under this name.
 const WRAPPED: &str = "base_layer";
-/// Options that change what an adapter computes, in ways that ours do not. So do new variants, whose options are called
-/// `use_*` or `*_config`, but for those that are harmless.
-const UNSUPPORTED: [&str; 5] = [
-    "alora_invocation_tokens",
-    "layer_replication",
-    "lora_bias",
-    "target_parameters",
-    "trainable_token_indices",
-];
-const HARMLESS: [&str; 5] =
-    ["corda_config", "eva_config", "loftq_config", "megatron_config", "runtime_config"];
-
-#[derive(Deserialize)]
-struct Config {
-    peft_type: String,
-    peft_version: Option<String>,
-    lora_alpha: Option<f64>,
-    #[serde(default)]
-    alpha_pattern: IndexMap<String, f64>,
-    #[serde(default)]
-    use_rslora: bool,
-    #[serde(default)]
-    init_lora_weights: Value,
-    modules_to_save: Option<Vec<String>>,
-    #[serde(flatten)]
-    others: BTreeMap<String, Value>,
-}
 
 impl Named<'_> {
     fn owner(&self) -> &str {
@@ -357,69 +329,4 @@ fn adapted(
         "it holds no adapter"
     );
     Ok(new)
-}
-
-impl Config {
-    fn check(&self) -> Result<()> {
-        ensure!(
-            self.peft_type == "LORA",
-            Checkpoint,
-            "it is an adapter of the type {:?}, not LORA",
-            self.peft_type
-        );
-        let is_set = |it: &Value| ![json!(null), json!(false), json!([]), json!({})].contains(it);
-        let is_variant =
-            |name: &str| (name.starts_with("use_") || name.ends_with("_config")) && !HARMLESS.contains(&name);
-        if let Some((name, _)) = self
-            .others
-            .iter()
-            .find(|(name, it)| is_set(it) && (UNSUPPORTED.contains(&name.as_str()) || is_variant(name)))
-        {
-            bail!(
-                Checkpoint,
-                "it has the option `{name}`, which is not implemented; merge it into the model with PEFT"
-            );
-        }
-        let init =
-            self.init_lora_weights.as_str().filter(|it| !["gaussian", "eva", "orthogonal"].contains(it));
-        ensure!(
-            init.is_none(),
-            Checkpoint,
-            "its `init_lora_weights` of {} changed the model's own weights; convert it to plain LoRA with PEFT",
-            self.init_lora_weights
-        );
-        if let Some(key) =
-            self.alpha_pattern.keys().find(|it| it.contains(['*', '+', '?', '(', '[', '|', '\\', '$', '{']))
-        {
-            bail!(
-                Checkpoint,
-                "its `alpha_pattern` has the regular expression `{key}`; list the names that it stands for"
-            );
-        }
-        Ok(())
-    }
-
-    /// Before version 0.22, PEFT added the term of an attention's `out_proj` twice.
-    fn doubles_out_proj(&self) -> bool {
-        let numbers =
-            self.peft_version.iter().flat_map(|it| it.split('.')).map_while(|it| it.parse::<u32>().ok());
-        numbers.lt([0, 22])
-    }
-
-    /// Whether PEFT trained a copy of the cell that holds this weight.
-    fn copies(&self, path: &str) -> bool {
-        with_parents(path).any(|cell| self.modules_to_save.iter().flatten().any(|it| cell.ends_with(it)))
-    }
-
-    /// A key of the pattern is the end of a path, or after `^` all of it.
-    fn alpha_of(&self, owner: &str) -> f64 {
-        let matches = |key: &str| {
-            key.strip_prefix('^')
-                .map_or_else(|| format!(".{owner}").ends_with(&format!(".{key}")), |it| it == owner)
-        };
-        self.alpha_pattern
-            .iter()
-            .find(|it| matches(it.0))
-            .map_or(self.lora_alpha.unwrap_or(DEFAULT_ALPHA), |it| *it.1)
-    }
 }

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use super::formula::{Formula, TermKind};
+use super::numbers::is_multiple;
 use super::per_sample::PerSample;
 use super::{Op, Tensor, op};
 use crate::device::{Binary, Device, Reduce, Unary};
@@ -100,12 +101,6 @@ fn divisor(op: &Op, inputs: &[&Tensor], length: usize) -> Option<f64> {
         Op::Binary(Binary::Mul) => inputs.iter().find_map(|it| it.plain_number()).map(f64::recip),
         _ => None,
     }
-}
-
-/// Whether `number` counts the same number of things for each of `length` samples, allowing for rounding.
-pub(super) fn is_multiple(number: f64, length: f64) -> bool {
-    let each = number / length;
-    each > 0.5 && (each - each.round()).abs() < 1e-6 * each.min(1e3)
 }
 
 impl Tensor {
