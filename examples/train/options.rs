@@ -33,7 +33,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "COLUMN", requires = "label")]
     pub(crate) id: Option<String>,
 
-    /// The CSV column that tells which rows belong together, such as a patient's. None is both trained and tested on
+    /// The CSV column that tells which rows belong together, such as a patient's. Without --time, none is both trained and tested on
     #[arg(long, value_name = "COLUMN", requires = "label")]
     pub(crate) group: Option<String>,
 

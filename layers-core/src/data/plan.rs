@@ -17,6 +17,8 @@ use crate::error::{Result, bail};
 pub(super) enum Fact {
     /// The order differs between epochs.
     Reordered,
+    /// Any item may be the first of an epoch.
+    Mixed,
     /// A sample comes more than once in an epoch.
     Repeated,
     /// Items are left out by their values.
@@ -189,7 +191,11 @@ impl Plan {
     /// The plan of an `adaptor` that draws with replacement.
     pub(super) fn drawn_by(self, adaptor: &'static str) -> Self {
         let is_seeded = self.seeded_steps > 0;
-        self.with(Fact::Reordered, adaptor).with_if(is_seeded, Fact::RedrawnSeeded, adaptor)
+        self.with(Fact::Reordered, adaptor).with(Fact::Mixed, adaptor).with_if(
+            is_seeded,
+            Fact::RedrawnSeeded,
+            adaptor,
+        )
     }
 
     /// The plan of an adaptor that reads two datasets.
@@ -217,11 +223,13 @@ impl Plan {
 
     /// Whether both take the same steps, some of them seeded, on the very same sources.
     pub(super) fn is_clone_of(&self, other: &Self) -> bool {
-        let contents = |plan: &Self| Vec::from_iter(plan.sources.iter().flat_map(|it| it.contents.clone()));
-        self.seeded_steps > 0
-            && self.recipe == other.recipe
-            && contents(self).iter().zip(&contents(other)).all(|(a, b)| a.is(b))
-            && !contents(self).is_empty()
+        self.seeded_steps > 0 && self.recipe == other.recipe && self.has_source_of(other)
+    }
+
+    /// Whether both begin at the very same source.
+    pub(super) fn has_source_of(&self, other: &Self) -> bool {
+        let firsts = self.sources[0].contents.first().zip(other.sources[0].contents.first());
+        firsts.is_some_and(|(a, b)| a.is(b))
     }
 
     /// Whether a random split must keep some samples together.

@@ -22,7 +22,7 @@ use crate::{Buffer, Cell, DType, Device, Forward, Init, Tensor, Tensors};
 /// # Ok::<(), Error>(())
 /// ```
 ///
-/// A trainer refuses one that was fitted on the samples that it holds out. A file does not keep which those were.
+/// A trainer refuses one that was fitted on samples that it holds out of the same dataset. A file does not keep which those were.
 ///
 /// After `set_dtype` to a half type, the statistics stay `f32` and only the result is rounded, so pass it the input unrounded.
 #[derive(Cell)]

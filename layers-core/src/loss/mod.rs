@@ -132,6 +132,11 @@ impl Reduction {
 
 fn require_constant(weight: &Tensor) -> Result<()> {
     ensure!(
+        weight.symbol().is_none(),
+        Value,
+        "a loss keeps its weights, and these are symbolic; make the loss a field, not one that is constructed in `forward`"
+    );
+    ensure!(
         !weight.has_gradient(),
         Gradient,
         "a loss keeps its weights as constants, so their gradient would be lost; `detach` them, or multiply the losses of \

@@ -17,6 +17,7 @@ const CALLER: Part<Caller> = Part::new(Key::Caller);
 
 #[derive(Default)]
 struct Caller {
+    identity: Option<Identity>,
     /// Cells of no size can share an address, and are told apart by the order of their calls.
     unit_calls: HashMap<Identity, usize>,
     /// Whether it calls its parts once each, in their order.
@@ -78,6 +79,11 @@ pub(super) fn in_new_caller<T>(run: impl FnOnce() -> T) -> T {
     CALLER.during(Caller::default(), run).0
 }
 
+/// Whether the innermost `forward` that is running is that of `cell`.
+pub(super) fn is_running(cell: &dyn Field) -> bool {
+    CALLER.with(|caller| caller.identity) == Some(Identity::of(cell))
+}
+
 /// Says that the running cell calls its parts in their order, which tells those of type `L` apart if it has no size.
 pub(super) fn declare_chain<L>() {
     if size_of::<L>() == 0 {
@@ -102,7 +108,8 @@ impl Callee {
 
     /// Runs `run` as this call, and also gives the last of its own calls that failed.
     pub(super) fn during(self, run: impl FnOnce() -> Result<()>) -> (Result<()>, Option<Self>) {
-        let (result, inner) = CALLER.during(Caller::default(), run);
+        let (result, inner) =
+            CALLER.during(Caller { identity: Some(self.identity), ..Caller::default() }, run);
         if result.is_err() {
             CALLER.with(|caller| caller.last_failed = Some(self));
         }

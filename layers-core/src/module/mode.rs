@@ -79,10 +79,15 @@ impl Mode {
     /// The call that asks fails if `eval` could not reach this mode, or if the model was loaded and has not
     /// been given one. So ask only where the answer matters.
     pub fn is_training(&self) -> bool {
-        crate::tensor::replayed(|| self.checked_is_training())
+        crate::tensor::replayed(|| self.checked_is_training(reach::is_of_model(self.id)))
     }
 
-    fn checked_is_training(&self) -> bool {
+    /// The same for a part of the cell that asks, whose use of its weights is checked already.
+    pub(super) fn is_training_as_part(&self) -> bool {
+        crate::tensor::replayed(|| self.checked_is_training(true))
+    }
+
+    fn checked_is_training(&self, is_of_model: bool) -> bool {
         let state = self.state();
         if state == State::Loaded && !Scope::is_symbolic() {
             reach::fail_call(err!(
@@ -103,7 +108,7 @@ impl Mode {
             ));
             return false;
         }
-        if state.is_training() && !reach::is_of_model(self.id) && !(self.is_frozen() && reach::is_in_loss()) {
+        if state.is_training() && !is_of_model && !(self.is_frozen() && reach::is_in_loss()) {
             reach::fail_call(err!(
                 Value,
                 "it is in training mode but is no part of the model, whose `eval()` cannot reach it; make it a \

@@ -3,11 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Mode;
+use super::callee::is_running;
 use super::field::{Field, View};
 use super::mode::State;
 use super::path::with_parents;
-use super::walk::{each, walk, weights};
-use crate::error::{Result, ensure};
+use super::reach;
+use super::walk::{children, each, walk, weights};
+use crate::error::{Result, ensure, err};
 
 /// A parameter has a mode too, so that a model with no other still knows which it was put in.
 pub(super) fn mode_in<'a>(view: &View<'a>) -> Option<&'a Mode> {
@@ -30,6 +32,45 @@ pub(crate) fn is_training(root: &dyn Field) -> bool {
     let mut training = false;
     each_mode(root, |mode| training |= mode.state().is_training());
     training
+}
+
+/// What the user is told. A `forward` that asks about its own cell depends on the answer.
+pub(super) fn asked_of(cell: &dyn Field) -> bool {
+    if !is_running(cell) {
+        return is_training(cell);
+    }
+    let unknown = |why: &str| {
+        reach::fail_call(err!(Value, "its `forward` asks `is_training()`, but {why}"));
+        false
+    };
+    for (_, part) in children(cell.field_view()) {
+        if let View::Mode(own) = part.field_view() {
+            return own.is_training();
+        }
+    }
+    // A frozen part may rest, and a dropout may be on for sampling, while the cell as a whole does otherwise.
+    let mut ranked = Vec::new();
+    each(cell, &mut |view| match view {
+        View::Param(param) => ranked.push((u8::from(param.is_frozen()), &param.mode)),
+        View::Mode(mode) => ranked.push((2, mode)),
+        _ => {}
+    });
+    let Some(best) = ranked.iter().map(|it| it.0).min() else {
+        return unknown(
+            "it has nothing that `train()` and `eval()` could set; give it a field of the type `Mode`",
+        );
+    };
+    let modes = Vec::from_iter(ranked.iter().filter(|it| it.0 == best).map(|it| it.1));
+    let (chosen, training) = (
+        modes.iter().find(|it| it.state() == State::Training),
+        modes.iter().find(|it| it.state().is_training()),
+    );
+    if chosen.is_none() && training.is_some() && modes.iter().any(|it| it.state() == State::Evaluation) {
+        return unknown(
+            "only some of its parts are in evaluation mode; call `eval()` or `train()` on the whole, after any edit",
+        );
+    }
+    chosen.or(training).is_some_and(|mode| mode.is_training_as_part())
 }
 
 /// After a load, a model that was not in evaluation mode could be meant for either. A file that was saved in

@@ -147,9 +147,11 @@ pub trait Module: Field + AsField + CopyAsModule {
 
     /// Whether any part is in training mode. A cell with no parameter and no [`Mode`](super::Mode) has no
     /// such part.
+    ///
+    /// In the cell's own `forward` it is that cell's mode: its `Mode` field's, or else its parameters'. With neither, the call fails.
     #[doc(alias = "training")]
     fn is_training(&self) -> bool {
-        modes::is_training(self.as_field())
+        modes::asked_of(self.as_field())
     }
 
     /// Keeps training from changing the parameters and running statistics inside, in either mode. Tied

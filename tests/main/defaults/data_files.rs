@@ -447,3 +447,23 @@ fn a_series_that_lacks_most_days_still_goes_by_days() -> Result<()> {
     assert_eq!(Vec::from_iter(windows.iter().map(as_f64)), [[0.0, 1.0], [1.0, 2.0], [11.0, 12.0]]);
     Ok(())
 }
+
+#[test]
+fn an_id_stays_together_across_chained_tables() -> Result<()> {
+    let visit = |at: i32| {
+        let text = (0..20).fold("who,x\n".to_owned(), |text, who| format!("{text}p{who},{at}\n"));
+        read_with(text, |csv| csv.id("who")).map(|it| it.ids())
+    };
+    let (mut rest, mut held) = visit(1)?.chain(visit(2)?).split(0.3, 0)?;
+    let (rest, held) = (all(&mut rest), all(&mut held));
+    assert!(held.len() == 12 && !held.iter().any(|it| rest.contains(it)), "{held:?}");
+    Ok(())
+}
+
+#[test]
+fn a_later_file_may_spell_a_missing_category_in_another_way() -> Result<()> {
+    let first = read_with("soil,x\nclay,1\n,2\n", |csv| csv.categorical(["soil"]))?;
+    let later = read_with("soil,x\nNA,2\n", |csv| csv.with_columns(first.columns()))?;
+    assert_eq!(as_f64(&all(&mut later.features())[0]), as_f64(&all(&mut first.features())[1]));
+    Ok(())
+}

@@ -362,3 +362,25 @@ fn reseeding_a_model_decides_its_masks() -> Result<()> {
     assert!(first == again && first != other);
     Ok(())
 }
+
+#[test]
+fn a_forward_that_asks_its_own_cell_gets_that_cells_mode() -> Result<()> {
+    #[derive(Cell)]
+    struct Noisy(Sequential);
+    impl Forward for Noisy {
+        fn forward(&self, x: &Tensor) -> Result<Tensor> {
+            if self.is_training() { x + x.randn_like()? } else { Ok(x.clone()) }
+        }
+    }
+    assert_fails(is_random(&Noisy(Sequential::new())), &["`is_training()`", "`Mode`"]);
+    let mut model = Noisy(dropping());
+    assert!(is_random(&model)?);
+    assert_fails(is_random(&reloaded(&model)?), &["`eval()`", "`train()`"]);
+    assert_fails(model.compile(&Tensor::symbolic([4])).map(drop), &["training mode"]);
+    model.eval();
+    model.submodule_mut::<Dropout>("0.1")?.train();
+    assert!(!is_random(&model)?);
+    model.0.set(-1, Linear::new(32, 3))?;
+    assert_fails(is_random(&model), &["only some of its parts"]);
+    Ok(())
+}

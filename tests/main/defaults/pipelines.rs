@@ -385,3 +385,19 @@ fn a_clone_in_a_chain_draws_numbers_of_its_own() {
     let drawn = numbers(20).map_seeded(0, |_, random| Ok(random.below(1 << 30) as u64));
     assert_eq!(distinct(all(&mut drawn.clone().chain(drawn))), 40);
 }
+
+#[test]
+fn a_share_of_a_cycle_comes_to_all_its_items() {
+    let later = numbers(10).shuffle(1).map(|it| Ok(it + 10));
+    let mut chained = numbers(10).shuffle(0).chain(later).cycle().take(5);
+    assert!((0..4).flat_map(|_| all(&mut chained)).any(|it| it >= 10));
+    let mut zipped = numbers(20).cycle().zip_unrelated(numbers(7).shuffle(0).cycle()).take(5);
+    assert_eq!(distinct((0..4).flat_map(|_| all(&mut zipped)).map(|it| it.0 as u64)), 20);
+}
+
+#[test]
+fn parts_that_are_joined_again_have_lost_their_places() -> Result<()> {
+    let (rest, held) = numbers(10).split(0.3, 0)?;
+    assert_fails(rest.chain(held).zip(numbers(10)).next(), &["call `zip` before `split`"]);
+    Ok(())
+}

@@ -1,8 +1,8 @@
 //! Adaptors that join datasets, or epochs of one.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -25,7 +25,7 @@ pub(in crate::data) fn chain<T: Send + 'static>(
     first: impl Dataset<Item = T> + 'static,
     second: impl Dataset<Item = T> + 'static,
 ) -> Pipeline<T> {
-    let second = opener(second);
+    let (second, shares_ids) = (opener(second), OnceLock::new());
     Pipeline::adapt("Chain", first, move |first, epoch| {
         let count = first.plan.sources.len();
         let second = second(epoch)?;
@@ -38,8 +38,18 @@ pub(in crate::data) fn chain<T: Send + 'static>(
         let (first, second) = (first.map_tasks(|it| it.copy(0)), second.map_tasks(after_first));
         let size = first.size().zip(second.size()).and_then(|(a, b)| a.checked_add(b));
         let meanings = meaning::chain(&first.plan.meanings, &second.plan.meanings)?;
-        let mut plan = first.plan.join("chain", second.plan);
-        plan.meanings = meanings;
+        let shares_ids = *shares_ids.get_or_init(|| have_common_id(&first, &second));
+        // The parts of one source are still its samples, in another order.
+        let rejoined = first
+            .plan
+            .source_size
+            .filter(|_| first.plan.has_source_of(&second.plan) && !first.plan.sources[0].cuts.is_empty());
+        let mut plan = first.plan.join("chain", second.plan).without(Fact::Mixed).with_if(
+            shares_ids,
+            Fact::SharedIds,
+            "chain",
+        );
+        (plan.meanings, plan.source_size) = (meanings, rejoined.or(plan.source_size));
         // One list of keys may fetch other data on each side.
         for (source, side) in plan.sources.iter_mut().zip(0..).filter(|(it, _)| it.may_be_keys) {
             source.recipe += &format!("[{side}]");
@@ -51,6 +61,17 @@ pub(in crate::data) fn chain<T: Send + 'static>(
             (_, first, second) => Samples::queue(plan, size, first.into_tasks().chain(second.into_tasks())),
         })
     })
+}
+
+fn have_common_id<T: Send + 'static>(first: &Samples<T>, second: &Samples<T>) -> bool {
+    let ids = |it: &Samples<T>| {
+        let indexed = it.access.indexed().filter(|_| it.plan.sources.iter().any(|it| it.ids.is_some()));
+        indexed
+            .into_iter()
+            .flat_map(|(size, lookup)| (0..size).filter_map(move |at| lookup(at).origin.place.id))
+    };
+    let own: HashSet<u64> = ids(first).collect();
+    !own.is_empty() && ids(second).any(|it| own.contains(&it))
 }
 
 pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
@@ -71,8 +92,10 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
             Rows::of(&left).zip(Rows::of(&right)).map_or(Ok(()), |(a, b)| a.require_same_ids(&b))?;
             must_check_ids.store(false, Ordering::Relaxed);
         }
-        let skips = [&left.plan.cycling.skips[..], &right.plan.cycling.skips];
-        let skips = if skips.iter().any(|it| it.is_empty()) { Vec::new() } else { skips.concat() };
+        // A side that ends must keep its partners.
+        let cycles = [&left.plan.cycling, &right.plan.cycling];
+        let may_skip = cycles.iter().all(|it| it.endless || !it.skips.is_empty());
+        let skips = cycles.iter().filter(|_| may_skip).flat_map(|it| it.skips.clone()).collect();
         let mut sources = left.plan.sources.clone();
         for source in &mut sources {
             source.contents.extend(right.plan.sources.iter().flat_map(|it| it.contents.clone()));
@@ -164,10 +187,8 @@ pub(in crate::data) fn repeat<D: Dataset + 'static>(input: D, count: Option<usiz
         let Some(count) = count else {
             let endless = each.is_some_and(|each| each > 0);
             let first_pass = each.filter(|_| !plan.is(Fact::Repeated)).unwrap_or(0);
-            // A buffer moves no item far, but any other new order may begin with any item.
-            let (skipped, is_in_order) =
-                (Arc::default(), matches!(plan.cause(Fact::Reordered), None | Some("shuffle_buffer")));
-            let skips = is_in_order.then(|| (Arc::clone(&skipped), 1)).into_iter().collect();
+            let skipped = Arc::default();
+            let skips = (!plan.is(Fact::Mixed)).then(|| (Arc::clone(&skipped), 1)).into_iter().collect();
             let mut plan = plan.step(format_args!("cycle()")).with(Fact::Repeated, "cycle");
             plan.cycling = Cycling { skips, first_pass, endless };
             return Ok(passes(plan, None, None, skipped, open));

@@ -20,7 +20,7 @@ pub(in crate::data) fn shuffle<D: Dataset + 'static>(input: D, seed: u64) -> Pip
         let (size, lookup) =
             samples.random_access("shuffle", &format!("{order}, or use `shuffle_buffer`"))?;
         let plan = samples.plan.moving("shuffle", Some(size), Some(epoch), format_args!("shuffle({seed})"));
-        let plan = plan.with(Fact::Reordered, "shuffle");
+        let plan = plan.with(Fact::Reordered, "shuffle").with(Fact::Mixed, "shuffle");
         let order = Random::keyed(Purpose::Shuffle, seed, epoch, 0).permutation(size)?;
         Ok(Samples::lookup(plan, size, move |index| lookup(order[index] as usize)))
     })

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use indexmap::IndexSet;
 
+use super::labels::may_be_a_class;
 use super::number::is_missing;
 use crate::data::names::{plain, some_of};
 use crate::data::sources::MAX_CLASSES;
@@ -25,10 +26,16 @@ pub(super) fn require_short(cell: &str) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn is_no_category(cell: &str) -> bool {
+    is_missing(cell) && !may_be_a_class(cell)
+}
+
 pub(super) struct Categories {
     names: IndexSet<String>,
     /// The categories that each [`likeness`] has.
     alike: HashMap<String, Vec<usize>>,
+    /// Those that stand for a missing value.
+    gaps: Vec<usize>,
     /// For the categories of an earlier file, whether a row may have another.
     allows_unseen: Option<bool>,
 }
@@ -42,7 +49,7 @@ pub(super) fn likeness(cell: &str) -> String {
 
 impl Categories {
     pub(super) fn open() -> Self {
-        Self { names: IndexSet::new(), alike: HashMap::new(), allows_unseen: None }
+        Self { names: IndexSet::new(), alike: HashMap::new(), gaps: Vec::new(), allows_unseen: None }
     }
 
     pub(super) fn fixed(names: &[String], allows_unseen: bool) -> Self {
@@ -53,14 +60,22 @@ impl Categories {
 
     fn insert(&mut self, name: &str) -> usize {
         self.alike.entry(likeness(name)).or_default().push(self.names.len());
+        self.gaps.extend(is_no_category(name).then_some(self.names.len()));
         self.names.insert_full(name.into()).0
     }
 
     /// Whether these are an earlier file's categories, and `cell` is none of them.
     pub(super) fn lack(&self, cell: &str) -> bool {
-        self.allows_unseen.is_some()
-            && !self.names.contains(cell)
-            && !self.alike.contains_key(&likeness(cell))
+        self.allows_unseen.is_some() && !self.names.contains(cell) && self.like(cell).is_none()
+    }
+
+    /// The categories that `cell` may be another spelling of. A later file may write a missing value in another way.
+    fn like(&self, cell: &str) -> Option<&[usize]> {
+        let is_gap = self.allows_unseen.is_some() && is_no_category(cell);
+        self.alike
+            .get(&likeness(cell))
+            .map(Vec::as_slice)
+            .or(self.gaps.get(..).filter(|it| is_gap && !it.is_empty()))
     }
 
     /// Whether `add` would refuse `cell` as unseen.
@@ -84,7 +99,7 @@ impl Categories {
         if let Some(number) = self.names.get_index_of(cell) {
             return Ok(number);
         }
-        match (self.alike.get(&likeness(cell)).map(Vec::as_slice), self.allows_unseen) {
+        match (self.like(cell), self.allows_unseen) {
             (Some(&[only]), Some(_)) => Ok(only),
             (_, Some(true)) => Ok(self.names.len()),
             (_, Some(false)) => {

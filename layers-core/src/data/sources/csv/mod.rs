@@ -224,7 +224,7 @@ impl Csv {
         Self { day_first: Some(day_first), ..self }
     }
 
-    /// Lets a window span up to `steps` rows that the file lacks, by their [`time`](Self::time). No window spans more.
+    /// Lets a window span gaps of up to `steps` rows each that the file lacks, by their [`time`](Self::time), and no longer one.
     ///
     /// Without it, windows are an error if the times are mostly evenly spaced, but have gaps. Among dates, weekends and
     /// hours that have no row in any week are no gaps, and months are of one length. Repeat it for each file.

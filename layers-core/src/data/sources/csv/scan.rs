@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::categories::{Categories, likeness, require_short};
+use super::categories::{Categories, is_no_category, likeness, require_short};
 use super::chosen::Chosen;
 use super::columns::{Encoding, Feature, Notation};
 use super::faults::{Fault, Faults};
-use super::labels::{LabelColumn, Labels, may_be_a_class};
+use super::labels::{LabelColumn, Labels};
 use super::layout::Layout;
 use super::notation::{find_day_first, find_decimal};
 use super::number::{Decimal, is_missing, is_number};
@@ -285,10 +285,6 @@ fn number(cell: &str, decimal: Decimal) -> Result<Option<f64>, Fault> {
         None if is_missing(cell) => Ok(None),
         None => Err(Fault::Text),
     }
-}
-
-fn is_no_category(cell: &str) -> bool {
-    is_missing(cell) && !may_be_a_class(cell)
 }
 
 fn require_one_spelling(cell: &str, first: &str) -> Result<()> {

@@ -275,7 +275,7 @@ impl Table {
             let rows = parsed.clone();
             let samples = samples.with_origins(move |row, origin| {
                 origin.place = rows.places.get(row).copied().unwrap_or(origin.place);
-                let id = rows.ids.get(row).filter(|id| rows.shares_ids && !is_missing(id));
+                let id = rows.ids.get(row).filter(|id| !is_missing(id));
                 origin.place.id = id.map(|id| Place::group_of(id));
             });
             let mut samples = samples.holding(&content).meaning(&meaning);
