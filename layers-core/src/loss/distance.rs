@@ -17,7 +17,7 @@ impl MseLoss {
     fn loss(&self, input: &Tensor, target: &Tensor) -> Result<Tensor> {
         const NAME: &str = "mse_loss";
         paired(NAME, input, target, |x, y| match Reduction::named(NAME, &self.reduction)? {
-            Reduction::Mean => x.mse(y),
+            Reduction::Mean => x.mse(&y.presumed_samples_in_a_loop()),
             other => other.apply(pointwise!(NAME, [x, y] => |x, y| (x - y)?.square())?),
         })
     }

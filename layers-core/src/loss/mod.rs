@@ -123,8 +123,8 @@ impl Reduction {
     fn apply(self, losses: Tensor) -> Result<Tensor> {
         let losses = losses.scaled_by_constants();
         match self {
-            Self::Mean => losses.mean(..),
-            Self::Sum => losses.sum(..),
+            Self::Mean => losses.presumed_samples_in_a_loop().mean(..),
+            Self::Sum => losses.presumed_samples_in_a_loop().sum(..),
             Self::None => Ok(losses),
         }
     }
@@ -161,5 +161,5 @@ fn paired(
     unify_all(&input.shape(), &target.shape(), misfit)?;
     ensure!(target.dtype() == dtype, DType, name =>
         "got {dtype} input with a target of {}; {}", target.dtype(), advice::convert("the target", dtype));
-    input.widened(name, |input| formula(input, &target.presumed_samples_in_a_loop().to_dtype(input.dtype())?))
+    input.widened(name, |input| formula(input, &target.to_dtype(input.dtype())?))
 }

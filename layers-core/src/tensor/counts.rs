@@ -70,7 +70,7 @@ impl Tensor {
         }
     }
 
-    /// For a loss's target. In a loss closure the batch is marked, so anything else is no batch's.
+    /// For what a loss reduces. In a loss closure the batch is marked, so anything else is no batch's.
     pub(crate) fn presumed_samples_in_a_loop(&self) -> Self {
         if edit(|_| ()).is_some() { self.clone() } else { self.presumed_samples() }
     }

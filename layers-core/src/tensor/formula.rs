@@ -433,6 +433,20 @@ impl Formula {
         self.degree == 0.0 && !self.is_inexact && !self.steps.iter().any(is_guess)
     }
 
+    /// Whether this is one mean, as a built-in loss or metric gives it. Where nothing has marked the batch, any other part
+    /// of a formula may depend on it unseen.
+    pub(crate) fn is_one_mean(&self) -> bool {
+        let is_known = |at: usize| match self.steps[at..] {
+            [Step::Term { kind: TermKind::Number, .. }, Step::Max, ..] => true,
+            [Step::Term { kind: TermKind::Count, .. }, Step::Div] => {
+                at == 1 && self.terms[1].follows(self.counts[0])
+            }
+            [Step::Term { kind, .. }, ..] => kind == TermKind::Total,
+            _ => !matches!(self.steps[at], Step::Add | Step::Sub | Step::Mul),
+        };
+        self.degree == 0.0 && !self.is_inexact && (0..self.steps.len()).all(is_known)
+    }
+
     pub(super) fn has_averaged_term(&self) -> bool {
         self.steps.iter().any(|step| matches!(step, Step::Term { kind: TermKind::Averaged, .. }))
     }

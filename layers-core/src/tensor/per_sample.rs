@@ -182,7 +182,9 @@ impl PerSample {
                     passed *= size(output, *to);
                     is_only_one || passed > outer
                 };
-                (0..output.ndims()).find(holds_them).unwrap_or(0)
+                let to = (0..output.ndims()).find(holds_them).unwrap_or(0);
+                // One sample that has lost its axis is merged with the one before, as time-major tokens are.
+                to.saturating_sub(usize::from(size(input, axis) == 1 && outer > 1 && size(output, to) > 1))
             }
             Op::Reduction(op::Reduction { axes, keepdim: false, .. }) => {
                 axis - axes.iter().filter(|&&it| it < axis).count()

@@ -61,7 +61,8 @@ pub(super) const VALIDATION: &str = "val_";
 /// | what is added to a sum, if it has three or more digits or fewer without `n`, or is a penalty times such a number, as in `sum + kl * (n / N)` | in doubt |
 /// | a sum's other factors, divisors and addends, and a mean's factor | a constant |
 ///
-/// A penalty on the weights counts with its mean over the batches, whatever its factor.
+/// A penalty on the weights counts with its mean over the batches, whatever its factor. So does a score whose tie to its batch
+/// is hidden, by a statistic that was read with `item`, by `grad`, or by a width that equals `n`.
 ///
 /// These cases are errors, which `count` or `summed` settles:
 ///

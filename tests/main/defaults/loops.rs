@@ -258,11 +258,16 @@ fn a_step_needs_something_to_train() -> Result<()> {
 }
 
 #[test]
-fn a_metric_adds_up_a_regression_loss() -> Result<()> {
-    let mut total = Metric::default();
+fn a_metric_adds_up_only_what_tells_its_count() -> Result<()> {
+    let (mut built_in, mut own) = (Metric::default(), Metric::default());
     for (count, error) in [(3, 1.0), (1, 3.0)] {
-        total.add(mse_loss(&Tensor::full([count, 2], error)?, &Tensor::zeros([count, 2])?)?)?;
+        let (x, y) = (Tensor::full([count, 2], error)?, Tensor::zeros([count, 2])?);
+        built_in.add(mse_loss(&x, &y)?)?;
+        let both = (mse_loss(&x, &y)? + x.mean(..)?)?;
+        own.add(Metric::mean(&both, count)?)?;
+        assert_fails(own.add(both), &["`Metric::mean(&it, count)?`"]);
+        Metric::default().add(KlDivLoss::new().reduction("batchmean").call(&(x, y))?)?;
     }
-    assert_eq!(total.value(), 3.0);
+    assert_eq!([built_in.value(), own.value()], [3.0, 4.5]);
     Ok(())
 }

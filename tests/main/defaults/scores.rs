@@ -469,3 +469,16 @@ fn a_batch_of_one_tells_its_sample_from_its_tokens() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn time_major_tokens_of_one_sample_weigh_as_tokens() -> Result<()> {
+    let x = (Tensor::arange(30)?.to_dtype(DType::F64)? * 1.7)?.sin()?.reshape([5, 2, 3])?;
+    let y = labels(&[0, -100, 1, -100, 2, -100, 0, 1, 2, 1])?.reshape([5, 2])?;
+    let loss = |size| {
+        evaluate(&mut model()?, &from_tensors(&x, &y)?.batch(size).collate(), |model, (x, y)| {
+            cross_entropy(&model.call(x)?.transpose(0, 1)?.flatten(0, 1)?, &y.t()?.flatten(0, 1)?)
+        })
+    };
+    assert_near("the mean", &[loss(2)?["loss"], loss(1)?["loss"]], &[loss(5)?["loss"]; 2], 1e-12);
+    Ok(())
+}

@@ -13,8 +13,8 @@ const CALL: &str = "average";
 impl World {
     /// Turns `gradients`, a mean over this rank's `count` samples, into the mean over all ranks' samples. Where
     /// the loss is `cross_entropy` or `nll_loss`, its own divisor takes the place of `count`: the labels that are not
-    /// ignored, or their class weights. With `reduction("sum")` those two, and a loss of an input and a target of one shape, give the sum over all ranks, unless you scale the loss or
-    /// the gradients. Any other loss is taken for a mean, so divide a sum by `count` first.
+    /// ignored, or their class weights. With `reduction("sum")` a built-in loss gives the sum over all ranks, unless you scale the loss or
+    /// the gradients. A loss of your own is taken for a mean, so divide a sum by `count` first.
     ///
     /// A rank that has no batch passes `Gradients::default()` and 0. A parameter that only some ranks used gets
     /// a gradient on all. Buffers that are not frozen, such as batch norm's statistics, take the values of the

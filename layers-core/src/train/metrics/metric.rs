@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::confusion::ClassScore;
 use super::ranking::Ranking;
-use crate::error::{Result, bail};
-use crate::tensor::Tensor;
+use crate::error::{Result, bail, ensure};
+use crate::tensor::{Formula, Tensor};
 use crate::train::Scores;
 use crate::train::tally::Tally;
 
@@ -34,19 +34,25 @@ pub(super) enum Kind {
 
 #[located]
 impl Metric {
-    /// Takes in a batch's score: another `Metric`, or a tensor such as [`accuracy`](super::accuracy), `cross_entropy` and `mse_loss` give.
+    /// One batch's `value`, which is a mean over `count` things, such as a loss of your own over its samples.
+    #[doc(alias("AverageMeter", "MeanMetric"))]
+    pub fn mean(value: &Tensor, count: usize) -> Result<Self> {
+        let mut scores = Scores::new(value.detach()).count(count).read(&[])?;
+        Ok(scores.0.pop().map(|it| it.1).unwrap_or_default())
+    }
+
+    /// Takes in a batch's score: another `Metric`, or the tensor that a built-in metric or mean loss gives.
     #[doc(alias = "update")]
     pub fn add(&mut self, score: impl IntoMetric) -> Result<()> {
         match score.reading() {
             Reading::Metric(other) => self.merge(&other),
             Reading::Tensor(score) => {
-                if score.formula().is_none() {
-                    bail!(
-                        Value,
-                        "this number does not tell how many samples it is of; use `evaluate`, which follows that for any formula of a \
-                         batch, or add up its `item()` times the batch's length yourself"
-                    );
-                }
+                ensure!(
+                    score.formula().is_some_and(Formula::is_one_mean),
+                    Value,
+                    "this number does not tell how many samples it is the mean of; add `Metric::mean(&it, count)?`, or use \
+                     `evaluate`, which follows that for any formula of a batch"
+                );
                 Scores::new(score).read(&[])?.0.values().try_for_each(|other| self.merge(other))
             }
         }
