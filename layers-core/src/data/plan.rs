@@ -62,6 +62,8 @@ pub(super) struct Plan {
     pub(super) moves: Vec<Move>,
     /// Why the source cannot tell which rows follow one another, and what to do.
     pub(super) series_fault: Option<Arc<str>>,
+    /// A checksum of the rows that the source has left out, if there are any.
+    pub(super) left_out: Option<u32>,
     /// A column that is both in a sample's input and its label.
     pub(super) label_in_input: Option<Arc<str>>,
     pub(super) cycling: Cycling,

@@ -194,6 +194,11 @@ impl Buffer {
     /// Replaces the values, here and in every tied handle. The shape must match, and the dtype and device are
     /// converted.
     pub fn set(&self, tensor: &Tensor) -> Result<()> {
+        ensure!(
+            tensor.symbol().is_none(),
+            Symbolic,
+            "a buffer cannot be `set` to a symbolic tensor; in `forward`, use `update`, which also respects `freeze`"
+        );
         require_range(tensor, self.dtype(), false).map_err(|error| error.context("the tensor to set"))?;
         set(&self.slot, tensor)
     }

@@ -20,7 +20,7 @@ pub(crate) struct Slot {
     id: u64,
     plan: Plan,
     state: Mutex<State>,
-    /// How often it has been `set`.
+    /// How often it has been `set` or stepped.
     writes: AtomicU64,
     /// How often the user has unfrozen it. That may change nothing here, and yet overrules a checkpoint.
     pub(crate) thaws: AtomicU64,
@@ -272,6 +272,7 @@ impl Slot {
         change(raw);
         *raw = raw.clone().into_weight();
         state.trained_on = None;
+        self.writes.fetch_add(1, Ordering::Release);
         Ok(())
     }
 
@@ -333,7 +334,7 @@ impl Slot {
         Ok(())
     }
 
-    pub(super) fn writes(&self) -> u64 {
+    pub(crate) fn writes(&self) -> u64 {
         self.writes.load(Ordering::Acquire)
     }
 

@@ -1,5 +1,6 @@
 //! A running average of a model's weights.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use indexmap::IndexMap;
@@ -7,13 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::require;
 use crate::device::Raw;
-use crate::error::{Result, ensure, err};
+use crate::error::{Error, Result, ensure, err};
 use crate::module::slot::Slot;
 use crate::module::walk::{Weight, keyed_weights};
 use crate::module::{Module, OldPaths};
 use crate::tensor::Tensor;
 
-/// An exponential moving average of the parameters that are trained, and of the norms' running statistics, kept in at least `f32`.
+/// An exponential moving average of the parameters, and of the norms' running statistics, kept in at least `f32`.
+/// A frozen weight takes no memory here until it changes.
 ///
 /// Give it to [`Trainer::ema`](crate::train::Trainer::ema), or in a loop of your own:
 ///
@@ -35,6 +37,8 @@ pub struct Ema {
     pub(crate) options: EmaOptions,
     /// By the parameter's id, each with its number of updates.
     averages: IndexMap<u64, (Raw, u64)>,
+    /// The frozen weights that have not changed yet, each with its count of writes. They share the model's memory.
+    resting: HashMap<u64, (Tensor, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,7 +59,11 @@ pub(crate) struct SavedEma {
 impl Ema {
     /// Each update counts `1 / decay` times as much as the one before.
     pub fn new(decay: f64) -> Self {
-        Self { options: EmaOptions { decay, debiased: true }, averages: IndexMap::new() }
+        Self {
+            options: EmaOptions { decay, debiased: true },
+            averages: IndexMap::new(),
+            resting: HashMap::new(),
+        }
     }
 
     /// With `false`, as in PyTorch, the first weights stand for all the steps before them, and take about `1 / (1 - decay)` steps to fade.
@@ -73,12 +81,23 @@ impl Ema {
             Value,
             "an `Ema` serves one model, and this lacks some of its parameters; make a new one after an edit"
         );
+        let earlier = self.averages.values().map(|it| it.1).max().unwrap_or(1);
         for slot in averaged_weights(model)?.iter().filter(|it| !it.is_alias).map(|it| it.slot) {
-            if slot.numel() == 0 || (slot.is_frozen() && !self.averages.contains_key(&slot.id())) {
+            let has_changed = self.resting.get(&slot.id()).is_some_and(|it| it.1 != slot.writes());
+            let is_resting = slot.is_frozen() && !self.averages.contains_key(&slot.id()) && !has_changed;
+            if slot.numel() == 0 || slot.quantization().is_some() || is_resting {
                 continue;
             }
-            let weight = slot.values()?.raw("an average")?.convert(slot.dtype().for_sums(), slot.device())?;
-            let (average, updates) = self.averages.entry(slot.id()).or_insert_with(|| (weight.clone(), 0));
+            let widened = |it: Tensor| it.raw("an average")?.convert(slot.dtype().for_sums(), slot.device());
+            let weight = widened(slot.values()?)?;
+            // Until now, its average was the value that it rested at.
+            let first = self
+                .resting
+                .remove(&slot.id())
+                .map(|it| Ok::<_, Error>((widened(it.0)?, earlier)))
+                .transpose()?;
+            let (average, updates) =
+                self.averages.entry(slot.id()).or_insert_with(|| first.unwrap_or((weight.clone(), 0)));
             let EmaOptions { decay, debiased } = self.options;
             *updates = updates.saturating_add(1);
             let share = (1.0 - decay) / if debiased { 1.0 - decay.powf(*updates as f64) } else { 1.0 };
@@ -88,6 +107,17 @@ impl Ema {
                     average.blend(1.0 - share, &weight, share);
                     Ok(())
                 })?;
+            }
+        }
+        self.note_resting(model)
+    }
+
+    /// Remembers the weights that have no average, in case they are trained later.
+    pub(crate) fn note_resting(&mut self, model: &dyn Module) -> Result<()> {
+        for Weight { slot, .. } in averaged_weights(model)? {
+            let is_known = self.averages.contains_key(&slot.id()) || self.resting.contains_key(&slot.id());
+            if !is_known && slot.is_built() && (slot.is_frozen() || !self.averages.is_empty()) {
+                self.resting.insert(slot.id(), (slot.values()?, slot.writes()));
             }
         }
         Ok(())
@@ -191,6 +221,7 @@ impl Ema {
         Ok(Self {
             options: self.options,
             averages: saved.updates.iter().map(average).collect::<Result<_>>()?,
+            resting: HashMap::new(),
         })
     }
 }

@@ -165,8 +165,9 @@ impl Stepper {
         self.unreported = Some(before);
     }
 
-    pub(crate) fn confirm_report(&mut self) {
-        self.unreported = None;
+    /// Tells whether the default one stands.
+    pub(crate) fn confirm_report(&mut self) -> bool {
+        self.unreported.take().is_some()
     }
 
     /// Whether the scores that the schedule follows should rise, if it follows any.

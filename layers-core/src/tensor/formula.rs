@@ -468,7 +468,9 @@ impl Formula {
         self.degree = step.degree(self.degree, second.as_ref().map_or(0.0, |it| it.degree));
         if let Some(second) = second {
             self.counts = self.counts.max(second.counts);
-            self.is_opaque |= second.is_opaque;
+            // A divisor such as the batch's variance would be another in one large batch.
+            self.is_opaque |=
+                second.is_opaque || (step == Step::Div && second.is_inexact && self.is_trained());
             self.is_inexact |= second.is_inexact;
             self.may_have_sample |= second.may_have_sample;
             self.steps.extend(second.steps);

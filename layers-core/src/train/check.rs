@@ -8,7 +8,7 @@ use crate::data::{
 };
 use crate::error::{Result, bail, ensure};
 use crate::module::{Gradients, Module};
-use crate::optim::Ema;
+use crate::optim::{Ema, Optimizer};
 use crate::tensor::Tensors;
 
 impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
@@ -88,6 +88,19 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
         }
     }
 
+    /// Refuses an `optimizer` whose schedule would take the monitored score's progress for the opposite.
+    pub(super) fn require_same_aim(&self, optimizer: &dyn Optimizer) -> Result<()> {
+        let way = if self.method.maximize { "max" } else { "min" };
+        ensure!(
+            optimizer.stepper().maximizes().is_none_or(|maximize| maximize == self.method.maximize),
+            Value,
+            "the trainer is to {way}imize `{}`, but the schedule expects the opposite; use `ReduceLrOnPlateau::{way}()`, or \
+             `report` another score in `on_epoch`",
+            self.monitored()
+        );
+        Ok(())
+    }
+
     fn check_options(&self) -> Result<()> {
         let (method, options) = (&self.method, &self.options);
         for (name, count) in [
@@ -112,14 +125,10 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             Value,
             "the model has no parameter to train; `unfreeze` a part of it"
         );
-        let way = if method.maximize { "max" } else { "min" };
-        ensure!(
-            self.optimizers()
-                .all(|it| it.stepper().maximizes().is_none_or(|maximize| maximize == method.maximize)),
-            Value,
-            "the trainer is to {way}imize `{}`, but the schedule expects the opposite; use `ReduceLrOnPlateau::{way}()`",
-            self.monitored()
-        );
+        // A callback may report another score to the first.
+        self.optimizers()
+            .skip(usize::from(!self.on_epoch.is_empty()))
+            .try_for_each(|it| self.require_same_aim(it))?;
         let monitored = self.monitored();
         ensure!(
             self.validation.is_some() || !monitored.starts_with(VALIDATION),

@@ -170,8 +170,11 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         trainer.parts.iter_mut().for_each(|part| part.optimizer.report(score));
         trainer.optimizer.stepper_mut().report_by_default(score);
         let stopped = trainer.notify(After::Epoch, &record, &self.ledger.history);
-        trainer.optimizer.stepper_mut().confirm_report();
+        let is_own_report = trainer.optimizer.stepper_mut().confirm_report();
         let stopped = stopped?;
+        if is_own_report {
+            trainer.require_same_aim(&trainer.optimizer)?;
+        }
         #[cfg(feature = "mpi")]
         trainer.require_same_parameters()?;
         // Saved at the start of the next epoch, a stream need not be read again to be restored.

@@ -312,6 +312,7 @@ impl<'a> TrainingState<'a> {
             *optimizer.stepper_mut() = stepper;
         }
         self.averages.iter_mut().zip(averages).for_each(|(own, saved)| **own = saved);
+        self.averages.iter_mut().try_for_each(|it| it.note_resting(self.model))?;
         self.scalers.iter_mut().zip(state.scalers).for_each(|(own, saved)| **own = saved);
         if let Some(run) = own_run {
             run.apply(self.model.as_field_mut());

@@ -467,3 +467,32 @@ fn a_later_file_may_spell_a_missing_category_in_another_way() -> Result<()> {
     assert_eq!(as_f64(&all(&mut later.features())[0]), as_f64(&all(&mut first.features())[1]));
     Ok(())
 }
+
+#[test]
+fn rows_without_a_header_must_have_their_columns_in_place() -> Result<()> {
+    for (label, is_last) in [("1", false), ("3", true)] {
+        let first = read_with("0,1,0\n1,2,1\n", |csv| csv.header(false).label(label))?;
+        let later = |text| read_with(text, |csv| csv.header(false).with_columns(first.columns())).map(drop);
+        later("0,5,0\n")?;
+        assert_fails(later("7,0,5,0\n"), &["4 columns where the earlier file had 3"]);
+        assert_eq!(later("5,0\n").is_ok(), is_last);
+    }
+    Ok(())
+}
+
+#[test]
+fn tables_that_dropped_other_rows_are_not_zipped() -> Result<()> {
+    let rows = |text| read_with(text, Csv::drop_missing).map(|it| it.features());
+    assert_fails(rows("a\n1\nNA\n3\n")?.zip(rows("b\n1\n2\nNA\n")?).next(), &["left out other rows"]);
+    rows("a\n1\nNA\n3\n")?.zip(rows("b\n1\nNA\n3\n")?).next().map(drop)
+}
+
+#[test]
+fn hours_that_are_written_as_one_number_have_no_gap_at_midnight() -> Result<()> {
+    for rest in ["", "00", "0000"] {
+        let hours = (20..28).map(|at| format!("2024013{}{:02}{rest},{at}\n", at / 24, at % 24));
+        let table = read_with(format!("t,x\n{}", String::from_iter(hours)), |csv| csv.time("t"))?;
+        assert_eq!(all(&mut table.features().windows(3)).len(), 6);
+    }
+    Ok(())
+}

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use layers_core::prelude::*;
 
+use super::schedules::two;
 use crate::common::{as_f64, assert_fails, assert_near, reloaded};
 use crate::optim::weights;
 use crate::train::{Batch, batches, net, score};
@@ -269,5 +270,29 @@ fn a_metric_adds_up_only_what_tells_its_count() -> Result<()> {
         Metric::default().add(KlDivLoss::new().reduction("batchmean").call(&(x, y))?)?;
     }
     assert_eq!([built_in.value(), own.value()], [3.0, 4.5]);
+    Ok(())
+}
+
+#[test]
+fn an_average_follows_a_weight_whenever_it_is_frozen() -> Result<()> {
+    for (is_frozen_at_updates, first_step) in [(true, 0), (false, 2)] {
+        let (mut model, mut ema) = (two(), Ema::new(0.5).debiased(false));
+        let mut expected = None;
+        for step in 0..5 {
+            if step >= first_step {
+                model[1].unfreeze()
+            } else {
+                model[1].freeze()
+            }
+            Sgd::new(1.0).step_with(&mut model, |[a, b]| a.tensor()? + b.tensor()?)?;
+            if is_frozen_at_updates {
+                model[1].freeze();
+            }
+            ema.update(&model)?;
+            let now = weights(&model)[1];
+            expected = Some(expected.map_or(now, |it: f64| 0.5 * (it + now)));
+        }
+        assert_eq!(Some(weights(&ema.averaged(&model)?)[1]), expected);
+    }
     Ok(())
 }

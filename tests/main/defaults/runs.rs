@@ -275,3 +275,18 @@ fn a_resumed_run_never_leaves_out_what_it_has_trained() -> Result<()> {
     assert_eq!(weights(&fresh), weights(&resumed));
     Ok(())
 }
+
+#[test]
+fn an_average_resumes_across_an_unfreezing() -> Result<()> {
+    let fit = |folder: &Path, epochs| {
+        let mut model = net(0);
+        model.freeze_matching("0")?;
+        let run = resumable(&mut model, folder, epochs).ema(Ema::new(0.9));
+        run.on_epoch(|run| run.model().unfreeze_matching("0")).fit()?;
+        Result::<_>::Ok(weights(&model))
+    };
+    let [unbroken, broken] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    fit(broken.path(), 1)?;
+    assert_eq!(fit(broken.path(), 2)?, fit(unbroken.path(), 2)?);
+    Ok(())
+}

@@ -209,3 +209,21 @@ fn a_schedule_may_cool_down_or_be_a_budget_of_steps() -> Result<()> {
     assert_fails(logged.quiet(true).fit(), &["counts steps, not epochs", "end of epoch 1", "make it 50"]);
     Ok(())
 }
+
+#[test]
+fn a_plateau_may_follow_another_score_than_the_trainer() -> Result<()> {
+    let fit = |reports: bool| {
+        let (mut model, optimizer) = (net(0), Sgd::new(0.1).schedule(ReduceLrOnPlateau::min()));
+        let trainer = Trainer::new(&mut model, optimizer, batches(24, 8), score).maximize("accuracy");
+        let report = |run: &mut layers_core::train::Run<'_, Sequential>| {
+            let loss = run.record()["loss"];
+            if reports {
+                run.optimizer().report(loss);
+            }
+            Ok(())
+        };
+        trainer.on_epoch(report).epochs(2).quiet(true).fit().map(drop)
+    };
+    assert_fails(fit(false), &["expects the opposite"]);
+    fit(true)
+}

@@ -482,3 +482,10 @@ fn time_major_tokens_of_one_sample_weigh_as_tokens() -> Result<()> {
     assert_near("the mean", &[loss(2)?["loss"], loss(1)?["loss"]], &[loss(5)?["loss"]; 2], 1e-12);
     Ok(())
 }
+
+#[test]
+fn a_ratio_to_the_variance_of_a_batch_is_not_accumulated() {
+    let unexplained: Loss =
+        |model, batch @ (x, _)| squares(model, batch)?.mean(..)? / (x - x.mean(..)?)?.square()?.mean(..)?;
+    assert_fails(stepped(4, unexplained), &["no formula of sums and means"]);
+}

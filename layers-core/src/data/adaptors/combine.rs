@@ -150,6 +150,11 @@ fn require_same_moves(left: &Plan, right: &Plan) -> Result<Option<&'static str>>
              before `{cause}`, {UNRELATED}"
         );
     }
+    ensure!(
+        left.left_out.zip(right.left_out).is_none_or(|(a, b)| a == b),
+        Data,
+        "`zip` pairs items by their place, but `drop_missing` left out other rows on each side; put both in one file, {UNRELATED}"
+    );
     let have_one_size = left.source_size.is_some() && left.source_size == right.source_size;
     let at = left.moves.iter().zip(&right.moves).take_while(|(a, b)| a == b).count();
     let (a, b) = (left.moves.get(at), right.moves.get(at));

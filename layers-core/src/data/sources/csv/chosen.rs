@@ -57,6 +57,17 @@ impl<'a> Chosen<'a> {
         };
         let mut ignored = find_all(&csv.ignored)?;
         if let Some(known) = &csv.columns {
+            if let (Some(cells), Some(false)) = (known.cells, csv.header) {
+                let lacks_only_last =
+                    (names.len() + 1..=cells).all(|it| known.labels.contains(&it.to_string()));
+                ensure!(
+                    names.len() <= cells && lacks_only_last,
+                    Data,
+                    "it has {} columns where the earlier file had {cells}, and without a header only their places tell which \
+                     they are; give it the same ones, with any label left empty",
+                    names.len()
+                );
+            }
             ensure!(
                 csv.features.as_ref().is_some_and(|it| it.len() == known.features.len())
                     && ignored.is_empty()

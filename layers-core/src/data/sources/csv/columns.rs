@@ -30,6 +30,9 @@ pub struct Columns {
     /// `None` if no number showed the decimal mark.
     #[cell(arg, default)]
     pub(super) notation: Option<Notation>,
+    /// The cells in a row of a file without a header, whose columns are known by their places.
+    #[cell(default)]
+    pub(super) cells: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -56,6 +56,8 @@ struct Scan<'a> {
     series: Series,
     faults: Faults,
     dropped: usize,
+    /// Of where those were.
+    left_out: flate2::Crc,
 }
 
 impl<'a> Scan<'a> {
@@ -82,6 +84,7 @@ impl<'a> Scan<'a> {
             series: Series::default(),
             faults: Faults::new(csv.columns.is_some()),
             dropped: 0,
+            left_out: flate2::Crc::new(),
         }
     }
 
@@ -112,6 +115,7 @@ impl<'a> Scan<'a> {
             }
             let time = chosen.time.and_then(|column| self.times.add(cell(column), line).ok());
             self.series.leave_out(Spot { line, group, time });
+            self.left_out.update(&(self.lines.len() as u64).to_le_bytes());
             self.dropped += 1;
             return Ok(());
         }
@@ -252,6 +256,7 @@ impl<'a> Scan<'a> {
             group: chosen.group.map(|column| chosen.name(column)),
             time: chosen.time.map(|column| chosen.name(column)),
             fill_missing: csv.filler,
+            cells: (csv.header == Some(false)).then_some(chosen.names.len()),
             notation: matches!(decimal, Decimal::Point | Decimal::Comma)
                 .then_some(Notation { delimiter, has_decimal_comma: decimal == Decimal::Comma }),
         };
@@ -270,6 +275,7 @@ impl<'a> Scan<'a> {
             series_fault: lost_series.or(lost_gap).map(|it| format!("{}: {it}", csv.path.display()).into()),
             label_in_input: label_in_input.map(|column| chosen.name(*column).into()),
             dropped,
+            left_out: (dropped > 0).then_some(self.left_out.sum()),
             checksum: self.checksum.sum(),
         }))
     }

@@ -39,6 +39,8 @@ pub(super) struct Parsed {
     pub(super) shares_ids: bool,
     /// Empty without a group, a time or a gap.
     pub(super) places: Vec<Place>,
+    /// A checksum of where rows were dropped, if any were.
+    pub(super) left_out: Option<u32>,
     /// Why windows would be wrong, and what to do.
     pub(super) series_fault: Option<Arc<str>>,
     /// A label that is also a feature.
@@ -271,7 +273,8 @@ impl Table {
             samples.plan = (samples.plan.with_if(group.is_some(), Fact::Grouped, "Csv::group"))
                 .with_if(span.is_some(), Fact::Timed, "Csv::time")
                 .with_if(parsed.shares_ids, Fact::SharedIds, "Csv::id");
-            samples.plan.series_fault = parsed.series_fault.clone();
+            (samples.plan.series_fault, samples.plan.left_out) =
+                (parsed.series_fault.clone(), parsed.left_out);
             let rows = parsed.clone();
             let samples = samples.with_origins(move |row, origin| {
                 origin.place = rows.places.get(row).copied().unwrap_or(origin.place);

@@ -9,13 +9,24 @@ use crate::error::{Result, bail, ensure, err};
 const YEAR_FIRST: &str = "the year first, as in 2024-01-31 or 2024-01-31 18:30";
 
 /// The ways to write a date that also read as a number, but need not sort or be spaced as one.
-const FORMATS: [&str; 10] = [
-    "yyyymmdd", "yyyymm", "yyyy.mm", "mm.yyyy", "mmyyyy", "ddmmyyyy", "mmddyyyy", "yymmdd", "ddmmyy",
+const FORMATS: [&str; 13] = [
+    "yyyymmddHH",
+    "yyyymmddHHMM",
+    "yyyymmddHHMMSS",
+    "yyyymmdd",
+    "yyyymm",
+    "yyyy.mm",
+    "mm.yyyy",
+    "mmyyyy",
+    "ddmmyyyy",
+    "mmddyyyy",
+    "yymmdd",
+    "ddmmyy",
     "mmddyy",
 ];
 
-/// For each day from 1970, the number that it also is, with its first line and its cell.
-type Dates = BTreeMap<i32, (Time, usize, String)>;
+/// For each second from 1970, the number that it also is, with its first line and its cell.
+type Dates = BTreeMap<i64, (Time, usize, String)>;
 
 /// Measures the times of a column.
 pub(super) struct Clock {
@@ -98,7 +109,7 @@ impl Times {
             );
         }
         for (format, dates) in FORMATS.iter().zip(&mut self.dates) {
-            match dates.as_mut().and_then(|dates| Some((dates, day_as(format, cell)?))) {
+            match dates.as_mut().and_then(|dates| Some((dates, second_as(format, cell)?))) {
                 Some((dates, date)) => _ = dates.entry(date).or_insert_with(|| (time, line, cell.into())),
                 None => *dates = None,
             }
@@ -130,10 +141,10 @@ impl Times {
                 ),
             ));
         }
-        let days = readings.into_iter().min_by_key(|it| span(it).0).into_iter().flatten();
+        let dates = readings.into_iter().min_by_key(|it| span(it).0).into_iter().flatten();
         Ok(Clock {
             are_dates: self.first.is_some_and(|(is_date, _)| is_date),
-            seconds: days.map(|(day, (time, ..))| (*time, f64::from(*day) * 86_400.0)).collect(),
+            seconds: dates.map(|(second, (time, ..))| (*time, *second as f64)).collect(),
         })
     }
 
@@ -152,7 +163,7 @@ impl Times {
             let lines = || dates.values().map(|(_, line, _)| line);
             out_of_order(dates).is_none() && (lines().is_sorted() || lines().rev().is_sorted())
         };
-        let close = fitting(false).filter(|it| f64::from(span(it).0) <= span(it).1);
+        let close = fitting(false).filter(|it| span(it).0 as f64 <= span(it).1);
         Vec::from_iter(close.min_by_key(|it| (!is_as_in_file(it), span(it).0)))
     }
 }
@@ -163,29 +174,30 @@ fn out_of_order(dates: &Dates) -> Option<[&(Time, usize, String); 2]> {
 }
 
 /// From the least to the greatest, in days and as numbers.
-fn span(dates: &Dates) -> (i32, f64) {
-    let (days, numbers) = (|| dates.keys(), || dates.values().map(|(time, ..)| *time));
-    let days = days().next_back().zip(days().next()).map_or(0, |(last, first)| last - first);
+fn span(dates: &Dates) -> (i64, f64) {
+    let (seconds, numbers) = (|| dates.keys(), || dates.values().map(|(time, ..)| *time));
+    let days = seconds().next_back().zip(seconds().next()).map_or(0, |(last, first)| (last - first) / 86_400);
     (days, numbers().max().zip(numbers().min()).map_or(0.0, |(last, first)| last.since(first, 1.0)))
 }
 
-/// The day from 1970 that `cell` is in `format`, if that is a recent one. As a number it may have lost a 0, or gained `.0`.
-fn day_as(format: &str, cell: &str) -> Option<i32> {
-    let (mut parts, mut date) = (cell.strip_suffix(".0").unwrap_or(cell).split(['.', ',']), [0; 3]);
+/// The second from 1970 that `cell` is in `format`, if that is a recent one. As a number it may have lost a 0, or gained `.0`.
+fn second_as(format: &str, cell: &str) -> Option<i64> {
+    let (mut parts, mut date) = (cell.strip_suffix(".0").unwrap_or(cell).split(['.', ',']), [0; 6]);
     for letters in format.split('.') {
         let digits = parts.next()?;
         let lost = letters.len().checked_sub(digits.len()).filter(|lost| *lost <= 1)?;
         for (letter, digit) in letters[lost..].chars().zip(digits.chars()) {
-            let field = &mut date["ymd".find(letter)?];
+            let field = &mut date["ymdHMS".find(letter)?];
             *field = 10 * *field + digit.to_digit(10)?;
         }
     }
-    let [year, month, day] = date;
+    let [year, month, day, hour, minute, second] = date;
     // The century is that of POSIX's `strptime`.
     let year = if format.contains("yyyy") { year } else { year + if year < 69 { 2000 } else { 1900 } };
     let date = [year, month, if format.contains('d') { day } else { 1 }];
     let fits = parts.next().is_none() && (1900..=2100).contains(&year) && is_real(date);
-    fits.then(|| days_from_1970(date.map(f64::from)) as i32)
+    let clock = (hour < 24 && minute < 60 && second < 60).then_some(3600 * hour + 60 * minute + second)?;
+    fits.then(|| 86_400 * days_from_1970(date.map(f64::from)) as i64 + i64::from(clock))
 }
 
 fn days_from_1970([year, month, day]: [f64; 3]) -> f64 {
