@@ -83,7 +83,8 @@ impl Pad for Tensor {
         ensure!(
             sizes.iter().all(|sizes| !sizes.is_empty()),
             Data,
-            "`collate_padded` pads a tensor's first axis, but a sample has none; give a label as a number"
+            "`collate_padded` pads a tensor's first axis, but a sample has none; give a label as a number, as with \
+             `map(|(x, y)| Ok((x, y.item::<i64>()?)))`"
         );
         let advice = "only the first is padded";
         let step = common(&sizes, "shape after the first axis", advice, |sizes| Ok(sizes[1..].to_vec()))?;

@@ -65,7 +65,7 @@ pub(super) fn asked_of(cell: &dyn Field) -> bool {
         modes.iter().find(|it| it.state() == State::Training),
         modes.iter().find(|it| it.state().is_training()),
     );
-    if chosen.is_none() && training.is_some() && modes.iter().any(|it| it.state() == State::Evaluation) {
+    if chosen.is_none() && training.is_some() && modes.iter().any(|it| !it.state().is_training()) {
         return unknown(
             "only some of its parts are in evaluation mode; call `eval()` or `train()` on the whole, after any edit",
         );
@@ -232,7 +232,7 @@ impl Resting {
     }
 }
 
-/// Undoes `freeze` for the modes whose nearest weights have just got trainable adapters, at these `paths`.
+/// Undoes `freeze` for the modes whose nearest weights have just been unfrozen or got adapters, at these `paths`.
 pub(crate) fn thaw_beside(root: &dyn Field, paths: &[String]) {
     let weights = weights(root);
     let holders: HashSet<_> = weights.iter().flat_map(|it| with_parents(&it.path)).collect();

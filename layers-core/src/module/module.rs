@@ -105,7 +105,8 @@ pub trait Module: Field + AsField + CopyAsModule {
         fingerprint(self.as_field())
     }
 
-    /// The parameters by path. A tied one appears once, under its first path.
+    /// The parameters by path. A tied one appears once, under its first path. One with LoRA or a norm gives what that
+    /// computes, so take snapshots with [`state_dict`](Self::state_dict).
     #[doc(alias = "parameters")]
     fn named_parameters(&self) -> IndexMap<String, &Param> {
         whole::named_parameters(self.as_field())
@@ -174,7 +175,7 @@ pub trait Module: Field + AsField + CopyAsModule {
         surgery::set_frozen_matching(self.as_field(), pattern, true)
     }
 
-    /// Undoes [`freeze_matching`](Self::freeze_matching).
+    /// Undoes [`freeze_matching`](Self::freeze_matching). Dropout beside those parameters is no longer frozen either.
     fn unfreeze_matching(&mut self, pattern: &str) -> Result<()> {
         surgery::set_frozen_matching(self.as_field(), pattern, false)
     }

@@ -129,7 +129,8 @@ impl Param {
         ensure!(
             self.derived.is_none(),
             Value,
-            "the values of a parameter with LoRA or a norm are computed; merge that before you set them"
+            "the values of a parameter with LoRA or a norm are computed; merge that before you set them, or change the stored \
+             ones with `state_dict` and `load_state_dict`"
         );
         ensure!(
             !tensor.has_gradient()

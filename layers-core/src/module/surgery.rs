@@ -40,6 +40,10 @@ pub(super) fn set_frozen_matching(model: &dyn Field, pattern: &str, frozen: bool
         return Err(pattern.unmatched("weight", weights.iter().flat_map(|weight| with_parents(&weight.path))));
     }
     set_frozen(model, &|path| pattern.covers(path), frozen);
+    if !frozen {
+        let paths = weights.into_iter().filter(|it| it.is_param).map(|it| it.path);
+        super::modes::thaw_beside(model, &Vec::from_iter(paths.filter(|it| pattern.covers(it))));
+    }
     Ok(())
 }
 

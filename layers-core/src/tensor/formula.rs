@@ -263,13 +263,20 @@ impl Formula {
                 (Step::Mul, second) => match (first.divisor_for(right), second.divisor_for(left)) {
                     (Some(divisor), _) => first.then(Step::Div, Some(divisor)),
                     (_, Some(divisor)) => second.then(Step::Div, Some(divisor)),
-                    _ => first.then(step, Some(second)),
+                    _ => first.scaled_by(right).then(step, Some(second.scaled_by(left))),
                 },
                 // A total that starts at 0.
                 (Step::Add, second) if left.plain_number() == Some(0.0) => second,
                 (Step::Add | Step::Sub, second) => {
-                    let length = first.counts[0].max(second.counts[0]) as f64;
-                    first.added(left, length).then(step, Some(second.added(right, length)))
+                    let length = first.counts[0].max(second.counts[0]);
+                    let is_rest = step == Step::Sub && second.degree == 1.0 && was_length_read();
+                    let first =
+                        match left.plain_number().filter(|&it| is_rest && is_multiple(it, length as f64)) {
+                            // As in `n - correct`.
+                            Some(all) => Self::known(TermKind::Total, all.round() as usize),
+                            None => first.added(left, length as f64),
+                        };
+                    first.then(step, Some(second.added(right, length as f64)))
                 }
                 (_, second) => first.then(step, Some(second)),
             };
@@ -335,12 +342,35 @@ impl Formula {
         // So is a number like the length, under anything else that grows with the batch.
         let is_length = || divisor.plain_number().is_some_and(|it| is_multiple(it, self.counts[0] as f64));
         let grows = self.degree == 1.0 || (self.degree > 0.0 && is_length());
-        if grows && divisor.formula().is_none() && !divisor.has_gradient() && !is_half() {
+        let is_square = self.degree > 1.0 && divisor.plain_number() == Some((self.counts[0] as f64).powi(2));
+        if grows && !is_square && divisor.formula().is_none() && !divisor.has_gradient() && !is_half() {
             let kind = if divisor.0.origin.is_apart() { TermKind::Count } else { TermKind::Total };
             let term = Term::of(1.0, Some(divisor)).scaling(divisor, self.counts[0]);
             return self.then(Step::Div, Some(Self::of_term(kind, term, false)));
         }
-        self.then(Step::Div, Self::of(divisor, 0))
+        let number = divisor.plain_number().unwrap_or(0.0);
+        let is_root = self.degree == 0.5
+            && self.counts.iter().any(|&it| it > 1 && (number * number / it as f64 - 1.0).abs() < 1e-6);
+        if is_root && (was_length_read() || number.fract() != 0.0) {
+            let count = Self::known(TermKind::Total, (number * number).round() as usize);
+            return self.then(Step::Div, Some(count.then(Step::Sqrt, None)));
+        }
+        self.scaled_by(divisor).then(Step::Div, Self::of(divisor, 0))
+    }
+
+    /// For a root or a power of a sum, a plain `operand` that may hold the length leaves open how the whole grows.
+    fn scaled_by(mut self, operand: &Tensor) -> Self {
+        let length = self.counts[0] as f64;
+        let may_hold_length = |it: f64| {
+            was_length_read() || has_odd_coefficient(operand, length) || is_multiple(it, length * length)
+        };
+        if ![0.0, 1.0].contains(&self.degree)
+            && length > 1.0
+            && operand.plain_number().is_some_and(may_hold_length)
+        {
+            (self.is_inexact, self.is_opaque) = (true, self.is_trained());
+        }
+        self
     }
 
     /// Whether this is a sum and `operand` a plain `number`, in a closure that has found a count of 0. That is how
@@ -366,6 +396,7 @@ impl Formula {
         let is_round = factor.fract() == 0.0 || (factor.abs() == 0.5 && self.counts[0] != 2);
         let is_constant = is_round
             && !was_length_read()
+            && !was_read(factor.recip())
             && (self.is_trained() || !is_percent(factor, self.counts[0] as f64));
         let kind = if is_constant { TermKind::Number } else { TermKind::Count };
         let term = Term { is_inverted: true, ..Term::of(factor.recip(), None) };

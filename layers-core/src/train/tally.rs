@@ -172,6 +172,11 @@ impl Tally {
         each
     }
 
+    fn may_grow(&self) -> bool {
+        let [once, each] = [self, &self.with_each_addend()].map(|it| it.at(None, 0.0).0);
+        (once - each).abs() > 1e-5 * once.abs()
+    }
+
     /// The divisors of sums that all batches share, and that do not look like their length, each with whether it is
     /// in doubt. Batches of several lengths prove a constant.
     fn constants(&self) -> impl Iterator<Item = (usize, f64, bool)> {
@@ -203,12 +208,10 @@ impl Tally {
                 && it.is_some_and(|it| it.number == self.length && it.number > 2.0 * self.elements)
         };
         let may_be_size = self.summed > 0.0 && self.kinds().zip(&self.repeated).any(is_size);
-        let [once, each] = [self, &self.with_each_addend()].map(|it| it.at(None, 0.0).0);
-        let may_grow = (once - each).abs() > 1e-5 * once.abs();
         let is_rescaled = self.batches > 1 && self.summed > 0.0 && !self.length_factors.is_empty();
         ensure!(
             !may_be_size
-                && !may_grow
+                && !self.may_grow()
                 && !is_rescaled
                 && self.constants().all(|(_, _, is_in_doubt)| !is_in_doubt),
             Value,
@@ -222,7 +225,7 @@ impl Tally {
     /// mean's factor for a constant, which these batches must bear out.
     pub(super) fn require_known_scale(&self) -> Result<()> {
         ensure!(
-            self.length_factors.is_empty() && self.constants().next().is_none(),
+            self.length_factors.is_empty() && !self.may_grow() && self.constants().next().is_none(),
             Gradient,
             "the loss scales a sum or a mean by a plain number that may be a constant or a count, and a step on several \
              batches differs with that; {COUNT_OR_SUM}"

@@ -496,3 +496,29 @@ fn hours_that_are_written_as_one_number_have_no_gap_at_midnight() -> Result<()> 
     }
     Ok(())
 }
+
+#[test]
+fn an_outage_on_a_saturday_is_a_gap() -> Result<()> {
+    let hours = (0..96).filter(|at| !(34..37).contains(at));
+    let text = hours
+        .fold("t,x\n".to_owned(), |text, at| format!("{text}2024-01-{:02} {}:00,0\n", 5 + at / 24, at % 24));
+    assert_fails(read_with(text, |csv| csv.time("t"))?.features().windows(2).next(), &["lacks 3"]);
+    Ok(())
+}
+
+#[test]
+fn a_table_that_names_the_images_must_have_their_order() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    std::fs::create_dir(folder.path().join("all"))?;
+    for name in ["1.png", "10.png", "2.png"] {
+        layers_core::data::write_image(&Tensor::zeros([3, 1, 1])?, folder.path().join("all").join(name))?;
+    }
+    let pair = |names: &str| {
+        let table = read_with(format!("file,y\n{}", names.replace(' ', ".png,1\n")), |csv| {
+            csv.id("file").label("y")
+        })?;
+        ImageFolder::open(folder.path())?.zip(table.targets()?).next().map(drop)
+    };
+    assert_fails(pair("1 2 10 "), &["the id `10.png` the row of `2.png`"]);
+    pair("1 10 2 ")
+}

@@ -384,3 +384,16 @@ fn a_forward_that_asks_its_own_cell_gets_that_cells_mode() -> Result<()> {
     assert_fails(is_random(&model), &["only some of its parts"]);
     Ok(())
 }
+
+#[test]
+fn dropout_between_layers_that_were_unfrozen_is_on_in_a_run() -> Result<()> {
+    let mut model = net(0);
+    model.eval();
+    model.freeze();
+    model.unfreeze_matching("**.weight")?;
+    let loss = |model: &Sequential, batch: &Batch| {
+        assert!(model[3].is_training());
+        score(model, batch)
+    };
+    Trainer::new(&mut model, Sgd::new(0.1), batches(8, 8), loss).quiet(true).fit().map(drop)
+}

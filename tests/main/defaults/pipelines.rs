@@ -401,3 +401,9 @@ fn parts_that_are_joined_again_have_lost_their_places() -> Result<()> {
     assert_fails(rest.chain(held).zip(numbers(10)).next(), &["call `zip` before `split`"]);
     Ok(())
 }
+
+#[test]
+fn one_seed_does_not_pair_sides_of_two_sizes() {
+    let side = |count| numbers(count).shuffle(0).take(5);
+    assert_fails(side(20).zip(side(21)).next(), &["before `shuffle(0)` they have 20 and 21"]);
+}

@@ -290,3 +290,29 @@ fn a_mean_times_the_length_is_a_sum_or_in_doubt() -> Result<()> {
     assert_near("a weight", &epoch([32, 8, 4], 0.01, typed)?, &epoch([32, 32, 1], 0.01, typed)?, 1e-9);
     Ok(())
 }
+
+#[test]
+fn the_length_may_stand_under_a_root_or_before_a_minus() -> Result<()> {
+    let losses: [Loss; 3] = [
+        |model, batch| squares(model, batch)?.sum(..)?.sqrt()? / (3.0 * length(batch)?).sqrt(),
+        |model, batch| {
+            let kept = batch.1.eq(0)?.to_dtype(DType::F64)?;
+            (squares(model, batch)?.sum(1)? * (1.0 - &kept)?)?.sum(..)? / (length(batch)? - kept.sum(..)?)?
+        },
+        |model, batch| (length(batch)? - squares(model, batch)?.sum(..)?)? / length(batch)?,
+    ];
+    for (loss, [count, size]) in
+        losses.into_iter().flat_map(|it| [[200, 100], [13, 2], [12, 4], [29, 8]].map(|sizes| (it, sizes)))
+    {
+        assert_near(
+            "a step",
+            &epoch([count, size, count], 0.01, loss)?,
+            &epoch([count, count, 1], 0.01, loss)?,
+            1e-9,
+        );
+    }
+    let discrepancy: Loss =
+        |model, batch| squares(model, batch)?.sum(0)?.square()?.sum(..)? / length(batch)?.powi(2);
+    assert_fails(epoch([29, 8, 1], 0.01, discrepancy), &["validation", "no formula"]);
+    Ok(())
+}

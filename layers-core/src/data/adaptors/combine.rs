@@ -171,6 +171,15 @@ fn require_same_moves(left: &Plan, right: &Plan) -> Result<Option<&'static str>>
         "`zip` pairs items by their place, but its sides were moved with other seeds or steps, {step} and {other}; call \
          `zip` before `{cause}`, {UNRELATED}"
     );
+    if let Some((step, (own, other))) =
+        a.zip(b).filter(|(a, b)| a.step == b.step).and_then(|(a, b)| Some((&a.step, a.size.zip(b.size)?)))
+    {
+        ensure!(
+            own == other,
+            Data,
+            "`zip` expects datasets of one size, but before `{step}` they have {own} and {other} items; mend that, {UNRELATED}"
+        );
+    }
     Ok(None)
 }
 

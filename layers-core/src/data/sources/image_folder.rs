@@ -10,6 +10,7 @@ use std::sync::Arc;
 use super::image_file::read_resized;
 use crate::data::digest::{Content, Digest, spread};
 use crate::data::meaning::Meaning;
+use crate::data::overlap::Ids;
 use crate::data::resize::{Size, check_size};
 use crate::data::{Cursor, Dataset, ReadDataset, Samples};
 use crate::error::{Error, Result, bail, did_you_mean, ensure};
@@ -55,6 +56,17 @@ struct Listing {
     checksum: u32,
     content: Content,
     meaning: Meaning,
+}
+
+/// A table of labels or captions often names each row's file.
+impl Ids for Listing {
+    fn id(&self, row: usize) -> &str {
+        self.files[row].0.file_name().and_then(|it| it.to_str()).unwrap_or_default()
+    }
+
+    fn values(&self, row: usize) -> Result<Vec<u8>> {
+        Ok(self.files[row].0.as_os_str().as_encoded_bytes().into())
+    }
 }
 
 impl Listing {
@@ -234,7 +246,8 @@ impl Dataset for ImageFolder {
             Ok((read_resized(file, size, grayscale)?, *label))
         });
         let samples = samples.named(format_args!("ImageFolder#{:08x}", self.listing.checksum));
-        let samples = samples.holding(&self.listing.content).meaning(&self.listing.meaning);
+        let mut samples = samples.holding(&self.listing.content).meaning(&self.listing.meaning);
+        samples.plan.sources[0].ids = Some(self.listing.clone());
         Ok(samples.with_classes(move |index| Some(labelled.files[index].1)))
     }
 }

@@ -83,7 +83,8 @@ impl Week {
             let next = self.busy.range((first - shift).ceil() as u32..).next();
             next.is_some_and(|it| f64::from(*it) < (last - shift).floor())
         };
-        let is_weekend = first + usual >= 5.0 * DAY && last - usual <= WEEK;
+        let is_weekend =
+            to - from > (1.0 - STEADY) * DAY && first + usual >= 5.0 * DAY && last - usual <= WEEK;
         let has_other_week = from - WEEK >= self.ends[0] || to + WEEK <= self.ends[1];
         to - from < WEEK && (is_weekend || has_other_week) && !is_busy(0.0) && !is_busy(WEEK)
     }

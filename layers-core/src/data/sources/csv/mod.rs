@@ -46,9 +46,9 @@ use crate::Result;
 /// | delimiter | comma, semicolon, tab, `\|` | `delimiter(c)` |
 /// | header | titles above it; names in any case, with stray spaces | `header(false)`, which names the columns `"1"`, `"2"` and so on; `skip_lines(n)` |
 /// | columns | all named ones are features; a first one without a name, or pandas' `Unnamed: 0`, is an index; a fraction or a negative number in the former is an error | `features(..)`, `ignore(..)`, `label(..)`; each call adds columns. `row_names(true)` for a first column that the header lacks, as from R |
-/// | numbers | `1.5`, `1,5`, `1 200,5`, `1,200.5`, `1e3`, `true`, `false`; one decimal mark a file | `decimal(c)` |
+/// | numbers | `1.5`, `1,5`, `1 200,5`, `1,200.5`, `1e3`, and as features `true` and `false`; one decimal mark a file | `decimal(c)` |
 /// | large numbers | an error if `f32` would blur the differences between rows, as with timestamps | `allow_rounding(..)` |
-/// | categories | a 0 or 1 for each, or one code; a missing value is one too, unless its row is dropped | `categorical(..)`, `ordinal(..)` |
+/// | categories | a 0 or 1 for each, or one code; a missing value is one too, unless its row is dropped, and `None` and `-` always are | `categorical(..)`, `ordinal(..)` |
 /// | ids, groups and times | one column each, and no features; times are all numbers, or all dates with a year of four digits; numbers that look like dates in another order, such as `11.2023` or `310124`, are an error | `id(..)`, `group(..)`, `time(..)`, `day_first(..)` |
 /// | blank rows, or only delimiters | passed over, but in a file of one column `""` is a missing value | with `fill_missing` and no label, a row of empty cells is a sample, unless no value follows it |
 /// | missing values | an error: empty, `NA`, `N/A`, `NaN`, `null`, `None`, `?`, `-` | `fill_missing(value)`, `drop_missing()` |
