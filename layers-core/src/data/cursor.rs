@@ -47,7 +47,7 @@ impl<T> Cursor<T> {
         in_epoch(self.seed().value, epoch, open)
     }
 
-    /// Has the `samples` of a source whose content is unknown be known by this cursor, which its clones share.
+    /// Has the `samples` of a source whose content is unknown be known by this cursor.
     pub(super) fn identifying(&self, mut samples: Samples<T>) -> Samples<T> {
         if let ([source], Access::Indexed(..)) = (&mut samples.plan.sources[..], &samples.access)
             && source.contents.is_empty()
@@ -55,6 +55,11 @@ impl<T> Cursor<T> {
             source.contents.push(self.1.clone());
         }
         samples
+    }
+
+    /// A new one for the same data. A user's clone may be edited to hold other data, but a pipeline's cannot.
+    pub(super) fn of_same_data(&self) -> Self {
+        Self(Self::default().0, self.1.clone())
     }
 
     /// A dataset takes its seed when it is first opened, and again once the thread has been seeded.
@@ -115,7 +120,7 @@ impl<T> Default for Cursor<T> {
 
 impl<T> Clone for Cursor<T> {
     fn clone(&self) -> Self {
-        Self(Self::default().0, self.1.clone())
+        Self::default()
     }
 }
 

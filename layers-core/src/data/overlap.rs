@@ -48,7 +48,7 @@ pub(super) trait Ids: Send + Sync {
 }
 
 impl Source {
-    fn is(&self, other: &Self) -> bool {
+    pub(super) fn is(&self, other: &Self) -> bool {
         let may_be_keys = self.may_be_keys || other.may_be_keys;
         let is_same = |(a, b): (&Content, &Content)| {
             let digest = || a.digest().filter(|it| !may_be_keys || it.has_floats());

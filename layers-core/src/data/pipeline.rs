@@ -79,7 +79,7 @@ impl<T: Send + 'static> Dataset for Pipeline<T> {
 
 impl<T> Clone for Pipeline<T> {
     fn clone(&self) -> Self {
-        Self { name: self.name.clone(), open: self.open.clone(), cursor: self.cursor.clone() }
+        Self { name: self.name.clone(), open: self.open.clone(), cursor: self.cursor.of_same_data() }
     }
 }
 

@@ -223,15 +223,9 @@ impl Plan {
         }
     }
 
-    /// Whether both take the same steps, some of them seeded, on the very same sources.
+    /// Whether both take the same steps, some of them seeded, from one source.
     pub(super) fn is_clone_of(&self, other: &Self) -> bool {
-        self.seeded_steps > 0 && self.recipe == other.recipe && self.has_source_of(other)
-    }
-
-    /// Whether both begin at the very same source.
-    pub(super) fn has_source_of(&self, other: &Self) -> bool {
-        let firsts = self.sources[0].contents.first().zip(other.sources[0].contents.first());
-        firsts.is_some_and(|(a, b)| a.is(b))
+        self.seeded_steps > 0 && self.recipe == other.recipe && self.sources[0].is(&other.sources[0])
     }
 
     /// Whether a random split must keep some samples together.

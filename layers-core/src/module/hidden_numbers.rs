@@ -16,6 +16,9 @@ const LONG: usize = 5;
 /// An integer of this many digits is no size, and may be a key in any form that a skipped field gives it.
 const KEY_LIKE: usize = 9;
 
+/// So many bytes may be a key in any encoding.
+const KEY_BYTES: usize = 16;
+
 /// A value that no file will hold.
 pub(super) struct Hidden {
     pub(super) name: &'static str,
@@ -39,8 +42,9 @@ impl Hidden {
         let (own, mut given) = (numbers(&self.text), numbers(text));
         let is_whole = !own.is_empty() && given.windows(own.len()).any(|run| run == own);
         let is_key_like = |it: &str| it.len() >= KEY_LIKE && it.bytes().all(|it| it.is_ascii_digit());
-        let is_bytes =
-            self.text.contains('"') && given.len() >= LONG && given.iter().all(|it| it.parse::<u8>().is_ok());
+        let bytes = given.iter().map(|it| it.parse().ok()).collect::<Option<Vec<u8>>>().unwrap_or_default();
+        let spells_it = bytes.get(..LONG).is_some_and(|it| self.text.contains(&*String::from_utf8_lossy(it)));
+        let is_bytes = self.text.contains('"') && (spells_it || bytes.len() >= KEY_BYTES);
         given.retain(|it| {
             self.name == name
                 || is_bytes

@@ -225,10 +225,10 @@ impl Norm<'_> {
 
     /// A teacher that follows its student is frozen, yet changes. PyTorch would train it on each batch's statistics.
     fn require_fresh_statistics(&self, weight: &Param) -> Result<()> {
-        let Some([mean, _]) = self.running else { return Ok(()) };
+        let Some([mean, _]) = self.running.filter(|[mean, _]| mean.is_frozen()) else { return Ok(()) };
         let sets = weight.slot().history().sets_while_frozen;
         ensure!(
-            sets < 2 || sets <= mean.slot().history().sets_while_frozen + 1 || !self.mode.is_training(),
+            sets < 3 || sets <= mean.slot().history().sets_while_frozen + 1 || !self.mode.is_training(),
             Value,
             "it is frozen, and so keeps its running statistics, but its parameters are set again and again; set its \
              buffers with them, as `Ema` does, or construct it with `track_running_stats(false)`"

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::counts::{was_length_read, was_read};
-use super::numbers::{follows_length, has_odd_coefficient, is_multiple, is_percent};
+use super::numbers::{follows_length, has_odd_coefficient, is_multiple, is_percent, may_be_over_length};
 use super::origin::Origin;
 use super::{Op, Tensor, op};
 use crate::device::{Binary, DType, Reduce, Unary};
@@ -135,7 +135,9 @@ impl Term {
         let is_learnt =
             matches!(operand.0.origin, Origin::Scaled(_)) && !has_odd_coefficient(operand, length as f64);
         let divisor = operand.plain_number().map(|it| if self.is_inverted { it.recip() } else { it });
-        Self { is_learnt, is_read: divisor.is_some_and(was_read), is_suspect: was_length_read(), ..self }
+        let may_count = |it: f64| !self.is_inverted && 2.0 * it >= length as f64 && was_length_read();
+        let is_suspect = divisor.is_some_and(|it| may_count(it) || may_be_over_length(it.recip(), length));
+        Self { is_learnt, is_read: divisor.is_some_and(was_read), is_suspect, ..self }
     }
 
     /// Whether this plain divisor looks like the `length` of a batch.
@@ -337,7 +339,10 @@ impl Formula {
             self = self.with_constants(|it| (is_length || it.is_inverted) && !it.follows(length));
         }
         let is_half = || {
-            self.counts[0] > 2 && divisor.plain_number() == Some(2.0) && !was_read(2.0) && !was_length_read()
+            self.counts[0] > 2
+                && divisor.plain_number() == Some(2.0)
+                && !was_read(2.0)
+                && !may_be_over_length(0.5, self.counts[0])
         };
         // So is a number like the length, under anything else that grows with the batch.
         let is_length = || divisor.plain_number().is_some_and(|it| is_multiple(it, self.counts[0] as f64));
@@ -362,7 +367,9 @@ impl Formula {
     fn scaled_by(mut self, operand: &Tensor) -> Self {
         let length = self.counts[0] as f64;
         let may_hold_length = |it: f64| {
-            was_length_read() || has_odd_coefficient(operand, length) || is_multiple(it, length * length)
+            (was_length_read() && it * it == length)
+                || has_odd_coefficient(operand, length)
+                || is_multiple(it, length * length)
         };
         if ![0.0, 1.0].contains(&self.degree)
             && length > 1.0
@@ -395,7 +402,7 @@ impl Formula {
         let factor = (self.degree == 1.0).then(|| operand.plain_number())?.filter(|it| it.is_normal())?;
         let is_round = factor.fract() == 0.0 || (factor.abs() == 0.5 && self.counts[0] != 2);
         let is_constant = is_round
-            && !was_length_read()
+            && !may_be_over_length(factor, self.counts[0])
             && !was_read(factor.recip())
             && (self.is_trained() || !is_percent(factor, self.counts[0] as f64));
         let kind = if is_constant { TermKind::Number } else { TermKind::Count };

@@ -1,6 +1,7 @@
 //! Telling from its digits whether a plain number was typed, or computed from a batch's length.
 
 use super::Tensor;
+use super::counts::was_length_read;
 
 /// Whether a sum's `divisor` looks computed from the `length` of its batch. If it `is_inverted`, the user wrote a
 /// factor, and one of few digits may as well have been typed.
@@ -49,4 +50,9 @@ pub(crate) fn is_percent(factor: f64, length: f64) -> bool {
 pub(super) fn is_multiple(number: f64, length: f64) -> bool {
     let each = number / length;
     each > 0.5 && (each - each.round()).abs() < 1e-6 * each.min(1e3)
+}
+
+/// Whether the closure has read the `length` of its batch, and this round `factor` is a square over that, as a distillation's is.
+pub(super) fn may_be_over_length(factor: f64, length: usize) -> bool {
+    is_multiple((factor * length as f64).sqrt(), 1.0) && was_length_read()
 }

@@ -333,10 +333,10 @@ fn evaluate_leaves_another_model_as_it_is() -> Result<()> {
 
 #[test]
 fn a_teacher_that_follows_its_student_does_not_keep_stale_statistics() -> Result<()> {
-    let follow = |with_buffers: bool| {
+    let follow = |frozen: &str, with_buffers: bool| {
         let (mut student, x) = (net(0), Tensor::randn([8, 3])?);
         let mut teacher = student.duplicate();
-        teacher.freeze();
+        teacher.freeze_matching(frozen)?;
         (0..4).try_for_each(|_| {
             step(&mut student, &x)?;
             let own = student.state_dict()?;
@@ -347,8 +347,9 @@ fn a_teacher_that_follows_its_student_does_not_keep_stale_statistics() -> Result
             teacher.call(&x).map(drop)
         })
     };
-    assert_fails(follow(false), &["set its buffers with them"]);
-    follow(true)
+    assert_fails(follow("**", false), &["set its buffers with them"]);
+    follow("**.weight", false)?;
+    follow("**", true)
 }
 
 #[test]

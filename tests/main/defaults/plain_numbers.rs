@@ -240,6 +240,12 @@ fn a_count_that_was_read_with_item_is_followed() -> Result<()> {
 #[test]
 fn a_round_factor_is_in_doubt_once_the_closure_has_read_the_length() -> Result<()> {
     let distilled: Loss = |model, batch| squares(model, batch)?.sum(..)? * (16.0 / length(batch)?);
+    for factor in [0.5, -1.0, 0.001] {
+        let typed = |model: &Linear, batch: &Batch| {
+            squares(model, batch)?.reshape(batch.0.shape())?.sum(..)? * factor
+        };
+        assert_near("typed", &epoch([64, 16, 1], 1e-15, typed)?, &epoch([64, 64, 1], 1e-15, typed)?, 1e-9);
+    }
     for size in [8, 16, 32] {
         assert_fails(epoch([64, size, 1], 0.01, distilled), &["their length", "count(n)`"]);
         let uneven = epoch([60, size, 1], 1e-15, distilled)?;

@@ -319,6 +319,19 @@ fn a_secret_that_changes_its_form_on_the_way_in_stays_secret() -> Result<()> {
         }
 
         #[cell_init]
+        fn scaled(factors: &[usize]) -> Self {
+            Self(
+                sequential![
+                    Vault::bound(2, "", "key"),
+                    for it in factors {
+                        Linear::new(1, 32 * it)
+                    }
+                ],
+                init_args,
+            )
+        }
+
+        #[cell_init]
         fn decoded(key: &[u8], widths: &[usize]) -> Self {
             let vault = Vault::bound(2, "", &String::from_utf8_lossy(key));
             Self(
@@ -335,5 +348,6 @@ fn a_secret_that_changes_its_form_on_the_way_in_stays_secret() -> Result<()> {
     assert!(!disclosures(&mut Passing::formatted(SECRET))?.contains(SECRET));
     let text = Passing::decoded(SECRET.as_bytes(), &[8, 16, 32, 16, 8]).cell_init_args();
     assert_eq!(text, "Passing(widths=[8, 16, 32, 16, 8])");
+    assert_eq!(Passing::scaled(&[1, 2, 4, 8, 8]).cell_init_args(), "Passing(factors=[1, 2, 4, 8, 8])");
     Ok(())
 }

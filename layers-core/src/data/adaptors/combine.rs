@@ -40,10 +40,8 @@ pub(in crate::data) fn chain<T: Send + 'static>(
         let meanings = meaning::chain(&first.plan.meanings, &second.plan.meanings)?;
         let shares_ids = *shares_ids.get_or_init(|| have_common_id(&first, &second));
         // The parts of one source are still its samples, in another order.
-        let rejoined = first
-            .plan
-            .source_size
-            .filter(|_| first.plan.has_source_of(&second.plan) && !first.plan.sources[0].cuts.is_empty());
+        let (own, other) = (&first.plan.sources[0], &second.plan.sources[0]);
+        let rejoined = first.plan.source_size.filter(|_| !own.cuts.is_empty() && own.is(other));
         let mut plan = first.plan.join("chain", second.plan).without(Fact::Mixed).with_if(
             shares_ids,
             Fact::SharedIds,

@@ -25,10 +25,8 @@ pub(in crate::data) fn stack<D: Dataset + 'static, U: Send + 'static>(
     input: D,
     f: impl Fn(D::Item) -> Result<U> + Send + Sync + 'static,
 ) -> Pipeline<U> {
-    let f = Arc::new(move |item, _| f(item));
-    Pipeline::adapt(name, input, move |mut samples, _| {
-        samples.plan = samples.plan.without(Fact::Listed);
-        Ok(each(samples, f.clone(), |key| key))
+    Pipeline::adapt(name, apply(name, input, f), |it, _| {
+        Ok(Samples { plan: it.plan.without(Fact::Listed), ..it })
     })
 }
 
