@@ -7,8 +7,9 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use crate::device::{DType, Device};
-use crate::error::{Result, ensure, err};
+use crate::error::{Error, Result, ensure, err};
 use crate::module::field::Field;
+use crate::module::preprocessing::held_by;
 use crate::module::rule::Rule;
 use crate::module::walk::weights;
 use crate::module::{Param, Slot};
@@ -110,6 +111,12 @@ fn is_step(term: &[f64], from: &[f64], to: &[f64]) -> bool {
     from.len() == term.len() && 4.0 * squares(1.0) < squares(0.0)
 }
 
+/// A fingerprint of each `Columns` and `Vocabulary`, by its path. They hold no weights, so an adapter cannot bring them.
+pub(super) fn meanings(model: &dyn Field) -> Result<IndexMap<String, Tensor>> {
+    let known = held_by(model).into_iter().filter_map(|(path, it)| Some((path, it.meaning()?)));
+    known.map(|(path, it)| Ok((path, Tensor::from_vec(vec![it.cast_signed()], [1])?))).collect()
+}
+
 /// Refuses a model that has the `new` parameters' terms already, or other weights than were `sampled`. Those that the
 /// adapter `sets` do not matter.
 pub(super) fn check(
@@ -118,6 +125,15 @@ pub(super) fn check(
     new: &HashMap<String, Param>,
     sets: &HashMap<String, Tensor>,
 ) -> Result<()> {
+    for (path, own) in meanings(model)? {
+        ensure!(
+            sampled
+                .get(&path)
+                .map_or(Ok(true), |saved| Ok::<_, Error>(saved.to_le_bytes()? == own.to_le_bytes()?))?,
+            Checkpoint,
+            "it was tuned with other columns or names in `{path}`; give the model those first, or keep the whole model with `save`"
+        );
+    }
     let all = weights(model);
     let set: HashSet<_> =
         all.iter().filter(|it| sets.contains_key(&it.path)).map(|it| it.slot.id()).collect();

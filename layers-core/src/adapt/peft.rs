@@ -134,7 +134,7 @@ pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
         tensors
             .extend(it.names().map(|name| join(&key(it.owner(), &wrapped), &name)).into_iter().zip(factors));
     }
-    let (mut samples, mut saved) = (IndexMap::new(), HashSet::new());
+    let (mut samples, mut saved) = (base::meanings(model)?, HashSet::new());
     for (it, is_lacking) in beside_factors(model) {
         if is_lacking || !it.slot.is_frozen() {
             saved.insert(it.path.clone());

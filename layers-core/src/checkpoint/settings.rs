@@ -19,6 +19,7 @@ fn is_binding(cell: &str, field: &str) -> bool {
         (cell, field),
         (_, "num_heads" | "num_groups" | "nonlinearity" | "norm_first")
             | ("RotaryEmbedding", "dim" | "interleaved")
+            | ("Standardize", "axis")
     )
 }
 

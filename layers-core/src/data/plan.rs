@@ -86,6 +86,8 @@ pub(super) struct Cycling {
     /// For each `cycle` that has one order in all epochs, the number of its items that it is to skip, which the `take` sets
     /// before any is read, and the number that go into one item here.
     pub(super) skips: Vec<(Arc<AtomicUsize>, usize)>,
+    /// A filter since those, after which the number is not known.
+    pub(super) sifted_by: Option<&'static str>,
     /// Right after a `cycle`, how many items come before the first copy. Otherwise 0.
     pub(super) first_pass: usize,
     /// Whether the items never run out, so that a `take` of them has a known size.

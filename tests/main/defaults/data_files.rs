@@ -522,3 +522,16 @@ fn a_table_that_names_the_images_must_have_their_order() -> Result<()> {
     assert_fails(pair("1 2 10 "), &["the id `10.png` the row of `2.png`"]);
     pair("1 10 2 ")
 }
+
+#[test]
+fn new_rows_are_read_by_the_earlier_files_columns_alone() -> Result<()> {
+    let twice = read_with("temp,wind,temp\n1,2,3\n", |csv| csv)?;
+    assert_fails(
+        read_with("temp,wind\n7,0\n", |csv| csv.with_columns(twice.columns())),
+        &["`temp` would stand for two"],
+    );
+    let bare = read_with("5,6\n7,8\n", |csv| csv.header(false))?;
+    let later = read_with("2,1\n30,40\n", |csv| csv.with_columns(bare.columns()))?;
+    assert_eq!(Vec::from_iter(all(&mut later.features()).iter().map(as_f64)), [[2.0, 1.0], [30.0, 40.0]]);
+    Ok(())
+}

@@ -391,6 +391,9 @@ fn a_share_of_a_cycle_comes_to_all_its_items() {
     let later = numbers(10).shuffle(1).map(|it| Ok(it + 10));
     let mut chained = numbers(10).shuffle(0).chain(later).cycle().take(5);
     assert!((0..4).flat_map(|_| all(&mut chained)).any(|it| it >= 10));
+    let mut sifted = numbers(20).cycle().filter(|it| it % 5 == 0).take(2);
+    assert_eq!(all(&mut sifted), [0, 5]);
+    assert_fails(sifted.reset(), &["call `filter` before `cycle`"]);
     let mut zipped = numbers(20).cycle().zip_unrelated(numbers(7).shuffle(0).cycle()).take(5);
     assert_eq!(distinct((0..4).flat_map(|_| all(&mut zipped)).map(|it| it.0 as u64)), 20);
 }

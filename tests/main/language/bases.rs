@@ -514,3 +514,13 @@ fn lora_costs_what_its_merged_weight_does_and_a_spectral_norm_passes_the_check()
     model.spectral_norm("up")?;
     model.check_gradients(&x)
 }
+
+#[test]
+fn an_adapters_head_is_not_read_with_the_names_of_its_base() -> Result<()> {
+    let named = |names: [&str; 2]| Result::<_>::Ok(sequential![net: base()?, names: Vocabulary::new(names)?]);
+    let (folder, mut model) = (tempdir()?, named(["ok", "fraud"])?);
+    model.add_lora("net.up", Lora::new(2))?;
+    model.save_lora(folder.path())?;
+    assert_fails(named(["spam", "ok"])?.load_lora(folder.path()), &["other columns or names in `names`"]);
+    named(["ok", "fraud"])?.load_lora(folder.path())
+}

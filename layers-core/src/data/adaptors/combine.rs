@@ -202,7 +202,7 @@ pub(in crate::data) fn repeat<D: Dataset + 'static>(input: D, count: Option<usiz
             let skipped = Arc::default();
             let skips = (!plan.is(Fact::Mixed)).then(|| (Arc::clone(&skipped), 1)).into_iter().collect();
             let mut plan = plan.step(format_args!("cycle()")).with(Fact::Repeated, "cycle");
-            plan.cycling = Cycling { skips, first_pass, endless };
+            plan.cycling = Cycling { skips, sifted_by: None, first_pass, endless };
             return Ok(passes(plan, None, None, skipped, open));
         };
         let plan = plan.step(format_args!("repeat({count})")).with_if(count > 1, Fact::Repeated, "repeat");

@@ -11,7 +11,7 @@ use crate::data::samples::Access;
 use crate::data::task::{Origin, Task};
 use crate::data::workers::{self, Schedule, is_abandoned};
 use crate::data::{Dataset, Pipeline, Samples};
-use crate::error::{Error, ensure};
+use crate::error::{Error, bail, ensure};
 
 /// Fewer failures than this may be all that a small part of a dataset has of a class.
 const FEW: usize = 3;
@@ -88,11 +88,18 @@ fn sift<T: Send + 'static, U: Send + 'static>(
     plan.schedule = Schedule::default();
     let mut plan = plan.with(Fact::Sifted, adaptor).step(format_args!("{adaptor}()"));
     plan.rows = rows;
+    plan.cycling.sifted_by = (!plan.cycling.skips.is_empty()).then_some(adaptor);
     Samples::queue(plan, None, tasks)
 }
 
 pub(in crate::data) fn take<D: Dataset + 'static>(input: D, count: usize) -> Pipeline<D::Item> {
     Pipeline::adapt("Take", input, move |Samples { access, mut plan }, epoch| {
+        if let Some(filter) = plan.cycling.sifted_by.take().filter(|_| epoch > 0) {
+            bail!(
+                Data,
+                "`take` cannot tell where the last epoch left a `cycle` that is filtered; call `{filter}` before `cycle`"
+            );
+        }
         for (skipped, stride) in plan.cycling.skips.drain(..) {
             skipped.store((epoch as usize).wrapping_mul(count).wrapping_mul(stride), Ordering::Relaxed);
         }

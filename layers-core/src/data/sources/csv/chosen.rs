@@ -1,6 +1,6 @@
 //! Finds the chosen columns in a header.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
 
@@ -83,6 +83,14 @@ impl<'a> Chosen<'a> {
             Some(features) => (find_all(features)?, Vec::new()),
             None => (0..names.len()).filter(|it| !labels.contains(it)).partition(|it| !names[*it].is_empty()),
         };
+        let mut taken = HashSet::new();
+        if let Some(twice) = features.iter().find(|it| csv.columns.is_some() && !taken.insert(**it)) {
+            bail!(
+                Data,
+                "`{}` would stand for two of the earlier file's columns; give those different names",
+                names[*twice]
+            );
+        }
         // pandas and R number the rows in a first column without a name, which pandas then reads as this.
         let is_index =
             |column: usize| csv.features.is_none() && names[column].split('.').next() == Some("Unnamed: 0");

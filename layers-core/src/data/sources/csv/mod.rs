@@ -242,6 +242,7 @@ impl Csv {
         Self {
             classes: self.classes.clone().or(columns.classes.clone()),
             filler: self.filler.or(columns.fill_missing),
+            header: self.header.or(columns.cells.map(|_| false)),
             columns: Some(columns.clone()),
             ..self.features(columns.features.iter().map(|it| &it.name))
         }
