@@ -466,9 +466,14 @@ impl Formula {
 
     /// Whether this gives the value for all the data with no guess at a term, and does not grow with it.
     pub(crate) fn is_surely_a_mean(&self) -> bool {
-        let is_guess =
-            |it: &Step| matches!(it, Step::Term { kind: TermKind::Averaged | TermKind::Count, .. });
-        self.degree == 0.0 && !self.is_inexact && !self.steps.iter().any(is_guess)
+        let kinds = self
+            .steps
+            .iter()
+            .filter_map(|it| if let Step::Term { kind, .. } = it { Some(*kind) } else { None });
+        let is_guess = |(kind, term): (TermKind, &Term)| {
+            kind == TermKind::Averaged || (kind == TermKind::Count && !term.follows(self.counts[0]))
+        };
+        self.degree == 0.0 && !self.is_inexact && !kinds.zip(&self.terms).any(is_guess)
     }
 
     /// Whether this is one mean, as a built-in loss or metric gives it. Where nothing has marked the batch, any other part

@@ -43,7 +43,7 @@ pub(super) const VALIDATION: &str = "val_";
 ///
 /// A batch with nothing to score, such as one whose labels are all ignored, counts for nothing and takes no step. Nor does
 /// one whose closure finds a count of 0, with `item` or by selecting, and then gives `sum * 0` or `sum / count.max(1)`. A plain 0 is a score like any other. Where a closure gives its batches
-/// other formulas, each weighs by its length.
+/// other formulas, each weighs by its last divisor if that is a count, and else by its length.
 ///
 /// A plain number does not show whether it is a count or a constant, so the batches of an epoch decide. One that changes
 /// with the length is a count, be it a divisor, a factor or an addend, and one that stays while the length changes is a constant. If all batches have one length `n` and one

@@ -393,6 +393,9 @@ impl Tally {
                 Self { steps: like.steps.clone(), degree: like.degree, terms: terms.collect(), ..it.clone() }
             });
         }
+        if let [Some(own), Some(other)] = [self, other].map(Self::as_one_mean) {
+            return [own, other];
+        }
         let kind =
             if self.degree == 1.0 && other.degree == 1.0 { TermKind::Total } else { TermKind::Averaged };
         [self, other].map(|it| Self {
@@ -400,6 +403,29 @@ impl Tally {
             length_factors: it.length_factors.clone(),
             is_opaque: it.is_opaque,
             ..Self::whole(kind, it.value(), it.length)
+        })
+    }
+
+    /// This as one sum over its divisor, if its last step divides by a count. A loop over time has a term for each step before that.
+    fn as_one_mean(&self) -> Option<Self> {
+        let [before @ .., Step::Div] = &self.steps[..] else { return None };
+        let mut missing = 1;
+        let start = before.iter().rposition(|step| {
+            missing += if let Step::Term { .. } = step { -1 } else { i32::from(!step.is_unary()) };
+            missing == 0
+        })?;
+        let divisor = Self { steps: before[start..].to_vec(), ..Self::default() };
+        let terms = self.terms[self.terms.len() - divisor.kinds().count()..].to_vec();
+        let counts = divisor.kinds().filter(|it| matches!(it, (TermKind::Total | TermKind::Count, false)));
+        let is_count =
+            counts.count() == 1 && !divisor.steps.iter().any(|it| it.is_unary() || *it == Step::Div);
+        let count = Self { terms, ..divisor }.at(None, 0.0).0;
+        let total = |has_gradient| Step::Term { kind: TermKind::Total, has_gradient };
+        (is_count && self.degree == 0.0).then(|| Self {
+            steps: vec![total(true), total(false), Step::Div],
+            terms: vec![self.value() * count, count],
+            repeated: Vec::new(),
+            ..self.clone()
         })
     }
 

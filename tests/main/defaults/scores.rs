@@ -489,3 +489,37 @@ fn a_ratio_to_the_variance_of_a_batch_is_not_accumulated() {
         |model, batch @ (x, _)| squares(model, batch)?.mean(..)? / (x - x.mean(..)?)?.square()?.mean(..)?;
     assert_fails(stepped(4, unexplained), &["no formula of sums and means"]);
 }
+
+#[test]
+fn a_loop_over_time_keeps_its_tokens_in_batches_of_any_width() -> Result<()> {
+    let steps = |at: usize, length: usize| {
+        (Tensor::arange(length * 3)?.to_dtype(DType::F64)? + at)?.sin()?.reshape([length, 3])
+    };
+    let sequences = [1, 2, 7, 4, 2, 1].into_iter().zip(0..).map(|(length, at)| steps(at, length));
+    let data = InMemory::new(sequences.collect::<Result<Vec<_>>>()?);
+    let fit = |size| {
+        let (mut model, batches) = (model()?, data.clone().batch(size).collate_padded(0.0));
+        let loss = |model: &Linear, batch: &layers_core::data::Padded| {
+            let errors = (model.call(batch.values())?.square()?.sum(2)? * batch.mask())?;
+            let sums = errors.unbind(1)?.iter().map(|it| it.sum(..)).collect::<Result<_>>()?;
+            total(sums)? / batch.mask().sum(..)?.clamp_min(1)?
+        };
+        let trainer = Trainer::new(&mut model, Sgd::new(0.1), batches.clone(), loss).validation(batches);
+        let history = trainer.accumulate(6).quiet(true).fit()?;
+        Result::<_>::Ok([weights(&model), vec![history.epochs()[0]["val_loss"]]].concat())
+    };
+    assert_near("a step", &fit(2)?, &fit(6)?, 1e-9);
+    Ok(())
+}
+
+#[test]
+fn a_count_of_tokens_leaves_a_mean_over_samples_alone() -> Result<()> {
+    let scores = evaluate(&mut model()?, &samples(4)?, |model, batch| {
+        let (loss, kept) = (squares(model, batch)?.mean(..)?, mask(batch)?.sum(..)?);
+        Ok(Scores::new(loss)
+            .count(1 + kept.item::<f64>()? as usize)
+            .metric("kept", (kept / batch.0.dim(0)?)?))
+    })?;
+    assert_near("the share", &[scores["kept"]], &[6.0 / 11.0], 1e-12);
+    Ok(())
+}

@@ -10,7 +10,8 @@ use crate::tensor::{Tensor, advice};
 ///
 /// # Shapes
 /// `logits` is `[batch, classes, ..]` with at least two classes, and `labels` is `[batch, ..]` of `i64`. In place of
-/// logits it also takes each label's predicted class, as `i64` or `bool`.
+/// logits it also takes each label's predicted class, as `i64` or `bool`. Each label counts by itself, also where a
+/// sample has several.
 #[located]
 pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
     if !logits.dtype().is_float() && advice::is_but_for_ones(&logits.shape(), &labels.shape()) {
