@@ -42,11 +42,11 @@ pub(super) const VALIDATION: &str = "val_";
 /// | a loss given `Scores::summed()` | a sum, whatever it is |
 ///
 /// A batch with nothing to score, such as one whose labels are all ignored, counts for nothing and takes no step. Nor does
-/// one whose closure finds a count of 0, with `item` or by selecting, and then gives `sum * 0` or `sum / count.max(1)`. A plain 0 is a score like any other. Where a closure gives its batches
+/// one whose closure finds a count of 0, with `item` or by selecting, and then gives `sum * 0` or `sum / count.max(1)`. A plain 0 is a score like any other, and so is such a metric in a batch of one. Where a closure gives its batches
 /// other formulas, each weighs by its last divisor if that is a count, and else by its length.
 ///
 /// A plain number does not show whether it is a count or a constant, so the batches of an epoch decide. One that changes
-/// with the length is a count, be it a divisor, a factor or an addend, and one that stays while the length changes is a constant. If all batches have one length `n` and one
+/// with the length is a count, be it a divisor, a factor or an addend, and one that stays while the length changes is a constant, but for a divisor such as `BATCH`, which is in doubt. If all batches have one length `n` and one
 /// number:
 ///
 /// | the number | is taken for |
@@ -144,7 +144,9 @@ impl Scores {
                 Formula::term(TermKind::Total, value)
             }
             // A metric such as `correct / n` is often 0.
-            (None, Some(formula)) if name != LOSS && formula.may_have_sample => Formula::mean(value, 1),
+            (None, Some(formula)) if name != LOSS && formula.may_have_sample => {
+                Formula::term(TermKind::Averaged, value)
+            }
             (_, Some(formula)) if name != LOSS && formula.is_surely_a_mean() => formula.clone(),
             (Some(count), _) => Formula::mean(value, count),
             (None, Some(formula)) => formula.clone(),

@@ -8,6 +8,9 @@ use crate::tensor::{Formula, Step, TermKind, follows_length, is_percent, may_hol
 const COUNT_OR_SUM: &str = "say that it is a mean over `n` things with `Scores::new(loss).count(n)`, or that the \
                             loss is a sum with `Scores::new(loss).summed()`";
 
+/// A smaller one equals too many constants by chance.
+const LEAST_BATCH: usize = 5;
+
 /// The numbers of a [`Formula`]. The default has had no batch.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Tally {
@@ -51,11 +54,18 @@ struct Repeated {
     is_read: bool,
     #[serde(default)]
     is_suspect: bool,
+    /// Whether it is the size of some batch, as a `BATCH` constant is of all but the last.
+    #[serde(default)]
+    is_a_size: bool,
 }
 
 impl Repeated {
     fn and(self, other: Self) -> Option<Self> {
-        let both = |it: Self| Self { is_read: self.is_read && other.is_read, ..it };
+        let both = |it: Self| Self {
+            is_read: self.is_read && other.is_read,
+            is_a_size: self.is_a_size || other.is_a_size,
+            ..it
+        };
         Some(both(self)).filter(|it| *it == both(other))
     }
 }
@@ -75,6 +85,9 @@ impl Tally {
                 is_learnt: it.is_learnt,
                 is_read: it.is_read,
                 is_suspect: it.is_suspect,
+                is_a_size: !it.is_inverted
+                    && formula.counts[0] >= LEAST_BATCH
+                    && formula.counts.iter().any(|&it| it as f64 == number),
             })
         });
         let places = formula.steps.iter().enumerate().filter(|(_, it)| matches!(it, Step::Term { .. }));
@@ -138,7 +151,8 @@ impl Tally {
             let number = first.terms[term];
             let follows_length = batches.iter().all(|it| it.is_in_proportion(first, term));
             *kind = match batches.iter().all(|it| it.terms[term] == number) {
-                true if have_one_length || batches.iter().all(|it| it.is_read(term)) => *kind,
+                true if have_one_length || batches.iter().all(|it| it.is(term, |it| it.is_read)) => *kind,
+                true if first.is(term, |it| it.is_a_size) => *kind,
                 true => TermKind::Number,
                 false if follows_length || *kind == TermKind::Count => TermKind::Count,
                 false => return Ok(()),
@@ -150,8 +164,8 @@ impl Tally {
         Ok(())
     }
 
-    fn is_read(&self, term: usize) -> bool {
-        matches!(self.repeated.get(term), Some(Some(it)) if it.is_read)
+    fn is(&self, term: usize, test: fn(Repeated) -> bool) -> bool {
+        self.repeated.get(term).copied().flatten().is_some_and(test)
     }
 
     /// Whether a `term` is the same for each sample in both, each of which is of batches of one length.
@@ -178,14 +192,14 @@ impl Tally {
     }
 
     /// The divisors of sums that all batches share, and that do not look like their length, each with whether it is
-    /// in doubt. Batches of several lengths prove a constant.
+    /// in doubt. Batches of several lengths prove a constant, unless it is the size of one.
     fn constants(&self) -> impl Iterator<Item = (usize, f64, bool)> {
         let is_trained = self.kinds().any(|(_, has_gradient)| has_gradient);
         self.kinds().zip(&self.repeated).enumerate().filter_map(move |(term, ((kind, _), repeated))| {
-            let Repeated { number, is_inverted, is_learnt, is_suspect, .. } =
+            let Repeated { number, is_inverted, is_learnt, is_suspect, is_a_size, .. } =
                 repeated.filter(|it| kind == TermKind::Count && self.batches > 1 && !it.is_read)?;
             if self.summed == 0.0 {
-                return Some((term, number, false));
+                return Some((term, number, is_a_size));
             }
             let is_count = follows_length(number, is_inverted, self.summed)
                 || (is_inverted && !is_trained && is_percent(number.recip(), self.summed));
@@ -215,7 +229,7 @@ impl Tally {
                 && !is_rescaled
                 && self.constants().all(|(_, _, is_in_doubt)| !is_in_doubt),
             Value,
-            "a plain number scales a sum or a mean in it, or is added to a sum, and batches of one length do not show whether that is a \
+            "a plain number scales a sum or a mean in it, or is added to a sum, and the batches do not show whether that is a \
              constant or comes from their length; for a mean, divide by the size itself, in a step of its own, or {COUNT_OR_SUM}"
         );
         Ok(())

@@ -322,3 +322,27 @@ fn the_length_may_stand_under_a_root_or_before_a_minus() -> Result<()> {
     assert_fails(epoch([29, 8, 1], 0.01, discrepancy), &["validation", "no formula"]);
     Ok(())
 }
+
+#[test]
+fn a_divisor_that_is_the_size_of_a_full_batch_is_no_constant() -> Result<()> {
+    let data =
+        || Result::<_>::Ok(from_tensors(&Tensor::ones([29, 1])?, &labels(&[0; 29])?)?.batch(8).collate());
+    let loss: Loss = |model, (x, _)| (model.call(x)?.sum(1)? + 1)?.sum(..)? / 8;
+    assert_fails(evaluate(&mut zeros()?, &data()?, loss), &["their length", "divide by the size itself"]);
+    let history = Trainer::new(&mut zeros()?, Sgd::new(1e-15), data()?, loss).quiet(true).fit()?;
+    assert_near("the mean over the batches", &[history.epochs()[0]["loss"]], &[29.0 / 32.0], 1e-6);
+    Ok(())
+}
+
+#[test]
+fn a_guarded_metric_of_single_samples_does_not_depend_on_their_order() -> Result<()> {
+    for order in [[1, 0, 1, 0], [0, 1, 0, 1]] {
+        let data = from_tensors(&Tensor::ones([4, 1])?, &labels(&order)?)?.batch(1).collate();
+        let scores = evaluate(&mut zeros()?, &data, |model, batch| {
+            let kept = batch.1.to_dtype(DType::F32)?.sum(..)?;
+            Ok(Scores::new(entropy(model, batch)?).metric("kept", (&kept / kept.item::<f32>()?.max(1.0))?))
+        })?;
+        assert_eq!(scores["kept"], 0.5);
+    }
+    Ok(())
+}

@@ -227,3 +227,12 @@ fn a_plateau_may_follow_another_score_than_the_trainer() -> Result<()> {
     assert_fails(fit(false), &["expects the opposite"]);
     fit(true)
 }
+
+#[test]
+fn a_step_size_that_is_longer_than_an_epoch_may_still_count_epochs() {
+    let (mut model, optimizer) = (net(0), Sgd::new(0.01).schedule(StepLr::new(20).gamma(0.5)));
+    assert_fails(
+        Trainer::new(&mut model, optimizer, batches(64, 8), score).epochs(50).fit(),
+        &["make it 160"],
+    );
+}
