@@ -42,7 +42,8 @@ impl Hidden {
         let (own, mut given) = (numbers(&self.text), numbers(text));
         let is_whole = !own.is_empty() && given.windows(own.len()).any(|run| run == own);
         let is_key_like = |it: &str| it.len() >= KEY_LIKE && it.bytes().all(|it| it.is_ascii_digit());
-        let bytes = given.iter().map(|it| it.parse().ok()).collect::<Option<Vec<u8>>>().unwrap_or_default();
+        let bytes =
+            given.iter().map(|it| it.parse::<u8>().ok()).collect::<Option<Vec<_>>>().unwrap_or_default();
         let spells_it = bytes.get(..LONG).is_some_and(|it| self.text.contains(&*String::from_utf8_lossy(it)));
         let is_bytes = self.text.contains('"') && (spells_it || bytes.len() >= KEY_BYTES);
         given.retain(|it| {
