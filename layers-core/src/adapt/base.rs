@@ -6,10 +6,10 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
+use crate::checkpoint;
 use crate::device::{DType, Device};
 use crate::error::{Error, Result, ensure, err};
 use crate::module::field::Field;
-use crate::module::preprocessing::held_by;
 use crate::module::rule::Rule;
 use crate::module::walk::weights;
 use crate::module::{Param, Slot};
@@ -113,8 +113,8 @@ fn is_step(term: &[f64], from: &[f64], to: &[f64]) -> bool {
 
 /// A fingerprint of each `Columns` and `Vocabulary`, by its path. They hold no weights, so an adapter cannot bring them.
 pub(super) fn meanings(model: &dyn Field) -> Result<IndexMap<String, Tensor>> {
-    let known = held_by(model).into_iter().filter_map(|(path, it)| Some((path, it.meaning()?)));
-    known.map(|(path, it)| Ok((path, Tensor::from_vec(vec![it.cast_signed()], [1])?))).collect()
+    let as_tensor = |(path, it): (_, u64)| Ok((path, Tensor::from_vec(vec![it.cast_signed()], [1])?));
+    checkpoint::meanings::of(model).into_iter().map(as_tensor).collect()
 }
 
 /// Refuses a model that has the `new` parameters' terms already, or other weights than were `sampled`. Those that the

@@ -83,20 +83,14 @@ fn escaped(path: &str) -> String {
 
 /// The linear layers that are `saved` whole, and that the base may tie to an embedding. PEFT must set a copy of those.
 fn untied_heads<'a>(all: &'a [Named], cells: &IndexSet<&str>, saved: &HashSet<String>) -> Vec<&'a str> {
-    let is_head = |it: &&Named| {
-        let is_whole =
-            all.iter().filter(|other| other.owner() == it.owner()).all(|it| saved.contains(&it.path));
-        let is_alone = !cells.iter().any(|cell| *cell != it.owner() && cell.ends_with(it.owner()));
-        let may_be_tied =
-            all.iter().any(|other| other.is_embedding() && other.param.shape() == it.param.shape());
-        it.cell == "Linear"
-            && !it.has_lora()
-            && it.param.handles() == 1
-            && may_be_tied
-            && is_whole
-            && is_alone
+    let is_whole = |it: &&Named| {
+        all.iter().filter(|other| other.owner() == it.owner()).all(|it| saved.contains(&it.path))
     };
-    all.iter().filter(is_head).map(Named::owner).collect()
+    let is_alone = |it: &&Named| !cells.iter().any(|cell| *cell != it.owner() && cell.ends_with(it.owner()));
+    let may_be_tied =
+        |it: &&Named| all.iter().any(|other| other.is_embedding() && other.param.shape() == it.param.shape());
+    let plain = all.iter().filter(|it| it.cell == "Linear" && !it.has_lora() && it.param.handles() == 1);
+    plain.filter(may_be_tied).filter(is_whole).filter(is_alone).map(Named::owner).collect()
 }
 
 pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::module::preprocessing::held_by;
 const KEY: &str = "layers.meanings";
 
 /// A fingerprint of each such cell, by its path.
-pub(super) fn of(model: &dyn Field) -> IndexMap<String, u64> {
+pub(crate) fn of(model: &dyn Field) -> IndexMap<String, u64> {
     held_by(model).into_iter().filter_map(|(path, it)| Some((path, it.meaning()?))).collect()
 }
 

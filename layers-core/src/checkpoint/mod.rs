@@ -18,7 +18,7 @@ mod fit;
 mod frozen;
 mod header;
 mod lora;
-mod meanings;
+pub(crate) mod meanings;
 mod open;
 mod options;
 mod report;

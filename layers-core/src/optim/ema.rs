@@ -82,7 +82,8 @@ impl Ema {
             "an `Ema` serves one model, and this lacks some of its parameters; make a new one after an edit"
         );
         let earlier = self.averages.values().map(|it| it.1).max().unwrap_or(1);
-        for slot in averaged_weights(model)?.iter().filter(|it| !it.is_alias).map(|it| it.slot) {
+        let weights = averaged_weights(model)?;
+        for slot in weights.iter().filter(|it| !it.is_alias).map(|it| it.slot) {
             let has_changed = self.resting.get(&slot.id()).is_some_and(|it| it.1 != slot.writes());
             let is_resting = slot.is_frozen() && !self.averages.contains_key(&slot.id()) && !has_changed;
             if slot.numel() == 0 || slot.quantization().is_some() || is_resting {
@@ -109,12 +110,16 @@ impl Ema {
                 })?;
             }
         }
-        self.note_resting(model)
+        self.note_resting_among(&weights)
     }
 
     /// Remembers the weights that have no average, in case they are trained later.
     pub(crate) fn note_resting(&mut self, model: &dyn Module) -> Result<()> {
-        for Weight { slot, .. } in averaged_weights(model)? {
+        self.note_resting_among(&averaged_weights(model)?)
+    }
+
+    fn note_resting_among(&mut self, weights: &[Weight<'_>]) -> Result<()> {
+        for Weight { slot, .. } in weights {
             let is_known = self.averages.contains_key(&slot.id()) || self.resting.contains_key(&slot.id());
             if !is_known && slot.is_built() && (slot.is_frozen() || !self.averages.is_empty()) {
                 self.resting.insert(slot.id(), (slot.values()?, slot.writes()));

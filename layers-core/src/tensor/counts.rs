@@ -21,6 +21,10 @@ fn edit<T>(change: impl FnOnce(&mut Read) -> T) -> Option<T> {
     READ.with(|it| it.as_mut().map(change))
 }
 
+fn is_scoring() -> bool {
+    READ.with(|it| it.is_some())
+}
+
 /// Runs a loss closure on one batch.
 pub(crate) fn scoring<T>(loss: impl FnOnce() -> T) -> T {
     READ.during(Some(Read::default()), loss).0
@@ -57,7 +61,7 @@ impl Tensor {
     #[track_caller]
     pub(super) fn note_item(&self) {
         let is_count = !self.dtype().is_float() || self.formula().is_some_and(|it| it.degree == 1.0);
-        if is_count && !self.0.origin.is_apart() && Line::is_called_directly() && edit(|_| ()).is_some() {
+        if is_count && !self.0.origin.is_apart() && Line::is_called_directly() && is_scoring() {
             self.bare().item().into_iter().for_each(|count| self.note_count(count));
         }
     }
@@ -72,6 +76,6 @@ impl Tensor {
 
     /// For what a loss reduces. In a loss closure the batch is marked, so anything else is no batch's.
     pub(crate) fn presumed_samples_in_a_loop(&self) -> Self {
-        if edit(|_| ()).is_some() { self.clone() } else { self.presumed_samples() }
+        if is_scoring() { self.clone() } else { self.presumed_samples() }
     }
 }

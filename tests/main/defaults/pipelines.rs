@@ -353,15 +353,22 @@ fn a_split_after_a_filter_keeps_each_sample_on_one_side() -> Result<()> {
     read(data.clone().filter(is_small).chain(data.clone().filter(move |it| !is_small(it))).split(0.3, 0)?)
 }
 
+fn validated<L: layers_core::data::Collate<Batch = Tensor> + Send + 'static>(
+    train: Pipeline<(Tensor, L)>,
+    held: Pipeline<(Tensor, L)>,
+) -> Result<()> {
+    let mut model = net(0);
+    let trainer = Trainer::new(&mut model, Sgd::new(0.1), train.batch(7).collate(), score);
+    trainer.validation(held.batch(8).collate()).quiet(true).fit().map(drop)
+}
+
 #[test]
 fn a_last_filter_hides_no_overlap() -> Result<()> {
     let data = from_tensors(&Tensor::randn([40, 3])?, &Tensor::randint(0, 2, [40])?)?;
     let fit = |seeds: [u64; 2]| {
         let train = data.clone().split(0.3, seeds[0])?.0.drop_failed().shuffle_buffer(8, 0);
         let held = data.clone().split(0.3, seeds[1])?.1.filter(|_| true);
-        let mut model = net(0);
-        let trainer = Trainer::new(&mut model, Sgd::new(0.1), train.batch(7).collate(), score);
-        trainer.validation(held.batch(8).collate()).quiet(true).fit().map(drop)
+        validated(train, held)
     };
     assert_fails(fit([0, 1]), &["are also trained on"]);
     fit([0, 0])
@@ -372,9 +379,7 @@ fn a_source_of_the_users_own_is_known_by_its_clones() -> Result<()> {
     let data = layers_core::data::from_fn(40, |at| Ok((Tensor::full([3], at as f64)?, at as i64 % 2)));
     let fit = |seeds: [u64; 2]| {
         let (train, held) = (data.clone().split(0.3, seeds[0])?.0, data.clone().split(0.3, seeds[1])?.1);
-        let mut model = net(0);
-        let trainer = Trainer::new(&mut model, Sgd::new(0.1), train.batch(7).collate(), score);
-        trainer.validation(held.batch(8).collate()).quiet(true).fit().map(drop)
+        validated(train, held)
     };
     assert_fails(fit([0, 1]), &["are also trained on"]);
     fit([0, 0])
