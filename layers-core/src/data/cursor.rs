@@ -62,6 +62,11 @@ impl<T> Cursor<T> {
         Self(Self::default().0, self.1.clone())
     }
 
+    /// Whether one is a pipeline's and the other its clone's.
+    pub(super) fn is_twin_of<U>(&self, other: &Cursor<U>) -> bool {
+        self.1.is(&other.1)
+    }
+
     /// A dataset takes its seed when it is first opened, and again once the thread has been seeded.
     pub(super) fn seed(&self) -> DatasetSeed {
         let seed = &mut self.state().seed;

@@ -6,8 +6,7 @@
 
 use std::sync::Arc;
 
-use super::formula::{Formula, TermKind};
-use super::numbers::is_multiple;
+use super::formula::{Formula, TermKind, is_multiple};
 use super::per_sample::PerSample;
 use super::{Op, Tensor, op};
 use crate::device::{Binary, Device, Reduce, Unary};

@@ -91,7 +91,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         self.ledger.history.epochs.len() + 1
     }
 
-    fn is_finished(&self) -> bool {
+    pub(super) fn is_finished(&self) -> bool {
         self.epoch() > self.trainer.options.epochs || self.is_out_of_patience()
     }
 

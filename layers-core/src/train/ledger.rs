@@ -102,14 +102,15 @@ impl Ledger {
         Ok(saved)
     }
 
-    /// Makes again the changes that the user made before resuming, which are in `own`, to what has been restored.
+    /// Makes again the changes that the user made before resuming, which are in `own`, to what has been restored. Tells
+    /// whether that unfroze a weight.
     pub(super) fn honour(
         &mut self,
         own: &Setup,
         model: &mut dyn Module,
         optimizer: &mut dyn Optimizer,
         has_callbacks: bool,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let restored = Setup::of(model, optimizer);
         // Of a file that does not tell: without callbacks the run began as it ended.
         let guess = if has_callbacks { own } else { &restored };
@@ -131,6 +132,8 @@ impl Ledger {
         if begun.thaws.is_empty() {
             begun.thaws.clone_from(&own.thaws);
         }
+        let has_unfrozen =
+            state.switches().zip(&restored.switches).skip(first_weight).any(|(now, was)| *was && !*now);
         state.apply(model.as_field_mut());
 
         // An optimizer that is past the checkpoint has its rate from the steps that were lost.
@@ -139,7 +142,7 @@ impl Ledger {
             begun.base_lr = own.base_lr;
             optimizer.set_lr(own.lr)?;
         }
-        Ok(())
+        Ok(has_unfrozen)
     }
 
     /// Lends itself to `save` as a file has it.

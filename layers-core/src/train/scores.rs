@@ -36,7 +36,7 @@ pub(super) const VALIDATION: &str = "val_";
 /// | a maximum or a minimum | that of all samples |
 /// | a sum times a constant | a sum |
 /// | a sum divided by a count, such as `x.dim(0)?`, or times `100.0 / n` | a mean over so many |
-/// | arithmetic, `sqrt`, `exp`, `log`, `clamp`, a `stack` or a slice of those and of a penalty on the weights, also for each of up to 64 classes or columns | the same formula of the whole |
+/// | arithmetic, `sqrt`, `exp`, `log`, `clamp`, `relu`, a `stack` or a slice of those and of a penalty on the weights, also for each of up to 64 classes or columns | the same formula of the whole |
 /// | anything else that is divided by the batch's length, such as a loop's total, or a number from outside tensors | a mean, weighted by the length of each batch's first tensor |
 /// | given `Scores::count(n)` | a mean over `n` things, whatever it is |
 /// | a loss given `Scores::summed()` | a sum, whatever it is |

@@ -9,7 +9,7 @@ use super::progress::Progress;
 use super::state::Stored;
 use crate::data::{ReadDataset, TrainedOn, begin_epoch, unread_epoch};
 use crate::device::DType;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, ensure};
 use crate::module::build::require_built;
 use crate::module::{Module, Param, modes};
 use crate::optim::GradScaler;
@@ -105,13 +105,24 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         let own = Setup::of(trainer.model, &trainer.optimizer);
         trainer.state().restore_from(stored)?;
         let has_callbacks = !(trainer.on_step.is_empty() && trainer.on_epoch.is_empty());
-        ledger.honour(&own, trainer.model, &mut trainer.optimizer, has_callbacks)?;
+        let has_unfrozen = ledger.honour(&own, trainer.model, &mut trainer.optimizer, has_callbacks)?;
         let (path, epochs) = (trainer.latest().unwrap_or_default(), ledger.history.epochs.len());
         progress.say(format_args!(
             "resumed {} at step {}, after epoch {epochs}",
             path.display(),
             ledger.steps
         ));
-        trainer.check_schedule(epochs)
+        trainer.check_schedule(epochs)?;
+        // A run that has gone further than this asks for is one whose stages are being passed through again.
+        let is_new_stage =
+            has_unfrozen && epochs <= trainer.options.epochs && trainer.batches.status().pos() == 0;
+        ensure!(
+            !(is_new_stage && self.is_finished()),
+            Value,
+            "weights were unfrozen, but the run in {} ended after epoch {epochs}, so they would not be trained; `epochs` and \
+             `early_stopping` count from its start, so raise them, or give this stage a `folder` of its own",
+            path.display()
+        );
+        Ok(())
     }
 }

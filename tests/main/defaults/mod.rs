@@ -1,11 +1,13 @@
 //! Programs of a user who has read no caveat. Each gives the right result, or an error with the mend.
 
 mod checksums;
+mod damaged_files;
 mod data_files;
 mod edits;
 mod export;
 mod extremes;
 mod kept_files;
+mod leaks;
 mod loading;
 mod loops;
 mod modes;

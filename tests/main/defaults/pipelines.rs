@@ -386,9 +386,11 @@ fn a_source_of_the_users_own_is_known_by_its_clones() -> Result<()> {
 }
 
 #[test]
-fn a_clone_in_a_chain_draws_numbers_of_its_own() {
+fn a_clone_in_a_chain_or_a_zip_draws_numbers_of_its_own() {
     let drawn = numbers(20).map_seeded(0, |_, random| Ok(random.below(1 << 30) as u64));
-    assert_eq!(distinct(all(&mut drawn.clone().chain(drawn))), 40);
+    assert_eq!(distinct(all(&mut drawn.clone().chain(drawn.clone()))), 40);
+    assert!(all(&mut drawn.clone().zip(drawn.clone())).iter().all(|(a, b)| a != b));
+    assert!(all(&mut drawn.clone().map(Ok).zip(drawn.map(Ok))).iter().all(|(a, b)| a == b));
 }
 
 #[test]

@@ -212,6 +212,22 @@ fn a_run_that_unfreezes_in_a_callback_resumes() -> Result<()> {
 }
 
 #[test]
+fn a_second_stage_needs_epochs_of_its_own() -> Result<()> {
+    let stages = |folder: &Path, epochs| {
+        let mut model = net(0);
+        model.freeze_matching("0")?;
+        resumable(&mut model, folder, 2).fit()?;
+        model.unfreeze();
+        resumable(&mut model, folder, epochs).fit()?;
+        Result::<_>::Ok(weights(&model))
+    };
+    let folder = tempfile::tempdir()?;
+    assert_fails(stages(folder.path(), 2), &["ended after epoch 2", "a `folder` of its own"]);
+    assert_eq!(stages(folder.path(), 3)?, stages(folder.path(), 3)?);
+    Ok(())
+}
+
+#[test]
 fn unfreezing_before_a_resume_undoes_what_a_callback_froze() -> Result<()> {
     let (folder, mut model) = (tempfile::tempdir()?, net(0));
     // Tells whether the last epoch trained the body, which the end of each odd one freezes.

@@ -77,9 +77,12 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
     right: B,
     are_related: bool,
 ) -> Pipeline<(A::Item, B::Item)> {
+    // Sides that only begin alike may be an image and its mask, but a clone is there to give a second view.
+    let is_second_view = left.cursor().is_twin_of(right.cursor());
     let (right, must_check_ids) = (opener(right), AtomicBool::new(are_related));
     Pipeline::adapt("Zip", left, move |left, epoch| {
         let right = right(epoch)?;
+        let right = if is_second_view { right.map_tasks(|it| it.drawn(1)) } else { right };
         let sizes = left.size().zip(right.size());
         if let Some((a, b)) = sizes {
             ensure!(a == b, Data, "`zip` expects datasets of one size, but they have {a} and {b} items");

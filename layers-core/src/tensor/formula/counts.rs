@@ -1,8 +1,8 @@
 //! What a loss closure has read out of its batch. A plain number that may come from that is no constant.
 
-use super::Tensor;
 use crate::context::{Key, Part};
 use crate::line::Line;
+use crate::tensor::Tensor;
 
 /// `None` outside a loss closure.
 const READ: Part<Option<Read>> = Part::new(Key::Counts);
@@ -48,7 +48,7 @@ pub(super) fn was_length_read() -> bool {
 
 impl Tensor {
     /// Notes a `count` of some of this tensor's elements, if it is a batch's.
-    pub(super) fn note_count(&self, count: f64) {
+    pub(in crate::tensor) fn note_count(&self, count: f64) {
         if !self.0.origin.is_apart() {
             edit(|it| {
                 it.counts.insert(0, count);
@@ -59,7 +59,7 @@ impl Tensor {
 
     /// Notes this one number, if the user is reading it, and it is a sum over the batch or a test of it.
     #[track_caller]
-    pub(super) fn note_item(&self) {
+    pub(in crate::tensor) fn note_item(&self) {
         let is_count = !self.dtype().is_float() || self.formula().is_some_and(|it| it.degree == 1.0);
         if is_count && !self.0.origin.is_apart() && Line::is_called_directly() && is_scoring() {
             self.bare().item().into_iter().for_each(|count| self.note_count(count));
@@ -68,7 +68,7 @@ impl Tensor {
 
     /// Notes if the user is reading the size of the samples' axis, among those that `is_read`.
     #[track_caller]
-    pub(super) fn note_sizes(&self, is_read: impl FnOnce(usize) -> bool) {
+    pub(in crate::tensor) fn note_sizes(&self, is_read: impl FnOnce(usize) -> bool) {
         if self.per_sample().and_then(|it| it.axis).is_some_and(is_read) && Line::is_called_directly() {
             edit(|it| it.has_length |= !it.is_in_cell);
         }

@@ -1,7 +1,7 @@
 //! Telling from its digits whether a plain number was typed, or computed from a batch's length.
 
-use super::Tensor;
 use super::counts::was_length_read;
+use crate::tensor::Tensor;
 
 /// Whether a sum's `divisor` looks computed from the `length` of its batch. If it `is_inverted`, the user wrote a
 /// factor, and one of few digits may as well have been typed.
@@ -47,7 +47,7 @@ pub(crate) fn is_percent(factor: f64, length: f64) -> bool {
 }
 
 /// Whether `number` counts the same number of things for each of `length` samples, allowing for rounding.
-pub(super) fn is_multiple(number: f64, length: f64) -> bool {
+pub(crate) fn is_multiple(number: f64, length: f64) -> bool {
     let each = number / length;
     each > 0.5 && (each - each.round()).abs() < 1e-6 * each.min(1e3)
 }

@@ -1,0 +1,117 @@
+//! The formula of an operation's result, from those of its operands.
+
+use super::counts::was_length_read;
+use super::numbers::is_multiple;
+use super::{Formula, MAX_STACKED, Step, TermKind};
+use crate::device::{Binary, Reduce, Unary};
+use crate::tensor::origin::Origin;
+use crate::tensor::{Op, Tensor, op};
+
+/// A running total of losses would otherwise grow without end.
+const MAX_STEPS: usize = 1024;
+
+impl Formula {
+    /// That of each element of the `output` of `op`, none of whose `inputs` holds single samples.
+    pub(in crate::tensor) fn after(op: &Op, inputs: &[&Tensor], output: &Tensor) -> Option<Vec<Self>> {
+        let count = output.element_count();
+        if count > MAX_STACKED || !inputs.iter().any(|input| matches!(input.0.origin, Origin::Pooled(_))) {
+            return None;
+        }
+        let elements = |input: &Tensor| {
+            (0..input.element_count()).map(|index| Self::of(input, index)).collect::<Option<Vec<_>>>()
+        };
+        let step = match op {
+            Op::Cast(_) if output.dtype().is_float() => return elements(inputs[0]),
+            Op::Reshape(_) => return elements(inputs[0]),
+            Op::Cat(op::Cat { axis: 0 }) => {
+                return Some(inputs.iter().map(|it| elements(it)).collect::<Option<Vec<_>>>()?.concat());
+            }
+            Op::Slice(op::Slice { start, step, .. }) if inputs[0].ndims() == 1 => {
+                return (0..count).map(|at| Self::of(inputs[0], start.get_static()? + at * step)).collect();
+            }
+            Op::Reduction(op::Reduction { op, .. }) if count == 1 => {
+                let step = match op {
+                    Reduce::Sum | Reduce::Mean => Step::Add,
+                    Reduce::Product => Step::Mul,
+                    Reduce::Max => Step::Max,
+                    Reduce::Min => Step::Min,
+                };
+                let (parts, count) = (elements(inputs[0])?, inputs[0].element_count());
+                let sum = parts.into_iter().reduce(|sum, part| sum.then(step, Some(part)))?;
+                let divisor =
+                    (*op == Reduce::Mean && count > 1).then(|| Self::known(TermKind::Number, count));
+                return Some(vec![if divisor.is_some() { sum.then(Step::Div, divisor) } else { sum }]);
+            }
+            Op::Unary(Unary::Neg) => Step::Neg,
+            Op::Unary(Unary::Abs) => Step::Abs,
+            Op::Unary(Unary::Exp) => Step::Exp,
+            Op::Unary(Unary::Log) => Step::Log,
+            Op::Unary(Unary::Sqrt) => Step::Sqrt,
+            Op::Unary(unary @ (Unary::Relu | Unary::Log1p | Unary::Expm1)) => {
+                let number = |number| Some(Self::known(TermKind::Number, number));
+                let spelt = |it: Self| match unary {
+                    Unary::Relu => it.then(Step::Max, number(0)),
+                    Unary::Log1p => it.then(Step::Add, number(1)).then(Step::Log, None),
+                    _ => it.then(Step::Exp, None).then(Step::Sub, number(1)),
+                };
+                return Some(elements(inputs[0])?.into_iter().map(spelt).collect());
+            }
+            Op::Binary(Binary::Add) => Step::Add,
+            Op::Binary(Binary::Sub) => Step::Sub,
+            Op::Binary(Binary::Mul) => Step::Mul,
+            Op::Binary(Binary::Div) => Step::Div,
+            Op::Binary(Binary::Pow) => Step::Pow,
+            Op::Binary(Binary::Max) => Step::Max,
+            Op::Binary(Binary::Min) => Step::Min,
+            _ => return None,
+        };
+        let element = |index| {
+            let of = |input: &Tensor| Self::of(input, if input.element_count() == count { index } else { 0 });
+            let first = of(inputs[0])?;
+            let &[left, right] = inputs else { return Some(first.then(step, None)) };
+            let formula = match (step, of(right)?) {
+                (Step::Div, second)
+                    if second.degree == 1.0 && count == 1 && matches!(left.0.origin, Origin::Mixed(_)) =>
+                {
+                    Self::term(TermKind::Total, left).then(step, Some(second))
+                }
+                // In a batch of one, this ends a loop over the samples.
+                (Step::Div, _)
+                    if first.degree == 0.0 && first.counts[0] == 1 && right.plain_number() == Some(1.0) =>
+                {
+                    Self { counts: [1, 0], ..Self::term(TermKind::Averaged, output).at(index) }
+                }
+                (Step::Div, _) if right.element_count() == 1 => first.over(right),
+                // These two powers of a sum have a degree.
+                (Step::Pow, _) if right.plain_number() == Some(2.0) => {
+                    first.clone().then(Step::Mul, Some(first))
+                }
+                (Step::Pow, _) if right.plain_number() == Some(0.5) => first.then(Step::Sqrt, None),
+                (Step::Mul, _) if first.is_guarded_by(right, 0.0) => first.emptied(),
+                (Step::Mul, second) if second.is_guarded_by(left, 0.0) => second.emptied(),
+                (Step::Mul, second) => match (first.divisor_for(right), second.divisor_for(left)) {
+                    (Some(divisor), _) => first.then(Step::Div, Some(divisor)),
+                    (_, Some(divisor)) => second.then(Step::Div, Some(divisor)),
+                    _ => first.scaled_by(right).then(step, Some(second.scaled_by(left))),
+                },
+                // A total that starts at 0.
+                (Step::Add, second) if left.plain_number() == Some(0.0) => second,
+                (Step::Add | Step::Sub, second) => {
+                    let length = first.counts[0].max(second.counts[0]);
+                    let is_rest = step == Step::Sub && second.degree == 1.0 && was_length_read();
+                    let first =
+                        match left.plain_number().filter(|&it| is_rest && is_multiple(it, length as f64)) {
+                            // As in `n - correct`.
+                            Some(all) => Self::known(TermKind::Total, all.round() as usize),
+                            None => first.added(left, length as f64),
+                        };
+                    first.then(step, Some(second.added(right, length as f64)))
+                }
+                (_, second) => first.then(step, Some(second)),
+            };
+            Some(formula).filter(|formula| formula.steps.len() <= MAX_STEPS)
+        };
+        let is_elementwise = inputs.iter().all(|input| [1, count].contains(&input.element_count()));
+        is_elementwise.then(|| (0..count).map(element).collect())?
+    }
+}

@@ -1,0 +1,155 @@
+//! What one batch shows of a plain number that scales a sum, or is added to one: a count, or a constant.
+
+use super::counts::{was_length_read, was_read};
+use super::numbers::{follows_length, has_odd_coefficient, is_multiple, is_percent, may_be_over_length};
+use super::{Formula, Step, Term, TermKind, undivided};
+use crate::tensor::Tensor;
+use crate::tensor::origin::Origin;
+
+impl Term {
+    /// For the term of an `operand` that scales a sum over `length` samples.
+    fn scaling(self, operand: &Tensor, length: usize) -> Self {
+        let is_learnt =
+            matches!(operand.0.origin, Origin::Scaled(_)) && !has_odd_coefficient(operand, length as f64);
+        let divisor = operand.plain_number().map(|it| if self.is_inverted { it.recip() } else { it });
+        let may_count = |it: f64| !self.is_inverted && 2.0 * it >= length as f64 && was_length_read();
+        let is_suspect = divisor.is_some_and(|it| may_count(it) || may_be_over_length(it.recip(), length));
+        Self { is_learnt, is_read: divisor.is_some_and(was_read), is_suspect, ..self }
+    }
+
+    /// Whether this plain divisor looks like the `length` of a batch.
+    pub(super) fn follows(&self, length: usize) -> bool {
+        let number = self.tensor.as_ref().map_or(Some(1.0), Tensor::plain_number);
+        number.is_some_and(|it| follows_length(it * self.factor, self.is_inverted, length as f64))
+    }
+}
+
+impl Formula {
+    /// For the formula of an `operand` that is added to another, in a batch of `length` samples.
+    pub(super) fn added(mut self, operand: &Tensor, length: f64) -> Self {
+        if operand.0.origin.is_apart() {
+            self.terms[0].may_grow = has_odd_coefficient(operand, length);
+        }
+        self
+    }
+
+    /// For a sum or a mean of things that were each divided by the score `divisor`.
+    pub(in crate::tensor) fn normalised_by(mut self, divisor: &Tensor) -> Option<Self> {
+        if let Some(sum) = &mut self.terms[0].tensor {
+            *sum = undivided(sum, divisor).ok()?;
+        }
+        Some(self.over(divisor))
+    }
+
+    /// This over the one number `divisor`. Nothing shows where a plain number came from, and what a sum is divided
+    /// by is mostly a count, of samples or of tokens. The usual exception is half a sum of squares.
+    pub(in crate::tensor) fn over(mut self, divisor: &Tensor) -> Self {
+        let is_zero = |it: &Term| {
+            it.element().is_some_and(|it| it.and_then(|it| it.item::<f64>()).is_ok_and(|it| it == 0.0))
+        };
+        let may_be_length = self.counts[0] == 1 && was_length_read();
+        if !may_be_length && self.is_guarded_by(divisor, 1.0) && is_zero(&self.terms[0]) {
+            return Self { may_have_sample: self.counts[0] == 1, ..self.emptied() };
+        }
+        // A sum has one count, so a likelier one shows the earlier numbers to be constants.
+        if let Some(number) = divisor.plain_number() {
+            let length = self.counts[0];
+            let is_length = is_multiple(number, length as f64);
+            self = self.with_constants(|it| (is_length || it.is_inverted) && !it.follows(length));
+        }
+        let is_half = || {
+            self.counts[0] > 2
+                && divisor.plain_number() == Some(2.0)
+                && !was_read(2.0)
+                && !may_be_over_length(0.5, self.counts[0])
+        };
+        // So is a number like the length, under anything else that grows with the batch.
+        let is_length = || divisor.plain_number().is_some_and(|it| is_multiple(it, self.counts[0] as f64));
+        let grows = self.degree == 1.0 || (self.degree > 0.0 && is_length());
+        let is_square = self.degree > 1.0 && divisor.plain_number() == Some((self.counts[0] as f64).powi(2));
+        if grows && !is_square && divisor.formula().is_none() && !divisor.has_gradient() && !is_half() {
+            let kind = if divisor.0.origin.is_apart() { TermKind::Count } else { TermKind::Total };
+            let term = Term::of(1.0, Some(divisor)).scaling(divisor, self.counts[0]);
+            return self.then(Step::Div, Some(Self::of_term(kind, term, false)));
+        }
+        let number = divisor.plain_number().unwrap_or(0.0);
+        let is_root = self.degree == 0.5
+            && self.counts.iter().any(|&it| it > 1 && (number * number / it as f64 - 1.0).abs() < 1e-6);
+        if is_root && (was_length_read() || number.fract() != 0.0) {
+            let count = Self::known(TermKind::Total, (number * number).round() as usize);
+            return self.then(Step::Div, Some(count.then(Step::Sqrt, None)));
+        }
+        self.scaled_by(divisor).then(Step::Div, Self::of(divisor, 0))
+    }
+
+    /// For a root or a power of a sum, a plain `operand` that may hold the length leaves open how the whole grows.
+    pub(super) fn scaled_by(mut self, operand: &Tensor) -> Self {
+        let length = self.counts[0] as f64;
+        let may_hold_length = |it: f64| {
+            (was_length_read() && it * it == length)
+                || has_odd_coefficient(operand, length)
+                || is_multiple(it, length * length)
+        };
+        if ![0.0, 1.0].contains(&self.degree)
+            && length > 1.0
+            && operand.plain_number().is_some_and(may_hold_length)
+        {
+            (self.is_inexact, self.is_opaque) = (true, self.is_trained());
+        }
+        self
+    }
+
+    /// Whether this is a sum and `operand` a plain `number`, in a closure that has found a count of 0. That is how
+    /// `sum * 0` and `sum / count.max(1)` guard against an empty mask.
+    pub(super) fn is_guarded_by(&self, operand: &Tensor, number: f64) -> bool {
+        self.degree == 1.0 && was_read(0.0) && operand.plain_number() == Some(number)
+    }
+
+    /// The mean of nothing, in the place of this.
+    pub(super) fn emptied(&self) -> Self {
+        Self::of_term(TermKind::Total, Term::of(0.0, None), self.is_trained())
+            .then(Step::Div, Some(Self::known(TermKind::Total, 0)))
+    }
+
+    /// One over `operand`, if that is a plain number and this a sum, which `sum * (100.0 / n)` makes a mean. A whole
+    /// number or a half is taken for a constant, unless it gives a metric in percent.
+    pub(super) fn divisor_for(&self, operand: &Tensor) -> Option<Self> {
+        let factor = (self.degree == 1.0).then(|| operand.plain_number())?.filter(|it| it.is_normal())?;
+        let is_round = factor.fract() == 0.0 || (factor.abs() == 0.5 && self.counts[0] != 2);
+        let is_constant = is_round
+            && !may_be_over_length(factor, self.counts[0])
+            && !was_read(factor.recip())
+            && (self.is_trained() || !is_percent(factor, self.counts[0] as f64));
+        let kind = if is_constant { TermKind::Number } else { TermKind::Count };
+        let term = Term { is_inverted: true, ..Term::of(factor.recip(), None) };
+        Some(Self::of_term(kind, term.scaling(operand, self.counts[0]), false))
+    }
+
+    /// For a sum of things that were each multiplied by `factor`.
+    pub(in crate::tensor) fn including(mut self, factor: &Tensor) -> Self {
+        if self.is_guarded_by(factor, 0.0) {
+            return self.emptied();
+        }
+        let Some(divisor) = self.divisor_for(factor) else { return self };
+        self.terms[0].factor *= divisor.terms[0].factor;
+        self.then(Step::Div, Some(divisor))
+    }
+
+    /// This with the counts that `is_constant` picks as plain numbers.
+    pub(super) fn with_constants(mut self, is_constant: impl Fn(&Term) -> bool) -> Self {
+        let mut terms = self.terms.iter();
+        for step in &mut self.steps {
+            if let Step::Term { kind, .. } = step
+                && terms.next().is_some_and(|it| *kind == TermKind::Count && is_constant(it))
+            {
+                *kind = TermKind::Number;
+            }
+        }
+        Self { degree: self.degree_and_addends().0, ..self }
+    }
+
+    /// What is added to a sum, or divided by one, is a sum too, so its divisors were constants.
+    pub(super) fn beside(self, other: &Self) -> Self {
+        if other.degree == 1.0 && self.degree == 0.0 { self.with_constants(|_| true) } else { self }
+    }
+}
