@@ -138,7 +138,7 @@ pub(super) fn check(
     let set: HashSet<_> =
         all.iter().filter(|it| sets.contains_key(&it.path)).map(|it| it.slot.id()).collect();
     let (mut terms, mut merged, mut other) = (0, 0, None);
-    for it in all.iter().filter(|it| it.is_param && !set.contains(&it.slot.id())) {
+    for it in all.iter().filter(|it| !set.contains(&it.slot.id())) {
         let saved = sampled.get(&it.path).map(numbers).transpose()?;
         let term = new.get(&it.path).map_or(Ok(None), term)?.filter(|it| it.iter().any(|&it| it != 0.0));
         if saved.is_none() && it.slot.history().before_merges.is_empty() {

@@ -133,7 +133,7 @@ pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
         if is_lacking || !it.slot.is_frozen() {
             saved.insert(it.path.clone());
             tensors.insert(key(&it.path, &wrapped), it.slot.values()?);
-        } else if it.is_param {
+        } else if it.is_param || (it.slot.dtype().is_float() && it.slot.history().source == Source::Loaded) {
             samples.insert(it.path, base::sample(&it.slot.values()?)?);
         }
     }

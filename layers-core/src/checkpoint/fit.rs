@@ -128,7 +128,10 @@ fn converted(tensor: Tensor, dtype: DType, keeps: bool) -> Result<Tensor> {
 /// A file's tensors by their keys after the rules.
 struct Sources<'a> {
     kept: IndexMap<String, Source<'a>>,
+    /// Under the keys that later rules would have given them.
     ignored: IndexMap<String, Source<'a>>,
+    /// The paths of the weights that an `ignore` leaves as they are.
+    left: HashSet<String>,
 }
 
 /// What a file has under a key, if not a tensor.
@@ -157,7 +160,8 @@ fn sources<'a>(
     let mut others: Vec<_> = archive.passed_over.iter().map(|key| (key.clone(), Other::PassedOver)).collect();
     others.extend(meanings::saved(archive)?.into_iter().map(|(key, print)| (key, Other::Meaning(print))));
     others.extend(settings::saved(archive)?.into_iter().map(|(key, text)| (key, Other::Setting(text))));
-    let mut ignored = IndexMap::new();
+    // A pattern that covers no key of the file is about the model alone, and holds whatever is renamed later.
+    let (mut ignored, mut of_model) = (Vec::new(), Vec::new());
     for rule in &options.rules {
         let mut matched = false;
         let (method, pattern, what) = match rule {
@@ -165,8 +169,9 @@ fn sources<'a>(
                 let count = sources.len() + others.len();
                 ignored.extend(sources.extract_if(.., |(key, _)| pattern.covers(key)));
                 others.retain(|(key, _)| !pattern.covers(key));
-                matched =
-                    sources.len() + others.len() < count || weights.iter().any(|it| pattern.covers(&it.path));
+                let is_of_file = sources.len() + others.len() < count;
+                of_model.extend((!is_of_file).then_some(pattern));
+                matched = is_of_file || weights.iter().any(|it| pattern.covers(&it.path));
                 ("ignore", pattern.as_str(), "key of the file or the model")
             }
             Rule::Rename { from, to, must_match } => {
@@ -175,7 +180,8 @@ fn sources<'a>(
                         (*key, matched) = (new, true);
                     }
                 }
-                for (key, _) in &mut others {
+                for key in others.iter_mut().map(|it| &mut it.0).chain(ignored.iter_mut().map(|it| &mut it.0))
+                {
                     renamed(key, from, to).into_iter().for_each(|new| *key = new);
                 }
                 (if *must_match { "rename" } else { "strip_prefix" }, from.as_str(), "key")
@@ -186,6 +192,7 @@ fn sources<'a>(
                 if matched {
                     sources.retain_mut(|(key, _)| enter(key));
                     others.retain_mut(|(key, _)| enter(key));
+                    ignored.retain_mut(|(key, _)| enter(key));
                 }
                 ("within", prefix.as_str(), "key")
             }
@@ -209,13 +216,14 @@ fn sources<'a>(
             list.push(format!("the pattern `{pattern}` of `{method}` matches no {what}{hint}"));
         }
     }
+    let is_of_model = |path: &str| of_model.iter().any(|it| it.covers(path));
     let (own_meanings, own_settings) = (meanings::of(model), settings::of(model));
     for (key, saved) in others.into_iter().filter_map(|(key, saved)| Some((old.now(&key)?, saved))) {
         let difference = match (saved, own_settings.get(&key)) {
             (Other::Meaning(saved), _) if own_meanings.get(&key).is_some_and(|own| *own != saved) => {
                 "has other columns or names than the weights were saved with".into()
             }
-            (Other::Setting(saved), Some(own)) if *own != saved && !options.ignores(&key) => {
+            (Other::Setting(saved), Some(own)) if *own != saved && !is_of_model(&key) => {
                 format!("is {own} in the model, but the weights were saved with {saved:.40}")
             }
             _ => continue,
@@ -235,7 +243,13 @@ fn sources<'a>(
             );
         }
     }
-    Ok((Sources { kept: by_key, ignored }, misfits))
+    let ignored = IndexMap::from_iter(ignored);
+    let is_left = |path: &&String| {
+        is_of_model(path)
+            || (!by_key.contains_key(*path) && (options.ignores(path) || ignored.contains_key(*path)))
+    };
+    let left = weights.iter().map(|it| &it.path).filter(is_left).cloned().collect();
+    Ok((Sources { kept: by_key, ignored, left }, misfits))
 }
 
 struct Paired<'w, 'm, 'f> {
@@ -247,7 +261,7 @@ struct Paired<'w, 'm, 'f> {
 /// The source of each weight that has one, or an error with every misfit.
 fn pair<'w, 'm, 'f>(
     (weights, model): (&'w [Weight<'m>], &'m dyn Field),
-    Sources { kept: mut sources, ignored }: Sources<'f>,
+    Sources { kept: mut sources, ignored, left }: Sources<'f>,
     mut misfits: Misfits,
     options: &LoadOptions,
 ) -> Result<Paired<'w, 'm, 'f>> {
@@ -257,7 +271,7 @@ fn pair<'w, 'm, 'f>(
     let mut absent = Vec::new();
     for weight in weights {
         let (Weight { path, slot, .. }, source) = (weight, sources.get(&weight.path).copied());
-        if options.ignores(path) {
+        if left.contains(path) {
             continue;
         }
         let Some(source) = source else {
@@ -279,7 +293,7 @@ fn pair<'w, 'm, 'f>(
                 .push(format!("`{first}` and `{second}` are tied in the model, but differ in the file"));
         }
     }
-    for Weight { path, slot, .. } in weights.iter().filter(|it| options.ignores(&it.path)) {
+    for Weight { path, slot, .. } in weights.iter().filter(|it| left.contains(&it.path)) {
         // Where the file has two values for one weight, ignoring a key chooses between them.
         if let Some((Weight { path: tied, .. }, source)) = pairs.get(&slot.id())
             && ignored.get(path).is_none_or(|it| it.equals(source, slot.dtype()).unwrap_or(false))

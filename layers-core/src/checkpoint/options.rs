@@ -58,8 +58,8 @@ impl LoadOptions {
         self.with(Rule::Within(prefix.trim_end_matches('.').into()))
     }
 
-    /// Leaves out the file's keys that `pattern` covers, and leaves the model's as they are. It must cover all keys of a
-    /// tied weight or none, unless it chooses among different values that the file has for them.
+    /// Leaves out the file's keys that `pattern` covers, and leaves the model's as they are, unless a later rule puts other keys
+    /// in the place of those. It must cover all keys of a tied weight or none, unless it chooses among different values that the file has for them.
     pub fn ignore(self, pattern: &str) -> Self {
         self.with(Rule::Ignore(Pattern::new(pattern.trim_end_matches('.'))))
     }

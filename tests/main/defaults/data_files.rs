@@ -441,3 +441,21 @@ fn no_class_is_dropped_whole() -> Result<()> {
     assert_fails(samples, &["every item of class 1", "0.webp"]);
     Ok(())
 }
+
+#[test]
+fn a_gap_among_rounded_times_has_its_true_length() -> Result<()> {
+    let frames = (0..100).chain(299..399).map(|it| format!("{:.2},1\n", f64::from(it) / 30.0));
+    let text = format!("t,a\n{}", String::from_iter(frames));
+    for (longest, windows) in [(198, 198), (199, 199)] {
+        let table = read_with(&text, |csv| csv.time("t").max_gap(longest))?;
+        assert_eq!(table.features().windows(2).size(), Some(windows));
+    }
+    Ok(())
+}
+
+#[test]
+fn the_nulls_of_databases_and_of_c_are_missing() -> Result<()> {
+    let table = read_with(file("cat \\N dog -nan"), |csv| csv.label("kind").drop_missing())?;
+    assert_eq!(table.dropped(), 2);
+    Ok(())
+}

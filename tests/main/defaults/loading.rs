@@ -131,3 +131,28 @@ fn no_conversion_makes_a_weight_infinite() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn an_ignored_key_makes_room_for_another() -> Result<()> {
+    let layer = || Linear::new(2, 2);
+    let saved = sequential![live: layer(), average: layer()];
+    let loaded = |options| {
+        let mut model = sequential![live: layer()];
+        let before = values(&model);
+        model.load_weights_from_bytes(&saved.weights_to_bytes()?, &options)?;
+        Result::<_>::Ok(Some(values(&model)).filter(|it| *it != before))
+    };
+    let new = LoadOptions::new;
+    let average = loaded(new().rename("live", "old").ignore("old").rename("average", "live"))?;
+    assert!(average.is_some());
+    assert_eq!(loaded(new().ignore("live").rename("average", "live"))?, average);
+
+    let bytes = sequential![module: sequential![body: layer(), head: layer()]].weights_to_bytes()?;
+    for head in ["head", "module.head"] {
+        let mut model = sequential![body: layer(), head: layer()];
+        let before = values(&model.slice(1..));
+        model.load_weights_from_bytes(&bytes, &new().ignore(head).strip_prefix("module"))?;
+        assert_eq!(values(&model.slice(1..)), before);
+    }
+    Ok(())
+}

@@ -524,3 +524,18 @@ fn an_adapters_head_is_not_read_with_the_names_of_its_base() -> Result<()> {
     assert_fails(named(["spam", "ok"])?.load_lora(folder.path()), &["other columns or names in `names`"]);
     named(["ok", "fraud"])?.load_lora(folder.path())
 }
+
+#[test]
+fn a_base_with_other_statistics_is_refused() -> Result<()> {
+    let normed = || sequential![up: drawn(1), norm: BatchNorm1d::new(4)];
+    let (folder, mut model, mut other, moved) = (tempdir()?, normed(), normed(), normed());
+    load(&mut other, &moved, LoadOptions::new())?;
+    output(&moved)?;
+    load(&mut model, &moved, LoadOptions::new())?;
+    model.freeze();
+    model.add_lora("up", Lora::new(4))?;
+    model.save_lora(folder.path())?;
+    assert_fails(other.load_lora(folder.path()), &["`norm.running_mean` had other values"]);
+    load(&mut other, &moved, LoadOptions::new())?;
+    other.load_lora(folder.path())
+}

@@ -8,6 +8,8 @@ const DAY: f64 = 86_400.0;
 const WEEK: f64 = 7.0 * DAY;
 /// Months, and days on which the clocks change, differ in length by less than this share.
 const STEADY: f64 = 0.15;
+/// A step of more than so many usual ones leaves out a row.
+const GAP: f64 = 1.5 + STEADY;
 
 /// From one row of a series to the next, by their indices and the times since the table's first row.
 pub(super) struct Step {
@@ -40,9 +42,12 @@ impl Gaps {
             let usual = usual_of(&lengths);
             let count = lengths.iter().filter(|it| (**it - usual).abs() <= STEADY * usual).count();
             (alike, unlike) = (alike + count - 1, unlike + lengths.len() - count);
-            for step in series.iter().filter(|it| it.length() > (1.5 + STEADY) * usual) {
+            // Rounded times make single steps too long or too short, which a long gap would multiply.
+            lengths.retain(|it| (usual / GAP..=usual * GAP).contains(it));
+            let pace = lengths.iter().sum::<f64>() / lengths.len() as f64;
+            for step in series.iter().filter(|it| it.length() > GAP * usual) {
                 if week.as_ref().is_none_or(|week| !week.rests(step, usual)) {
-                    found.push((step.rows, (step.length() / usual).round() as usize - 1));
+                    found.push((step.rows, ((step.length() / pace).round() as usize).max(2) - 1));
                 }
             }
         }

@@ -51,7 +51,7 @@ use crate::Result;
 /// | categories | a 0 or 1 for each, or one code; a missing value is one too, unless its row is dropped, and `None` and `-` always are | `categorical(..)`, `ordinal(..)` |
 /// | ids, groups and times | one column each, and no features; times are all numbers, or all dates with a year of four digits; numbers that look like dates in another order, such as `11.2023` or `310124`, are an error | `id(..)`, `group(..)`, `time(..)`, `day_first(..)` |
 /// | blank rows, or only delimiters | passed over, but in a file of one column `""` is a missing value | with `fill_missing` and no label, a row of empty cells is a sample, unless no value follows it |
-/// | missing values | an error: empty, `NA`, `N/A`, `NaN`, `null`, `None`, `?`, `-` | `fill_missing(value)`, `drop_missing()` |
+/// | missing values | an error: empty, `NA`, `N/A`, `NaN`, `null`, `\N`, `None`, `?`, `-` | `fill_missing(value)`, `drop_missing()` |
 ///
 /// If no number in the file shows the decimal mark, `1,234` is an error, and so is `1.234` between semicolons, or against a few cells with a decimal comma. Units,
 /// currencies, dates and other text in a feature are errors. Every row under the header is a sample, so remove a row of

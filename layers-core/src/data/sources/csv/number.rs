@@ -56,7 +56,7 @@ pub(super) fn is_number(cell: &str) -> bool {
 }
 
 pub(super) fn is_missing(cell: &str) -> bool {
-    let words = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-"];
+    let words = ["", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "\\n", "none", "?", "-"];
     words.iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
