@@ -65,7 +65,9 @@ impl Value {
     pub(super) fn to_tensor(&self, dtype: DType) -> Result<Tensor> {
         match self {
             Self::Tensor(tensor) => return tensor.to_dtype(dtype),
-            Self::Float(number) => Tensor::from_raw(Raw::full(&[], *number, dtype, Device::Cpu)),
+            Self::Float(number) => {
+                Tensor::from_raw(Raw::full(&[], *number, dtype, Device::Cpu)).standing_for(*number)
+            }
             Self::Int(number) if dtype.is_float() => return Self::Float(*number as f64).to_tensor(dtype),
             Self::Int(number) if dtype == DType::U8 => Tensor::scalar(*number as u8),
             Self::Int(number) => Tensor::scalar(*number),

@@ -61,7 +61,9 @@ impl PerSample {
                 .is_some_and(|it| it.degree == 0.0 && !it.is_inexact && !it.has_averaged_term());
         let (normaliser, has_lost_one) = normaliser_after(op, inputs, is_normalising, output);
         if let Some(reduction) = reduction {
-            let is_coupled = has_lost_one || inputs.iter().any(|it| is_of_batch(it));
+            // Only a sum takes its scaling out again.
+            let is_scaled = reduction != Reduce::Sum && is_of_a_sum(&self.scaling);
+            let is_coupled = has_lost_one || is_scaled || inputs.iter().any(|it| is_of_batch(it));
             return Self { axis: None, normaliser, is_coupled, ..self.clone() }
                 .reduced(reduction, input, output);
         }
@@ -74,7 +76,6 @@ impl PerSample {
                 | Op::Reduction(op::Reduction { op: Reduce::Sum, .. })
         ) || matches!(op, Op::Cast(_) if output.dtype().is_float())
             || matches!(op, Op::Reduction(op::Reduction { op: Reduce::Mean, .. }) if self.axis.is_none());
-        let is_extensive = |it: &Tensor| it.formula().is_some_and(|formula| formula.degree != 0.0);
         let scaling = match (op, inputs) {
             (Op::Binary(op @ (Binary::Mul | Binary::Div)), [_, _]) if *op == Binary::Mul || at == 0 => {
                 let other = inputs[1 - at];
@@ -84,6 +85,13 @@ impl PerSample {
                     other.per_sample().and_then(|it| it.scaling.clone()).filter(|_| *op == Binary::Mul);
                 match &self.scaling {
                     _ if is_count => Some((*op, other.clone())),
+                    _ if *op == Binary::Mul
+                        && self.axis == Some(0)
+                        && other.ndims() == output.ndims()
+                        && other.is_shares_of(self.length) =>
+                    {
+                        Some((Binary::Div, Tensor::scalar(self.length as f64)))
+                    }
                     _ if is_extensive(other) || (self.axis.is_none() && !is_plain) => return None,
                     Some(_) if of_other.is_some() => None,
                     // A weight after a divisor does not undo that.
@@ -101,10 +109,8 @@ impl PerSample {
             _ => None,
         };
         // A sum that all samples are divided by stays apart from them for as long as it is their scaling.
-        let divisor =
-            |scaling: &Option<(Binary, Tensor)>| scaling.as_ref().is_some_and(|(_, it)| is_extensive(it));
         let is_coupled = self.is_coupled
-            || (divisor(&self.scaling) && !divisor(&scaling))
+            || (is_of_a_sum(&self.scaling) && !is_of_a_sum(&scaling))
             || has_lost_one
             || (!is_normalising && others().any(|it| is_of_batch(it) && !is_extensive(it)))
             || matches!(op, Op::Softmax(op::Softmax { axis, .. }) | Op::Cumsum(op::Cumsum { axis }) | Op::Cumprod(op::Cumprod { axis }) if Some(*axis) == self.axis);
@@ -201,6 +207,15 @@ impl PerSample {
         // Rows that were picked or cut out are no longer the whole batch.
         (self.is_selection || size(output, found).is_multiple_of(self.length)).then_some(found)
     }
+}
+
+/// Whether `number` changes with the number of samples.
+fn is_extensive(number: &Tensor) -> bool {
+    number.formula().is_some_and(|formula| formula.degree != 0.0)
+}
+
+fn is_of_a_sum(scaling: &Option<(Binary, Tensor)>) -> bool {
+    scaling.as_ref().is_some_and(|(_, it)| is_extensive(it))
 }
 
 /// The [`PerSample::normaliser`] of the `output` of `op`, and whether one of its `inputs` had one that no longer stands apart.

@@ -62,7 +62,7 @@ pub(super) const VALIDATION: &str = "val_";
 /// | a sum's other factors, divisors and addends, and a mean's factor | a constant |
 ///
 /// A penalty on the weights counts with its mean over the batches, whatever its factor. So does a score whose tie to its batch
-/// is hidden, by a statistic that was read with `item`, by `grad`, or by a width that equals `n`.
+/// is hidden: by arithmetic on what was read with `item`, by a loss's `weight`, by `grad`, or by a width that equals `n`. So does a contrastive loss.
 ///
 /// These cases are errors, which `count` or `summed` settles:
 ///
@@ -70,7 +70,8 @@ pub(super) const VALIDATION: &str = "val_";
 /// |---|---|
 /// | validation or `evaluate` on several batches | A score with a number in doubt. Training reports its mean over the batches. |
 /// | the same | A score that has no row in the first table, such as R², a deviation or a median over the batch, or the `log`, `exp` or `pow` of a sum. To get its value for all the data, make that one batch. Training, and batches of one sample, give its mean over the batches. |
-/// | `accumulate` or several ranks | A loss that has no such row, such as a loop's total, a mean over rows from `index_select`, or one chosen by `where_cond`. Use a mask, and `clamp_min(1)` on its sum. A mean over samples that depend on each other, as in a contrastive loss, is accepted, but not their sum. |
+/// | `accumulate` or several ranks | A loss that has no such row, such as a loop's total, a mean over rows from `index_select`, one chosen by `where_cond`, or one of samples that were normalised by their batch. Use a mask, and `clamp_min(1)` on its sum. |
+/// | any of those | A score that leaves a part out where it finds a count of 0. |
 /// | the same | A loss whose parts weigh the batches differently, such as a mean over tokens plus one over samples. No sum of the batches' gradients is then that of one batch. |
 /// | the same | A loss such as `sum / 10`, `sum * 0.1` or `mean * n`, whose step depends on what the number is. A count may repeat by chance, so the error comes after 32 batches, or at the end of a shorter epoch. |
 #[derive(Clone, Debug)]
@@ -80,17 +81,25 @@ pub struct Scores {
     metrics: Vec<(String, Reading)>,
     count: Option<usize>,
     is_summed: bool,
+    may_have_branched: bool,
 }
 
 impl Scores {
     /// The number that training makes smaller.
     pub fn new(loss: Tensor) -> Self {
-        Self { loss, metrics: Vec::new(), count: None, is_summed: false }
+        Self {
+            loss,
+            metrics: Vec::new(),
+            count: None,
+            is_summed: false,
+            may_have_branched: tensor::may_have_branched(),
+        }
     }
 
     /// Adds a number that is reported and has no gradient: a tensor, or a [`Metric`].
     pub fn metric(mut self, name: impl Into<String>, value: impl IntoMetric) -> Self {
         self.metrics.push((name.into(), value.reading()));
+        self.may_have_branched |= tensor::may_have_branched();
         self
     }
 
@@ -150,14 +159,14 @@ impl Scores {
             (_, Some(formula)) if name != LOSS && formula.is_surely_a_mean() => formula.clone(),
             (Some(count), _) => Formula::mean(value, count),
             (None, Some(formula)) => formula.clone(),
-            (None, None) => {
-                // The backward pass is over, so the value no longer tells that it had a gradient.
-                let formula = Formula::averaged(value);
-                Formula { is_opaque: formula.is_inexact, ..formula }
-            }
+            (None, None) => Formula::averaged(value),
         };
         let formulas: Vec<_> = self.iter().map(formula).collect();
-        let tallies = tallies(&formulas, self.count.or_else(length).unwrap_or(1).max(1))?;
+        let mut tallies = tallies(&formulas, self.count.or_else(length).unwrap_or(1).max(1))?;
+        for (tally, formula) in tallies.iter_mut().zip(&formulas) {
+            // A number from outside tensors has no parts.
+            tally.may_have_branched = self.may_have_branched && !formula.has_averaged_term();
+        }
         let mut tallies = tallies.into_iter().map(Metric::from_tally);
         let readings = [(LOSS.to_owned(), Reading::Tensor(self.loss))].into_iter().chain(self.metrics);
         let read = |(name, reading)| match reading {

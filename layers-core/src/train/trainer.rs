@@ -117,7 +117,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
         self
     }
 
-    /// Scores the model on these batches after each epoch, in evaluation mode, as `val_loss` and so on.
+    /// Scores the model on these batches after each epoch, in evaluation mode, as `val_loss` and so on. A second call replaces the first.
     pub fn validation(
         mut self,
         batches: impl Dataset<Item = B> + 'a, // It needs `batch(n).collate()`, as the training data does.

@@ -317,9 +317,81 @@ fn the_length_may_stand_under_a_root_or_before_a_minus() -> Result<()> {
             1e-9,
         );
     }
-    let discrepancy: Loss =
-        |model, batch| squares(model, batch)?.sum(0)?.square()?.sum(..)? / length(batch)?.powi(2);
-    assert_fails(epoch([29, 8, 1], 0.01, discrepancy), &["validation", "no formula"]);
+    Ok(())
+}
+
+#[test]
+fn a_plain_number_may_be_a_statistic_a_square_a_size_or_a_share() -> Result<()> {
+    let losses: [Loss; 7] = [
+        |model, batch| squares(model, batch)?.mean(..)? / batch.0.abs()?.mean(..)?.item::<f64>()?,
+        |model, batch| (squares(model, batch)?.sum(0)?.square()?.sum(..)? / length(batch)?)? / length(batch)?,
+        |model, batch| squares(model, batch)?.sum(0)?.square()?.sum(..)? / length(batch)?.powi(2),
+        |model, batch| {
+            let (errors, count) = (squares(model, batch)?, 3.0 * length(batch)?);
+            formula!(errors.square().sum(..) / count - 0.5 * errors.sum(..).square() / (count * count))
+        },
+        |model, batch| {
+            formula!(2 * (squares(model, batch).sum(..) / 168 + batch.0.sum(..) / 40) / length(batch))
+        },
+        |model, batch| (squares(model, batch)? * (batch.0.ones_like()? / batch.0.numel())?)?.sum(..),
+        |model, batch| {
+            let shares = Tensor::full([batch.0.dim(0)?], length(batch)?.recip())?.to_dtype(DType::F64)?;
+            (squares(model, batch)?.sum(1)? * shares)?.sum(..)
+        },
+    ];
+    for (loss, count) in losses.into_iter().flat_map(|it| [(it, 32), (it, 29)]) {
+        assert_near(
+            "the scores",
+            &epoch([count, 8, 1], 1e-15, loss)?,
+            &epoch([count, count, 1], 1e-15, loss)?,
+            1e-6,
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_loss_that_hides_its_tie_to_the_batch_is_refused() -> Result<()> {
+    let losses: [Loss; 6] = [
+        |model, batch| squares(model, batch)?.mean(..)? / batch.0.std(.., 0)?.item::<f64>()?,
+        |model, batch| {
+            (squares(model, batch)? - f64::from(batch.0.mean(..)?.item::<f32>()?))?.abs()?.mean(..)
+        },
+        |model, batch| formula!((squares(model, batch) * (batch.0.abs() / batch.0.abs().sum(..))).mean(..)),
+        |model, batch| {
+            formula!(
+                (squares(model, batch) * (batch.0.abs() / batch.0.abs().mean(..))).nan_to_num(0.0).mean(..)
+            )
+        },
+        |model, batch| model.call(&batch.0)?.var(.., 0),
+        |model, batch| {
+            let (errors, kept) = (squares(model, batch)?, batch.0.gt(0.995)?);
+            let all = errors.mean(..)?;
+            if kept.any(..)?.item()? { all + errors.masked_select(&kept)?.mean(..)? } else { Ok(all) }
+        },
+    ];
+    for loss in losses {
+        assert_fails(epoch([64, 4, 1], 0.01, loss), &["validation", "count(n)`"]);
+        assert_fails(epoch([64, 4, 16], 0.01, loss), &["step 1", "count(n)`"]);
+        epoch([64, 4, 16], 0.01, |model, batch| Ok(Scores::new(loss(model, batch)?).count(4)))?;
+    }
+    let balanced: Loss = |model, batch| entropy(model, batch)? / entropy(model, batch)?.item::<f64>()?;
+    assert_near("balanced", &epoch([29, 8, 4], 0.01, balanced)?, &epoch([29, 29, 1], 0.01, balanced)?, 1e-9);
+    Ok(())
+}
+
+#[test]
+fn a_floor_that_only_some_batches_meet_is_not_accumulated() -> Result<()> {
+    let data = from_tensors(&Tensor::ones([2, 1])?, &labels(&[4, 0])?)?.batch(1).collate();
+    let loss = |model: &Linear, (x, y): &Batch| {
+        let errors = (model.call(x)?.sum(1)? - y)?.square()?;
+        errors.mean(..)? + errors.mean(..)?.clamp_min(2)?
+    };
+    let mut model = zeros()?;
+    assert_fails(
+        Trainer::new(&mut model, Sgd::new(0.1), data, loss).accumulate(2).quiet(true).fit(),
+        &["differently"],
+    );
     Ok(())
 }
 

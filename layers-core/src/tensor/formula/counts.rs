@@ -1,8 +1,11 @@
 //! What a loss closure has read out of its batch. A plain number that may come from that is no constant.
 
+use super::Formula;
+use super::numbers::may_be_typed;
 use crate::context::{Key, Part};
 use crate::line::Line;
 use crate::tensor::Tensor;
+use crate::tensor::origin::Origin;
 
 /// `None` outside a loss closure.
 const READ: Part<Option<Read>> = Part::new(Key::Counts);
@@ -12,6 +15,9 @@ const KEPT: usize = 16;
 #[derive(Default)]
 struct Read {
     counts: Vec<f64>,
+    /// Other numbers of the whole batch, with too many digits to come again by chance.
+    statistics: Vec<(f64, Formula)>,
+    has_used_statistic: bool,
     has_length: bool,
     /// A cell's `forward` reads the length in order to reshape, which says nothing of the loss.
     is_in_cell: bool,
@@ -19,6 +25,11 @@ struct Read {
 
 fn edit<T>(change: impl FnOnce(&mut Read) -> T) -> Option<T> {
     READ.with(|it| it.as_mut().map(change))
+}
+
+fn remember<T>(list: &mut Vec<T>, read: T) {
+    list.insert(0, read);
+    list.truncate(KEPT);
 }
 
 fn is_scoring() -> bool {
@@ -42,6 +53,16 @@ pub(super) fn was_read(number: f64) -> bool {
     edit(|it| it.counts.iter().any(|count| (count - number).abs() < 1e-3)).unwrap_or(false)
 }
 
+/// Whether the closure has found that its batch has none of something.
+pub(super) fn has_found_nothing() -> bool {
+    was_read(0.0)
+}
+
+/// Whether what the closure has read may have given its scores other formulas than they have in other batches.
+pub(crate) fn may_have_branched() -> bool {
+    has_found_nothing() || edit(|it| it.has_used_statistic) == Some(true)
+}
+
 pub(super) fn was_length_read() -> bool {
     edit(|it| it.has_length).unwrap_or(false)
 }
@@ -50,19 +71,37 @@ impl Tensor {
     /// Notes a `count` of some of this tensor's elements, if it is a batch's.
     pub(in crate::tensor) fn note_count(&self, count: f64) {
         if !self.0.origin.is_apart() {
-            edit(|it| {
-                it.counts.insert(0, count);
-                it.counts.truncate(KEPT);
-            });
+            edit(|it| remember(&mut it.counts, count));
         }
     }
 
-    /// Notes this one number, if the user is reading it, and it is a sum over the batch or a test of it.
+    /// Notes this one number, if the user is reading it, and it depends on the batch.
     #[track_caller]
     pub(in crate::tensor) fn note_item(&self) {
-        let is_count = !self.dtype().is_float() || self.formula().is_some_and(|it| it.degree == 1.0);
-        if is_count && !self.0.origin.is_apart() && Line::is_called_directly() && is_scoring() {
-            self.bare().item().into_iter().for_each(|count| self.note_count(count));
+        if self.0.origin.is_apart() || !Line::is_called_directly() || !is_scoring() {
+            return;
+        }
+        let Ok(number) = self.bare().item() else { return };
+        if !self.dtype().is_float() || self.formula().is_some_and(|it| it.degree == 1.0 && !it.is_inexact) {
+            self.note_count(number);
+        } else if self.per_sample().is_none() && !may_be_typed(number) {
+            let formula = self.formula().map_or_else(|| Formula::averaged(self), Formula::clone).detached();
+            edit(|it| remember(&mut it.statistics, (number, formula)));
+        }
+    }
+
+    /// For the tensor of a plain `number`, which depends on the batch if it was read out of that.
+    #[must_use]
+    pub(in crate::tensor) fn standing_for(self, number: f64) -> Self {
+        let found = edit(|it| {
+            let (_, formula) =
+                it.statistics.iter().find(|(read, _)| [*read, (*read as f32).into()].contains(&number))?;
+            it.has_used_statistic = true;
+            Some(Origin::Pooled([formula.clone()].into()))
+        });
+        match found.flatten() {
+            Some(origin) => self.with_origin(origin),
+            None => self,
         }
     }
 
@@ -72,6 +111,18 @@ impl Tensor {
         if self.per_sample().and_then(|it| it.axis).is_some_and(is_read) && Line::is_called_directly() {
             edit(|it| it.has_length |= !it.is_in_cell);
         }
+    }
+
+    /// Whether this gives the `length` samples on its first axis weights that were made for them, and that add up to 1.
+    pub(in crate::tensor) fn is_shares_of(&self, length: usize) -> bool {
+        let is_made = self.0.origin.is_apart()
+            && !self.has_gradient()
+            && self.0.shape.first().is_some_and(|it| it.is(length));
+        // A mask that keeps one element adds up to 1 too.
+        let total = || self.bare().masked_fill(&self.bare().eq(1)?, 0)?.sum(..)?.item::<f64>();
+        is_made
+            && edit(|it| it.has_length && !it.is_in_cell) == Some(true)
+            && total().is_ok_and(|it| (it - 1.0).abs() < 1e-5)
     }
 
     /// For what a loss reduces. In a loss closure the batch is marked, so anything else is no batch's.

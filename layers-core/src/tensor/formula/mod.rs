@@ -5,7 +5,7 @@ mod counts;
 mod numbers;
 mod scaling;
 
-pub(crate) use counts::{in_cell, scoring};
+pub(crate) use counts::{in_cell, may_have_branched, scoring};
 pub(crate) use numbers::{follows_length, is_multiple, is_percent, may_hold_length};
 use serde::{Deserialize, Serialize};
 
@@ -27,8 +27,6 @@ pub(crate) struct Formula {
     /// With `n` copies of each sample, the value is `n` to this power times as large: 1 for a sum, 0 for a mean.
     /// NaN if there is no such power.
     pub(crate) degree: f64,
-    /// Whether a part with a gradient is not known to be a sum, or a mean over anything.
-    pub(crate) is_opaque: bool,
     /// Whether a term would have another value if the samples were batched otherwise, or may have.
     pub(crate) is_inexact: bool,
     /// Whether a `sum / 1` of 0 was taken for a mean of nothing, though 1 is also the batch's length.
@@ -152,7 +150,6 @@ impl Formula {
             steps: vec![Step::Term { kind, has_gradient }],
             terms: vec![term],
             degree: kind.degree(),
-            is_opaque: false,
             is_inexact: false,
             may_have_sample: false,
             counts: [0; 2],
@@ -204,7 +201,7 @@ impl Formula {
     }
 
     pub(super) fn detached(&self) -> Self {
-        let mut formula = Self { is_opaque: false, ..self.clone() };
+        let mut formula = self.clone();
         for step in &mut formula.steps {
             if let Step::Term { has_gradient, .. } = step {
                 *has_gradient = false;
@@ -230,8 +227,7 @@ impl Formula {
     /// For a `value` that has no formula.
     pub(crate) fn averaged(value: &Tensor) -> Self {
         let (is_inexact, counts) = (matches!(value.0.origin, Origin::Mixed(_)), [value.0.origin.length(), 0]);
-        let is_opaque = is_inexact && value.has_gradient();
-        Self { is_inexact, is_opaque, counts, ..Self::term(TermKind::Averaged, value) }
+        Self { is_inexact, counts, ..Self::term(TermKind::Averaged, value) }
     }
 
     /// Whether this gives the value for all the data with no guess at a term, and does not grow with it.
@@ -260,7 +256,7 @@ impl Formula {
         self.degree == 0.0 && !self.is_inexact && (0..self.steps.len()).all(is_known)
     }
 
-    pub(super) fn has_averaged_term(&self) -> bool {
+    pub(crate) fn has_averaged_term(&self) -> bool {
         self.steps.iter().any(|step| matches!(step, Step::Term { kind: TermKind::Averaged, .. }))
     }
 
@@ -276,9 +272,6 @@ impl Formula {
         self.degree = step.degree(self.degree, second.as_ref().map_or(0.0, |it| it.degree));
         if let Some(second) = second {
             self.counts = self.counts.max(second.counts);
-            // A divisor such as the batch's variance would be another in one large batch.
-            self.is_opaque |=
-                second.is_opaque || (step == Step::Div && second.is_inexact && self.is_trained());
             self.is_inexact |= second.is_inexact;
             self.may_have_sample |= second.may_have_sample;
             self.steps.extend(second.steps);

@@ -56,3 +56,8 @@ pub(crate) fn is_multiple(number: f64, length: f64) -> bool {
 pub(super) fn may_be_over_length(factor: f64, length: usize) -> bool {
     is_multiple((factor * length as f64).sqrt(), 1.0) && was_length_read()
 }
+
+/// Whether a program may hold `number` by chance.
+pub(super) fn may_be_typed(number: f64) -> bool {
+    number.fract() == 0.0 || digits(number) <= 3
+}

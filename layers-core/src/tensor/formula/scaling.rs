@@ -1,6 +1,6 @@
 //! What one batch shows of a plain number that scales a sum, or is added to one: a count, or a constant.
 
-use super::counts::{was_length_read, was_read};
+use super::counts::{has_found_nothing, was_length_read, was_read};
 use super::numbers::{follows_length, has_odd_coefficient, is_multiple, is_percent, may_be_over_length};
 use super::{Formula, Step, Term, TermKind, undivided};
 use crate::tensor::Tensor;
@@ -17,10 +17,13 @@ impl Term {
         Self { is_learnt, is_read: divisor.is_some_and(was_read), is_suspect, ..self }
     }
 
+    fn number(&self) -> Option<f64> {
+        Some(self.tensor.as_ref().map_or(Some(1.0), Tensor::plain_number)? * self.factor)
+    }
+
     /// Whether this plain divisor looks like the `length` of a batch.
     pub(super) fn follows(&self, length: usize) -> bool {
-        let number = self.tensor.as_ref().map_or(Some(1.0), Tensor::plain_number);
-        number.is_some_and(|it| follows_length(it * self.factor, self.is_inverted, length as f64))
+        self.number().is_some_and(|it| follows_length(it, self.is_inverted, length as f64))
     }
 }
 
@@ -53,9 +56,18 @@ impl Formula {
         }
         // A sum has one count, so a likelier one shows the earlier numbers to be constants.
         if let Some(number) = divisor.plain_number() {
-            let length = self.counts[0];
+            let counts @ [length, _] = self.counts;
+            let was_mean = self.degree == 0.0;
             let is_length = is_multiple(number, length as f64);
-            self = self.with_constants(|it| (is_length || it.is_inverted) && !it.follows(length));
+            let is_size =
+                |it: &Term| it.number().is_some_and(|it| counts.iter().any(|&size| size as f64 == it));
+            self = self.with_constants(|it| match it.is_inverted {
+                false if number == length as f64 => !is_size(it),
+                is_inverted => (is_length || is_inverted) && !it.follows(length),
+            });
+            if was_mean && self.degree == 1.0 && number == length as f64 {
+                self = self.with_constants(|_| true);
+            }
         }
         let is_half = || {
             self.counts[0] > 2
@@ -63,23 +75,45 @@ impl Formula {
                 && !was_read(2.0)
                 && !may_be_over_length(0.5, self.counts[0])
         };
-        // So is a number like the length, under anything else that grows with the batch.
-        let is_length = || divisor.plain_number().is_some_and(|it| is_multiple(it, self.counts[0] as f64));
-        let grows = self.degree == 1.0 || (self.degree > 0.0 && is_length());
-        let is_square = self.degree > 1.0 && divisor.plain_number() == Some((self.counts[0] as f64).powi(2));
-        if grows && !is_square && divisor.formula().is_none() && !divisor.has_gradient() && !is_half() {
+        let number = divisor.plain_number().unwrap_or(0.0);
+        if let Some(power) = self.power_of_count(number) {
+            // It may be a count as well.
+            self.is_inexact |= self.is_count(number);
+            return self.then(Step::Div, Some(power));
+        }
+        // A number like the length is a count under anything that grows with the batch, unless it may hold that twice.
+        let holds = |size: usize| is_multiple(number, size as f64);
+        let grows = self.degree == 1.0 || (self.degree > 0.0 && holds(self.counts[0]));
+        let may_be_square = self.degree > 1.0 && holds(self.counts[0].pow(2)) && !self.is_count(number);
+        if may_be_square {
+            self.is_inexact = true;
+        } else if grows && divisor.formula().is_none() && !divisor.has_gradient() && !is_half() {
             let kind = if divisor.0.origin.is_apart() { TermKind::Count } else { TermKind::Total };
             let term = Term::of(1.0, Some(divisor)).scaling(divisor, self.counts[0]);
             return self.then(Step::Div, Some(Self::of_term(kind, term, false)));
         }
-        let number = divisor.plain_number().unwrap_or(0.0);
-        let is_root = self.degree == 0.5
-            && self.counts.iter().any(|&it| it > 1 && (number * number / it as f64 - 1.0).abs() < 1e-6);
-        if is_root && (was_length_read() || number.fract() != 0.0) {
-            let count = Self::known(TermKind::Total, (number * number).round() as usize);
-            return self.then(Step::Div, Some(count.then(Step::Sqrt, None)));
-        }
         self.scaled_by(divisor).then(Step::Div, Self::of(divisor, 0))
+    }
+
+    /// Whether `number` is that of the samples or the elements in this sum, or one that the closure has read.
+    fn is_count(&self, number: f64) -> bool {
+        self.counts.iter().any(|&it| (number / it as f64 - 1.0).abs() < 1e-6) || was_read(number)
+    }
+
+    /// For the root or the square of a sum, the same of a count, if that is what `number` is.
+    fn power_of_count(&self, number: f64) -> Option<Self> {
+        let count = number.powf(self.degree.recip());
+        let may_be_computed = self.degree == 2.0 || was_length_read() || number.fract() != 0.0;
+        ([0.5, 2.0].contains(&self.degree) && may_be_computed && count > 1.0 && self.is_count(count)).then(
+            || {
+                let count = Self::known(TermKind::Total, count.round() as usize);
+                if self.degree == 2.0 {
+                    count.clone().then(Step::Mul, Some(count))
+                } else {
+                    count.then(Step::Sqrt, None)
+                }
+            },
+        )
     }
 
     /// For a root or a power of a sum, a plain `operand` that may hold the length leaves open how the whole grows.
@@ -94,7 +128,7 @@ impl Formula {
             && length > 1.0
             && operand.plain_number().is_some_and(may_hold_length)
         {
-            (self.is_inexact, self.is_opaque) = (true, self.is_trained());
+            self.is_inexact = true;
         }
         self
     }
@@ -102,7 +136,7 @@ impl Formula {
     /// Whether this is a sum and `operand` a plain `number`, in a closure that has found a count of 0. That is how
     /// `sum * 0` and `sum / count.max(1)` guard against an empty mask.
     pub(super) fn is_guarded_by(&self, operand: &Tensor, number: f64) -> bool {
-        self.degree == 1.0 && was_read(0.0) && operand.plain_number() == Some(number)
+        self.degree == 1.0 && has_found_nothing() && operand.plain_number() == Some(number)
     }
 
     /// The mean of nothing, in the place of this.

@@ -26,9 +26,9 @@ pub(super) struct Tally {
     /// The terms that scale a mean, and equal the length of every batch, or the number of its elements.
     #[serde(default)]
     length_factors: Vec<usize>,
-    /// As [`Formula::is_opaque`].
-    #[serde(default)]
-    is_opaque: bool,
+    /// Whether what the closure read out of a batch, such as a count of 0, may have decided the formula.
+    #[serde(skip)]
+    pub(super) may_have_branched: bool,
     /// Whether its batches do not tell what one batch would give.
     #[serde(default)]
     is_inexact: bool,
@@ -55,19 +55,19 @@ impl Tally {
             terms,
             degree: formula.degree,
             batches: 1,
-            is_opaque: formula.is_opaque && length > 1.0,
-            is_inexact: formula.is_inexact,
+            may_have_branched: false,
+            // The score of a single sample is its own, whatever it was computed from.
+            is_inexact: formula.is_inexact && length > 1.0,
             summed: formula.counts[0] as f64,
             elements: formula.counts[1] as f64,
             length,
         };
         // Terms that depend on the batching do not add up. Only a mean's divisor still tells what the batch weighs.
-        if tally.degree >= 0.0 && !(tally.is_inexact && (tally.degree > 0.0 || length == 1.0)) {
+        if tally.degree >= 0.0 && !(formula.is_inexact && (tally.degree > 0.0 || length == 1.0)) {
             return tally;
         }
         Self {
-            is_inexact: true,
-            is_opaque: length > 1.0,
+            is_inexact: length > 1.0,
             batches: 1,
             ..Self::whole(TermKind::Averaged, tally.value(), length)
         }
@@ -160,7 +160,8 @@ impl Tally {
                 .copied()
                 .filter(|it| other.length_factors.contains(it))
                 .collect(),
-            is_opaque: sum.is_opaque || other.is_opaque,
+            is_inexact: sum.is_inexact || other.is_inexact,
+            may_have_branched: sum.may_have_branched || other.may_have_branched,
             summed: if sum.summed == other.summed { sum.summed } else { 0.0 },
             length: sum.length + other.length,
             ..sum
@@ -173,17 +174,18 @@ impl Tally {
             return Ok(if self.keeps_over(other) { [1.0, 0.0] } else { [0.0, 1.0] });
         }
         ensure!(
-            !self.is_opaque && !other.is_opaque,
+            !self.is_inexact && !other.is_inexact,
             Gradient,
             "the loss is no formula of sums and means over the samples, so nothing shows how the gradients of several \
              batches make up that of one; write it as one, with a mask for the samples that count, or {COUNT_OR_SUM}"
         );
+        self.require_same_parts(other)?;
         let whole = self.plus(other);
         // Each gradient is of its own part's numbers, whatever the whole has shown those to be.
         let has_one_formula = whole.has_steps_of(self) && whole.has_steps_of(other);
         let parts = if has_one_formula { [self.clone(), other.clone()] } else { self.aligned(other) };
         let trained = || whole.kinds().enumerate().filter(|(_, (_, has_gradient))| *has_gradient);
-        let is_near = |a: f64, b: f64| (a - b).abs() <= 1e-4 * a.abs().max(b.abs());
+        let is_near = |a: f64, b: f64| (a - b).abs() <= 1e-4 * a.abs().min(b.abs());
         let mut is_exact = true;
         let shares = parts.each_ref().map(|part| {
             let by_length = part.length / whole.length;
@@ -216,6 +218,23 @@ impl Tally {
         Ok(shares.map(|share| if share.is_finite() { share } else { 0.0 }))
     }
 
+    /// A part that only some batches have is a mean over its own things, but nothing shows which part that is.
+    fn require_same_parts(&self, other: &Self) -> Result<()> {
+        let both = |test: fn(&Self) -> bool| test(self) && test(other);
+        let are_alike = || both(|it| it.degree == 1.0) || both(|it| it.as_one_mean().is_some());
+        ensure!(
+            !(self.may_have_branched || other.may_have_branched)
+                || self.is_empty()
+                || other.is_empty()
+                || self.has_steps_of(other)
+                || are_alike(),
+            Value,
+            "the score's formula changes with what the closure reads out of each batch, as when a part is left out for a count \
+             of 0; give all batches one formula of tensors, with a mask and `clamp_min(1)` on its sum, or {COUNT_OR_SUM}"
+        );
+        Ok(())
+    }
+
     /// Of two of which one is empty, whether this is the one that stands for both.
     fn keeps_over(&self, other: &Self) -> bool {
         !self.steps.is_empty() && other.is_empty()
@@ -241,7 +260,7 @@ impl Tally {
         [self, other].map(|it| Self {
             batches: it.batches,
             length_factors: it.length_factors.clone(),
-            is_opaque: it.is_opaque,
+            is_inexact: it.is_inexact,
             ..Self::whole(kind, it.value(), it.length)
         })
     }

@@ -81,15 +81,15 @@ impl Tally {
     pub(in crate::train) fn settle(batches: &mut [&mut Self]) -> Result<()> {
         let [first, _, ..] = &*batches else { return Ok(()) };
         ensure!(
-            // The score of a single sample is its own, whatever it was computed from.
-            !batches.iter().any(|it| it.is_inexact && it.length > 1.0),
+            !batches.iter().any(|it| it.is_inexact),
             Value,
             "its value for all the data does not follow from those of the batches, since it is no formula of sums, \
-             means and extremes over the samples; write it as one, or score the data as one batch, or say that it is \
-             a mean over `n` things with `Scores::new(loss).count(n)`, or that the loss is a sum with `.summed()`"
+             means and extremes over the samples; write it as one, without `item`, or score the data as one batch, or say \
+             that it is a mean over `n` things with `Scores::new(loss).count(n)`, or that the loss is a sum with `.summed()`"
         );
         if !batches.iter().all(|it| it.has_steps_of(first)) {
-            return Ok(());
+            let lacking = batches.iter().find(|it| it.may_have_branched && !it.is_empty()).unwrap_or(first);
+            return batches.iter().try_for_each(|it| it.require_same_parts(lacking));
         }
         let have_one_length = batches.iter().all(|it| it.summed == first.summed);
         let mut kinds: Vec<_> = first.kinds().map(|(kind, _)| kind).collect();
