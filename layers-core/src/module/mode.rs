@@ -92,8 +92,8 @@ impl Mode {
         if state == State::Loaded && !Scope::is_symbolic() {
             reach::fail_call(err!(
                 Value,
-                "it acts differently in training, and the model has not been given a mode since it was loaded; \
-                 call `eval()` on the model to predict, or `train()` to keep dropout and batch statistics on"
+                "it acts differently in training, and the model has not been given a mode since it was loaded, or in \
+                 this callback; call `eval()` on the model to predict, or `train()` to keep dropout and batch statistics on"
             ));
             // So that the call, which runs to its end, changes no statistics.
             return false;

@@ -143,11 +143,14 @@ pub(crate) fn require_chosen(root: &dyn Field) -> Result<()> {
 }
 
 /// Runs a callback of a training run. One that puts the whole model in evaluation, to predict, need not put it
-/// back, and a resting part that it unfreezes is put in training.
+/// back, and a resting part that it unfreezes is put in training. One that predicts must choose a mode, as after a load.
 pub(crate) fn around_callback<M: Field, T>(model: &mut M, callback: impl FnOnce(&mut M) -> T) -> T {
     let (before, resting) = (Snapshot::of(model), Resting::of(model));
+    let training = || before.0.iter().filter(|it| it.1 == State::Training).map(|it| &it.0);
+    training().for_each(|mode| mode.set(State::Loaded));
     let result = callback(model);
     settle(model);
+    training().filter(|mode| mode.state().is_training()).for_each(|mode| mode.set(State::Training));
     if !is_training(model) {
         before.restore();
     }

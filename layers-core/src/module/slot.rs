@@ -350,6 +350,11 @@ impl Slot {
         }
     }
 
+    /// Makes `init` the weight's own distribution.
+    pub(crate) fn set_init(&self, init: Init) {
+        self.state.lock().init = Some(init);
+    }
+
     /// Has the weight filled anew at its next use, from `init` or else its own distribution.
     pub(crate) fn reset(&self, init: Option<Init>) {
         if init.or(self.init()).is_some() {

@@ -37,7 +37,9 @@ impl Stepper {
         let is_in_epochs = may_be_epochs
             && match schedule {
                 Curve::Step(it) => {
-                    it.is_meant_for_epochs(per_epoch) && life.steps < steps && patience >= steps
+                    it.is_meant_for_epochs(per_epoch, life.steps <= steps - steps / 4)
+                        && life.steps < steps
+                        && patience >= steps
                 }
                 _ => self.overruns(steps),
             };

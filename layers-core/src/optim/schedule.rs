@@ -118,9 +118,11 @@ impl StepLr {
         Self { step_size, gamma: 0.1 }
     }
 
-    /// Whether it lowers the rate by whole percents in the middle of epochs. A `gamma` for single steps has more digits.
-    pub(super) fn is_meant_for_epochs(&self, per_epoch: u64) -> bool {
-        !(self.step_size as u64).is_multiple_of(per_epoch)
+    /// Whether it lowers the rate by whole percents in the middle of epochs, or after several such that the run `idles`.
+    /// A `gamma` for single steps has more digits.
+    pub(super) fn is_meant_for_epochs(&self, per_epoch: u64, idles: bool) -> bool {
+        let size = self.step_size as u64;
+        (!size.is_multiple_of(per_epoch) || (idles && size > per_epoch))
             && (self.gamma * 100.0).round() / 100.0 == self.gamma
     }
 

@@ -6,7 +6,7 @@ use super::Tensor;
 use super::advice;
 use super::axes::{Axes, resolve};
 use super::op::Definition;
-use super::operand::Value;
+use super::operand::promoted;
 use super::rule::{require, unify, unify_all};
 use super::run::Call;
 use super::tape::Rule;
@@ -143,7 +143,7 @@ impl Tensor {
         };
         let mut shape = first.shape();
         let axis = shape.axis("cat", axis)?;
-        let mut widest = *first;
+        let mut dtype = first.dtype();
         for next in rest {
             let other = next.shape();
             let misfit =
@@ -151,13 +151,11 @@ impl Tensor {
             let length = *other.get(axis).ok_or_else(misfit)?;
             shape = unify_all(&shape.with(axis, 0), &other.with(axis, 0), misfit)?
                 .with(axis, shape[axis] + length);
-            if Value::Tensor(widest.clone()).promote(&Value::Tensor((*next).clone())) != widest.dtype() {
-                widest = next;
-            }
+            dtype = promoted((dtype, 0), (next.dtype(), 0));
         }
-        let parts = tensors.iter().map(|it| it.to_dtype(widest.dtype())).collect::<Result<Vec<_>>>()?;
+        let parts = tensors.iter().map(|it| it.to_dtype(dtype)).collect::<Result<Vec<_>>>()?;
         let parts: Vec<&Self> = parts.iter().collect();
-        Self::run("cat", Cat { axis }, &parts, (shape, widest.dtype()))
+        Self::run("cat", Cat { axis }, &parts, (shape, dtype))
     }
 
     /// Joins tensors of one shape along a new axis.

@@ -104,16 +104,19 @@ impl Value {
         }
     }
 
-    /// PyTorch's promotion: floats win over integers and those over `bool`; within a category a tensor
-    /// with axes wins over one without, and that over a number; and between equals the wider type wins.
     pub(super) fn promote(&self, other: &Self) -> DType {
-        let rank =
-            |(dtype, say): (DType, u8)| (dtype.is_float(), dtype != DType::Bool, say, dtype.size_in_bytes());
-        let (a, b) = (self.vote(), other.vote());
-        match rank(a).cmp(&rank(b)) {
-            std::cmp::Ordering::Less => b.0,
-            std::cmp::Ordering::Equal if a.0 != b.0 => DType::F32,
-            _ => a.0,
-        }
+        promoted(self.vote(), other.vote())
+    }
+}
+
+/// PyTorch's promotion: floats win over integers and those over `bool`; within a category a tensor
+/// with axes wins over one without, and that over a number; and between equals the wider type wins.
+pub(super) fn promoted(a: (DType, u8), b: (DType, u8)) -> DType {
+    let rank =
+        |(dtype, say): (DType, u8)| (dtype.is_float(), dtype != DType::Bool, say, dtype.size_in_bytes());
+    match rank(a).cmp(&rank(b)) {
+        std::cmp::Ordering::Less => b.0,
+        std::cmp::Ordering::Equal if a.0 != b.0 => DType::F32,
+        _ => a.0,
     }
 }

@@ -11,6 +11,8 @@ pub(super) struct PerSample {
     pub(super) length: usize,
     /// Where they lie, perhaps merged with other axes. `None` once each element is a sum over them.
     pub(super) axis: Option<usize>,
+    /// The size of what that axis has merged before them, as the time is in time-major tokens.
+    outer: usize,
     /// The last number by which all elements were multiplied or divided, if only linear operations have followed.
     /// `(losses / n).sum(..)` is then the same as `losses.sum(..) / n`.
     pub(super) scaling: Option<(Binary, Tensor)>,
@@ -28,6 +30,7 @@ impl PerSample {
         Self {
             length,
             axis: Some(0),
+            outer: 1,
             scaling: None,
             normaliser: None,
             is_coupled: false,
@@ -112,15 +115,18 @@ impl PerSample {
         let is_coupled = self.is_coupled
             || (is_of_a_sum(&self.scaling) && !is_of_a_sum(&scaling))
             || has_lost_one
+            // Sorting whole samples, as by their lengths, only moves them.
+            || matches!(op, Op::ArgTopK(op::ArgTopK { axis, .. }) if Some(*axis) == self.axis && !input.0.shape[*axis].is(self.length))
             || (!is_normalising && others().any(|it| is_of_batch(it) && !is_extensive(it)))
             || matches!(op, Op::Softmax(op::Softmax { axis, .. }) | Op::Cumsum(op::Cumsum { axis }) | Op::Cumprod(op::Cumprod { axis }) if Some(*axis) == self.axis);
         let is_selection = matches!(op, Op::Counted(op::Counted::Trues))
             || inputs.iter().any(|it| it.per_sample().is_some_and(|it| it.is_selection));
         let mut samples = Self { scaling, normaliser, is_coupled, is_selection, ..*self };
-        let axis =
-            self.axis.map_or(Some(None), |axis| samples.axis_after(op, input, at, output, axis).map(Some))?;
-        samples.axis = axis;
-        if axis.is_none() && count <= MAX_STACKED {
+        if let Some(axis) = self.axis {
+            let (axis, outer) = samples.place_after(op, input, at, output, axis)?;
+            (samples.axis, samples.outer) = (Some(axis), outer);
+        }
+        if samples.axis.is_none() && count <= MAX_STACKED {
             return samples.reduced(Reduce::Sum, input, output);
         }
         Some(Origin::Samples(samples))
@@ -166,12 +172,20 @@ impl PerSample {
         }
     }
 
-    /// Where `op` puts the samples that `input` has on `axis`, unless it mixes them.
-    fn axis_after(&self, op: &Op, input: &Tensor, at: usize, output: &Tensor, axis: usize) -> Option<usize> {
+    /// Where `op` puts the samples that `input` has on `axis`, unless it mixes them: their new axis, and its `outer`.
+    fn place_after(
+        &self,
+        op: &Op,
+        input: &Tensor,
+        at: usize,
+        output: &Tensor,
+        axis: usize,
+    ) -> Option<(usize, usize)> {
         let size = |tensor: &Tensor, axis: usize| {
             tensor.0.shape.get(axis).and_then(|it| it.get_static()).unwrap_or(1)
         };
         let broadcast = || (axis + output.ndims()).checked_sub(input.ndims());
+        let before = |tensor: &Tensor, axis: usize| (0..axis).map(|it| size(tensor, it)).product::<usize>();
         let found = match op {
             _ if input.ndims() == 0 => 0,
             Op::Binary(_)
@@ -182,7 +196,7 @@ impl PerSample {
             | Op::Expand(_) => broadcast()?,
             Op::Permute(op::Permute(order)) => order.iter().position(|&from| from == axis)?,
             Op::Reshape(_) => {
-                let (outer, mut passed) = ((0..axis).map(|it| size(input, it)).product::<usize>(), 1);
+                let (outer, mut passed) = (before(input, axis) * self.outer, 1);
                 let holds_them = |to: &usize| {
                     let is_only_one = passed == outer && (size(input, axis) == 1 || self.length == 1);
                     passed *= size(output, *to);
@@ -190,7 +204,8 @@ impl PerSample {
                 };
                 let to = (0..output.ndims()).find(holds_them).unwrap_or(0);
                 // One sample that has lost its axis is merged with the one before, as time-major tokens are.
-                to.saturating_sub(usize::from(size(input, axis) == 1 && outer > 1 && size(output, to) > 1))
+                let is_alone = size(input, axis) == self.outer;
+                to.saturating_sub(usize::from(is_alone && outer > 1 && size(output, to) > 1))
             }
             Op::Reduction(op::Reduction { axes, keepdim: false, .. }) => {
                 axis - axes.iter().filter(|&&it| it < axis).count()
@@ -204,8 +219,16 @@ impl PerSample {
             Op::Matmul(_) => broadcast()?,
             _ => axis,
         };
+        let outer = match op {
+            Op::Reshape(_) => {
+                (before(input, axis) * self.outer).checked_div(before(output, found)).unwrap_or(1)
+            }
+            _ if size(output, found) == size(input, axis) => self.outer,
+            _ => 1,
+        };
         // Rows that were picked or cut out are no longer the whole batch.
-        (self.is_selection || size(output, found).is_multiple_of(self.length)).then_some(found)
+        (self.is_selection || size(output, found).is_multiple_of(self.length))
+            .then_some((found, outer.max(1)))
     }
 }
 

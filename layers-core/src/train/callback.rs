@@ -23,7 +23,8 @@ pub struct Run<'a, M> {
 }
 
 impl<M> Run<'_, M> {
-    /// The model, in training mode and with its own weights, not an `ema`'s. After an `eval()` of the whole, training goes on in the modes that it had.
+    /// The model, with its own weights and not an `ema`'s. To predict with dropout or batch norm, call `eval()` or `train()` first.
+    /// After an `eval()` of the whole, training goes on in the modes that it had.
     pub fn model(&mut self) -> &mut M {
         self.model
     }

@@ -43,7 +43,7 @@ pub(super) const VALIDATION: &str = "val_";
 ///
 /// A batch with nothing to score, such as one whose labels are all ignored, counts for nothing and takes no step. Nor does
 /// one whose closure finds a count of 0, with `item` or by selecting, and then gives `sum * 0` or `sum / count.max(1)`. A plain 0 is a score like any other, and so is such a metric in a batch of one. Where a closure gives its batches
-/// other formulas, each weighs by its last divisor if that is a count, and else by its length.
+/// other formulas, each weighs by its last divisor if that is a count, and else by its length. In validation they may then only add and scale sums and means.
 ///
 /// A plain number does not show whether it is a count or a constant, so the batches of an epoch decide. One that changes
 /// with the length is a count, be it a divisor, a factor or an addend, and one that stays while the length changes is a constant, but for a divisor such as `BATCH`, which is in doubt. If all batches have one length `n` and one
@@ -53,7 +53,7 @@ pub(super) const VALIDATION: &str = "val_";
 /// |---|---|
 /// | a sum's divisor that is a multiple of `n`, or that the closure read with `item` | a count |
 /// | a sum's factor of three or more digits that is a round number over `n`, such as `0.5 / 64`, or a metric's `100 / n` | one over a count |
-/// | if the closure has read `n` from a tensor: a sum's factor that is a square over `n`, such as `16.0 / 32`, its divisor of `n / 2` or more, and a mean's factor or divisor that is `n` or its number of elements, but for 100 | in doubt |
+/// | if the closure has read `n` from a tensor: a sum's factor that is a square over `n`, such as `16.0 / 32`, or is over 100, its divisor of `n / 2` or more, and a mean's factor or divisor that is `n` or its number of elements, but for 100 | in doubt |
 /// | a sum's whole factor or half, or any number of a sum that is then added to a sum or divided by a count | a constant |
 /// | a sum's shorter factor that equals `1 / n`, `0.5 / n` or `100 / n`, such as `0.1` in batches of 10, the divisors `n - 1` and `n + 1`, and one that is the number of all samples | neither: it is in doubt |
 /// | a sum's whole divisor that is `n / 2`, or more and of several digits, such as a number of pairs | in doubt |

@@ -35,3 +35,14 @@ fn a_divisor_is_not_rounded_to_a_half() -> Result<()> {
     assert_eq!(values(&x.floor_divide(0.1)?.to_dtype(DType::F32)?), [9.0, 4.0]);
     Ok(())
 }
+
+#[test]
+fn joining_both_kinds_of_half_keeps_their_values() -> Result<()> {
+    let (far, fine) = (
+        Tensor::full([1], 65536.0)?.to_dtype(DType::BF16)?,
+        Tensor::full([1], 1001.0)?.to_dtype(DType::F16)?,
+    );
+    let joined = Tensor::cat(&[far, fine], 0)?;
+    assert_eq!((joined.dtype(), joined.to_vec::<f32>()?), (DType::F32, vec![65536.0, 1001.0]));
+    Ok(())
+}

@@ -14,6 +14,7 @@ mod modes;
 mod pipelines;
 mod plain_numbers;
 mod runs;
+mod sample_axes;
 mod saved_types;
 mod schedules;
 mod scores;

@@ -398,3 +398,24 @@ fn dropout_between_layers_that_were_unfrozen_is_on_in_a_run() -> Result<()> {
     };
     Trainer::new(&mut model, Sgd::new(0.1), batches(8, 8), loss).quiet(true).fit().map(drop)
 }
+
+#[test]
+fn a_callback_chooses_a_mode_before_it_predicts() -> Result<()> {
+    let fit = |is_chosen: bool| {
+        let (mut model, x) = (dropping(), Tensor::ones([8, 4])?);
+        let data = InMemory::new([x.clone()]);
+        let trainer = Trainer::new(&mut model, Sgd::new(0.1), data, |model, x| {
+            assert!(model.is_training());
+            model.call(x)?.mean(..)
+        });
+        let predict = trainer.on_epoch(|run| {
+            if is_chosen {
+                run.model().eval();
+            }
+            run.model().call(&x).map(drop)
+        });
+        predict.epochs(2).quiet(true).fit()
+    };
+    assert_fails(fit(false), &["in this callback", "`eval()`"]);
+    fit(true).map(drop)
+}

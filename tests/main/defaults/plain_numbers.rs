@@ -418,3 +418,23 @@ fn a_guarded_metric_of_single_samples_does_not_depend_on_their_order() -> Result
     }
     Ok(())
 }
+
+#[test]
+fn a_number_that_is_no_constant_does_not_add_a_score_up() -> Result<()> {
+    let of_tokens: Loss = |model, batch| {
+        let kept = batch.0.gt(0.3)?.to_dtype(DType::F64)?;
+        ((squares(model, batch)? * &kept)?.sum(..)? / kept.sum(..)?)? * kept.sum(..)?.item::<f64>()?
+    };
+    let halved: Loss = |model, batch| squares(model, batch)?.sum(..)? / 2.0;
+    for (loss, size) in [(of_tokens, 4), (halved, 1)] {
+        assert_near("a step", &epoch([32, size, 32], 1e-3, loss)?, &epoch([32, 32, 1], 1e-3, loss)?, 1e-9);
+    }
+    let bound: Loss = |model, batch| squares(model, batch)?.sum(..)? * (60_000.0 / length(batch)?);
+    assert_near("a bound", &epoch([64, 32, 2], 1e-9, bound)?, &epoch([64, 64, 1], 1e-9, bound)?, 1e-9);
+    let covariance: Loss = |model, batch| {
+        let (a, b) = (squares(model, batch)?.sum(1)?, batch.0.sum(1)?);
+        formula!(length(batch) * (&a * &b).sum(..) - a.sum(..) * b.sum(..))
+    };
+    assert_fails(epoch([64, 32, 1], 1e-9, covariance), &["validation", "count(n)`"]);
+    Ok(())
+}

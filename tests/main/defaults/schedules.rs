@@ -159,6 +159,9 @@ fn any_schedule_that_dies_early_is_refused() -> Result<()> {
         own_loop(sgd().schedule(Shares(shares)))?;
     }
     fit(sgd().schedule(StepLr::new(16)), true)?;
+    let mut model = net(0);
+    let trainer = Trainer::new(&mut model, sgd().schedule(StepLr::new(30)), batches(10, 2), score);
+    assert_fails(trainer.epochs(60).quiet(true).fit(), &["`step_size` is 30", "make it 150"]);
     Ok(())
 }
 

@@ -283,7 +283,9 @@ fn a_validation_score_does_not_depend_on_the_batch_size() -> Result<()> {
     for (name, score) in scores {
         let whole = as_f64(&score(&model()?, &samples(11)?.next()?.unwrap())?);
         for size in [2, 3, 4, 5, 11] {
-            assert_near(&format!("{name} in batches of {size}"), &[scored(size, score)?], &whole, 1e-12);
+            let name = format!("{name} in batches of {size}");
+            let found = scored(size, score).unwrap_or_else(|error| panic!("{name}: {error}"));
+            assert_near(&name, &[found], &whole, 1e-12);
         }
     }
     Ok(())

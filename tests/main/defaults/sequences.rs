@@ -180,3 +180,21 @@ fn padded_ids_keep_their_padding_through_edits() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_transformer_is_reset_to_its_own_distribution() -> Result<()> {
+    seed(0);
+    let mut model = Transformer::new(32, 2).num_encoder_layers(1).num_decoder_layers(1).dim_feedforward(256);
+    model.reset_parameters();
+    let spread: f64 = model.state_dict()?["encoder.layers.0.linear2.weight"].std(.., 0)?.item()?;
+    assert!((spread / (2.0_f64 / (32.0 + 256.0)).sqrt() - 1.0).abs() < 0.03, "{spread}");
+    Ok(())
+}
+
+#[test]
+fn a_layers_attention_has_one_output_without_a_cache() -> Result<()> {
+    let layer = TransformerEncoderLayer::new(4, 2).dim_feedforward(2);
+    let (_, seen) = layer.capture(&Tensor::ones([1, 3, 4])?, ["self_attn"])?;
+    assert_eq!(seen.len(), 1);
+    Ok(())
+}

@@ -199,9 +199,11 @@ macro_rules! layers {
                 ]
             }
 
-            fn attend_to_self(&self, x: &Masked, cache: &KvCache) -> Result<(Tensor, KvCache)> {
+            /// Without a `cache`, hooks and summaries see none come out of the attention.
+            fn attend_to_self(&self, x: &Masked, cache: Option<&KvCache>) -> Result<(Tensor, KvCache)> {
                 let mut longer = KvCache::new();
                 let output = residual(self.norm_first, &x.sequence, &self.norm1, &self.dropout1, |input| {
+                    let Some(cache) = cache else { return self.self_attn.call(&x.over(input)) };
                     let output;
                     (output, longer) = self.self_attn.call(&(x.over(input), cache.clone()))?;
                     Ok(output)
@@ -243,17 +245,15 @@ fn residual(
     }
 }
 
-#[located]
-impl Forward<(Masked, KvCache), (Tensor, KvCache)> for TransformerEncoderLayer {
-    fn forward(&self, (x, cache): &(Masked, KvCache)) -> Result<(Tensor, KvCache)> {
+impl TransformerEncoderLayer {
+    fn encode(&self, x: &Masked, cache: Option<&KvCache>) -> Result<(Tensor, KvCache)> {
         let (x, cache) = self.attend_to_self(x, cache)?;
         Ok((residual(self.norm_first, &x, &self.norm2, &self.dropout2, |x| self.feed_forward.run(x))?, cache))
     }
 }
 
-#[located]
-impl Forward<(Masked, Masked, KvCache), (Tensor, KvCache)> for TransformerDecoderLayer {
-    fn forward(&self, (target, memory, cache): &(Masked, Masked, KvCache)) -> Result<(Tensor, KvCache)> {
+impl TransformerDecoderLayer {
+    fn decode(&self, target: &Masked, memory: &Masked, cache: Option<&KvCache>) -> Result<(Tensor, KvCache)> {
         let (x, cache) = self.attend_to_self(target, cache)?;
         let x = residual(self.norm_first, &x, &self.norm2, &self.dropout2, |x| {
             self.multihead_attn.call(&(x.clone(), memory.clone(), memory.sequence.clone()))
@@ -263,9 +263,23 @@ impl Forward<(Masked, Masked, KvCache), (Tensor, KvCache)> for TransformerDecode
 }
 
 #[located]
+impl Forward<(Masked, KvCache), (Tensor, KvCache)> for TransformerEncoderLayer {
+    fn forward(&self, (x, cache): &(Masked, KvCache)) -> Result<(Tensor, KvCache)> {
+        self.encode(x, Some(cache))
+    }
+}
+
+#[located]
+impl Forward<(Masked, Masked, KvCache), (Tensor, KvCache)> for TransformerDecoderLayer {
+    fn forward(&self, (target, memory, cache): &(Masked, Masked, KvCache)) -> Result<(Tensor, KvCache)> {
+        self.decode(target, memory, Some(cache))
+    }
+}
+
+#[located]
 impl Forward<Masked> for TransformerEncoderLayer {
     fn forward(&self, x: &Masked) -> Result<Tensor> {
-        Ok(self.forward(&(x.clone(), KvCache::new()))?.0)
+        Ok(self.encode(x, None)?.0)
     }
 }
 
@@ -279,7 +293,7 @@ impl Forward for TransformerEncoderLayer {
 #[located]
 impl Forward<(Masked, Masked)> for TransformerDecoderLayer {
     fn forward(&self, (target, memory): &(Masked, Masked)) -> Result<Tensor> {
-        Ok(self.forward(&(target.clone(), memory.clone(), KvCache::new()))?.0)
+        Ok(self.decode(target, memory, None)?.0)
     }
 }
 

@@ -177,7 +177,10 @@ impl Transformer {
     /// Gives each weight that is newer than the id `since` values of its own.
     fn drawn_anew(self, since: u64) -> Self {
         for slot in weights(&self).iter().map(|it| it.slot).filter(|it| it.id() > since) {
-            slot.reset((slot.shape().ndims() > 1).then(|| Init::xavier_uniform(1.0)));
+            if slot.shape().ndims() > 1 {
+                slot.set_init(Init::xavier_uniform(1.0));
+            }
+            slot.reset(None);
         }
         self
     }

@@ -105,7 +105,13 @@ impl Formula {
                             Some(all) => Self::known(TermKind::Total, all.round() as usize),
                             None => first.added(left, length as f64),
                         };
-                    first.then(step, Some(second.added(right, length as f64)))
+                    let is_slight = |it: &Tensor| it.plain_number().is_some_and(|it| it.abs() <= 1.0);
+                    // What stands beside a product of sums holds the length too, as in `n * sum(x * y) - sum(x) * sum(y)`.
+                    let hides_length = first.degree.max(second.degree) > 1.0
+                        && first.degree != second.degree
+                        && !(is_slight(left) || is_slight(right));
+                    let sum = first.then(step, Some(second.added(right, length as f64)));
+                    Self { is_inexact: sum.is_inexact || hides_length, ..sum }
                 }
                 (_, second) => first.then(step, Some(second)),
             };

@@ -9,7 +9,7 @@ pub(crate) use counts::{in_cell, may_have_branched, scoring};
 pub(crate) use numbers::{follows_length, is_multiple, is_percent, may_hold_length};
 use serde::{Deserialize, Serialize};
 
-use self::counts::was_length_read;
+use self::counts::{was_length_read, was_read};
 use super::Tensor;
 use super::origin::Origin;
 use crate::device::DType;
@@ -112,7 +112,7 @@ pub(crate) struct Term {
     may_grow: bool,
     /// Whether this divisor has its digits from the weights, as a learnt variance does, and not from a plain number.
     pub(crate) is_learnt: bool,
-    /// Whether the closure has read this divisor out of its batch.
+    /// Whether the closure has read this number out of its batch.
     pub(crate) is_read: bool,
     /// Whether the closure had read the batch's length, from which it may have computed this.
     pub(crate) is_suspect: bool,
@@ -217,7 +217,8 @@ impl Formula {
             Origin::Samples(_) | Origin::Mixed(_) => Self::averaged(operand),
             _ if operand.has_gradient() => Self::term(TermKind::OfWeights, operand),
             _ => {
-                let term = Term { is_suspect: was_length_read(), ..Term::of(1.0, Some(operand)) };
+                let is_read = operand.plain_number().is_some_and(was_read);
+                let term = Term { is_suspect: was_length_read(), is_read, ..Term::of(1.0, Some(operand)) };
                 Self::of_term(TermKind::Number, term, false)
             }
         };

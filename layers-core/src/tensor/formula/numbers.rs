@@ -52,9 +52,10 @@ pub(crate) fn is_multiple(number: f64, length: f64) -> bool {
     each > 0.5 && (each - each.round()).abs() < 1e-6 * each.min(1e3)
 }
 
-/// Whether the closure has read the `length` of its batch, and this round `factor` is a square over that, as a distillation's is.
+/// Whether the closure has read the `length` of its batch, and this round `factor` may be over that: a square, as in
+/// distillation, or the size of the dataset.
 pub(super) fn may_be_over_length(factor: f64, length: usize) -> bool {
-    is_multiple((factor * length as f64).sqrt(), 1.0) && was_length_read()
+    (is_multiple((factor * length as f64).sqrt(), 1.0) || factor.abs() > 100.0) && was_length_read()
 }
 
 /// Whether a program may hold `number` by chance.

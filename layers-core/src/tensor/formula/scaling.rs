@@ -70,7 +70,7 @@ impl Formula {
             }
         }
         let is_half = || {
-            self.counts[0] > 2
+            (self.counts[0] > 2 || !(self.counts.contains(&2) || was_length_read()))
                 && divisor.plain_number() == Some(2.0)
                 && !was_read(2.0)
                 && !may_be_over_length(0.5, self.counts[0])

@@ -1,9 +1,32 @@
 //! The value of a tally's formula, and its derivatives.
 
-use super::Tally;
-use crate::tensor::Step;
+use super::{Tally, is_of_batch};
+use crate::tensor::{Step, TermKind};
 
 impl Tally {
+    /// Whether it only adds up and scales sums and means, so that batches may combine by their values alone.
+    pub(super) fn is_linear(&self) -> bool {
+        // For each operand, whether it grows with the batch, or `None` if it is no batch's.
+        let mut stack = Vec::new();
+        self.steps.iter().all(|step| {
+            let mut pop = || stack.pop().flatten();
+            let (result, is_linear) = match *step {
+                Step::Term { kind, .. } => (
+                    is_of_batch(kind).then_some(kind != TermKind::Averaged),
+                    !matches!(kind, TermKind::Largest | TermKind::Smallest),
+                ),
+                _ if step.is_unary() => pop().map_or((None, true), |it| (Some(it), *step == Step::Neg)),
+                _ => match (step, pop(), pop()) {
+                    (Step::Div, Some(grows), Some(_)) => (Some(false), grows),
+                    (Step::Mul | Step::Pow, Some(_), Some(_)) | (Step::Pow, None, Some(_)) => (None, false),
+                    (_, second, first) => (first.max(second), true),
+                },
+            };
+            stack.push(result);
+            is_linear
+        })
+    }
+
     pub(super) fn slope(&self, term: usize) -> f64 {
         self.at(Some(term), 0.0).1
     }

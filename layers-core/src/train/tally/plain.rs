@@ -88,6 +88,12 @@ impl Tally {
              that it is a mean over `n` things with `Scores::new(loss).count(n)`, or that the loss is a sum with `.summed()`"
         );
         if !batches.iter().all(|it| it.has_steps_of(first)) {
+            ensure!(
+                batches.iter().all(|it| it.is_empty() || it.length == 1.0 || it.is_linear()),
+                Value,
+                "its formula differs between the batches, as a loop's or a single sample's may, so its value for all the data \
+                 does not follow from theirs; score the data as one batch, or {COUNT_OR_SUM}"
+            );
             let lacking = batches.iter().find(|it| it.may_have_branched && !it.is_empty()).unwrap_or(first);
             return batches.iter().try_for_each(|it| it.require_same_parts(lacking));
         }
@@ -98,11 +104,12 @@ impl Tally {
         for (term, kind) in plain {
             let number = first.terms[term];
             let follows_length = batches.iter().all(|it| it.is_in_proportion(first, term));
+            let is_read = batches.iter().all(|it| it.is(term, |it| it.is_read));
             *kind = match batches.iter().all(|it| it.terms[term] == number) {
-                true if have_one_length || batches.iter().all(|it| it.is(term, |it| it.is_read)) => *kind,
+                true if have_one_length || is_read => *kind,
                 true if first.is(term, |it| it.is_a_size) => *kind,
                 true => TermKind::Number,
-                false if follows_length || *kind == TermKind::Count => TermKind::Count,
+                false if follows_length || is_read || *kind == TermKind::Count => TermKind::Count,
                 false => return Ok(()),
             };
         }
@@ -195,12 +202,16 @@ impl Tally {
         Ok(())
     }
 
-    /// For its steps alone: this, in which each plain number that `other` shows to grow with the length is a count.
+    /// For its steps alone: this, in which each plain number that `other` shows to grow with the length, or to be read out of each batch,
+    /// is a count.
     pub(super) fn with_counts_shown_by(&self, other: &Self) -> Self {
         let mut shown = self.clone();
-        if self.summed != other.summed && self.has_steps_of(other) {
-            for (term, kind) in shown.kinds_mut().enumerate() {
-                if *kind == TermKind::Number && self.is_in_proportion(other, term) {
+        if self.has_steps_of(other) {
+            for (term, kind) in shown.kinds_mut().enumerate().filter(|(_, kind)| **kind == TermKind::Number) {
+                let is_read = [self, other].iter().all(|it| it.is(term, |it| it.is_read));
+                if (self.summed != other.summed && self.is_in_proportion(other, term))
+                    || (is_read && self.terms[term] != other.terms[term])
+                {
                     *kind = TermKind::Count;
                 }
             }

@@ -1,0 +1,40 @@
+//! Scores whose samples move between axes, or whose formula changes with the batch.
+
+use layers_core::prelude::*;
+
+use super::scores::{Loss, epoch, squares};
+use crate::common::{assert_fails, assert_near};
+
+#[test]
+fn time_major_tokens_get_their_samples_back() -> Result<()> {
+    let loss: Loss = |model, batch| {
+        let tokens = squares(model, batch)?.repeat([1, 4])?.t()?.flatten(0, 1)?;
+        tokens.exp()?.reshape([12.into(), batch.0.dim(0)?])?.sum(0)?.mean(..)
+    };
+    for size in [1, 4, 5, 12] {
+        assert_near("a step", &epoch([24, size, 24], 1e-3, loss)?, &epoch([24, 24, 1], 1e-3, loss)?, 1e-9);
+    }
+    Ok(())
+}
+
+#[test]
+fn sorting_ties_the_elements_of_a_batch_but_not_its_samples() -> Result<()> {
+    let hardest: Loss = |model, batch| {
+        let errors = squares(model, batch)?.flatten(0, 1)?;
+        errors.index_select(0, &errors.argsort(0, true)?)?.narrow(0, 0, batch.0.dim(0)?)?.sum(..)
+    };
+    assert_fails(epoch([24, 4, 1], 1e-3, hardest), &["validation", "no formula"]);
+    let ordered: Loss =
+        |model, batch| squares(model, batch)?.index_select(0, &batch.1.argsort(0, true)?)?.mean(..);
+    assert_near("a step", &epoch([24, 4, 6], 1e-3, ordered)?, &epoch([24, 24, 1], 1e-3, ordered)?, 1e-9);
+    Ok(())
+}
+
+#[test]
+fn roots_of_other_formulas_are_not_averaged() {
+    let loss: Loss = |model, batch| {
+        let mean = squares(model, batch)?.mean(..)?;
+        if batch.0.dim(0)? == 4 { (&mean + &mean)? } else { mean }.sqrt()
+    };
+    assert_fails(epoch([10, 4, 1], 1e-3, loss), &["validation", "differs between the batches"]);
+}
