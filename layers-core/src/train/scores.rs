@@ -43,7 +43,7 @@ pub(super) const VALIDATION: &str = "val_";
 ///
 /// A batch with nothing to score, such as one whose labels are all ignored, counts for nothing and takes no step. Nor does
 /// one whose closure finds a count of 0, with `item` or by selecting, and then gives `sum * 0` or `sum / count.max(1)`. A plain 0 is a score like any other, and so is such a metric in a batch of one. Where a closure gives its batches
-/// other formulas, each weighs by its last divisor if that is a count, and else by its length. In validation they may then only add and scale sums and means.
+/// other formulas, each weighs by its last divisor if that is a count, and else by its length.
 ///
 /// A plain number does not show whether it is a count or a constant, so the batches of an epoch decide. One that changes
 /// with the length is a count, be it a divisor, a factor or an addend, and one that stays while the length changes is a constant, but for a divisor such as `BATCH`, which is in doubt. If all batches have one length `n` and one
@@ -71,7 +71,7 @@ pub(super) const VALIDATION: &str = "val_";
 /// | validation or `evaluate` on several batches | A score with a number in doubt. Training reports its mean over the batches. |
 /// | the same | A score that has no row in the first table, such as R², a deviation or a median over the batch, or the `log`, `exp` or `pow` of a sum. To get its value for all the data, make that one batch. Training, and batches of one sample, give its mean over the batches. |
 /// | `accumulate` or several ranks | A loss that has no such row, such as a loop's total, a mean over rows from `index_select`, one chosen by `where_cond`, or one of samples that were normalised by their batch. Use a mask, and `clamp_min(1)` on its sum. |
-/// | any of those | A score that leaves a part out where it finds a count of 0. |
+/// | any of those | A score that leaves a part out where it finds a count of 0, or whose formulas differ and do more than add and scale sums and means. |
 /// | the same | A loss whose parts weigh the batches differently, such as a mean over tokens plus one over samples. No sum of the batches' gradients is then that of one batch. |
 /// | the same | A loss such as `sum / 10`, `sum * 0.1` or `mean * n`, whose step depends on what the number is. A count may repeat by chance, so the error comes after 32 batches, or at the end of a shorter epoch. |
 #[derive(Clone, Debug)]

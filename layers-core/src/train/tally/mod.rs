@@ -218,19 +218,21 @@ impl Tally {
         Ok(shares.map(|share| if share.is_finite() { share } else { 0.0 }))
     }
 
-    /// A part that only some batches have is a mean over its own things, but nothing shows which part that is.
+    /// Refuses two formulas whose values do not combine as [`aligned`](Self::aligned) would have them.
     fn require_same_parts(&self, other: &Self) -> Result<()> {
+        if self.is_empty() || other.is_empty() || self.has_steps_of(other) {
+            return Ok(());
+        }
         let both = |test: fn(&Self) -> bool| test(self) && test(other);
-        let are_alike = || both(|it| it.degree == 1.0) || both(|it| it.as_one_mean().is_some());
+        // A part that only some batches have is a mean over its own things, but nothing shows which part that is.
+        let has_all_parts = both(|it| !it.may_have_branched)
+            || both(|it| it.degree == 1.0)
+            || both(|it| it.as_one_mean().is_some());
         ensure!(
-            !(self.may_have_branched || other.may_have_branched)
-                || self.is_empty()
-                || other.is_empty()
-                || self.has_steps_of(other)
-                || are_alike(),
+            has_all_parts && both(|it| it.length == 1.0 || it.is_linear()),
             Value,
-            "the score's formula changes with what the closure reads out of each batch, as when a part is left out for a count \
-             of 0; give all batches one formula of tensors, with a mask and `clamp_min(1)` on its sum, or {COUNT_OR_SUM}"
+            "the score's formula differs between the batches, as when a part is left out for a count of 0, so its value for \
+             all of them does not follow; give each the same one, with a mask and `clamp_min(1)` on its sum, or {COUNT_OR_SUM}"
         );
         Ok(())
     }

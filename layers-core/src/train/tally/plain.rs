@@ -88,14 +88,9 @@ impl Tally {
              that it is a mean over `n` things with `Scores::new(loss).count(n)`, or that the loss is a sum with `.summed()`"
         );
         if !batches.iter().all(|it| it.has_steps_of(first)) {
-            ensure!(
-                batches.iter().all(|it| it.is_empty() || it.length == 1.0 || it.is_linear()),
-                Value,
-                "its formula differs between the batches, as a loop's or a single sample's may, so its value for all the data \
-                 does not follow from theirs; score the data as one batch, or {COUNT_OR_SUM}"
-            );
-            let lacking = batches.iter().find(|it| it.may_have_branched && !it.is_empty()).unwrap_or(first);
-            return batches.iter().try_for_each(|it| it.require_same_parts(lacking));
+            let branched = batches.iter().find(|it| it.may_have_branched && !it.is_empty());
+            let like = branched.or(batches.iter().find(|it| !it.is_empty())).unwrap_or(first);
+            return batches.iter().try_for_each(|it| it.require_same_parts(like));
         }
         let have_one_length = batches.iter().all(|it| it.summed == first.summed);
         let mut kinds: Vec<_> = first.kinds().map(|(kind, _)| kind).collect();
