@@ -78,7 +78,8 @@ pub use derivatives::{grad, hessian, jacobian, jvp, vjp};
 pub(crate) use elementwise::float_for;
 pub(crate) use extend::Fill;
 pub(crate) use formula::{
-    Formula, Step, TermKind, follows_length, in_cell, is_percent, may_have_branched, may_hold_length, scoring,
+    Formula, GUARDED_COUNT, Step, TermKind, follows_length, in_cell, is_percent, may_hold_length, scoring,
+    times_nothing_was_found,
 };
 pub(crate) use graph::{Graph, IndexRange, Node, record};
 pub(crate) use hints::{Miscount, Polarity};

@@ -22,7 +22,7 @@ pub(super) struct PerSample {
     /// Whether each sample's values also depend on the others, as after subtracting the batch's mean.
     is_coupled: bool,
     /// Whether a mask has chosen among their elements, so that there may be any number.
-    is_selection: bool,
+    pub(super) is_selection: bool,
 }
 
 impl PerSample {
@@ -115,8 +115,7 @@ impl PerSample {
         let is_coupled = self.is_coupled
             || (is_of_a_sum(&self.scaling) && !is_of_a_sum(&scaling))
             || has_lost_one
-            // Sorting whole samples, as by their lengths, only moves them.
-            || matches!(op, Op::ArgTopK(op::ArgTopK { axis, .. }) if Some(*axis) == self.axis && !input.0.shape[*axis].is(self.length))
+            || self.is_ranked_by(op, input)
             || (!is_normalising && others().any(|it| is_of_batch(it) && !is_extensive(it)))
             || matches!(op, Op::Softmax(op::Softmax { axis, .. }) | Op::Cumsum(op::Cumsum { axis }) | Op::Cumprod(op::Cumprod { axis }) if Some(*axis) == self.axis);
         let is_selection = matches!(op, Op::Counted(op::Counted::Trues))
@@ -130,6 +129,13 @@ impl PerSample {
             return samples.reduced(Reduce::Sum, input, output);
         }
         Some(Origin::Samples(samples))
+    }
+
+    /// Whether `op` ranks the elements of all samples together. Sorting whole samples by their lengths, or tokens by their
+    /// expert, only moves them.
+    fn is_ranked_by(&self, op: &Op, input: &Tensor) -> bool {
+        let Op::ArgTopK(op::ArgTopK { axis, .. }) = *op else { return false };
+        Some(axis) == self.axis && input.dtype().is_float() && !input.0.shape[axis].is(self.length)
     }
 
     /// The origin of an `output` that has reduced the samples of `input`.

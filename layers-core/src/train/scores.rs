@@ -36,13 +36,13 @@ pub(super) const VALIDATION: &str = "val_";
 /// | a maximum or a minimum | that of all samples |
 /// | a sum times a constant | a sum |
 /// | a sum divided by a count, such as `x.dim(0)?`, or times `100.0 / n` | a mean over so many |
-/// | arithmetic, `sqrt`, `exp`, `log`, `clamp`, `relu`, a `stack` or a slice of those and of a penalty on the weights, also for each of up to 64 classes or columns | the same formula of the whole |
+/// | arithmetic, `sqrt`, `exp`, `log`, `clamp`, `relu`, `nan_to_num`, a `stack` or a slice of those and of a penalty on the weights, also for each of up to 64 classes or columns | the same formula of the whole |
 /// | anything else that is divided by the batch's length, such as a loop's total, or a number from outside tensors | a mean, weighted by the length of each batch's first tensor |
 /// | given `Scores::count(n)` | a mean over `n` things, whatever it is |
 /// | a loss given `Scores::summed()` | a sum, whatever it is |
 ///
 /// A batch with nothing to score, such as one whose labels are all ignored, counts for nothing and takes no step. Nor does
-/// one whose closure finds a count of 0, with `item` or by selecting, and then gives `sum * 0` or `sum / count.max(1)`. A plain 0 is a score like any other, and so is such a metric in a batch of one. Where a closure gives its batches
+/// one whose closure finds a count of 0, with `item` or by selecting, and then gives `sum * 0`, or a `sum / count.max(1)` of 0. A plain 0 is a score like any other, and so is such a metric in a batch of one. Where a closure gives its batches
 /// other formulas, each weighs by its last divisor if that is a count, and else by its length.
 ///
 /// A plain number does not show whether it is a count or a constant, so the batches of an epoch decide. One that changes
@@ -70,7 +70,7 @@ pub(super) const VALIDATION: &str = "val_";
 /// |---|---|
 /// | validation or `evaluate` on several batches | A score with a number in doubt. Training reports its mean over the batches. |
 /// | the same | A score that has no row in the first table, such as R², a deviation or a median over the batch, or the `log`, `exp` or `pow` of a sum. To get its value for all the data, make that one batch. Training, and batches of one sample, give its mean over the batches. |
-/// | `accumulate` or several ranks | A loss that has no such row, such as a loop's total, a mean over rows from `index_select`, one chosen by `where_cond`, or one of samples that were normalised by their batch. Use a mask, and `clamp_min(1)` on its sum. |
+/// | `accumulate` or several ranks | A loss that has no such row, such as a loop's total, a mean over rows from `index_select`, one of two that `where_cond` chooses, or one of samples that were normalised by their batch. Use a mask, and `clamp_min(1)` on its sum. Batches of one sample give its mean over them. |
 /// | any of those | A score that leaves a part out where it finds a count of 0, or whose formulas differ and do more than add and scale sums and means. |
 /// | the same | A loss whose parts weigh the batches differently, such as a mean over tokens plus one over samples. No sum of the batches' gradients is then that of one batch. |
 /// | the same | A loss such as `sum / 10`, `sum * 0.1` or `mean * n`, whose step depends on what the number is. A count may repeat by chance, so the error comes after 32 batches, or at the end of a shorter epoch. |
@@ -81,7 +81,7 @@ pub struct Scores {
     metrics: Vec<(String, Reading)>,
     count: Option<usize>,
     is_summed: bool,
-    may_have_branched: bool,
+    empty_counts: usize,
 }
 
 impl Scores {
@@ -92,14 +92,14 @@ impl Scores {
             metrics: Vec::new(),
             count: None,
             is_summed: false,
-            may_have_branched: tensor::may_have_branched(),
+            empty_counts: tensor::times_nothing_was_found(),
         }
     }
 
     /// Adds a number that is reported and has no gradient: a tensor, or a [`Metric`].
     pub fn metric(mut self, name: impl Into<String>, value: impl IntoMetric) -> Self {
         self.metrics.push((name.into(), value.reading()));
-        self.may_have_branched |= tensor::may_have_branched();
+        self.empty_counts = self.empty_counts.max(tensor::times_nothing_was_found());
         self
     }
 
@@ -165,7 +165,7 @@ impl Scores {
         let mut tallies = tallies(&formulas, self.count.or_else(length).unwrap_or(1).max(1))?;
         for (tally, formula) in tallies.iter_mut().zip(&formulas) {
             // A number from outside tensors has no parts.
-            tally.may_have_branched = self.may_have_branched && !formula.has_averaged_term();
+            tally.empty_counts = (!formula.has_averaged_term()).then_some(self.empty_counts);
         }
         let mut tallies = tallies.into_iter().map(Metric::from_tally);
         let readings = [(LOSS.to_owned(), Reading::Tensor(self.loss))].into_iter().chain(self.metrics);

@@ -96,7 +96,7 @@ fn an_image_folder_a_level_too_high_is_refused() -> Result<()> {
     assert_fails(open(&["cat", "dog", "copy/cat", "copy/dog"]), &["copy is no class"]);
     assert_fails(open(&["seg_train/cat", "seg_test/cat"]), &["holds the splits"]);
     assert_fails(open(&["trainset/cat", "trainset/dog", "dev/cat", "dev/dog"]), &["holds the splits"]);
-    assert_eq!(open(&["cat/in", "cat/out", "dog/in", "dog/out"])?, 2);
+    assert_eq!(open(&["car/in", "car/out", "train/in", "train/out"])?, 2);
     assert_eq!((open(&["faces/all"])?, open(&["train", "test"])?), (1, 2));
     Ok(())
 }

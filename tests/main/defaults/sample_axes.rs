@@ -26,7 +26,13 @@ fn sorting_ties_the_elements_of_a_batch_but_not_its_samples() -> Result<()> {
     assert_fails(epoch([24, 4, 1], 1e-3, hardest), &["validation", "no formula"]);
     let ordered: Loss =
         |model, batch| squares(model, batch)?.index_select(0, &batch.1.argsort(0, true)?)?.mean(..);
-    assert_near("a step", &epoch([24, 4, 6], 1e-3, ordered)?, &epoch([24, 24, 1], 1e-3, ordered)?, 1e-9);
+    let routed: Loss = |model, batch| {
+        let experts = batch.0.flatten(0, 1)?.gt(0)?.to_dtype(DType::I64)?;
+        squares(model, batch)?.flatten(0, 1)?.index_select(0, &experts.argsort(0, true)?)?.mean(..)
+    };
+    for loss in [ordered, routed] {
+        assert_near("a step", &epoch([24, 4, 6], 1e-3, loss)?, &epoch([24, 24, 1], 1e-3, loss)?, 1e-9);
+    }
     Ok(())
 }
 
@@ -37,4 +43,30 @@ fn roots_of_other_formulas_are_not_averaged() {
         if batch.0.dim(0)? == 4 { (&mean + &mean)? } else { mean }.sqrt()
     };
     assert_fails(epoch([10, 4, 1], 1e-3, loss), &["validation", "differs between the batches"]);
+}
+
+#[test]
+fn a_check_for_nan_is_no_branch() -> Result<()> {
+    let loss: Loss = |model, batch| {
+        let mean = squares(model, batch)?.mean(..)?;
+        assert!(!mean.ne(&mean)?.item::<bool>()?);
+        if batch.0.dim(0)? == 4 { (&mean + &mean)? * 0.5 } else { Ok(mean) }
+    };
+    assert_near("a step", &epoch([10, 4, 3], 1e-3, loss)?, &epoch([10, 10, 1], 1e-3, loss)?, 1e-9);
+    Ok(())
+}
+
+#[test]
+fn a_last_batch_of_one_has_the_formula_of_the_others() -> Result<()> {
+    let loss: Loss = |model, batch| {
+        formula!(squares(model, batch).mean(..).sqrt() + 0.1 * squares(model, batch).sum(..) / batch.0.dim(0))
+    };
+    assert_near("the scores", &epoch([17, 8, 1], 1e-15, loss)?, &epoch([17, 17, 1], 1e-15, loss)?, 1e-9);
+    Ok(())
+}
+
+#[test]
+fn a_batch_whose_loss_is_infinite_is_not_left_out_of_a_step() {
+    let loss: Loss = |model, batch| squares(model, batch)?.sum(..)? / batch.0.gt(0.9)?.sum(..)?;
+    assert_fails(epoch([16, 1, 16], 1e-3, loss), &["not finite", "`clamp_min(1)`"]);
 }

@@ -78,6 +78,20 @@ const LOSSES: &[(&str, Loss)] = &[
     ("a penalty", |model, batch| entropy(model, batch)? + penalty(model)?),
     ("a masked mean", |model, batch| masked_sum(model, batch)? / mask(batch)?.sum(..)?),
     ("a guarded one", |model, batch| masked_sum(model, batch)? / mask(batch)?.sum(..)?.clamp_min(1)?),
+    ("a chosen divisor", |model, batch| {
+        let count = mask(batch)?.sum(..)?;
+        squares(model, batch)?.sum(..)? / count.gt(0)?.where_cond(&count, 1.0)?
+    }),
+    ("a detector's", |model, batch| {
+        squares(model, batch)?.sum(..)? / mask(batch)?.sum(..)?.item::<f64>()?.max(1.0)
+    }),
+    ("a selection", |model, batch| {
+        let kept = squares(model, batch)?.sum(1)?.masked_select(&batch.1.ge(0)?)?;
+        kept.sum(..)? / kept.sizes()?[0].max(1)
+    }),
+    ("a mean that may be of nothing", |model, batch| {
+        (masked_sum(model, batch)? / mask(batch)?.sum(..)?)?.nan_to_num(0.0)
+    }),
     ("one with an epsilon", |model, batch| masked_sum(model, batch)? / (mask(batch)?.sum(..)? + 1e-8)?),
     ("a root", |model, (x, _)| mse_loss(&model.call(x)?, x)?.sqrt()),
     ("a perplexity", |model, batch| entropy(model, batch)?.exp()),
@@ -354,7 +368,7 @@ fn a_loss_without_a_formula_is_not_accumulated() -> Result<()> {
         |model, batch| squares(model, batch)?.index_select(0, &labels(&[0, 2])?)?.mean(..),
         |model, batch| {
             let count = mask(batch)?.sum(..)?;
-            count.gt(0)?.where_cond((masked_sum(model, batch)? / &count)?, 0.0)
+            count.gt(0)?.where_cond((masked_sum(model, batch)? / &count)?, &count)
         },
     ];
     for loss in losses {

@@ -24,8 +24,8 @@ const IMAGE_EXTENSIONS: [&str; 22] = [
     "pgm", "pbm", "jxl", "jp2", "tga", "mpo", "exr", "dcm",
 ];
 const SYSTEM_FOLDERS: [&str; 4] = ["__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"];
-const SPLIT_NAMES: [&str; 7] = ["train", "training", "val", "valid", "validation", "test", "testing"];
-const MOST_SPLITS: usize = 4;
+/// How the words that name a split begin.
+const SPLIT_NAMES: [&str; 6] = ["train", "val", "test", "dev", "eval", "hold"];
 /// A digest has the length of every file, and the first bytes of so many.
 const DIGEST_FILES: usize = 256;
 const DIGEST_FILE_BYTES: u64 = 1 << 18;
@@ -184,19 +184,12 @@ fn require_classes(root: &Path, folders: &[PathBuf], files: &[(PathBuf, i64)]) -
     }
     let names: Vec<String> = folders.iter().map(|folder| name_of(folder)).collect();
     let is_split = |name: &String| {
-        name.to_lowercase().split(|c: char| !c.is_alphabetic()).any(|it| SPLIT_NAMES.contains(&it))
-    };
-    // Trains may be a class, but then hardly one with the same subfolders as another.
-    let has_twin = |own: usize| (0..parts.len()).any(|other| other != own && parts[other] == parts[own]);
-    let is_for_training = |at: usize| {
-        names[at].to_lowercase().contains("train")
-            && parts[at].len() > 1
-            && !parts[at].contains(&None)
-            && has_twin(at)
+        name.to_lowercase()
+            .split(|c: char| !c.is_alphabetic())
+            .any(|word| SPLIT_NAMES.iter().any(|it| word.starts_with(it)))
     };
     ensure!(
-        !(names.iter().all(is_split) && parts.iter().flatten().any(Option::is_some))
-            && !(names.len() <= MOST_SPLITS && (0..names.len()).any(is_for_training)),
+        !(names.iter().all(is_split) && parts.iter().flatten().any(Option::is_some)),
         Data,
         "{} holds the splits {names:?}, not classes; open each of them on its own",
         root.display()

@@ -11,6 +11,20 @@ use crate::tensor::{Op, Tensor, op};
 const MAX_STEPS: usize = 1024;
 
 impl Formula {
+    /// That of an `output` which is one of two `choices`, a score and a plain number, if the number only stands in for a
+    /// count of 0 or for a mean of nothing.
+    fn guarded(mut choices: [&Tensor; 2], output: &Tensor) -> Option<Self> {
+        choices.sort_by_key(|it| it.formula().is_none());
+        let (formula, stand_in) = (choices[0].formula()?.clone(), choices[1].plain_number()?);
+        let [own, chosen] = [choices[0], output].map(|it| it.bare().item::<f64>().ok());
+        if formula.degree == 1.0 && stand_in > 0.0 && stand_in <= 1.0 {
+            let is_floor = chosen? == own?.max(stand_in);
+            return is_floor.then(|| formula.then(Step::Max, Self::of(choices[1], 0)));
+        }
+        let is_of_nothing = own?.is_nan() && stand_in == 0.0 && formula.terms.last()?.is_zero();
+        (own == chosen || chosen?.is_nan() || is_of_nothing).then_some(formula)
+    }
+
     /// That of each element of the `output` of `op`, none of whose `inputs` holds single samples.
     pub(in crate::tensor) fn after(op: &Op, inputs: &[&Tensor], output: &Tensor) -> Option<Vec<Self>> {
         let count = output.element_count();
@@ -42,6 +56,7 @@ impl Formula {
                     (*op == Reduce::Mean && count > 1).then(|| Self::known(TermKind::Number, count));
                 return Some(vec![if divisor.is_some() { sum.then(Step::Div, divisor) } else { sum }]);
             }
+            Op::Where(_) if count == 1 => return Some(vec![Self::guarded([inputs[1], inputs[2]], output)?]),
             Op::Unary(Unary::Neg) => Step::Neg,
             Op::Unary(Unary::Abs) => Step::Abs,
             Op::Unary(Unary::Exp) => Step::Exp,
@@ -77,7 +92,10 @@ impl Formula {
                 }
                 // In a batch of one, this ends a loop over the samples.
                 (Step::Div, _)
-                    if first.degree == 0.0 && first.counts[0] == 1 && right.plain_number() == Some(1.0) =>
+                    if first.degree == 0.0
+                        && first.counts[0] == 1
+                        && right.plain_number() == Some(1.0)
+                        && !first.terms.iter().any(|it| it.is_inverted) =>
                 {
                     Self { counts: [1, 0], ..Self::term(TermKind::Averaged, output).at(index) }
                 }

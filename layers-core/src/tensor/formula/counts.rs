@@ -17,7 +17,6 @@ struct Read {
     counts: Vec<f64>,
     /// Other numbers of the whole batch, with too many digits to come again by chance.
     statistics: Vec<(f64, Formula)>,
-    has_used_statistic: bool,
     has_length: bool,
     /// A cell's `forward` reads the length in order to reshape, which says nothing of the loss.
     is_in_cell: bool,
@@ -58,9 +57,9 @@ pub(super) fn has_found_nothing() -> bool {
     was_read(0.0)
 }
 
-/// Whether what the closure has read may have given its scores other formulas than they have in other batches.
-pub(crate) fn may_have_branched() -> bool {
-    has_found_nothing() || edit(|it| it.has_used_statistic) == Some(true)
+/// How often it has. A check for NaN finds none in every batch, so only a difference in this shows a branch.
+pub(crate) fn times_nothing_was_found() -> usize {
+    edit(|it| it.counts.iter().filter(|count| **count == 0.0).count()).unwrap_or(0)
 }
 
 pub(super) fn was_length_read() -> bool {
@@ -96,7 +95,6 @@ impl Tensor {
         let found = edit(|it| {
             let (_, formula) =
                 it.statistics.iter().find(|(read, _)| [*read, (*read as f32).into()].contains(&number))?;
-            it.has_used_statistic = true;
             Some(Origin::Pooled([formula.clone()].into()))
         });
         match found.flatten() {
@@ -108,14 +106,17 @@ impl Tensor {
     /// Notes if the user is reading the size of the samples' axis, among those that `is_read`.
     #[track_caller]
     pub(in crate::tensor) fn note_sizes(&self, is_read: impl FnOnce(usize) -> bool) {
-        if self.per_sample().and_then(|it| it.axis).is_some_and(is_read) && Line::is_called_directly() {
+        if self.per_sample().filter(|it| !it.is_selection).and_then(|it| it.axis).is_some_and(is_read)
+            && Line::is_called_directly()
+        {
             edit(|it| it.has_length |= !it.is_in_cell);
         }
     }
 
     /// Whether this gives the `length` samples on its first axis weights that were made for them, and that add up to 1.
     pub(in crate::tensor) fn is_shares_of(&self, length: usize) -> bool {
-        let is_made = self.0.origin.is_apart()
+        let is_made = length > 1
+            && self.0.origin.is_apart()
             && !self.has_gradient()
             && self.0.shape.first().is_some_and(|it| it.is(length));
         // A mask that keeps one element adds up to 1 too.

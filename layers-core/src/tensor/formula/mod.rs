@@ -5,7 +5,7 @@ mod counts;
 mod numbers;
 mod scaling;
 
-pub(crate) use counts::{in_cell, may_have_branched, scoring};
+pub(crate) use counts::{in_cell, scoring, times_nothing_was_found};
 pub(crate) use numbers::{follows_length, is_multiple, is_percent, may_hold_length};
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,8 @@ use crate::error::Result;
 
 /// The most elements of a tensor that get a formula each.
 pub(super) const MAX_STACKED: usize = 64;
+/// A count of 0 that `max(1)` has raised. It adds nothing to other counts, and among its like it stands for 1.
+pub(crate) const GUARDED_COUNT: f64 = 1e-100;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Formula {
@@ -130,6 +132,11 @@ impl Term {
             is_read: false,
             is_suspect: false,
         }
+    }
+
+    fn is_zero(&self) -> bool {
+        self.element()
+            .map_or(self.factor == 0.0, |it| it.and_then(|it| it.item::<f64>()).is_ok_and(|it| it == 0.0))
     }
 
     pub(crate) fn element(&self) -> Option<Result<Tensor>> {

@@ -2,7 +2,7 @@
 
 use super::counts::{has_found_nothing, was_length_read, was_read};
 use super::numbers::{follows_length, has_odd_coefficient, is_multiple, is_percent, may_be_over_length};
-use super::{Formula, Step, Term, TermKind, undivided};
+use super::{Formula, GUARDED_COUNT, Step, Term, TermKind, undivided};
 use crate::tensor::Tensor;
 use crate::tensor::origin::Origin;
 
@@ -47,12 +47,16 @@ impl Formula {
     /// This over the one number `divisor`. Nothing shows where a plain number came from, and what a sum is divided
     /// by is mostly a count, of samples or of tokens. The usual exception is half a sum of squares.
     pub(in crate::tensor) fn over(mut self, divisor: &Tensor) -> Self {
-        let is_zero = |it: &Term| {
-            it.element().is_some_and(|it| it.and_then(|it| it.item::<f64>()).is_ok_and(|it| it == 0.0))
-        };
         let may_be_length = self.counts[0] == 1 && was_length_read();
-        if !may_be_length && self.is_guarded_by(divisor, 1.0) && is_zero(&self.terms[0]) {
-            return Self { may_have_sample: self.counts[0] == 1, ..self.emptied() };
+        if self.is_guarded_by(divisor, 1.0) && !may_be_length {
+            if self.terms[0].is_zero() {
+                return Self { may_have_sample: self.counts[0] == 1, ..self.emptied() };
+            }
+            // As in a detector, whose sum also covers the background.
+            if !was_read(1.0) {
+                let count = Term { is_read: true, ..Term::of(GUARDED_COUNT, None) };
+                return self.then(Step::Div, Some(Self::of_term(TermKind::Count, count, false)));
+            }
         }
         // A sum has one count, so a likelier one shows the earlier numbers to be constants.
         if let Some(number) = divisor.plain_number() {

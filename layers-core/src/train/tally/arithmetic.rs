@@ -1,7 +1,7 @@
 //! The value of a tally's formula, and its derivatives.
 
 use super::{Tally, is_of_batch};
-use crate::tensor::{Step, TermKind};
+use crate::tensor::{GUARDED_COUNT, Step, TermKind};
 
 impl Tally {
     /// Whether it only adds up and scales sums and means, so that batches may combine by their values alone.
@@ -36,8 +36,15 @@ impl Tally {
         const NONE: (f64, f64) = (f64::NAN, f64::NAN);
         let (mut stack, mut terms) = (Vec::new(), self.terms.iter().enumerate());
         for step in &self.steps {
-            if let Step::Term { .. } = step {
-                stack.extend(terms.next().map(|(index, &value)| (value, f64::from(Some(index) == term))));
+            if let Step::Term { kind, .. } = step {
+                let is_guarded = |value: f64| {
+                    matches!(kind, TermKind::Count | TermKind::Number)
+                        && (GUARDED_COUNT..GUARDED_COUNT.sqrt()).contains(&value)
+                };
+                let number = |value| if is_guarded(value) { 1.0 } else { value };
+                stack.extend(
+                    terms.next().map(|(index, &value)| (number(value), f64::from(Some(index) == term))),
+                );
                 continue;
             }
             let (y, dy) = if step.is_unary() { (0.0, 0.0) } else { stack.pop().unwrap_or(NONE) };

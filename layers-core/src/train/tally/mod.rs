@@ -26,9 +26,9 @@ pub(super) struct Tally {
     /// The terms that scale a mean, and equal the length of every batch, or the number of its elements.
     #[serde(default)]
     length_factors: Vec<usize>,
-    /// Whether what the closure read out of a batch, such as a count of 0, may have decided the formula.
+    /// How many counts of 0 the closure found in the first batch, where that may have decided the formula.
     #[serde(skip)]
-    pub(super) may_have_branched: bool,
+    pub(super) empty_counts: Option<usize>,
     /// Whether its batches do not tell what one batch would give.
     #[serde(default)]
     is_inexact: bool,
@@ -55,7 +55,7 @@ impl Tally {
             terms,
             degree: formula.degree,
             batches: 1,
-            may_have_branched: false,
+            empty_counts: None,
             // The score of a single sample is its own, whatever it was computed from.
             is_inexact: formula.is_inexact && length > 1.0,
             summed: formula.counts[0] as f64,
@@ -161,7 +161,6 @@ impl Tally {
                 .filter(|it| other.length_factors.contains(it))
                 .collect(),
             is_inexact: sum.is_inexact || other.is_inexact,
-            may_have_branched: sum.may_have_branched || other.may_have_branched,
             summed: if sum.summed == other.summed { sum.summed } else { 0.0 },
             length: sum.length + other.length,
             ..sum
@@ -181,6 +180,11 @@ impl Tally {
         );
         self.require_same_parts(other)?;
         let whole = self.plus(other);
+        ensure!(
+            !whole.value().is_finite() || [self, other].iter().all(|it| it.value().is_finite()),
+            Value,
+            "the loss of a batch is not finite, so its gradient cannot be added to the others'; if it divides by a count, give that `clamp_min(1)`"
+        );
         // Each gradient is of its own part's numbers, whatever the whole has shown those to be.
         let has_one_formula = whole.has_steps_of(self) && whole.has_steps_of(other);
         let parts = if has_one_formula { [self.clone(), other.clone()] } else { self.aligned(other) };
@@ -225,7 +229,7 @@ impl Tally {
         }
         let both = |test: fn(&Self) -> bool| test(self) && test(other);
         // A part that only some batches have is a mean over its own things, but nothing shows which part that is.
-        let has_all_parts = both(|it| !it.may_have_branched)
+        let has_all_parts = self.empty_counts.zip(other.empty_counts).is_none_or(|(own, other)| own == other)
             || both(|it| it.degree == 1.0)
             || both(|it| it.as_one_mean().is_some());
         ensure!(

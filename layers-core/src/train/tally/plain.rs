@@ -88,8 +88,7 @@ impl Tally {
              that it is a mean over `n` things with `Scores::new(loss).count(n)`, or that the loss is a sum with `.summed()`"
         );
         if !batches.iter().all(|it| it.has_steps_of(first)) {
-            let branched = batches.iter().find(|it| it.may_have_branched && !it.is_empty());
-            let like = branched.or(batches.iter().find(|it| !it.is_empty())).unwrap_or(first);
+            let like = batches.iter().find(|it| !it.is_empty()).unwrap_or(first);
             return batches.iter().try_for_each(|it| it.require_same_parts(like));
         }
         let have_one_length = batches.iter().all(|it| it.summed == first.summed);
