@@ -84,10 +84,10 @@ pub(super) fn check_alphas(model: &dyn Field, archive: &Archive, keys: &HashMap<
     Ok(())
 }
 
-/// Gives the weights of a model that was rebuilt from `archive` the history that they were saved with.
-pub(super) fn note_rebuilt(model: &dyn Field, archive: &Archive) -> Result<()> {
+/// Gives the weights that `archive` `held`, of a model that was rebuilt from it, the history that they were saved with.
+pub(super) fn note_rebuilt(model: &dyn Field, archive: &Archive, held: &HashSet<u64>) -> Result<()> {
     let (altered, frozen): (_, HashSet<String>) = (altered(archive)?, read(archive, FROZEN_KEY)?);
-    for it in weights(model) {
+    for it in weights(model).iter().filter(|it| held.contains(&it.slot.id())) {
         let mut history = it.slot.history();
         history.note_loaded(altered.contains(&it.path));
         if frozen.contains(&it.path) {

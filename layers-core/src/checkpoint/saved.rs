@@ -181,17 +181,29 @@ impl<'a> Saved<'a> {
             None => bail!(Checkpoint, "its structure needs the tensor `{key}`, which is missing"),
         });
         let checked = model.and_then(|model: T| {
-            self.check_all_used(&model)
-                .and_then(|()| lora::note_rebuilt(&model, &self.weights))
-                .map(|()| model)
+            let held = self.held_weights(&model)?;
+            lora::note_rebuilt(&model, &self.weights, &held)?;
+            // A field that the file lacks got its default, which must suit the rest.
+            let (old, new): (Vec<_>, Vec<_>) = walk::weights(&model)
+                .iter()
+                .map(|it| it.slot)
+                .filter(|it| it.dtype().is_float())
+                .partition(|it| held.contains(&it.id()));
+            old.first()
+                .into_iter()
+                .for_each(|old| new.iter().for_each(|it| it.fill_as(old.dtype(), old.device())));
+            if is_in_evaluation {
+                modes::rebuilt_in_evaluation(&model)
+            } else {
+                modes::unsettle(&model, false)
+            }
+            Ok(model)
         });
-        // Also a field that the file lacks, and that got its default.
-        checked.iter().filter(|_| is_in_evaluation).for_each(|model| modes::rebuilt_in_evaluation(model));
         checked.map_err(|error| self.locate(error))
     }
 
-    /// A tensor that the structure never read must be the copy of a tied one.
-    fn check_all_used(&self, model: &dyn Field) -> Result<()> {
+    /// The ids of the weights that the file has values for. A tensor that the structure never read must be the copy of a tied one.
+    fn held_weights(&self, model: &dyn Field) -> Result<HashSet<u64>> {
         let (weights, mut first_entries) = (walk::weights(model), HashMap::new());
         let ids: HashMap<_, _> = weights.iter().map(|it| (&it.path, it.slot.id())).collect();
         let old = OldPaths::of(model);
@@ -209,7 +221,7 @@ impl<'a> Saved<'a> {
                 );
             }
         }
-        Ok(())
+        Ok(first_entries.into_keys().copied().collect())
     }
 
     fn metadata<T: DeserializeOwned>(&self, key: &str, what: &str, absent: &str) -> Result<T> {

@@ -343,7 +343,7 @@ impl Slot {
     }
 
     /// Has a weight that is not filled yet be filled as `dtype` on `device`.
-    pub(super) fn fill_as(&self, dtype: DType, device: Device) {
+    pub(crate) fn fill_as(&self, dtype: DType, device: Device) {
         let state = &mut *self.state.lock();
         if let Values::Pending { .. } = state.values {
             (state.dtype, state.device) = (dtype, device);

@@ -77,3 +77,36 @@ fn generic_parameters_must_match() -> Result<()> {
     assert_fails(Holding::<Hard>::load(&path), &["`K` is `Hard`"]);
     Ok(())
 }
+
+#[test]
+fn an_added_field_suits_the_loaded_model() -> Result<()> {
+    #[derive(Cell)]
+    #[cell(chain)]
+    struct Before {
+        body: Linear,
+    }
+    #[derive(Cell)]
+    #[cell(chain, alias = "Before")]
+    struct After {
+        body: Linear,
+        #[cell(default = Dropout::new(0.5))]
+        dropout: Dropout,
+        #[cell(default = Linear::new(4, 4))]
+        head: Linear,
+    }
+    let mut saved = Before { body: Linear::new(4, 4) };
+    saved.set_dtype(DType::F64)?;
+    let (mut model, x) =
+        (After::from_bytes(&saved.to_bytes()?)?, Tensor::ones([1, 4])?.to_dtype(DType::F64)?);
+    assert_fails(model.call(&x), &["`eval()`"]);
+    model.eval();
+    assert_eq!(model.call(&x)?.dtype(), DType::F64);
+
+    let folder = tempfile::tempdir()?;
+    model.freeze();
+    model.add_lora("body", Lora::new(2))?;
+    model.save_lora(folder.path())?;
+    let held = layers_core::read_tensors(folder.path().join("adapter_model.safetensors"))?;
+    assert!(held.contains_key("base_model.model.head.weight"));
+    Ok(())
+}
