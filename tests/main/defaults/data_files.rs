@@ -459,3 +459,20 @@ fn the_nulls_of_databases_and_of_c_are_missing() -> Result<()> {
     assert_eq!(table.dropped(), 2);
     Ok(())
 }
+
+#[test]
+fn business_hours_have_no_gaps_in_two_weeks_or_when_the_clocks_change() -> Result<()> {
+    // 4 March 2024 is a Monday, and New York's clocks change on the 10th.
+    for (weeks, zones) in [(2, ["", ""]), (4, ["-05:00", "-04:00"])] {
+        let days = (0..weeks).flat_map(|week| (0..5).map(move |day| 4 + 7 * week + day));
+        let row =
+            |day: usize, hour| format!("2024-03-{day:02} {hour:02}:30{},0\n", zones[usize::from(day > 10)]);
+        let rows = Vec::from_iter(days.flat_map(|day| (9..16).map(move |hour| row(day, hour))));
+        let windows = |rows: &[String]| {
+            read_with(format!("t,x\n{}", rows.concat()), |csv| csv.time("t"))?.features().windows(2).next()
+        };
+        assert!(windows(&rows)?.is_some());
+        assert_fails(windows(&[&rows[..32], &rows[35..]].concat()), &["gaps"]);
+    }
+    Ok(())
+}

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::sorting::Order;
 
+const HOUR: f64 = 3600.0;
 const DAY: f64 = 86_400.0;
 const WEEK: f64 = 7.0 * DAY;
 /// Months, and days on which the clocks change, differ in length by less than this share.
@@ -33,8 +34,8 @@ pub(super) struct Gaps {
 
 impl Gaps {
     /// Each series' `steps` lie together. For dates, `start` is the first row's, in seconds from 1970.
-    pub(super) fn find(steps: &[Step], start: Option<f64>) -> Self {
-        let week = start.map(|start| Week::new(steps, start));
+    pub(super) fn find(steps: &[Step], start: Option<f64>, has_zone: bool) -> Self {
+        let week = start.map(|start| Week::new(steps, start, has_zone));
         let (mut found, mut alike, mut unlike) = (Vec::new(), 0, 0);
         for series in steps.chunk_by(|a, b| a.group == b.group) {
             let mut lengths = Vec::from_iter(series.iter().map(Step::length));
@@ -67,31 +68,43 @@ fn usual_of(lengths: &[f64]) -> f64 {
 /// The times of the week at which a table has rows.
 struct Week {
     start: f64,
+    /// Whether its hours may move by one when the clocks change.
+    has_zone: bool,
     ends: [f64; 2],
     /// In whole seconds from Monday.
     busy: BTreeSet<u32>,
 }
 
 impl Week {
-    fn new(steps: &[Step], start: f64) -> Self {
+    fn new(steps: &[Step], start: f64, has_zone: bool) -> Self {
         let times = || steps.iter().flat_map(|it| it.times);
         let ends = times().fold([f64::MAX, f64::MIN], |[first, last], it| [first.min(it), last.max(it)]);
-        Self { start, ends, busy: times().map(|time| since_monday(start + time) as u32).collect() }
+        Self { start, has_zone, ends, busy: times().map(|time| since_monday(start + time) as u32).collect() }
     }
 
     /// Whether `step` passes over nothing but a weekend, or hours at which the other weeks have no rows either.
     fn rests(&self, step: &Step, usual: f64) -> bool {
-        let [from, to] = [step.times[0] + usual / 2.0, step.times[1] - usual / 2.0];
+        let may_move = self.has_zone && usual <= HOUR && step.length() > 6.0 * HOUR;
+        let margin = usual / 2.0 + if may_move { HOUR } else { 0.0 };
+        let [from, to] = [step.times[0] + margin, step.times[1] - margin];
         let first = since_monday(self.start + from);
         let last = first + (to - from);
-        let is_busy = |shift: f64| {
-            let next = self.busy.range((first - shift).ceil() as u32..).next();
-            next.is_some_and(|it| f64::from(*it) < (last - shift).floor())
+        let is_idle = |first: f64, last: f64| {
+            let next = self.busy.range(first.ceil() as u32..).next();
+            next.is_none_or(|it| f64::from(*it) >= last.floor())
         };
         let is_weekend =
             to - from > (1.0 - STEADY) * DAY && first + usual >= 5.0 * DAY && last - usual <= WEEK;
+        // From Friday to Monday, at the hours between which Thursday's night has no rows either.
+        let is_night_and_weekend = (4.0 * DAY..5.0 * DAY).contains(&first)
+            && (WEEK..WEEK + DAY).contains(&last)
+            && is_idle(first - DAY, last - 3.0 * DAY)
+            && !is_idle(3.0 * DAY, 4.0 * DAY);
         let has_other_week = from - WEEK >= self.ends[0] || to + WEEK <= self.ends[1];
-        to - from < WEEK && (is_weekend || has_other_week) && !is_busy(0.0) && !is_busy(WEEK)
+        to - from < WEEK
+            && (is_weekend || is_night_and_weekend || has_other_week)
+            && is_idle(first, last)
+            && is_idle(first - WEEK, last - WEEK)
     }
 }
 

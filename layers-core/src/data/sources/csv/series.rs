@@ -77,7 +77,8 @@ impl Series {
                 }));
             }
         }
-        let Gaps { found, is_steady } = Gaps::find(&steps, start.and_then(|[start, _]| clock.date(start)));
+        let Gaps { found, is_steady } =
+            Gaps::find(&steps, start.and_then(|[start, _]| clock.date(start)), clock.has_zone);
         for ([_, row], missing) in &found {
             follows_gap[*row] = max_gap.is_some_and(|most| *missing > most);
         }

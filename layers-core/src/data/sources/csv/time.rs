@@ -31,6 +31,7 @@ type Dates = BTreeMap<i64, (Time, usize, String)>;
 /// Measures the times of a column.
 pub(super) struct Clock {
     are_dates: bool,
+    pub(super) has_zone: bool,
     /// For numbers that stand for dates, their seconds from 1970.
     seconds: BTreeMap<Time, f64>,
 }
@@ -144,6 +145,7 @@ impl Times {
         let dates = readings.into_iter().min_by_key(|it| span(it).0).into_iter().flatten();
         Ok(Clock {
             are_dates: self.first.is_some_and(|(is_date, _)| is_date),
+            has_zone: self.first_clock.is_some_and(|(has_zone, _)| has_zone),
             seconds: dates.map(|(second, (time, ..))| (*time, *second as f64)).collect(),
         })
     }
