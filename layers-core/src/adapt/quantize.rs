@@ -38,9 +38,16 @@ pub(super) fn apply(model: &dyn Field, pattern: &str, kind: Quantization) -> Res
     }
     // The report's line shows only the first few that are left, and vectors are no news.
     chosen.order_by_key(|it| it.param.shape().ndims() < 2);
+    let count = chosen.len();
     for it in chosen {
+        let was_frozen = it.param.is_frozen();
         match it.param.slot().quantize(kind)? {
-            Ok(()) => report.quantized.push(it.path),
+            Ok(()) => {
+                if !was_frozen {
+                    it.param.slot().history().frozen_among = count;
+                }
+                report.quantized.push(it.path);
+            }
             Err(why) => report.skipped.push((it.path, why)),
         }
     }

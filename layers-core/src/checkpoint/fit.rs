@@ -16,7 +16,7 @@ use crate::module::field::Field;
 use crate::module::path::with_parents;
 use crate::module::range::require_range;
 use crate::module::walk::{Weight, keyed_weights, weights};
-use crate::module::{OldPaths, Param, Slot};
+use crate::module::{OldPaths, Param, Slot, history};
 use crate::shape::Shape;
 use crate::tensor::Tensor;
 
@@ -68,10 +68,16 @@ pub(super) fn stage<'a>(
             require_range(&read, dtype, is_param).map_err(named)?;
             let read = converted(read, dtype, options.keep_dtype || slot.quantization().is_some())?;
             let values = slot.fitted(&read).map_err(named)?;
+            // An edited state dict does not replace the file that was loaded as the base.
+            let is_of_base = own_base.get(&slot.id()).copied();
+            let is_of_base =
+                is_of_base
+                    .or((archive.is_snapshot && slot.history().source == history::Source::Loaded)
+                        .then_some(true));
             let is_altered = is_partial
                 || altered.contains(key)
                 || (archive.is_snapshot && slot.is_altered())
-                || match own_base.get(&slot.id()) {
+                || match is_of_base {
                     Some(true) => frozen::checksum(&slot.values()?)? != frozen::checksum(&values)?,
                     is_of_base => is_of_base.is_some(),
                 };

@@ -238,10 +238,10 @@ pub(crate) struct Paused {
 }
 
 impl Paused {
-    /// Gives `model` back its own weights, and `ema` their averages. A weight that has been changed since stays as it is.
+    /// Gives `model` back its own weights, and `ema` their averages. A weight that has been changed or frozen since stays as it is.
     pub(crate) fn go_on(self, ema: &mut Ema, model: &dyn Module) -> Result<()> {
         for (_, slot, average) in self.ema.slots(model)? {
-            if slot.values()?.ne(slot.fitted(&average)?)?.sum(..)?.item::<i64>()? > 0 {
+            if slot.is_frozen() || slot.values()?.ne(slot.fitted(&average)?)?.sum(..)?.item::<i64>()? > 0 {
                 continue;
             }
             slot.set(&self.own[&slot.id()])?;

@@ -149,7 +149,12 @@ fn a_number_that_grows_with_the_length_is_followed_or_refused() -> Result<()> {
         ((sum * scale.exp()?)? + (scale * length(batch)?)?)? / length(batch)?
     };
     assert_near("a learnt scale", &[scored(4, likelihood)?], &[scored(11, likelihood)?], 1e-12);
-    assert_fails(evaluate(&mut model()?, &samples(4)?.take(2), likelihood), &["their length"]);
+    assert_near(
+        "on equal batches",
+        &epoch([40, 10, 1], 1e-15, likelihood)?,
+        &epoch([40, 40, 1], 1e-15, likelihood)?,
+        1e-9,
+    );
     assert_near("a share of a penalty", &[scored(3, bound)?], &[scored(11, bound)?], 1e-12);
     assert_fails(evaluate(&mut model()?, &samples(4)?.take(2), bound), &["their length", "summed()`"]);
     Ok(())
@@ -436,5 +441,31 @@ fn a_number_that_is_no_constant_does_not_add_a_score_up() -> Result<()> {
         formula!(length(batch) * (&a * &b).sum(..) - a.sum(..) * b.sum(..))
     };
     assert_fails(epoch([64, 32, 1], 1e-9, covariance), &["validation", "count(n)`"]);
+    Ok(())
+}
+
+#[test]
+fn a_count_may_turn_a_mean_into_a_sum_or_be_added_to_one() -> Result<()> {
+    let losses: [Loss; 3] = [
+        |model, batch| {
+            let kept = squares(model, batch)?.masked_select(&batch.0.gt(-0.5)?)?;
+            formula!(kept.mean(..) * kept.dim(0) / batch.0.dim(0))
+        },
+        |model, batch| {
+            let kept = batch.0.gt(-0.5)?;
+            formula!((squares(model, batch) * &kept).mean(..) * kept.numel() / kept.sum(..))
+        },
+        |model, batch| formula!(0.5 * (squares(model, batch).sum(..) - batch.0.numel()) / batch.0.dim(0)),
+    ];
+    for (loss, [count, size]) in
+        losses.into_iter().flat_map(|it| [[300, 100], [33, 8]].map(|sizes| (it, sizes)))
+    {
+        assert_near(
+            "a step",
+            &epoch([count, size, count], 0.01, loss)?,
+            &epoch([count, count, 1], 0.01, loss)?,
+            1e-9,
+        );
+    }
     Ok(())
 }

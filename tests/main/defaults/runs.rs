@@ -212,6 +212,17 @@ fn a_run_that_unfreezes_in_a_callback_resumes() -> Result<()> {
 }
 
 #[test]
+fn an_average_leaves_alone_what_was_frozen_between_two_fits() -> Result<()> {
+    let (mut model, mut optimizer) = (net(0), AdamW::new(0.05));
+    trainer(&mut model, &mut optimizer).ema(Ema::new(0.9)).fit()?;
+    model.freeze_matching("0")?;
+    let before = weights(&model.slice(..1));
+    trainer(&mut model, &mut optimizer).ema(Ema::new(0.9)).fit()?;
+    assert_eq!(weights(&model.slice(..1)), before);
+    Ok(())
+}
+
+#[test]
 fn a_second_stage_needs_epochs_of_its_own() -> Result<()> {
     let stages = |folder: &Path, epochs| {
         let mut model = net(0);

@@ -539,3 +539,26 @@ fn a_base_with_other_statistics_is_refused() -> Result<()> {
     load(&mut other, &moved, LoadOptions::new())?;
     other.load_lora(folder.path())
 }
+
+#[test]
+fn an_adapter_holds_what_a_state_dict_changed_in_its_base() -> Result<()> {
+    let (folder, mut model) = (tempdir()?, base()?);
+    let mut edited = model.state_dict()?;
+    edited["head.bias"] = Tensor::ones([4])?;
+    model.load_state_dict(&edited)?;
+    let (model, mut other) = (tuned(model, false, folder.path())?, base()?);
+    other.load_lora(folder.path())?;
+    assert_eq!(values(&output(&other)?), values(&output(&model)?));
+    Ok(())
+}
+
+#[test]
+fn a_new_head_is_not_left_random_by_quantising_the_base() -> Result<()> {
+    let mut model = drawn(1);
+    model.quantize("**", Quantization::Q8_0)?;
+    load(&mut model, &drawn(2), LoadOptions::new().ignore("head"))?;
+    model.freeze();
+    model.add_lora("up", Lora::new(4))?;
+    assert_fails(train(&mut model), &["`head.weight` was neither loaded nor trained"]);
+    Ok(())
+}

@@ -1,7 +1,5 @@
 //! The formula of an operation's result, from those of its operands.
 
-use super::counts::was_length_read;
-use super::numbers::is_multiple;
 use super::{Formula, MAX_STACKED, Step, TermKind};
 use crate::device::{Binary, Reduce, Unary};
 use crate::tensor::origin::Origin;
@@ -84,6 +82,7 @@ impl Formula {
             let of = |input: &Tensor| Self::of(input, if input.element_count() == count { index } else { 0 });
             let first = of(inputs[0])?;
             let &[left, right] = inputs else { return Some(first.then(step, None)) };
+            let first = if step == Step::Div { first.before_dividing_by(right) } else { first };
             let formula = match (step, of(right)?) {
                 (Step::Div, second)
                     if second.degree == 1.0 && count == 1 && matches!(left.0.origin, Origin::Mixed(_)) =>
@@ -115,20 +114,14 @@ impl Formula {
                 // A total that starts at 0.
                 (Step::Add, second) if left.plain_number() == Some(0.0) => second,
                 (Step::Add | Step::Sub, second) => {
-                    let length = first.counts[0].max(second.counts[0]);
-                    let is_rest = step == Step::Sub && second.degree == 1.0 && was_length_read();
-                    let first =
-                        match left.plain_number().filter(|&it| is_rest && is_multiple(it, length as f64)) {
-                            // As in `n - correct`.
-                            Some(all) => Self::known(TermKind::Total, all.round() as usize),
-                            None => first.added(left, length as f64),
-                        };
+                    let first = first.added(left, &second, step == Step::Sub);
+                    let second = second.added(right, &first, false);
                     let is_slight = |it: &Tensor| it.plain_number().is_some_and(|it| it.abs() <= 1.0);
                     // What stands beside a product of sums holds the length too, as in `n * sum(x * y) - sum(x) * sum(y)`.
                     let hides_length = first.degree.max(second.degree) > 1.0
                         && first.degree != second.degree
                         && !(is_slight(left) || is_slight(right));
-                    let sum = first.then(step, Some(second.added(right, length as f64)));
+                    let sum = first.then(step, Some(second));
                     Self { is_inexact: sum.is_inexact || hides_length, ..sum }
                 }
                 (_, second) => first.then(step, Some(second)),

@@ -28,9 +28,25 @@ impl Term {
 }
 
 impl Formula {
-    /// For the formula of an `operand` that is added to another, in a batch of `length` samples.
-    pub(super) fn added(mut self, operand: &Tensor, length: f64) -> Self {
-        if operand.0.origin.is_apart() {
+    /// For the formula of an `operand` that is added to `other`, or from which that is subtracted if it `is_minuend`.
+    pub(super) fn added(mut self, operand: &Tensor, other: &Self, is_minuend: bool) -> Self {
+        if !operand.0.origin.is_apart() {
+            return self;
+        }
+        let (length, number) = (other.counts[0] as f64, operand.coefficient().abs());
+        let is_for_each = match operand.0.origin {
+            // As in `n * log_sigma`.
+            Origin::Scaled(_) => length > 2.0 && is_multiple(number, length),
+            _ if operand.plain_number().is_none() => false,
+            // As in `n - correct`.
+            _ if is_minuend => is_multiple(number, length),
+            _ => length > 2.0 && other.counts.iter().any(|&it| it as f64 == number),
+        };
+        let is_sum =
+            || other.clone().with_constants(|it| !it.is_read && !it.follows(other.counts[0])).degree == 1.0;
+        if is_for_each && was_length_read() && is_sum() {
+            self.set_kinds(TermKind::Total, |_, _| true);
+        } else {
             self.terms[0].may_grow = has_odd_coefficient(operand, length);
         }
         self
@@ -175,15 +191,33 @@ impl Formula {
 
     /// This with the counts that `is_constant` picks as plain numbers.
     pub(super) fn with_constants(mut self, is_constant: impl Fn(&Term) -> bool) -> Self {
+        self.set_kinds(TermKind::Number, |kind, term| kind == TermKind::Count && is_constant(term));
+        self
+    }
+
+    fn set_kinds(&mut self, new: TermKind, is_chosen: impl Fn(TermKind, &Term) -> bool) {
         let mut terms = self.terms.iter();
         for step in &mut self.steps {
             if let Step::Term { kind, .. } = step
-                && terms.next().is_some_and(|it| *kind == TermKind::Count && is_constant(it))
+                && terms.next().is_some_and(|it| is_chosen(*kind, it))
             {
-                *kind = TermKind::Number;
+                *kind = new;
             }
         }
-        Self { degree: self.degree_and_addends().0, ..self }
+        self.degree = self.degree_and_addends().0;
+    }
+
+    /// A mean that was multiplied by a count is a sum again, if its `divisor` is a count too.
+    pub(super) fn before_dividing_by(self, divisor: &Tensor) -> Self {
+        let is_length = was_length_read() && divisor.plain_number() == Some(self.counts[0] as f64);
+        if self.degree != 0.0 || !(is_length || divisor.formula().is_some_and(|it| it.degree == 1.0)) {
+            return self;
+        }
+        let mut sum = self.clone();
+        sum.set_kinds(TermKind::Total, |kind, term| {
+            kind == TermKind::Number && !term.is_inverted && term.number().is_some_and(|it| self.is_count(it))
+        });
+        if sum.degree == 1.0 && matches!(self.steps.last(), Some(Step::Mul)) { sum } else { self }
     }
 
     /// What is added to a sum, or divided by one, is a sum too, so its divisors were constants.
