@@ -54,7 +54,7 @@ pub(super) const VALIDATION: &str = "val_";
 /// | a sum's divisor that is a multiple of `n`, or that the closure read with `item` | a count |
 /// | a sum's factor of three or more digits that is a round number over `n`, such as `0.5 / 64`, or a metric's `100 / n` | one over a count |
 /// | if the closure has read `n` from a tensor: a sum's factor that is a square over `n`, such as `16.0 / 32`, or is over 100, its divisor of `n / 2` or more, and a mean's factor or divisor that is `n` or its number of elements, but for 1, 2 and 100 | in doubt |
-/// | if it has, and `n` is over 2: what is added to a sum, if that is `n`, its number of elements, or a weight times a multiple of `n` | a sum |
+/// | if it has: what is added to a sum, if that is `n` or its number of elements and over 2, or a weight times a multiple of an `n` over 1 | a sum |
 /// | a sum's whole factor or half, or any number of a sum that is then added to a sum or divided by a count | a constant |
 /// | a sum's shorter factor that equals `1 / n`, `0.5 / n` or `100 / n`, such as `0.1` in batches of 10, the divisors `n - 1` and `n + 1`, and one that is the number of all samples | neither: it is in doubt |
 /// | a sum's whole divisor that is `n / 2`, or more and of several digits, such as a number of pairs | in doubt |

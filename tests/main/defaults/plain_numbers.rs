@@ -446,6 +446,8 @@ fn a_number_that_is_no_constant_does_not_add_a_score_up() -> Result<()> {
 
 #[test]
 fn a_count_may_turn_a_mean_into_a_sum_or_be_added_to_one() -> Result<()> {
+    let variation: Loss = |model, batch| formula!(2 * (squares(model, batch).sum(..) / 7) / length(batch));
+    assert_near("in pairs", &epoch([8, 2, 4], 0.01, variation)?, &epoch([8, 8, 1], 0.01, variation)?, 1e-9);
     let losses: [Loss; 3] = [
         |model, batch| {
             let kept = squares(model, batch)?.masked_select(&batch.0.gt(-0.5)?)?;

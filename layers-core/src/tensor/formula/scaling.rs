@@ -36,11 +36,11 @@ impl Formula {
         let (length, number) = (other.counts[0] as f64, operand.coefficient().abs());
         let is_for_each = match operand.0.origin {
             // As in `n * log_sigma`.
-            Origin::Scaled(_) => length > 2.0 && is_multiple(number, length),
+            Origin::Scaled(_) => length > 1.0 && is_multiple(number, length),
             _ if operand.plain_number().is_none() => false,
             // As in `n - correct`.
             _ if is_minuend => is_multiple(number, length),
-            _ => length > 2.0 && other.counts.iter().any(|&it| it as f64 == number),
+            _ => number > 2.0 && other.counts.iter().any(|&it| it as f64 == number),
         };
         let is_sum =
             || other.clone().with_constants(|it| !it.is_read && !it.follows(other.counts[0])).degree == 1.0;
@@ -210,7 +210,11 @@ impl Formula {
     /// A mean that was multiplied by a count is a sum again, if its `divisor` is a count too.
     pub(super) fn before_dividing_by(self, divisor: &Tensor) -> Self {
         let is_length = was_length_read() && divisor.plain_number() == Some(self.counts[0] as f64);
-        if self.degree != 0.0 || !(is_length || divisor.formula().is_some_and(|it| it.degree == 1.0)) {
+        let may_be_sum = self.steps.iter().any(|it| matches!(it, Step::Term { kind: TermKind::Count, .. }));
+        if self.degree != 0.0
+            || may_be_sum
+            || !(is_length || divisor.formula().is_some_and(|it| it.degree == 1.0))
+        {
             return self;
         }
         let mut sum = self.clone();
