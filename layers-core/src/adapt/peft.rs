@@ -21,7 +21,7 @@ use crate::module::history::Source;
 use crate::module::path::{join, split_last, with_parents};
 use crate::module::rule::Rule;
 use crate::module::walk::{Weight, weights};
-use crate::module::{Param, Slot};
+use crate::module::{OldPaths, Param, Slot};
 use crate::tensor::Tensor;
 
 const CONFIG: &str = "adapter_config.json";
@@ -179,12 +179,23 @@ pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
         )
         .join(".")
     };
-    let mut tensors: IndexMap<_, _> = read_tensors(older.unwrap_or_else(|| folder.join(WEIGHTS)))?
+    let tensors: IndexMap<_, _> = read_tensors(older.unwrap_or_else(|| folder.join(WEIGHTS)))?
         .into_iter()
         .map(|(key, it)| (path(&key), it))
         .collect();
     let samples = Some(folder.join(SAMPLES)).filter(|it| it.exists()).map(read_tensors).transpose()?;
-    let staged = config.and_then(|config: Config| {
+    let old = OldPaths::of(model);
+    let former = tensors
+        .keys()
+        .flat_map(|it| with_parents(it))
+        .filter_map(|it| Some((old.now(it)?, it.to_owned())))
+        .collect();
+    let renamed = |all: IndexMap<String, Tensor>| {
+        IndexMap::from_iter(all.into_iter().filter_map(|(key, it)| Some((old.now(&key)?, it))))
+    };
+    let (mut tensors, samples) = (renamed(tensors), samples.map(renamed));
+    let staged = config.and_then(|mut config: Config| {
+        config.former = former;
         config.check()?;
         require_built(model)?;
         let mut changed = parameters(model);

@@ -24,6 +24,9 @@ const HARMLESS: [&str; 5] =
 
 #[derive(Deserialize)]
 pub(super) struct Config {
+    /// What the file calls each of the model's paths, which an `alias` may have changed.
+    #[serde(skip)]
+    pub(super) former: IndexMap<String, String>,
     peft_type: String,
     peft_version: Option<String>,
     lora_alpha: Option<f64>,
@@ -85,13 +88,19 @@ impl Config {
         numbers.lt([0, 22])
     }
 
+    fn in_file<'a>(&'a self, path: &'a str) -> &'a str {
+        self.former.get(path).map_or(path, String::as_str)
+    }
+
     /// Whether PEFT trained a copy of the cell that holds this weight.
     pub(super) fn copies(&self, path: &str) -> bool {
-        with_parents(path).any(|cell| self.modules_to_save.iter().flatten().any(|it| cell.ends_with(it)))
+        with_parents(self.in_file(path))
+            .any(|cell| self.modules_to_save.iter().flatten().any(|it| cell.ends_with(it)))
     }
 
     /// A key of the pattern is the end of a path, or after `^` all of it.
     pub(super) fn alpha_of(&self, owner: &str) -> f64 {
+        let owner = self.in_file(owner);
         let matches = |key: &str| {
             key.strip_prefix('^')
                 .map_or_else(|| format!(".{owner}").ends_with(&format!(".{key}")), |it| it == owner)

@@ -217,6 +217,10 @@ impl Seen {
         self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(is_same)
     }
 
+    pub(super) fn meets(&self, other: &Self) -> bool {
+        other.0.iter().any(|it| self.sharing_rows_with(it).is_some())
+    }
+
     fn sharing_rows_with(&self, held: &Part) -> Option<&Part> {
         self.0.iter().find(|it| !it.rows.is_disjoint(&held.rows) && it.source.is(&held.source))
     }

@@ -95,12 +95,23 @@ pub(crate) fn require_fit_to_validate(
     training: &(impl Dataset + ?Sized),
     validation: &(impl Dataset + ?Sized),
 ) -> Result<()> {
-    let (training, validation) = (samples_of(training, 0)?, samples_of(validation, 0)?);
+    let (source, training, validation) = (training, samples_of(training, 0)?, samples_of(validation, 0)?);
     let roles = ["the training data", "the validation data"];
     meaning::merge(&training.plan.meanings, &validation.plan.meanings, roles)?;
     require_same_scale(is_normalized(&training.plan), &validation.plan, roles[1])?;
     let Some((trained, held)) = Rows::of(&training).zip(Rows::of(&validation)) else { return Ok(()) };
-    held.seen().require_held_out(&trained.seen(), &parts_trained_on(model), &model.submodules())
+    let (trained, held) = (trained.seen(), held.seen());
+    if training.plan.cause(Fact::Scattered) == Some("shard")
+        && training.plan.is(Fact::Reordered)
+        && !held.meets(&trained)
+    {
+        ensure!(
+            !Rows::of(&samples_of(source, 1)?).is_some_and(|later| held.meets(&later.seen())),
+            Data,
+            "a `shard` of shuffled data has other samples in each epoch, so it would come to the validation samples; use `split`"
+        );
+    }
+    held.require_held_out(&trained, &parts_trained_on(model), &model.submodules())
 }
 
 /// The same for `evaluate`, by what the model remembers. It may also score the training data, or data of another kind.

@@ -143,3 +143,12 @@ fn validation_has_the_targets_of_training() -> Result<()> {
     assert_fails(fit(with(&["a"])?.map(Ok), with(&["b"])?), &["the targets"]);
     Ok(())
 }
+
+#[test]
+fn shards_of_shuffled_data_are_no_split() -> Result<()> {
+    let (x, y) = (Tensor::randn([20, 1])?, Tensor::randn([20, 1])?);
+    let data = layers_core::data::from_tensors(&x, &y)?;
+    let shard = |at| data.clone().shuffle(0).shard(2, at);
+    assert_fails(fit(shard(0), shard(1)), &["other samples in each epoch", "`split`"]);
+    fit(data.clone().shard(2, 0).shuffle(0), data.clone().shard(2, 1))
+}

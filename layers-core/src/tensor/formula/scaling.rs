@@ -104,7 +104,8 @@ impl Formula {
         // A number like the length is a count under anything that grows with the batch, unless it may hold that twice.
         let holds = |size: usize| is_multiple(number, size as f64);
         let grows = self.degree == 1.0 || (self.degree > 0.0 && holds(self.counts[0]));
-        let may_be_square = self.degree > 1.0 && holds(self.counts[0].pow(2)) && !self.is_count(number);
+        let may_be_square =
+            self.degree > 1.0 && holds(self.counts[0].saturating_pow(2)) && !self.is_count(number);
         if may_be_square {
             self.is_inexact = true;
         } else if grows && divisor.formula().is_none() && !divisor.has_gradient() && !is_half() {
