@@ -91,7 +91,7 @@ pub fn derive_tensors(input: TokenStream) -> TokenStream {
 ///
 /// An argument that goes into a skipped field, such as a token, is left out, and so is one named in
 /// `#[cell_init(skip(a))]`. That holds for a cell around this one too. A secret that a constructor only uses, and that no
-/// cell keeps or skips, must be named there.
+/// cell keeps or skips, must be named there. A file keeps what it recorded before that: construct the model and call `load_weights`.
 ///
 /// A `new` in the `impl` of a trait, or beside a `from_init_args` of your own, needs `#[cell_init(no_text)]`.
 #[proc_macro_attribute]

@@ -14,6 +14,7 @@ use super::Slot;
 use super::info::{CellInfo, Kind};
 use super::node::{CellType, MAX_DEPTH, Node, NodeId, Types, WeightNode};
 use super::path::join;
+use super::secrets::Dropped;
 use super::syntax::{Form, Mistake, Parsed, Syntax, mistake};
 use super::text_value;
 use super::value::decode;
@@ -42,6 +43,7 @@ pub struct Builder<'a> {
     depth: usize,
     pub(super) fields: Fields,
     pub(super) reading: Reading<'a>,
+    pub(super) dropped: Dropped,
 }
 
 /// How far the reading of a text has come.
@@ -123,6 +125,7 @@ impl<'a> Builder<'a> {
             depth: 0,
             fields: Fields::default(),
             reading: Reading::default(),
+            dropped: Dropped::default(),
         }
     }
 
@@ -350,11 +353,24 @@ impl<'a> Builder<'a> {
                     Some(self.child(if info.flatten { "" } else { info.name }, node, *build)?)
                 }
                 (Some(_), None) if !info.has_default => return Err(self.lacks(&variants[variant], index)),
+                (None, Some(&node)) => {
+                    self.drop_value(node);
+                    None
+                }
                 _ => None,
             });
         }
         self.fields = Fields { values, parameters };
         Ok(variant)
+    }
+
+    /// For a field that has come to be skipped since the file was saved.
+    fn drop_value(&mut self, node: NodeId) {
+        match self.nodes.get_mut(node).and_then(Option::take) {
+            Some(Node::Value(value)) => self.dropped.add_value(&value),
+            Some(Node::Some(inner)) => self.drop_value(inner),
+            _ => {}
+        }
     }
 
     #[inline(never)]

@@ -178,7 +178,9 @@ impl Field for InitArgs {
             Node::InitArgs(arguments) => {
                 let flow = builder.may_hold_secrets().then_some(Flow::UNKNOWN);
                 let argument = |(name, text)| Argument::new(name, Text::of_value(text), flow);
-                Ok(Self::of(arguments.map(|all| all.into_iter().map(argument).collect())))
+                let entries: Option<Vec<_>> = arguments.map(|all| all.into_iter().map(argument).collect());
+                entries.iter().flatten().for_each(|it| builder.dropped.add_argument(it));
+                Ok(Self::of(entries))
             }
             Node::Text(Syntax { form: Form::Unrecorded(_), .. }) => Ok(Self::default()),
             other => Err(builder.mismatch("recorded arguments", &other)),

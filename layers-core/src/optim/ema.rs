@@ -1,6 +1,6 @@
 //! A running average of a model's weights.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use indexmap::IndexMap;
@@ -238,6 +238,38 @@ pub(crate) struct Paused {
 }
 
 impl Paused {
+    /// As [`Ema::save`], of the weights that `model` still has.
+    pub(crate) fn save(
+        &self,
+        model: &dyn Module,
+        prefix: &str,
+        tensors: &mut IndexMap<String, Tensor>,
+    ) -> Result<SavedEma> {
+        let (mut ema, slots) = (self.ema.clone(), self.ema.slots(model)?);
+        let ids: HashSet<_> = slots.iter().map(|it| it.1.id()).collect();
+        ema.averages.retain(|id, _| ids.contains(id));
+        tensors.extend(
+            slots
+                .iter()
+                .map(|(path, slot, _)| (format!("{prefix}_own.{path}"), self.own[&slot.id()].clone())),
+        );
+        ema.save(model, prefix, tensors)
+    }
+
+    pub(crate) fn restored(
+        saved: &SavedEma,
+        model: &dyn Module,
+        prefix: &str,
+        tensors: &IndexMap<String, Tensor>,
+    ) -> Result<Self> {
+        let read = |prefix: &str| {
+            Ema { options: saved.options, ..Ema::new(0.0) }.restored(saved, model, prefix, tensors)
+        };
+        let own =
+            read(&format!("{prefix}_own"))?.averages.into_iter().map(|(id, it)| (id, Tensor::from_raw(it.0)));
+        Ok(Self { ema: read(prefix)?, own: own.collect() })
+    }
+
     /// Gives `model` back its own weights, and `ema` their averages. A weight that has been changed or frozen since stays as it is.
     pub(crate) fn go_on(self, ema: &mut Ema, model: &dyn Module) -> Result<()> {
         for (_, slot, average) in self.ema.slots(model)? {

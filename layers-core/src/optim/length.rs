@@ -74,9 +74,12 @@ impl Stepper {
         self.settings.schedule.end().is_some_and(|end| last > end.saturating_add(end / 10))
     }
 
-    /// Whether the steps so far do.
+    /// Whether the steps so far do, or have come to a rate that trains nothing.
     pub(crate) fn is_overrun(&self) -> bool {
-        self.overruns(self.progress.steps)
+        let steps = self.progress.steps;
+        let has_faded = matches!(self.settings.schedule, Curve::Step(_))
+            && self.life().is_some_and(|it| it.steps < steps);
+        self.overruns(steps) || has_faded
     }
 
     /// Whether the schedule was given this `length`.

@@ -33,7 +33,7 @@ mod update;
 
 pub use algorithms::{Adam, AdamW, Lbfgs, Muon, RmsProp, RuleOptimizer, Sgd};
 pub use ema::Ema;
-pub(crate) use ema::SavedEma;
+pub(crate) use ema::{Paused, SavedEma};
 pub use group::ParamGroup;
 pub use optimizer::Optimizer;
 pub use plateau::ReduceLrOnPlateau;

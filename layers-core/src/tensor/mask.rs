@@ -45,9 +45,12 @@ impl Tensor {
             DType::BF16 => half::bf16::MAX.into(),
             _ => return Ok(self.clone()),
         };
-        pointwise!("nan_to_num", [self, nan, largest] => |x, nan, largest| {
+        let finite = pointwise!("nan_to_num", [self, nan, largest] => |x, nan, largest| {
             x.isnan()?.where_cond(nan, x.gt(largest)?.where_cond(largest, x.lt(-largest)?.where_cond(-largest, x)))
-        })
+        })?;
+        // Zeros leave a batch's samples scaled as they were.
+        let is_alike = nan == 0.0 && self.per_sample().is_some_and(|it| it.axis.is_some());
+        Ok(if is_alike { finite.with_origin(self.0.origin.clone()) } else { finite })
     }
 
     /// The larger of each pair, broadcast. NaN wins, and equal ones share the gradient.

@@ -20,6 +20,8 @@ pub(super) enum Origin {
     Samples(PerSample),
     /// From some samples of a batch of so many, in a way that has no formula.
     Mixed(usize),
+    /// The same, where each sample's part is known to depend on the others.
+    Tied(usize),
     /// A formula for each element: one score, or a stack of them.
     Pooled(Arc<[Formula]>),
 }
@@ -40,12 +42,21 @@ impl Origin {
         let is_open = |it: &&Self| it.lacks_formula() || matches!(it, Self::Samples(it) if it.axis.is_some());
         let length =
             || inputs.iter().map(|it| &it.0.origin).filter(is_open).map(Self::length).max().unwrap_or(0);
+        let is_tied = || {
+            let has_samples = inputs.iter().any(|it| it.per_sample().is_some_and(|it| it.axis.is_some()));
+            inputs.iter().any(|it| match &it.0.origin {
+                Self::Samples(samples) => samples.is_coupled,
+                origin @ Self::Pooled(_) => has_samples && !origin.lacks_formula(),
+                origin => matches!(origin, Self::Tied(_)),
+            })
+        };
         let marked = inputs.iter().enumerate().filter_map(|(at, input)| Some((at, input.per_sample()?)));
         match marked.min_by_key(|(_, samples)| samples.axis.is_none()) {
             Some((at, samples)) => samples.after(op, inputs, at, output),
             // What has no formula, but is divided by the number of samples, is a mean over them.
             None if inputs.iter().any(|it| it.0.origin.lacks_formula())
                 && output.element_count() == 1
+                && !is_tied()
                 && divisor(op, inputs, length()).is_some_and(|it| is_multiple(it, length() as f64)) =>
             {
                 let mean = Formula { counts: [length(), 0], ..Formula::term(TermKind::Averaged, output) };
@@ -53,7 +64,7 @@ impl Origin {
             }
             None => Formula::after(op, inputs, output).map(|formulas| Self::Pooled(formulas.into())),
         }
-        .unwrap_or_else(|| Self::Mixed(length()))
+        .unwrap_or_else(|| if is_tied() { Self::Tied(length()) } else { Self::Mixed(length()) })
     }
 
     /// Whether no batch has a part in it.
@@ -64,7 +75,7 @@ impl Origin {
     fn lacks_formula(&self) -> bool {
         match self {
             Self::Pooled(formulas) => formulas.iter().any(Formula::has_averaged_term),
-            origin => matches!(origin, Self::Mixed(_)),
+            origin => matches!(origin, Self::Mixed(_) | Self::Tied(_)),
         }
     }
 
@@ -73,7 +84,7 @@ impl Origin {
         match self {
             Self::Other | Self::Scaled(_) => 0,
             Self::Samples(samples) => samples.length,
-            Self::Mixed(length) => *length,
+            Self::Mixed(length) | Self::Tied(length) => *length,
             Self::Pooled(formulas) => formulas.first().map_or(0, |it| it.counts[0]),
         }
     }
@@ -155,6 +166,15 @@ impl Tensor {
     pub(super) fn unsqueezed_from(self, input: &Self, axis: usize) -> Self {
         let before = input.per_sample().and_then(|it| it.axis);
         self.with_samples(|it| it.axis = before.map(|before| before + usize::from(axis <= before)))
+    }
+
+    /// For a constant of the shape of `other`, whose sum counts that one's elements.
+    #[must_use]
+    pub(super) fn over_samples_of(self, other: &Self) -> Self {
+        match other.per_sample().filter(|it| it.axis.is_some()) {
+            Some(samples) => self.with_origin(Origin::Samples(samples.of_constants())),
+            None => self,
+        }
     }
 
     /// For a stack. That of one score in a batch of one is a loop over the samples, whose mean does not add up.

@@ -20,7 +20,7 @@ pub(super) struct PerSample {
     /// have followed.
     normaliser: Option<Tensor>,
     /// Whether each sample's values also depend on the others, as after subtracting the batch's mean.
-    is_coupled: bool,
+    pub(super) is_coupled: bool,
     /// Whether a mask has chosen among their elements, so that there may be any number.
     pub(super) is_selection: bool,
 }
@@ -36,6 +36,10 @@ impl PerSample {
             is_coupled: false,
             is_selection: false,
         }
+    }
+
+    pub(super) fn of_constants(&self) -> Self {
+        Self { scaling: None, normaliser: None, is_coupled: false, ..*self }
     }
 
     /// That of any function of these samples.
@@ -56,7 +60,7 @@ impl PerSample {
         let others = || inputs.iter().enumerate().filter(|(index, _)| *index != at).map(|(_, it)| *it);
         let is_of_batch = |it: &Tensor| match &it.0.origin {
             Origin::Samples(samples) => samples.is_coupled || samples.axis.is_none(),
-            origin => matches!(origin, Origin::Pooled(_)),
+            origin => matches!(origin, Origin::Pooled(_) | Origin::Tied(_)),
         };
         let is_normalising = matches!(op, Op::Binary(Binary::Div))
             && inputs[1]
@@ -259,8 +263,13 @@ fn normaliser_after(
         Op::Cast(_) => output.dtype().is_float(),
         Op::Reduction(op::Reduction { op, .. }) => matches!(op, Reduce::Sum | Reduce::Mean),
         Op::Binary(Binary::Mul) | Op::Unary(Unary::Neg) => true,
+        Op::Where(_) => at > 0 && inputs[3 - at].plain_number() == Some(0.0),
         _ => matches!(op, Op::Reshape(_) | Op::Permute(_) | Op::Slice(_) | Op::Expand(_)),
     };
+    // A divisor does not decide where the NaNs are.
+    if matches!((op, inputs), (Op::Comparison(_), [a, b]) if a.is(b)) {
+        return (None, false);
+    }
     let earlier =
         inputs.iter().enumerate().filter_map(|(at, it)| Some((at, it.per_sample()?.normaliser.as_ref()?)));
     let mut all = earlier.chain(is_normalising.then(|| (0, inputs[1])));

@@ -1,10 +1,12 @@
 //! What a callback sees of a run.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use super::Trainer;
 use super::history::{History, Record};
 use crate::error::Result;
+use crate::module::walk::weights;
 use crate::module::{Module, modes};
 use crate::optim::Optimizer;
 use crate::tensor::Tensors;
@@ -63,13 +65,24 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             After::Step => &mut self.on_step,
             After::Epoch => &mut self.on_epoch,
         };
-        let mut stopped = false;
+        let (mut stopped, mut trained) = (false, HashSet::new());
+        if self.options.leaves_out_frozen && !callbacks.is_empty() {
+            trained
+                .extend(weights(self.model).iter().filter(|it| it.slot.is_altered()).map(|it| it.slot.id()));
+        }
         for callback in callbacks {
             self.known_owners = None;
             stopped = modes::around_callback(self.model, |model| {
                 let mut run = Run { model, optimizer: &mut *self.optimizer, record, history, stopped };
                 callback(&mut run).map(|()| run.stopped)
             })?;
+        }
+        // `add_lora` takes a model that was trained in whole for its base, but no other file holds this one.
+        if !trained.is_empty() {
+            weights(self.model)
+                .iter()
+                .filter(|it| trained.contains(&it.slot.id()))
+                .for_each(|it| it.slot.set_altered(true));
         }
         self.on_any_rank(stopped)
     }

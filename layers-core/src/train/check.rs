@@ -44,9 +44,10 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
         Ok(marks)
     }
 
-    /// Refuses a schedule that does not suit the run's length, once `epochs` are done.
-    pub(super) fn check_schedule(&self, epochs: usize) -> Result<()> {
-        let Some(size) = self.batches.size() else { return Ok(()) };
+    /// Refuses a schedule that does not suit the run's length, once `epochs` are done. Where the data does not tell its size, the
+    /// `last_epoch`'s may.
+    pub(super) fn check_schedule(&self, epochs: usize, last_epoch: Option<usize>) -> Result<()> {
+        let Some(size) = self.batches.size().or(last_epoch) else { return Ok(()) };
         let steps = |batches: usize| batches.div_ceil(self.method.accumulate) as u64;
         let (per_epoch, done) = (steps(size), steps(self.batches.status().pos()));
         let left =

@@ -45,7 +45,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
             fit.folder.iter_mut().try_for_each(|folder| folder.restart(&fit.ledger.history))?;
         } else {
             begin_epoch(&fit.trainer.batches, first_epoch)?;
-            fit.trainer.check_schedule(0)?;
+            fit.trainer.check_schedule(0, None)?;
             fit.trainer
                 .check_schedule_end(size)?
                 .iter()
@@ -112,7 +112,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
             path.display(),
             ledger.steps
         ));
-        trainer.check_schedule(epochs)?;
+        trainer.check_schedule(epochs, None)?;
         // A run that has gone further than this asks for is one whose stages are being passed through again.
         let is_new_stage =
             has_unfrozen && epochs <= trainer.options.epochs && trainer.batches.status().pos() == 0;

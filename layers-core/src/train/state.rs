@@ -20,7 +20,7 @@ use crate::module::run_state::RunState;
 use crate::module::secrets::without_secrets;
 use crate::module::walk::weights;
 use crate::module::{Module, OldPaths, has_fingerprint, modes};
-use crate::optim::{Ema, GradScaler, Optimizer, SavedEma, SavedOptimizer};
+use crate::optim::{Ema, GradScaler, Optimizer, Paused, SavedEma, SavedOptimizer};
 use crate::tensor::{Tensor, ThreadPosition};
 
 /// A file has the first that can hold it.
@@ -104,6 +104,9 @@ struct State {
     averages: Vec<SavedEma>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     scalers: Vec<GradScaler>,
+    /// By the position of the optimizer that was lent to a `fit` with an average.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    paused: Vec<(usize, SavedEma)>,
 }
 
 /// All in which one rank differs from another.
@@ -173,6 +176,13 @@ impl<'a> TrainingState<'a> {
     pub fn save(self, path: impl AsRef<Path>) -> Result<()> {
         self.on_all_ranks("save", |state| {
             require_finite_weights(state.model, Some(path.as_ref().into()))?;
+            let is_model = |file: checkpoint::Saved<'_>| file.extras().is_ok_and(|it| !it.metadata.contains_key(VERSION_KEY));
+            ensure!(
+                state.save_frozen || !checkpoint::Saved::open(path.as_ref()).is_ok_and(is_model),
+                Checkpoint,
+                "{} holds a model, whose frozen weights this state would leave out; save it under another name",
+                path.as_ref().display()
+            );
             #[cfg(feature = "mpi")]
             state.world.iter().try_for_each(|world| world.require_in_step("save", state.model))?;
             state.save_with(path.as_ref(), None::<&()>, false)
@@ -252,6 +262,15 @@ impl<'a> TrainingState<'a> {
             .zip(&self.averages)
             .map(|(index, ema)| ema.save(self.model, &format!("ema.{index}"), &mut tensors));
         let averages = averages.collect::<Result<Vec<_>>>()?;
+        let paused = self.optimizers.iter().enumerate().filter_map(|(index, optimizer)| {
+            let saved = optimizer.stepper().paused.as_ref()?.save(
+                self.model,
+                &format!("paused.{index}"),
+                &mut tensors,
+            );
+            Some(saved.map(|it| (index, it)))
+        });
+        let paused = paused.collect::<Result<_>>()?;
         let optimizers = self.optimizers.iter().enumerate().map(|(index, optimizer)| {
             optimizer.stepper().save(self.model, &format!("optimizer.{index}"), &mut tensors)
         });
@@ -264,6 +283,7 @@ impl<'a> TrainingState<'a> {
             random: ThreadPosition::current(),
             other_ranks,
             averages,
+            paused,
             scalers: self.scalers.iter().map(|it| GradScaler::clone(it)).collect(),
             thawed: (weights(self.model).iter().filter(|_| trainer.is_none()))
                 .map(|it| it.slot.thaws.load(Ordering::Relaxed) > 0)
@@ -292,7 +312,14 @@ impl<'a> TrainingState<'a> {
         }
         let steppers = (self.optimizers.iter().zip(&state.optimizers))
             .map(|(optimizer, saved)| optimizer.stepper().restored(saved, self.model, &stored.tensors));
-        let steppers = steppers.collect::<Result<Vec<_>>>().map_err(|error| stored.locate(error))?;
+        let mut steppers = steppers.collect::<Result<Vec<_>>>().map_err(|error| stored.locate(error))?;
+        for (index, saved) in &state.paused {
+            let paused = Paused::restored(saved, self.model, &format!("paused.{index}"), &stored.tensors);
+            let paused = paused.map_err(|error| stored.locate(error))?;
+            if let Some(stepper) = steppers.get_mut(*index) {
+                stepper.paused = Some(paused);
+            }
+        }
         let averages = (0..).zip(self.averages.iter().zip(&state.averages));
         let averages = averages.map(|(index, (ema, saved))| {
             ema.restored(saved, self.model, &format!("ema.{index}"), &stored.tensors)

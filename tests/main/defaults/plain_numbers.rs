@@ -364,9 +364,7 @@ fn a_loss_that_hides_its_tie_to_the_batch_is_refused() -> Result<()> {
         },
         |model, batch| formula!((squares(model, batch) * (batch.0.abs() / batch.0.abs().sum(..))).mean(..)),
         |model, batch| {
-            formula!(
-                (squares(model, batch) * (batch.0.abs() / batch.0.abs().mean(..))).nan_to_num(0.0).mean(..)
-            )
+            formula!((squares(model, batch) * (batch.0.abs() / batch.0.abs().mean(..))).abs().mean(..))
         },
         |model, batch| model.call(&batch.0)?.var(.., 0),
         |model, batch| {

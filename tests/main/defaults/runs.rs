@@ -223,6 +223,43 @@ fn an_average_leaves_alone_what_was_frozen_between_two_fits() -> Result<()> {
 }
 
 #[test]
+fn a_state_holds_the_weights_that_an_average_has_replaced() -> Result<()> {
+    let file = tempfile::tempdir()?;
+    let path = file.path().join("state.safetensors");
+    let [(mut model, mut optimizer), (mut other, mut restored)] =
+        [0, 0].map(|it| (net(it), AdamW::new(0.05)));
+    trainer(&mut model, &mut optimizer).ema(Ema::new(0.9)).fit()?;
+    TrainingState::new(&mut model).optimizer(&mut optimizer).save(&path)?;
+    trainer(&mut model, &mut optimizer).ema(Ema::new(0.9)).fit()?;
+    TrainingState::new(&mut other).optimizer(&mut restored).restore(&path)?;
+    trainer(&mut other, &mut restored).ema(Ema::new(0.9)).fit()?;
+    assert_eq!(weights(&other), weights(&model));
+    Ok(())
+}
+
+#[test]
+fn leaving_out_frozen_weights_loses_none() -> Result<()> {
+    let (folder, mut model) = (tempfile::tempdir()?, net(0));
+    let run = resumable(&mut model, folder.path(), 2).save_frozen(false).on_epoch(|run| {
+        if run.record().epoch() == 1 {
+            run.model().freeze();
+            run.model().add_lora("0", Lora::new(1))?;
+        }
+        Ok(())
+    });
+    run.fit()?;
+    assert!(layers_core::read_tensors(folder.path().join("latest.safetensors"))?.contains_key("0.weight"));
+
+    let base = folder.path().join("base.safetensors");
+    model.save(&base)?;
+    assert_fails(
+        TrainingState::new(&mut model).save_frozen(false).save(&base),
+        &["holds a model", "another name"],
+    );
+    Ok(())
+}
+
+#[test]
 fn a_second_stage_needs_epochs_of_its_own() -> Result<()> {
     let stages = |folder: &Path, epochs| {
         let mut model = net(0);

@@ -70,3 +70,15 @@ fn a_batch_whose_loss_is_infinite_is_not_left_out_of_a_step() {
     let loss: Loss = |model, batch| squares(model, batch)?.sum(..)? / batch.0.gt(0.9)?.sum(..)?;
     assert_fails(epoch([16, 1, 16], 1e-3, loss), &["not finite", "`clamp_min(1)`"]);
 }
+
+#[test]
+fn a_weight_from_the_batchs_counts_is_refused_at_any_size() {
+    let balanced: Loss = |model, batch| {
+        let kept = batch.0.gt(0)?.to_dtype(DType::F64)?;
+        let weight = formula!(&kept * (1 - &kept).sum(..) / kept.sum(..) + (1 - &kept))?;
+        (squares(model, batch)? * weight)?.mean(..)
+    };
+    [4, 32]
+        .into_iter()
+        .for_each(|size| assert_fails(epoch([64, size, 1], 1e-3, balanced), &["validation", "no formula"]));
+}

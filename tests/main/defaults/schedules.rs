@@ -239,3 +239,14 @@ fn a_step_size_that_is_longer_than_an_epoch_may_still_count_epochs() {
         &["make it 160"],
     );
 }
+
+#[test]
+fn a_filter_or_a_callback_does_not_hide_a_schedule_in_epochs() {
+    let mut model = net(0);
+    let cosine = Sgd::new(0.1).schedule(CosineAnnealingLr::new(5).eta_min(1e-3));
+    let filtered = Trainer::new(&mut model, cosine, batches(32, 2).filter(|_| true), score);
+    assert_fails(filtered.epochs(5).quiet(true).fit(), &["`t_max` is 5", "make it 80"]);
+    let logged = Trainer::new(&mut model, Sgd::new(0.1).schedule(StepLr::new(7)), batches(32, 2), score)
+        .on_step(|_| Ok(()));
+    assert_fails(logged.epochs(20).quiet(true).fit(), &["`step_size` is 7", "make it 112"]);
+}

@@ -283,6 +283,7 @@ fn a_validation_score_does_not_depend_on_the_batch_size() -> Result<()> {
         ("a squared norm", |model, batch| squares(model, batch)?.sum(..)?.sqrt()?.pow(2)),
         ("a root as a power", |model, batch| squares(model, batch)?.sum(..)?.pow(0.5)),
         ("a hinge", |model, batch| (squares(model, batch)?.mean(..)? - 0.1)?.relu()?.log1p()?.expm1()),
+        ("a number of samples", |_, batch| batch.0.ones_like()?.sum(..)),
         ("a maximum", |model, batch| squares(model, batch)?.max(..)),
         ("a range", |model, batch| {
             squares(model, batch)?.max(..)? - squares(model, batch)?.min(0)?.sum(..)?
@@ -426,7 +427,12 @@ fn a_mask_over_its_own_mean_weighs_as_in_one_batch() -> Result<()> {
         let mask = (mask(batch)? + 0.1)?;
         &mask / mask.mean(..)?
     }
-    let losses: [Loss; 4] = [
+    fn guarded(x: Tensor) -> Result<Tensor> {
+        x.isnan()?.where_cond(0.0, &x)
+    }
+    let losses: [Loss; 6] = [
+        |model, batch| guarded((squares(model, batch)?.sum(1)? * guarded(weight(batch)?)?)?)?.mean(..),
+        |model, batch| (squares(model, batch)?.sum(1)? * weight(batch)?)?.nan_to_num(0.0)?.mean(..),
         |model, batch| (squares(model, batch)?.sum(1)? * weight(batch)?)?.mean(..),
         |model, batch| ((squares(model, batch)? * 0.5)? * weight(batch)?.unsqueeze(1)?)?.mean(..),
         |model, batch| (weight(batch)? * squares(model, batch)?.mean(1)?)?.sum(..)? / length(batch)?,

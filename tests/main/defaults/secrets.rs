@@ -351,3 +351,29 @@ fn a_secret_that_changes_its_form_on_the_way_in_stays_secret() -> Result<()> {
     assert_eq!(Passing::scaled(&[1, 2, 4, 8, 8]).cell_init_args(), "Passing(factors=[1, 2, 4, 8, 8])");
     Ok(())
 }
+
+#[test]
+fn a_field_that_has_become_skipped_takes_its_argument_along() -> Result<()> {
+    #[derive(Cell)]
+    struct Open {
+        init_args: InitArgs,
+        token: String,
+    }
+    impl Open {
+        #[cell_init]
+        fn new(key: &str) -> Self {
+            Self { token: key.into(), init_args }
+        }
+    }
+    #[derive(Cell)]
+    #[cell(alias = "Open")]
+    struct Closed {
+        init_args: InitArgs,
+        #[cell(skip, default)]
+        token: String,
+    }
+    let model = Closed::from_bytes(&Open::new(SECRET).to_bytes()?)?;
+    let written = model.to_bytes()?.escape_ascii().to_string() + &model.cell_init_args() + &model.token;
+    assert!(!written.contains(SECRET), "{written}");
+    Ok(())
+}

@@ -567,14 +567,14 @@ fn a_new_head_is_not_left_random_by_quantising_the_base() -> Result<()> {
 fn an_adapter_follows_a_renamed_field_with_its_alpha() -> Result<()> {
     #[derive(Cell)]
     #[cell(chain)]
-    struct Renamed {
+    struct Relabelled {
         up: Linear,
         act: Tanh,
         #[cell(alias = "head")]
         classifier: Linear,
     }
     let (folder, mut model) = (tempdir()?, base()?);
-    let mut renamed = Renamed { up: Linear::new(32, 32), act: Tanh, classifier: Linear::new(32, 4) };
+    let mut renamed = Relabelled { up: Linear::new(32, 32), act: Tanh, classifier: Linear::new(32, 4) };
     renamed.load_weights_from_bytes(&model.weights_to_bytes()?, &LoadOptions::new())?;
     model.freeze();
     model.add_lora("up", Lora::new(2).alpha(1.0))?;

@@ -221,7 +221,7 @@ impl Formula {
     fn of(operand: &Tensor, index: usize) -> Option<Self> {
         let formula = match &operand.0.origin {
             Origin::Pooled(formulas) => return formulas.get(index).cloned(),
-            Origin::Samples(_) | Origin::Mixed(_) => Self::averaged(operand),
+            Origin::Samples(_) | Origin::Mixed(_) | Origin::Tied(_) => Self::averaged(operand),
             _ if operand.has_gradient() => Self::term(TermKind::OfWeights, operand),
             _ => {
                 let is_read = operand.plain_number().is_some_and(was_read);
@@ -234,7 +234,8 @@ impl Formula {
 
     /// For a `value` that has no formula.
     pub(crate) fn averaged(value: &Tensor) -> Self {
-        let (is_inexact, counts) = (matches!(value.0.origin, Origin::Mixed(_)), [value.0.origin.length(), 0]);
+        let (is_inexact, counts) =
+            (matches!(value.0.origin, Origin::Mixed(_) | Origin::Tied(_)), [value.0.origin.length(), 0]);
         Self { is_inexact, counts, ..Self::term(TermKind::Averaged, value) }
     }
 
