@@ -20,6 +20,7 @@ pub(crate) mod debug_text;
 mod derived;
 mod derived_buffer;
 pub(crate) mod describe;
+mod dropped;
 pub(crate) mod field;
 mod fingerprint;
 pub(crate) mod forward;

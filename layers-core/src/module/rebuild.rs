@@ -11,10 +11,10 @@ use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 
 use super::Slot;
+use super::dropped::Dropped;
 use super::info::{CellInfo, Kind};
 use super::node::{CellType, MAX_DEPTH, Node, NodeId, Types, WeightNode};
 use super::path::join;
-use super::secrets::Dropped;
 use super::syntax::{Form, Mistake, Parsed, Syntax, mistake};
 use super::text_value;
 use super::value::decode;

@@ -12,7 +12,6 @@
 use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::debug_text::strings;
@@ -23,7 +22,6 @@ use super::init_args::{Argument, CONSTRUCTOR, Edition, Flow, InitArgs, SETTER};
 use super::outline::outline;
 use super::parameters::without_paths;
 use super::unknowns::resolved;
-use super::value::Arg;
 use super::walk::{each, unwrapped, walk};
 
 impl Flow {
@@ -102,31 +100,6 @@ fn is_secret_in(cell: &CellView<'_>) -> impl Fn(&Argument) -> bool {
                     .any(|it| is_unsaved(it) && hiding.inner_secrets.iter().any(|secret| secret == it))
                 || hiding.may_hold_text && !text.is_of_cells && strings(&text.current).any(is_unsaved)
         })
-    }
-}
-
-/// The strings that a file has in fields which are skipped by now. An argument that it recorded with one is secret too.
-#[derive(Default)]
-pub(super) struct Dropped {
-    strings: Vec<String>,
-    arguments: Vec<Arc<Argument>>,
-}
-
-impl Dropped {
-    pub(super) fn add_value(&mut self, value: &ciborium::Value) {
-        self.strings.extend(value.as_text().filter(|it| !it.is_empty()).map(|it| it.text()));
-        self.arguments.iter().for_each(|it| self.mark(it));
-    }
-
-    pub(super) fn add_argument(&mut self, argument: &Arc<Argument>) {
-        self.mark(argument);
-        self.arguments.push(Arc::clone(argument));
-    }
-
-    fn mark(&self, argument: &Argument) {
-        if self.strings.iter().any(|it| argument.text.current.contains(it)) {
-            argument.was_secret.store(true, Relaxed);
-        }
     }
 }
 
