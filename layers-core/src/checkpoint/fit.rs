@@ -62,28 +62,32 @@ pub(super) fn stage<'a>(
         let own_base = lora::own_base(model, archive, &keys);
         let (altered, is_partial) =
             (lora::altered(archive)?, archive.metadata.contains_key(frozen::LEFT_OUT_KEY));
+        let mut edits = Vec::new();
         let values = pairs.into_iter().map(|(&Weight { slot, is_param, .. }, source)| {
             let (read, dtype, key) = (source.read()?, slot.dtype(), source.entry.key());
             let named = |error: Error| error.context(format_args!("`{key}`"));
             require_range(&read, dtype, is_param).map_err(named)?;
             let read = converted(read, dtype, options.keep_dtype || slot.quantization().is_some())?;
             let values = slot.fitted(&read).map_err(named)?;
-            // An edited state dict does not replace the file that was loaded as the base.
-            let is_of_base = own_base.get(&slot.id()).copied();
-            let is_of_base =
-                is_of_base
-                    .or((archive.is_snapshot && slot.history().source == history::Source::Loaded)
-                        .then_some(true));
+            let is_changed =
+                || Ok::<_, Error>(frozen::checksum(&slot.values()?)? != frozen::checksum(&values)?);
             let is_altered = is_partial
                 || altered.contains(key)
                 || (archive.is_snapshot && slot.is_altered())
-                || match is_of_base {
-                    Some(true) => frozen::checksum(&slot.values()?)? != frozen::checksum(&values)?,
+                || match own_base.get(&slot.id()) {
+                    Some(true) => is_changed()?,
                     is_of_base => is_of_base.is_some(),
                 };
+            let is_loaded = slot.history().source == history::Source::Loaded;
+            edits.push(archive.is_snapshot && is_loaded && is_changed()?);
             Ok((slot, values, is_altered))
         });
-        Ok(Staged { values: values.collect::<Result<_>>()?, bare, report })
+        let mut values: Vec<_> = values.collect::<Result<_>>()?;
+        // A state dict that differs from the loaded base in a few weights is an edit of that, and no new one.
+        if 2 * edits.iter().filter(|it| **it).count() <= edits.len() {
+            values.iter_mut().zip(edits).for_each(|(it, is_edit)| it.2 |= is_edit);
+        }
+        Ok(Staged { values, bare, report })
     };
     staged().map_err(|error| archive.locate(error))
 }

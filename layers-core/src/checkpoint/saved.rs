@@ -189,9 +189,10 @@ impl<'a> Saved<'a> {
                 .map(|it| it.slot)
                 .filter(|it| it.dtype().is_float())
                 .partition(|it| held.contains(&it.id()));
-            old.first()
-                .into_iter()
-                .for_each(|old| new.iter().for_each(|it| it.fill_as(old.dtype(), old.device())));
+            if let Some(first) = old.first().filter(|first| old.iter().all(|it| it.dtype() == first.dtype()))
+            {
+                new.iter().for_each(|it| it.fill_as(first.dtype(), first.device()));
+            }
             if is_in_evaluation {
                 modes::rebuilt_in_evaluation(&model)
             } else {

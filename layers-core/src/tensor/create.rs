@@ -50,7 +50,7 @@ impl Tensor {
 
     /// Ones of this tensor's shape, dtype and device.
     pub fn ones_like(&self) -> Result<Self> {
-        Ok(self.new_full(self.shape(), 1.0)?.over_samples_of(self))
+        self.new_full(self.shape(), 1.0)
     }
 
     /// `value` everywhere in a tensor of this one's shape, dtype and device.

@@ -168,15 +168,6 @@ impl Tensor {
         self.with_samples(|it| it.axis = before.map(|before| before + usize::from(axis <= before)))
     }
 
-    /// For a constant of the shape of `other`, whose sum counts that one's elements.
-    #[must_use]
-    pub(super) fn over_samples_of(self, other: &Self) -> Self {
-        match other.per_sample().filter(|it| it.axis.is_some()) {
-            Some(samples) => self.with_origin(Origin::Samples(samples.of_constants())),
-            None => self,
-        }
-    }
-
     /// For a stack. That of one score in a batch of one is a loop over the samples, whose mean does not add up.
     #[must_use]
     pub(super) fn stacked(self) -> Self {

@@ -38,10 +38,6 @@ impl PerSample {
         }
     }
 
-    pub(super) fn of_constants(&self) -> Self {
-        Self { scaling: None, normaliser: None, is_coupled: false, ..*self }
-    }
-
     /// That of any function of these samples.
     pub(super) fn unfollowed(&self) -> Self {
         Self { normaliser: None, is_coupled: self.is_coupled || self.normaliser.is_some(), ..self.clone() }

@@ -57,9 +57,9 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             .patience
             .map_or(u64::MAX, |it| per_epoch.saturating_mul(it as u64).saturating_add(per_epoch));
         // A callback may end the run at a number of steps, until it has let the schedule's end pass. But that number is
-        // hardly the number of epochs.
+        // hardly the number of epochs. A filter may shorten later epochs.
         let mut judged = self.optimizers().filter(|it| {
-            self.on_step.is_empty()
+            (self.on_step.is_empty() && self.batches.size().is_some())
                 || it.stepper().spans(self.options.epochs as u64)
                 || it.stepper().is_overrun()
         });

@@ -178,8 +178,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         #[cfg(feature = "mpi")]
         trainer.require_same_parameters()?;
         let size = trainer.batches.status().pos();
-        let is_first_of_unknown_size =
-            record.epoch() == 1 && trainer.batches.size().is_none() && !trainer.is_distributed();
+        let is_size_unknown = trainer.batches.size().is_none() && !trainer.is_distributed();
         // Saved at the start of the next epoch, a stream need not be read again to be restored.
         trainer.batches.reset()?;
         self.save(stopped || self.is_finished())?;
@@ -191,7 +190,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
                 "`{name}` was NaN in every epoch; mend it, or monitor another score"
             );
             self.progress.say(format_args!("stopped early: {name} has not improved in {epochs} epochs"));
-        } else if !stopped && (!self.trainer.on_step.is_empty() || is_first_of_unknown_size) {
+        } else if !stopped && (!self.trainer.on_step.is_empty() || is_size_unknown) {
             self.trainer.check_schedule(self.ledger.history.epochs.len(), Some(size))?;
         }
         Ok(stopped)

@@ -178,7 +178,7 @@ impl<'a> TrainingState<'a> {
             require_finite_weights(state.model, Some(path.as_ref().into()))?;
             let is_model = |file: checkpoint::Saved<'_>| file.extras().is_ok_and(|it| !it.metadata.contains_key(VERSION_KEY));
             ensure!(
-                state.save_frozen || !checkpoint::Saved::open(path.as_ref()).is_ok_and(is_model),
+                state.save_frozen || !weights(state.model).iter().any(|it| it.slot.is_frozen()) || !checkpoint::Saved::open(path.as_ref()).is_ok_and(is_model),
                 Checkpoint,
                 "{} holds a model, whose frozen weights this state would leave out; save it under another name",
                 path.as_ref().display()

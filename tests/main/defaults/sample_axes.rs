@@ -82,3 +82,26 @@ fn a_weight_from_the_batchs_counts_is_refused_at_any_size() {
         .into_iter()
         .for_each(|size| assert_fails(epoch([64, size, 1], 1e-3, balanced), &["validation", "no formula"]));
 }
+
+#[test]
+fn a_loop_over_time_may_end_with_its_longest_sequence() -> Result<()> {
+    /// The sum of each step's mean, and the mean over the tokens.
+    fn parts(model: &Linear, batch: &(Tensor, Tensor)) -> Result<[Tensor; 2]> {
+        let [mut means, mut sum, mut count] = [0.0; 3].map(Tensor::scalar);
+        for (step, errors) in squares(model, batch)?.unbind(1)?.iter().enumerate() {
+            let kept = batch.0.select(1, 0)?.gt(step as f64 * 0.9 - 0.85)?.to_dtype(DType::F64)?;
+            if kept.sum(..)?.item::<f64>()? == 0.0 {
+                break;
+            }
+            let errors = (errors * &kept)?;
+            (means, sum, count) =
+                ((means + errors.mean(..)?)?, (sum + errors.sum(..)?)?, (count + kept.sum(..)?)?);
+        }
+        Ok([means, (sum / count)?])
+    }
+    for at in 0..2 {
+        let loss = |model: &Linear, batch: &_| Ok(parts(model, batch)?[at].clone());
+        assert_near("a step", &epoch([48, 4, 12], 1e-3, loss)?, &epoch([48, 48, 1], 1e-3, loss)?, 1e-9);
+    }
+    Ok(())
+}

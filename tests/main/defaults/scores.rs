@@ -283,7 +283,6 @@ fn a_validation_score_does_not_depend_on_the_batch_size() -> Result<()> {
         ("a squared norm", |model, batch| squares(model, batch)?.sum(..)?.sqrt()?.pow(2)),
         ("a root as a power", |model, batch| squares(model, batch)?.sum(..)?.pow(0.5)),
         ("a hinge", |model, batch| (squares(model, batch)?.mean(..)? - 0.1)?.relu()?.log1p()?.expm1()),
-        ("a number of samples", |_, batch| batch.0.ones_like()?.sum(..)),
         ("a maximum", |model, batch| squares(model, batch)?.max(..)),
         ("a range", |model, batch| {
             squares(model, batch)?.max(..)? - squares(model, batch)?.min(0)?.sum(..)?

@@ -549,6 +549,12 @@ fn an_adapter_holds_what_a_state_dict_changed_in_its_base() -> Result<()> {
     let (model, mut other) = (tuned(model, false, folder.path())?, base()?);
     other.load_lora(folder.path())?;
     assert_eq!(values(&output(&other)?), values(&output(&model)?));
+
+    let (mut second, mut state) = (base()?, drawn(3).state_dict()?);
+    state["head.bias"] = second.state_dict()?["head.bias"].clone();
+    second.load_state_dict(&state)?;
+    tuned(second, false, folder.path())?;
+    assert_fails(base()?.load_lora(folder.path()), &["had other values"]);
     Ok(())
 }
 

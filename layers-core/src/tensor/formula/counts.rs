@@ -74,7 +74,8 @@ impl Tensor {
         }
     }
 
-    /// Notes this one number, if the user is reading it, and it depends on the batch.
+    /// Notes this one number, if the user is reading it, and it depends on the batch. An extreme is mostly read to keep
+    /// `exp` in range, which changes no result.
     #[track_caller]
     pub(in crate::tensor) fn note_item(&self) {
         if self.0.origin.is_apart() || !Line::is_called_directly() || !is_scoring() {
@@ -83,7 +84,10 @@ impl Tensor {
         let Ok(number) = self.bare().item() else { return };
         if !self.dtype().is_float() || self.formula().is_some_and(|it| it.degree == 1.0 && !it.is_inexact) {
             self.note_count(number);
-        } else if self.per_sample().is_none() && !may_be_typed(number) {
+        } else if self.per_sample().is_none()
+            && !may_be_typed(number)
+            && !self.formula().is_some_and(Formula::is_extreme)
+        {
             let formula = self.formula().map_or_else(|| Formula::averaged(self), Formula::clone).detached();
             edit(|it| remember(&mut it.statistics, (number, formula)));
         }

@@ -265,6 +265,10 @@ impl Formula {
         self.degree == 0.0 && !self.is_inexact && (0..self.steps.len()).all(is_known)
     }
 
+    fn is_extreme(&self) -> bool {
+        matches!(self.steps[..], [Step::Term { kind: TermKind::Largest | TermKind::Smallest, .. }])
+    }
+
     pub(crate) fn has_averaged_term(&self) -> bool {
         self.steps.iter().any(|step| matches!(step, Step::Term { kind: TermKind::Averaged, .. }))
     }

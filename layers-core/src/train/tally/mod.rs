@@ -230,7 +230,7 @@ impl Tally {
         let both = |test: fn(&Self) -> bool| test(self) && test(other);
         // A part that only some batches have is a mean over its own things, but nothing shows which part that is.
         let has_all_parts = self.empty_counts.zip(other.empty_counts).is_none_or(|(own, other)| own == other)
-            || both(|it| it.degree == 1.0)
+            || both(Self::divides_by_samples)
             || both(|it| it.as_one_mean().is_some());
         ensure!(
             has_all_parts && both(|it| it.length == 1.0 || it.is_linear()),
@@ -239,6 +239,20 @@ impl Tally {
              all of them does not follow; give each the same one, with a mask and `clamp_min(1)` on its sum, or {COUNT_OR_SUM}"
         );
         Ok(())
+    }
+
+    /// Whether each of its divisors, if it has any, counts as much for every sample. A part that it lacks is then 0.
+    fn divides_by_samples(&self) -> bool {
+        let is_term = |step: &&Step| matches!(step, Step::Term { .. });
+        self.degree == 1.0
+            || self.steps.iter().enumerate().filter(|(_, it)| **it == Step::Div).all(|(at, _)| {
+                let term = self.steps[..at].iter().filter(is_term).count() - 1;
+                let is_constant = matches!(self.steps[at - 1], Step::Term { kind: TermKind::Number, .. });
+                is_constant
+                    || (is_term(&&self.steps[at - 1])
+                        && self.summed > 2.0
+                        && self.terms[term] % self.summed == 0.0)
+            })
     }
 
     /// Of two of which one is empty, whether this is the one that stands for both.
@@ -281,9 +295,14 @@ impl Tally {
         })?;
         let divisor = Self { steps: before[start..].to_vec(), ..Self::default() };
         let terms = self.terms[self.terms.len() - divisor.kinds().count()..].to_vec();
-        let counts = divisor.kinds().filter(|it| matches!(it, (TermKind::Total | TermKind::Count, false)));
-        let is_count =
-            counts.count() == 1 && !divisor.steps.iter().any(|it| it.is_unary() || *it == Step::Div);
+        let counts = || divisor.kinds().filter(|(kind, _)| matches!(kind, TermKind::Total | TermKind::Count));
+        let is_count = counts().any(|(_, has_gradient)| !has_gradient)
+            && (counts().count() == 1
+                || divisor
+                    .steps
+                    .iter()
+                    .all(|it| matches!(it, Step::Add | Step::Term { has_gradient: false, .. })))
+            && !divisor.steps.iter().any(|it| it.is_unary() || *it == Step::Div);
         let count = Self { terms, ..divisor }.at(None, 0.0).0;
         let total = |has_gradient| Step::Term { kind: TermKind::Total, has_gradient };
         (is_count && self.degree == 0.0).then(|| Self {
