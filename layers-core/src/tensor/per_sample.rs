@@ -131,11 +131,11 @@ impl PerSample {
         Some(Origin::Samples(samples))
     }
 
-    /// Whether `op` ranks the elements of all samples together. Sorting whole samples by their lengths, or tokens by their
-    /// expert, only moves them.
+    /// Whether `op` ranks the samples' values among each other. Sorting by whole numbers, such as lengths or experts, only
+    /// moves them.
     fn is_ranked_by(&self, op: &Op, input: &Tensor) -> bool {
-        let Op::ArgTopK(op::ArgTopK { axis, .. }) = *op else { return false };
-        Some(axis) == self.axis && input.dtype().is_float() && !input.0.shape[axis].is(self.length)
+        matches!(op, Op::ArgTopK(op::ArgTopK { axis, .. }) if Some(*axis) == self.axis)
+            && input.dtype().is_float()
     }
 
     /// The origin of an `output` that has reduced the samples of `input`.
@@ -151,7 +151,11 @@ impl PerSample {
             Reduce::Product => return None,
             _ if count > MAX_STACKED => return Some(Origin::Samples(Self { is_coupled: true, ..self })),
             Reduce::Sum => self.total(output, each)?,
-            Reduce::Mean => Formula::mean(output, each),
+            Reduce::Mean => {
+                let mut mean = Formula::mean(output, each);
+                mean.terms[1].is_read = self.is_selection;
+                mean
+            }
             Reduce::Max => Formula::term(TermKind::Largest, output),
             Reduce::Min => Formula::term(TermKind::Smallest, output),
         };

@@ -63,7 +63,7 @@ pub(super) const VALIDATION: &str = "val_";
 /// | a sum's other factors, divisors and addends, and a mean's factor | a constant |
 ///
 /// Any other penalty on the weights counts with its mean over the batches, whatever its factor. So does a score whose tie to its batch
-/// is hidden: by an extreme that was read with `item`, by arithmetic on what was so read, by a loss's `weight`, by `grad`, or by a width that equals `n`, and a sum of constants such as `ones_like`. So does a contrastive loss.
+/// is hidden: by an extreme that was read with `item`, by arithmetic on what was so read, by a loss's `weight`, by `grad`, or by a width that equals `n`, and a sum of constants such as `ones_like`. So does a mean over pairs of samples, as a contrastive loss is; their sum adds up.
 ///
 /// These cases are errors, which `count` or `summed` settles:
 ///

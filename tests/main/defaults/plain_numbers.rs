@@ -327,7 +327,8 @@ fn the_length_may_stand_under_a_root_or_before_a_minus() -> Result<()> {
 
 #[test]
 fn a_plain_number_may_be_a_statistic_a_square_a_size_or_a_share() -> Result<()> {
-    let losses: [Loss; 7] = [
+    let losses: [Loss; 8] = [
+        |model, batch| (squares(model, batch)? * (batch.0.ones_like()? / length(batch)?)?)?.sum(..),
         |model, batch| squares(model, batch)?.mean(..)? / batch.0.abs()?.mean(..)?.item::<f64>()?,
         |model, batch| (squares(model, batch)?.sum(0)?.square()?.sum(..)? / length(batch)?)? / length(batch)?,
         |model, batch| squares(model, batch)?.sum(0)?.square()?.sum(..)? / length(batch)?.powi(2),

@@ -244,7 +244,7 @@ fn one_by_one(model: &Linear, batch: &Batch) -> Result<Vec<Tensor>> {
     (0..batch.0.sizes()?[0]).map(|sample| squares.select(0, sample)?.mean(..)?.sqrt()).collect()
 }
 
-fn total(parts: Vec<Tensor>) -> Result<Tensor> {
+pub(super) fn total(parts: Vec<Tensor>) -> Result<Tensor> {
     parts.iter().try_fold(parts[0].zeros_like()?, |total, part| total + part)
 }
 
@@ -471,67 +471,10 @@ fn a_sum_over_samples_that_are_tied_together_is_not_added_up() -> Result<()> {
 }
 
 #[test]
-fn a_batch_of_one_tells_its_sample_from_its_tokens() -> Result<()> {
-    fn each(model: &Linear, batch: &Batch, score: fn(Tensor) -> Result<Tensor>) -> Result<Vec<Tensor>> {
-        squares(model, batch)?.unbind(0)?.into_iter().map(score).collect()
-    }
-    fn of_large(errors: Tensor) -> Result<Tensor> {
-        let kept = errors.gt(0.1)?.to_dtype(DType::F64)?;
-        (errors * &kept)?.sum(..)? / (kept.sum(..)? + 1)?
-    }
-    let losses: [Loss; 5] = [
-        |model, batch| squares(model, batch)?.flatten(0, -1)?.reshape(batch.0.shape())?.sum(1)?.mean(..),
-        |model, batch| Tensor::stack(&each(model, batch, |it| it.sum(..))?, 0)?.mean(..),
-        |model, batch| Tensor::stack(&each(model, batch, of_large)?, 0)?.mean(..),
-        |model, batch| total(each(model, batch, of_large)?)? / batch.0.dim(0)?,
-        |model, batch| total(each(model, batch, |it| it.sum(..))?)? / batch.0.abs()?.sum(..)?,
-    ];
-    for (loss, size) in losses.into_iter().flat_map(|it| [(it, 1), (it, 5)]) {
-        assert_near("a step", &epoch([16, size, 16], 0.01, loss)?, &epoch([16, 16, 1], 0.01, loss)?, 1e-9);
-    }
-    Ok(())
-}
-
-#[test]
-fn time_major_tokens_of_one_sample_weigh_as_tokens() -> Result<()> {
-    let x = (Tensor::arange(30)?.to_dtype(DType::F64)? * 1.7)?.sin()?.reshape([5, 2, 3])?;
-    let y = labels(&[0, -100, 1, -100, 2, -100, 0, 1, 2, 1])?.reshape([5, 2])?;
-    let loss = |size| {
-        evaluate(&mut model()?, &from_tensors(&x, &y)?.batch(size).collate(), |model, (x, y)| {
-            cross_entropy(&model.call(x)?.transpose(0, 1)?.flatten(0, 1)?, &y.t()?.flatten(0, 1)?)
-        })
-    };
-    assert_near("the mean", &[loss(2)?["loss"], loss(1)?["loss"]], &[loss(5)?["loss"]; 2], 1e-12);
-    Ok(())
-}
-
-#[test]
 fn a_ratio_to_the_variance_of_a_batch_is_not_accumulated() {
     let unexplained: Loss =
         |model, batch @ (x, _)| squares(model, batch)?.mean(..)? / (x - x.mean(..)?)?.square()?.mean(..)?;
     assert_fails(stepped(4, unexplained), &["no formula of sums and means"]);
-}
-
-#[test]
-fn a_loop_over_time_keeps_its_tokens_in_batches_of_any_width() -> Result<()> {
-    let steps = |at: usize, length: usize| {
-        (Tensor::arange(length * 3)?.to_dtype(DType::F64)? + at)?.sin()?.reshape([length, 3])
-    };
-    let sequences = [1, 2, 7, 4, 2, 1].into_iter().zip(0..).map(|(length, at)| steps(at, length));
-    let data = InMemory::new(sequences.collect::<Result<Vec<_>>>()?);
-    let fit = |size| {
-        let (mut model, batches) = (model()?, data.clone().batch(size).collate_padded(0.0));
-        let loss = |model: &Linear, batch: &layers_core::data::Padded| {
-            let errors = (model.call(batch.values())?.square()?.sum(2)? * batch.mask())?;
-            let sums = errors.unbind(1)?.iter().map(|it| it.sum(..)).collect::<Result<_>>()?;
-            total(sums)? / batch.mask().sum(..)?.clamp_min(1)?
-        };
-        let trainer = Trainer::new(&mut model, Sgd::new(0.1), batches.clone(), loss).validation(batches);
-        let history = trainer.accumulate(6).quiet(true).fit()?;
-        Result::<_>::Ok([weights(&model), vec![history.epochs()[0]["val_loss"]]].concat())
-    };
-    assert_near("a step", &fit(2)?, &fit(6)?, 1e-9);
-    Ok(())
 }
 
 #[test]

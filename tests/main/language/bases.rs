@@ -1,4 +1,4 @@
-//! An adapter and its base: what is saved, what is put back, what is frozen, and what is refused.
+//! An adapter and its base: what is saved, what is put back, and what is refused.
 
 use std::path::Path;
 
@@ -8,13 +8,13 @@ use tempfile::tempdir;
 use super::assert_close;
 use crate::common::{assert_fails, values};
 
-fn drawn(from: u64) -> Sequential {
+pub(super) fn drawn(from: u64) -> Sequential {
     seed(from);
     sequential![up: Linear::new(32, 32), act: Tanh, head: Linear::new(32, 4)]
 }
 
 /// As if from a published file.
-fn base() -> Result<Sequential> {
+pub(super) fn base() -> Result<Sequential> {
     let mut model = drawn(1);
     model.load_weights_from_bytes(&drawn(2).weights_to_bytes()?, &LoadOptions::new())?;
     Ok(model)
@@ -25,7 +25,7 @@ fn output(model: &Sequential) -> Result<Tensor> {
 }
 
 /// Gives the paths of what it trained.
-fn train(model: &mut Sequential) -> Result<Vec<String>> {
+pub(super) fn train(model: &mut Sequential) -> Result<Vec<String>> {
     let (mut optimizer, mut paths) = (Adam::new(0.02), Vec::new());
     for _ in 0..4 {
         let (_, gradients) = model.value_and_grad(|it| (output(it)? - 1.0)?.square()?.mean(..))?;
@@ -161,43 +161,6 @@ fn an_adapter_is_not_applied_twice_but_two_may_be_stacked() -> Result<()> {
 }
 
 #[test]
-fn a_weight_is_as_frozen_after_lora_or_a_norm_as_before() -> Result<()> {
-    for (is_frozen, merges) in [(false, false), (false, true), (true, true)] {
-        let mut model = base()?;
-        if is_frozen {
-            model.freeze_matching("up")?;
-        }
-        model.add_lora("up", Lora::new(2))?;
-        for mut model in [Sequential::from_bytes(&model.to_bytes()?)?, model] {
-            assert!(!train(&mut model)?.contains(&"up.weight".into()));
-            if merges { model.merge_lora() } else { model.remove_lora() }?;
-            assert_eq!(train(&mut model)?.contains(&"up.weight".into()), !is_frozen);
-            model.weight_norm("up")?;
-            assert_eq!(train(&mut model)?.contains(&"up.weight_g".into()), !is_frozen);
-        }
-    }
-    Ok(())
-}
-
-#[test]
-fn adapters_that_would_stay_zero_are_refused() -> Result<()> {
-    let mut model = base()?;
-    model.add_lora("**", Lora::new(2))?;
-    model.freeze_matching("up")?;
-    train(&mut model.duplicate())?;
-    model.freeze();
-    model.unfreeze_matching("head.bias")?;
-    assert_fails(train(&mut model), &["`up.lora_B.weight`", "freeze the model before `add_lora`"]);
-    model.freeze_matching("**.lora_*")?;
-    assert_eq!(train(&mut model)?, ["head.bias"]);
-    model.unfreeze_matching("**.lora_*")?;
-    assert_eq!(train(&mut model)?.len(), 5);
-    model.freeze_matching("**.weight")?;
-    assert_eq!(train(&mut model)?, ["head.bias"]);
-    Ok(())
-}
-
-#[test]
 fn a_norm_follows_weights_that_are_drawn_anew() -> Result<()> {
     let mut model = base()?;
     model.spectral_norm("up")?;
@@ -257,7 +220,7 @@ fn factors_load_only_under_their_alpha() -> Result<()> {
     Ok(())
 }
 
-fn load(model: &mut Sequential, from: &Sequential, options: LoadOptions) -> Result<()> {
+pub(super) fn load(model: &mut Sequential, from: &Sequential, options: LoadOptions) -> Result<()> {
     model.load_weights_from_bytes(&from.weights_to_bytes()?, &options).map(drop)
 }
 
@@ -374,32 +337,6 @@ fn a_run_without_lora_does_not_resume_with_it() -> Result<()> {
     fit(&mut model, 1)?;
     model.add_lora("up", Lora::new(2))?;
     assert_fails(fit(&mut model, 2), &["another model"]);
-    Ok(())
-}
-
-#[test]
-fn a_new_head_is_not_left_random_by_freezing_the_base() -> Result<()> {
-    let headless = |is_frozen_first: bool, pattern| -> Result<Sequential> {
-        let mut model = drawn(4);
-        if is_frozen_first {
-            model.freeze();
-        }
-        load(&mut model, &base()?, LoadOptions::new().ignore("head"))?;
-        model.freeze();
-        model.add_lora(pattern, Lora::new(2)).map(|()| model)
-    };
-    for mut model in [headless(false, "up")?, headless(true, "up")?] {
-        assert_fails(train(&mut model), &["`head.weight`", "unfreeze_matching(\"head\")"]);
-        let mut fixed = model.duplicate();
-        fixed.freeze_matching("head")?;
-        assert_eq!(train(&mut fixed)?.len(), 2);
-        model.unfreeze_matching("head")?;
-        assert_eq!(train(&mut model)?.len(), 4);
-        model.freeze();
-        model.unfreeze_matching("**.lora_*")?;
-        assert_eq!(train(&mut model)?.len(), 2);
-    }
-    assert_eq!(train(&mut headless(false, "**")?)?.len(), 4);
     Ok(())
 }
 
@@ -555,17 +492,6 @@ fn an_adapter_holds_what_a_state_dict_changed_in_its_base() -> Result<()> {
     second.load_state_dict(&state)?;
     tuned(second, false, folder.path())?;
     assert_fails(base()?.load_lora(folder.path()), &["had other values"]);
-    Ok(())
-}
-
-#[test]
-fn a_new_head_is_not_left_random_by_quantising_the_base() -> Result<()> {
-    let mut model = drawn(1);
-    model.quantize("**", Quantization::Q8_0)?;
-    load(&mut model, &drawn(2), LoadOptions::new().ignore("head"))?;
-    model.freeze();
-    model.add_lora("up", Lora::new(4))?;
-    assert_fails(train(&mut model), &["`head.weight` was neither loaded nor trained"]);
     Ok(())
 }
 

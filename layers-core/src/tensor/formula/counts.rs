@@ -117,7 +117,8 @@ impl Tensor {
         }
     }
 
-    /// Whether this gives the `length` samples on its first axis weights that were made for them, and that add up to 1.
+    /// Whether this gives the `length` samples on its first axis weights that were made for them, and that add up to 1,
+    /// in all or for each column.
     pub(in crate::tensor) fn is_shares_of(&self, length: usize) -> bool {
         let is_made = length > 1
             && self.0.origin.is_apart()
@@ -127,7 +128,9 @@ impl Tensor {
         let total = || self.bare().masked_fill(&self.bare().eq(1)?, 0)?.sum(..)?.item::<f64>();
         is_made
             && edit(|it| it.has_length && !it.is_in_cell) == Some(true)
-            && total().is_ok_and(|it| (it - 1.0).abs() < 1e-5)
+            && total().is_ok_and(|it| {
+                [1, self.element_count() / length].iter().any(|&all| (it / all as f64 - 1.0).abs() < 1e-5)
+            })
     }
 
     /// For what a loss reduces. In a loss closure the batch is marked, so anything else is no batch's.

@@ -114,7 +114,7 @@ pub(crate) struct Term {
     may_grow: bool,
     /// Whether this divisor has its digits from the weights, as a learnt variance does, and not from a plain number.
     pub(crate) is_learnt: bool,
-    /// Whether the closure has read this number out of its batch.
+    /// Whether the closure has read this number out of its batch, or selected so many.
     pub(crate) is_read: bool,
     /// Whether the closure had read the batch's length, from which it may have computed this.
     pub(crate) is_suspect: bool,

@@ -250,6 +250,7 @@ impl Tally {
                 let is_constant = matches!(self.steps[at - 1], Step::Term { kind: TermKind::Number, .. });
                 is_constant
                     || (is_term(&&self.steps[at - 1])
+                        && !self.was_read(term)
                         && self.summed > 2.0
                         && self.terms[term] % self.summed == 0.0)
             })

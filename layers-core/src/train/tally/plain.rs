@@ -98,7 +98,7 @@ impl Tally {
         for (term, kind) in plain {
             let number = first.terms[term];
             let follows_length = batches.iter().all(|it| it.is_in_proportion(first, term));
-            let is_read = batches.iter().all(|it| it.is(term, |it| it.is_read));
+            let is_read = batches.iter().all(|it| it.was_read(term));
             *kind = match batches.iter().all(|it| it.terms[term] == number) {
                 true if have_one_length || is_read => *kind,
                 true if first.is(term, |it| it.is_a_size) => *kind,
@@ -111,6 +111,10 @@ impl Tally {
             batch.kinds_mut().zip(&kinds).for_each(|(own, kind)| *own = *kind);
         }
         Ok(())
+    }
+
+    pub(super) fn was_read(&self, term: usize) -> bool {
+        self.is(term, |it| it.is_read)
     }
 
     fn is(&self, term: usize, test: fn(Repeated) -> bool) -> bool {
@@ -202,7 +206,7 @@ impl Tally {
         let mut shown = self.clone();
         if self.has_steps_of(other) {
             for (term, kind) in shown.kinds_mut().enumerate().filter(|(_, kind)| **kind == TermKind::Number) {
-                let is_read = [self, other].iter().all(|it| it.is(term, |it| it.is_read));
+                let is_read = [self, other].iter().all(|it| it.was_read(term));
                 if (self.summed != other.summed && self.is_in_proportion(other, term))
                     || (is_read && self.terms[term] != other.terms[term])
                 {
