@@ -160,7 +160,8 @@ pub trait Checkpoint: Module {
         Saved::of_bytes(bytes)?.load(self.as_field(), options)
     }
 
-    /// As [`load_weights`](Self::load_weights), from tensors in memory.
+    /// As [`load_weights`](Self::load_weights), from tensors in memory. Those do not tell a `num_heads` or the alpha of LoRA, so
+    /// such settings are not compared.
     fn load_state_dict(&mut self, tensors: &IndexMap<String, Tensor>) -> Result<()> {
         fit::load(self.as_field(), &Archive::of_tensors(tensors)?, &LoadOptions::new())?;
         modes::unsettle(self.as_field(), false);

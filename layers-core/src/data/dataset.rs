@@ -197,7 +197,7 @@ pub trait Dataset: Send {
 
     /// Holds out a random `fraction`, the same in every epoch, and gives the rest and then that part.
     ///
-    /// Both keep their order. Where the size is unknown, each place is held out with that probability, so a
+    /// Its size is rounded to the nearest. Both keep their order. Where the size is unknown, each place is held out with that probability, so a
     /// generator must keep its order from epoch to epoch. Of
     /// [`grouped`](Self::grouped) samples, it holds out whole groups, and otherwise all the rows of an [`id`](super::Csv::id).
     #[allow(clippy::type_complexity)]
