@@ -13,7 +13,8 @@ pub struct Upsample {
 }
 
 impl Upsample {
-    /// Multiplies every spatial size by `factor`, rounding down.
+    /// Multiplies every spatial size by `factor`, rounding down. Where a fraction is lost so that a size stays or doubles,
+    /// PyTorch's nearest element depends on the number of axes, and may be the neighbour of this one.
     pub fn scale_factor(factor: f64) -> Self {
         Self::scale_factors([factor])
     }
