@@ -262,7 +262,9 @@ fn put_back(model: &dyn Field) -> Result<()> {
 /// Only the parameters in `model` can be replaced, so any others of the `chosen` weights would be left behind.
 fn require_unshared(model: &dyn Field, chosen: &[Named]) -> Result<()> {
     let mut inside = HashMap::new();
-    weights(model).iter().for_each(|it| *inside.entry(it.slot.id()).or_insert(0) += 1);
+    parameters(model)
+        .iter()
+        .for_each(|it| *inside.entry(it.param.slot().id()).or_insert(0) += it.param.own_handles());
     for Named { path, param, .. } in chosen {
         ensure!(
             param.handles() <= inside[&param.slot().id()],

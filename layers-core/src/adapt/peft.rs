@@ -257,6 +257,11 @@ fn others(
                 .flat_map(|it| it.paths());
             let expected = Vec::from_iter(factors.chain(all.iter().map(|it| it.path.clone())));
             let hint = did_you_mean(path, expected.iter().map(String::as_str));
+            ensure!(
+                !["weight_g", "weight_u", "weight_v"].contains(&split_last(path).1),
+                Checkpoint,
+                "its `{path}` belongs to a weight or spectral norm; add that to the model first"
+            );
             bail!(Checkpoint, "its `{path}` is no factor or weight of this model{hint}");
         };
         let (wanted, shape) = (slot.shape(), tensor.shape());

@@ -2,6 +2,8 @@
 //!
 //! The parts lie beside the parameter in its cell, as far as paths go, and every walk meets them right after it.
 
+use std::sync::OnceLock;
+
 use super::copy::Copier;
 use super::field::Field;
 use super::history::Source;
@@ -37,9 +39,24 @@ impl Param {
         Self { derived: None, ..self.field_copy(&mut Copier::new(false)) }
     }
 
+    /// A handle that gives the values as they are stored.
+    pub(super) fn stored(&self) -> &Self {
+        let bypassed = || {
+            let mut handle = self.field_copy(&mut Copier::new(false));
+            handle.derived.iter_mut().for_each(|it| it.is_bypassed = true);
+            handle
+        };
+        self.derived.as_ref().map_or(self, |it| it.stored.get_or_init(bypassed))
+    }
+
+    /// How many of the [`handles`](Self::handles) to its weight this accounts for.
+    pub(crate) fn own_handles(&self) -> usize {
+        1 + usize::from(self.derived.as_ref().is_some_and(|it| it.stored.get().is_some()))
+    }
+
     /// Each with its path, for a parameter at `path`.
     pub(crate) fn parts(&self, path: &str) -> Vec<(String, &dyn Field)> {
-        let Some(Derived { rule, params, buffers, modes }) = self.derived.as_deref() else {
+        let Some(Derived { rule, params, buffers, modes, .. }) = self.derived.as_deref() else {
             return Vec::new();
         };
         let (params, buffers) = (params.iter().map(|it| it as _), buffers.iter().map(|it| it as _));
@@ -47,7 +64,7 @@ impl Param {
     }
 
     pub(super) fn parts_mut(&mut self, path: &str) -> Vec<(String, &mut dyn Field)> {
-        let Some(Derived { rule, params, buffers, modes }) = self.derived.as_deref_mut() else {
+        let Some(Derived { rule, params, buffers, modes, .. }) = self.derived.as_deref_mut() else {
             return Vec::new();
         };
         let (params, buffers) = (params.iter_mut().map(|it| it as _), buffers.iter_mut().map(|it| it as _));
@@ -61,7 +78,14 @@ impl Param {
             slot.convert((self.dtype(), self.device()))?;
         }
         params.iter().map(|it| &it.mode).chain(&modes).for_each(|it| it.set(self.mode.state()));
-        let derived = Some(Box::new(Derived { rule, params, buffers, modes }));
+        let derived = Some(Box::new(Derived {
+            rule,
+            params,
+            buffers,
+            modes,
+            is_bypassed: false,
+            stored: OnceLock::new(),
+        }));
         Ok(Self { derived, ..self.underived() })
     }
 
@@ -118,7 +142,14 @@ impl Param {
 impl Derived {
     pub(super) fn copy(&self, copier: &mut Copier) -> Self {
         let (params, buffers) = (self.params.field_copy(copier), self.buffers.field_copy(copier));
-        Self { rule: self.rule, params, buffers, modes: self.modes.field_copy(copier) }
+        Self {
+            rule: self.rule,
+            params,
+            buffers,
+            modes: self.modes.field_copy(copier),
+            is_bypassed: false,
+            stored: OnceLock::new(),
+        }
     }
 
     pub(super) fn build(DerivedNode { rule, parts }: DerivedNode, builder: &mut Builder<'_>) -> Result<Self> {
@@ -138,6 +169,8 @@ impl Derived {
             params: built(params, builder)?,
             buffers: built(buffers, builder)?,
             modes: built(modes, builder)?,
+            is_bypassed: false,
+            stored: OnceLock::new(),
         })
     }
 }

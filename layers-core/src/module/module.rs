@@ -105,8 +105,8 @@ pub trait Module: Field + AsField + CopyAsModule {
         fingerprint(self.as_field())
     }
 
-    /// The parameters by path. A tied one appears once, under its first path. One with LoRA or a norm gives what that
-    /// computes, so take snapshots with [`state_dict`](Self::state_dict).
+    /// The parameters by path. A tied one appears once, under its first path. One with LoRA or a norm gives the values
+    /// that are stored, as in PyTorch, and its layer's own getter gives those that are computed.
     #[doc(alias = "parameters")]
     fn named_parameters(&self) -> IndexMap<String, &Param> {
         whole::named_parameters(self.as_field())

@@ -1,7 +1,7 @@
 //! The two kinds of weight.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::range::require_range;
 use super::rule::Rule;
@@ -47,6 +47,10 @@ pub(super) struct Derived {
     pub(super) params: Vec<Param>,
     pub(super) buffers: Vec<Buffer>,
     pub(super) modes: Vec<Mode>,
+    /// Whether this handle gives the stored values, and not the rule's.
+    pub(super) is_bypassed: bool,
+    /// Such a handle, made when one is first lent.
+    pub(super) stored: OnceLock<Param>,
 }
 
 impl Derived {
@@ -116,7 +120,7 @@ impl Param {
         );
         Recording::meet_parameter();
         let own = if is_known { self.slot.tensor()? } else { Recording::of_other_model(self.slot.tensor()?) };
-        self.derived.iter().try_fold(own, |own, derived| derived.tensor(own))
+        self.derived.iter().filter(|it| !it.is_bypassed).try_fold(own, |own, derived| derived.tensor(own))
     }
 
     /// Replaces the values, here and in every tied handle. The shape must match, and the dtype and device are

@@ -19,7 +19,7 @@ use crate::tensor::Tensor;
 
 #[inline(never)]
 pub(super) fn named_parameters(root: &dyn Field) -> IndexMap<String, &Param> {
-    named(root, |view| if let View::Param(it) = view { Some((it.slot().id(), *it)) } else { None })
+    named(root, |view| if let View::Param(it) = view { Some((it.slot().id(), it.stored())) } else { None })
 }
 
 #[inline(never)]

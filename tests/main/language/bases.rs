@@ -174,12 +174,15 @@ fn a_norm_follows_weights_that_are_drawn_anew() -> Result<()> {
     }];
     for draw in anew {
         draw(&mut model);
-        let weight = model.named_parameters()["up.weight"].tensor()?;
+        let weight = model.submodule::<Linear>("up")?.weight().tensor()?;
         let step = |it: Tensor, _| weight.matmul(&it)?.matmul(&weight)?.normalize(0);
         let largest =
             weight.matmul(&(0..200).try_fold(Tensor::ones([32])?, step)?)?.norm(..)?.item::<f32>()?;
         assert!((0.999..1.1).contains(&largest), "{largest}");
-        assert_close(&model.named_parameters()["head.weight"].tensor()?, &model.state_dict()?["head.weight"]);
+        assert_close(
+            &model.submodule::<Linear>("head")?.weight().tensor()?,
+            &model.state_dict()?["head.weight"],
+        );
     }
     Ok(())
 }
@@ -376,7 +379,7 @@ fn a_lazy_head_blocks_only_what_touches_it() -> Result<()> {
     let mut model = sequential![up: Linear::new(32, 32), act: Tanh, head: Linear::lazy(3)];
     assert_fails(load(&mut model, &base()?, LoadOptions::new()), &["head", "`build`"]);
     load(&mut model, &base()?, LoadOptions::new().ignore("head"))?;
-    assert_close(&model.named_parameters()["up.weight"].tensor()?, &base()?.state_dict()?["up.weight"]);
+    assert_close(&model.submodule::<Linear>("up")?.weight().tensor()?, &base()?.state_dict()?["up.weight"]);
     assert_fails(model.add_lora("**", Lora::new(2)), &["head", "`build`"]);
     assert_fails(model.quantize("**", Quantization::Q8_0), &["head", "`build`"]);
     model.freeze_matching("up")?;

@@ -1,9 +1,9 @@
-//! What is frozen around an adapter, and when that would leave nothing to learn.
+//! What is frozen or trained around an adapter, and when that would leave nothing to learn.
 
 use layers_core::prelude::*;
 
 use super::bases::{base, drawn, load, train};
-use crate::common::assert_fails;
+use crate::common::{assert_fails, values};
 
 #[test]
 fn a_weight_is_as_frozen_after_lora_or_a_norm_as_before() -> Result<()> {
@@ -77,4 +77,23 @@ fn a_new_head_is_not_left_random_by_quantising_the_base() -> Result<()> {
     model.add_lora("up", Lora::new(4))?;
     assert_fails(train(&mut model), &["`head.weight` was neither loaded nor trained"]);
     Ok(())
+}
+
+#[test]
+fn a_penalty_on_the_parameters_takes_them_as_they_are_stored() -> Result<()> {
+    let mut model = base()?;
+    model.freeze_matching("up")?;
+    model.add_lora("up", Lora::new(4))?;
+    model.weight_norm("head")?;
+    let (_, gradients) = model.value_and_grad(|model| {
+        let squares = model.named_parameters().into_values().map(|it| it.tensor()?.square()?.sum(..));
+        Tensor::stack(&squares.collect::<Result<Vec<_>>>()?, 0)?.sum(..)
+    })?;
+    let stored = model.state_dict()?;
+    assert_eq!(gradients.iter().count(), 5);
+    for (path, gradient) in gradients.iter() {
+        assert_eq!(values(gradient), values(&(&stored[path] * 2)?), "{path}");
+    }
+    model.merge_lora()?;
+    model.merge_norms()
 }
