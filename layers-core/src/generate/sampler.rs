@@ -15,6 +15,7 @@ const NAME: &str = "the sampler";
 /// # use layers_core::prelude::*;
 /// let logits = Tensor::from_vec(vec![0_f32, 9.0, 8.0, 1.0], [4])?;
 /// assert_eq!(Sampler::greedy().sample(&logits, &[])?, 1);
+/// assert_eq!(Sampler::greedy().temperature(0.7).probabilities(&logits, &[])?, [(1, 1.0)]);
 /// assert_eq!(Sampler::greedy().repetition_penalty(1.5).sample(&logits, &[1])?, 2);
 /// assert!([1, 2].contains(&Sampler::new().top_k(2).seed(7).sample(&logits, &[])?));
 /// # Ok::<(), Error>(())
@@ -22,6 +23,7 @@ const NAME: &str = "the sampler";
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Sampler {
+    is_greedy: bool,
     temperature: f64,
     top_k: usize,
     top_p: f64,
@@ -33,7 +35,15 @@ pub struct Sampler {
 
 impl Default for Sampler {
     fn default() -> Self {
-        Self { temperature: 1.0, top_k: 0, top_p: 1.0, min_p: 0.0, repetition_penalty: 1.0, generator: None }
+        Self {
+            is_greedy: false,
+            temperature: 1.0,
+            top_k: 0,
+            top_p: 1.0,
+            min_p: 0.0,
+            repetition_penalty: 1.0,
+            generator: None,
+        }
     }
 }
 
@@ -44,9 +54,9 @@ impl Sampler {
         Self::default()
     }
 
-    /// Always takes the likeliest token.
+    /// Always takes the likeliest token, whatever the temperature.
     pub fn greedy() -> Self {
-        Self::new().temperature(0.0)
+        Self { is_greedy: true, ..Self::new() }
     }
 
     /// What the logits are divided by: 1 by default. 0 takes the likeliest token.
@@ -102,7 +112,7 @@ impl Sampler {
         });
         ensure!(largest.is_finite() && !has_nan, Value, NAME => "got logits that are NaN, infinite or all hidden");
         let mut tokens = (0_u32..).zip(logits.iter().copied());
-        if self.temperature == 0.0 {
+        if self.is_greedy || self.temperature == 0.0 {
             return Ok(Vec::from_iter(tokens.find(|it| it.1 == largest).map(|it| (it.0, 1.0))));
         }
         let least = match self.top_k {

@@ -131,10 +131,10 @@ impl Param {
     #[doc(alias = "copy_")]
     pub fn set(&self, tensor: &Tensor) -> Result<()> {
         ensure!(
-            self.derived.is_none(),
+            self.derived.as_ref().is_none_or(|it| it.is_bypassed),
             Value,
-            "the values of a parameter with LoRA or a norm are computed; merge that before you set them, or change the stored \
-             ones with `state_dict` and `load_state_dict`"
+            "the values of a parameter with LoRA or a norm are computed; merge that before you set them, or set the stored \
+             ones, which `named_parameters` gives"
         );
         ensure!(
             !tensor.has_gradient()

@@ -94,6 +94,12 @@ fn a_penalty_on_the_parameters_takes_them_as_they_are_stored() -> Result<()> {
     for (path, gradient) in gradients.iter() {
         assert_eq!(values(gradient), values(&(&stored[path] * 2)?), "{path}");
     }
+    for param in model.named_parameters().values() {
+        param.set(&param.tensor()?.clamp(-0.1, 0.1)?)?;
+    }
+    for (path, clipped) in model.state_dict()? {
+        assert_eq!(values(&clipped), values(&stored[&path].clamp(-0.1, 0.1)?), "{path}");
+    }
     model.merge_lora()?;
     model.merge_norms()
 }
