@@ -89,7 +89,9 @@ fn untied_heads<'a>(all: &'a [Named], cells: &IndexSet<&str>, saved: &HashSet<St
     let is_alone = |it: &&Named| !cells.iter().any(|cell| *cell != it.owner() && cell.ends_with(it.owner()));
     let may_be_tied =
         |it: &&Named| all.iter().any(|other| other.is_embedding() && other.param.shape() == it.param.shape());
-    let plain = all.iter().filter(|it| it.cell == "Linear" && !it.has_lora() && it.param.handles() == 1);
+    let plain = all
+        .iter()
+        .filter(|it| it.cell == "Linear" && !it.has_lora() && it.param.handles() == it.param.own_handles());
     plain.filter(may_be_tied).filter(is_whole).filter(is_alone).map(Named::owner).collect()
 }
 

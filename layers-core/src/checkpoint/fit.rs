@@ -69,17 +69,15 @@ pub(super) fn stage<'a>(
             require_range(&read, dtype, is_param).map_err(named)?;
             let read = converted(read, dtype, options.keep_dtype || slot.quantization().is_some())?;
             let values = slot.fitted(&read).map_err(named)?;
-            let is_changed =
-                || Ok::<_, Error>(frozen::checksum(&slot.values()?)? != frozen::checksum(&values)?);
-            let is_altered = is_partial
-                || altered.contains(key)
-                || (archive.is_snapshot && slot.is_altered())
-                || match own_base.get(&slot.id()) {
-                    Some(true) => is_changed()?,
-                    is_of_base => is_of_base.is_some(),
-                };
-            let is_loaded = slot.history().source == history::Source::Loaded;
-            edits.push(archive.is_snapshot && is_loaded && is_changed()?);
+            let is_of_base = own_base.get(&slot.id()).copied();
+            let may_be_edit = archive.is_snapshot && slot.history().source == history::Source::Loaded;
+            let is_known_altered =
+                is_partial || altered.contains(key) || (archive.is_snapshot && slot.is_altered());
+            let is_changed = (may_be_edit || (is_of_base == Some(true) && !is_known_altered))
+                && frozen::checksum(&slot.values()?)? != frozen::checksum(&values)?;
+            let is_altered =
+                is_known_altered || is_of_base.is_some_and(|is_of_base| is_changed || !is_of_base);
+            edits.push(may_be_edit && is_changed);
             Ok((slot, values, is_altered))
         });
         let mut values: Vec<_> = values.collect::<Result<_>>()?;
