@@ -140,6 +140,13 @@ impl ImageTransform {
         self.steps.iter().any(|it| matches!(it, Step::Normalize { .. }))
     }
 
+    pub(super) fn is_random(&self) -> bool {
+        self.steps.iter().any(|step| match *step {
+            Step::HorizontalFlip(p) | Step::VerticalFlip(p) => p > 0.0 && p < 1.0,
+            _ => matches!(step, Step::RandomCrop(_)),
+        })
+    }
+
     fn then(mut self, step: Step) -> Self {
         self.steps.push(step);
         self

@@ -18,6 +18,7 @@ const MAX_SAMPLES: usize = 1 << 20;
 /// One part of a split or a fold.
 #[derive(Clone, PartialEq)]
 pub(super) struct Cut {
+    pub(super) adaptor: &'static str,
     pub(super) step: String,
     pub(super) is_held: bool,
 }
@@ -237,7 +238,10 @@ impl Seen {
                 require_on_purpose(trained, held)?;
                 continue;
             }
-            trained.0.iter().try_for_each(|trained| require_other_ids(trained, held))?;
+            for trained in &trained.0 {
+                require_other_ids(trained, held)?;
+                require_past_trained(trained, held)?;
+            }
             require_not_seen_before(held, earlier, scales, &|_| true)?;
         }
         Ok(())
@@ -285,6 +289,22 @@ fn require_on_purpose(trained: &Part, held: &Part) -> Result<()> {
         held.source.describe()
     );
     Ok(())
+}
+
+fn require_past_trained(trained: &Part, held: &Part) -> Result<()> {
+    let is_swapped = |(trained, held): &(&Cut, &Cut)| {
+        trained.adaptor == held.adaptor
+            && trained.adaptor.ends_with("_by_time")
+            && trained.is_held
+            && !held.is_held
+    };
+    match trained.source.cuts.iter().zip(&held.source.cuts).find(is_swapped) {
+        Some((Cut { adaptor, .. }, _)) if trained.source.is(&held.source) => bail!(
+            Data,
+            "the model would be trained on the future and validated on the past; `{adaptor}` gives `(train, validation)`, in that order"
+        ),
+        _ => Ok(()),
+    }
 }
 
 /// An id alone shows nothing, as each file may number its rows from 1. A few such rows may be alike by chance.

@@ -10,7 +10,7 @@ use super::digest::Content;
 use super::meaning::Meaning;
 use super::overlap::{Cut, Rows, Source};
 use super::workers::Schedule;
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, ensure};
 
 /// What a step may make true of the items. What holds for one of two datasets holds for their `chain` or `zip`.
 #[derive(Clone, Copy)]
@@ -43,6 +43,8 @@ pub(super) enum Fact {
     UnseenData,
     /// A `transform` has normalised the images.
     Normalized,
+    /// A `transform` changes them at random.
+    Augmented,
     /// Each item is a list of samples, which nothing has stacked.
     Listed,
     /// It stays the last, as it gives their number.
@@ -151,7 +153,9 @@ impl Plan {
         is_held: bool,
         step: fmt::Arguments<'_>,
     ) -> Self {
-        self.sources.iter_mut().for_each(|source| source.cuts.push(Cut { step: step.to_string(), is_held }));
+        self.sources
+            .iter_mut()
+            .for_each(|source| source.cuts.push(Cut { adaptor, step: step.to_string(), is_held }));
         self.moving(adaptor, size, None, step)
     }
 
@@ -249,12 +253,21 @@ impl Plan {
         Some(format!("the order is any `{split}` first, then `{shuffle}`, and then `{filter}` on each part"))
     }
 
-    pub(super) fn require_no_copies(&self, adaptor: &str) -> Result<()> {
-        let Some(cause) = self.cause(Fact::Repeated) else { return Ok(()) };
-        bail!(
+    /// Refuses steps that belong after a split, on the training part.
+    pub(super) fn require_fit_to_split(&self, adaptor: &str) -> Result<()> {
+        if let Some(cause) = self.cause(Fact::Repeated) {
+            bail!(
+                Data,
+                "`{adaptor}` would put copies of a sample in both parts; call `{adaptor}` before `{cause}`"
+            );
+        }
+        ensure!(
+            !self.is(Fact::Augmented),
             Data,
-            "`{adaptor}` would put copies of a sample in both parts; call `{adaptor}` before `{cause}`"
-        )
+            "`{adaptor}` would hold out images that a `transform` crops or flips at random in each epoch; call `{adaptor}` \
+             first, and give each part its own `transform`"
+        );
+        Ok(())
     }
 
     /// Refuses an order that changes, for an `adaptor` that knows samples by their place.

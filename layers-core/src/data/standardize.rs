@@ -6,7 +6,7 @@ use super::overlap::{Rows, Seen};
 use super::plan::{Fact, Plan};
 use super::{Dataset, samples_of};
 use crate::error::{Result, bail, ensure, err};
-use crate::module::PreciseBuffer;
+use crate::module::Statistic;
 use crate::shape::Condition;
 use crate::tensor::{self, Polarity, require};
 use crate::{Buffer, Cell, DType, Device, Forward, Init, Tensor, Tensors};
@@ -30,10 +30,10 @@ use crate::{Buffer, Cell, DType, Device, Forward, Init, Tensor, Tensors};
 pub struct Standardize {
     num_features: usize,
     axis: isize,
-    mean: PreciseBuffer,
+    mean: Statistic,
     /// What `f32` cannot hold of the mean, which matters for the likes of timestamps.
-    mean_rest: PreciseBuffer,
-    std: PreciseBuffer,
+    mean_rest: Statistic,
+    std: Statistic,
     /// It has the layer's dtype, which the statistics do not follow below `f32`.
     unit: Buffer,
     #[cell(skip, default)]
@@ -44,10 +44,10 @@ const AS_COLUMN: &str = "give a single feature an axis of its own with `unsqueez
 
 #[located]
 impl Standardize {
-    /// A layer that changes nothing until its weights are loaded.
+    /// A layer to load weights into. Until then, a call on data is an error.
     pub fn new(num_features: usize) -> Self {
         let [mean, mean_rest, std] = [Init::zeros(), Init::zeros(), Init::ones()]
-            .map(|init| PreciseBuffer(Buffer::new([num_features], init)));
+            .map(|init| Statistic(Buffer::new([num_features], init)));
         Self {
             num_features,
             axis: -1,
@@ -163,7 +163,7 @@ impl Standardize {
         }
         let buffer = |of: &dyn Fn(&Moments) -> f32| {
             Buffer::from_tensor(&Tensor::from_vec(features.iter().map(of).collect(), [features.len()])?)
-                .map(PreciseBuffer)
+                .map(Statistic)
         };
         Ok(Self {
             num_features: features.len(),
@@ -210,6 +210,11 @@ impl Standardize {
             err!(Shape, "it expects {num_features} features on axis {axis}, but its input is {}", x.shape())
         };
         require(Condition::equal(x.dim(axis)?, num_features), misfit)?;
+        ensure!(
+            x.is_symbolic() || !self.std.0.slot().is_as_drawn(),
+            Value,
+            "it has no statistics, and would scale nothing; make it with `Standardize::fit`, or load its weights"
+        );
         let shaped = |buffer: &Buffer| (axis..-1).try_fold(buffer.tensor()?, |it, _| it.unsqueeze(-1));
         Ok([shaped(&self.mean.0)?, shaped(&self.mean_rest.0)?, shaped(&self.std.0)?])
     }

@@ -2,7 +2,7 @@
 
 use super::Reduction;
 use crate::error::{ensure, err};
-use crate::tensor::{advice, same_float, unify_all};
+use crate::tensor::{Scale, advice, same_float, unify_all};
 use crate::{Buffer, DType, Result, Tensor};
 
 loss! {
@@ -28,6 +28,7 @@ impl CrossEntropyLoss {
         let (reduction, smoothing) = (Reduction::named(NAME, &self.reduction)?, self.label_smoothing);
         ensure!((0.0..=1.0).contains(&smoothing), Value, NAME => "needs a label_smoothing from 0 to 1, but got {smoothing}");
         let (dtype, classes) = (same_float(NAME, &[logits])?, Classes::of(NAME, logits, &self.weight)?);
+        logits.expect_scale(NAME, "input", Scale::ClassLogits)?;
         // Where the loss has two terms, halves are widened first, so that their gradient is rounded once.
         let logits = &logits.to_dtype(if smoothing == 0.0 { dtype } else { dtype.for_sums() })?;
         let log_p = || logits.to_dtype(dtype.for_sums())?.log_softmax(classes.axis);
@@ -45,6 +46,7 @@ impl CrossEntropyLoss {
             };
             unify_all(&logits.shape(), &labels.shape(), misfit)?;
             logits.expect_classes_second(NAME, labels)?;
+            labels.expect_scale(NAME, "target", Scale::Probabilities)?;
             // A contrastive loss has as many classes as samples, and its last batch may have one.
             ensure!(!logits.dim(classes.axis)?.is(1) || logits.dim(0)?.is(1), Shape, NAME =>
                 "has one class in {}, so it is always 0; for one logit a sample, use `binary_cross_entropy_with_logits`", logits.shape());
@@ -81,6 +83,10 @@ impl NllLoss {
         let (x, dtype) = (log_probabilities, same_float(NAME, &[log_probabilities])?);
         let classes = Classes::of(NAME, x, &self.weight)?;
         let labels = Labels::of(NAME, x, labels, self.ignore_index, &classes)?;
+        // Without a reduction, it is a usual way to pick each label's element of anything.
+        if reduction != Reduction::None {
+            x.expect_scale(NAME, "input", Scale::LogProbabilities)?;
+        }
         let picked = x.gather(classes.axis, &labels.kept.unsqueeze(classes.axis)?)?.squeeze(classes.axis)?;
         labels.reduce(labels.weighted((-picked.to_dtype(dtype.for_sums())?)?)?, reduction)?.to_dtype(dtype)
     }

@@ -161,5 +161,9 @@ fn paired(
     unify_all(&input.shape(), &target.shape(), misfit)?;
     ensure!(target.dtype() == dtype, DType, name =>
         "got {dtype} input with a target of {}; {}", target.dtype(), advice::convert("the target", dtype));
-    input.widened(name, |input| formula(input, &target.to_dtype(input.dtype())?))
+    let loss = input.widened(name, |input| formula(input, &target.to_dtype(input.dtype())?))?;
+    if loss.ndims() == 0 {
+        target.expect_no_padding(name, || input.bare().ne(target.bare()))?;
+    }
+    Ok(loss)
 }

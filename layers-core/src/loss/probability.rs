@@ -2,7 +2,7 @@
 
 use super::{Reduction, paired};
 use crate::error::{ensure, err};
-use crate::tensor::{one_of, pointwise};
+use crate::tensor::{Scale, one_of, pointwise};
 use crate::{Buffer, Result, Tensor};
 
 loss! {
@@ -21,7 +21,9 @@ loss! {
 impl BceWithLogitsLoss {
     pub(super) fn loss(&self, logits: &Tensor, target: &Tensor) -> Result<Tensor> {
         const NAME: &str = "binary_cross_entropy_with_logits";
-        paired(NAME, logits, target, |x, y| {
+        paired(NAME, logits, &masked_by(target, &self.weight), |x, y| {
+            x.expect_scale(NAME, "input", Scale::BinaryLogits)?;
+            y.expect_scale(NAME, "target", Scale::Probabilities)?;
             let positive = weighted(NAME, y.clone(), &self.pos_weight)?;
             let losses = pointwise!(NAME, [x, y, positive] => |x, y, positive| {
                 // `softplus(x)` and `softplus(-x)` share this term. Unlike `abs`, a choice keeps the curvature at 0.
@@ -50,7 +52,7 @@ impl BceLoss {
     fn loss(&self, probabilities: &Tensor, target: &Tensor) -> Result<Tensor> {
         const NAME: &str = "binary_cross_entropy";
         const LEAST_VARIANCE: f64 = 1e-12;
-        paired(NAME, probabilities, target, |x, y| {
+        paired(NAME, probabilities, &masked_by(target, &self.weight), |x, y| {
             for (role, values) in [("input", x), ("target", y)].into_iter().filter(|it| !it.1.is_symbolic()) {
                 let values = values.detach();
                 let is_within = values.numel().is(0)
@@ -94,6 +96,12 @@ impl KlDivLoss {
         let choices = [&Reduction::CHOICES[..], &[("batchmean", Reduction::Sum)]].concat();
         let reduction = one_of(NAME, "reduction", &self.reduction, &choices)?;
         paired(NAME, input, target, |x, y| {
+            x.expect_scale(NAME, "input", Scale::LogProbabilities)?;
+            y.expect_scale(
+                NAME,
+                "target",
+                if self.log_target { Scale::LogProbabilities } else { Scale::Probabilities },
+            )?;
             let losses = if self.log_target {
                 pointwise!(NAME, [x, y] => |x, y| y.exp()? * (y - x))
             } else {
@@ -103,6 +111,11 @@ impl KlDivLoss {
             if self.reduction == "batchmean" && x.ndims() > 0 { loss / x.dim(0)? } else { Ok(loss) }
         })
     }
+}
+
+/// A weight for each element is a usual way to leave padding out.
+fn masked_by(target: &Tensor, weight: &Option<Buffer>) -> Tensor {
+    if weight.is_some() { target.unpadded() } else { target.clone() }
 }
 
 fn weighted(name: &'static str, losses: Tensor, weight: &Option<Buffer>) -> Result<Tensor> {

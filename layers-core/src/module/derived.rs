@@ -114,7 +114,21 @@ impl Param {
         let Some(rule) = self.rule().filter(|it| !it.is_lora()) else { return };
         // What keeps the values from being drawn does so again at their next use, which can report it.
         let start = self.slot.values().and_then(|own| rule.start(&own));
-        self.part_slots().zip(start.unwrap_or_default()).for_each(|(slot, values)| _ = slot.set(&values));
+        let start = start.unwrap_or_default();
+        self.part_slots().zip(&start).for_each(|(slot, values)| _ = slot.set(values));
+        if let (Rule::WeightNorm, [lengths]) = (rule, &start[..]) {
+            _ = self.direct_empty_rows(lengths);
+        }
+    }
+
+    /// Weight norm would divide a row of zeros by zero. With its length of 0, any direction gives the same weight.
+    fn direct_empty_rows(&self, lengths: &Tensor) -> Result<()> {
+        let is_empty = lengths.eq(0)?;
+        if !is_empty.any(..)?.item::<bool>()? {
+            return Ok(());
+        }
+        let own = self.slot.values()?;
+        self.slot.set(&is_empty.where_cond(&Tensor::randn(own.shape())?.like(&own)?, &own)?)
     }
 
     /// Puts its norm in evaluation.

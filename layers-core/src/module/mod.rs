@@ -93,7 +93,7 @@ pub(crate) use mode::{PREDICTING, Predicting};
 pub use module::{Forward, Module};
 pub(crate) use observe::{Call, Observer, observe};
 pub(crate) use old_paths::OldPaths;
-pub(crate) use param::PreciseBuffer;
+pub(crate) use param::Statistic;
 pub use param::{Buffer, Param};
 pub(crate) use pattern::Pattern;
 pub use recompute::Recompute;

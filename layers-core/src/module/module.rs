@@ -170,7 +170,7 @@ pub trait Module: Field + AsField + CopyAsModule {
     /// Freezes the weights whose path, or whose cell's path, matches `pattern`.
     ///
     /// In a pattern `*` is any text within one part of the path, and `**` is any number of parts:
-    /// `layer1`, `blocks.*.attn`, `**.bias`. It is an error if nothing matches.
+    /// `layer1`, `blocks.*.attn`, `**.bias`. The parts of a weight's norm go with it. It is an error if nothing matches.
     fn freeze_matching(&mut self, pattern: &str) -> Result<()> {
         surgery::set_frozen_matching(self.as_field(), pattern, true)
     }
@@ -181,7 +181,7 @@ pub trait Module: Field + AsField + CopyAsModule {
     }
 
     /// Draws every parameter and buffer anew from the [`Init`](super::Init) that it was made with. One made
-    /// from a tensor keeps its values.
+    /// from a tensor keeps its values, and so does a `Standardize`.
     fn reset_parameters(&mut self) {
         whole::reset_parameters(self.as_field());
     }

@@ -71,8 +71,8 @@ pub struct Buffer {
     pub(super) slot: Arc<Slot>,
 }
 
-/// A buffer that `set_dtype` does not take below `f32`, as a half type would spoil it.
-pub(crate) struct PreciseBuffer(pub(crate) Buffer);
+/// A buffer that describes the data. `reset_parameters` keeps it, and `set_dtype` does not take it below `f32`.
+pub(crate) struct Statistic(pub(crate) Buffer);
 
 #[located]
 impl Param {

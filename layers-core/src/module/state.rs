@@ -8,7 +8,7 @@ use super::node::{Node, NodeId};
 use super::param::Derived;
 use super::rebuild::Builder;
 use super::syntax::{Form, Syntax};
-use super::{Buffer, InitArgs, LazySize, Mode, Module, Param, PreciseBuffer};
+use super::{Buffer, InitArgs, LazySize, Mode, Module, Param, Statistic};
 use crate::error::{Error, Result};
 use crate::tensor::RandomStream;
 
@@ -62,7 +62,7 @@ impl Field for Buffer {
 }
 
 #[diagnostic::do_not_recommend]
-impl Field for PreciseBuffer {
+impl Field for Statistic {
     fn field_view(&self) -> View<'_> {
         self.0.field_view()
     }

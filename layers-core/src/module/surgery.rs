@@ -1,6 +1,7 @@
 //! Editing a model by path, type or pattern.
 
 use std::any::Any;
+use std::collections::HashSet;
 
 use super::describe::describe_briefly;
 use super::field::{Field, View};
@@ -36,13 +37,17 @@ pub(super) fn set_frozen(model: &dyn Field, is_chosen: &dyn Fn(&str) -> bool, fr
 
 pub(super) fn set_frozen_matching(model: &dyn Field, pattern: &str, frozen: bool) -> Result<()> {
     let (pattern, weights) = (Pattern::new(pattern), walk::weights(model));
-    if !weights.iter().any(|weight| pattern.covers(&weight.path)) {
+    let meant = || weights.iter().filter(|it| it.is_meant_by(&pattern));
+    let paths: HashSet<_> = meant().map(|it| it.path.as_str()).collect();
+    if paths.is_empty() {
         return Err(pattern.unmatched("weight", weights.iter().flat_map(|weight| with_parents(&weight.path))));
     }
-    set_frozen(model, &|path| pattern.covers(path), frozen);
+    set_frozen(model, &|path| paths.contains(path) || pattern.covers(path), frozen);
     if !frozen {
-        let paths = weights.into_iter().filter(|it| it.is_param).map(|it| it.path);
-        super::modes::thaw_beside(model, &Vec::from_iter(paths.filter(|it| pattern.covers(it))));
+        super::modes::thaw_beside(
+            model,
+            &Vec::from_iter(meant().filter(|it| it.is_param).map(|it| it.path.clone())),
+        );
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use super::field::{CellView, Field, Part, View};
 use super::info::Kind;
 use super::lazy::LazySize;
 use super::path::{below, join};
-use super::{Param, Slot};
+use super::{Param, Pattern, Slot};
 use crate::error::{Result, ensure};
 
 /// The parts that may hold weights or cells, each with its part of a path. That is empty for the content
@@ -87,6 +87,16 @@ pub(crate) struct Weight<'a> {
     pub(crate) is_param: bool,
     /// Whether an earlier name is tied to this one.
     pub(crate) is_alias: bool,
+    /// Whether it is a part of a weight or spectral norm, whose path is its weight's with `_g` or the like.
+    is_of_norm: bool,
+}
+
+impl Weight<'_> {
+    /// Whether `pattern` covers it, or the weight whose norm it is a part of.
+    pub(crate) fn is_meant_by(&self, pattern: &Pattern) -> bool {
+        let whole = self.path.rsplit_once('_').filter(|_| self.is_of_norm);
+        pattern.covers(&self.path) || whole.is_some_and(|(path, _)| pattern.matches(path))
+    }
 }
 
 pub(super) fn slot_in<'a>(view: &View<'a>) -> Option<&'a Slot> {
@@ -99,11 +109,22 @@ pub(super) fn slot_in<'a>(view: &View<'a>) -> Option<&'a Slot> {
 
 /// Every parameter and buffer under every name, in order.
 pub(crate) fn weights(root: &dyn Field) -> Vec<Weight<'_>> {
-    let (mut found, mut seen) = (Vec::new(), HashSet::new());
+    let (mut found, mut seen, mut of_norms) = (Vec::new(), HashSet::new(), HashSet::new());
     walk(root, &mut |path, _, view| {
         let Some(slot) = slot_in(view) else { return };
-        let is_param = matches!(view, View::Param(_));
-        found.push(Weight { path: path.to_owned(), slot, is_param, is_alias: !seen.insert(slot.id()) });
+        if let View::Param(param) = view
+            && param.rule().is_some_and(|it| !it.is_lora())
+        {
+            of_norms.extend(param.part_slots().map(Slot::id));
+        }
+        let (is_param, is_of_norm) = (matches!(view, View::Param(_)), of_norms.contains(&slot.id()));
+        found.push(Weight {
+            path: path.to_owned(),
+            slot,
+            is_param,
+            is_alias: !seen.insert(slot.id()),
+            is_of_norm,
+        });
     });
     found
 }

@@ -12,7 +12,7 @@ use super::build::require_built;
 use super::field::{Field, View};
 use super::path::join;
 use super::walk::{Weight, keyed_weights, walk, weights};
-use super::{Buffer, DerivedBuffer, Param, PreciseBuffer, Slot};
+use super::{Buffer, DerivedBuffer, Param, Slot, Statistic};
 use crate::device::{DType, Device};
 use crate::error::{Result, bail, ensure};
 use crate::tensor::Tensor;
@@ -88,8 +88,19 @@ pub(crate) fn require_no_lost_weights(model: &dyn Field) -> Result<()> {
 
 #[inline(never)]
 pub(super) fn reset_parameters(root: &dyn Field) {
-    weights(root).iter().filter(|it| !it.is_alias).for_each(|it| it.slot.reset(None));
+    let statistics = statistics(root);
+    let drawn = weights(root).into_iter().filter(|it| !it.is_alias && !statistics.contains(&it.slot.id()));
+    drawn.for_each(|it| it.slot.reset(None));
     named_parameters(root).into_values().for_each(Param::restart_norm);
+}
+
+/// The ids of the [`Statistic`]s.
+fn statistics(root: &dyn Field) -> Vec<u64> {
+    let mut ids = Vec::new();
+    walk(root, &mut |_, field, _| {
+        ids.extend((field as &dyn Any).downcast_ref::<Statistic>().map(|it| it.0.slot.id()));
+    });
+    ids
 }
 
 #[inline(never)]
@@ -104,10 +115,7 @@ pub(super) fn reseed(root: &dyn Field, seed: u64) {
 #[inline(never)]
 pub(super) fn set_dtype(root: &dyn Field, dtype: DType) -> Result<()> {
     ensure!(dtype.is_float(), DType, "a model's weights must be floats, and cannot be converted to {dtype}");
-    let mut precise = Vec::new();
-    walk(root, &mut |_, field, _| {
-        precise.extend((field as &dyn Any).downcast_ref::<PreciseBuffer>().map(|it| it.0.slot.id()));
-    });
+    let precise = statistics(root);
     let target = |slot: &Slot| {
         let dtype = if dtype != DType::F64 && precise.contains(&slot.id()) { DType::F32 } else { dtype };
         (if slot.dtype().is_float() { dtype } else { slot.dtype() }, slot.device())

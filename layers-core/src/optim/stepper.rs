@@ -286,7 +286,7 @@ impl Stepper {
             not_negative(&name, "weight_decay", weight_decay.unwrap_or_default())?;
             let pattern = Pattern::new(text);
             let members: HashSet<_> =
-                parameters.iter().filter(|it| pattern.covers(&it.path)).map(|it| it.slot.id()).collect();
+                parameters.iter().filter(|it| it.is_meant_by(&pattern)).map(|it| it.slot.id()).collect();
             if members.is_empty() {
                 let paths = parameters.iter().map(|it| it.path.as_str());
                 return Err(pattern.unmatched("parameter", paths).context("a parameter group"));

@@ -82,7 +82,7 @@ pub(crate) use formula::{
     times_nothing_was_found,
 };
 pub(crate) use graph::{Graph, IndexRange, Node, record};
-pub(crate) use hints::{Miscount, Polarity};
+pub(crate) use hints::{Miscount, Polarity, Scale};
 pub(crate) use lazy::LowRank;
 pub(crate) use op::Op;
 pub use operand::Operand;

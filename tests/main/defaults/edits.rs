@@ -153,3 +153,44 @@ fn a_residual_cell_does_not_broadcast() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_pattern_for_a_weight_covers_its_norm() -> Result<()> {
+    let (x, mut model) = (Tensor::randn([4, 3])?, sequential![a: Linear::new(3, 3), b: Linear::new(3, 1)]);
+    model.weight_norm("a")?;
+    let weight = |model: &Sequential| model.submodule::<Linear>("a")?.weight().tensor()?.to_vec::<f32>();
+    let (before, loss) = (weight(&model)?, |model: &Sequential| model.call(&x)?.sum(..));
+    Sgd::new(0.1).group(ParamGroup::new("a.weight").lr(0.0)).step_with(&mut model, loss)?;
+    assert_eq!(weight(&model)?, before);
+    model.freeze_matching("a.weight")?;
+    Sgd::new(0.1).step_with(&mut model, loss)?;
+    assert_eq!(weight(&model)?, before);
+    model.unfreeze_matching("**.weight")?;
+    assert!(model.named_parameters().values().all(|it| !it.is_frozen()));
+    Ok(())
+}
+
+#[test]
+fn a_standardize_has_the_statistics_of_data_or_does_not_run() -> Result<()> {
+    let x = Tensor::from_vec(vec![1_f32, 5.0], [2, 1])?;
+    let (fitted, mut new) = (Standardize::fit(&InMemory::new([x.clone()]))?, Standardize::new(1));
+    assert_fails(new.call(&x), &["no statistics", "`Standardize::fit`"]);
+    assert_fails(new.duplicate().inverse(&x), &["no statistics"]);
+    new.load_state_dict(&fitted.state_dict()?)?;
+    for mut scale in [new.duplicate(), Standardize::from_bytes(&new.to_bytes()?)?, new, fitted] {
+        scale.reset_parameters();
+        assert_eq!(scale.call(&x)?.to_vec::<f32>()?, [-1.0, 1.0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_weight_under_weight_norm_can_start_from_zeros() -> Result<()> {
+    let (x, mut layer) = (Tensor::ones([1, 3])?, Linear::new(3, 2).bias(false));
+    layer.weight_norm("weight")?;
+    layer.weight().fill(Init::zeros());
+    assert_eq!(layer.call(&x)?.to_vec::<f32>()?, [0.0; 2]);
+    Sgd::new(0.1).step_with(&mut layer, |layer| layer.call(&x)?.sum(..))?;
+    assert!(layer.call(&x)?.lt(0)?.all(..)?.item::<bool>()?);
+    Ok(())
+}

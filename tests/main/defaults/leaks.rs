@@ -152,3 +152,28 @@ fn shards_of_shuffled_data_are_no_split() -> Result<()> {
     assert_fails(fit(shard(0), shard(1)), &["other samples in each epoch", "`split`"]);
     fit(data.clone().shard(2, 0).shuffle(0), data.clone().shard(2, 1))
 }
+
+#[test]
+fn a_trainer_refuses_the_parts_of_a_split_by_time_swapped() -> Result<()> {
+    let x = Tensor::randn([20, 1])?;
+    let data = from_tensors(&x, &x)?;
+    for (past, future) in [data.clone().split_by_time(0.3)?, data.clone().folds_by_time(2)?.remove(1)] {
+        assert_fails(fit(future.clone(), past.clone()), &["trained on the future", "`(train, validation)`"]);
+        fit(past, future)?;
+    }
+    let (rest, held) = data.split(0.8, 0)?;
+    fit(held, rest)
+}
+
+#[test]
+fn held_out_images_are_not_augmented_by_accident() -> Result<()> {
+    let images = from_tensors(&Tensor::rand([6, 1, 4, 4])?, &Tensor::zeros([6])?)?;
+    let with = |steps| images.clone().transform(steps, 0);
+    for steps in [ImageTransform::new().random_crop(2, 2), ImageTransform::new().random_vertical_flip(0.5)] {
+        assert_fails(with(steps.clone()).split(0.5, 0), &["at random", "call `split` first"]);
+        assert_fails(with(steps).folds(2, 0), &["at random", "call `folds` first"]);
+    }
+    let fixed = ImageTransform::new().center_crop(2, 2).random_horizontal_flip(1.0);
+    assert_eq!(with(fixed).split(0.5, 0)?.1.size(), Some(3));
+    Ok(())
+}

@@ -10,6 +10,7 @@ mod kept_files;
 mod leaks;
 mod loading;
 mod loops;
+mod loss_inputs;
 mod modes;
 mod pipelines;
 mod plain_numbers;

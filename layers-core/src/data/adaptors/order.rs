@@ -63,7 +63,7 @@ pub(in crate::data) fn split<D: Dataset + 'static>(
     );
     let first = samples_of(&input, 0)?;
     first.plan.require_fixed_order("split")?;
-    first.plan.require_no_copies("split")?;
+    first.plan.require_fit_to_split("split")?;
     let overlaps = first.plan.is(Fact::Overlapping) && !first.plan.is(Fact::Grouped);
     if first.plan.has_relatives() && !overlaps && fraction > 0.0 && fraction < 1.0 {
         return Ok(parts(input, Scheme::Groups { fraction, seed })?.remove(0).into());

@@ -28,7 +28,7 @@ pub(in crate::data) enum Scheme {
 
 pub(in crate::data) fn parts<D: Dataset + 'static>(input: D, scheme: Scheme) -> Result<Vec<Parts<D::Item>>> {
     let (adaptor, first) = (scheme.adaptor(), samples_of(&input, 0)?);
-    first.plan.require_no_copies(adaptor)?;
+    first.plan.require_fit_to_split(adaptor)?;
     let (places, _) = first.places(adaptor)?;
     let size = places.len();
     let cuts = Arc::new(Cuts::new(scheme, places, &first.plan)?);

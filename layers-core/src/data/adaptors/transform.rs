@@ -61,9 +61,10 @@ pub(in crate::data) fn images<L: Tensors + Send + 'static>(
     steps: ImageTransform,
     seed: u64,
 ) -> Pipeline<(Tensor, L)> {
-    let normalizes = steps.normalizes();
+    let (normalizes, is_random) = (steps.normalizes(), steps.is_random());
     let input = Pipeline::adapt("Transform", input, move |samples, _| {
-        Ok(Samples { plan: samples.plan.with_if(normalizes, Fact::Normalized, "transform"), ..samples })
+        let plan = samples.plan.with_if(normalizes, Fact::Normalized, "transform");
+        Ok(Samples { plan: plan.with_if(is_random, Fact::Augmented, "transform"), ..samples })
     });
     map_seeded("Transform", input, seed, false, move |(image, label), random| {
         let (image, moves) = steps.apply_noting(&image, random)?;

@@ -8,11 +8,13 @@ mod features;
 mod padding;
 mod polarity;
 mod positions;
+mod scale;
 
 use std::sync::Arc;
 
 pub(crate) use polarity::Polarity;
 pub(crate) use positions::Miscount;
+pub(crate) use scale::Scale;
 
 use super::{Op, Tensor};
 use crate::device::Device;
@@ -26,6 +28,7 @@ pub(super) struct Hints {
     columns: Option<columns::Columns>,
     has_features_last: bool,
     positions: Option<positions::Positions>,
+    maker: Option<scale::Maker>,
 }
 
 impl Hints {
@@ -35,6 +38,7 @@ impl Hints {
             && self.columns.is_none()
             && !self.has_features_last
             && self.positions.is_none()
+            && self.maker.is_none()
     }
 }
 
@@ -47,6 +51,7 @@ impl Tensor {
             columns: columns::after(op, inputs, &self),
             has_features_last: features::after(op, inputs, &self),
             positions: positions::after(op, inputs, &self),
+            maker: scale::after(op, inputs),
         };
         Ok(self.with_hints(hints))
     }

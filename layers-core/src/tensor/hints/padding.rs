@@ -1,10 +1,10 @@
-//! Where the padding is in a padded batch of numbers, which may be labels.
+//! Where the padding is in a padded batch of numbers, which may be labels or targets.
 //!
 //! No value tells a padded 0 from the class 0, so such a tensor remembers its mask.
 
-use super::Polarity;
+use super::{Hints, Polarity};
 use crate::device::DType;
-use crate::error::{Result, ensure};
+use crate::error::{Result, bail, ensure};
 use crate::tensor::{Op, Tensor};
 
 /// The mask for the `output` of `op`, if `op` only moves, converts, joins or chooses elements.
@@ -62,7 +62,12 @@ impl Tensor {
         self
     }
 
-    /// Fails if these labels have padding at a place where `counted` gives a weight other than 0.
+    /// This, for a use that deals with its padding.
+    pub(crate) fn unpadded(&self) -> Self {
+        self.clone().with_hints(Hints { data_mask: None, ..self.0.hints.clone() })
+    }
+
+    /// Fails if these labels or targets have padding at a place where `counted` gives a weight other than 0.
     pub(crate) fn expect_no_padding(
         &self,
         name: &'static str,
@@ -70,9 +75,14 @@ impl Tensor {
     ) -> Result<()> {
         let Some(mask) = &self.0.hints.data_mask else { return Ok(()) };
         let counted = counted()?.bare().masked_fill(mask, 0)?;
-        ensure!(counted.is_symbolic() || !counted.any(..)?.item::<bool>()?, Value, name =>
+        if counted.is_symbolic() || !counted.any(..)?.item::<bool>()? {
+            return Ok(());
+        }
+        ensure!(self.dtype().is_float(), Value, name =>
             "would score the padding of its labels as a class; leave it out with \
              `labels.masked_fill(&padded.mask().logical_not()?, -100)?`");
-        Ok(())
+        bail!(Value, name =>
+            "would score the padding of its target; take the losses of `reduction(\"none\")`, multiply them by the \
+             batch's `mask()`, and divide their sum by that of the mask")
     }
 }

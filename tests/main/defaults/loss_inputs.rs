@@ -1,0 +1,55 @@
+//! Losses that are given values of another meaning than theirs.
+
+use layers_core::prelude::*;
+
+use crate::common::{as_f64, assert_fails, assert_near};
+
+#[test]
+fn a_loss_refuses_values_on_another_scale() -> Result<()> {
+    let logits = Tensor::randn([2, 2, 3])?.apply(&Linear::new(3, 3))?.flatten(0, 1)?;
+    let (p, log_p, labels) = (logits.softmax(-1)?, logits.log_softmax(-1)?, Tensor::arange(4)?.clamp(0, 2)?);
+    assert_fails(cross_entropy(&p, &labels), &["expects logits", "leave it out"]);
+    assert_fails(cross_entropy(&logits, &logits.detach()), &["probabilities as its target", "`softmax`"]);
+    assert_fails(nll_loss(&p, &labels), &["`log_softmax` in its place"]);
+    assert_fails(nll_loss(&logits, &labels), &["a linear layer", "call `log_softmax`"]);
+    assert_fails(kl_div(&p, &p), &["log-probabilities as its input"]);
+    assert_fails(kl_div(&log_p, &log_p), &["probabilities as its target"]);
+    assert_fails(KlDivLoss::new().log_target(true).call(&(log_p.clone(), p.clone())), &["as its target"]);
+    let twice = binary_cross_entropy_with_logits(&logits.sigmoid()?.unsqueeze(0)?, &p.unsqueeze(0)?);
+    assert_fails(twice, &["use `binary_cross_entropy`"]);
+    let (targets, lengths) = (Tensor::arange(2)?.narrow(0, 1, 1)?, Tensor::arange(2)?.narrow(0, 1, 1)?);
+    assert_fails(
+        ctc_loss(&p.unsqueeze(0)?, &targets.unsqueeze(0)?, &lengths, &lengths),
+        &["log-probabilities"],
+    );
+
+    let expected = as_f64(&cross_entropy(&logits, &labels)?);
+    let picked = (-NllLoss::new().reduction("none").call(&(p.clone(), labels.clone()))?)?;
+    for loss in [
+        cross_entropy(&p.log()?, &labels)?,
+        cross_entropy(&log_p, &labels)?,
+        nll_loss(&log_p, &labels)?,
+        (-picked.log()?.mean(..)?)?,
+    ] {
+        assert_near("the loss", &as_f64(&loss), &expected, 1e-5);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_padding_of_a_target_is_not_scored() -> Result<()> {
+    let padded =
+        InMemory::new([Tensor::ones([3])?, Tensor::ones([1])?]).batch(2).collate_padded(0.0).next()?;
+    let (padded, x) = (padded.expect("a batch"), (Tensor::ones([2, 3])? * 0.5)?);
+    let (y, mask) = (padded.values(), padded.mask().to_dtype(DType::F32)?);
+    for loss in [mse_loss, l1_loss, huber_loss, binary_cross_entropy, binary_cross_entropy_with_logits] {
+        assert_fails(loss(&x, y), &["the padding of its target", "`mask()`"]);
+        loss(&x.narrow(1, 0, 1)?, &y.narrow(1, 0, 1)?)?;
+    }
+    let losses = MseLoss::new().reduction("none").call(&(x.clone(), y.clone()))?;
+    assert_eq!(((losses * &mask)?.sum(..)? / mask.sum(..)?)?.item::<f32>()?, 0.25);
+    assert_eq!(MseLoss::new().reduction("sum").call(&((&x * &mask)?, y.clone()))?.item::<f32>()?, 1.0);
+    let weighted = BceLoss::new().reduction("sum").weight(&mask)?.call(&(x, y.clone()))?;
+    assert_near("the weighted loss", &as_f64(&weighted), &[4.0 * 2_f64.ln()], 1e-6);
+    Ok(())
+}
