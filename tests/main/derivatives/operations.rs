@@ -133,9 +133,10 @@ fn of_shares(loss: impl Forward<(Tensor, Tensor)>) -> Case {
     cell(loss, TWINS, |loss, x| loss.call(&(x[0].sigmoid()?, x[1].sigmoid()?)))
 }
 
+/// The input is the logarithm of a share, and the target is a share.
 #[track_caller]
-fn of_logarithms(loss: impl Forward<(Tensor, Tensor)>, target: fn(&Tensor) -> Result<Tensor>) -> Case {
-    cell(loss, TWINS, move |loss, x| loss.call(&(x[0].log_sigmoid()?, target(&x[1])?)))
+fn of_logarithms(loss: impl Forward<(Tensor, Tensor)>) -> Case {
+    cell(loss, TWINS, |loss, x| loss.call(&(x[0].log_sigmoid()?, x[1].sigmoid()?)))
 }
 
 #[test]
@@ -155,9 +156,11 @@ fn of_losses() -> Result<()> {
         function(TWINS, |x| binary_cross_entropy_with_logits(&x[0], &x[1].sigmoid()?)),
         of_shares(MseLoss::new().reduction("sum")),
         of_shares(BceLoss::new()),
-        of_logarithms(BceWithLogitsLoss::new().reduction("none").pos_weight(&weight)?, Tensor::sigmoid),
-        of_logarithms(KlDivLoss::new().reduction("batchmean"), Tensor::sigmoid),
-        of_logarithms(KlDivLoss::new().log_target(true), Tensor::log_sigmoid),
+        of_logarithms(BceWithLogitsLoss::new().reduction("none").pos_weight(&weight)?),
+        of_logarithms(KlDivLoss::new().reduction("batchmean")),
+        cell(KlDivLoss::new().log_target(true), TWINS, |loss, x| {
+            loss.call(&(x[0].log_sigmoid()?, x[1].log_sigmoid()?))
+        }),
     ]);
     Ok(())
 }
