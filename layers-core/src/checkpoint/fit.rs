@@ -175,11 +175,13 @@ fn sources<'a>(
         let (method, pattern, what) = match rule {
             Rule::Ignore(pattern) => {
                 let count = sources.len() + others.len();
-                ignored.extend(sources.extract_if(.., |(key, _)| pattern.covers(key)));
+                let meant: HashSet<_> =
+                    weights.iter().filter(|it| it.is_meant_by(pattern)).map(|it| &it.path).collect();
+                ignored.extend(sources.extract_if(.., |(key, _)| pattern.covers(key) || meant.contains(key)));
                 others.retain(|(key, _)| !pattern.covers(key));
                 let is_of_file = sources.len() + others.len() < count;
                 of_model.extend((!is_of_file).then_some(pattern));
-                matched = is_of_file || weights.iter().any(|it| pattern.covers(&it.path));
+                matched = is_of_file || !meant.is_empty();
                 ("ignore", pattern.as_str(), "key of the file or the model")
             }
             Rule::Rename { from, to, must_match } => {

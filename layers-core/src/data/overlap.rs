@@ -292,19 +292,20 @@ fn require_on_purpose(trained: &Part, held: &Part) -> Result<()> {
 }
 
 fn require_past_trained(trained: &Part, held: &Part) -> Result<()> {
-    let is_swapped = |(trained, held): &(&Cut, &Cut)| {
-        trained.adaptor == held.adaptor
-            && trained.adaptor.ends_with("_by_time")
-            && trained.is_held
-            && !held.is_held
+    let ([to_trained @ .., trained_cut], [to_held @ .., held_cut]) =
+        (&trained.source.cuts[..], &held.source.cuts[..])
+    else {
+        return Ok(());
     };
-    match trained.source.cuts.iter().zip(&held.source.cuts).find(is_swapped) {
-        Some((Cut { adaptor, .. }, _)) if trained.source.is(&held.source) => bail!(
-            Data,
-            "the model would be trained on the future and validated on the past; `{adaptor}` gives `(train, validation)`, in that order"
-        ),
-        _ => Ok(()),
-    }
+    let adaptor = trained_cut.adaptor;
+    let is_by_time = to_trained == to_held && adaptor == held_cut.adaptor && adaptor.ends_with("_by_time");
+    ensure!(
+        !(is_by_time && trained_cut.is_held && !held_cut.is_held && trained.source.is(&held.source)),
+        Data,
+        "the model would be trained on the future and validated on the past; `{adaptor}` gives `(train, validation)`, in \
+         that order; to score the past on purpose, call `evaluate`"
+    );
+    Ok(())
 }
 
 /// An id alone shows nothing, as each file may number its rows from 1. A few such rows may be alike by chance.

@@ -46,8 +46,8 @@ const AS_COLUMN: &str = "give a single feature an axis of its own with `unsqueez
 impl Standardize {
     /// A layer to load weights into. Until then, a call on data is an error.
     pub fn new(num_features: usize) -> Self {
-        let [mean, mean_rest, std] = [Init::zeros(), Init::zeros(), Init::ones()]
-            .map(|init| Statistic(Buffer::new([num_features], init)));
+        // No data gives a `std` of 0, so that tells such a layer in any copy or file.
+        let [mean, mean_rest, std] = [(); 3].map(|()| Statistic(Buffer::new([num_features], Init::zeros())));
         Self {
             num_features,
             axis: -1,
@@ -210,10 +210,12 @@ impl Standardize {
             err!(Shape, "it expects {num_features} features on axis {axis}, but its input is {}", x.shape())
         };
         require(Condition::equal(x.dim(axis)?, num_features), misfit)?;
+        // Reading would wait for a GPU. There, and in a plan, the division by 0 shows.
+        let can_read = !x.is_symbolic() && x.device() == Device::Cpu;
         ensure!(
-            x.is_symbolic() || !self.std.0.slot().is_as_drawn(),
+            !can_read || self.std().slot().values()?.all(..)?.item::<bool>()?,
             Value,
-            "it has no statistics, and would scale nothing; make it with `Standardize::fit`, or load its weights"
+            "it has no statistics, as its `std` is 0; make it with `Standardize::fit`, or load its weights"
         );
         let shaped = |buffer: &Buffer| (axis..-1).try_fold(buffer.tensor()?, |it, _| it.unsqueeze(-1));
         Ok([shaped(&self.mean.0)?, shaped(&self.mean_rest.0)?, shaped(&self.std.0)?])

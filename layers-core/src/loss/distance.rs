@@ -17,8 +17,11 @@ impl MseLoss {
     fn loss(&self, input: &Tensor, target: &Tensor) -> Result<Tensor> {
         const NAME: &str = "mse_loss";
         paired(NAME, input, target, |x, y| match Reduction::named(NAME, &self.reduction)? {
-            Reduction::Mean => x.mse(&y.presumed_samples_in_a_loop()),
-            other => other.apply(pointwise!(NAME, [x, y] => |x, y| (x - y)?.square())?),
+            Reduction::Mean => {
+                y.expect_no_padding(NAME, || x.ne(y))?;
+                x.mse(&y.presumed_samples_in_a_loop())
+            }
+            other => other.apply_to_elements(NAME, pointwise!(NAME, [x, y] => |x, y| (x - y)?.square())?, y),
         })
     }
 }
@@ -34,7 +37,7 @@ impl L1Loss {
     fn loss(&self, input: &Tensor, target: &Tensor) -> Result<Tensor> {
         const NAME: &str = "l1_loss";
         paired(NAME, input, target, |x, y| {
-            Reduction::named(NAME, &self.reduction)?.apply(distance(NAME, x, y)?)
+            Reduction::named(NAME, &self.reduction)?.apply_to_elements(NAME, distance(NAME, x, y)?, y)
         })
     }
 }
@@ -55,7 +58,7 @@ impl HuberLoss {
         ensure!(self.delta > 0.0, Value, NAME => "needs a delta above 0, but got {}", self.delta);
         paired(NAME, input, target, |x, y| {
             let losses = pointwise!(NAME, [x, y, self.delta] => |x, y, delta| huber(&(x - y)?, delta))?;
-            Reduction::named(NAME, &self.reduction)?.apply(losses)
+            Reduction::named(NAME, &self.reduction)?.apply_to_elements(NAME, losses, y)
         })
     }
 }
@@ -79,7 +82,7 @@ impl SmoothL1Loss {
                 0.0 => distance(NAME, x, y),
                 beta => pointwise!(NAME, [x, y, beta] => |x, y, beta| huber(&(x - y)?, beta)? / beta),
             }?;
-            Reduction::named(NAME, &self.reduction)?.apply(losses)
+            Reduction::named(NAME, &self.reduction)?.apply_to_elements(NAME, losses, y)
         })
     }
 }

@@ -120,6 +120,14 @@ impl Reduction {
         one_of(name, "reduction", reduction, &Self::CHOICES)
     }
 
+    /// For `losses` that have one element for each of `target`.
+    fn apply_to_elements(self, name: &'static str, losses: Tensor, target: &Tensor) -> Result<Tensor> {
+        if self != Self::None {
+            target.expect_no_padding(name, || Ok(losses.clone()))?;
+        }
+        self.apply(losses)
+    }
+
     fn apply(self, losses: Tensor) -> Result<Tensor> {
         let losses = losses.scaled_by_constants();
         match self {
@@ -161,9 +169,5 @@ fn paired(
     unify_all(&input.shape(), &target.shape(), misfit)?;
     ensure!(target.dtype() == dtype, DType, name =>
         "got {dtype} input with a target of {}; {}", target.dtype(), advice::convert("the target", dtype));
-    let loss = input.widened(name, |input| formula(input, &target.to_dtype(input.dtype())?))?;
-    if loss.ndims() == 0 {
-        target.expect_no_padding(name, || input.bare().ne(target.bare()))?;
-    }
-    Ok(loss)
+    input.widened(name, |input| formula(input, &target.to_dtype(input.dtype())?))
 }

@@ -21,7 +21,7 @@ loss! {
 impl BceWithLogitsLoss {
     pub(super) fn loss(&self, logits: &Tensor, target: &Tensor) -> Result<Tensor> {
         const NAME: &str = "binary_cross_entropy_with_logits";
-        paired(NAME, logits, &masked_by(target, &self.weight), |x, y| {
+        paired(NAME, logits, target, |x, y| {
             x.expect_scale(NAME, "input", Scale::BinaryLogits)?;
             y.expect_scale(NAME, "target", Scale::Probabilities)?;
             let positive = weighted(NAME, y.clone(), &self.pos_weight)?;
@@ -32,7 +32,12 @@ impl BceWithLogitsLoss {
                 let of_negative = (is_negative.where_cond(0, x)? + &tail)? * (1.0 - y)?;
                 of_negative? + ((is_negative.where_cond(opposite, 0)? + tail)? * positive)
             });
-            Reduction::named(NAME, &self.reduction)?.apply(weighted(NAME, losses?, &self.weight)?)
+            let (losses, reduction) =
+                (weighted(NAME, losses?, &self.weight)?, Reduction::named(NAME, &self.reduction)?);
+            if reduction != Reduction::None {
+                y.expect_binary(NAME, &losses)?;
+            }
+            reduction.apply_to_elements(NAME, losses, y)
         })
     }
 }
@@ -52,7 +57,7 @@ impl BceLoss {
     fn loss(&self, probabilities: &Tensor, target: &Tensor) -> Result<Tensor> {
         const NAME: &str = "binary_cross_entropy";
         const LEAST_VARIANCE: f64 = 1e-12;
-        paired(NAME, probabilities, &masked_by(target, &self.weight), |x, y| {
+        paired(NAME, probabilities, target, |x, y| {
             for (role, values) in [("input", x), ("target", y)].into_iter().filter(|it| !it.1.is_symbolic()) {
                 let values = values.detach();
                 let is_within = values.numel().is(0)
@@ -72,7 +77,11 @@ impl BceLoss {
                 let slope = is_saturated.where_cond((&p - y)? / LEAST_VARIANCE, 0)?;
                 (((x - p)? * slope)? - (log_p * y))? - (log_q * (1.0 - y))
             });
-            Reduction::named(NAME, &self.reduction)?.apply(weighted(NAME, losses?, &self.weight)?)
+            Reduction::named(NAME, &self.reduction)?.apply_to_elements(
+                NAME,
+                weighted(NAME, losses?, &self.weight)?,
+                y,
+            )
         })
     }
 }
@@ -107,15 +116,10 @@ impl KlDivLoss {
             } else {
                 pointwise!(NAME, [x, y] => |x, y| y * (y.masked_fill(&y.eq(0)?, 1)?.log()? - x))
             };
-            let loss = reduction.apply(losses?)?;
+            let loss = reduction.apply_to_elements(NAME, losses?, y)?;
             if self.reduction == "batchmean" && x.ndims() > 0 { loss / x.dim(0)? } else { Ok(loss) }
         })
     }
-}
-
-/// A weight for each element is a usual way to leave padding out.
-fn masked_by(target: &Tensor, weight: &Option<Buffer>) -> Tensor {
-    if weight.is_some() { target.unpadded() } else { target.clone() }
 }
 
 fn weighted(name: &'static str, losses: Tensor, weight: &Option<Buffer>) -> Result<Tensor> {

@@ -219,11 +219,6 @@ impl Slot {
         matches!(self.history().source, Source::Altered | Source::Added)
     }
 
-    /// Whether its values are still those of its distribution.
-    pub(crate) fn is_as_drawn(&self) -> bool {
-        self.init().is_some() && self.writes() == 0 && self.history().source == Source::New
-    }
-
     /// One that is not counts as loaded.
     pub(crate) fn set_altered(&self, is_altered: bool) {
         self.history().source = if is_altered { Source::Altered } else { Source::Loaded };

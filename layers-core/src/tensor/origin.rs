@@ -186,7 +186,7 @@ impl Tensor {
     }
 
     /// These values, with neither a gradient nor an origin.
-    pub(crate) fn bare(&self) -> Self {
+    pub(super) fn bare(&self) -> Self {
         self.raw("reading").map_or_else(|_| self.clone(), Self::from_raw)
     }
 

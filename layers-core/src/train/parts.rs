@@ -77,7 +77,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
         for (number, optimizer) in self.optimizers().enumerate() {
             for text in optimizer.stepper().group_patterns() {
                 let pattern = Pattern::new(text);
-                let mut members = weights.iter().filter(|it| it.is_param && pattern.covers(&it.path));
+                let mut members = weights.iter().filter(|it| it.is_param && it.is_meant_by(&pattern));
                 ensure!(
                     members.any(|it| owners.get(&it.slot.id()).unwrap_or(&0) == &number),
                     Value,
@@ -110,7 +110,7 @@ fn owners(model: &dyn Module, patterns: &[&str]) -> Result<HashMap<u64, usize>> 
     parameters.retain(|it| it.is_param);
     for (number, text) in (1..).zip(patterns) {
         let (pattern, before) = (Pattern::new(text), owners.len());
-        for weight in parameters.iter().filter(|it| pattern.covers(&it.path)) {
+        for weight in parameters.iter().filter(|it| it.is_meant_by(&pattern)) {
             let first = *owners.entry(weight.slot.id()).or_insert(number);
             ensure!(
                 first == number,

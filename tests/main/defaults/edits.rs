@@ -162,6 +162,13 @@ fn a_pattern_for_a_weight_covers_its_norm() -> Result<()> {
     let (before, loss) = (weight(&model)?, |model: &Sequential| model.call(&x)?.sum(..));
     Sgd::new(0.1).group(ParamGroup::new("a.weight").lr(0.0)).step_with(&mut model, loss)?;
     assert_eq!(weight(&model)?, before);
+    let mut other = model.duplicate();
+    other.reset_parameters();
+    let folder = tempfile::tempdir().map_err(Error::other)?;
+    other.save_weights(folder.path().join("other.safetensors"))?;
+    model
+        .load_weights_with(folder.path().join("other.safetensors"), &LoadOptions::new().ignore("a.weight"))?;
+    assert_eq!(weight(&model)?, before);
     model.freeze_matching("a.weight")?;
     Sgd::new(0.1).step_with(&mut model, loss)?;
     assert_eq!(weight(&model)?, before);
@@ -175,7 +182,7 @@ fn a_standardize_has_the_statistics_of_data_or_does_not_run() -> Result<()> {
     let x = Tensor::from_vec(vec![1_f32, 5.0], [2, 1])?;
     let (fitted, mut new) = (Standardize::fit(&InMemory::new([x.clone()]))?, Standardize::new(1));
     assert_fails(new.call(&x), &["no statistics", "`Standardize::fit`"]);
-    assert_fails(new.duplicate().inverse(&x), &["no statistics"]);
+    assert_fails(Standardize::from_bytes(&new.to_bytes()?)?.inverse(&x), &["no statistics"]);
     new.load_state_dict(&fitted.state_dict()?)?;
     for mut scale in [new.duplicate(), Standardize::from_bytes(&new.to_bytes()?)?, new, fitted] {
         scale.reset_parameters();

@@ -161,6 +161,8 @@ fn a_trainer_refuses_the_parts_of_a_split_by_time_swapped() -> Result<()> {
         assert_fails(fit(future.clone(), past.clone()), &["trained on the future", "`(train, validation)`"]);
         fit(past, future)?;
     }
+    let middle = data.clone().split_by_time(0.8)?.1.split_by_time(0.5)?.0;
+    fit(middle, data.clone().split_by_time(0.1)?.0.split_by_time(0.2)?.1)?;
     let (rest, held) = data.split(0.8, 0)?;
     fit(held, rest)
 }

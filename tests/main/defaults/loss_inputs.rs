@@ -17,6 +17,13 @@ fn a_loss_refuses_values_on_another_scale() -> Result<()> {
     assert_fails(KlDivLoss::new().log_target(true).call(&(log_p.clone(), p.clone())), &["as its target"]);
     let twice = binary_cross_entropy_with_logits(&logits.sigmoid()?.unsqueeze(0)?, &p.unsqueeze(0)?);
     assert_fails(twice, &["use `binary_cross_entropy`"]);
+    assert_fails(kl_div(&(&logits / 2)?, &p), &["a linear layer"]);
+    assert_fails(nll_loss(&p.log_softmax(-1)?, &labels), &["applied twice"]);
+    let pooled = Tensor::ones([4, 1, 2])?.apply(&Conv1d::new(1, 3, 1))?.mean(-1)?;
+    assert_fails(nll_loss(&pooled, &labels), &["a convolution"]);
+    let mut adapted = Linear::new(3, 3);
+    adapted.add_lora("weight", Lora::new(1))?;
+    assert_fails(nll_loss(&adapted.call(&p)?, &labels), &["a linear layer"]);
     let (targets, lengths) = (Tensor::arange(2)?.narrow(0, 1, 1)?, Tensor::arange(2)?.narrow(0, 1, 1)?);
     assert_fails(
         ctc_loss(&p.unsqueeze(0)?, &targets.unsqueeze(0)?, &lengths, &lengths),
@@ -29,6 +36,7 @@ fn a_loss_refuses_values_on_another_scale() -> Result<()> {
         cross_entropy(&p.log()?, &labels)?,
         cross_entropy(&log_p, &labels)?,
         nll_loss(&log_p, &labels)?,
+        cross_entropy(&(&logits / 1)?, &labels)?,
         (-picked.log()?.mean(..)?)?,
     ] {
         assert_near("the loss", &as_f64(&loss), &expected, 1e-5);
@@ -51,5 +59,40 @@ fn the_padding_of_a_target_is_not_scored() -> Result<()> {
     assert_eq!(MseLoss::new().reduction("sum").call(&((&x * &mask)?, y.clone()))?.item::<f32>()?, 1.0);
     let weighted = BceLoss::new().reduction("sum").weight(&mask)?.call(&(x, y.clone()))?;
     assert_near("the weighted loss", &as_f64(&weighted), &[4.0 * 2_f64.ln()], 1e-6);
+    Ok(())
+}
+
+#[test]
+fn padding_is_followed_into_features_and_through_scaling() -> Result<()> {
+    let frames = InMemory::new([Tensor::ones([3, 2])?, Tensor::ones([1, 2])?]);
+    let (padded, x) =
+        (frames.batch(2).collate_padded(0.0).next()?.expect("a batch"), Tensor::ones([2, 3, 2])?);
+    let (y, mask) = (padded.values(), padded.mask().to_dtype(DType::F32)?);
+    for target in [y.clone(), (y / 2)?, y.log1p()?] {
+        assert_fails(mse_loss(&x, &target), &["the padding of its target"]);
+    }
+    let losses = L1Loss::new().reduction("none").call(&((&x * 3)?, y.clone()))?.mean(-1)?;
+    assert_eq!(((losses * &mask)?.sum(..)? / mask.sum(..)?)?.item::<f32>()?, 2.0);
+
+    let sum = |x: Tensor| BceWithLogitsLoss::new().reduction("sum").call(&(x, y.clone()));
+    assert_fails(sum((&x * mask.unsqueeze(-1)?)?), &["the padding of its target"]);
+    let hidden = sum((&x * 0)?.masked_fill(&mask.eq(0)?.unsqueeze(-1)?, -1e4)?)?;
+    assert_near("the loss", &as_f64(&hidden), &[8.0 * 2_f64.ln()], 1e-6);
+    Ok(())
+}
+
+#[test]
+fn binary_labels_are_zeros_and_ones() -> Result<()> {
+    let (x, pair) = (Tensor::zeros([2])?, |pair: [f32; 2]| Tensor::from_vec(pair.to_vec(), [2]));
+    for labels in [[0.0, 255.0], [-1.0, 1.0], [1.0, 2.0]] {
+        assert_fails(binary_cross_entropy_with_logits(&x, &pair(labels)?), &["from 0 to 1", "`weight` of 0"]);
+    }
+    let left_out = BceWithLogitsLoss::new().reduction("sum").weight(&pair([0.0, 1.0])?)?;
+    for loss in [
+        left_out.call(&(x.clone(), pair([-1.0, 1.0])?))?,
+        binary_cross_entropy_with_logits(&x, &pair([0.0, 1.2])?)?,
+    ] {
+        assert_near("the loss", &as_f64(&loss), &[2_f64.ln()], 1e-6);
+    }
     Ok(())
 }

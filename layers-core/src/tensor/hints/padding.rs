@@ -2,12 +2,12 @@
 //!
 //! No value tells a padded 0 from the class 0, so such a tensor remembers its mask.
 
-use super::{Hints, Polarity};
+use super::Polarity;
 use crate::device::DType;
 use crate::error::{Result, bail, ensure};
 use crate::tensor::{Op, Tensor};
 
-/// The mask for the `output` of `op`, if `op` only moves, converts, joins or chooses elements.
+/// The mask for the `output` of `op`, if `op` only moves, converts, joins or chooses elements, or maps floats one by one.
 pub(super) fn after(
     name: &'static str,
     op: &Op,
@@ -30,6 +30,10 @@ pub(super) fn after(
             inputs.iter().map(mask_of).collect::<Result<_>>()?
         }
         Op::Where(_) => vec![inputs[0].bare(), mask_of(&inputs[1])?, mask_of(&inputs[2])?],
+        Op::Unary(_) | Op::Binary(_) | Op::Elementary(_) | Op::Pointwise(_) if output.dtype().is_float() => {
+            let mask = inputs.iter().find_map(|it| it.0.hints.data_mask.as_ref());
+            return Ok(mask.filter(|it| it.0.shape.is(&output.0.shape)).cloned());
+        }
         _ => return Ok(None),
     };
     Tensor::run(name, op.clone(), &Vec::from_iter(&masks), (output.shape(), DType::Bool)).map(Some)
@@ -53,18 +57,16 @@ pub(super) fn found_by(op: &Op, inputs: &[&Tensor], output: &Tensor) -> Result<O
 }
 
 impl Tensor {
-    /// Notes that `mask` is false at this tensor's padding.
+    /// Notes that `mask`, which has this tensor's first axes, is false at its padding.
     #[must_use]
     pub(crate) fn padded_as(mut self, mask: &Self) -> Self {
-        if self.dtype() != DType::Bool && !self.is_symbolic() && self.0.shape.is(&mask.0.shape) {
-            self.hints_mut().data_mask = Some(mask.bare());
+        let is_leading = mask.ndims() <= self.ndims()
+            && mask.0.shape.iter().zip(self.0.shape.iter()).all(|(a, b)| a.is(*b));
+        if self.dtype() != DType::Bool && !self.is_symbolic() && is_leading {
+            let mask = (mask.ndims()..self.ndims()).try_fold(mask.bare(), |it, _| it.unsqueeze(-1));
+            self.hints_mut().data_mask = mask.and_then(|it| it.expand(self.shape())).ok();
         }
         self
-    }
-
-    /// This, for a use that deals with its padding.
-    pub(crate) fn unpadded(&self) -> Self {
-        self.clone().with_hints(Hints { data_mask: None, ..self.0.hints.clone() })
     }
 
     /// Fails if these labels or targets have padding at a place where `counted` gives a weight other than 0.
@@ -82,7 +84,8 @@ impl Tensor {
             "would score the padding of its labels as a class; leave it out with \
              `labels.masked_fill(&padded.mask().logical_not()?, -100)?`");
         bail!(Value, name =>
-            "would score the padding of its target; take the losses of `reduction(\"none\")`, multiply them by the \
-             batch's `mask()`, and divide their sum by that of the mask")
+            "would score the padding of its target; take the losses of `reduction(\"none\")`, average them over any \
+             features, multiply them by the batch's `mask()`, and divide their sum by the mask's; to score the padding \
+             too, take their mean")
     }
 }
