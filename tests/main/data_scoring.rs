@@ -176,8 +176,11 @@ fn images_are_normalised_on_both_sides_or_neither() -> Result<()> {
     let (train, held) = images(&folder, "a", &["cat", "dog"])?.split(0.3, 0)?;
     let steps = ImageTransform::new().normalize(&[0.5], &[0.25]);
     let scaled = |data: &Rows| data.clone().transform(steps.clone(), 0);
-    assert_fails(validate(&scaled(&train), &held), &["the validation data has none"]);
-    assert_fails(validate(&train, &scaled(&held)), &["the training data has none"]);
+    assert_fails(validate(&scaled(&train), &held), &["the validation data has no `normalize`"]);
+    assert_fails(validate(&train, &scaled(&held)), &["the training data has no `normalize`"]);
+    let other = held.clone().transform(ImageTransform::new().normalize(&[0.1], &[0.25]), 0);
+    assert_fails(validate(&scaled(&train), &other), &["has `normalize(&[0.1], &[0.25])`"]);
+    assert_fails(fit(&mut sequential![steps.clone(), net()], &scaled(&train)), &["leave it out of the data"]);
     validate(&scaled(&train), &scaled(&held))?;
     validate(&scaled(&train), &held.clone().map(|(x, y)| Ok((((x - 0.5)? * 4)?, y))))?;
     validate(&scaled(&train), &Pipeline::new(InMemory::new(all(&mut scaled(&held)))))?;
@@ -185,7 +188,7 @@ fn images_are_normalised_on_both_sides_or_neither() -> Result<()> {
 
     let mut model = net();
     fit(&mut model, &scaled(&train))?;
-    assert_fails(score(&mut model, &held), &["the data to evaluate on has none"]);
+    assert_fails(score(&mut model, &held), &["the data to evaluate on has no `normalize`"]);
     let expected = score(&mut model, &scaled(&held))?;
     assert!((score(&mut sequential![steps.clone(), model], &held)? - expected).abs() < 1e-5);
     Ok(())

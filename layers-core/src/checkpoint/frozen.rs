@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use super::archive::Archive;
 use super::compact::held_bytes;
 use crate::error::{Result, ensure, err};
+use crate::module::history::Source;
 use crate::module::walk::{Weight, weights};
 use crate::module::{Module, OldPaths};
 use crate::tensor::Tensor;
@@ -24,6 +25,13 @@ pub(super) fn leave_out(weights: &mut Vec<Weight<'_>>) -> Result<IndexMap<String
         .extract_if(.., |it| it.is_param && it.slot.is_frozen() && !it.slot.is_altered())
         .map(|it| Ok((it.path, checksum(&it.slot.values()?)?)))
         .collect()
+}
+
+/// Of the frozen parameters that have their values from a file.
+pub(crate) fn base_checksums(model: &dyn Module) -> Result<IndexMap<String, u32>> {
+    let mut loaded = weights(model.as_field());
+    loaded.retain(|it| !it.is_alias && it.slot.history().source == Source::Loaded);
+    leave_out(&mut loaded)
 }
 
 /// Takes those that `archive` left out from `weights`, which must have their values.

@@ -35,7 +35,7 @@ use std::path::Path;
 use indexmap::IndexMap;
 
 use archive::Archive;
-pub(crate) use frozen::noting_changes;
+pub(crate) use frozen::{base_checksums, noting_changes};
 pub use options::LoadOptions;
 pub use report::LoadReport;
 pub(crate) use saved::{Extras, Saved, save_resumable};

@@ -136,8 +136,16 @@ impl ImageTransform {
         Ok((Tensor::from_vec(image.values, [image.channels, image.size[0], image.size[1]])?, image.moves))
     }
 
-    pub(super) fn normalizes(&self) -> bool {
-        self.steps.iter().any(|it| matches!(it, Step::Normalize { .. }))
+    /// Its `normalize` as a text, which is the same for one number as for that number in each channel.
+    pub(super) fn normalization(&self) -> Option<String> {
+        let short = |it: &[f32]| {
+            format!("&{:?}", if it.iter().all(|x| *x == it[0]) { &it[..it.len().min(1)] } else { it })
+        };
+        let texts = Vec::from_iter(self.steps.iter().filter_map(|step| match step {
+            Step::Normalize { mean, std } => Some(format!("normalize({}, {})", short(mean), short(std))),
+            _ => None,
+        }));
+        (!texts.is_empty()).then(|| texts.join("."))
     }
 
     pub(super) fn is_random(&self) -> bool {

@@ -71,7 +71,9 @@ pub use sources::image_folder::ImageFolder;
 pub use sources::memory::{InMemory, from_fn, from_generator, from_tensors};
 pub use sources::numpy::{Npy, Npz};
 pub use standardize::Standardize;
-pub(crate) use trained_on::{TrainedOn, require_fit_to_evaluate, require_fit_to_validate};
+pub(crate) use trained_on::{
+    TrainedOn, require_fit_to_evaluate, require_fit_to_validate, require_normalized_once,
+};
 pub use vocabulary::Vocabulary;
 pub use write_csv::write_csv;
 #[cfg(feature = "image")]

@@ -41,9 +41,7 @@ pub(super) enum Fact {
     RedrawnSeeded,
     /// A user's code may bring data that `contents` does not cover.
     UnseenData,
-    /// A `transform` has normalised the images.
-    Normalized,
-    /// A `transform` changes them at random.
+    /// A `transform` changes the images at random.
     Augmented,
     /// Each item is a list of samples, which nothing has stacked.
     Listed,
@@ -68,6 +66,8 @@ pub(super) struct Plan {
     pub(super) left_out: Option<u32>,
     /// A column that is both in a sample's input and its label.
     pub(super) label_in_input: Option<Arc<str>>,
+    /// Each `normalize` that a `transform` has applied to some of the images.
+    pub(super) normalizations: Vec<String>,
     pub(super) cycling: Cycling,
     /// The number of seeded steps, so that two with one seed draw unrelated numbers.
     seeded_steps: u64,
@@ -220,6 +220,7 @@ impl Plan {
             moves: [self.moves, other.moves].concat(),
             series_fault: self.series_fault.or(other.series_fault),
             label_in_input: self.label_in_input.or(other.label_in_input),
+            normalizations: [self.normalizations, other.normalizations].concat(),
             seeded_steps: self.seeded_steps.max(other.seeded_steps),
             contents: [self.contents, other.contents].concat(),
             meanings: [self.meanings, other.meanings].concat(),

@@ -1,15 +1,16 @@
 //! What weights remember of the data of their `fit`, and the checks of data that is to score them.
 
+use std::any::Any;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::meaning::{self, Meaning};
 use super::overlap::{Rows, Seen};
 use super::plan::{Fact, Plan};
-use super::{Dataset, ImageTransform, Standardize, samples_of};
+use super::{Dataset, ImageTransform, Samples, Standardize, samples_of};
 use crate::Module;
-use crate::error::{Result, ensure};
-use crate::module::field::Field;
+use crate::error::{Result, bail, ensure};
+use crate::module::field::{Field, View};
 use crate::module::walk::weights;
 
 /// Of data that is no part of a split, so many samples show an overlap with one.
@@ -21,7 +22,7 @@ pub(crate) struct TrainedOn {
     /// The parts of splits that the runs before this one trained on.
     earlier: Vec<Arc<Seen>>,
     meanings: Vec<Meaning>,
-    is_normalized: Option<bool>,
+    normalizations: Option<Vec<String>>,
 }
 
 impl TrainedOn {
@@ -40,7 +41,7 @@ impl TrainedOn {
         let mut earlier = parts_trained_on(model);
         earlier.retain(|it| it.may_leak() && rows.as_ref().is_none_or(|rows| !rows.is_part_alike(it)));
         let meanings = plan.meanings.iter().map(Meaning::kept).collect();
-        Self { rows, earlier, meanings, is_normalized: is_normalized(plan) }
+        Self { rows, earlier, meanings, normalizations: normalizations(plan).map(Vec::from) }
     }
 
     pub(crate) fn note_in(self, model: &dyn Field) {
@@ -71,22 +72,45 @@ fn parts_trained_on(model: &dyn Field) -> Vec<Arc<Seen>> {
 }
 
 /// `None` where the images may have been scaled in another way: by a user's code, or before they became a dataset.
-fn is_normalized(plan: &Plan) -> Option<bool> {
+fn normalizations(plan: &Plan) -> Option<&[String]> {
     let is_split = plan.moves.iter().any(|it| it.adaptor == "split" || it.adaptor == "folds");
     let is_raw = !plan.is(Fact::UnseenData) && (is_split || !plan.meanings.is_empty());
-    (is_raw || plan.is(Fact::Normalized)).then_some(plan.is(Fact::Normalized))
+    (is_raw || !plan.normalizations.is_empty()).then_some(&plan.normalizations)
 }
 
-fn require_same_scale(in_training: Option<bool>, other: &Plan, role: &str) -> Result<()> {
-    let Some((in_training, in_other)) = in_training.zip(is_normalized(other)) else { return Ok(()) };
-    let [with, without] = if in_training { ["the training data", role] } else { [role, "the training data"] };
+fn require_same_scale(in_training: Option<&[String]>, other: &Plan, role: &str) -> Result<()> {
+    let Some((in_training, in_other)) = in_training.zip(normalizations(other)) else { return Ok(()) };
+    let is_shared = in_other.iter().any(|it| in_training.contains(it));
+    let shown = |it: &[String]| it.first().map_or("no `normalize`".into(), |it| format!("`{it}`"));
     ensure!(
-        in_training == in_other,
+        is_shared || in_training == in_other,
         Data,
-        "{with} has a `transform` with `normalize`, but {without} has none; give both the same `normalize`, or make that \
-         `ImageTransform` the model's first layer"
+        "the training data has {}, but {role} has {}; give both a `transform` with the same `normalize`, or make that \
+         `ImageTransform` the model's first layer",
+        shown(in_training),
+        shown(in_other)
     );
     Ok(())
+}
+
+/// Refuses images that are normalised already, for a model that begins by doing the same.
+pub(crate) fn require_normalized_once<T>(model: &impl Module, data: &Samples<T>) -> Result<()> {
+    // Any other cell may hold a transform only to have it saved.
+    let is_chain =
+        matches!(model.field_view(), View::Cell(it) if it.info.is_chain || it.info.name == "Sequential");
+    if !is_chain || data.plan.normalizations.is_empty() {
+        return Ok(());
+    }
+    let first = model.named_modules().into_values().nth(1);
+    let own =
+        first.and_then(|it| (it.as_field() as &dyn Any).downcast_ref::<ImageTransform>()?.normalization());
+    match own.filter(|it| data.plan.normalizations.contains(it)) {
+        Some(it) => bail!(
+            Data,
+            "both the data's `transform` and the model's first layer apply `{it}`; leave it out of the data"
+        ),
+        None => Ok(()),
+    }
 }
 
 /// Refuses validation data that means something else than the training data, or is not held out. It reads no stream.
@@ -98,7 +122,7 @@ pub(crate) fn require_fit_to_validate(
     let (source, training, validation) = (training, samples_of(training, 0)?, samples_of(validation, 0)?);
     let roles = ["the training data", "the validation data"];
     meaning::merge(&training.plan.meanings, &validation.plan.meanings, roles)?;
-    require_same_scale(is_normalized(&training.plan), &validation.plan, roles[1])?;
+    require_same_scale(normalizations(&training.plan), &validation.plan, roles[1])?;
     let Some((trained, held)) = Rows::of(&training).zip(Rows::of(&validation)) else { return Ok(()) };
     let (trained, held) = (trained.seen(), held.seen());
     if training.plan.cause(Fact::Scattered) == Some("shard")
@@ -118,11 +142,14 @@ pub(crate) fn require_fit_to_validate(
 pub(crate) fn require_fit_to_evaluate(model: &impl Module, data: &(impl Dataset + ?Sized)) -> Result<()> {
     let (data, last, scales) =
         (samples_of(data, 0)?, TrainedOn::last(model), model.submodules::<Standardize>());
+    require_normalized_once(model, &data)?;
     if let Some(last) = &last {
         meaning::require_same_places(&last.meanings, &data.plan.meanings)?;
         // A trained model may since have been put behind its preprocessing.
-        if scales.is_empty() && !model.submodules::<ImageTransform>().iter().any(|(_, it)| it.normalizes()) {
-            require_same_scale(last.is_normalized, &data.plan, "the data to evaluate on")?;
+        if scales.is_empty()
+            && !model.submodules::<ImageTransform>().iter().any(|(_, it)| it.normalization().is_some())
+        {
+            require_same_scale(last.normalizations.as_deref(), &data.plan, "the data to evaluate on")?;
         }
     }
     let parts = parts_trained_on(model);

@@ -5,6 +5,7 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::device::{DType, Device};
 use crate::error::{Result, ensure};
+use crate::tensor::Scale;
 use crate::tensor::{Tensor, draw_seed};
 
 const NAME: &str = "the sampler";
@@ -106,13 +107,17 @@ impl Sampler {
 
     /// The tokens that [`sample`](Self::sample) could give, in order, each with its probability.
     pub fn probabilities(&self, logits: &Tensor, earlier: &[u32]) -> Result<Vec<(u32, f64)>> {
+        let is_greedy = self.is_greedy || self.temperature == 0.0;
+        if !is_greedy || self.repetition_penalty != 1.0 {
+            logits.expect_scale(NAME, "input", Scale::ClassLogits)?;
+        }
         let logits = self.penalised(logits, earlier)?;
         let (largest, has_nan) = logits.iter().fold((f32::NEG_INFINITY, false), |(most, any), &it| {
             (if it > most { it } else { most }, any | it.is_nan())
         });
         ensure!(largest.is_finite() && !has_nan, Value, NAME => "got logits that are NaN, infinite or all hidden");
         let mut tokens = (0_u32..).zip(logits.iter().copied());
-        if self.is_greedy || self.temperature == 0.0 {
+        if is_greedy {
             return Ok(Vec::from_iter(tokens.find(|it| it.1 == largest).map(|it| (it.0, 1.0))));
         }
         let least = match self.top_k {

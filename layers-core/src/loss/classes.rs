@@ -85,7 +85,7 @@ impl NllLoss {
         let labels = Labels::of(NAME, x, labels, self.ignore_index, &classes)?;
         // Without a reduction, it is a usual way to pick each label's element of anything.
         if reduction != Reduction::None {
-            x.expect_scale(NAME, "input", Scale::LogProbabilities)?;
+            x.expect_scale(NAME, "input", Scale::LogProbabilitiesAlong(classes.axis.cast_unsigned()))?;
         }
         let picked = x.gather(classes.axis, &labels.kept.unsqueeze(classes.axis)?)?.squeeze(classes.axis)?;
         labels.reduce(labels.weighted((-picked.to_dtype(dtype.for_sums())?)?)?, reduction)?.to_dtype(dtype)

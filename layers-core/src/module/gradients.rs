@@ -18,6 +18,8 @@ pub struct Gradients {
     pub(crate) by_path: IndexMap<String, Gradient>,
     /// What a `GradScaler` multiplied the loss by, until it has unscaled these.
     pub(crate) loss_scale: Option<f64>,
+    /// Whether it then found some that are not finite.
+    pub(crate) has_overflowed: bool,
     /// Of the loss, while these are still of one batch.
     #[cfg(feature = "mpi")]
     pub(crate) formula: Option<crate::tensor::Formula>,
@@ -178,6 +180,7 @@ impl<'a> Recorded<'a> {
         let gradients = Gradients {
             by_path,
             loss_scale,
+            has_overflowed: false,
             #[cfg(feature = "mpi")]
             formula: loss.formula().cloned(),
         };

@@ -5,8 +5,9 @@ use std::collections::HashSet;
 
 use super::describe::describe_briefly;
 use super::field::{Field, View};
-use super::path::{join, with_parents};
-use super::{Pattern, walk};
+use super::path::{join, split_last, with_parents};
+use super::walk::Weight;
+use super::{Pattern, Slot, walk};
 use crate::error::{Error, Result, did_you_mean, err};
 
 /// Children come first, so that a visit which wraps a cell in another does not meet it again.
@@ -26,10 +27,7 @@ pub(super) fn visit_mut<T: Any>(
 pub(super) fn set_frozen(model: &dyn Field, is_chosen: &dyn Fn(&str) -> bool, frozen: bool) {
     super::adapters::note_freezing(model, is_chosen);
     walk::walk(model, &mut |path, _, view| match (walk::slot_in(view), view) {
-        (Some(slot), _) if is_chosen(path) => {
-            slot.set_frozen(frozen);
-            slot.thaws.fetch_add(u64::from(!frozen), std::sync::atomic::Ordering::Relaxed);
-        }
+        (Some(slot), _) if is_chosen(path) => set_slot_frozen(slot, frozen),
         (_, View::Mode(mode)) if is_chosen(path) => mode.set_frozen(frozen),
         _ => {}
     });
@@ -44,12 +42,31 @@ pub(super) fn set_frozen_matching(model: &dyn Field, pattern: &str, frozen: bool
     }
     set_frozen(model, &|path| paths.contains(path) || pattern.covers(path), frozen);
     if !frozen {
+        thaw_statistics(&weights, &paths);
         super::modes::thaw_beside(
             model,
             &Vec::from_iter(meant().filter(|it| it.is_param).map(|it| it.path.clone())),
         );
     }
     Ok(())
+}
+
+/// Unfreezes the buffers of each cell whose last frozen parameter was among the `paths`, so that such a batch norm trains as a whole.
+fn thaw_statistics(weights: &[Weight<'_>], paths: &HashSet<&str>) {
+    let cells = |is_chosen: &dyn Fn(&Weight<'_>) -> bool| -> HashSet<_> {
+        weights.iter().filter(|it| it.is_param && is_chosen(it)).map(|it| split_last(&it.path).0).collect()
+    };
+    let thawed = &cells(&|it| paths.contains(it.path.as_str())) - &cells(&|it| it.slot.is_frozen());
+    for Weight { slot, .. } in
+        weights.iter().filter(|it| !it.is_param && thawed.contains(split_last(&it.path).0))
+    {
+        set_slot_frozen(slot, false);
+    }
+}
+
+fn set_slot_frozen(slot: &Slot, frozen: bool) {
+    slot.set_frozen(frozen);
+    slot.thaws.fetch_add(u64::from(!frozen), std::sync::atomic::Ordering::Relaxed);
 }
 
 /// Why `path` holds no `T`.

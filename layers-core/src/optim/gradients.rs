@@ -107,6 +107,7 @@ impl Gradients {
         if !other.is_empty() {
             self.loss_scale = other.loss_scale;
         }
+        self.has_overflowed |= other.has_overflowed;
         self.by_path = sums;
         Ok(())
     }

@@ -52,7 +52,8 @@ impl GradScaler {
         loss.to_dtype(loss.dtype().for_sums())? * self.scale
     }
 
-    /// Divides the gradients by their factor, adjusts the next, and tells whether they are finite and so fit for a step.
+    /// Divides the gradients by their factor, adjusts the next, and tells whether they are finite. If not, an optimizer
+    /// takes no step with them.
     #[doc(alias("unscale_", "update"))]
     pub fn unscale(&mut self, gradients: &mut Gradients) -> Result<bool> {
         ensure!(
@@ -73,6 +74,7 @@ impl GradScaler {
             Gradient,
             "the gradients are not finite in f16 however far the loss is scaled down; look for NaN or huge values, or use bf16"
         );
+        gradients.has_overflowed = !is_finite;
         self.good_steps = if is_finite { self.good_steps.saturating_add(1) % GROWTH_INTERVAL } else { 0 };
         self.scale = match (is_finite, self.good_steps) {
             (false, _) => self.scale / 2.0,

@@ -196,6 +196,9 @@ impl Stepper {
         modes::settle(model.as_field());
         modes::require_chosen(model.as_field())?;
         gradients.require_unscaled("the step")?;
+        if gradients.has_overflowed {
+            return Ok(());
+        }
         ensure!(
             !gradients.is_empty() || parameters.iter().any(|it| !it.slot.is_frozen()),
             Gradient,

@@ -3,8 +3,8 @@
 use super::Trainer;
 use super::scores::VALIDATION;
 use crate::data::{
-    DataMark, ReadDataset, require_fit_to_validate, require_labels_as_held, require_meant_for, samples_of,
-    unread_epoch,
+    DataMark, ReadDataset, require_fit_to_validate, require_labels_as_held, require_meant_for,
+    require_normalized_once, samples_of, unread_epoch,
 };
 use crate::error::{Result, bail, ensure};
 use crate::module::{Gradients, Module};
@@ -25,6 +25,7 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             let samples = samples_of(batches, 0)?;
             samples.require_hidden_label()?;
             require_meant_for(&*self.model, &samples)?;
+            require_normalized_once(&*self.model, &samples)?;
             if role == "training" {
                 require_labels_as_held(&*self.model, &samples)?;
             }
@@ -135,6 +136,14 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             self.validation.is_some() || !monitored.starts_with(VALIDATION),
             Value,
             "`{monitored}` cannot be monitored without data for it; give the trainer `validation` batches"
+        );
+        let (worse, better) =
+            if method.maximize { ("maximize", "minimize") } else { ("minimize", "maximize") };
+        let score = monitored.strip_prefix(VALIDATION).unwrap_or(&monitored);
+        ensure!(
+            score != if method.maximize { "loss" } else { "accuracy" },
+            Value,
+            "to `{worse}` `{monitored}` would pick the worst epoch; `{better}` it"
         );
         self.optimizers().try_for_each(|it| it.stepper().check(self.model))?;
         self.check_parts()

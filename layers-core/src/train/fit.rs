@@ -16,6 +16,7 @@ use super::ledger::Ledger;
 use super::means::Means;
 use super::progress::Progress;
 use super::scores::{LOSS, VALIDATION, for_model, score_each, scored};
+use super::state::first_difference;
 use super::{History, Record, Trainer, TrainingState};
 use crate::data::{ReadDataset, TrainedOn};
 use crate::error::{Result, ensure};
@@ -57,21 +58,38 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         self.trainer.require_same_parameters()?;
         let paused = self.trainer.ema.take().map(|ema| ema.leave_in(self.trainer.model)).transpose()?;
         self.trainer.optimizer.stepper_mut().paused = paused;
-        let history = &self.ledger.history;
-        if let Some(best) = history.best().filter(|best| best.step() != self.ledger.steps)
-            && self.trainer.options.patience.is_some()
-        {
+        let best = self.ledger.history.best().filter(|_| self.trainer.options.patience.is_some()).cloned();
+        if let Some(best) = best.filter(|best| best.step() != self.ledger.steps) {
             let epoch = best.epoch();
             let what = format!("the weights of the best epoch, {epoch}");
             let is_restored = self.best.restore(&mut self.trainer, self.ledger.best_mark.as_deref());
             match is_restored.map_err(|error| error.context(&what))? {
-                true => self.progress.say(format_args!("took {what}")),
+                true => {
+                    self.require_score_of(&best)?;
+                    self.progress.say(format_args!("took {what}"));
+                }
                 false => self.progress.say(format_args!("{what}, are gone from the folder")),
             }
         }
         self.trained_on.note_in(self.trainer.model);
         modes::finish_training(self.trainer.model);
         Ok(self.ledger.history)
+    }
+
+    /// Refuses a model that has the weights of the `best` epoch, but not its score, as a callback has changed something else.
+    fn require_score_of(&mut self, best: &Record) -> Result<()> {
+        let Some(best_tree) = self.ledger.best_tree.clone() else { return Ok(()) };
+        let (tree, name) = (self.trainer.model.tree(), self.trainer.monitored());
+        let Some((then, now)) = first_difference(&best_tree, &tree) else { return Ok(()) };
+        let scores = self.validate()?.get(&name).copied().zip(best.get(&name));
+        ensure!(
+            scores.is_some_and(|(now, then)| (now - then).abs() <= 1e-6 * then.abs()),
+            Value,
+            "the model now has the weights of the best epoch, {}, which had `{then}` where a callback has since put `{now}`; \
+             set that back, or keep what a callback changes in a `Buffer`, which early stopping restores",
+            best.epoch()
+        );
+        Ok(())
     }
 
     /// Those of the next step.
@@ -227,6 +245,8 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
     }
 
     fn save_best(&mut self, record: &Record) -> Result<()> {
+        let may_change = self.trainer.options.patience.is_some() && self.trainer.has_callbacks();
+        self.ledger.best_tree = may_change.then(|| self.trainer.model.tree());
         let mark = self.ledger.best_mark.insert(Best::mark(record));
         let Trainer { model, ema, options, .. } = &self.trainer;
         let Some(folder) = &self.folder else {
@@ -271,6 +291,10 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
     /// Where the checkpoint is, if the run keeps one.
     pub(super) fn latest(&self) -> Option<PathBuf> {
         self.options.folder.as_ref().map(|folder| folder.join(LATEST))
+    }
+
+    pub(super) fn has_callbacks(&self) -> bool {
+        !(self.on_step.is_empty() && self.on_epoch.is_empty())
     }
 
     pub(super) fn state(&mut self) -> TrainingState<'_> {

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::journal::Outside;
@@ -9,7 +10,7 @@ use super::means::{Means, Sums};
 use super::state::Stored;
 use super::{History, Record};
 use crate::data::DataMark;
-use crate::error::Result;
+use crate::error::{Result, err};
 use crate::module::Module;
 use crate::module::run_state::RunState;
 use crate::module::walk::weights;
@@ -36,6 +37,12 @@ pub(super) struct Ledger {
     /// By this the best epoch's file is known. The first files have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) best_mark: Option<String>,
+    /// The model's `tree` in the best epoch, if a callback may change it before early stopping goes back there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) best_tree: Option<String>,
+    /// The checksums of the loaded weights that were frozen when the run began.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub(super) base: IndexMap<String, u32>,
     #[serde(default)]
     pub(super) setup: Option<Setup>,
 }
@@ -95,6 +102,15 @@ impl Ledger {
             .and_then(|()| self.marks[1].require_same(&saved.marks[1], "validation"))
             .and_then(|()| require_same_settings("trainer", &saved.method, &self.method))
             .map_err(|error| stored.locate(error))?;
+        if let Some((path, _)) =
+            self.base.iter().find(|(path, own)| saved.base.get(*path).is_some_and(|it| it != *own))
+        {
+            return Err(stored.locate(err!(
+                Checkpoint,
+                "it began with other values of the frozen `{path}` than this model has loaded, and would replace them; load \
+                 the weights that it began with, or give this run a `folder` of its own"
+            )));
+        }
         if saved.setup.is_none() {
             let [this_epoch, since_logged] = [&saved.this_epoch, &saved.since_logged].map(Means::from_sums);
             saved.running = Running { this_epoch, since_logged, has_combined: false };

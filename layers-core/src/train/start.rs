@@ -7,6 +7,7 @@ use super::folder::Folder;
 use super::ledger::{Ledger, Setup};
 use super::progress::Progress;
 use super::state::Stored;
+use crate::checkpoint::base_checksums;
 use crate::data::{ReadDataset, TrainedOn, begin_epoch, unread_epoch};
 use crate::device::DType;
 use crate::error::{Error, Result, ensure};
@@ -31,6 +32,10 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         ledger.method = trainer.described_method()?;
         (ledger.marks, ledger.setup) = (marks, Some(Setup::of(trainer.model, &trainer.optimizer)));
         let (options, is_first) = (&trainer.options, trainer.is_first());
+        // Files that leave the frozen weights out have these already.
+        if options.folder.is_some() && !options.leaves_out_frozen {
+            ledger.base = base_checksums(trainer.model)?;
+        }
         let folder = options.folder.as_deref().filter(|_| is_first).map(Folder::open).transpose()?;
         let stored = Self::checkpoint(&mut trainer, folder.as_ref(), &mut ledger)?;
         let (first_epoch, best) = (unread_epoch(&trainer.batches), Best::of(&trainer)?);
@@ -104,7 +109,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         let Self { trainer, ledger, progress, .. } = self;
         let own = Setup::of(trainer.model, &trainer.optimizer);
         trainer.state().restore_from(stored)?;
-        let has_callbacks = !(trainer.on_step.is_empty() && trainer.on_epoch.is_empty());
+        let has_callbacks = trainer.has_callbacks();
         let has_unfrozen = ledger.honour(&own, trainer.model, &mut trainer.optimizer, has_callbacks)?;
         let (path, epochs) = (trainer.latest().unwrap_or_default(), ledger.history.epochs.len());
         progress.say(format_args!(

@@ -19,6 +19,12 @@ fn a_loss_refuses_values_on_another_scale() -> Result<()> {
     assert_fails(twice, &["use `binary_cross_entropy`"]);
     assert_fails(kl_div(&(&logits / 2)?, &p), &["a linear layer"]);
     assert_fails(nll_loss(&p.log_softmax(-1)?, &labels), &["applied twice"]);
+    assert_fails(nll_loss(&logits.log_softmax(0)?, &labels), &["along axis 0"]);
+    nll_loss(&logits.t()?.log_softmax(0)?.t()?, &labels)?;
+    let first = p.narrow(1, 0, 1)?;
+    assert_fails(binary_cross_entropy(&logits.narrow(1, 0, 1)?.softmax(1)?, &first), &["always 1"]);
+    assert_fails(Sampler::new().sample(&index!(p[0])?, &[]), &["expects logits"]);
+    Sampler::greedy().sample(&index!(p[0])?, &[])?;
     let pooled = Tensor::ones([4, 1, 2])?.apply(&Conv1d::new(1, 3, 1))?.mean(-1)?;
     assert_fails(nll_loss(&pooled, &labels), &["a convolution"]);
     let mut adapted = Linear::new(3, 3);
@@ -94,5 +100,22 @@ fn binary_labels_are_zeros_and_ones() -> Result<()> {
     ] {
         assert_near("the loss", &as_f64(&loss), &[2_f64.ln()], 1e-6);
     }
+    Ok(())
+}
+
+#[test]
+fn a_prediction_is_not_broadcast_over_the_targets_of_its_batch() -> Result<()> {
+    let x = Tensor::randn([4, 1])?;
+    let batches = layers_core::data::from_tensors(&x, &x.squeeze(1)?)?.batch(2).collate();
+    let score = |error: fn(&Tensor, &Tensor) -> Result<Tensor>| {
+        evaluate(&mut Linear::new(1, 1), &batches, |model, (x, y)| {
+            Ok(Scores::new(error(&model.call(x)?, y)?.square()?.mean(..)?).count(1))
+        })
+    };
+    assert_fails(score(|p, y| p - y), &["[2, 1] and [2] to [2, 2]", "`squeeze(1)`"]);
+    assert_fails(score(|p, y| y.unsqueeze(1)? - p.squeeze(1)?), &["every target"]);
+    score(|p, y| p.squeeze(1)? - y)?;
+    score(|p, y| p - y.unsqueeze(0)?)?;
+    score(|p, y| (p - p.squeeze(1)?)? * (y.unsqueeze(1)? - y)?)?;
     Ok(())
 }

@@ -419,3 +419,14 @@ fn a_callback_chooses_a_mode_before_it_predicts() -> Result<()> {
     assert_fails(fit(false), &["in this callback", "`eval()`"]);
     fit(true).map(drop)
 }
+
+#[test]
+fn a_batch_norm_whose_parameters_all_train_uses_the_batch() -> Result<()> {
+    let (mut norm, x) = (BatchNorm1d::new(1), Tensor::from_vec(vec![99_f32, 101.0], [2, 1])?);
+    norm.freeze();
+    norm.unfreeze_matching("bias")?;
+    assert!(norm.call(&x)?.mean(..)?.item::<f32>()? > 99.0);
+    norm.unfreeze_matching("weight")?;
+    assert_eq!(norm.call(&x)?.mean(..)?.item::<f32>()?, 0.0);
+    Ok(())
+}

@@ -354,3 +354,60 @@ fn an_average_resumes_across_an_unfreezing() -> Result<()> {
     assert_eq!(fit(broken.path(), 2)?, fit(unbroken.path(), 2)?);
     Ok(())
 }
+
+#[test]
+fn resuming_does_not_replace_another_frozen_base() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let run = |base: u64, epochs| {
+        let mut model = net(9);
+        model.load_state_dict(&net(base).state_dict()?)?;
+        model.freeze_matching("0")?;
+        resumable(&mut model, folder.path(), epochs).fit()
+    };
+    run(0, 1)?;
+    assert_fails(run(1, 2), &["other values of the frozen `0.weight`", "`folder` of its own"]);
+    assert_eq!(run(0, 2)?.epochs().len(), 2);
+    Ok(())
+}
+
+#[test]
+fn early_stopping_does_not_mix_the_best_weights_with_a_later_model() -> Result<()> {
+    let run = |change: fn(&mut Sequential) -> Result<()>| {
+        let mut model = net(0);
+        let trainer =
+            trainer(&mut model, Sgd::new(0.1)).validation(batches(24, 8)).epochs(5).early_stopping(2);
+        let spoil = |model: &mut Sequential| {
+            model.submodule::<Param>("4.bias")?.set(&Tensor::from_vec(vec![50_f32, 0.0], [2])?)
+        };
+        trainer.on_epoch(|run| spoil(run.model()).and_then(|()| change(run.model()))).fit()
+    };
+    assert_fails(
+        run(|model| model.set_submodule("2", Tanh).map(drop)),
+        &["the best epoch, 1", "Relu", "Tanh", "`Buffer`"],
+    );
+    assert_eq!(run(|model| model.set_submodule("3", Dropout::new(0.4)).map(drop))?.epochs().len(), 3);
+    Ok(())
+}
+
+#[test]
+fn the_best_epoch_is_not_the_worst() -> Result<()> {
+    assert_fails(
+        trainer(&mut net(0), Sgd::new(0.1)).maximize("loss").fit(),
+        &["the worst epoch", "`minimize` it"],
+    );
+    assert_fails(trainer(&mut net(0), Sgd::new(0.1)).minimize("accuracy").fit(), &["`maximize` it"]);
+    Ok(())
+}
+
+#[test]
+fn gradients_that_overflowed_take_no_step() -> Result<()> {
+    let (mut model, mut optimizer, mut scaler) = (Linear::new(1, 1), Sgd::new(0.1), GradScaler::new());
+    let (x, before) = ((Tensor::ones([1, 1])? * 100)?, weights(&model));
+    let loss = |model: &Linear| scaler.scale(&autocast(DType::F16, || model.call(&x)?.sum(..))?);
+    let (_, mut gradients) = model.value_and_grad(loss)?;
+    assert!(!scaler.unscale(&mut gradients)?);
+    gradients.clip_norm(1.0)?;
+    optimizer.step(&mut model, &gradients)?;
+    assert_eq!((weights(&model), optimizer.step_count()), (before, 0));
+    Ok(())
+}

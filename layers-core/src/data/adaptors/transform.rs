@@ -61,10 +61,11 @@ pub(in crate::data) fn images<L: Tensors + Send + 'static>(
     steps: ImageTransform,
     seed: u64,
 ) -> Pipeline<(Tensor, L)> {
-    let (normalizes, is_random) = (steps.normalizes(), steps.is_random());
+    let (normalization, is_random) = (steps.normalization(), steps.is_random());
     let input = Pipeline::adapt("Transform", input, move |samples, _| {
-        let plan = samples.plan.with_if(normalizes, Fact::Normalized, "transform");
-        Ok(Samples { plan: plan.with_if(is_random, Fact::Augmented, "transform"), ..samples })
+        let mut plan = samples.plan.with_if(is_random, Fact::Augmented, "transform");
+        plan.normalizations.extend(normalization.clone());
+        Ok(Samples { plan, ..samples })
     });
     map_seeded("Transform", input, seed, false, move |(image, label), random| {
         let (image, moves) = steps.apply_noting(&image, random)?;

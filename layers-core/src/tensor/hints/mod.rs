@@ -45,6 +45,7 @@ impl Hints {
 impl Tensor {
     /// Gives this output of `op` the hints that follow from those of the `inputs`.
     pub(super) fn hinted_by(self, name: &'static str, op: &Op, inputs: &[&Self]) -> Result<Self> {
+        scale::require_paired(name, op, inputs)?;
         let hints = Hints {
             polarity: Polarity::after(op, inputs).or(padding::found_by(op, inputs, &self)?),
             data_mask: padding::after(name, op, inputs, &self)?,

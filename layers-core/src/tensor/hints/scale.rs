@@ -14,7 +14,10 @@ pub(super) enum Maker {
     Convolution,
     Sigmoid,
     Softmax,
-    LogSoftmax,
+    /// With its axis, unless the elements have moved.
+    LogSoftmax(Option<usize>),
+    /// A softmax of one value, which is always 1.
+    Lone,
     /// A sigmoid or a softmax of the same again.
     Repeated,
 }
@@ -25,28 +28,53 @@ pub(crate) enum Scale {
     ClassLogits,
     BinaryLogits,
     LogProbabilities,
+    /// The same, of the classes along this axis.
+    LogProbabilitiesAlong(usize),
     Probabilities,
+    /// That of the positive class, which `binary_cross_entropy` checks by value.
+    Probability,
 }
 
 /// That of the output of `op`, if `op` is one, or only moves, averages or tempers the elements of one's.
 pub(super) fn after(op: &Op, inputs: &[&Tensor]) -> Option<Maker> {
-    let first = inputs.first()?.0.hints.maker;
+    let moved = |input: &Tensor| match input.0.hints.maker {
+        Some(Maker::LogSoftmax(_)) => Some(Maker::LogSoftmax(None)),
+        other => other,
+    };
+    let first = moved(inputs.first()?);
     match op {
         Op::Linear(_) => Some(Maker::Linear),
         Op::Conv(_) | Op::ConvTranspose(_) => Some(Maker::Convolution),
         Op::Unary(Unary::Sigmoid) if first == Some(Maker::Sigmoid) => Some(Maker::Repeated),
         Op::Unary(Unary::Sigmoid) => Some(Maker::Sigmoid),
         Op::Softmax(_) if first == Some(Maker::Softmax) => Some(Maker::Repeated),
-        Op::Softmax(it) => Some(if it.log { Maker::LogSoftmax } else { Maker::Softmax }),
-        Op::Cast(_) | Op::Reshape(_) | Op::Permute(_) | Op::Slice(_) | Op::Expand(_) | Op::Flip(_) => first,
+        Op::Softmax(it) if it.log => Some(Maker::LogSoftmax(Some(it.axis))),
+        Op::Softmax(it) => Some(if inputs[0].0.shape[it.axis].is(1) { Maker::Lone } else { Maker::Softmax }),
+        Op::Cast(_) => inputs[0].0.hints.maker,
+        Op::Reshape(_) | Op::Permute(_) | Op::Slice(_) | Op::Expand(_) | Op::Flip(_) => first,
         Op::IndexSelect(_) | Op::Gather(_) | Op::Pool(_) | Op::AdaptivePool(_) | Op::Resize(_) => first,
         Op::Reduction(it) if it.op == Reduce::Mean => first,
-        Op::Cat(_) => first.filter(|_| inputs.iter().all(|it| it.0.hints.maker == first)),
+        Op::Cat(_) => first.filter(|_| inputs.iter().all(|it| moved(it) == first)),
         Op::Binary(Binary::Mul | Binary::Div) if inputs[1].ndims() == 0 => {
             first.filter(|it| matches!(it, Maker::Linear | Maker::Convolution))
         }
         _ => None,
     }
+}
+
+/// Refuses an `op` of a batch's predictions and its targets, one `[n, 1]` and one `[n]`, which would pair each sample with all.
+pub(super) fn require_paired(name: &'static str, op: &Op, inputs: &[&Tensor]) -> Result<()> {
+    let (Op::Binary(Binary::Sub | Binary::Mul), &[a, b]) = (op, inputs) else { return Ok(()) };
+    let (column, row) = if a.ndims() > b.ndims() { (a, b) } else { (b, a) };
+    let ([length, width], [other]) = (&column.0.shape[..], &row.0.shape[..]) else { return Ok(()) };
+    let has_samples =
+        |it: &Tensor| it.per_sample().is_some_and(|it| it.axis == Some(0) && length.is(it.length));
+    let is_crossed = width.is(1) && !length.is(1) && length.is(*other) && has_samples(a) && has_samples(b);
+    // Two predictions, or two targets, are paired on purpose in a ranking loss.
+    ensure!(!is_crossed || a.0.hints.maker.is_some() == b.0.hints.maker.is_some(), Shape, name =>
+        "would broadcast {} and {} to [{length}, {length}], and so pair each sample's prediction with every target; call \
+         `squeeze(1)` on the one of two axes, or for all pairs `unsqueeze(0)` on the other", a.0.shape, b.0.shape);
+    Ok(())
 }
 
 impl Tensor {
@@ -84,10 +112,18 @@ impl Tensor {
         use {Maker::*, Scale::*};
         let Some(maker) = self.0.hints.maker else { return Ok(()) };
         let (wanted, found, mend) = match (scale, maker) {
+            (LogProbabilitiesAlong(classes), LogSoftmax(Some(axis))) if axis != classes => {
+                bail!(Value, name =>
+                "has its classes on axis {classes}, but its {role} is a `log_softmax` along axis {axis}; take it along the classes")
+            }
+            (LogProbabilitiesAlong(_), _) => return self.expect_scale(name, role, LogProbabilities),
+            (Probability | BinaryLogits, Lone) => bail!(Value, name =>
+                "got as its {role} a softmax of one value, which is always 1; for one logit a sample, use \
+                 `binary_cross_entropy_with_logits` with no softmax"),
             (_, Repeated) => bail!(Value, name =>
                 "got as its {role} the result of a softmax or a sigmoid that was applied twice; leave out the first"),
             (ClassLogits, Sigmoid | Softmax) => {
-                ("logits", "a sigmoid or a softmax", "the loss applies a softmax itself, so leave it out")
+                ("logits", "a sigmoid or a softmax", "it applies a softmax itself, so leave it out")
             }
             (BinaryLogits, Sigmoid | Softmax) => {
                 ("logits", "a sigmoid or a softmax", "leave that out, or use `binary_cross_entropy`")
@@ -104,7 +140,9 @@ impl Tensor {
             (Probabilities, Linear) => {
                 ("probabilities", "a linear layer", "call `softmax` or `sigmoid` on it")
             }
-            (Probabilities, LogSoftmax) => ("probabilities", "`log_softmax`", "use `softmax` in its place"),
+            (Probabilities, LogSoftmax(_)) => {
+                ("probabilities", "`log_softmax`", "use `softmax` in its place")
+            }
             _ => return Ok(()),
         };
         bail!(Value, name => "expects {wanted} as its {role}, but got the result of {found}; {mend}")

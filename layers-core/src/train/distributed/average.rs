@@ -49,7 +49,8 @@ impl World {
                 shares = ranks.iter().map(|(count, _)| f64::from(*count > 0)).collect();
             }
             let terms = Terms { wanted: &|_| true, earlier: (gradients, 1.0), last: None };
-            Ok(Gradients { loss_scale, ..self.averaged(model, terms, &shares)? })
+            let has_overflowed = self.gather(CALL, &gradients.has_overflowed)?.contains(&true);
+            Ok(Gradients { loss_scale, has_overflowed, ..self.averaged(model, terms, &shares)? })
         })?;
         Ok(())
     }
