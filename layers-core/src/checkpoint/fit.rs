@@ -26,6 +26,7 @@ pub(super) struct Staged<'a> {
     values: Vec<(&'a Slot, Tensor, bool)>,
     /// Those that get values without their parts.
     bare: Vec<&'a Param>,
+    is_from_file: bool,
     report: LoadReport,
 }
 
@@ -34,6 +35,7 @@ impl Staged<'_> {
         for (slot, tensor, is_altered) in self.values {
             slot.set(&tensor)?;
             slot.history().note_loaded(is_altered);
+            slot.history().is_from_file = self.is_from_file;
         }
         self.bare.into_iter().for_each(Param::restart_norm);
         Ok(self.report)
@@ -85,7 +87,7 @@ pub(super) fn stage<'a>(
         if 2 * edits.iter().filter(|it| **it).count() <= edits.len() {
             values.iter_mut().zip(edits).for_each(|(it, is_edit)| it.2 |= is_edit);
         }
-        Ok(Staged { values, bare, report })
+        Ok(Staged { values, bare, is_from_file: !archive.is_snapshot, report })
     };
     staged().map_err(|error| archive.locate(error))
 }

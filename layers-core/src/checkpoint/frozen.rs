@@ -7,7 +7,6 @@ use indexmap::IndexMap;
 use super::archive::Archive;
 use super::compact::held_bytes;
 use crate::error::{Result, ensure, err};
-use crate::module::history::Source;
 use crate::module::walk::{Weight, weights};
 use crate::module::{Module, OldPaths};
 use crate::tensor::Tensor;
@@ -30,7 +29,7 @@ pub(super) fn leave_out(weights: &mut Vec<Weight<'_>>) -> Result<IndexMap<String
 /// Of the frozen parameters that have their values from a file.
 pub(crate) fn base_checksums(model: &dyn Module) -> Result<IndexMap<String, u32>> {
     let mut loaded = weights(model.as_field());
-    loaded.retain(|it| !it.is_alias && it.slot.history().source == Source::Loaded);
+    loaded.retain(|it| !it.is_alias && it.slot.history().is_from_file);
     leave_out(&mut loaded)
 }
 

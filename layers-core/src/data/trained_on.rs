@@ -22,7 +22,7 @@ pub(crate) struct TrainedOn {
     /// The parts of splits that the runs before this one trained on.
     earlier: Vec<Arc<Seen>>,
     meanings: Vec<Meaning>,
-    normalizations: Option<Vec<String>>,
+    scaling: Scaling,
 }
 
 impl TrainedOn {
@@ -41,7 +41,7 @@ impl TrainedOn {
         let mut earlier = parts_trained_on(model);
         earlier.retain(|it| it.may_leak() && rows.as_ref().is_none_or(|rows| !rows.is_part_alike(it)));
         let meanings = plan.meanings.iter().map(Meaning::kept).collect();
-        Self { rows, earlier, meanings, normalizations: normalizations(plan).map(Vec::from) }
+        Self { rows, earlier, meanings, scaling: Scaling::of(plan) }
     }
 
     pub(crate) fn note_in(self, model: &dyn Field) {
@@ -71,26 +71,40 @@ fn parts_trained_on(model: &dyn Field) -> Vec<Arc<Seen>> {
     parts
 }
 
-/// `None` where the images may have been scaled in another way: by a user's code, or before they became a dataset.
-fn normalizations(plan: &Plan) -> Option<&[String]> {
-    let is_split = plan.moves.iter().any(|it| it.adaptor == "split" || it.adaptor == "folds");
-    let is_raw = !plan.is(Fact::UnseenData) && (is_split || !plan.meanings.is_empty());
-    (is_raw || !plan.normalizations.is_empty()).then_some(&plan.normalizations)
+/// What is known of the scale of a dataset's images.
+struct Scaling {
+    normalizations: Vec<String>,
+    /// Whether nothing else can have scaled them: a user's code, or a step before they became a dataset.
+    is_all: bool,
 }
 
-fn require_same_scale(in_training: Option<&[String]>, other: &Plan, role: &str) -> Result<()> {
-    let Some((in_training, in_other)) = in_training.zip(normalizations(other)) else { return Ok(()) };
-    let is_shared = in_other.iter().any(|it| in_training.contains(it));
-    let shown = |it: &[String]| it.first().map_or("no `normalize`".into(), |it| format!("`{it}`"));
-    ensure!(
-        is_shared || in_training == in_other,
-        Data,
-        "the training data has {}, but {role} has {}; give both a `transform` with the same `normalize`, or make that \
-         `ImageTransform` the model's first layer",
-        shown(in_training),
-        shown(in_other)
-    );
-    Ok(())
+impl Scaling {
+    fn of(plan: &Plan) -> Self {
+        let is_split = plan.moves.iter().any(|it| it.adaptor == "split" || it.adaptor == "folds");
+        let is_all = !plan.is(Fact::UnseenData) && (is_split || !plan.meanings.is_empty());
+        Self { normalizations: plan.normalizations.clone(), is_all }
+    }
+
+    /// For that of the training data.
+    fn require_same(&self, other: &Self, role: &str) -> Result<()> {
+        let (ours, theirs) = (&self.normalizations, &other.normalizations);
+        let is_different = match (ours.is_empty(), theirs.is_empty()) {
+            (true, true) => false,
+            (true, false) => self.is_all,
+            (false, true) => other.is_all,
+            (false, false) => self.is_all && other.is_all && !theirs.iter().any(|it| ours.contains(it)),
+        };
+        let shown = |it: &[String]| it.first().map_or("no `normalize`".into(), |it| format!("`{it}`"));
+        ensure!(
+            !is_different,
+            Data,
+            "the training data has {}, but {role} has {}; give both a `transform` with the same `normalize`, or make that \
+             `ImageTransform` the model's first layer",
+            shown(ours),
+            shown(theirs)
+        );
+        Ok(())
+    }
 }
 
 /// Refuses images that are normalised already, for a model that begins by doing the same.
@@ -122,7 +136,7 @@ pub(crate) fn require_fit_to_validate(
     let (source, training, validation) = (training, samples_of(training, 0)?, samples_of(validation, 0)?);
     let roles = ["the training data", "the validation data"];
     meaning::merge(&training.plan.meanings, &validation.plan.meanings, roles)?;
-    require_same_scale(normalizations(&training.plan), &validation.plan, roles[1])?;
+    Scaling::of(&training.plan).require_same(&Scaling::of(&validation.plan), roles[1])?;
     let Some((trained, held)) = Rows::of(&training).zip(Rows::of(&validation)) else { return Ok(()) };
     let (trained, held) = (trained.seen(), held.seen());
     if training.plan.cause(Fact::Scattered) == Some("shard")
@@ -149,7 +163,7 @@ pub(crate) fn require_fit_to_evaluate(model: &impl Module, data: &(impl Dataset 
         if scales.is_empty()
             && !model.submodules::<ImageTransform>().iter().any(|(_, it)| it.normalization().is_some())
         {
-            require_same_scale(last.normalizations.as_deref(), &data.plan, "the data to evaluate on")?;
+            last.scaling.require_same(&Scaling::of(&data.plan), "the data to evaluate on")?;
         }
     }
     let parts = parts_trained_on(model);

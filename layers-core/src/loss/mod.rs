@@ -123,7 +123,8 @@ impl Reduction {
     /// For `losses` that have one element for each of `target`.
     fn apply_to_elements(self, name: &'static str, losses: Tensor, target: &Tensor) -> Result<Tensor> {
         if self != Self::None {
-            target.expect_no_padding(name, || Ok(losses.clone()))?;
+            // A logit that was filled to hide it leaves next to no loss.
+            target.expect_no_padding(name, || losses.detach().abs()?.gt(1e-10))?;
         }
         self.apply(losses)
     }

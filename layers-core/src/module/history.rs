@@ -5,6 +5,8 @@ use crate::tensor::Tensor;
 #[derive(Clone, Default)]
 pub(crate) struct History {
     pub(crate) source: Source,
+    /// Whether its last load was of a model's file, and not of a state dict or a run's.
+    pub(crate) is_from_file: bool,
     pub(crate) freezer: Freezer,
     /// How many weights the narrowest call that froze it covered.
     pub(crate) frozen_among: usize,

@@ -40,9 +40,11 @@ pub(super) fn set_frozen_matching(model: &dyn Field, pattern: &str, frozen: bool
     if paths.is_empty() {
         return Err(pattern.unmatched("weight", weights.iter().flat_map(|weight| with_parents(&weight.path))));
     }
-    set_frozen(model, &|path| paths.contains(path) || pattern.covers(path), frozen);
     if !frozen {
         thaw_statistics(&weights, &paths);
+    }
+    set_frozen(model, &|path| paths.contains(path) || pattern.covers(path), frozen);
+    if !frozen {
         super::modes::thaw_beside(
             model,
             &Vec::from_iter(meant().filter(|it| it.is_param).map(|it| it.path.clone())),
@@ -51,17 +53,19 @@ pub(super) fn set_frozen_matching(model: &dyn Field, pattern: &str, frozen: bool
     Ok(())
 }
 
-/// Unfreezes the buffers of each cell whose last frozen parameter was among the `paths`, so that such a batch norm trains as a whole.
+/// Unfreezes the buffers of each cell whose last frozen parameters are at the `paths`, if one call froze them together. Such a
+/// batch norm then trains as a whole.
 fn thaw_statistics(weights: &[Weight<'_>], paths: &HashSet<&str>) {
-    let cells = |is_chosen: &dyn Fn(&Weight<'_>) -> bool| -> HashSet<_> {
-        weights.iter().filter(|it| it.is_param && is_chosen(it)).map(|it| split_last(&it.path).0).collect()
-    };
-    let thawed = &cells(&|it| paths.contains(it.path.as_str())) - &cells(&|it| it.slot.is_frozen());
-    for Weight { slot, .. } in
-        weights.iter().filter(|it| !it.is_param && thawed.contains(split_last(&it.path).0))
-    {
-        set_slot_frozen(slot, false);
-    }
+    let frozen = || weights.iter().filter(|it| it.slot.is_frozen());
+    let (chosen, others): (Vec<_>, Vec<_>) =
+        frozen().filter(|it| it.is_param).partition(|it| paths.contains(it.path.as_str()));
+    let staying: HashSet<_> = others.iter().map(|it| split_last(&it.path).0).collect();
+    let call = |it: &Weight<'_>| (split_last(&it.path).0.to_owned(), it.slot.history().frozen_among);
+    let undone: HashSet<_> =
+        chosen.into_iter().map(call).filter(|it| !staying.contains(it.0.as_str())).collect();
+    frozen()
+        .filter(|it| !it.is_param && undone.contains(&call(it)))
+        .for_each(|it| set_slot_frozen(it.slot, false));
 }
 
 fn set_slot_frozen(slot: &Slot, frozen: bool) {

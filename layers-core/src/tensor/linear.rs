@@ -53,7 +53,8 @@ impl Tensor {
         unify(*shape.last().ok_or_else(misfit)?, features, misfit)?;
         let inputs = self.with_weight_and_bias(NAME, weight, bias, outputs)?;
         if let Some(parts) = weight.low_rank() {
-            return (self.linear(&parts.base, bias)? + parts.added_to_product(self)?).map(Self::as_linear);
+            return (self.linear(&parts.base, bias)? + parts.added_to_product(self)?)
+                .map(Self::made_by_linear);
         }
         Self::run(NAME, Linear, &inputs, (shape.with(shape.ndims() - 1, outputs), self.dtype()))
     }

@@ -118,7 +118,9 @@ impl Tensor {
     #[must_use]
     pub(crate) fn as_samples(&self) -> Self {
         match self.0.shape.first().and_then(|it| it.get_static()) {
-            Some(length @ 1..) => self.clone().with_origin(Origin::Samples(PerSample::new(length))),
+            Some(length @ 1..) => {
+                self.clone().with_origin(Origin::Samples(PerSample::new(length))).made_by_batch()
+            }
             _ => self.clone(),
         }
     }

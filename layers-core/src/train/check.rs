@@ -143,7 +143,7 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
         ensure!(
             score != if method.maximize { "loss" } else { "accuracy" },
             Value,
-            "to `{worse}` `{monitored}` would pick the worst epoch; `{better}` it"
+            "to `{worse}` `{monitored}` would pick the worst epoch; `{better}` it, or if that is the aim, give the score another name"
         );
         self.optimizers().try_for_each(|it| it.stepper().check(self.model))?;
         self.check_parts()

@@ -3,6 +3,7 @@
 //! All that it remembers is in [`Ledger`], the model, the optimizer and the dataset. Checkpoints fall between
 //! steps, where no gradient is pending.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
@@ -81,9 +82,13 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         let Some(best_tree) = self.ledger.best_tree.clone() else { return Ok(()) };
         let (tree, name) = (self.trainer.model.tree(), self.trainer.monitored());
         let Some((then, now)) = first_difference(&best_tree, &tree) else { return Ok(()) };
-        let scores = self.validate()?.get(&name).copied().zip(best.get(&name));
+        let is_near = |a: f64, b: f64| (a - b).abs() <= 1e-6 * b.abs();
+        let Some((score, best_score)) = self.validate()?.get(&name).copied().zip(best.get(&name)) else {
+            return Ok(());
+        };
+        // A score that is random shows nothing.
         ensure!(
-            scores.is_some_and(|(now, then)| (now - then).abs() <= 1e-6 * then.abs()),
+            is_near(score, best_score) || !is_near(self.validate()?[&name], score),
             Value,
             "the model now has the weights of the best epoch, {}, which had `{then}` where a callback has since put `{now}`; \
              set that back, or keep what a callback changes in a `Buffer`, which early stopping restores",
@@ -270,6 +275,11 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
             .map(|it| it.journal.extend(&self.ledger.history, room))
             .transpose()?
             .flatten();
+        if !self.ledger.base.is_empty() {
+            let unchanged = weights(self.trainer.model).into_iter().filter(|it| !it.slot.is_altered());
+            let unchanged: HashSet<_> = unchanged.map(|it| it.path).collect();
+            self.ledger.base.retain(|path, _| unchanged.contains(path));
+        }
         self.ledger.for_saving(outside, |ledger| {
             self.trainer.state().save_with(&path, Some(ledger), outside.is_some())
         })?;

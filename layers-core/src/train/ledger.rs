@@ -40,7 +40,7 @@ pub(super) struct Ledger {
     /// The model's `tree` in the best epoch, if a callback may change it before early stopping goes back there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) best_tree: Option<String>,
-    /// The checksums of the loaded weights that were frozen when the run began.
+    /// The checksums of the frozen weights that the run began with from a file, and has not changed.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub(super) base: IndexMap<String, u32>,
     #[serde(default)]

@@ -19,10 +19,13 @@ fn a_loss_refuses_values_on_another_scale() -> Result<()> {
     assert_fails(twice, &["use `binary_cross_entropy`"]);
     assert_fails(kl_div(&(&logits / 2)?, &p), &["a linear layer"]);
     assert_fails(nll_loss(&p.log_softmax(-1)?, &labels), &["applied twice"]);
-    assert_fails(nll_loss(&logits.log_softmax(0)?, &labels), &["along axis 0"]);
+    assert_fails(nll_loss(&logits.log_softmax(0)?, &labels), &["along another"]);
+    nll_loss(&logits.narrow(0, 0, 3)?.log_softmax(0)?, &Tensor::arange(3)?)?;
     nll_loss(&logits.t()?.log_softmax(0)?.t()?, &labels)?;
     let first = p.narrow(1, 0, 1)?;
-    assert_fails(binary_cross_entropy(&logits.narrow(1, 0, 1)?.softmax(1)?, &first), &["always 1"]);
+    assert_fails(binary_cross_entropy(&logits.apply(&Linear::new(3, 1))?.softmax(1)?, &first), &["always 1"]);
+    binary_cross_entropy(&logits.narrow(1, 0, 1)?.softmax(1)?, &first)?;
+    kl_div(&p.log_softmax(0)?, &p)?;
     assert_fails(Sampler::new().sample(&index!(p[0])?, &[]), &["expects logits"]);
     Sampler::greedy().sample(&index!(p[0])?, &[])?;
     let pooled = Tensor::ones([4, 1, 2])?.apply(&Conv1d::new(1, 3, 1))?.mean(-1)?;
@@ -77,12 +80,15 @@ fn padding_is_followed_into_features_and_through_scaling() -> Result<()> {
     for target in [y.clone(), (y / 2)?, y.log1p()?] {
         assert_fails(mse_loss(&x, &target), &["the padding of its target"]);
     }
+    let full =
+        InMemory::new(vec![Tensor::ones([3, 2])?; 2]).batch(2).collate_padded(0.0).next()?.expect("a batch");
+    mse_loss(&x, &(y + full.values())?)?;
     let losses = L1Loss::new().reduction("none").call(&((&x * 3)?, y.clone()))?.mean(-1)?;
     assert_eq!(((losses * &mask)?.sum(..)? / mask.sum(..)?)?.item::<f32>()?, 2.0);
 
     let sum = |x: Tensor| BceWithLogitsLoss::new().reduction("sum").call(&(x, y.clone()));
     assert_fails(sum((&x * mask.unsqueeze(-1)?)?), &["the padding of its target"]);
-    let hidden = sum((&x * 0)?.masked_fill(&mask.eq(0)?.unsqueeze(-1)?, -1e4)?)?;
+    let hidden = sum((&x * 0)?.masked_fill(&mask.eq(0)?.unsqueeze(-1)?, -30)?)?;
     assert_near("the loss", &as_f64(&hidden), &[8.0 * 2_f64.ln()], 1e-6);
     Ok(())
 }
@@ -116,6 +122,7 @@ fn a_prediction_is_not_broadcast_over_the_targets_of_its_batch() -> Result<()> {
     assert_fails(score(|p, y| y.unsqueeze(1)? - p.squeeze(1)?), &["every target"]);
     score(|p, y| p.squeeze(1)? - y)?;
     score(|p, y| p - y.unsqueeze(0)?)?;
+    score(|p, _| (p + 1)? - p.squeeze(1)?)?;
     score(|p, y| (p - p.squeeze(1)?)? * (y.unsqueeze(1)? - y)?)?;
     Ok(())
 }

@@ -428,5 +428,11 @@ fn a_batch_norm_whose_parameters_all_train_uses_the_batch() -> Result<()> {
     assert!(norm.call(&x)?.mean(..)?.item::<f32>()? > 99.0);
     norm.unfreeze_matching("weight")?;
     assert_eq!(norm.call(&x)?.mean(..)?.item::<f32>()?, 0.0);
+
+    norm.freeze_matching("running_*")?;
+    norm.freeze();
+    norm.unfreeze_matching("weight")?;
+    norm.unfreeze_matching("bias")?;
+    assert!(norm.call(&x)?.mean(..)?.item::<f32>()? > 50.0);
     Ok(())
 }

@@ -360,8 +360,13 @@ fn resuming_does_not_replace_another_frozen_base() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let run = |base: u64, epochs| {
         let mut model = net(9);
-        model.load_state_dict(&net(base).state_dict()?)?;
+        model.load_weights_from_bytes(&net(base).to_bytes()?, &LoadOptions::new())?;
+        // A copy of a model that was drawn is another at each start.
+        model
+            .submodule_mut::<Linear>("4")?
+            .load_state_dict(&net(epochs as u64).submodule::<Linear>("4")?.state_dict()?)?;
         model.freeze_matching("0")?;
+        model.freeze_matching("4")?;
         resumable(&mut model, folder.path(), epochs).fit()
     };
     run(0, 1)?;

@@ -28,7 +28,7 @@ pub(super) struct Hints {
     columns: Option<columns::Columns>,
     has_features_last: bool,
     positions: Option<positions::Positions>,
-    maker: Option<scale::Maker>,
+    made: Option<scale::Made>,
 }
 
 impl Hints {
@@ -38,7 +38,7 @@ impl Hints {
             && self.columns.is_none()
             && !self.has_features_last
             && self.positions.is_none()
-            && self.maker.is_none()
+            && self.made.is_none()
     }
 }
 
@@ -52,7 +52,7 @@ impl Tensor {
             columns: columns::after(op, inputs, &self),
             has_features_last: features::after(op, inputs, &self),
             positions: positions::after(op, inputs, &self),
-            maker: scale::after(op, inputs),
+            made: scale::after(op, inputs),
         };
         Ok(self.with_hints(hints))
     }

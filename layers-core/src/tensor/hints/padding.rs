@@ -31,8 +31,13 @@ pub(super) fn after(
         }
         Op::Where(_) => vec![inputs[0].bare(), mask_of(&inputs[1])?, mask_of(&inputs[2])?],
         Op::Unary(_) | Op::Binary(_) | Op::Elementary(_) | Op::Pointwise(_) if output.dtype().is_float() => {
-            let mask = inputs.iter().find_map(|it| it.0.hints.data_mask.as_ref());
-            return Ok(mask.filter(|it| it.0.shape.is(&output.0.shape)).cloned());
+            // A place has data if any operand has.
+            let masks = inputs.iter().filter_map(|it| it.0.hints.data_mask.clone());
+            return masks
+                .filter(|it| it.0.shape.is(&output.0.shape))
+                .map(Ok)
+                .reduce(|a, b| a?.logical_or(&b?))
+                .transpose();
         }
         _ => return Ok(None),
     };

@@ -1,4 +1,4 @@
-//! Whether a tensor holds logits, probabilities or their logarithms, where the operation that made it tells.
+//! Whether a tensor holds logits, probabilities, their logarithms or targets, where what made it tells.
 //!
 //! A loss computes a number from any of them, and the model even learns a little from the wrong one.
 
@@ -6,17 +6,23 @@ use crate::device::{Binary, Device, Reduce, Unary};
 use crate::error::{Result, bail, ensure};
 use crate::tensor::{Op, Tensor};
 
-/// The operation that made the values.
+#[derive(Clone, Copy)]
+pub(super) struct Made {
+    by: Maker,
+    /// Of a softmax, or of a linear layer's outputs, unless the elements have moved.
+    axis: Option<usize>,
+}
+
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Maker {
+enum Maker {
+    Batch,
     Linear,
     /// Unlike a linear layer, it may be a fixed blur of probabilities.
     Convolution,
     Sigmoid,
     Softmax,
-    /// With its axis, unless the elements have moved.
-    LogSoftmax(Option<usize>),
-    /// A softmax of one value, which is always 1.
+    LogSoftmax,
+    /// A softmax of a linear layer's only output, which is always 1.
     Lone,
     /// A sigmoid or a softmax of the same again.
     Repeated,
@@ -36,27 +42,31 @@ pub(crate) enum Scale {
 }
 
 /// That of the output of `op`, if `op` is one, or only moves, averages or tempers the elements of one's.
-pub(super) fn after(op: &Op, inputs: &[&Tensor]) -> Option<Maker> {
-    let moved = |input: &Tensor| match input.0.hints.maker {
-        Some(Maker::LogSoftmax(_)) => Some(Maker::LogSoftmax(None)),
-        other => other,
-    };
-    let first = moved(inputs.first()?);
+pub(super) fn after(op: &Op, inputs: &[&Tensor]) -> Option<Made> {
+    use Maker::*;
+    let (input, made) = (inputs.first()?, |by, axis| Some(Made { by, axis }));
+    let before = input.0.hints.made;
+    let (moved, is_by) = (before.map(|it| Made { axis: None, ..it }), |maker| input.maker() == Some(maker));
     match op {
-        Op::Linear(_) => Some(Maker::Linear),
-        Op::Conv(_) | Op::ConvTranspose(_) => Some(Maker::Convolution),
-        Op::Unary(Unary::Sigmoid) if first == Some(Maker::Sigmoid) => Some(Maker::Repeated),
-        Op::Unary(Unary::Sigmoid) => Some(Maker::Sigmoid),
-        Op::Softmax(_) if first == Some(Maker::Softmax) => Some(Maker::Repeated),
-        Op::Softmax(it) if it.log => Some(Maker::LogSoftmax(Some(it.axis))),
-        Op::Softmax(it) => Some(if inputs[0].0.shape[it.axis].is(1) { Maker::Lone } else { Maker::Softmax }),
-        Op::Cast(_) => inputs[0].0.hints.maker,
-        Op::Reshape(_) | Op::Permute(_) | Op::Slice(_) | Op::Expand(_) | Op::Flip(_) => first,
-        Op::IndexSelect(_) | Op::Gather(_) | Op::Pool(_) | Op::AdaptivePool(_) | Op::Resize(_) => first,
-        Op::Reduction(it) if it.op == Reduce::Mean => first,
-        Op::Cat(_) => first.filter(|_| inputs.iter().all(|it| moved(it) == first)),
+        Op::Linear(_) => made(Linear, input.ndims().checked_sub(1)),
+        Op::Conv(_) | Op::ConvTranspose(_) => made(Convolution, None),
+        Op::Unary(Unary::Sigmoid) => made(if is_by(Sigmoid) { Repeated } else { Sigmoid }, None),
+        Op::Softmax(it) => {
+            let by = match before.filter(|before| before.axis == Some(it.axis)).map(|it| it.by) {
+                Some(Softmax) => Repeated,
+                _ if it.log => LogSoftmax,
+                Some(Linear) if input.0.shape[it.axis].is(1) => Lone,
+                _ => Softmax,
+            };
+            made(by, Some(it.axis))
+        }
+        Op::Cast(_) => before,
+        Op::Reshape(_) | Op::Permute(_) | Op::Slice(_) | Op::Expand(_) | Op::Flip(_) => moved,
+        Op::IndexSelect(_) | Op::Gather(_) | Op::Pool(_) | Op::AdaptivePool(_) | Op::Resize(_) => moved,
+        Op::Reduction(it) if it.op == Reduce::Mean => moved,
+        Op::Cat(_) => moved.filter(|_| inputs.iter().all(|it| it.maker() == input.maker())),
         Op::Binary(Binary::Mul | Binary::Div) if inputs[1].ndims() == 0 => {
-            first.filter(|it| matches!(it, Maker::Linear | Maker::Convolution))
+            before.filter(|it| matches!(it.by, Batch | Linear | Convolution))
         }
         _ => None,
     }
@@ -71,17 +81,30 @@ pub(super) fn require_paired(name: &'static str, op: &Op, inputs: &[&Tensor]) ->
         |it: &Tensor| it.per_sample().is_some_and(|it| it.axis == Some(0) && length.is(it.length));
     let is_crossed = width.is(1) && !length.is(1) && length.is(*other) && has_samples(a) && has_samples(b);
     // Two predictions, or two targets, are paired on purpose in a ranking loss.
-    ensure!(!is_crossed || a.0.hints.maker.is_some() == b.0.hints.maker.is_some(), Shape, name =>
+    let is_mixed =
+        || a.maker().zip(b.maker()).is_some_and(|(a, b)| (a == Maker::Batch) != (b == Maker::Batch));
+    ensure!(!(is_crossed && is_mixed()), Shape, name =>
         "would broadcast {} and {} to [{length}, {length}], and so pair each sample's prediction with every target; call \
          `squeeze(1)` on the one of two axes, or for all pairs `unsqueeze(0)` on the other", a.0.shape, b.0.shape);
     Ok(())
 }
 
 impl Tensor {
+    fn maker(&self) -> Option<Maker> {
+        self.0.hints.made.map(|it| it.by)
+    }
+
     /// For a linear layer's result that other operations have computed.
     #[must_use]
-    pub(in crate::tensor) fn as_linear(mut self) -> Self {
-        self.hints_mut().maker = Some(Maker::Linear);
+    pub(in crate::tensor) fn made_by_linear(mut self) -> Self {
+        self.hints_mut().made = Some(Made { by: Maker::Linear, axis: self.ndims().checked_sub(1) });
+        self
+    }
+
+    /// For a part of a batch, unless an operation is known to have made it.
+    #[must_use]
+    pub(in crate::tensor) fn made_by_batch(mut self) -> Self {
+        self.hints_mut().made.get_or_insert(Made { by: Maker::Batch, axis: None });
         self
     }
 
@@ -110,11 +133,14 @@ impl Tensor {
     /// Fails if this, which has the `role` in the loss `name`, is known not to be on the `scale`.
     pub(crate) fn expect_scale(&self, name: &'static str, role: &str, scale: Scale) -> Result<()> {
         use {Maker::*, Scale::*};
-        let Some(maker) = self.0.hints.maker else { return Ok(()) };
+        let Some(Made { by: maker, axis }) = self.0.hints.made else { return Ok(()) };
         let (wanted, found, mend) = match (scale, maker) {
-            (LogProbabilitiesAlong(classes), LogSoftmax(Some(axis))) if axis != classes => {
+            // A contrastive loss normalises its square of scores both ways.
+            (LogProbabilitiesAlong(classes), LogSoftmax)
+                if axis.is_some_and(|it| !self.0.shape[it].is(self.0.shape[classes])) =>
+            {
                 bail!(Value, name =>
-                "has its classes on axis {classes}, but its {role} is a `log_softmax` along axis {axis}; take it along the classes")
+                    "has its classes on axis {classes}, but its {role} is a `log_softmax` along another; take it along the classes")
             }
             (LogProbabilitiesAlong(_), _) => return self.expect_scale(name, role, LogProbabilities),
             (Probability | BinaryLogits, Lone) => bail!(Value, name =>
@@ -140,9 +166,7 @@ impl Tensor {
             (Probabilities, Linear) => {
                 ("probabilities", "a linear layer", "call `softmax` or `sigmoid` on it")
             }
-            (Probabilities, LogSoftmax(_)) => {
-                ("probabilities", "`log_softmax`", "use `softmax` in its place")
-            }
+            (Probabilities, LogSoftmax) => ("probabilities", "`log_softmax`", "use `softmax` in its place"),
             _ => return Ok(()),
         };
         bail!(Value, name => "expects {wanted} as its {role}, but got the result of {found}; {mend}")
