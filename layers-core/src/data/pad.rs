@@ -108,7 +108,8 @@ impl Pad for Tensor {
         }
         let values = Tensor::from_le_bytes(&bytes, dtype, &[&[samples.len(), longest], &*step].concat())?;
         let mask = lengths.iter().flat_map(|&length| (0..longest).map(move |at| at < length)).collect();
-        Ok(Padded::new(values, Tensor::from_vec::<bool>(mask, [samples.len(), longest])?, lengths))
+        let mask = Tensor::from_vec::<bool>(mask, [samples.len(), longest])?;
+        Ok(Padded::new(values.assembled(), mask.assembled(), lengths))
     }
 }
 

@@ -45,6 +45,8 @@ pub(super) enum Fact {
     Augmented,
     /// Each item is a list of samples, which nothing has stacked.
     Listed,
+    /// Each is a batch as `collate` made it.
+    Stacked,
     /// It stays the last, as it gives their number.
     Batched,
 }

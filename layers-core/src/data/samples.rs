@@ -10,6 +10,7 @@ use super::random::StepStream;
 use super::task::{Origin, Task, Tasks, catch_panic};
 use super::workers;
 use crate::error::{Result, bail, ensure, err};
+use crate::tensor::Batching;
 
 /// The items of one epoch: what a [`Dataset`](super::Dataset) has to supply.
 ///
@@ -85,6 +86,14 @@ impl<T: Send + 'static> Samples<T> {
             "{reader} would never end, since its data has a `cycle`; remove that, or add `take(count)` after it"
         );
         Ok(())
+    }
+
+    pub(crate) fn batching(&self) -> Batching {
+        match (self.plan.is(Fact::Listed), self.plan.is(Fact::Stacked)) {
+            (true, _) => Batching::Listed,
+            (_, true) => Batching::Stacked,
+            _ => Batching::Unknown,
+        }
     }
 
     /// Refuses samples whose input gives their label away.

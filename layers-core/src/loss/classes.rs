@@ -138,8 +138,11 @@ impl Labels {
     ) -> Result<Self> {
         let labels = &if labels.dtype() == DType::U8 { labels.to_dtype(DType::I64)? } else { labels.clone() };
         x.label_shape(name, labels)?;
-        let labels = &labels.presumed_samples();
+        let labels = &if x.is_unassembled() { labels.clone() } else { labels.presumed_samples() };
         let may_ignore = labels.is_symbolic() || labels.to_vec::<i64>()?.contains(&ignore_index);
+        if may_ignore && ignore_index != -100 && !labels.is_symbolic() {
+            labels.note_ignored(ignore_index);
+        }
         let ignored = may_ignore.then(|| labels.eq(ignore_index)).transpose()?;
         let kept = ignored.as_ref().map_or_else(|| Ok(labels.clone()), |mask| labels.masked_fill(mask, 0))?;
         let advice = || {

@@ -111,6 +111,9 @@ impl Tensor {
         let (whole, grouped) = (filters[0], filters[1] * *groups);
         let (channels, outputs) = if transposed { (whole, grouped) } else { (grouped, whole) };
         let channel_axis = self.channel_axis(name, spatial)?;
+        if channel_axis == 0 {
+            self.expect_one_sample(name, "channels")?;
+        }
         let misfit = || {
             err!(Shape, name => "expects {channels} channels on axis {channel_axis}, but its input is {shape}")
                 .advising(advice::for_channels(&shape, channel_axis, channels))

@@ -6,18 +6,25 @@ use super::tape::Rule;
 use super::{Graph, Tensor, fresh_id};
 use crate::device::{DType, Device, Element, Raw};
 use crate::error::{Result, ensure};
+use crate::line::Line;
 use crate::shape::{Dim, Shape};
 
-#[located]
+// Not `#[located]`, since it must see who calls it before it enters that line.
 impl Tensor {
     /// A tensor of `values`, in row-major order.
     #[doc(alias("tensor", "as_tensor", "from_numpy"))]
+    #[track_caller]
     pub fn from_vec<T: Element>(values: Vec<T>, shape: impl Into<Shape>) -> Result<Self> {
-        let shape = shape.into();
-        let sizes = sizes_for("from_vec", &shape, values.len())?;
-        Ok(Self::from_raw(Raw::from_vec(values, &sizes)))
+        let is_by_hand = Line::is_called_directly();
+        let _line = Line::enter_caller();
+        let sizes = sizes_for("from_vec", &shape.into(), values.len())?;
+        let tensor = Self::from_raw(Raw::from_vec(values, &sizes));
+        Ok(if is_by_hand { tensor.assembled_by_hand() } else { tensor })
     }
+}
 
+#[located]
+impl Tensor {
     /// A tensor with no axes, holding one value.
     pub fn scalar<T: Element>(value: T) -> Self {
         Self::from_raw(Raw::from_vec(vec![value], &[]))

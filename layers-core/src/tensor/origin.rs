@@ -72,7 +72,7 @@ impl Origin {
         matches!(self, Self::Other | Self::Scaled(_))
     }
 
-    fn lacks_formula(&self) -> bool {
+    pub(super) fn lacks_formula(&self) -> bool {
         match self {
             Self::Pooled(formulas) => formulas.iter().any(Formula::has_averaged_term),
             origin => matches!(origin, Self::Mixed(_) | Self::Tied(_)),
@@ -177,7 +177,7 @@ impl Tensor {
         if is_loop { self.with_origin(Origin::Mixed(1)) } else { self }
     }
 
-    fn with_samples(self, change: impl FnOnce(&mut PerSample)) -> Self {
+    pub(super) fn with_samples(self, change: impl FnOnce(&mut PerSample)) -> Self {
         let Some(mut samples) = self.per_sample().cloned() else { return self };
         change(&mut samples);
         self.with_origin(Origin::Samples(samples))

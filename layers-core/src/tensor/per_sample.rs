@@ -23,6 +23,8 @@ pub(super) struct PerSample {
     pub(super) is_coupled: bool,
     /// Whether a mask has chosen among their elements, so that there may be any number.
     pub(super) is_selection: bool,
+    /// Whether they are known to be samples that were collated, and not the rows of one.
+    pub(super) is_stacked: bool,
 }
 
 impl PerSample {
@@ -35,6 +37,7 @@ impl PerSample {
             normaliser: None,
             is_coupled: false,
             is_selection: false,
+            is_stacked: false,
         }
     }
 

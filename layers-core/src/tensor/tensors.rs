@@ -32,6 +32,12 @@ pub trait Tensors: Sized + 'static {
         outline.note_hidden(self);
     }
 
+    /// The length of the `Vec` that this is or begins with, unless the tensors in it are marked as a batch's.
+    #[doc(hidden)]
+    fn __leading_list(&self) -> Option<usize> {
+        None
+    }
+
     /// A copy with each tensor on `device`: a whole batch in one call.
     fn to_device(&self, device: Device) -> Result<Self> {
         let mut failure = None;
@@ -231,6 +237,10 @@ impl<T: Tensors> Tensors for Vec<T> {
         self.iter().map(|value| value.map_tensors(replace)).collect()
     }
 
+    fn __leading_list(&self) -> Option<usize> {
+        list(self.first()?).iter().all(|it| it.per_sample().is_none()).then_some(self.len())
+    }
+
     fn __outline(&self, outline: &mut Outline) {
         outline.list("", self.iter());
     }
@@ -270,6 +280,10 @@ macro_rules! tuples {
         impl<$($type: Tensors),+> Tensors for ($($type,)+) {
             fn map_tensors(&self, replace: Replace<'_>) -> Self {
                 ($(self.$index.map_tensors(replace),)+)
+            }
+
+            fn __leading_list(&self) -> Option<usize> {
+                self.0.__leading_list()
             }
 
             fn __outline(&self, outline: &mut Outline) {

@@ -86,8 +86,11 @@ impl<'p, M: Module, B: Tensors + Send> Pass<'p, '_, M, B> {
     fn forward(&mut self, batch: &B) -> Result<(Scores, Recorded<'p>)> {
         let (model, mut scores) = (self.model, None);
         let loss = || {
-            let mut call =
-                || in_loss_of(model, || self.method.call(|| tensor::scoring(|| (self.loss)(model, batch))));
+            let mut call = || {
+                in_loss_of(model, || {
+                    self.method.call(|| tensor::scoring(batch, || (self.loss)(model, batch)))
+                })
+            };
             // The first real call builds a lazy model, so that the loss still sees each batch once.
             let built = match self.is_first_step {
                 true => building(model, || call().map(|found| scores = Some(found))),
@@ -122,7 +125,7 @@ struct Sum {
 impl Sum {
     /// Takes in a batch's scores, and gives what to multiply its gradients by.
     fn count(&mut self, scores: Scores, batch: &impl Tensors) -> Result<f64> {
-        let (scores, earlier) = (scores.read(&tensor::list(batch))?, self.means.loss());
+        let (scores, earlier) = (scores.read(batch)?, self.means.loss());
         self.means.add(&scores)?;
         let [kept, share] = earlier.shares(&scores.loss())?;
         self.factor *= kept;

@@ -24,7 +24,7 @@ use crate::error::{Result, ensure};
 use crate::module::walk::weights;
 use crate::module::{Module, modes};
 use crate::optim::Ema;
-use crate::tensor::Tensors;
+use crate::tensor::{Batching, Tensors};
 
 pub(super) struct Fit<'a, M, B> {
     pub(super) trainer: Trainer<'a, M, B>,
@@ -32,6 +32,7 @@ pub(super) struct Fit<'a, M, B> {
     pub(super) folder: Option<Folder>,
     pub(super) progress: Progress,
     pub(super) best: Best,
+    pub(super) batching: Batching,
     /// Whether the first checkpoint waits for the step that builds the model.
     pub(super) is_unsaved: bool,
     /// For the weights to remember.
@@ -104,7 +105,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         let read = batches.remaining().take(method.accumulate).zip(done..).map(|(batch, index)| {
             let batch = batch?;
             self.ledger.marks[0].note(epoch, index, &batch);
-            for_model(*model, batch)
+            for_model(*model, self.batching, &batch)
         });
         read.collect()
     }

@@ -11,7 +11,7 @@ use crate::device::{DType, Device};
 use crate::error::{Result, ensure};
 use crate::module::walk::weights;
 use crate::module::{Module, PREDICTING, Predicting, modes};
-use crate::tensor::{self, Formula, Tensor, Tensors, TermKind};
+use crate::tensor::{self, Batching, Formula, Tensor, Tensors, TermKind};
 
 pub(super) const LOSS: &str = "loss";
 pub(super) const LR: &str = "lr";
@@ -22,7 +22,7 @@ pub(super) const VALIDATION: &str = "val_";
 ///
 /// Those of several batches combine to what one batch of all their samples would give: a sum adds up, and a mean
 /// keeps its divisor, be that samples, tokens or class weights. So does arithmetic on sums, means and extremes. A number
-/// that was computed outside tensors is taken for a mean over the length of the batch's first tensor. Any other score
+/// that was computed outside tensors is taken for a mean over the batch's length, which is that of its first tensor or `Vec`. Any other score
 /// cannot be evaluated, or as a loss accumulated, on several batches without [`count`](Self::count) or [`summed`](Self::summed).
 ///
 /// A loss closure that has no metrics returns the loss alone.
@@ -37,9 +37,12 @@ pub(super) const VALIDATION: &str = "val_";
 /// | a sum times a constant | a sum |
 /// | a sum divided by a count, such as `x.dim(0)?`, or times `100.0 / n` | a mean over so many |
 /// | arithmetic, `sqrt`, `exp`, `log`, `clamp`, `relu`, `nan_to_num`, a `stack` or a slice of those and of a penalty on the weights, also for each of up to 64 classes or columns | the same formula of the whole |
-/// | anything else that is divided by the batch's length, such as a loop's total, or a number from outside tensors | a mean, weighted by the length of each batch's first tensor |
+/// | anything else that is divided by the batch's length, such as a loop's total, or a number from outside tensors | a mean, weighted by each batch's length |
 /// | given `Scores::count(n)` | a mean over `n` things, whatever it is |
 /// | a loss given `Scores::summed()` | a sum, whatever it is |
+///
+/// In a batch that is a `Vec`, as one that is not collated is, the samples are followed from where the closure assembles them: in a `stack`
+/// or `cat` of a part for each, in `collate_padded`, or in a `from_vec` with a row for each.
 ///
 /// A batch with nothing to score, such as one whose labels are all ignored, counts for nothing and takes no step. Nor does
 /// one whose closure finds a count of 0, with `item` or by selecting, and then gives `sum * 0`, or a `sum / count.max(1)` of 0. A plain 0 is a score like any other, and so is such a metric in a batch of one. Where a closure gives its batches
@@ -146,9 +149,9 @@ impl Scores {
         Ok(())
     }
 
-    pub(super) fn read(self, batch: &[Tensor]) -> Result<Means> {
+    pub(super) fn read(self, batch: &impl Tensors) -> Result<Means> {
         self.check()?;
-        let length = || batch.iter().find_map(|it| it.shape().first()?.get_static());
+        let length = || tensor::samples_in(batch);
         let formula = |(name, value): (_, &Tensor)| match (self.count, value.formula()) {
             _ if self.is_summed && name == LOSS && !self.is_skipped() => {
                 Formula::term(TermKind::Total, value)
@@ -239,7 +242,7 @@ pub fn evaluate<M: Module, B: Tensors + Send, S: IntoScores>(
 }
 
 pub(super) fn scored(scores: Result<impl IntoScores>, batch: &impl Tensors) -> Result<Means> {
-    scores?.into_scores().read(&tensor::list(batch))
+    scores?.into_scores().read(batch)
 }
 
 pub(super) fn score_each<M: Module, B: Tensors + Send>(
@@ -250,17 +253,19 @@ pub(super) fn score_each<M: Module, B: Tensors + Send>(
     batches.require_hidden_label()?;
     batches.require_end("the evaluation")?;
     require_meant_for(model, &batches)?;
-    let mut score =
-        |batch: B| PREDICTING.during(Some(Predicting::Scores), || tensor::scoring(|| score(model, &batch))).0;
+    let batching = batches.batching();
+    let mut score = |batch: B| {
+        PREDICTING.during(Some(Predicting::Scores), || tensor::scoring(&batch, || score(model, &batch))).0
+    };
     modes::in_evaluation(model, || {
-        batches.into_iter().map(|batch| score(for_model(model, batch?)?)).collect()
+        batches.into_iter().map(|batch| score(for_model(model, batching, &batch?)?)).collect()
     })
 }
 
 /// `batch` on the device of the model's first weight, and marked as the samples that scores are over.
-pub(super) fn for_model<B: Tensors>(model: &impl Module, batch: B) -> Result<B> {
+pub(super) fn for_model<B: Tensors>(model: &impl Module, batching: Batching, batch: &B) -> Result<B> {
     let device = if cfg!(gpu) { weights(model).first().map(|it| it.slot.device()) } else { None };
-    let batch = batch.map_tensors(&mut Tensor::as_samples);
+    let batch = batching.mark(batch);
     match device {
         Some(device) => batch.to_device(device),
         None => Ok(batch),

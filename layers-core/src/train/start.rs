@@ -8,7 +8,7 @@ use super::ledger::{Ledger, Setup};
 use super::progress::Progress;
 use super::state::Stored;
 use crate::checkpoint::base_checksums;
-use crate::data::{ReadDataset, TrainedOn, begin_epoch, unread_epoch};
+use crate::data::{ReadDataset, TrainedOn, begin_epoch, samples_of, unread_epoch};
 use crate::device::DType;
 use crate::error::{Error, Result, ensure};
 use crate::module::build::require_built;
@@ -39,12 +39,13 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         let folder = options.folder.as_deref().filter(|_| is_first).map(Folder::open).transpose()?;
         let stored = Self::checkpoint(&mut trainer, folder.as_ref(), &mut ledger)?;
         let (first_epoch, best) = (unread_epoch(&trainer.batches), Best::of(&trainer)?);
-        let size = trainer.batches.size();
+        let (size, batching) = (trainer.batches.size(), samples_of(&trainer.batches, 0)?.batching());
         #[cfg(feature = "mpi")]
         let trainer = trainer.sharded();
         let options = &trainer.options;
         let progress = Progress::new(options.quiet || !is_first, options.epochs, trainer.batches.size());
-        let mut fit = Self { trainer, ledger, folder, progress, best, is_unsaved: false, trained_on };
+        let mut fit =
+            Self { trainer, ledger, folder, progress, best, batching, is_unsaved: false, trained_on };
         if let Some(stored) = stored {
             fit.resume(&stored)?;
             fit.folder.iter_mut().try_for_each(|folder| folder.restart(&fit.ledger.history))?;

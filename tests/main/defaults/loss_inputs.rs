@@ -120,9 +120,26 @@ fn a_prediction_is_not_broadcast_over_the_targets_of_its_batch() -> Result<()> {
     };
     assert_fails(score(|p, y| p - y), &["[2, 1] and [2] to [2, 2]", "`squeeze(1)`"]);
     assert_fails(score(|p, y| y.unsqueeze(1)? - p.squeeze(1)?), &["every target"]);
+    assert_fails(score(|p, y| p.gt(0)?.eq(y.gt(0)?)?.to_dtype(DType::F32)), &["every target"]);
+    assert_fails(score(|p, y| accuracy(&p.argmax(1)?, &y.gt(0)?)), &["always 0"]);
     score(|p, y| p.squeeze(1)? - y)?;
     score(|p, y| p - y.unsqueeze(0)?)?;
     score(|p, _| (p + 1)? - p.squeeze(1)?)?;
     score(|p, y| (p - p.squeeze(1)?)? * (y.unsqueeze(1)? - y)?)?;
+    Ok(())
+}
+
+#[test]
+fn a_metric_does_not_count_what_its_loss_ignores() -> Result<()> {
+    let logits = Tensor::from_vec(vec![0_f32, 9.0, 0.0, 9.0], [2, 2])?;
+    let batches = layers_core::data::from_tensors(&logits, &Tensor::arange(2)?)?.batch(2).collate();
+    let score = |labels: fn(&Tensor) -> Result<Tensor>| {
+        evaluate(&mut sequential![Identity], &batches, |_, batch @ (x, y)| {
+            let loss = CrossEntropyLoss::new().ignore_index(0).call(batch)?;
+            Ok(Scores::new(loss).metric("accuracy", accuracy(x, &labels(y)?)?))
+        })
+    };
+    assert_fails(score(|y| Ok(y.clone())), &["the label 0, which the loss ignores"]);
+    assert_eq!(score(|y| y.masked_fill(&y.eq(0)?, -100))?["accuracy"], 1.0);
     Ok(())
 }

@@ -8,6 +8,7 @@ mod export;
 mod extremes;
 mod kept_files;
 mod leaks;
+mod listed_batches;
 mod loading;
 mod loops;
 mod loss_inputs;

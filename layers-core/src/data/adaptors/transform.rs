@@ -26,7 +26,8 @@ pub(in crate::data) fn stack<D: Dataset + 'static, U: Send + 'static>(
     f: impl Fn(D::Item) -> Result<U> + Send + Sync + 'static,
 ) -> Pipeline<U> {
     Pipeline::adapt(name, apply(name, input, f), |it, _| {
-        Ok(Samples { plan: it.plan.without(Fact::Listed), ..it })
+        let is_batch = it.plan.cause(Fact::Listed) == Some("batch");
+        Ok(Samples { plan: it.plan.without(Fact::Listed).with_if(is_batch, Fact::Stacked, "collate"), ..it })
     })
 }
 
@@ -93,7 +94,7 @@ fn by_user<T: Send + 'static, U: Send + 'static>(
 ) -> Samples<U> {
     let before = samples.access.indexed();
     let mut changed = change(samples);
-    changed.plan = changed.plan.with(Fact::UnseenData, "map").without(Fact::Listed);
+    changed.plan = changed.plan.with(Fact::UnseenData, "map").without(Fact::Listed).without(Fact::Stacked);
     changed.plan.sources.iter_mut().for_each(|source| source.may_be_keys |= source.is_list);
     meaning::note_map(before, &mut changed);
     changed

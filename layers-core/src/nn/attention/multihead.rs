@@ -214,6 +214,9 @@ impl MultiheadAttention {
         ensure!(matches!(query.ndims(), 2 | 3), Shape, NAME =>
             "expects [batch, time, {width}], but the query is {query}");
         let time = query.ndims() - 2;
+        if key.ndims() == 2 {
+            inputs[1].expect_one_sample(NAME, "positions")?;
+        }
         let keys = query.with(time, key.get(time).copied().unwrap_or(query[time]));
         let expected =
             [with_last(&query, width), with_last(&keys, self.get_kdim()), with_last(&keys, self.get_vdim())];

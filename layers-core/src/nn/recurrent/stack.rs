@@ -75,6 +75,7 @@ impl Stack<'_> {
         if x.ndims() == 3 {
             return self.run_batch(x, lengths.as_ref(), &initial);
         }
+        x.expect_one_sample("a recurrent layer", "time steps")?;
         let (output, state) =
             self.run_batch(&x.unsqueeze(0)?, lengths.as_ref(), &each(&initial, &|it| it.unsqueeze(1))?)?;
         Ok((output.squeeze(0)?, each(&state, &|it| it.squeeze(1))?))

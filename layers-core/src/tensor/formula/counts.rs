@@ -3,9 +3,10 @@
 use super::Formula;
 use super::numbers::may_be_typed;
 use crate::context::{Key, Part};
+use crate::error::Result;
 use crate::line::Line;
-use crate::tensor::Tensor;
 use crate::tensor::origin::Origin;
+use crate::tensor::{Tensor, Tensors};
 
 /// `None` outside a loss closure.
 const READ: Part<Option<Read>> = Part::new(Key::Counts);
@@ -17,9 +18,13 @@ struct Read {
     counts: Vec<f64>,
     /// Other numbers of the whole batch, with too many digits to come again by chance.
     statistics: Vec<(f64, Formula)>,
+    /// Labels in which a loss has ignored a class other than -100, with that class.
+    ignored: Vec<(Tensor, i64)>,
     has_length: bool,
     /// A cell's `forward` reads the length in order to reshape, which says nothing of the loss.
     is_in_cell: bool,
+    /// The number of samples, if the batch is a list.
+    list_length: Option<usize>,
 }
 
 fn edit<T>(change: impl FnOnce(&mut Read) -> T) -> Option<T> {
@@ -35,9 +40,17 @@ fn is_scoring() -> bool {
     READ.with(|it| it.is_some())
 }
 
-/// Runs a loss closure on one batch.
-pub(crate) fn scoring<T>(loss: impl FnOnce() -> T) -> T {
-    READ.during(Some(Read::default()), loss).0
+/// Runs a loss closure on one marked `batch`.
+pub(crate) fn scoring<T>(batch: &impl Tensors, loss: impl FnOnce() -> T) -> T {
+    READ.during(Some(Read { list_length: batch.__leading_list(), ..Read::default() }), loss).0
+}
+
+pub(in crate::tensor) fn list_length() -> Option<usize> {
+    edit(|it| it.list_length).flatten()
+}
+
+pub(in crate::tensor) fn is_in_cell() -> bool {
+    edit(|it| it.is_in_cell).unwrap_or(false)
 }
 
 pub(crate) fn in_cell<T>(call: impl FnOnce() -> T) -> T {
@@ -72,6 +85,21 @@ impl Tensor {
         if !self.0.origin.is_apart() {
             edit(|it| remember(&mut it.counts, count));
         }
+    }
+
+    /// Notes that a loss has left `class` out of these labels.
+    pub(crate) fn note_ignored(&self, class: i64) {
+        edit(|it| remember(&mut it.ignored, (self.bare(), class)));
+    }
+
+    /// The class that a loss of this closure has left out of the same labels.
+    pub(crate) fn ignored_class(&self) -> Result<Option<i64>> {
+        for (labels, class) in edit(|it| it.ignored.clone()).unwrap_or_default() {
+            if labels.to_vec::<i64>()? == self.to_vec::<i64>()? {
+                return Ok(Some(class));
+            }
+        }
+        Ok(None)
     }
 
     /// Notes this one number, if the user is reading it, and it depends on the batch. An extreme is mostly read to keep

@@ -22,7 +22,9 @@ enum Maker {
     Sigmoid,
     Softmax,
     LogSoftmax,
-    /// A softmax of a linear layer's only output, which is always 1.
+    /// A class that was chosen by one of the above.
+    Decision,
+    /// A softmax or an argmax of a linear layer's only output, which is always the same.
     Lone,
     /// A sigmoid or a softmax of the same again.
     Repeated,
@@ -39,6 +41,7 @@ pub(crate) enum Scale {
     Probabilities,
     /// That of the positive class, which `binary_cross_entropy` checks by value.
     Probability,
+    Classes,
 }
 
 /// That of the output of `op`, if `op` is one, or only moves, averages or tempers the elements of one's.
@@ -60,6 +63,16 @@ pub(super) fn after(op: &Op, inputs: &[&Tensor]) -> Option<Made> {
             };
             made(by, Some(it.axis))
         }
+        Op::ArgExtreme(it)
+            if is_by(Linear) && before?.axis == Some(it.axis) && input.0.shape[it.axis].is(1) =>
+        {
+            made(Lone, None)
+        }
+        Op::ArgExtreme(_) | Op::ArgTopK(_) | Op::Comparison(_)
+            if inputs.get(1).is_none_or(|it| it.ndims() == 0) =>
+        {
+            made(if before?.by == Batch { Batch } else { Decision }, None)
+        }
         Op::Cast(_) => before,
         Op::Reshape(_) | Op::Permute(_) | Op::Slice(_) | Op::Expand(_) | Op::Flip(_) => moved,
         Op::IndexSelect(_) | Op::Gather(_) | Op::Pool(_) | Op::AdaptivePool(_) | Op::Resize(_) => moved,
@@ -74,7 +87,9 @@ pub(super) fn after(op: &Op, inputs: &[&Tensor]) -> Option<Made> {
 
 /// Refuses an `op` of a batch's predictions and its targets, one `[n, 1]` and one `[n]`, which would pair each sample with all.
 pub(super) fn require_paired(name: &'static str, op: &Op, inputs: &[&Tensor]) -> Result<()> {
-    let (Op::Binary(Binary::Sub | Binary::Mul), &[a, b]) = (op, inputs) else { return Ok(()) };
+    let (Op::Binary(Binary::Sub | Binary::Mul) | Op::Comparison(_), &[a, b]) = (op, inputs) else {
+        return Ok(());
+    };
     let (column, row) = if a.ndims() > b.ndims() { (a, b) } else { (b, a) };
     let ([length, width], [other]) = (&column.0.shape[..], &row.0.shape[..]) else { return Ok(()) };
     let has_samples =
@@ -146,6 +161,9 @@ impl Tensor {
             (Probability | BinaryLogits, Lone) => bail!(Value, name =>
                 "got as its {role} a softmax of one value, which is always 1; for one logit a sample, use \
                  `binary_cross_entropy_with_logits` with no softmax"),
+            (Classes, Lone) => bail!(Value, name =>
+                "got as its {role} the `argmax` of one logit, which is always 0; give it `logits.gt(0)?`"),
+            (Classes, _) => return Ok(()),
             (_, Repeated) => bail!(Value, name =>
                 "got as its {role} the result of a softmax or a sigmoid that was applied twice; leave out the first"),
             (ClassLogits, Sigmoid | Softmax) => {

@@ -9,7 +9,7 @@ use super::{Metric, labels};
 use crate::device::DType;
 use crate::error::{Result, ensure};
 use crate::shape::Dim;
-use crate::tensor::{Tensor, advice, one_of};
+use crate::tensor::{Scale, Tensor, advice, one_of};
 
 /// How often each class was taken for each other. The default has seen nothing.
 ///
@@ -71,6 +71,7 @@ impl ConfusionMatrix {
             let labels = labels::for_logits(name, predictions, labels)?;
             (predictions.argmax(1)?, labels, shape[1].size()?)
         } else {
+            predictions.expect_scale(name, "predictions", Scale::Classes)?;
             let predicted = predictions.to_dtype(DType::I64)?;
             let (least, most) = if dtype == DType::Bool { (2, 2) } else { (0, labels::MOST_CLASSES) };
             predicted.expect_range(name, "prediction", Dim::from(most))?;

@@ -1,7 +1,7 @@
 //! Checking the labels that a metric is given.
 
 use crate::device::DType;
-use crate::error::{Result, ensure, err};
+use crate::error::{Result, bail, ensure, err};
 use crate::shape::{Dim, Shape};
 use crate::tensor::{Tensor, advice};
 
@@ -46,5 +46,9 @@ fn within(name: &'static str, labels: &Tensor, classes: Dim) -> Result<(Tensor, 
         error.advising("give a label that is to be left out the value -100, as with `masked_fill`".to_owned())
     })?;
     labels.expect_no_padding(name, || Ok(counted.clone()))?;
+    if let Some(class) = labels.ignored_class()? {
+        bail!(Value, name =>
+            "would count the label {class}, which the loss ignores; give it `labels.masked_fill(&labels.eq({class})?, -100)?`");
+    }
     Ok((labels, counted))
 }

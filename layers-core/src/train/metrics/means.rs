@@ -4,7 +4,7 @@ use super::labels;
 use crate::device::DType;
 use crate::error::{Result, ensure};
 use crate::loss::cross_entropy;
-use crate::tensor::{Tensor, advice};
+use crate::tensor::{Scale, Tensor, advice};
 
 /// The share of samples whose largest logit is that of their label.
 ///
@@ -16,6 +16,7 @@ use crate::tensor::{Tensor, advice};
 pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
     if !logits.dtype().is_float() && advice::is_but_for_ones(&logits.shape(), &labels.shape()) {
         let classes = if logits.dtype() == DType::Bool { 2 } else { labels::MOST_CLASSES };
+        logits.expect_scale("accuracy", "predictions", Scale::Classes)?;
         let (labels, counted) = labels::beside("accuracy", &logits.shape(), labels, classes.into())?;
         return share(&logits.reshape(labels.shape())?.eq(labels)?, &counted);
     }

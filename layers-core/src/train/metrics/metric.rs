@@ -37,7 +37,7 @@ impl Metric {
     /// One batch's `value`, which is a mean over `count` things, such as a loss of your own over its samples.
     #[doc(alias("AverageMeter", "MeanMetric"))]
     pub fn mean(value: &Tensor, count: usize) -> Result<Self> {
-        let mut scores = Scores::new(value.detach()).count(count).read(&[])?;
+        let mut scores = Scores::new(value.detach()).count(count).read(&())?;
         Ok(scores.0.pop().map(|it| it.1).unwrap_or_default())
     }
 
@@ -53,7 +53,7 @@ impl Metric {
                     "this number does not tell how many samples it is the mean of; add `Metric::mean(&it, count)?`, or use \
                      `evaluate`, which follows that for any formula of a batch"
                 );
-                Scores::new(score).read(&[])?.0.values().try_for_each(|other| self.merge(other))
+                Scores::new(score).read(&())?.0.values().try_for_each(|other| self.merge(other))
             }
         }
     }
