@@ -217,7 +217,10 @@ impl Plan {
         Self {
             recipe: format!("{}.{adaptor}({})", self.recipe, other.recipe),
             schedule,
-            causes: std::array::from_fn(|fact| self.causes[fact].or(other.causes[fact])),
+            causes: std::array::from_fn(|fact| match (self.causes[fact], other.causes[fact]) {
+                (own, others) if fact == Fact::Stacked as usize => own.and(others),
+                (own, others) => own.or(others),
+            }),
             source_size: self.source_size.zip(other.source_size).and_then(|(a, b)| a.checked_add(b)),
             moves: [self.moves, other.moves].concat(),
             series_fault: self.series_fault.or(other.series_fault),

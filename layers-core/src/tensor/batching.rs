@@ -2,7 +2,8 @@
 //!
 //! In a batch that is a list, no tensor has an axis for the samples. They get one where the loss closure assembles them.
 
-use super::formula::{is_in_cell, list_length};
+use super::formula::{Formula, is_in_cell, listing};
+use super::of_one::OfOne;
 use super::origin::Origin;
 use super::per_sample::PerSample;
 use super::{Tensor, Tensors, list};
@@ -22,49 +23,94 @@ pub(crate) enum Batching {
 impl Batching {
     /// `batch`, marked as the samples that scores are over.
     pub(crate) fn mark<B: Tensors>(self, batch: &B) -> B {
-        let listed = batch.__leading_list().filter(|_| self == Self::Listed);
-        batch.map_tensors(&mut |tensor| match listed {
-            Some(length) => tensor.clone().with_origin(Origin::Mixed(length)),
-            None => tensor.as_samples().with_samples(|it| it.is_stacked = self == Self::Stacked),
+        let mut places = if self == Self::Listed { batch.__places() } else { Vec::new() }.into_iter();
+        batch.map_tensors(&mut |tensor| {
+            let origin = match places.next().flatten() {
+                None => return tensor.as_samples().with_samples(|it| it.is_stacked = self == Self::Stacked),
+                // Its rows are all that the batch has, so a mean over them is the batch's.
+                Some((_, 1)) => Origin::Samples(PerSample::new(1)),
+                Some((index, length)) => Origin::OfOne(OfOne::new(length, index)),
+            };
+            tensor.clone().with_origin(origin).made_by_batch()
         })
+    }
+}
+
+/// A batch that is a list, in which the marks of its tensors do not show what assembles it.
+#[derive(Clone, Copy)]
+pub(super) enum Listing {
+    /// So many samples that have no tensors, such as texts or rows of numbers.
+    Plain(usize),
+    One,
+}
+
+impl Listing {
+    /// That of a marked `batch`.
+    pub(super) fn of(batch: &impl Tensors) -> Option<Self> {
+        let length = batch.__leading_list()?;
+        match list(batch).first() {
+            None => Some(Self::Plain(length)),
+            Some(first) => (length == 1 && first.0.origin.length() == 1).then_some(Self::One),
+        }
     }
 }
 
 /// The number of samples in a marked `batch`.
 pub(crate) fn samples_in(batch: &impl Tensors) -> Option<usize> {
-    batch.__leading_list().or_else(|| list(batch).iter().find_map(|it| it.shape().first()?.get_static()))
+    let marked = list(batch).iter().map(|it| it.0.origin.length()).find(|&it| it > 0);
+    marked.or_else(|| batch.__leading_list())
 }
 
 impl Tensor {
-    /// For a tensor of the user's numbers, which are a listed batch's if they have a row for each sample.
+    /// For a tensor of the user's numbers, which are a plain list's if they have a row for each sample.
     #[must_use]
     pub(super) fn assembled_by_hand(self) -> Self {
-        if is_in_cell() { self } else { self.assembled() }
+        match listing() {
+            Some(Listing::Plain(length)) if !is_in_cell() => {
+                let has_rows = self.0.shape.first().is_some_and(|it| it.is(length));
+                if has_rows { self.as_samples() } else { self.made_by_batch() }
+            }
+            _ => self,
+        }
     }
 
-    /// For a tensor that was collated from a list, which may be the batch.
+    /// For a tensor with a row for each of `parts`, which may be the samples of a list.
     #[must_use]
-    pub(crate) fn assembled(self) -> Self {
-        let has_rows = list_length().zip(self.0.shape.first()).is_some_and(|(length, rows)| rows.is(length));
-        if has_rows { self.as_samples() } else { self }
-    }
-
-    /// For `parts` that were joined along the first axis, which may be one for each sample of a listed batch.
-    #[must_use]
-    pub(super) fn assembled_from(self, parts: &[&Self]) -> Self {
-        let Some(length) = list_length().filter(|&it| it == parts.len()) else { return self };
-        let is_of_one = |part: &&Self| match &part.0.origin {
-            origin @ Origin::Pooled(_) => origin.lacks_formula() || origin.length() != length || length == 1,
-            origin => matches!(origin, Origin::Mixed(_)),
+    pub(crate) fn collated_from(self, parts: &[Self]) -> Self {
+        let length = match listing() {
+            Some(Listing::Plain(length)) => Some(length),
+            _ => parts.first().map(|it| it.0.origin.length()),
         };
-        // Numbers from elsewhere may be a penalty for each weight, and a cell may join its weights.
-        let is_data = |part: &&Self| part.0.origin.is_apart() && part.element_count() > 1 && !is_in_cell();
-        if parts.iter().all(is_of_one) || parts.iter().all(is_data) { self.as_samples() } else { self }
+        if length == Some(parts.len()) { self.as_samples() } else { self }
     }
 
-    /// Whether this is of some samples of a listed batch, which have not been assembled.
-    pub(crate) fn is_unassembled(&self) -> bool {
-        matches!(self.0.origin, Origin::Mixed(_)) && list_length().is_some()
+    /// For `parts` that were joined along `axis`, which may be one for each sample of a list.
+    #[must_use]
+    pub(super) fn assembled_from(self, parts: &[&Self], axis: usize) -> Self {
+        let length = match listing() {
+            Some(Listing::Plain(length)) => length,
+            Some(Listing::One) => 1,
+            None => return self,
+        };
+        // A cell may join its weights.
+        if parts.len() != length || is_in_cell() && parts.iter().all(|it| it.0.origin.is_apart()) {
+            return self;
+        }
+        // Several scores of the whole batch may be as many as its samples by chance. Those are mostly means.
+        let is_of_one = |part: &&Self| match (&part.0.origin, part.formula()) {
+            (origin, _) if length == 1 => !origin.is_apart(),
+            (origin, Some(it)) => origin.lacks_formula() || origin.length() != length || it.degree == 1.0,
+            (origin, None) => matches!(origin, Origin::Mixed(_)),
+        };
+        let is_data = |part: &&Self| part.is_made_by_batch() && (axis == 0 || part.0.origin.is_apart());
+        if parts.iter().any(is_of_one) || parts.iter().all(is_data) {
+            let divisor = parts[0].formula().filter(|_| length == 1).and_then(Formula::last_divisor);
+            let samples = PerSample::joined(length, &self, axis, divisor);
+            return self.with_origin(Origin::Samples(samples));
+        }
+        // One sample's numbers were as many as the samples, and so taken for the batch's.
+        let is_partly_marked = self.ndims() == 1 && parts.iter().any(|it| it.0.origin.is_apart());
+        if is_partly_marked { self.unmarked() } else { self }
     }
 
     /// For the input of a layer that takes it for one sample, with the `role` on its first axis.

@@ -111,7 +111,8 @@ impl Tensor {
         let (whole, grouped) = (filters[0], filters[1] * *groups);
         let (channels, outputs) = if transposed { (whole, grouped) } else { (grouped, whole) };
         let channel_axis = self.channel_axis(name, spatial)?;
-        if channel_axis == 0 {
+        // A filter for each row keeps the samples apart.
+        if channel_axis == 0 && !channels.is(*groups) {
             self.expect_one_sample(name, "channels")?;
         }
         let misfit = || {

@@ -156,7 +156,7 @@ impl Tensor {
         let parts = tensors.iter().map(|it| it.to_dtype(dtype)).collect::<Result<Vec<_>>>()?;
         let parts: Vec<&Self> = parts.iter().collect();
         let joined = Self::run("cat", Cat { axis }, &parts, (shape, dtype))?;
-        Ok(if axis == 0 { joined.assembled_from(&parts) } else { joined })
+        Ok(joined.assembled_from(&parts, axis))
     }
 
     /// Joins tensors of one shape along a new axis.

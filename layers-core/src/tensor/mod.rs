@@ -38,6 +38,7 @@ mod linear;
 mod loss;
 mod mask;
 mod norm;
+mod of_one;
 pub(crate) mod op;
 pub(crate) mod operand;
 pub(crate) mod operators;

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use super::formula::{Formula, TermKind, is_multiple};
+use super::of_one::OfOne;
 use super::per_sample::PerSample;
 use super::{Op, Tensor, op};
 use crate::device::{Binary, Device, Reduce, Unary};
@@ -18,6 +19,8 @@ pub(super) enum Origin {
     /// The same, for one number that an operation gave, with the product of the plain numbers that scaled it.
     Scaled(f64),
     Samples(PerSample),
+    /// From one sample of a batch that is a list.
+    OfOne(OfOne),
     /// From some samples of a batch of so many, in a way that has no formula.
     Mixed(usize),
     /// The same, where each sample's part is known to depend on the others.
@@ -38,6 +41,10 @@ impl Origin {
                 _ => Self::Scaled(1.0),
             };
         }
+        let of_one = inputs.iter().find_map(|it| it.of_one());
+        if let Some(origin) = of_one.and_then(|it| it.after(op, inputs, output)) {
+            return origin;
+        }
         // A mean of what has been summed over the samples already is none over them, whatever its count.
         let is_open = |it: &&Self| it.lacks_formula() || matches!(it, Self::Samples(it) if it.axis.is_some());
         let length =
@@ -51,7 +58,9 @@ impl Origin {
             })
         };
         let marked = inputs.iter().enumerate().filter_map(|(at, input)| Some((at, input.per_sample()?)));
-        match marked.min_by_key(|(_, samples)| samples.axis.is_none()) {
+        // In a plain list, a constant for each class is taken for samples if there are as many.
+        let is_spread = |at: usize| inputs[at].ndims() < output.ndims() && inputs[at].is_made_by_batch();
+        match marked.min_by_key(|&(at, samples)| (samples.axis.is_none(), is_spread(at))) {
             Some((at, samples)) => samples.after(op, inputs, at, output),
             // What has no formula, but is divided by the number of samples, is a mean over them.
             None if inputs.iter().any(|it| it.0.origin.lacks_formula())
@@ -72,10 +81,14 @@ impl Origin {
         matches!(self, Self::Other | Self::Scaled(_))
     }
 
+    pub(super) fn is_mixture(&self) -> bool {
+        matches!(self, Self::OfOne(_) | Self::Mixed(_) | Self::Tied(_))
+    }
+
     pub(super) fn lacks_formula(&self) -> bool {
         match self {
             Self::Pooled(formulas) => formulas.iter().any(Formula::has_averaged_term),
-            origin => matches!(origin, Self::Mixed(_) | Self::Tied(_)),
+            origin => origin.is_mixture(),
         }
     }
 
@@ -84,6 +97,7 @@ impl Origin {
         match self {
             Self::Other | Self::Scaled(_) => 0,
             Self::Samples(samples) => samples.length,
+            Self::OfOne(sample) => sample.length,
             Self::Mixed(length) | Self::Tied(length) => *length,
             Self::Pooled(formulas) => formulas.first().map_or(0, |it| it.counts[0]),
         }
@@ -129,12 +143,6 @@ impl Tensor {
     #[must_use]
     pub(crate) fn presumed_samples(&self) -> Self {
         if self.0.origin.is_apart() { self.as_samples() } else { self.clone() }
-    }
-
-    /// Says that the numbers by which this was scaled are constants, and not the size of the batch.
-    #[must_use]
-    pub(crate) fn scaled_by_constants(self) -> Self {
-        self.with_samples(|it| it.scaling = None)
     }
 
     /// How this one number follows from sums over its batch, if that is known.
@@ -203,6 +211,7 @@ impl Tensor {
         let origin = match &other.0.origin {
             Origin::Samples(samples) if samples.axis.is_some() => Origin::Samples(samples.unfollowed()),
             origin if origin.is_apart() => Origin::Other,
+            origin @ Origin::OfOne(_) => origin.clone(),
             origin => Origin::Mixed(origin.length()),
         };
         self.with_origin(origin).scaled_by_constants()

@@ -41,6 +41,16 @@ impl PerSample {
         }
     }
 
+    /// That of a `whole` with a part for each sample along `axis`. All may have had one `divisor`.
+    pub(super) fn joined(length: usize, whole: &Tensor, axis: usize, divisor: Option<f64>) -> Self {
+        Self {
+            axis: Some(axis),
+            is_selection: !whole.0.shape[axis].is(length),
+            scaling: divisor.map(|it| (Binary::Div, Tensor::scalar(it))),
+            ..Self::new(length)
+        }
+    }
+
     /// That of any function of these samples.
     pub(super) fn unfollowed(&self) -> Self {
         Self { normaliser: None, is_coupled: self.is_coupled || self.normaliser.is_some(), ..self.clone() }
@@ -127,6 +137,7 @@ impl PerSample {
         if let Some(axis) = self.axis {
             let (axis, outer) = samples.place_after(op, input, at, output, axis)?;
             (samples.axis, samples.outer) = (Some(axis), outer);
+            samples.is_stacked &= output.0.shape.get(axis).is_some_and(|it| it.is(self.length));
         }
         if samples.axis.is_none() && count <= MAX_STACKED {
             return samples.reduced(Reduce::Sum, input, output);

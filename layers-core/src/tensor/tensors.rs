@@ -32,10 +32,16 @@ pub trait Tensors: Sized + 'static {
         outline.note_hidden(self);
     }
 
-    /// The length of the `Vec` that this is or begins with, unless the tensors in it are marked as a batch's.
+    /// The length of the `Vec` that this is or begins with, unless that is empty.
     #[doc(hidden)]
     fn __leading_list(&self) -> Option<usize> {
         None
+    }
+
+    /// For each tensor, its index in the outermost `Vec` and the length of that, if this is one or a tuple of them.
+    #[doc(hidden)]
+    fn __places(&self) -> Vec<Option<(usize, usize)>> {
+        vec![None; list(self).len()]
     }
 
     /// A copy with each tensor on `device`: a whole batch in one call.
@@ -238,7 +244,11 @@ impl<T: Tensors> Tensors for Vec<T> {
     }
 
     fn __leading_list(&self) -> Option<usize> {
-        list(self.first()?).iter().all(|it| it.per_sample().is_none()).then_some(self.len())
+        (!self.is_empty()).then_some(self.len())
+    }
+
+    fn __places(&self) -> Vec<Option<(usize, usize)>> {
+        self.iter().enumerate().flat_map(|(at, it)| vec![Some((at, self.len())); list(it).len()]).collect()
     }
 
     fn __outline(&self, outline: &mut Outline) {
@@ -284,6 +294,10 @@ macro_rules! tuples {
 
             fn __leading_list(&self) -> Option<usize> {
                 self.0.__leading_list()
+            }
+
+            fn __places(&self) -> Vec<Option<(usize, usize)>> {
+                [$(self.$index.__places()),+].concat()
             }
 
             fn __outline(&self, outline: &mut Outline) {

@@ -22,7 +22,7 @@ pub(super) const VALIDATION: &str = "val_";
 ///
 /// Those of several batches combine to what one batch of all their samples would give: a sum adds up, and a mean
 /// keeps its divisor, be that samples, tokens or class weights. So does arithmetic on sums, means and extremes. A number
-/// that was computed outside tensors is taken for a mean over the batch's length, which is that of its first tensor or `Vec`. Any other score
+/// that was computed outside tensors is taken for a mean over the batch's length, which is that of its first tensor unless it is a list of samples. Any other score
 /// cannot be evaluated, or as a loss accumulated, on several batches without [`count`](Self::count) or [`summed`](Self::summed).
 ///
 /// A loss closure that has no metrics returns the loss alone.
@@ -41,8 +41,8 @@ pub(super) const VALIDATION: &str = "val_";
 /// | given `Scores::count(n)` | a mean over `n` things, whatever it is |
 /// | a loss given `Scores::summed()` | a sum, whatever it is |
 ///
-/// In a batch that is a `Vec`, as one that is not collated is, the samples are followed from where the closure assembles them: in a `stack`
-/// or `cat` of a part for each, in `collate_padded`, or in a `from_vec` with a row for each.
+/// In a batch that is not collated, the samples are followed from where the closure assembles them: in a `stack` or `cat` of a part for each,
+/// in a loop's total of their sums, in `collate_padded`, or if they have no tensors in a `from_vec` with a row for each.
 ///
 /// A batch with nothing to score, such as one whose labels are all ignored, counts for nothing and takes no step. Nor does
 /// one whose closure finds a count of 0, with `item` or by selecting, and then gives `sum * 0`, or a `sum / count.max(1)` of 0. A plain 0 is a score like any other, and so is such a metric in a batch of one. Where a closure gives its batches

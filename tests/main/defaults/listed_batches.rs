@@ -59,6 +59,41 @@ fn ragged_samples_weigh_as_the_loss_says() -> Result<()> {
 }
 
 #[test]
+fn a_loop_adds_up_sums_and_shares() -> Result<()> {
+    fn total(batch: &[Tensor], part: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+        batch.iter().try_fold(Tensor::scalar(0_f32), |total, x| total + part(x)?)
+    }
+    assert_as_one_batch(
+        &ragged()?,
+        &[
+            |w, batch| total(batch, |x| (x * w)?.sum(..)),
+            |w, batch| total(batch, |x| (x * w)?.sum(..))? / Tensor::cat(batch, 0)?.sizes()?[0],
+            |w, batch| total(batch, |x| (x * w)?.mean(..))? / batch.len(),
+            |w, batch| total(batch, |x| (x * w)?.mean(..)? / batch.len()),
+        ],
+    )
+}
+
+#[test]
+fn what_has_as_many_parts_as_the_batch_is_not_its_samples() -> Result<()> {
+    fn score(w: &Param, x: &Tensor) -> Result<Tensor> {
+        let x = (Tensor::from_vec(vec![1_f32, 2.0, 3.0], [3])? * (x * w)?)?.sum(1)?;
+        let terms = Tensor::stack(&[x.mean(..)?, x.square()?.mean(..)?], 0)?;
+        terms.sum(..)? + Tensor::cat(&[w.tensor()?.expand([2])?, w.tensor()?.expand([2])?], 0)?.sum(..)?
+    }
+    let rows: Vec<_> = (0..5_u8).map(|it| vec![0.1, 0.2, f32::from(it) / 4.0]).collect();
+    let tensors = rows.iter().map(|it| Tensor::from_vec(it.clone(), [3])).collect::<Result<Vec<_>>>()?;
+    assert_as_one_batch(&rows, &[|w, rows| score(w, &Tensor::from_vec(rows.concat(), [rows.len(), 3])?)])?;
+    assert_as_one_batch(
+        &tensors,
+        &[
+            |w, batch| score(w, &Tensor::stack(batch, 0)?),
+            |w, batch| score(w, &Tensor::stack(batch, 1)?.transpose(0, 1)?),
+        ],
+    )
+}
+
+#[test]
 fn a_total_over_a_list_is_a_mean_only_if_it_is_divided() -> Result<()> {
     let total = |w: &Param, batch: &Vec<Tensor>| {
         means(w, batch)?.iter().try_fold(Tensor::scalar(0_f32), |a, b| a + b)
@@ -113,5 +148,7 @@ fn the_rows_of_a_table_are_no_sequence() -> Result<()> {
             Ok(Scores::new(model.call(&x.unsqueeze(0)?)?.mean(..)?).count(1))
         })?;
     }
+    let mut depthwise = sequential![Conv1d::new(2, 2, 1).groups(2)];
+    evaluate(&mut depthwise, &rows, |model, (x, _)| model.call(x)?.mean(..))?;
     Ok(())
 }

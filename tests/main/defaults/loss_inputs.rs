@@ -141,5 +141,9 @@ fn a_metric_does_not_count_what_its_loss_ignores() -> Result<()> {
     };
     assert_fails(score(|y| Ok(y.clone())), &["the label 0, which the loss ignores"]);
     assert_eq!(score(|y| y.masked_fill(&y.eq(0)?, -100))?["accuracy"], 1.0);
+    evaluate(&mut sequential![Identity], &batches, |_, batch @ (x, y)| {
+        let loss = (CrossEntropyLoss::new().ignore_index(0).call(batch)? + cross_entropy(x, y)?)?;
+        Ok(Scores::new(loss).metric("accuracy", accuracy(x, y)?))
+    })?;
     Ok(())
 }

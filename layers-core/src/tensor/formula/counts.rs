@@ -5,6 +5,7 @@ use super::numbers::may_be_typed;
 use crate::context::{Key, Part};
 use crate::error::Result;
 use crate::line::Line;
+use crate::tensor::batching::Listing;
 use crate::tensor::origin::Origin;
 use crate::tensor::{Tensor, Tensors};
 
@@ -18,13 +19,12 @@ struct Read {
     counts: Vec<f64>,
     /// Other numbers of the whole batch, with too many digits to come again by chance.
     statistics: Vec<(f64, Formula)>,
-    /// Labels in which a loss has ignored a class other than -100, with that class.
-    ignored: Vec<(Tensor, i64)>,
+    /// The labels of each loss, with the class other than -100 that it has ignored in them.
+    labels: Vec<(Tensor, Option<i64>)>,
     has_length: bool,
     /// A cell's `forward` reads the length in order to reshape, which says nothing of the loss.
     is_in_cell: bool,
-    /// The number of samples, if the batch is a list.
-    list_length: Option<usize>,
+    listing: Option<Listing>,
 }
 
 fn edit<T>(change: impl FnOnce(&mut Read) -> T) -> Option<T> {
@@ -42,11 +42,11 @@ fn is_scoring() -> bool {
 
 /// Runs a loss closure on one marked `batch`.
 pub(crate) fn scoring<T>(batch: &impl Tensors, loss: impl FnOnce() -> T) -> T {
-    READ.during(Some(Read { list_length: batch.__leading_list(), ..Read::default() }), loss).0
+    READ.during(Some(Read { listing: Listing::of(batch), ..Read::default() }), loss).0
 }
 
-pub(in crate::tensor) fn list_length() -> Option<usize> {
-    edit(|it| it.list_length).flatten()
+pub(in crate::tensor) fn listing() -> Option<Listing> {
+    edit(|it| it.listing).flatten()
 }
 
 pub(in crate::tensor) fn is_in_cell() -> bool {
@@ -87,19 +87,21 @@ impl Tensor {
         }
     }
 
-    /// Notes that a loss has left `class` out of these labels.
-    pub(crate) fn note_ignored(&self, class: i64) {
-        edit(|it| remember(&mut it.ignored, (self.bare(), class)));
+    /// Notes that a loss has taken these labels, but for the `ignored` class.
+    pub(crate) fn note_labels(&self, ignored: Option<i64>) {
+        edit(|it| remember(&mut it.labels, (self.bare(), ignored)));
     }
 
-    /// The class that a loss of this closure has left out of the same labels.
+    /// The class that each loss of this closure has left out of the same labels.
     pub(crate) fn ignored_class(&self) -> Result<Option<i64>> {
-        for (labels, class) in edit(|it| it.ignored.clone()).unwrap_or_default() {
+        let noted = edit(|it| it.labels.iter().any(|it| it.1.is_some()).then(|| it.labels.clone()));
+        let mut found = None;
+        for (labels, ignored) in noted.flatten().unwrap_or_default() {
             if labels.to_vec::<i64>()? == self.to_vec::<i64>()? {
-                return Ok(Some(class));
+                found = Some(found.unwrap_or(ignored).and(ignored));
             }
         }
-        Ok(None)
+        Ok(found.flatten())
     }
 
     /// Notes this one number, if the user is reading it, and it depends on the batch. An extreme is mostly read to keep
@@ -113,6 +115,7 @@ impl Tensor {
         if !self.dtype().is_float() || self.formula().is_some_and(|it| it.degree == 1.0 && !it.is_inexact) {
             self.note_count(number);
         } else if self.per_sample().is_none()
+            && self.of_one().is_none()
             && !may_be_typed(number)
             && !self.formula().is_some_and(Formula::is_extreme)
         {

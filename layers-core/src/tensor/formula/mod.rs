@@ -6,7 +6,7 @@ mod numbers;
 mod scaling;
 
 pub(crate) use counts::{in_cell, scoring, times_nothing_was_found};
-pub(super) use counts::{is_in_cell, list_length};
+pub(super) use counts::{is_in_cell, listing};
 pub(crate) use numbers::{follows_length, is_multiple, is_percent, may_hold_length};
 use serde::{Deserialize, Serialize};
 
@@ -222,7 +222,7 @@ impl Formula {
     fn of(operand: &Tensor, index: usize) -> Option<Self> {
         let formula = match &operand.0.origin {
             Origin::Pooled(formulas) => return formulas.get(index).cloned(),
-            Origin::Samples(_) | Origin::Mixed(_) | Origin::Tied(_) => Self::averaged(operand),
+            origin if !origin.is_apart() => Self::averaged(operand),
             _ if operand.has_gradient() => Self::term(TermKind::OfWeights, operand),
             _ => {
                 let is_read = operand.plain_number().is_some_and(was_read);
@@ -235,8 +235,7 @@ impl Formula {
 
     /// For a `value` that has no formula.
     pub(crate) fn averaged(value: &Tensor) -> Self {
-        let (is_inexact, counts) =
-            (matches!(value.0.origin, Origin::Mixed(_) | Origin::Tied(_)), [value.0.origin.length(), 0]);
+        let (is_inexact, counts) = (value.0.origin.is_mixture(), [value.0.origin.length(), 0]);
         Self { is_inexact, counts, ..Self::term(TermKind::Averaged, value) }
     }
 
@@ -266,8 +265,13 @@ impl Formula {
         self.degree == 0.0 && !self.is_inexact && (0..self.steps.len()).all(is_known)
     }
 
+    /// That of the term that is all of this.
+    pub(super) fn only_kind(&self) -> Option<TermKind> {
+        if let [Step::Term { kind, .. }] = self.steps[..] { Some(kind) } else { None }
+    }
+
     fn is_extreme(&self) -> bool {
-        matches!(self.steps[..], [Step::Term { kind: TermKind::Largest | TermKind::Smallest, .. }])
+        matches!(self.only_kind(), Some(TermKind::Largest | TermKind::Smallest))
     }
 
     pub(crate) fn has_averaged_term(&self) -> bool {

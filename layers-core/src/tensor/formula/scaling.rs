@@ -116,6 +116,19 @@ impl Formula {
         self.scaled_by(divisor).then(Step::Div, Self::of(divisor, 0))
     }
 
+    /// The plain number that all of this was divided by last, or one over that which it was multiplied by.
+    pub(in crate::tensor) fn last_divisor(&self) -> Option<f64> {
+        let [.., Step::Term { kind: TermKind::Count | TermKind::Number, .. }, step] = self.steps[..] else {
+            return None;
+        };
+        let number = self.terms.last()?.number()?;
+        match step {
+            Step::Div => Some(number),
+            Step::Mul => Some(number.recip()),
+            _ => None,
+        }
+    }
+
     /// Whether `number` is that of the samples or the elements in this sum, or one that the closure has read.
     fn is_count(&self, number: f64) -> bool {
         self.counts.iter().any(|&it| (number / it as f64 - 1.0).abs() < 1e-6) || was_read(number)

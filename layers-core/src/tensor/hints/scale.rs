@@ -24,8 +24,10 @@ enum Maker {
     LogSoftmax,
     /// A class that was chosen by one of the above.
     Decision,
-    /// A softmax or an argmax of a linear layer's only output, which is always the same.
+    /// A softmax of a linear layer's only output, which is always 1.
     Lone,
+    /// An argmax of the same, which is always 0.
+    LoneDecision,
     /// A sigmoid or a softmax of the same again.
     Repeated,
 }
@@ -66,7 +68,7 @@ pub(super) fn after(op: &Op, inputs: &[&Tensor]) -> Option<Made> {
         Op::ArgExtreme(it)
             if is_by(Linear) && before?.axis == Some(it.axis) && input.0.shape[it.axis].is(1) =>
         {
-            made(Lone, None)
+            made(LoneDecision, None)
         }
         Op::ArgExtreme(_) | Op::ArgTopK(_) | Op::Comparison(_)
             if inputs.get(1).is_none_or(|it| it.ndims() == 0) =>
@@ -107,6 +109,10 @@ pub(super) fn require_paired(name: &'static str, op: &Op, inputs: &[&Tensor]) ->
 impl Tensor {
     fn maker(&self) -> Option<Maker> {
         self.0.hints.made.map(|it| it.by)
+    }
+
+    pub(in crate::tensor) fn is_made_by_batch(&self) -> bool {
+        self.maker() == Some(Maker::Batch)
     }
 
     /// For a linear layer's result that other operations have computed.
@@ -161,7 +167,7 @@ impl Tensor {
             (Probability | BinaryLogits, Lone) => bail!(Value, name =>
                 "got as its {role} a softmax of one value, which is always 1; for one logit a sample, use \
                  `binary_cross_entropy_with_logits` with no softmax"),
-            (Classes, Lone) => bail!(Value, name =>
+            (Classes, LoneDecision) => bail!(Value, name =>
                 "got as its {role} the `argmax` of one logit, which is always 0; give it `logits.gt(0)?`"),
             (Classes, _) => return Ok(()),
             (_, Repeated) => bail!(Value, name =>

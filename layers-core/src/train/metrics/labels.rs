@@ -21,6 +21,7 @@ pub(super) fn for_logits(name: &'static str, logits: &Tensor, labels: &Tensor) -
     }
     logits.expect_classes_second(name, labels)?;
     ensure!(matches!(dtype, DType::I64 | DType::U8), DType, name => "expects i64 labels, but they are {dtype}; {}", advice::convert("them", DType::I64));
+    require_counted(name, labels)?;
     within(name, &labels.to_dtype(DType::I64)?, classes)
 }
 
@@ -36,6 +37,7 @@ pub(super) fn beside(
     let whole = labels.to_dtype(DType::I64)?;
     ensure!(!labels.dtype().is_float() || labels.eq(&whole)?.all(..)?.item()?, Value, name =>
         "expects labels that are whole numbers; `labels.gt(0.5)?` makes them of soft ones");
+    require_counted(name, labels)?;
     within(name, &whole, classes)
 }
 
@@ -46,9 +48,16 @@ fn within(name: &'static str, labels: &Tensor, classes: Dim) -> Result<(Tensor, 
         error.advising("give a label that is to be left out the value -100, as with `masked_fill`".to_owned())
     })?;
     labels.expect_no_padding(name, || Ok(counted.clone()))?;
-    if let Some(class) = labels.ignored_class()? {
+    Ok((labels, counted))
+}
+
+/// Refuses `labels` with a class that the loss leaves out. Truths and floats are made from classes, and may equal them by chance.
+pub(super) fn require_counted(name: &'static str, labels: &Tensor) -> Result<()> {
+    if matches!(labels.dtype(), DType::I64 | DType::U8)
+        && let Some(class) = labels.to_dtype(DType::I64)?.ignored_class()?
+    {
         bail!(Value, name =>
             "would count the label {class}, which the loss ignores; give it `labels.masked_fill(&labels.eq({class})?, -100)?`");
     }
-    Ok((labels, counted))
+    Ok(())
 }

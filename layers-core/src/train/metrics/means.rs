@@ -38,6 +38,7 @@ pub fn top_k_accuracy(logits: &Tensor, labels: &Tensor, k: usize) -> Result<Tens
 /// `exp` of the mean [`cross_entropy`] over all tokens, which has the same shapes.
 #[located]
 pub fn perplexity(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
+    labels::require_counted("perplexity", labels)?;
     cross_entropy(&logits.detach().to_dtype(logits.dtype().for_sums())?, labels)?.exp()
 }
 
