@@ -109,7 +109,7 @@ impl Pad for Tensor {
         let values = Tensor::from_le_bytes(&bytes, dtype, &[&[samples.len(), longest], &*step].concat())?;
         let mask = lengths.iter().flat_map(|&length| (0..longest).map(move |at| at < length)).collect();
         let mask = Tensor::from_vec::<bool>(mask, [samples.len(), longest])?;
-        Ok(Padded::new(values.collated_from(&samples), mask.collated_from(&samples), lengths))
+        Ok(Padded::new(values.collated_from(samples.len()), mask.collated_from(samples.len()), lengths))
     }
 }
 

@@ -11,6 +11,7 @@ use super::meaning::Meaning;
 use super::overlap::{Cut, Rows, Source};
 use super::workers::Schedule;
 use crate::error::{Result, bail, ensure};
+use crate::tensor::Batching;
 
 /// What a step may make true of the items. What holds for one of two datasets holds for their `chain` or `zip`.
 #[derive(Clone, Copy)]
@@ -45,8 +46,6 @@ pub(super) enum Fact {
     Augmented,
     /// Each item is a list of samples, which nothing has stacked.
     Listed,
-    /// Each is a batch as `collate` made it.
-    Stacked,
     /// It stays the last, as it gives their number.
     Batched,
 }
@@ -70,6 +69,7 @@ pub(super) struct Plan {
     pub(super) label_in_input: Option<Arc<str>>,
     /// Each `normalize` that a `transform` has applied to some of the images.
     pub(super) normalizations: Vec<String>,
+    pub(super) batching: Batching,
     pub(super) cycling: Cycling,
     /// The number of seeded steps, so that two with one seed draw unrelated numbers.
     seeded_steps: u64,
@@ -173,8 +173,8 @@ impl Plan {
         Self { rows, ..step(self) }
     }
 
-    /// The plan of batches of `rows`, which are a source of their own.
-    pub(super) fn batched(self, rows: Option<Rows>) -> Self {
+    /// The plan of batches of `size` `rows`, which are a source of their own.
+    pub(super) fn batched(self, size: usize, rows: Option<Rows>) -> Self {
         let source = Source {
             recipe: self.recipe.clone(),
             contents: self.contents.clone(),
@@ -182,7 +182,7 @@ impl Plan {
             may_be_keys: self.sources.iter().any(|it| it.may_be_keys),
             ..Source::default()
         };
-        let plan = Self { sources: vec![source], rows, ..self };
+        let plan = Self { sources: vec![source], rows, batching: Batching::Listed(size), ..self };
         plan.with(Fact::Batched, "batch").with(Fact::Listed, "batch")
     }
 
@@ -217,10 +217,8 @@ impl Plan {
         Self {
             recipe: format!("{}.{adaptor}({})", self.recipe, other.recipe),
             schedule,
-            causes: std::array::from_fn(|fact| match (self.causes[fact], other.causes[fact]) {
-                (own, others) if fact == Fact::Stacked as usize => own.and(others),
-                (own, others) => own.or(others),
-            }),
+            causes: std::array::from_fn(|fact| self.causes[fact].or(other.causes[fact])),
+            batching: self.batching.joined(other.batching),
             source_size: self.source_size.zip(other.source_size).and_then(|(a, b)| a.checked_add(b)),
             moves: [self.moves, other.moves].concat(),
             series_fault: self.series_fault.or(other.series_fault),

@@ -89,11 +89,7 @@ impl<T: Send + 'static> Samples<T> {
     }
 
     pub(crate) fn batching(&self) -> Batching {
-        match (self.plan.cause(Fact::Listed) == Some("batch"), self.plan.is(Fact::Stacked)) {
-            (true, _) => Batching::Listed,
-            (_, true) => Batching::Stacked,
-            _ => Batching::Unknown,
-        }
+        self.plan.batching
     }
 
     /// Refuses samples whose input gives their label away.

@@ -184,6 +184,20 @@ impl Raw {
         self.sizes.len()
     }
 
+    /// Whether `other` has as many elements, from the same place in memory.
+    pub(crate) fn is_view_like(&self, other: &Self) -> bool {
+        let is_shared = match (&self.memory, &other.memory) {
+            (Memory::Cpu(own), Memory::Cpu(other)) => {
+                Arc::ptr_eq(&own.block, &other.block) && own.start == other.start
+            }
+            #[cfg(gpu)]
+            (Memory::Gpu(own), Memory::Gpu(other)) => Arc::ptr_eq(own, other),
+            #[cfg(gpu)]
+            _ => false,
+        };
+        is_shared && self.numel() == other.numel()
+    }
+
     pub(crate) fn numel(&self) -> usize {
         // The other sizes of an empty tensor may have a product that overflows.
         self.sizes.iter().fold(1, |product, &size| product.wrapping_mul(size))

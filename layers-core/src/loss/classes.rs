@@ -136,12 +136,13 @@ impl Labels {
         ignore_index: i64,
         classes: &Classes,
     ) -> Result<Self> {
+        let given = labels;
         let labels = &if labels.dtype() == DType::U8 { labels.to_dtype(DType::I64)? } else { labels.clone() };
         x.label_shape(name, labels)?;
         let labels = &if x.is_unassembled() { labels.clone() } else { labels.presumed_samples() };
         let may_ignore = labels.is_symbolic() || labels.to_vec::<i64>()?.contains(&ignore_index);
         if !labels.is_symbolic() {
-            labels.note_labels((may_ignore && ignore_index != -100).then_some(ignore_index));
+            given.note_labels((may_ignore && ignore_index != -100).then_some(ignore_index));
         }
         let ignored = may_ignore.then(|| labels.eq(ignore_index)).transpose()?;
         let kept = ignored.as_ref().map_or_else(|| Ok(labels.clone()), |mask| labels.masked_fill(mask, 0))?;

@@ -9,49 +9,86 @@ use super::per_sample::PerSample;
 use super::{Tensor, Tensors, list};
 use crate::error::{Result, ensure};
 
-/// What a pipeline knows of its items.
-#[derive(Clone, Copy, PartialEq)]
+/// What a pipeline knows of its items, with the number of samples in a full batch.
+#[derive(Clone, Copy, Default)]
 pub(crate) enum Batching {
     /// Each is a batch, or one sample whose first axis counts as a batch's does.
+    #[default]
     Unknown,
-    /// `collate` has stacked the samples.
-    Stacked,
     /// Each is a list of samples.
-    Listed,
+    Listed(usize),
+    /// `collate` has stacked them, unless they have a `Collate` of the user's.
+    Stacked(usize),
+    /// The user's code has made something of such a list.
+    Mapped(usize),
 }
 
 impl Batching {
-    /// `batch`, marked as the samples that scores are over.
-    pub(crate) fn mark<B: Tensors>(self, batch: &B) -> B {
-        let mut places = if self == Self::Listed { batch.__places() } else { Vec::new() }.into_iter();
+    pub(crate) fn collated(self) -> Self {
+        if let Self::Listed(size) = self { Self::Stacked(size) } else { self }
+    }
+
+    pub(crate) fn mapped(self) -> Self {
+        if let Self::Listed(size) = self { Self::Mapped(size) } else { Self::Unknown }
+    }
+
+    /// That of pairs of these and the `other` items, or of the one after the other.
+    pub(crate) fn joined(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Stacked(own), Self::Stacked(others)) => Self::Stacked(own.max(others)),
+            (lists @ (Self::Listed(_) | Self::Mapped(_)), _)
+            | (_, lists @ (Self::Listed(_) | Self::Mapped(_))) => lists,
+            _ => Self::Unknown,
+        }
+    }
+
+    /// `batch`, marked as the samples that scores are over. A full one shows whether a user's `Vec` holds samples or fields.
+    pub(crate) fn mark<B: Tensors>(&mut self, batch: &B) -> B {
+        let places = batch.__places();
+        if let Self::Stacked(size) | Self::Mapped(size) = *self
+            && places.iter().any(Option::is_some)
+        {
+            let is_full = places.iter().flatten().any(|&(_, length)| length == size);
+            let has_rows = list(batch).iter().all(|it| it.0.shape.first().is_some_and(|it| it.is(size)));
+            if is_full && (size == 1 || !has_rows) {
+                *self = Self::Listed(size);
+            } else if has_rows {
+                *self = Self::Unknown;
+            }
+        }
+        let mut places = places.into_iter();
         batch.map_tensors(&mut |tensor| {
-            let origin = match places.next().flatten() {
-                None => return tensor.as_samples().with_samples(|it| it.is_stacked = self == Self::Stacked),
+            let origin = match (*self, places.next().flatten()) {
                 // Its rows are all that the batch has, so a mean over them is the batch's.
-                Some((_, 1)) => Origin::Samples(PerSample::new(1)),
-                Some((index, length)) => Origin::OfOne(OfOne::new(length, index)),
+                (Self::Listed(_), Some((_, 1))) => Origin::Samples(PerSample::new(1)),
+                (Self::Listed(_), Some((index, length))) => Origin::OfOne(OfOne::new(length, index)),
+                (Self::Stacked(size), None) => {
+                    return tensor.as_samples().with_samples(|it| it.is_stacked = it.length <= size);
+                }
+                _ => return tensor.as_samples(),
             };
             tensor.clone().with_origin(origin).made_by_batch()
         })
     }
 }
 
-/// A batch that is a list, in which the marks of its tensors do not show what assembles it.
+/// A batch that is a list.
 #[derive(Clone, Copy)]
-pub(super) enum Listing {
-    /// So many samples that have no tensors, such as texts or rows of numbers.
-    Plain(usize),
-    One,
+pub(super) struct Listing {
+    length: usize,
+    /// Whether the marks of its tensors show what is of which sample. Texts and rows of numbers have none.
+    is_followed: bool,
 }
 
 impl Listing {
     /// That of a marked `batch`.
     pub(super) fn of(batch: &impl Tensors) -> Option<Self> {
         let length = batch.__leading_list()?;
-        match list(batch).first() {
-            None => Some(Self::Plain(length)),
-            Some(first) => (length == 1 && first.0.origin.length() == 1).then_some(Self::One),
-        }
+        let Some(first) = list(batch).into_iter().next() else {
+            return Some(Self { length, is_followed: false });
+        };
+        let is_only_one = batch.__places()[0] == Some((0, 1)) && first.0.origin.length() == 1;
+        (is_only_one || first.is_unassembled()).then_some(Self { length, is_followed: !is_only_one })
     }
 }
 
@@ -62,36 +99,32 @@ pub(crate) fn samples_in(batch: &impl Tensors) -> Option<usize> {
 }
 
 impl Tensor {
-    /// For a tensor of the user's numbers, which are a plain list's if they have a row for each sample.
+    /// For a tensor of the user's numbers, which are a list's if they have a row for each sample.
     #[must_use]
     pub(super) fn assembled_by_hand(self) -> Self {
         match listing() {
-            Some(Listing::Plain(length)) if !is_in_cell() => {
+            Some(Listing { length, .. }) if !is_in_cell() => {
                 let has_rows = self.0.shape.first().is_some_and(|it| it.is(length));
-                if has_rows { self.as_samples() } else { self.made_by_batch() }
+                if has_rows {
+                    self.as_samples().with_samples(|it| it.is_by_hand = true)
+                } else {
+                    self.made_by_batch()
+                }
             }
             _ => self,
         }
     }
 
-    /// For a tensor with a row for each of `parts`, which may be the samples of a list.
+    /// For a tensor with a row for each of so many `parts`, which may be the samples of a list.
     #[must_use]
-    pub(crate) fn collated_from(self, parts: &[Self]) -> Self {
-        let length = match listing() {
-            Some(Listing::Plain(length)) => Some(length),
-            _ => parts.first().map(|it| it.0.origin.length()),
-        };
-        if length == Some(parts.len()) { self.as_samples() } else { self }
+    pub(crate) fn collated_from(self, parts: usize) -> Self {
+        if listing().is_some_and(|it| it.length == parts) { self.as_samples() } else { self }
     }
 
     /// For `parts` that were joined along `axis`, which may be one for each sample of a list.
     #[must_use]
     pub(super) fn assembled_from(self, parts: &[&Self], axis: usize) -> Self {
-        let length = match listing() {
-            Some(Listing::Plain(length)) => length,
-            Some(Listing::One) => 1,
-            None => return self,
-        };
+        let Some(Listing { length, is_followed: false }) = listing() else { return self };
         // A cell may join its weights.
         if parts.len() != length || is_in_cell() && parts.iter().all(|it| it.0.origin.is_apart()) {
             return self;
@@ -104,8 +137,8 @@ impl Tensor {
         };
         let is_data = |part: &&Self| part.is_made_by_batch() && (axis == 0 || part.0.origin.is_apart());
         if parts.iter().any(is_of_one) || parts.iter().all(is_data) {
-            let divisor = parts[0].formula().filter(|_| length == 1).and_then(Formula::last_divisor);
-            let samples = PerSample::joined(length, &self, axis, divisor);
+            let scaling = parts[0].formula().filter(|_| length == 1).and_then(Formula::last_scaling);
+            let samples = PerSample::joined(length, &self, axis, scaling);
             return self.with_origin(Origin::Samples(samples));
         }
         // One sample's numbers were as many as the samples, and so taken for the batch's.

@@ -13,19 +13,22 @@ pub(super) struct OfOne {
     index: usize,
     /// Whether it has been added up, and only weighted since.
     is_sum: bool,
-    /// The last plain number that it was divided by, if only linear operations have followed.
-    divisor: Option<f64>,
+    /// The last plain number that it was multiplied or divided by, if only linear operations have followed.
+    scaling: Option<(Binary, f64)>,
 }
 
 impl OfOne {
     pub(super) fn new(length: usize, index: usize) -> Self {
-        Self { length, index, is_sum: false, divisor: None }
+        Self { length, index, is_sum: false, scaling: None }
     }
 
     /// The origin of the `output` of `op`, of whose `inputs` this describes one. `None` is for a mixture.
     pub(super) fn after(self, op: &Op, inputs: &[&Tensor], output: &Tensor) -> Option<Origin> {
-        let is_own =
-            |it: &&Tensor| it.0.origin.is_apart() || it.of_one().is_some_and(|it| it.index == self.index);
+        let is_own = |it: &&Tensor| match &it.0.origin {
+            Origin::OfOne(sample) => sample.index == self.index,
+            Origin::Samples(samples) => samples.is_by_hand,
+            origin => origin.is_apart(),
+        };
         if inputs.iter().all(is_own) {
             return Some(Origin::OfOne(self.continued(op, inputs)));
         }
@@ -42,35 +45,37 @@ impl OfOne {
 
     fn continued(self, op: &Op, inputs: &[&Tensor]) -> Self {
         let plain = || inputs.iter().find_map(|it| it.plain_number());
-        let (is_sum, divisor) = match op {
-            Op::Reduction(op::Reduction { op: Reduce::Sum, .. }) => (true, self.divisor),
+        let (is_sum, scaling) = match op {
+            Op::Reduction(op::Reduction { op: Reduce::Sum, .. }) => (true, self.scaling),
             Op::Reshape(_) | Op::Cast(_) | Op::Unary(Unary::Neg) => return self,
             // A total that starts at 0.
             Op::Binary(Binary::Add) if plain() == Some(0.0) => return self,
             Op::Binary(Binary::Add | Binary::Sub) => (
-                inputs.iter().all(|it| it.of_one().is_some_and(|it| it.is_sum && it.divisor.is_none())),
+                inputs.iter().all(|it| it.of_one().is_some_and(|it| it.is_sum && it.scaling.is_none())),
                 None,
             ),
-            Op::Binary(Binary::Div) if inputs[1].plain_number().is_some() => (self.is_sum, plain()),
-            Op::Binary(Binary::Mul) if plain().is_some() => (self.is_sum, plain().map(f64::recip)),
+            Op::Binary(Binary::Div) if inputs[1].plain_number().is_none() => (false, None),
+            Op::Binary(op @ (Binary::Mul | Binary::Div)) if plain().is_some() => {
+                (self.is_sum, plain().map(|it| (*op, it)))
+            }
             _ => (false, None),
         };
-        Self { is_sum, divisor, ..self }
+        Self { is_sum, scaling, ..self }
     }
 
     /// The origin of the `output` that has the samples' `parts` along `axis`.
     fn joined(self, axis: usize, parts: &[&Tensor], output: &Tensor) -> Option<Origin> {
         let parts: Vec<_> = parts.iter().map(|it| it.of_one()).collect::<Option<_>>()?;
         // A number that differs between the samples is each one's own, and no count of the batch.
-        let divisor = self.divisor.filter(|_| parts.iter().all(|it| it.divisor == self.divisor));
-        Some(Origin::Samples(PerSample::joined(self.length, output, axis, divisor)))
+        let scaling = self.scaling.filter(|_| parts.iter().all(|it| it.scaling == self.scaling));
+        Some(Origin::Samples(PerSample::joined(self.length, output, axis, scaling)))
     }
 
     /// What a total of numbers like `part` is. One of means has no kind: as a list of one, it would look like a mean.
     fn addend(self, part: &Tensor) -> Option<TermKind> {
         match part.of_one() {
-            Some(Self { divisor: Some(divisor), .. }) => {
-                ((divisor / self.length as f64 - 1.0).abs() < 1e-6).then_some(TermKind::Averaged)
+            Some(Self { scaling: Some(scaling), .. }) => {
+                (scaling == (Binary::Div, self.length as f64)).then_some(TermKind::Averaged)
             }
             Some(Self { is_sum, .. }) => is_sum.then_some(TermKind::Total),
             None => part.formula()?.only_kind(),
@@ -92,7 +97,7 @@ impl Tensor {
     #[must_use]
     pub(crate) fn scaled_by_constants(self) -> Self {
         match self.of_one() {
-            Some(sample) => self.with_origin(Origin::OfOne(OfOne { divisor: None, ..sample })),
+            Some(sample) => self.with_origin(Origin::OfOne(OfOne { scaling: None, ..sample })),
             None => self.with_samples(|it| it.scaling = None),
         }
     }

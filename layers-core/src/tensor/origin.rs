@@ -58,9 +58,10 @@ impl Origin {
             })
         };
         let marked = inputs.iter().enumerate().filter_map(|(at, input)| Some((at, input.per_sample()?)));
-        // In a plain list, a constant for each class is taken for samples if there are as many.
-        let is_spread = |at: usize| inputs[at].ndims() < output.ndims() && inputs[at].is_made_by_batch();
-        match marked.min_by_key(|&(at, samples)| (samples.axis.is_none(), is_spread(at))) {
+        // In a list, a constant for each class is taken for samples if there are as many.
+        match marked.min_by_key(|&(at, it)| {
+            (it.axis.is_none(), it.is_by_hand, inputs[at].ndims() < output.ndims() && it.is_by_hand)
+        }) {
             Some((at, samples)) => samples.after(op, inputs, at, output),
             // What has no formula, but is divided by the number of samples, is a mean over them.
             None if inputs.iter().any(|it| it.0.origin.lacks_formula())

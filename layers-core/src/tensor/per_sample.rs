@@ -25,6 +25,8 @@ pub(super) struct PerSample {
     pub(super) is_selection: bool,
     /// Whether they are known to be samples that were collated, and not the rows of one.
     pub(super) is_stacked: bool,
+    /// Whether they are only taken for samples, since the user's numbers had as many rows.
+    pub(super) is_by_hand: bool,
 }
 
 impl PerSample {
@@ -38,15 +40,16 @@ impl PerSample {
             is_coupled: false,
             is_selection: false,
             is_stacked: false,
+            is_by_hand: false,
         }
     }
 
-    /// That of a `whole` with a part for each sample along `axis`. All may have had one `divisor`.
-    pub(super) fn joined(length: usize, whole: &Tensor, axis: usize, divisor: Option<f64>) -> Self {
+    /// That of a `whole` with a part for each sample along `axis`. All may have had one `scaling`.
+    pub(super) fn joined(length: usize, whole: &Tensor, axis: usize, scaling: Option<(Binary, f64)>) -> Self {
         Self {
             axis: Some(axis),
             is_selection: !whole.0.shape[axis].is(length),
-            scaling: divisor.map(|it| (Binary::Div, Tensor::scalar(it))),
+            scaling: scaling.map(|(op, number)| (op, Tensor::scalar(number))),
             ..Self::new(length)
         }
     }

@@ -105,7 +105,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         let read = batches.remaining().take(method.accumulate).zip(done..).map(|(batch, index)| {
             let batch = batch?;
             self.ledger.marks[0].note(epoch, index, &batch);
-            for_model(*model, self.batching, &batch)
+            for_model(*model, &mut self.batching, &batch)
         });
         read.collect()
     }

@@ -253,17 +253,17 @@ pub(super) fn score_each<M: Module, B: Tensors + Send>(
     batches.require_hidden_label()?;
     batches.require_end("the evaluation")?;
     require_meant_for(model, &batches)?;
-    let batching = batches.batching();
+    let mut batching = batches.batching();
     let mut score = |batch: B| {
         PREDICTING.during(Some(Predicting::Scores), || tensor::scoring(&batch, || score(model, &batch))).0
     };
     modes::in_evaluation(model, || {
-        batches.into_iter().map(|batch| score(for_model(model, batching, &batch?)?)).collect()
+        batches.into_iter().map(|batch| score(for_model(model, &mut batching, &batch?)?)).collect()
     })
 }
 
 /// `batch` on the device of the model's first weight, and marked as the samples that scores are over.
-pub(super) fn for_model<B: Tensors>(model: &impl Module, batching: Batching, batch: &B) -> Result<B> {
+pub(super) fn for_model<B: Tensors>(model: &impl Module, batching: &mut Batching, batch: &B) -> Result<B> {
     let device = if cfg!(gpu) { weights(model).first().map(|it| it.slot.device()) } else { None };
     let batch = batching.mark(batch);
     match device {

@@ -152,3 +152,29 @@ fn the_rows_of_a_table_are_no_sequence() -> Result<()> {
     evaluate(&mut depthwise, &rows, |model, (x, _)| model.call(x)?.mean(..))?;
     Ok(())
 }
+
+#[test]
+fn plain_labels_are_followed_beside_tensors() -> Result<()> {
+    let samples: Vec<_> = ragged()?.into_iter().zip([0_i64, 0, 1, 0, 1]).collect();
+    assert_as_one_batch(
+        &samples,
+        &[|w, batch| {
+            let (inputs, labels): (Vec<_>, Vec<_>) = batch.iter().cloned().unzip();
+            let mask = Tensor::from_vec(labels, [batch.len()])?.to_dtype(DType::F32)?;
+            (Tensor::stack(&means(w, &inputs)?, 0)? * &mask)?.sum(..)? / mask.sum(..)?.clamp_min(1)?
+        }],
+    )
+}
+
+#[test]
+fn a_mapped_list_is_samples_or_fields() -> Result<()> {
+    for size in 1..=4 {
+        let batches = InMemory::new(ragged()?).batch(size);
+        let reversed = batches.clone().map(|it| Ok(Vec::from_iter(it.into_iter().rev())));
+        let of_samples = evaluate(&mut one(), &reversed, |w, it| Tensor::stack(&means(w, it)?, 0)?.mean(..))?;
+        let fields = batches.map(|it| Ok(vec![Tensor::stack(&means(&one(), &it)?, 0)?; 2]));
+        let of_fields = evaluate(&mut one(), &fields, |w, it| ((&it[0] + &it[1])? * w)?.mean(..))?;
+        assert_near("the means", &[of_samples["loss"], of_fields["loss"]], &[3.8, 7.6], 1e-6);
+    }
+    Ok(())
+}

@@ -45,7 +45,7 @@ impl<T: Send + 'static> Dataset for Batches<T> {
         let mut plan = plan
             .step(format_args!("batch({size}){}", if drop_last { ".drop_last()" } else { "" }))
             .striding(size)
-            .batched(rows);
+            .batched(size, rows);
         // An earlier `prefetch` counted samples.
         plan.schedule.ahead = plan.schedule.ahead.div_ceil(size);
         let count = |samples: usize| if drop_last { samples / size } else { samples.div_ceil(size) };

@@ -26,8 +26,9 @@ pub(in crate::data) fn stack<D: Dataset + 'static, U: Send + 'static>(
     f: impl Fn(D::Item) -> Result<U> + Send + Sync + 'static,
 ) -> Pipeline<U> {
     Pipeline::adapt(name, apply(name, input, f), |it, _| {
-        let is_batch = it.plan.cause(Fact::Listed) == Some("batch");
-        Ok(Samples { plan: it.plan.without(Fact::Listed).with_if(is_batch, Fact::Stacked, "collate"), ..it })
+        let mut plan = it.plan.without(Fact::Listed);
+        plan.batching = plan.batching.collated();
+        Ok(Samples { plan, ..it })
     })
 }
 
@@ -94,7 +95,8 @@ fn by_user<T: Send + 'static, U: Send + 'static>(
 ) -> Samples<U> {
     let before = samples.access.indexed();
     let mut changed = change(samples);
-    changed.plan = changed.plan.with(Fact::UnseenData, "map").without(Fact::Listed).without(Fact::Stacked);
+    changed.plan = changed.plan.with(Fact::UnseenData, "map").without(Fact::Listed);
+    changed.plan.batching = changed.plan.batching.mapped();
     changed.plan.sources.iter_mut().for_each(|source| source.may_be_keys |= source.is_list);
     meaning::note_map(before, &mut changed);
     changed

@@ -3,7 +3,6 @@
 use super::Formula;
 use super::numbers::may_be_typed;
 use crate::context::{Key, Part};
-use crate::error::Result;
 use crate::line::Line;
 use crate::tensor::batching::Listing;
 use crate::tensor::origin::Origin;
@@ -93,15 +92,10 @@ impl Tensor {
     }
 
     /// The class that each loss of this closure has left out of the same labels.
-    pub(crate) fn ignored_class(&self) -> Result<Option<i64>> {
-        let noted = edit(|it| it.labels.iter().any(|it| it.1.is_some()).then(|| it.labels.clone()));
-        let mut found = None;
-        for (labels, ignored) in noted.flatten().unwrap_or_default() {
-            if labels.to_vec::<i64>()? == self.to_vec::<i64>()? {
-                found = Some(found.unwrap_or(ignored).and(ignored));
-            }
-        }
-        Ok(found.flatten())
+    pub(crate) fn ignored_class(&self) -> Option<i64> {
+        let own = self.raw("reading").ok()?;
+        let is_same = |labels: &Self| labels.raw("reading").is_ok_and(|it| it.is_view_like(&own));
+        edit(|it| it.labels.iter().filter(|it| is_same(&it.0)).map(|it| it.1).reduce(Option::and))??
     }
 
     /// Notes this one number, if the user is reading it, and it depends on the batch. An extreme is mostly read to keep

@@ -3,6 +3,7 @@
 use super::counts::{has_found_nothing, was_length_read, was_read};
 use super::numbers::{follows_length, has_odd_coefficient, is_multiple, is_percent, may_be_over_length};
 use super::{Formula, GUARDED_COUNT, Step, Term, TermKind, undivided};
+use crate::device::Binary;
 use crate::tensor::Tensor;
 use crate::tensor::origin::Origin;
 
@@ -116,15 +117,15 @@ impl Formula {
         self.scaled_by(divisor).then(Step::Div, Self::of(divisor, 0))
     }
 
-    /// The plain number that all of this was divided by last, or one over that which it was multiplied by.
-    pub(in crate::tensor) fn last_divisor(&self) -> Option<f64> {
+    /// The plain number that all of this was divided or multiplied by last.
+    pub(in crate::tensor) fn last_scaling(&self) -> Option<(Binary, f64)> {
         let [.., Step::Term { kind: TermKind::Count | TermKind::Number, .. }, step] = self.steps[..] else {
             return None;
         };
         let number = self.terms.last()?.number()?;
         match step {
-            Step::Div => Some(number),
-            Step::Mul => Some(number.recip()),
+            Step::Div => Some((Binary::Div, number)),
+            Step::Mul => Some((Binary::Mul, number)),
             _ => None,
         }
     }

@@ -51,13 +51,12 @@ fn within(name: &'static str, labels: &Tensor, classes: Dim) -> Result<(Tensor, 
     Ok((labels, counted))
 }
 
-/// Refuses `labels` with a class that the loss leaves out. Truths and floats are made from classes, and may equal them by chance.
+/// Refuses `labels` with a class that the loss leaves out.
 pub(super) fn require_counted(name: &'static str, labels: &Tensor) -> Result<()> {
-    if matches!(labels.dtype(), DType::I64 | DType::U8)
-        && let Some(class) = labels.to_dtype(DType::I64)?.ignored_class()?
-    {
+    if let Some(class) = labels.ignored_class() {
         bail!(Value, name =>
-            "would count the label {class}, which the loss ignores; give it `labels.masked_fill(&labels.eq({class})?, -100)?`");
+            "would count the label {class}, which the loss ignores; give it `labels.masked_fill(&labels.eq({class})?, -100)?`, \
+             or to count that too `(labels + 0)?`");
     }
     Ok(())
 }
