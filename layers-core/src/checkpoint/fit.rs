@@ -26,6 +26,8 @@ pub(super) struct Staged<'a> {
     values: Vec<(&'a Slot, Tensor, bool)>,
     /// Those that get values without their parts.
     bare: Vec<&'a Param>,
+    /// Those that get none, from a file with tensors to spare.
+    missed: Vec<&'a Slot>,
     is_from_file: bool,
     report: LoadReport,
 }
@@ -37,6 +39,7 @@ impl Staged<'_> {
             slot.history().note_loaded(is_altered);
             slot.history().is_from_file = self.is_from_file;
         }
+        self.missed.iter().for_each(|it| it.history().was_missed = true);
         self.bare.into_iter().for_each(Param::restart_norm);
         Ok(self.report)
     }
@@ -87,7 +90,10 @@ pub(super) fn stage<'a>(
         if 2 * edits.iter().filter(|it| **it).count() <= edits.len() {
             values.iter_mut().zip(edits).for_each(|(it, is_edit)| it.2 |= is_edit);
         }
-        Ok(Staged { values, bare, is_from_file: !archive.is_snapshot, report })
+        let missing: HashSet<_> =
+            report.missing_keys().iter().filter(|_| !report.unexpected_keys().is_empty()).collect();
+        let missed = weights.iter().filter(|it| missing.contains(&it.path)).map(|it| it.slot).collect();
+        Ok(Staged { values, bare, missed, is_from_file: !archive.is_snapshot, report })
     };
     staged().map_err(|error| archive.locate(error))
 }

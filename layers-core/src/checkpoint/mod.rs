@@ -28,6 +28,7 @@ mod shards;
 #[cfg_attr(not(target_pointer_width = "64"), path = "torch/absent.rs")]
 mod torch;
 mod version;
+mod witness;
 mod write;
 
 use std::path::Path;
@@ -39,6 +40,7 @@ pub(crate) use frozen::{base_checksums, noting_changes};
 pub use options::LoadOptions;
 pub use report::LoadReport;
 pub(crate) use saved::{Extras, Saved, save_resumable};
+pub(crate) use witness::Witness;
 use write::Target;
 #[cfg(feature = "hub")]
 pub(crate) use {open::WEIGHT_FILES, shards::shard_names};

@@ -34,6 +34,7 @@ mod plan;
 mod position;
 mod random;
 mod reading;
+mod rereading;
 mod resize;
 mod samples;
 mod sources;

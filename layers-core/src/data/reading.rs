@@ -27,9 +27,13 @@ use crate::tensor::DatasetSeed;
 #[located]
 pub trait ReadDataset: Dataset {
     /// The next item, or `None` from the end of an epoch until [`reset`](Self::reset). The first
-    /// call begins epoch 0.
+    /// call begins epoch 0. A training loop that starts over without `reset` gets an error.
     fn next(&mut self) -> Result<Option<Self::Item>> {
-        self.remaining().next().transpose()
+        let item = self.remaining().next();
+        if let Some(open) = &mut self.cursor().state().open {
+            open.last_read.note(item.is_some())?;
+        }
+        item.transpose()
     }
 
     /// Begins the next epoch, even midway through one.
@@ -37,7 +41,7 @@ pub trait ReadDataset: Dataset {
         begin_epoch(self, self.epoch_id().map_or(0, |epoch| epoch.wrapping_add(1)))
     }
 
-    /// Begins the next epoch and iterates over it.
+    /// Begins the next epoch and iterates over it. To finish one that was restored midway, call [`remaining`](Self::remaining) first.
     fn epoch(&mut self) -> Epoch<'_, Self::Item> {
         Epoch { failure: self.reset().err(), cursor: Self::cursor(self) }
     }

@@ -124,3 +124,19 @@ pub(super) fn require_none_left_drawn(model: &dyn Field, all: &[Weight<'_>]) -> 
     }
     Ok(())
 }
+
+/// Refuses to train beside a base that a partial load has missed altogether, as it does one that the file has under another name.
+pub(super) fn require_frozen_loaded(all: &[Weight<'_>]) -> Result<()> {
+    let mut frozen = all.iter().filter(|it| it.is_param && it.slot.is_frozen()).peekable();
+    let is_missed = |it: &Weight<'_>| matches!(&*it.slot.history(), it if it.was_missed && matches!(it.source, Source::New | Source::Added));
+    if let Some(Weight { path, .. }) = frozen.peek().copied()
+        && frozen.all(is_missed)
+    {
+        bail!(
+            Gradient,
+            "`{path}` and all else that is frozen would stay random, since a partial load had nothing for them and left other \
+             tensors unused; load without `partial` to see how to rename those, or `ignore` what is to stay as it was drawn"
+        );
+    }
+    Ok(())
+}

@@ -1,6 +1,8 @@
 //! The mistakes that a trainer finds before its first step.
 
 use super::Trainer;
+use super::means::Means;
+use super::metrics::Metric;
 use super::scores::VALIDATION;
 use crate::data::{
     DataMark, ReadDataset, require_fit_to_validate, require_labels_as_held, require_meant_for,
@@ -99,6 +101,18 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             "the trainer is to {way}imize `{}`, but the schedule expects the opposite; use `ReduceLrOnPlateau::{way}()`, or \
              `report` another score in `on_epoch`",
             self.monitored()
+        );
+        Ok(())
+    }
+
+    /// Refuses to minimize one of `scores` that should grow. In the history their names have a `prefix`.
+    pub(super) fn require_right_way(&self, scores: &Means, prefix: &str) -> Result<()> {
+        let monitored = self.monitored();
+        let score = monitored.strip_prefix(prefix).and_then(|it| scores.0.get(it));
+        ensure!(
+            self.method.maximize || !score.is_some_and(Metric::is_gain),
+            Value,
+            "to `minimize` `{monitored}` would pick the worst epoch; `maximize` it"
         );
         Ok(())
     }

@@ -161,6 +161,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
 
     /// Tells whether a callback asked to stop.
     fn end_epoch(&mut self) -> Result<bool> {
+        self.trainer.require_right_way(&self.ledger.running.this_epoch, "")?;
         let mut scores = self.ledger.running.this_epoch.required("this epoch of the training data")?;
         if self.ledger.running.has_combined {
             self.ledger.running.this_epoch.loss().require_known_scale()?;
@@ -245,6 +246,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
             }
             Means::of_dataset(score_each(model, samples, score)?)
         })?;
+        self.trainer.require_right_way(&means, VALIDATION)?;
         let scores = means.required("the validation data")?;
         require_finite("validation loss", scores[LOSS], &|| self.trainer.latest())?;
         Ok(scores.into_iter().map(|(name, score)| (format!("{VALIDATION}{name}"), score)).collect())

@@ -9,6 +9,7 @@ use super::journal::Outside;
 use super::means::{Means, Sums};
 use super::state::Stored;
 use super::{History, Record};
+use crate::checkpoint::Witness;
 use crate::data::DataMark;
 use crate::error::{Result, err};
 use crate::module::Module;
@@ -43,6 +44,9 @@ pub(super) struct Ledger {
     /// The checksums of the frozen weights that the run began with from a file, and has not changed.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub(super) base: IndexMap<String, u32>,
+    /// The first files have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) witness: Option<Witness>,
     #[serde(default)]
     pub(super) setup: Option<Setup>,
 }

@@ -3,11 +3,11 @@
 use super::Trainer;
 use super::best::Best;
 use super::fit::Fit;
-use super::folder::Folder;
+use super::folder::{BEST, Folder};
 use super::ledger::{Ledger, Setup};
 use super::progress::Progress;
 use super::state::Stored;
-use crate::checkpoint::base_checksums;
+use crate::checkpoint::{Witness, base_checksums};
 use crate::data::{ReadDataset, TrainedOn, begin_epoch, samples_of, unread_epoch};
 use crate::device::DType;
 use crate::error::{Error, Result, ensure};
@@ -35,6 +35,9 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         // Files that leave the frozen weights out have these already.
         if options.folder.is_some() && !options.leaves_out_frozen {
             ledger.base = base_checksums(trainer.model)?;
+        }
+        if options.folder.is_some() {
+            ledger.witness = Witness::of(trainer.model)?;
         }
         let folder = options.folder.as_deref().filter(|_| is_first).map(Folder::open).transpose()?;
         let stored = Self::checkpoint(&mut trainer, folder.as_ref(), &mut ledger)?;
@@ -91,6 +94,10 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         }
         let stored = trainer.state().open(&path)?;
         *ledger = ledger.resumed(&stored)?;
+        if let Some(witness) = ledger.witness.as_ref().filter(|_| folder.is_some()) {
+            let files = [path.clone(), path.with_file_name(BEST)];
+            witness.require_known(trainer.model, &files).map_err(|error| stored.locate(error))?;
+        }
         let recovered = folder.map(|it| it.journal.complete(&mut ledger.history, ledger.outside.take()));
         recovered.transpose().map_err(|error| stored.locate(error))?;
         #[cfg(feature = "mpi")]

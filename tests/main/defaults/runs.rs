@@ -376,6 +376,62 @@ fn resuming_does_not_replace_another_frozen_base() -> Result<()> {
 }
 
 #[test]
+fn a_resume_does_not_discard_weights_that_were_loaded() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let run = |start: &[u8], epochs| {
+        let mut model = net(9);
+        model.load_weights_from_bytes(start, &LoadOptions::new())?;
+        resumable(&mut model, folder.path(), epochs).fit()?;
+        model.to_bytes()
+    };
+    let trained = run(&net(0).to_bytes()?, 1)?;
+    assert_fails(run(&net(1).to_bytes()?, 2), &["other values of `0.weight`", "`folder` of its own"]);
+    run(&trained, 2)?;
+    run(&std::fs::read(folder.path().join("best.safetensors")).unwrap(), 3)?;
+    run(&net(0).to_bytes()?, 4).map(drop)
+}
+
+#[test]
+fn a_frozen_base_that_a_partial_load_missed_is_not_trained_on() -> Result<()> {
+    let file = sequential![encoder: Linear::new(2, 2), head: Linear::new(2, 2)].to_bytes()?;
+    let train = |options: LoadOptions| {
+        let mut model = sequential![body: Linear::new(2, 2), head: Linear::new(2, 2)];
+        model.load_weights_from_bytes(&file, &options.partial(true))?;
+        model.freeze_matching("body")?;
+        model.value_and_grad(|model| model.call(&Tensor::ones([1, 2])?)?.sum(..)).map(drop)
+    };
+    assert_fails(train(LoadOptions::new()), &["`body.weight`", "would stay random"]);
+    train(LoadOptions::new().ignore("body"))?;
+    train(LoadOptions::new().rename("encoder", "body"))
+}
+
+#[test]
+fn a_loop_does_not_train_on_an_epoch_that_has_ended() -> Result<()> {
+    let (mut model, mut optimizer, mut data) = (net(0), Sgd::new(0.1), batches(24, 8));
+    let mut step = |(x, y): Batch| optimizer.step_with(&mut model, |it| cross_entropy(&it.call(&x)?, &y));
+    let mut train = |data: &mut Pipeline<Batch>| {
+        while let Some(batch) = data.next()? {
+            step(batch)?;
+        }
+        Ok(())
+    };
+    train(&mut data)?;
+    assert_fails(train(&mut data), &["`reset()`"]);
+    data.reset()?;
+    train(&mut data)?;
+    assert!(data.next()?.is_none());
+
+    let mut both = [batches(8, 8), batches(32, 8)];
+    for _ in 0..4 {
+        for data in &mut both {
+            data.next()?.map(&mut step).transpose()?;
+        }
+    }
+    assert_eq!(optimizer.step_count(), 11);
+    Ok(())
+}
+
+#[test]
 fn early_stopping_does_not_mix_the_best_weights_with_a_later_model() -> Result<()> {
     let run = |change: fn(&mut Sequential) -> Result<()>| {
         let mut model = net(0);
@@ -401,6 +457,16 @@ fn the_best_epoch_is_not_the_worst() -> Result<()> {
         &["the worst epoch", "`minimize` it"],
     );
     assert_fails(trainer(&mut net(0), Sgd::new(0.1)).minimize("accuracy").fit(), &["`maximize` it"]);
+    for name in ["f1", "val_f1"] {
+        let with_f1 = |model: &Sequential, (x, y): &Batch| {
+            let logits = model.call(x)?;
+            Ok(Scores::new(cross_entropy(&logits, y)?).metric("f1", f1_score(&logits, y, "macro")?))
+        };
+        let mut model = net(0);
+        let trainer =
+            Trainer::new(&mut model, Sgd::new(0.1), batches(24, 8), with_f1).validation(batches(24, 8));
+        assert_fails(trainer.minimize(name).quiet(true).fit(), &["`maximize` it"]);
+    }
     Ok(())
 }
 

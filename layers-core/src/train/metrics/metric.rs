@@ -68,6 +68,11 @@ impl Metric {
         }
     }
 
+    /// Whether it is known to be better the larger it is, as a score of classes and an area under a curve are.
+    pub(in crate::train) fn is_gain(&self) -> bool {
+        !matches!(self.0, Kind::Formula(_))
+    }
+
     pub(in crate::train) fn from_tally(tally: Tally) -> Self {
         Self(Kind::Formula(tally))
     }
