@@ -42,8 +42,6 @@ pub(crate) enum Key {
     Remaking,
     /// How often the thread has waited for a GPU.
     DeviceReads,
-    /// How many steps the thread's optimizers have taken.
-    Steps,
     /// Whether a data worker's results are still wanted.
     Stop,
 }
@@ -51,9 +49,6 @@ pub(crate) enum Key {
 thread_local! {
     static CONTEXT: [RefCell<Option<Box<dyn Any>>>; Key::Stop as usize + 1] = Default::default();
 }
-
-/// Optimizers count it, and datasets read it.
-pub(crate) const STEPS: Part<u64> = Part::new(Key::Steps);
 
 /// One part of the context, which starts as its type's default. Each key has one.
 pub(crate) struct Part<T>(Key, PhantomData<fn() -> T>);

@@ -1,6 +1,6 @@
 //! Matching a file's tensors to a model's weights, and setting all of them or none.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
@@ -26,7 +26,7 @@ pub(super) struct Staged<'a> {
     values: Vec<(&'a Slot, Tensor, bool)>,
     /// Those that get values without their parts.
     bare: Vec<&'a Param>,
-    /// Those that get none, from a file with tensors to spare.
+    /// Those that get none, from a file with a tensor of their shape to spare.
     missed: Vec<&'a Slot>,
     is_from_file: bool,
     report: LoadReport,
@@ -64,6 +64,7 @@ pub(super) fn stage<'a>(
         let Paired { pairs, bare, report } = pair((&weights, model), sources, misfits, options)?;
         let keys = pairs.iter().map(|it| (it.0.slot.id(), it.1.entry.key())).collect();
         lora::check_alphas(model, archive, &keys)?;
+        let missed = missed((&weights, &report), archive, &keys);
         let own_base = lora::own_base(model, archive, &keys);
         let (altered, is_partial) =
             (lora::altered(archive)?, archive.metadata.contains_key(frozen::LEFT_OUT_KEY));
@@ -90,12 +91,28 @@ pub(super) fn stage<'a>(
         if 2 * edits.iter().filter(|it| **it).count() <= edits.len() {
             values.iter_mut().zip(edits).for_each(|(it, is_edit)| it.2 |= is_edit);
         }
-        let missing: HashSet<_> =
-            report.missing_keys().iter().filter(|_| !report.unexpected_keys().is_empty()).collect();
-        let missed = weights.iter().filter(|it| missing.contains(&it.path)).map(|it| it.slot).collect();
         Ok(Staged { values, bare, missed, is_from_file: !archive.is_snapshot, report })
     };
     staged().map_err(|error| archive.locate(error))
+}
+
+fn missed<'a>(
+    (weights, report): (&[Weight<'a>], &LoadReport),
+    archive: &Archive,
+    used: &HashMap<u64, &str>,
+) -> Vec<&'a Slot> {
+    let (used, missing) = (
+        HashSet::<&str>::from_iter(used.values().copied()),
+        HashSet::<&String>::from_iter(report.missing_keys()),
+    );
+    let spare = Vec::from_iter(
+        archive.entries.values().filter(|it| !used.contains(it.key())).map(|it| Shape::from(it.sizes())),
+    );
+    weights
+        .iter()
+        .filter(|it| missing.contains(&it.path) && spare.contains(&it.slot.shape()))
+        .map(|it| it.slot)
+        .collect()
 }
 
 /// A tensor of the file, after the rules.

@@ -14,36 +14,40 @@ use crate::module::walk::weights;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Witness {
     path: String,
-    checksum: u32,
+    /// Then, and in each model that a resume was given, which may be one that the run has ended with.
+    checksums: Vec<u32>,
 }
 
 impl Witness {
-    /// One that was loaded, if there is any.
+    /// One that was loaded if there is any, since that differs between two files.
     pub(crate) fn of(model: &dyn Module) -> Result<Option<Self>> {
         let mut all = weights(model.as_field());
         all.retain(|it| {
             it.is_param && it.slot.is_built() && !it.slot.is_frozen() && it.slot.shape().ndims() > 1
         });
         let chosen = all.into_iter().min_by_key(|it| !it.slot.history().is_from_file);
-        chosen.map(|it| Ok(Self { checksum: checksum(&it.slot.values()?)?, path: it.path })).transpose()
+        chosen
+            .map(|it| Ok(Self { checksums: vec![checksum(&it.slot.values()?)?], path: it.path }))
+            .transpose()
     }
 
     /// Refuses a `model` that has loaded other values for it than those, and than any in the run's own `files`.
-    pub(crate) fn require_known(&self, model: &dyn Module, files: &[PathBuf]) -> Result<()> {
+    pub(crate) fn require_known(&mut self, model: &dyn Module, files: &[PathBuf]) -> Result<()> {
         let own = weights(model.as_field()).into_iter().find(|it| it.path == self.path);
         let Some(own) = own.filter(|it| !it.slot.is_altered() && it.slot.history().is_from_file) else {
             return Ok(());
         };
         let values = own.slot.values()?;
         let (sizes, own) = (values.sizes()?, checksum(&values)?);
-        if own == self.checksum {
+        if self.checksums.contains(&own) {
             return Ok(());
         }
         for file in files.iter().filter(|it| it.exists()) {
             // An average of the weights has other keys.
             let archive = Saved::open(file)?.into_archive();
             for entry in archive.entries.values().filter(|it| it.sizes() == sizes) {
-                if checksum(&entry.read()?)? == own {
+                if checksum(&entry.read()?.to_dtype(values.dtype())?)? == own {
+                    self.checksums.push(own);
                     return Ok(());
                 }
             }

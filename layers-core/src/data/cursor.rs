@@ -8,7 +8,6 @@ use parking_lot::{Mutex, MutexGuard};
 use super::digest::Content;
 use super::plan::Plan;
 use super::random::in_epoch;
-use super::rereading::LastRead;
 use super::samples::{Access, Samples};
 use crate::error::{Error, Result, ensure};
 use crate::tensor::{DatasetSeed, is_stream_temporary};
@@ -32,7 +31,6 @@ pub(super) struct State<T> {
 pub(super) struct OpenEpoch<T> {
     pub(super) size: Option<usize>,
     pub(super) plan: Plan,
-    pub(super) last_read: LastRead,
     items: Peekable<Box<dyn Iterator<Item = Result<T>> + Send>>,
 }
 
@@ -112,7 +110,7 @@ impl<T: Send + 'static> OpenEpoch<T> {
             "the data position was saved after {start} items, but the epoch ends after {skipped}; \
              use the same data, or start afresh"
         );
-        Ok(Self { size, plan, last_read: LastRead::default(), items: rest.into_iter().peekable() })
+        Ok(Self { size, plan, items: rest.into_iter().peekable() })
     }
 }
 

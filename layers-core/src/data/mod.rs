@@ -34,7 +34,6 @@ mod plan;
 mod position;
 mod random;
 mod reading;
-mod rereading;
 mod resize;
 mod samples;
 mod sources;

@@ -27,13 +27,9 @@ use crate::tensor::DatasetSeed;
 #[located]
 pub trait ReadDataset: Dataset {
     /// The next item, or `None` from the end of an epoch until [`reset`](Self::reset). The first
-    /// call begins epoch 0. A training loop that starts over without `reset` gets an error.
+    /// call begins epoch 0.
     fn next(&mut self) -> Result<Option<Self::Item>> {
-        let item = self.remaining().next();
-        if let Some(open) = &mut self.cursor().state().open {
-            open.last_read.note(item.is_some())?;
-        }
-        item.transpose()
+        self.remaining().next().transpose()
     }
 
     /// Begins the next epoch, even midway through one.

@@ -87,18 +87,24 @@ pub(super) fn require_some_to_learn(model: &dyn Field, all: &[Weight<'_>]) -> Re
     Ok(())
 }
 
+fn is_frozen_matrix(weight: &Weight<'_>) -> bool {
+    weight.is_param && weight.slot.is_frozen() && weight.slot.shape().ndims() > 1
+}
+
+/// Whether it is a frozen matrix that still has its random values.
+fn is_drawn(weight: &Weight<'_>) -> bool {
+    let is_new = matches!(weight.slot.history().source, Source::New | Source::Added);
+    is_new && is_frozen_matrix(weight) && weight.slot.init().is_some_and(|it| it.as_constant().is_none())
+}
+
 /// Refuses to train the adapters of a loaded model, whose weights are `all`, beside a random matrix that was frozen with the base.
 /// Without adapters that is usual, as in the target network of BYOL.
 pub(super) fn require_none_left_drawn(model: &dyn Field, all: &[Weight<'_>]) -> Result<()> {
-    let is_drawn = |Weight { slot, is_param, .. }: &&Weight<'_>| {
-        let is_new = matches!(&*slot.history(), it if it.frozen_among > 0 && matches!(it.source, Source::New | Source::Added));
-        is_new
-            && *is_param
-            && slot.is_frozen()
-            && slot.shape().ndims() > 1
-            && slot.init().is_some_and(|it| it.as_constant().is_none())
-    };
-    let drawn: HashSet<_> = all.iter().filter(is_drawn).map(|it| it.slot.id()).collect();
+    let drawn: HashSet<_> = all
+        .iter()
+        .filter(|it| is_drawn(it) && it.slot.history().frozen_among > 0)
+        .map(|it| it.slot.id())
+        .collect();
     if drawn.is_empty() || !all.iter().any(|it| it.slot.history().source == Source::Loaded) {
         return Ok(());
     }
@@ -127,10 +133,9 @@ pub(super) fn require_none_left_drawn(model: &dyn Field, all: &[Weight<'_>]) -> 
 
 /// Refuses to train beside a base that a partial load has missed altogether, as it does one that the file has under another name.
 pub(super) fn require_frozen_loaded(all: &[Weight<'_>]) -> Result<()> {
-    let mut frozen = all.iter().filter(|it| it.is_param && it.slot.is_frozen()).peekable();
-    let is_missed = |it: &Weight<'_>| matches!(&*it.slot.history(), it if it.was_missed && matches!(it.source, Source::New | Source::Added));
+    let mut frozen = all.iter().filter(|it| is_frozen_matrix(it)).peekable();
     if let Some(Weight { path, .. }) = frozen.peek().copied()
-        && frozen.all(is_missed)
+        && frozen.all(|it| is_drawn(it) && it.slot.history().was_missed)
     {
         bail!(
             Gradient,

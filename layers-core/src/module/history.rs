@@ -7,7 +7,7 @@ pub(crate) struct History {
     pub(crate) source: Source,
     /// Whether its last load was of a model's file, and not of a state dict or a run's.
     pub(crate) is_from_file: bool,
-    /// Whether a partial load had nothing for it, though it left tensors of the file unused.
+    /// Whether a partial load had nothing for it, though it left a tensor of its shape unused.
     pub(crate) was_missed: bool,
     pub(crate) freezer: Freezer,
     /// How many weights the narrowest call that froze it covered.

@@ -14,7 +14,6 @@ use super::rule::{Moments, Rule};
 use super::schedule::{Curve, Described};
 use super::update::Objective;
 use super::{ParamGroup, UpdateRule, not_negative};
-use crate::context::STEPS;
 use crate::error::{Result, bail, ensure};
 use crate::module::walk::{Weight, keyed_weights};
 use crate::module::{Gradients, Module, Pattern, modes};
@@ -255,7 +254,6 @@ impl Stepper {
             }
         }
         self.progress.steps = self.progress.steps.saturating_add(1);
-        STEPS.with(|it| *it += 1);
         (self.progress.life, self.paused) = (life, None);
         self.progress.is_in_evaluation = !modes::is_training(model.as_field());
         Ok(())

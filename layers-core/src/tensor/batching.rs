@@ -25,11 +25,11 @@ pub(crate) enum Batching {
 
 impl Batching {
     pub(crate) fn collated(self) -> Self {
-        if let Self::Listed(size) = self { Self::Stacked(size) } else { self }
+        if let Self::Listed(size) | Self::Mapped(size) = self { Self::Stacked(size) } else { self }
     }
 
     pub(crate) fn mapped(self) -> Self {
-        if let Self::Listed(size) = self { Self::Mapped(size) } else { Self::Unknown }
+        if let Self::Listed(size) | Self::Mapped(size) = self { Self::Mapped(size) } else { Self::Unknown }
     }
 
     /// That of pairs of these and the `other` items, or of the one after the other.
@@ -50,7 +50,8 @@ impl Batching {
         {
             let is_full = places.iter().flatten().any(|&(_, length)| length == size);
             let has_rows = list(batch).iter().all(|it| it.0.shape.first().is_some_and(|it| it.is(size)));
-            if is_full && (size == 1 || !has_rows) {
+            // Two samples of two rows are rarer than inputs and targets.
+            if is_full && !(size == 2 && has_rows) {
                 *self = Self::Listed(size);
             } else if has_rows {
                 *self = Self::Unknown;
@@ -76,8 +77,8 @@ impl Batching {
 #[derive(Clone, Copy)]
 pub(super) struct Listing {
     length: usize,
-    /// Whether the marks of its tensors show what is of which sample. Texts and rows of numbers have none.
-    is_followed: bool,
+    /// Texts and rows of numbers have none.
+    has_tensors: bool,
 }
 
 impl Listing {
@@ -85,10 +86,10 @@ impl Listing {
     pub(super) fn of(batch: &impl Tensors) -> Option<Self> {
         let length = batch.__leading_list()?;
         let Some(first) = list(batch).into_iter().next() else {
-            return Some(Self { length, is_followed: false });
+            return Some(Self { length, has_tensors: false });
         };
         let is_only_one = batch.__places()[0] == Some((0, 1)) && first.0.origin.length() == 1;
-        (is_only_one || first.is_unassembled()).then_some(Self { length, is_followed: !is_only_one })
+        (is_only_one || first.is_unassembled()).then_some(Self { length, has_tensors: true })
     }
 }
 
@@ -103,7 +104,10 @@ impl Tensor {
     #[must_use]
     pub(super) fn assembled_by_hand(self) -> Self {
         match listing() {
-            Some(Listing { length, .. }) if !is_in_cell() => {
+            // Beside the samples' tensors, floats are mostly constants.
+            Some(Listing { length, has_tensors })
+                if !(is_in_cell() || has_tensors && self.dtype().is_float()) =>
+            {
                 let has_rows = self.0.shape.first().is_some_and(|it| it.is(length));
                 if has_rows {
                     self.as_samples().with_samples(|it| it.is_by_hand = true)
@@ -124,7 +128,10 @@ impl Tensor {
     /// For `parts` that were joined along `axis`, which may be one for each sample of a list.
     #[must_use]
     pub(super) fn assembled_from(self, parts: &[&Self], axis: usize) -> Self {
-        let Some(Listing { length, is_followed: false }) = listing() else { return self };
+        // The marks of several samples' tensors show that by themselves.
+        let Some(Listing { length, .. }) = listing().filter(|it| !it.has_tensors || it.length == 1) else {
+            return self;
+        };
         // A cell may join its weights.
         if parts.len() != length || is_in_cell() && parts.iter().all(|it| it.0.origin.is_apart()) {
             return self;

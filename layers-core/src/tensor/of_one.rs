@@ -1,6 +1,6 @@
 //! Following one sample of a batch that is a list, until the loss closure joins it with the others.
 
-use super::formula::{Formula, TermKind};
+use super::formula::{Formula, TermKind, may_be_typed};
 use super::origin::Origin;
 use super::per_sample::PerSample;
 use super::{Op, Tensor, op};
@@ -74,8 +74,12 @@ impl OfOne {
     /// What a total of numbers like `part` is. One of means has no kind: as a list of one, it would look like a mean.
     fn addend(self, part: &Tensor) -> Option<TermKind> {
         match part.of_one() {
-            Some(Self { scaling: Some(scaling), .. }) => {
-                (scaling == (Binary::Div, self.length as f64)).then_some(TermKind::Averaged)
+            Some(Self { scaling: Some((op, number)), is_sum, .. }) => {
+                let divisor = if op == Binary::Div { number } else { number.recip() };
+                // Half a sum of squares is no share of a batch of two.
+                let is_constant = op == Binary::Mul && is_sum && may_be_typed(number);
+                ((divisor / self.length as f64 - 1.0).abs() < 1e-6 && !is_constant)
+                    .then_some(TermKind::Averaged)
             }
             Some(Self { is_sum, .. }) => is_sum.then_some(TermKind::Total),
             None => part.formula()?.only_kind(),

@@ -94,7 +94,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         }
         let stored = trainer.state().open(&path)?;
         *ledger = ledger.resumed(&stored)?;
-        if let Some(witness) = ledger.witness.as_ref().filter(|_| folder.is_some()) {
+        if let Some(witness) = ledger.witness.as_mut().filter(|_| folder.is_some()) {
             let files = [path.clone(), path.with_file_name(BEST)];
             witness.require_known(trainer.model, &files).map_err(|error| stored.locate(error))?;
         }

@@ -369,7 +369,7 @@ impl<'a> TrainingState<'a> {
             bail!(
                 Checkpoint,
                 "it was saved from another model, which {difference}; use the same model, with \
-                 `#[cell(alias = \"old\")]` on what was renamed, or start afresh; a number that changes during a run belongs in a `Buffer`"
+                 `#[cell(alias = \"old\")]` on what was renamed, or start afresh"
             );
         }
         let (saved, given) =

@@ -406,32 +406,6 @@ fn a_frozen_base_that_a_partial_load_missed_is_not_trained_on() -> Result<()> {
 }
 
 #[test]
-fn a_loop_does_not_train_on_an_epoch_that_has_ended() -> Result<()> {
-    let (mut model, mut optimizer, mut data) = (net(0), Sgd::new(0.1), batches(24, 8));
-    let mut step = |(x, y): Batch| optimizer.step_with(&mut model, |it| cross_entropy(&it.call(&x)?, &y));
-    let mut train = |data: &mut Pipeline<Batch>| {
-        while let Some(batch) = data.next()? {
-            step(batch)?;
-        }
-        Ok(())
-    };
-    train(&mut data)?;
-    assert_fails(train(&mut data), &["`reset()`"]);
-    data.reset()?;
-    train(&mut data)?;
-    assert!(data.next()?.is_none());
-
-    let mut both = [batches(8, 8), batches(32, 8)];
-    for _ in 0..4 {
-        for data in &mut both {
-            data.next()?.map(&mut step).transpose()?;
-        }
-    }
-    assert_eq!(optimizer.step_count(), 11);
-    Ok(())
-}
-
-#[test]
 fn early_stopping_does_not_mix_the_best_weights_with_a_later_model() -> Result<()> {
     let run = |change: fn(&mut Sequential) -> Result<()>| {
         let mut model = net(0);

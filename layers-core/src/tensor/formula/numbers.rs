@@ -59,6 +59,6 @@ pub(super) fn may_be_over_length(factor: f64, length: usize) -> bool {
 }
 
 /// Whether a program may hold `number` by chance.
-pub(super) fn may_be_typed(number: f64) -> bool {
+pub(in crate::tensor) fn may_be_typed(number: f64) -> bool {
     number.fract() == 0.0 || digits(number) <= 3
 }

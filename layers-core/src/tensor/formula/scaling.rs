@@ -125,6 +125,7 @@ impl Formula {
         let number = self.terms.last()?.number()?;
         match step {
             Step::Div => Some((Binary::Div, number)),
+            Step::Mul if number == 1.0 => Some((Binary::Div, number)),
             Step::Mul => Some((Binary::Mul, number)),
             _ => None,
         }
