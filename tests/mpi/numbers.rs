@@ -42,12 +42,16 @@ fn ranks_keep_the_divisor_of_a_mean() -> Result<()> {
         // With one sample for each rank, some have nothing to score.
         let ignoring = CrossEntropyLoss::new().ignore_index(0);
         for (loss, size) in [(&weighted, 4), (&ignoring, 1), (&CrossEntropyLoss::new().reduction("sum"), 4)] {
-            let loss = |model: &Sequential, (x, y): &crate::Batch| loss.call(&(model.call(x)?, y.clone()));
+            let loss = |model: &Sequential, (x, y): &crate::Batch| {
+                let loss = loss.call(&(model.call(x)?, y.clone()))?;
+                // To maximize it makes an early epoch the best.
+                Ok(Scores::new(loss.clone()).metric("misfit", loss))
+            };
             let train = |size: usize, world: Option<&World>| {
                 let mut model = plain(8, 0);
                 let trainer = Trainer::new(&mut model, Sgd::new(0.1), batches(22, size), loss);
                 let trainer =
-                    trainer.validation(batches(9, size)).epochs(4).early_stopping(9).maximize("val_loss");
+                    trainer.validation(batches(9, size)).epochs(4).early_stopping(9).maximize("val_misfit");
                 let history = if let Some(world) = world { trainer.distributed(world) } else { trainer }
                     .quiet(true)
                     .fit()?;
