@@ -90,7 +90,12 @@ impl Misfits {
             section(out, MISSING, self.missing.iter().map(line))?;
             section(out, UNEXPECTED, self.unexpected.iter().map(line))?;
             let wholes = self.wholes();
-            if wholes.is_empty() {
+            if let Some(pruned) = self.pruned() {
+                write!(
+                    out,
+                    "\n  `{pruned}` is pruned; in PyTorch, call `torch.nn.utils.prune.remove` on each such weight before saving"
+                )?;
+            } else if wholes.is_empty() {
                 section(out, "likely renamings, for `LoadOptions`", self.renamings().into_iter())?;
             }
             section(out, "parts of the file that fit, for `LoadOptions`; choose one", wholes.into_iter())?;
@@ -100,6 +105,14 @@ impl Misfits {
             }
         }
         section(out, "notes", self.hints.iter().cloned())
+    }
+
+    /// A missing weight that the file has as its values and a mask, neither of which stands for it.
+    fn pruned(&self) -> Option<&str> {
+        let keys: HashSet<_> = self.unexpected.iter().map(|(key, _)| key).collect();
+        let has_parts =
+            |key: &&str| ["orig", "mask"].iter().all(|part| keys.contains(&format!("{key}_{part}")));
+        self.missing.iter().map(|(key, _)| key.as_str()).find(has_parts)
     }
 
     /// Where all missing keys are under a prefix, in a file that holds more, as a training checkpoint does.

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::resize::Size;
+use super::resize::{Size, resize_matrix};
 use super::{Collate, Pad, Padded};
 use crate::error::{Result, ensure};
 use crate::tensor::{self, Outline};
@@ -79,6 +79,7 @@ pub(super) enum Move {
 
 /// What the steps of a transform did to one image.
 pub(super) struct Moves {
+    channels: usize,
     from: Size,
     /// For the height and the width, each move with the length after it.
     axes: [Vec<(Move, usize)>; 2],
@@ -87,8 +88,8 @@ pub(super) struct Moves {
 }
 
 impl Moves {
-    pub(super) fn new(from: Size) -> Self {
-        Self { from, axes: Default::default(), may_move: false }
+    pub(super) fn new(channels: usize, from: Size) -> Self {
+        Self { channels, from, axes: Default::default(), may_move: false }
     }
 
     pub(super) fn add(&mut self, axis: usize, change: Move, length: usize) {
@@ -115,6 +116,7 @@ impl Moves {
         match mark {
             Some(Mark::Boxes) => return self.boxes(tensor),
             Some(Mark::Unmoved) => return Ok(tensor.clone()),
+            None if self.is_image(tensor)? => return self.image(tensor),
             None if sizes.ends_with(&self.from) => return self.mask(tensor),
             None => {}
         }
@@ -161,6 +163,24 @@ impl Moves {
             (0..length).map(source).collect()
         };
         self.axes[axis].iter().fold((0..self.from[axis]).map(Some).collect(), step)
+    }
+
+    /// Whether `label` is a second image, as the target of a denoiser is. A mask has whole numbers.
+    fn is_image(&self, label: &Tensor) -> Result<bool> {
+        Ok(label.dtype() == DType::F32
+            && label.sizes()? == [self.channels, self.from[0], self.from[1]]
+            && label.to_vec::<f32>()?.iter().any(|it| it.fract().abs() > 0.0))
+    }
+
+    fn image(&self, image: &Tensor) -> Result<Tensor> {
+        let step = |x: Tensor, &(change, length): &(Move, usize)| match change {
+            Move::Stretch => x.matmul(&resize_matrix(x.dim(-1)?.size()?, length)?),
+            Move::Shift(by @ 1..) => x.pad([by.unsigned_abs(); 2], 0.0),
+            Move::Shift(by) => x.narrow(-1, by.unsigned_abs(), length),
+            Move::Flip => x.flip(-1),
+        };
+        let along = |x: Tensor, moves: &Vec<_>| moves.iter().try_fold(x, step)?.transpose(-2, -1);
+        self.axes.iter().rev().try_fold(image.clone(), along)
     }
 
     fn mask(&self, mask: &Tensor) -> Result<Tensor> {

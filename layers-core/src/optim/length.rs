@@ -37,7 +37,7 @@ impl Stepper {
         let is_in_epochs = may_be_epochs
             && match schedule {
                 Curve::Step(it) => {
-                    it.is_meant_for_epochs(per_epoch, life.steps <= steps / 2)
+                    it.is_meant_for_epochs(per_epoch, life.steps <= steps - steps / 4)
                         && life.steps < steps
                         && patience >= steps
                 }

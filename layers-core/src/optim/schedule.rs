@@ -118,7 +118,7 @@ impl StepLr {
         Self { step_size, gamma: 0.1 }
     }
 
-    /// Whether it lowers the rate by whole percents in the middle of epochs, or after several such that half the run `idles`.
+    /// Whether it lowers the rate by whole percents in the middle of epochs, or after several such that a quarter of the run `idles`.
     /// A `gamma` for single steps has more digits.
     pub(super) fn is_meant_for_epochs(&self, per_epoch: u64, idles: bool) -> bool {
         let size = self.step_size as u64;

@@ -156,3 +156,14 @@ fn an_ignored_key_makes_room_for_another() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn the_mask_of_a_pruned_weight_is_not_offered_as_the_weight() -> Result<()> {
+    let mut model = Linear::new(2, 2);
+    let mut pruned = model.state_dict()?;
+    let weight = pruned.shift_remove("weight").unwrap();
+    pruned.extend([("weight_mask".into(), weight.ones_like()?), ("weight_orig".into(), weight)]);
+    let message = model.load_state_dict(&pruned).unwrap_err().to_string();
+    assert!(message.contains("prune.remove") && !message.contains("rename("), "{message}");
+    Ok(())
+}

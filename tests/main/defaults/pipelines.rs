@@ -417,3 +417,29 @@ fn one_seed_does_not_pair_sides_of_two_sizes() {
     let side = |count| numbers(count).shuffle(0).take(5);
     assert_fails(side(20).zip(side(21)).next(), &["before `shuffle(0)` they have 20 and 21"]);
 }
+
+#[test]
+fn one_view_is_not_paired_with_itself() -> Result<()> {
+    let sample = (Tensor::rand([1, 8, 8])?, Tensor::rand([1, 8, 8])?.round()?);
+    let augmented = InMemory::new([sample]).transform(ImageTransform::new().random_crop(4, 4), 0);
+    let images = || augmented.clone().map(|it| Ok(it.0));
+    assert_fails(images().zip(images()).next(), &["an image with itself", "another seed"]);
+    assert!(images().zip(augmented.clone().map(|it| Ok(it.1))).next()?.is_some());
+    Ok(())
+}
+
+#[test]
+fn a_target_that_is_an_image_is_resized_as_one() -> Result<()> {
+    let image = Tensor::rand([3, 13, 17])?;
+    let steps = ImageTransform::new()
+        .pad(2)
+        .resize(9, 11)
+        .random_crop(6, 7)
+        .random_horizontal_flip(0.5)
+        .random_vertical_flip(0.5);
+    for pair in InMemory::new(vec![(image.clone(), image); 8]).transform(steps, 0).epoch() {
+        let (input, target) = pair?;
+        assert!((input - target)?.abs()?.max(..)?.item::<f32>()? < 1e-5);
+    }
+    Ok(())
+}

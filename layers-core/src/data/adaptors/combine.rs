@@ -1,11 +1,13 @@
 //! Adaptors that join datasets, or epochs of one.
 
+use std::any::Any;
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+use crate::Tensor;
 use crate::data::meaning;
 use crate::data::overlap::Rows;
 use crate::data::pipeline::opener;
@@ -72,6 +74,26 @@ fn have_common_id<T: Send + 'static>(first: &Samples<T>, second: &Samples<T>) ->
     !own.is_empty() && ids(second).any(|it| own.contains(&it))
 }
 
+/// For samples that had one random transform. They may be an image and its mask, but the same image twice was meant as two views.
+fn require_two_views(left: &dyn Any, right: &dyn Any) -> Result<()> {
+    fn image(item: &dyn Any) -> Option<&Tensor> {
+        let labelled = || item.downcast_ref::<(Tensor, i64)>().map(|it| &it.0);
+        item.downcast_ref().or_else(labelled)
+    }
+    let Some((left, right)) = image(left).zip(image(right)) else { return Ok(()) };
+    if left.ndims() == 3 && (left.shape(), left.dtype()) == (right.shape(), right.dtype()) {
+        // An empty tile equals its mask.
+        let is_same = left.eq(right)?.all(..)?.item()? && left.ne(left.max(..)?)?.any(..)?.item()?;
+        ensure!(
+            !is_same,
+            Data,
+            "`zip` would pair an image with itself, since both sides draw the same random numbers; give each its own \
+             `transform` with another seed, or for one image twice `map` it to a pair"
+        );
+    }
+    Ok(())
+}
+
 pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
     left: A,
     right: B,
@@ -83,6 +105,8 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
     Pipeline::adapt("Zip", left, move |left, epoch| {
         let right = right(epoch)?;
         let right = if is_second_view { right.map_tasks(|it| it.drawn(1)) } else { right };
+        let may_be_one_view =
+            !is_second_view && left.plan.is(Fact::Augmented) && left.plan.is_clone_of(&right.plan);
         let sizes = left.size().zip(right.size());
         if let Some((a, b)) = sizes {
             ensure!(a == b, Data, "`zip` expects datasets of one size, but they have {a} and {b} items");
@@ -107,10 +131,16 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
         let mut plan = left.plan.join("zip", right.plan);
         (plan.cycling.skips, plan.moves, plan.source_size, plan.sources) =
             (skips, moves, source_size, sources);
-        let pair = |a: Task<A::Item>, b: Task<B::Item>| {
+        let pair = move |a: Task<A::Item>, b: Task<B::Item>| {
             let mut origin = a.origin.without_class();
             origin.place = origin.place.or(b.origin.place);
-            Task::new(origin, |draw| Ok((a.run_for(draw)?, b.run_for(draw)?)))
+            Task::new(origin, move |draw| {
+                let pair = (a.run_for(draw)?, b.run_for(draw)?);
+                if may_be_one_view {
+                    require_two_views(&pair.0, &pair.1)?;
+                }
+                Ok(pair)
+            })
         };
         let (left, right) = match (left.access, right.access) {
             (Access::Indexed(size, a), Access::Indexed(_, b)) => {
