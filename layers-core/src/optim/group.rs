@@ -1,12 +1,18 @@
 //! Options for some of a model's parameters.
 
+use std::collections::HashSet;
+
 use serde::Serialize;
+
+use crate::error::{Result, ensure};
+use crate::module::Pattern;
+use crate::module::walk::Weight;
 
 /// Another learning rate or weight decay for the parameters at or below a pattern.
 ///
 /// In a pattern, `*` stands for any text within one part of a path, and `**` for any number of parts:
 /// `backbone`, `**.bias`, `blocks.*.norm*`. One that matches no parameter is an error. Where groups
-/// overlap, each option comes from the last group that sets it.
+/// overlap, each option comes from the last group that sets it, so a narrow group goes after a broad one.
 #[derive(Clone, Debug, Serialize)]
 #[must_use]
 pub struct ParamGroup {
@@ -30,4 +36,36 @@ impl ParamGroup {
     pub fn weight_decay(self, weight_decay: f64) -> Self {
         Self { weight_decay: Some(weight_decay), ..self }
     }
+
+    /// The ids of its parameters.
+    pub(super) fn members(&self, parameters: &[Weight<'_>]) -> Result<HashSet<u64>> {
+        let pattern = Pattern::new(&self.pattern);
+        let members: HashSet<_> =
+            parameters.iter().filter(|it| it.is_meant_by(&pattern)).map(|it| it.slot.id()).collect();
+        if members.is_empty() {
+            let paths = parameters.iter().map(|it| it.path.as_str());
+            return Err(pattern.unmatched("parameter", paths).context("a parameter group"));
+        }
+        Ok(members)
+    }
+}
+
+/// Refuses a group whose option a later and broader one replaces on all its parameters.
+pub(super) fn require_effect(groups: &[ParamGroup], parameters: &[Weight<'_>]) -> Result<()> {
+    let members = groups.iter().map(|it| it.members(parameters)).collect::<Result<Vec<_>>>()?;
+    for (at, (group, own)) in groups.iter().zip(&members).enumerate() {
+        for (later, others) in groups.iter().zip(&members).skip(at + 1) {
+            let differ = |(own, other): (f64, f64)| own != other;
+            let is_replaced = group.lr.zip(later.lr).is_some_and(differ)
+                || group.weight_decay.zip(later.weight_decay).is_some_and(differ);
+            ensure!(
+                !(is_replaced && own.len() < others.len() && own.is_subset(others)),
+                Value,
+                "the later group `{}` would replace an option of `{}` on all its parameters; give the broader group first",
+                later.pattern,
+                group.pattern
+            );
+        }
+    }
+    Ok(())
 }

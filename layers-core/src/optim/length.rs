@@ -38,7 +38,7 @@ impl Stepper {
             && match schedule {
                 Curve::Step(it) => {
                     it.is_meant_for_epochs(per_epoch, life.steps <= steps - steps / 4)
-                        && life.steps < steps
+                        && (life.steps < steps || (self.progress.steps == 0 && it.is_faint_after(steps)))
                         && patience >= steps
                 }
                 _ => self.overruns(steps),

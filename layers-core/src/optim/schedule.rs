@@ -126,6 +126,15 @@ impl StepLr {
             && (self.gamma * 100.0).round() / 100.0 == self.gamma
     }
 
+    /// Whether so many `steps` leave less than a hundredth of the rate.
+    pub(super) fn is_faint_after(&self, steps: u64) -> bool {
+        self.share_after(steps) < 0.01
+    }
+
+    fn share_after(&self, steps: u64) -> f64 {
+        self.gamma.powf((steps / self.step_size.max(1) as u64) as f64)
+    }
+
     setters! {
         /// The default is 0.1.
         gamma: f64,
@@ -278,9 +287,7 @@ impl Curve {
         match *self {
             Self::Constant => {}
             Self::Custom(ref schedule) => rule.lr = schedule.0.lr(rule.lr, steps),
-            Self::Step(StepLr { step_size, gamma }) => {
-                rule.lr *= gamma.powf((steps / step_size.max(1) as u64) as f64);
-            }
+            Self::Step(it) => rule.lr *= it.share_after(steps),
             Self::Cosine(CosineAnnealingLr { t_max, eta_min }) => {
                 rule.lr = anneal(rule.lr, eta_min, steps as f64 / t_max as f64);
             }

@@ -1,6 +1,6 @@
 //! What all optimizers share: matching gradients, groups and state to a model's parameters.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::ema::Paused;
+use super::group::require_effect;
 use super::length::Life;
 use super::plateau::Plateau;
 use super::rule::{Moments, Rule};
@@ -16,7 +17,7 @@ use super::update::Objective;
 use super::{ParamGroup, UpdateRule, not_negative};
 use crate::error::{Result, bail, ensure};
 use crate::module::walk::{Weight, keyed_weights};
-use crate::module::{Gradients, Module, Pattern, modes};
+use crate::module::{Gradients, Module, modes};
 
 /// The inside of an optimizer.
 pub struct Stepper {
@@ -192,6 +193,10 @@ impl Stepper {
     ) -> Result<()> {
         let parameters = parameters(model)?;
         let rules = self.rules(&parameters)?;
+        // A run that is under way must be able to go on with the groups that it has.
+        if self.progress.steps == 0 {
+            require_effect(&self.settings.groups, &parameters)?;
+        }
         let life = self.require_unspent()?;
         modes::settle(model.as_field());
         modes::require_chosen(model.as_field())?;
@@ -283,17 +288,11 @@ impl Stepper {
         self.check_unedited(parameters)?;
 
         let mut rules: HashMap<_, _> = parameters.iter().map(|it| (it.slot.id(), self.base_rule())).collect();
-        for ParamGroup { pattern: text, lr, weight_decay } in &self.settings.groups {
+        for group @ ParamGroup { pattern: text, lr, weight_decay } in &self.settings.groups {
             let name = format!("the group `{text}`");
             not_negative(&name, "lr", lr.unwrap_or_default())?;
             not_negative(&name, "weight_decay", weight_decay.unwrap_or_default())?;
-            let pattern = Pattern::new(text);
-            let members: HashSet<_> =
-                parameters.iter().filter(|it| it.is_meant_by(&pattern)).map(|it| it.slot.id()).collect();
-            if members.is_empty() {
-                let paths = parameters.iter().map(|it| it.path.as_str());
-                return Err(pattern.unmatched("parameter", paths).context("a parameter group"));
-            }
+            let members = group.members(parameters)?;
             for (_, rule) in rules.iter_mut().filter(|(id, _)| members.contains(id)) {
                 rule.lr = lr.map_or(rule.lr, |lr| lr * self.progress.group_scale.unwrap_or(1.0));
                 rule.weight_decay = weight_decay.unwrap_or(rule.weight_decay);

@@ -62,7 +62,7 @@ pub(super) const VALIDATION: &str = "val_";
 /// | a sum's shorter factor that equals `1 / n`, `0.5 / n` or `100 / n`, such as `0.1` in batches of 10, the divisors `n - 1` and `n + 1`, and one that is the number of all samples | neither: it is in doubt |
 /// | a sum's whole divisor that is `n / 2`, or more and of several digits, such as a number of pairs | in doubt |
 /// | a sum's fractional divisor or factor that has many digits, or fewer without `n`, such as `n * ln 2` | in doubt |
-/// | what is added to a sum, if it has three or more digits or fewer without `n`, or is a penalty times such a number, as in `sum + kl * (n / N)` | in doubt |
+/// | what is added to a sum, if it has three or more digits or fewer without `n`, or is a penalty times such a number, as in `sum + kl * n / N` | in doubt |
 /// | a sum's other factors, divisors and addends, and a mean's factor | a constant |
 ///
 /// Any other penalty on the weights counts with its mean over the batches, whatever its factor. So does a score whose tie to its batch

@@ -456,3 +456,23 @@ fn gradients_that_overflowed_take_no_step() -> Result<()> {
     assert_eq!((weights(&model), optimizer.step_count()), (before, 0));
     Ok(())
 }
+
+#[test]
+fn a_group_that_would_have_no_effect_is_refused() -> Result<()> {
+    let [narrow, broad] = [("4.bias", 0.01), ("4", 0.5)].map(|(pattern, lr)| ParamGroup::new(pattern).lr(lr));
+    let fit = |first: &ParamGroup, second: &ParamGroup| {
+        trainer(&mut net(0), Sgd::new(0.1).group(first.clone()).group(second.clone())).fit()
+    };
+    assert_fails(fit(&narrow, &broad), &["`4.bias`", "the broader group first"]);
+    fit(&broad, &narrow).map(drop)
+}
+
+#[test]
+fn a_mild_decay_that_was_sized_in_epochs_is_refused() -> Result<()> {
+    let fit = |step_size| {
+        let optimizer = Sgd::new(0.1).schedule(StepLr::new(step_size).gamma(0.9));
+        trainer(&mut net(0), optimizer).epochs(20).fit()
+    };
+    assert_fails(fit(1), &["counts steps, not epochs", "make it 3"]);
+    fit(3).map(drop)
+}
