@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::resize::{Size, resize_matrix};
+use super::resize::Size;
 use super::{Collate, Pad, Padded};
 use crate::error::{Result, ensure};
 use crate::tensor::{self, Outline};
@@ -96,8 +96,12 @@ impl Moves {
         self.axes[axis].push((change, length));
     }
 
-    /// Moves the masks and boxes in a label.
-    pub(super) fn apply<L: Tensors>(&self, label: L) -> Result<L> {
+    /// Moves the masks and boxes in a label, and has `move_image` do it for an image.
+    pub(super) fn apply<L: Tensors>(
+        &self,
+        label: L,
+        move_image: &dyn Fn(&Tensor) -> Result<Tensor>,
+    ) -> Result<L> {
         if !self.may_move {
             return Ok(label);
         }
@@ -105,7 +109,10 @@ impl Moves {
         MARK.set(None);
         let mut moved = Vec::new();
         label.map_tensors(&mut |tensor| {
-            moved.push(self.apply_to_one(tensor, MARK.get()));
+            moved.push(match MARK.get() {
+                None if self.is_image(tensor) => move_image(tensor),
+                mark => self.apply_to_one(tensor, mark),
+            });
             tensor.clone()
         });
         Ok(tensor::refill(&label, &moved.into_iter().collect::<Result<Vec<_>>>()?))
@@ -116,7 +123,6 @@ impl Moves {
         match mark {
             Some(Mark::Boxes) => return self.boxes(tensor),
             Some(Mark::Unmoved) => return Ok(tensor.clone()),
-            None if self.is_image(tensor)? => return self.image(tensor),
             None if sizes.ends_with(&self.from) => return self.mask(tensor),
             None => {}
         }
@@ -165,22 +171,16 @@ impl Moves {
         self.axes[axis].iter().fold((0..self.from[axis]).map(Some).collect(), step)
     }
 
-    /// Whether `label` is a second image, as the target of a denoiser is. A mask has whole numbers.
-    fn is_image(&self, label: &Tensor) -> Result<bool> {
-        Ok(label.dtype() == DType::F32
-            && label.sizes()? == [self.channels, self.from[0], self.from[1]]
-            && label.to_vec::<f32>()?.iter().any(|it| it.fract().abs() > 0.0))
-    }
-
-    fn image(&self, image: &Tensor) -> Result<Tensor> {
-        let step = |x: Tensor, &(change, length): &(Move, usize)| match change {
-            Move::Stretch => x.matmul(&resize_matrix(x.dim(-1)?.size()?, length)?),
-            Move::Shift(by @ 1..) => x.pad([by.unsigned_abs(); 2], 0.0),
-            Move::Shift(by) => x.narrow(-1, by.unsigned_abs(), length),
-            Move::Flip => x.flip(-1),
+    /// Whether `label` is a second image, as the target of a denoiser is. A mask that was read as one has fractions too, but
+    /// most of its pixels are like the next, and so are those of a sparse map.
+    fn is_image(&self, label: &Tensor) -> bool {
+        let is_varied = |values: Vec<f32>| {
+            let changes = values.windows(2).filter(|it| (it[0] - it[1]).fract().abs() > 0.0);
+            2 * changes.count() > values.len()
         };
-        let along = |x: Tensor, moves: &Vec<_>| moves.iter().try_fold(x, step)?.transpose(-2, -1);
-        self.axes.iter().rev().try_fold(image.clone(), along)
+        label.dtype() == DType::F32
+            && label.sizes().is_ok_and(|it| it == [self.channels, self.from[0], self.from[1]])
+            && label.to_vec().is_ok_and(is_varied)
     }
 
     fn mask(&self, mask: &Tensor) -> Result<Tensor> {

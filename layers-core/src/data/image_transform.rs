@@ -148,6 +148,13 @@ impl ImageTransform {
         (!texts.is_empty()).then(|| texts.join("."))
     }
 
+    /// The steps that move pixels.
+    pub(super) fn geometry(&self) -> Self {
+        let mut own = self.clone();
+        own.steps.retain(Step::moves);
+        own
+    }
+
     pub(super) fn is_random(&self) -> bool {
         self.steps.iter().any(|step| match *step {
             Step::HorizontalFlip(p) | Step::VerticalFlip(p) => p > 0.0 && p < 1.0,
@@ -187,6 +194,10 @@ impl Forward for ImageTransform {
 }
 
 impl Step {
+    fn moves(&self) -> bool {
+        !matches!(self, Self::Grayscale | Self::Normalize { .. })
+    }
+
     fn on_tensor(&self, x: &Tensor) -> Result<Tensor> {
         let from = || {
             let (Some(height), Some(width)) = (x.dim(-2)?.get_static(), x.dim(-1)?.get_static()) else {
@@ -292,7 +303,7 @@ struct Planes {
 impl Planes {
     fn apply(&mut self, step: &Step, random: &mut Random) -> Result<()> {
         let [height, width] = self.size;
-        self.moves.may_move |= !matches!(step, Step::Grayscale | Step::Normalize { .. });
+        self.moves.may_move |= step.moves();
         match *step {
             Step::Grayscale if is_grey(self.channels)? => {}
             Step::Grayscale => (self.values, self.channels) = (brightness(&self.values), 1),

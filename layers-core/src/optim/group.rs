@@ -50,18 +50,18 @@ impl ParamGroup {
     }
 }
 
-/// Refuses a group whose option a later and broader one replaces on all its parameters.
+/// Refuses a group whose options a later and broader one replaces on all its parameters.
 pub(super) fn require_effect(groups: &[ParamGroup], parameters: &[Weight<'_>]) -> Result<()> {
     let members = groups.iter().map(|it| it.members(parameters)).collect::<Result<Vec<_>>>()?;
     for (at, (group, own)) in groups.iter().zip(&members).enumerate() {
         for (later, others) in groups.iter().zip(&members).skip(at + 1) {
-            let differ = |(own, other): (f64, f64)| own != other;
-            let is_replaced = group.lr.zip(later.lr).is_some_and(differ)
-                || group.weight_decay.zip(later.weight_decay).is_some_and(differ);
+            let options = [(group.lr, later.lr), (group.weight_decay, later.weight_decay)];
+            let is_replaced = options.iter().all(|(own, other)| own.is_none() || other.is_some())
+                && options.iter().any(|(own, other)| own.is_some() && own != other);
             ensure!(
                 !(is_replaced && own.len() < others.len() && own.is_subset(others)),
                 Value,
-                "the later group `{}` would replace an option of `{}` on all its parameters; give the broader group first",
+                "the later group `{}` would replace the options of `{}` on all its parameters; give the broader group first",
                 later.pattern,
                 group.pattern
             );

@@ -37,8 +37,10 @@ impl Stepper {
         let is_in_epochs = may_be_epochs
             && match schedule {
                 Curve::Step(it) => {
-                    it.is_meant_for_epochs(per_epoch, life.steps <= steps - steps / 4)
-                        && (life.steps < steps || (self.progress.steps == 0 && it.is_faint_after(steps)))
+                    it.is_meant_for_epochs(per_epoch, life.steps <= steps / 2)
+                        && (life.steps < steps
+                            || (self.progress.steps == 0
+                                && it.is_faint_after(steps.saturating_sub(warm_up), per_epoch)))
                         && patience >= steps
                 }
                 _ => self.overruns(steps),

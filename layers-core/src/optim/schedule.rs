@@ -118,7 +118,7 @@ impl StepLr {
         Self { step_size, gamma: 0.1 }
     }
 
-    /// Whether it lowers the rate by whole percents in the middle of epochs, or after several such that a quarter of the run `idles`.
+    /// Whether it lowers the rate by whole percents in the middle of epochs, or after several such that half the run `idles`.
     /// A `gamma` for single steps has more digits.
     pub(super) fn is_meant_for_epochs(&self, per_epoch: u64, idles: bool) -> bool {
         let size = self.step_size as u64;
@@ -126,9 +126,9 @@ impl StepLr {
             && (self.gamma * 100.0).round() / 100.0 == self.gamma
     }
 
-    /// Whether so many `steps` leave less than a hundredth of the rate.
-    pub(super) fn is_faint_after(&self, steps: u64) -> bool {
-        self.share_after(steps) < 0.01
+    /// Whether it lowers the rate several times in an epoch, and so many `steps` leave less than a hundredth of it.
+    pub(super) fn is_faint_after(&self, steps: u64, per_epoch: u64) -> bool {
+        self.step_size as u64 <= per_epoch / 2 && self.share_after(steps) < 0.01
     }
 
     fn share_after(&self, steps: u64) -> f64 {

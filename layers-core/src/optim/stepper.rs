@@ -185,6 +185,15 @@ impl Stepper {
         self.rules(&parameters(model)?).map(drop)
     }
 
+    /// The same for those that a run under way must be able to go on with.
+    pub(crate) fn check_new(&self, model: &dyn Module) -> Result<()> {
+        if self.progress.steps == 0 {
+            require_effect(&self.settings.groups, &parameters(model)?)
+        } else {
+            Ok(())
+        }
+    }
+
     pub(crate) fn step(
         &mut self,
         model: &dyn Module,
@@ -193,10 +202,7 @@ impl Stepper {
     ) -> Result<()> {
         let parameters = parameters(model)?;
         let rules = self.rules(&parameters)?;
-        // A run that is under way must be able to go on with the groups that it has.
-        if self.progress.steps == 0 {
-            require_effect(&self.settings.groups, &parameters)?;
-        }
+        self.check_new(model)?;
         let life = self.require_unspent()?;
         modes::settle(model.as_field());
         modes::require_chosen(model.as_field())?;

@@ -53,6 +53,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
             fit.resume(&stored)?;
             fit.folder.iter_mut().try_for_each(|folder| folder.restart(&fit.ledger.history))?;
         } else {
+            fit.trainer.optimizers().try_for_each(|it| it.stepper().check_new(fit.trainer.model))?;
             begin_epoch(&fit.trainer.batches, first_epoch)?;
             fit.trainer.check_schedule(0, None)?;
             fit.trainer

@@ -421,11 +421,11 @@ fn one_seed_does_not_pair_sides_of_two_sizes() {
 #[test]
 fn one_view_is_not_paired_with_itself() -> Result<()> {
     let sample = (Tensor::rand([1, 8, 8])?, Tensor::rand([1, 8, 8])?.round()?);
-    let augmented = InMemory::new([sample]).transform(ImageTransform::new().random_crop(4, 4), 0);
+    let augmented = InMemory::new(vec![sample; 100]).transform(ImageTransform::new().random_crop(4, 4), 0);
     let images = || augmented.clone().map(|it| Ok(it.0));
-    assert_fails(images().zip(images()).next(), &["an image with itself", "another seed"]);
-    assert!(images().zip(augmented.clone().map(|it| Ok(it.1))).next()?.is_some());
-    Ok(())
+    let read = |mut pairs: Pipeline<(Tensor, Tensor)>| pairs.epoch().try_for_each(|it| it.map(drop));
+    assert_fails(read(images().zip(images())), &["each image with itself", "another seed"]);
+    read(images().zip(augmented.clone().map(|it| Ok(it.1))))
 }
 
 #[test]
@@ -441,5 +441,11 @@ fn a_target_that_is_an_image_is_resized_as_one() -> Result<()> {
         let (input, target) = pair?;
         assert!((input - target)?.abs()?.max(..)?.item::<f32>()? < 1e-5);
     }
+    // As `read_image` gives a mask of the classes 0 and 4.
+    let mask = (Tensor::arange(17)?.gt(8)?.to_dtype(DType::F32)? * (4.0 / 255.0))?.expand([3, 13, 17])?;
+    let mut pairs =
+        InMemory::new([(Tensor::rand([3, 13, 17])?, mask)]).transform(ImageTransform::new().resize(5, 7), 0);
+    let classes = (pairs.next()?.unwrap().1 * 255)?.round()?.to_vec::<f32>()?;
+    assert!(classes.iter().all(|it| [0.0, 4.0].contains(it)), "{classes:?}");
     Ok(())
 }

@@ -74,24 +74,35 @@ fn have_common_id<T: Send + 'static>(first: &Samples<T>, second: &Samples<T>) ->
     !own.is_empty() && ids(second).any(|it| own.contains(&it))
 }
 
-/// For samples that had one random transform. They may be an image and its mask, but the same image twice was meant as two views.
-fn require_two_views(left: &dyn Any, right: &dyn Any) -> Result<()> {
-    fn image(item: &dyn Any) -> Option<&Tensor> {
-        let labelled = || item.downcast_ref::<(Tensor, i64)>().map(|it| &it.0);
-        item.downcast_ref().or_else(labelled)
-    }
-    let Some((left, right)) = image(left).zip(image(right)) else { return Ok(()) };
-    if left.ndims() == 3 && (left.shape(), left.dtype()) == (right.shape(), right.dtype()) {
-        // An empty tile equals its mask.
-        let is_same = left.eq(right)?.all(..)?.item()? && left.ne(left.max(..)?)?.any(..)?.item()?;
+/// Watches two sides that had one random transform. They may be an image and its mask, or one may get noise. But the same
+/// image twice, again and again, was meant as two views.
+#[derive(Default)]
+struct Views {
+    have_differed: AtomicBool,
+    equal_pairs: AtomicUsize,
+}
+
+impl Views {
+    fn require_two(&self, left: &dyn Any, right: &dyn Any) -> Result<()> {
+        const BY_CHANCE: usize = 64;
+        fn image(item: &dyn Any) -> Option<&Tensor> {
+            let labelled = || item.downcast_ref::<(Tensor, i64)>().map(|it| &it.0);
+            item.downcast_ref().or_else(labelled).filter(|it| it.ndims() == 3)
+        }
+        let images = image(left).zip(image(right)).filter(|_| !self.have_differed.load(Ordering::Relaxed));
+        let Some((left, right)) = images else { return Ok(()) };
+        if left.to_le_bytes()? != right.to_le_bytes()? {
+            self.have_differed.store(true, Ordering::Relaxed);
+            return Ok(());
+        }
         ensure!(
-            !is_same,
+            self.equal_pairs.fetch_add(1, Ordering::Relaxed) < BY_CHANCE,
             Data,
-            "`zip` would pair an image with itself, since both sides draw the same random numbers; give each its own \
+            "`zip` pairs each image with itself, since both sides draw the same random numbers; give each its own \
              `transform` with another seed, or for one image twice `map` it to a pair"
         );
+        Ok(())
     }
-    Ok(())
 }
 
 pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
@@ -102,11 +113,13 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
     // Sides that only begin alike may be an image and its mask, but a clone is there to give a second view.
     let is_second_view = left.cursor().is_twin_of(right.cursor());
     let (right, must_check_ids) = (opener(right), AtomicBool::new(are_related));
+    let views = Arc::new(Views::default());
     Pipeline::adapt("Zip", left, move |left, epoch| {
         let right = right(epoch)?;
         let right = if is_second_view { right.map_tasks(|it| it.drawn(1)) } else { right };
         let may_be_one_view =
             !is_second_view && left.plan.is(Fact::Augmented) && left.plan.is_clone_of(&right.plan);
+        let views = may_be_one_view.then(|| Arc::clone(&views));
         let sizes = left.size().zip(right.size());
         if let Some((a, b)) = sizes {
             ensure!(a == b, Data, "`zip` expects datasets of one size, but they have {a} and {b} items");
@@ -134,11 +147,10 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
         let pair = move |a: Task<A::Item>, b: Task<B::Item>| {
             let mut origin = a.origin.without_class();
             origin.place = origin.place.or(b.origin.place);
+            let views = views.clone();
             Task::new(origin, move |draw| {
                 let pair = (a.run_for(draw)?, b.run_for(draw)?);
-                if may_be_one_view {
-                    require_two_views(&pair.0, &pair.1)?;
-                }
+                views.iter().try_for_each(|it| it.require_two(&pair.0, &pair.1))?;
                 Ok(pair)
             })
         };

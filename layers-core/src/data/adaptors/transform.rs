@@ -69,9 +69,11 @@ pub(in crate::data) fn images<L: Tensors + Send + 'static>(
         plan.normalizations.extend(normalization.clone());
         Ok(Samples { plan, ..samples })
     });
+    let geometry = steps.geometry();
     map_seeded("Transform", input, seed, false, move |(image, label), random| {
+        let undrawn = random.clone();
         let (image, moves) = steps.apply_noting(&image, random)?;
-        Ok((image, moves.apply(label)?))
+        Ok((image, moves.apply(label, &|target| geometry.apply(target, &mut undrawn.clone()))?))
     })
 }
 
