@@ -87,7 +87,7 @@ pub trait Adapt: Module {
     }
 
     /// Writes the factors to a folder, as PEFT does, with any other weight that the base lacks: one that is trainable,
-    /// was trained, set or merged, or is new in a loaded model, such as a head. The base is the file that was last loaded, or a
+    /// was trained, set or merged, or was drawn for a loaded model, such as a head. The base is all that was loaded, with any copy of that, or a
     /// model that was trained in whole before it got LoRA. A few values of each of its parameters and loaded buffers, and a fingerprint of any `Columns` or `Vocabulary`, go in `base_samples.safetensors`.
     ///
     /// PEFT has no adapters for recurrent layers, transposed convolutions or your own parameters, and other ones for grouped convolutions, so only Layers reads
