@@ -36,8 +36,7 @@ impl Staged<'_> {
     pub(super) fn commit(self) -> Result<LoadReport> {
         for (slot, tensor, is_altered) in self.values {
             slot.set(&tensor)?;
-            slot.history().note_loaded(is_altered);
-            slot.history().is_from_file = self.is_from_file;
+            slot.history().note_loaded(is_altered, self.is_from_file);
         }
         self.missed.iter().for_each(|it| it.history().was_missed = true);
         self.bare.into_iter().for_each(Param::restart_norm);
@@ -64,7 +63,7 @@ pub(super) fn stage<'a>(
         let Paired { pairs, bare, report } = pair((&weights, model), sources, misfits, options)?;
         let keys = pairs.iter().map(|it| (it.0.slot.id(), it.1.entry.key())).collect();
         lora::check_alphas(model, archive, &keys)?;
-        let missed = missed((&weights, &report), archive, &keys);
+        let missed = missed(&weights, report.missing_keys(), archive, &keys);
         let own_base = lora::own_base(model, archive, &keys);
         let (altered, is_partial) =
             (lora::altered(archive)?, archive.metadata.contains_key(frozen::LEFT_OUT_KEY));
@@ -96,15 +95,18 @@ pub(super) fn stage<'a>(
     staged().map_err(|error| archive.locate(error))
 }
 
+/// The `missing` weights for which `archive` has a tensor of their shape that is not `used`.
 fn missed<'a>(
-    (weights, report): (&[Weight<'a>], &LoadReport),
+    weights: &[Weight<'a>],
+    missing: &[String],
     archive: &Archive,
     used: &HashMap<u64, &str>,
 ) -> Vec<&'a Slot> {
-    let (used, missing) = (
-        HashSet::<&str>::from_iter(used.values().copied()),
-        HashSet::<&String>::from_iter(report.missing_keys()),
-    );
+    if missing.is_empty() {
+        return Vec::new();
+    }
+    let missing: HashSet<_> = missing.iter().collect();
+    let used: HashSet<_> = used.values().copied().collect();
     let spare = Vec::from_iter(
         archive.entries.values().filter(|it| !used.contains(it.key())).map(|it| Shape::from(it.sizes())),
     );

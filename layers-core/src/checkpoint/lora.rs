@@ -89,8 +89,7 @@ pub(super) fn note_rebuilt(model: &dyn Field, archive: &Archive, held: &HashSet<
     let (altered, frozen): (_, HashSet<String>) = (altered(archive)?, read(archive, FROZEN_KEY)?);
     for it in weights(model).iter().filter(|it| held.contains(&it.slot.id())) {
         let mut history = it.slot.history();
-        history.note_loaded(altered.contains(&it.path));
-        history.is_from_file = !archive.is_snapshot;
+        history.note_loaded(altered.contains(&it.path), !archive.is_snapshot);
         if frozen.contains(&it.path) {
             history.freezer = Freezer::Lora;
         }

@@ -27,9 +27,8 @@ pub(crate) struct TrainedOn {
 
 impl TrainedOn {
     /// It must be made before the first step, at which the weights forget.
-    pub(crate) fn new(model: &dyn Field, training: &(impl Dataset + ?Sized)) -> Result<Self> {
-        let samples = samples_of(training, 0)?;
-        Ok(Self::of(model, Rows::of(&samples), &samples.plan))
+    pub(crate) fn new<T: Send + 'static>(model: &dyn Field, training: &Samples<T>) -> Self {
+        Self::of(model, Rows::of(training), &training.plan)
     }
 
     fn of(model: &dyn Field, rows: Option<Rows>, plan: &Plan) -> Self {

@@ -100,8 +100,8 @@ impl<'a> Recorded<'a> {
     ) -> Result<Self> {
         let mut trainable = keyed_weights(model)?;
         super::adapters::require_some_to_learn(model, &trainable)?;
-        super::adapters::require_none_left_drawn(model, &trainable)?;
-        super::adapters::require_frozen_loaded(&trainable)?;
+        super::left_random::require_none_left_drawn(model, &trainable)?;
+        super::left_random::require_frozen_loaded(&trainable)?;
         trainable.retain(|it| it.is_param && !it.is_alias && !it.slot.is_frozen() && wanted(it.slot.id()));
         if let Some(weight) = trainable.iter().find(|it| it.slot.quantization().is_some()) {
             bail!(

@@ -44,7 +44,8 @@ pub(crate) enum Freezer {
 }
 
 impl History {
-    pub(crate) fn note_loaded(&mut self, is_altered: bool) {
+    pub(crate) fn note_loaded(&mut self, is_altered: bool, is_from_file: bool) {
+        self.is_from_file = is_from_file;
         self.before_merges.clear();
         self.source = if is_altered { Source::Altered } else { Source::Loaded };
         self.replaced.take_if(|_| !is_altered);

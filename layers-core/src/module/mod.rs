@@ -34,6 +34,7 @@ pub(crate) mod init_args;
 mod init_draw;
 mod layout;
 mod lazy;
+mod left_random;
 mod matching;
 mod mode;
 pub(crate) mod modes;

@@ -58,10 +58,12 @@ impl Origin {
             })
         };
         let marked = inputs.iter().enumerate().filter_map(|(at, input)| Some((at, input.per_sample()?)));
-        // In a list, a constant for each class is taken for samples if there are as many.
-        match marked.min_by_key(|&(at, it)| {
-            (it.axis.is_none(), it.is_by_hand, inputs[at].ndims() < output.ndims() && it.is_by_hand)
-        }) {
+        // In a list, a constant for each class is taken for samples if there are as many. It has fewer axes than they do.
+        let doubt = |&(at, it): &(usize, &PerSample)| {
+            let may_be_constant = it.is_by_hand && inputs[at].ndims() < output.ndims();
+            (it.axis.is_none(), it.is_by_hand, may_be_constant)
+        };
+        match marked.min_by_key(doubt) {
             Some((at, samples)) => samples.after(op, inputs, at, output),
             // What has no formula, but is divided by the number of samples, is a mean over them.
             None if inputs.iter().any(|it| it.0.origin.lacks_formula())

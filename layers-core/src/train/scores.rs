@@ -42,7 +42,7 @@ pub(super) const VALIDATION: &str = "val_";
 /// | a loss given `Scores::summed()` | a sum, whatever it is |
 ///
 /// In a batch that is not collated, the samples are followed from where the closure assembles them: in a `stack` or `cat` of a part for each,
-/// in a loop's total of their sums, in `collate_padded`, or if they have no tensors in a `from_vec` with a row for each.
+/// in a loop's total of their sums, in `collate_padded`, or in a `from_vec` with a row for each, unless that has floats and the samples have tensors.
 ///
 /// A batch with nothing to score, such as one whose labels are all ignored, counts for nothing and takes no step. Nor does
 /// one whose closure finds a count of 0, with `item` or by selecting, and then gives `sum * 0`, or a `sum / count.max(1)` of 0. A plain 0 is a score like any other, and so is such a metric in a batch of one. Where a closure gives its batches

@@ -25,24 +25,25 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         let needs_scaler = trainer.method.autocast == Some(DType::F16)
             || trainer.model.named_parameters().values().any(is_half);
         trainer.scaler = needs_scaler.then(GradScaler::new);
-        let trained_on = TrainedOn::new(trainer.model, &trainer.batches)?;
+        let (trained_on, batching) =
+            samples_of(&trainer.batches, 0).map(|it| (TrainedOn::new(trainer.model, &it), it.batching()))?;
         #[cfg(feature = "mpi")]
         trainer.join(&mut marks)?;
         let mut ledger = Ledger::default();
         ledger.method = trainer.described_method()?;
         (ledger.marks, ledger.setup) = (marks, Some(Setup::of(trainer.model, &trainer.optimizer)));
         let (options, is_first) = (&trainer.options, trainer.is_first());
-        // Files that leave the frozen weights out have these already.
-        if options.folder.is_some() && !options.leaves_out_frozen {
-            ledger.base = base_checksums(trainer.model)?;
-        }
         if options.folder.is_some() {
+            // Files that leave the frozen weights out have these already.
+            if !options.leaves_out_frozen {
+                ledger.base = base_checksums(trainer.model)?;
+            }
             ledger.witness = Witness::of(trainer.model)?;
         }
         let folder = options.folder.as_deref().filter(|_| is_first).map(Folder::open).transpose()?;
         let stored = Self::checkpoint(&mut trainer, folder.as_ref(), &mut ledger)?;
         let (first_epoch, best) = (unread_epoch(&trainer.batches), Best::of(&trainer)?);
-        let (size, batching) = (trainer.batches.size(), samples_of(&trainer.batches, 0)?.batching());
+        let size = trainer.batches.size();
         #[cfg(feature = "mpi")]
         let trainer = trainer.sharded();
         let options = &trainer.options;

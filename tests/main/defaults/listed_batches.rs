@@ -35,6 +35,10 @@ fn means(w: &Param, batch: &[Tensor]) -> Result<Vec<Tensor>> {
     batch.iter().map(|x| (x * w)?.mean(..)).collect()
 }
 
+fn total(batch: &[Tensor], part: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    batch.iter().try_fold(Tensor::scalar(0_f32), |total, x| total + part(x)?)
+}
+
 #[test]
 fn ragged_samples_weigh_as_the_loss_says() -> Result<()> {
     assert_as_one_batch(
@@ -60,9 +64,6 @@ fn ragged_samples_weigh_as_the_loss_says() -> Result<()> {
 
 #[test]
 fn a_loop_adds_up_sums_and_shares() -> Result<()> {
-    fn total(batch: &[Tensor], part: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-        batch.iter().try_fold(Tensor::scalar(0_f32), |total, x| total + part(x)?)
-    }
     assert_as_one_batch(
         &ragged()?,
         &[
@@ -95,9 +96,7 @@ fn what_has_as_many_parts_as_the_batch_is_not_its_samples() -> Result<()> {
 
 #[test]
 fn a_total_over_a_list_is_a_mean_only_if_it_is_divided() -> Result<()> {
-    let total = |w: &Param, batch: &Vec<Tensor>| {
-        means(w, batch)?.iter().try_fold(Tensor::scalar(0_f32), |a, b| a + b)
-    };
+    let total = |w: &Param, batch: &Vec<Tensor>| total(batch, |x| (x * w)?.mean(..));
     let batches = InMemory::new(ragged()?).batch(3);
     let score = evaluate(&mut one(), &batches, |w, batch| total(w, batch)? / batch.len())?["loss"];
     assert_near("the mean", &[score], &[3.8], 1e-6);

@@ -4,6 +4,7 @@ mod adapters;
 mod attention;
 mod bases;
 mod compact;
+mod derived;
 mod freezing;
 mod generation;
 #[path = "../../../examples/models/llama.rs"]

@@ -109,7 +109,7 @@ impl Tensor {
         if !self.dtype().is_float() || self.formula().is_some_and(|it| it.degree == 1.0 && !it.is_inexact) {
             self.note_count(number);
         } else if self.per_sample().is_none()
-            && self.of_one().is_none()
+            && !self.is_unassembled()
             && !may_be_typed(number)
             && !self.formula().is_some_and(Formula::is_extreme)
         {
