@@ -97,6 +97,11 @@ impl<'a> Entry<'a> {
         self.sizes.iter().product()
     }
 
+    /// Such values are mostly stored over a scale, as their range is small.
+    pub(super) fn is_fp8(&self) -> bool {
+        matches!(self.stored, Stored::F8_E4M3 | Stored::F8_E5M2)
+    }
+
     pub(super) fn byte_count(&self) -> usize {
         (self.numel() * self.stored.bitsize()).div_ceil(8)
     }

@@ -13,7 +13,7 @@ use crate::device::DType;
 use crate::error::{Error, Result, bail, did_you_mean};
 use crate::module::build::require_built;
 use crate::module::field::Field;
-use crate::module::path::with_parents;
+use crate::module::path::{join, split_last, with_parents};
 use crate::module::range::require_range;
 use crate::module::walk::{Weight, keyed_weights, weights};
 use crate::module::{OldPaths, Param, Slot, history};
@@ -356,6 +356,17 @@ fn pair<'w, 'm, 'f>(
                 misfits.wrong.push(why);
                 explained.extend(keys.into_iter().chain([weight.path.clone()]));
             }
+        }
+    }
+    for key in pairs.values().filter(|it| it.1.entry.is_fp8()).map(|it| it.1.entry.key()) {
+        let (owner, name) = split_last(key);
+        let scales =
+            [format!("{name}_scale"), format!("{name}_scale_inv"), format!("scale_{name}"), "scale".into()];
+        if let Some(scale) = scales.iter().map(|it| join(owner, it)).find(|it| spare.contains(it.as_str())) {
+            misfits.wrong.push(format!(
+                "`{key}` is in 8-bit floats, which mean nothing without `{scale}`; load the model's unquantised file"
+            ));
+            explained.insert(scale);
         }
     }
     sources.retain(|key, it| {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::overlap::{Rows, Seen};
 use super::plan::{Fact, Plan};
 use super::{Dataset, samples_of};
-use crate::error::{Result, bail, ensure, err};
+use crate::error::{ErrorKind, Result, bail, ensure, err};
 use crate::module::Statistic;
 use crate::shape::Condition;
-use crate::tensor::{self, Polarity, require};
+use crate::tensor::{self, Graph, Polarity, Scope, require};
 use crate::{Buffer, Cell, DType, Device, Forward, Init, Tensor, Tensors};
 
 /// `(x - mean) / std` for each feature, with the statistics of the training data, as scikit-learn's `StandardScaler`.
@@ -40,6 +40,7 @@ pub struct Standardize {
     pub(super) fitted_on: Option<Arc<Seen>>,
 }
 
+const UNFITTED: &str = "a `Standardize` has no statistics, as its `std` is 0; make it with `Standardize::fit`, or load its weights";
 const AS_COLUMN: &str = "give a single feature an axis of its own with `unsqueeze(-1)`";
 
 #[located]
@@ -210,13 +211,12 @@ impl Standardize {
             err!(Shape, "it expects {num_features} features on axis {axis}, but its input is {}", x.shape())
         };
         require(Condition::equal(x.dim(axis)?, num_features), misfit)?;
-        // Reading would wait for a GPU. There, and in a plan, the division by 0 shows.
-        let can_read = !x.is_symbolic() && x.device() == Device::Cpu;
-        ensure!(
-            !can_read || self.std().slot().values()?.all(..)?.item::<bool>()?,
-            Value,
-            "it has no statistics, as its `std` is 0; make it with `Standardize::fit`, or load its weights"
-        );
+        // Reading would wait for a GPU, where the division by 0 shows.
+        let is_fitted = || self.std().slot().values()?.all(..)?.item::<bool>();
+        if self.std().slot().device() == Device::Cpu && !Scope::real(is_fitted)? {
+            ensure!(x.is_symbolic(), Value, "{UNFITTED}");
+            Graph::note_hidden_step(ErrorKind::Value, UNFITTED);
+        }
         let shaped = |buffer: &Buffer| (axis..-1).try_fold(buffer.tensor()?, |it, _| it.unsqueeze(-1));
         Ok([shaped(&self.mean.0)?, shaped(&self.mean_rest.0)?, shaped(&self.std.0)?])
     }

@@ -45,6 +45,8 @@ struct Shared {
     state: State,
     /// Whether `freeze` reached it.
     is_frozen: bool,
+    /// When `train` or `eval` last reached it, on the clock of the ids, or 0.
+    chosen_at: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,10 +126,9 @@ impl Mode {
 
     /// The mode of a file's cell.
     pub(super) fn loaded(training: bool) -> Self {
-        Self::new(
-            fresh_id(),
-            Shared { state: if training { State::Loaded } else { State::Evaluation }, is_frozen: false },
-        )
+        let mode = Self::default();
+        mode.set(if training { State::Loaded } else { State::Evaluation });
+        mode
     }
 
     fn new(id: u64, shared: Shared) -> Self {
@@ -144,6 +145,14 @@ impl Mode {
 
     pub(crate) fn set(&self, state: State) {
         self.shared.lock().state = state;
+    }
+
+    pub(super) fn chosen_at(&self) -> u64 {
+        self.shared.lock().chosen_at
+    }
+
+    pub(super) fn set_chosen_at(&self, time: u64) {
+        self.shared.lock().chosen_at = time;
     }
 
     pub(super) fn is_frozen(&self) -> bool {
@@ -165,7 +174,7 @@ impl Mode {
 
 impl Default for Mode {
     fn default() -> Self {
-        Self::new(fresh_id(), Shared { state: State::New, is_frozen: false })
+        Self::new(fresh_id(), Shared { state: State::New, is_frozen: false, chosen_at: 0 })
     }
 }
 

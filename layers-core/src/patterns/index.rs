@@ -59,17 +59,19 @@ fn select(x: &Tensor, axis: usize, position: Dim) -> Result<Tensor> {
 }
 
 fn slice(x: &Tensor, axis: usize, [start, end]: [Option<Dim>; 2], step: Option<Dim>) -> Result<Tensor> {
-    let (size, step) = (x.dim(axis.cast_signed())?, step.unwrap_or(1.into()));
+    let step = step.unwrap_or(1.into());
     ensure!(
         step.constant().is_none_or(|it| it > 0),
         Value,
         "a step is at least 1, but got {step}; to reverse, use `flip`"
     );
-    let clamped = |bound: Dim| -> Result<Dim> {
-        Ok(if is_from_end(bound)? { (size + bound).max(0) } else { size.min(bound) })
+    let bounds = |size: Dim| {
+        let clamped = |bound: Dim| -> Result<Dim> {
+            Ok(if is_from_end(bound)? { (size + bound).max(0) } else { size.min(bound) })
+        };
+        Ok((start.map_or(Ok(0.into()), clamped)?, end.map_or(Ok(size), clamped)?))
     };
-    let (start, end) = (start.map_or(Ok(0.into()), clamped)?, end.map_or(Ok(size), clamped)?);
-    x.sliced_between(axis, start, end, step.size().map_err(|error| error.context("the step"))?)
+    x.sliced_between(axis, &bounds, step.size().map_err(|error| error.context("the step"))?)
 }
 
 /// Whether `position` is negative. Where only data can tell, `-n` is assumed to be, and any other formula not to be.

@@ -23,28 +23,45 @@ impl Tensor {
     pub fn slice_by(&self, axis: isize, range: impl RangeBounds<isize>, step: usize) -> Result<Self> {
         ensure!(step > 0, Value, "slice" => "needs a step of at least 1");
         let axis = self.0.shape.axis("slice", axis)?;
-        let size = self.0.shape[axis];
-        let position = |index: isize, after: usize| {
-            let distance = index.unsigned_abs().min(LIMIT);
-            if index < 0 { (size - (distance - after)).max(0) } else { size.min(distance + after) }
+        let bounds = |size: Dim| {
+            let position = |index: isize, after: usize| {
+                let distance = index.unsigned_abs().min(LIMIT);
+                if index < 0 { (size - (distance - after)).max(0) } else { size.min(distance + after) }
+            };
+            let start = match range.start_bound() {
+                Bound::Included(&index) => position(index, 0),
+                Bound::Excluded(&index) => position(index, 1),
+                Bound::Unbounded => 0.into(),
+            };
+            let end = match range.end_bound() {
+                Bound::Included(&index) => position(index, 1),
+                Bound::Excluded(&index) => position(index, 0),
+                Bound::Unbounded => size,
+            };
+            Ok((start, end))
         };
-        let start = match range.start_bound() {
-            Bound::Included(&index) => position(index, 0),
-            Bound::Excluded(&index) => position(index, 1),
-            Bound::Unbounded => 0.into(),
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&index) => position(index, 1),
-            Bound::Excluded(&index) => position(index, 0),
-            Bound::Unbounded => size,
-        };
-        self.sliced_between(axis, start, end, step)
+        self.sliced_between(axis, &bounds, step)
     }
 
-    /// For bounds that are inside the axis, and a step of at least 1.
-    pub(crate) fn sliced_between(&self, axis: usize, start: Dim, end: Dim, step: usize) -> Result<Self> {
+    /// `bounds` gives a start and an end inside an axis of any size. The step is at least 1.
+    pub(crate) fn sliced_between(
+        &self,
+        axis: usize,
+        bounds: &dyn Fn(Dim) -> Result<(Dim, Dim)>,
+        step: usize,
+    ) -> Result<Self> {
         let step = step.min(LIMIT);
-        let length = (end - start).max(0).div_ceil(step);
+        let part_of = |size| bounds(size).map(|(start, end)| (start, (end - start).max(0).div_ceil(step)));
+        let (start, mut length) = part_of(self.0.shape[axis])?;
+        // The first or the last position, as in `x[:, -1:]`, is there to be broadcast, which only a known size of 1 is.
+        let is_one_of = |size: usize| part_of(size.into()).map(|it| it.1.is(1));
+        if length.get_static().is_none() && is_one_of(1)? && is_one_of(LIMIT / 2)? {
+            require(
+                Condition::at_least(self.0.shape[axis], 1),
+                || err!(Shape, "slice" => "finds its axis empty"),
+            )?;
+            length = 1.into();
+        }
         self.sliced(axis, start, length, if length.is(1) { 1 } else { step })
     }
 

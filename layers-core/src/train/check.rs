@@ -133,6 +133,11 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
             Value,
             "`resume` and `checkpoint_every` need a place for checkpoints; give the trainer a `folder`"
         );
+        ensure!(
+            !options.has_two_validations,
+            Value,
+            "a run has one validation set, but `validation` was called twice; `chain` the two, or `evaluate` one in `on_epoch`"
+        );
         method.clip(&mut Gradients::default())?;
         method.call(|| Ok(()))?;
         self.ema.iter().try_for_each(Ema::check)?;

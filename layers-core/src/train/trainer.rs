@@ -80,6 +80,7 @@ pub(super) struct Options {
     pub(super) checkpoint_every: Option<usize>,
     pub(super) log_every: usize,
     pub(super) quiet: bool,
+    pub(super) has_two_validations: bool,
 }
 
 #[located]
@@ -117,12 +118,13 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
         self
     }
 
-    /// Scores the model on these batches after each epoch, in evaluation mode, as `val_loss` and so on. A second call replaces the first.
+    /// Scores the model on these batches after each epoch, in evaluation mode, as `val_loss` and so on. A run has one
+    /// such set: `evaluate` others in [`on_epoch`](Self::on_epoch).
     pub fn validation(
         mut self,
         batches: impl Dataset<Item = B> + 'a, // It needs `batch(n).collate()`, as the training data does.
     ) -> Self {
-        self.validation = Some(Box::new(batches));
+        self.options.has_two_validations |= self.validation.replace(Box::new(batches)).is_some();
         self
     }
 
@@ -253,8 +255,8 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
 
     /// Checks the options, trains, and leaves the model in evaluation mode.
     ///
-    /// The model is put in training mode first, but for a frozen part that is in evaluation. A loss or a
-    /// weight that is not finite is an error, and is never saved.
+    /// The model is put in training mode first, but for a part in evaluation that is frozen, or whose own `eval()` followed the
+    /// model's `train()`, as for a batch norm that is to keep its statistics. A loss or a weight that is not finite is an error, and is never saved.
     ///
     /// Before the first step the trainer checks its options, the schedule's length, and that the validation data's
     /// classes and columns are the training data's. With a folder, it saves before the first validation, so a mistake

@@ -348,3 +348,22 @@ fn a_branch_on_a_size_that_is_not_known_is_not_exported() -> Result<()> {
     assert_eq!(cropped.compile(&Tensor::symbolic([5]))?.call(&Tensor::ones([5])?)?.sizes()?, [3]);
     Ok(())
 }
+
+#[test]
+fn the_first_or_last_position_of_an_unknown_size_is_broadcast() -> Result<()> {
+    let model = Lambda::new(|x: &Tensor| (x - index!(x[:, -1:])?)? * x.slice(1, ..1)?);
+    let plan = model.compile(&Tensor::symbolic(shape!["n", "t"]))?;
+    assert_eq!(
+        plan.call(&Tensor::from_vec(vec![2_f32, 3.0, 5.0], [1, 3])?)?.to_vec::<f32>()?,
+        [-6.0, -4.0, 0.0]
+    );
+    Ok(())
+}
+
+#[test]
+fn an_unfitted_standardize_has_a_summary_but_no_plan() -> Result<()> {
+    let (model, input) = (Standardize::new(3), Tensor::symbolic(shape!["n", 3]));
+    model.summary(&input)?;
+    assert_fails(model.compile(&input), &["no statistics"]);
+    Ok(())
+}

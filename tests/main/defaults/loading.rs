@@ -167,3 +167,15 @@ fn the_mask_of_a_pruned_weight_is_not_offered_as_the_weight() -> Result<()> {
     assert!(message.contains("prune.remove") && !message.contains("rename("), "{message}");
     Ok(())
 }
+
+#[test]
+fn a_weight_in_8_bit_floats_is_not_loaded_without_its_scale() -> Result<()> {
+    let (_folder, path) = crate::checkpoint_support::scratch();
+    let header = r#"{"weight_scale":{"dtype":"F32","shape":[],"data_offsets":[0,4]},"weight":{"dtype":"F8_E4M3","shape":[1,1],"data_offsets":[4,5]}}"#;
+    std::fs::write(&path, crate::checkpoint_support::join(header, &[0, 0, 0, 0x3f, 0x38]))?;
+    let (mut model, options) = (Linear::new(1, 1).bias(false), LoadOptions::new().partial(true));
+    assert_fails(model.load_weights_with(&path, &options), &["8-bit", "`weight_scale`"]);
+    model.load_weights_with(&path, &options.ignore("weight_scale"))?;
+    assert_eq!(model.call(&Tensor::ones([1])?)?.item::<f32>()?, 1.0);
+    Ok(())
+}

@@ -476,3 +476,12 @@ fn a_mild_decay_that_was_sized_in_epochs_is_refused() -> Result<()> {
     assert_fails(fit(1), &["counts steps, not epochs", "make it 3"]);
     fit(3).map(drop)
 }
+
+#[test]
+fn a_second_validation_set_does_not_replace_the_first() {
+    let mut model = net(0);
+    let twice = Trainer::new(&mut model, Sgd::new(0.1), batches(4, 4), score)
+        .validation(batches(4, 4))
+        .validation(batches(8, 4));
+    assert_fails(twice.fit(), &["`validation` was called twice"]);
+}

@@ -69,7 +69,10 @@ impl ConfusionMatrix {
             ensure!(!advice::is_but_for_ones(&shape, &labels.shape()), Shape, name =>
                 "got one float for each label, which may be a logit or a probability; give the predicted class, as `logits.gt(0)?` or `probabilities.gt(0.5)?`");
             let labels = labels::for_logits(name, predictions, labels)?;
-            (predictions.argmax(1)?, labels, shape[1].size()?)
+            let best = predictions.argmax(1)?;
+            ensure!(!labels::unordered(predictions, &best, &labels.1)?.any(..)?.item()?, Value, name =>
+                "got logits with NaN, which predict no class; the model's `find_nan` tells where that came from");
+            (best, labels, shape[1].size()?)
         } else {
             predictions.expect_scale(name, "predictions", Scale::Classes)?;
             let predicted = predictions.to_dtype(DType::I64)?;

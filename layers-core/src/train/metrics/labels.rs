@@ -60,3 +60,8 @@ pub(super) fn require_counted(name: &'static str, labels: &Tensor) -> Result<()>
     }
     Ok(())
 }
+
+/// The mask of the `counted` samples with a NaN among their `logits`, which makes that the `best`.
+pub(super) fn unordered(logits: &Tensor, best: &Tensor, counted: &Tensor) -> Result<Tensor> {
+    logits.detach().gathered(1, &best.unsqueeze(1)?)?.squeeze(1)?.isnan()?.logical_and(counted)
+}

@@ -6,7 +6,7 @@ use crate::error::{Result, ensure};
 use crate::loss::cross_entropy;
 use crate::tensor::{Scale, Tensor, advice};
 
-/// The share of samples whose largest logit is that of their label.
+/// The share of samples whose largest logit is that of their label. It is NaN if one of their logits is.
 ///
 /// # Shapes
 /// `logits` is `[batch, classes, ..]` with at least two classes, and `labels` is `[batch, ..]` of `i64`. In place of
@@ -21,7 +21,8 @@ pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
         return share(&logits.reshape(labels.shape())?.eq(labels)?, &counted);
     }
     let (labels, counted) = labels::for_logits("accuracy", logits, labels)?;
-    share(&logits.argmax(1)?.eq(labels)?, &counted)
+    let best = logits.argmax(1)?;
+    share(&unless_nan(&best.eq(labels)?, logits, &best, &counted)?, &counted)
 }
 
 /// The share of samples whose label is among their `k` largest logits. Of equal ones, the first class is ahead, as in
@@ -32,7 +33,8 @@ pub fn top_k_accuracy(logits: &Tensor, labels: &Tensor, k: usize) -> Result<Tens
     let (labels, counted) = labels::for_logits(NAME, logits, labels)?;
     ensure!(k > 0, Value, NAME => "needs a k of at least 1");
     let (_, best) = logits.detach().topk(logits.dim(1)?.min(k), 1)?;
-    share(&best.eq(labels.unsqueeze(1))?.any(1)?, &counted)
+    let hits = best.eq(labels.unsqueeze(1))?.any(1)?;
+    share(&unless_nan(&hits, logits, &best.select(1, 0)?, &counted)?, &counted)
 }
 
 /// `exp` of the mean [`cross_entropy`] over all tokens, which has the same shapes.
@@ -40,6 +42,11 @@ pub fn top_k_accuracy(logits: &Tensor, labels: &Tensor, k: usize) -> Result<Tens
 pub fn perplexity(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
     labels::require_counted("perplexity", labels)?;
     cross_entropy(&logits.detach().to_dtype(logits.dtype().for_sums())?, labels)?.exp()
+}
+
+/// `hits` as floats, with NaN for a sample whose logits have no order.
+fn unless_nan(hits: &Tensor, logits: &Tensor, best: &Tensor, counted: &Tensor) -> Result<Tensor> {
+    hits.to_dtype(DType::F32)?.masked_fill(&labels::unordered(logits, best, counted)?, f64::NAN)
 }
 
 fn share(hits: &Tensor, counted: &Tensor) -> Result<Tensor> {
