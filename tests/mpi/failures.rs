@@ -2,7 +2,9 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
+use layers_core::data::{from_fn, from_generator};
 use layers_core::prelude::*;
 use layers_core::train::History;
 
@@ -25,6 +27,17 @@ fn ranks_that_differ_are_refused() -> Result<()> {
         refused(plain(8, 0), data(), 0.1, 1 - rank, "`epochs` must be at least 1");
         refused(plain(8, 0), data(), [0.1, 0.2][rank], 1, "`optimizer` is");
         refused(plain(8, 0), data().shard(2, rank), 0.1, 1, "rank 1 has other training data");
+        let readings = AtomicUsize::new(rank * 10);
+        let unsteady = from_generator(move |_| {
+            let first = readings.fetch_add(1, Ordering::Relaxed) as f64;
+            Ok((0..4).map(move |at| Ok((Tensor::full([2, 4], first + f64::from(at))?, Tensor::arange(2)?))))
+        });
+        refused(plain(8, 0), unsteady.take(4), 0.1, 1, "the same at each reading");
+        let batch = move |at: usize| match (at, rank) {
+            (2, 1) => Err(Error::other("damaged")),
+            _ => Ok((Tensor::ones([2, 4])?, Tensor::arange(2)?)),
+        };
+        refused(plain(8, 0), from_fn(40, batch).drop_failed(), 0.1, 1, "dropped 0 samples on rank 0, but 1");
 
         let mut model = plain(8, 0);
         let trainer = Trainer::new(&mut model, Sgd::new(0.1), data(), score).on_step(|run| {

@@ -1,5 +1,6 @@
 //! Several ranks compute what one process does.
 
+use layers_core::data::from_generator;
 use layers_core::num_threads;
 use layers_core::prelude::*;
 
@@ -295,6 +296,69 @@ fn sums_scaled_losses_lent_data_and_idle_ranks_follow_one_process() -> Result<()
             }
             assert_near(&parameters(&shared)?, &parameters(&alone)?, 1e-5);
         }
+        Ok(())
+    })?;
+    job.run(2, "")?.succeeds();
+    Ok(())
+}
+
+#[test]
+fn a_stream_in_random_order_is_dealt_out_once() -> Result<()> {
+    let job = Job::new(|world, _, _| {
+        let ids = from_generator(|_| {
+            let order = Tensor::randperm(100)?.to_vec::<i64>()?;
+            Ok(order.into_iter().map(|id| Tensor::full([1], id as f64)))
+        });
+        let (mut model, mut seen) = (Linear::new(1, 1), Vec::new());
+        let trainer = Trainer::new(&mut model, Sgd::new(0.0), ids.batch(8).collate(), |model, x| {
+            seen.extend(x.to_dtype(DType::I64)?.to_vec::<i64>()?);
+            model.call(x)?.mean(..)
+        });
+        trainer.epochs(2).distributed(world).fit()?;
+        let mut all = world.all_gather(&seen)?.concat();
+        all.sort_unstable();
+        assert_eq!(all, Vec::from_iter((0..200).map(|it| it / 2)));
+        Ok(())
+    })?;
+    job.run(2, "")?.succeeds();
+    Ok(())
+}
+
+#[test]
+fn average_adds_up_sums_and_takes_each_buffer_from_a_rank_that_changed_it() -> Result<()> {
+    let job = Job::new(|world, _, _| {
+        let (mut model, x) = (Linear::new(1, 1), Tensor::ones([6, 1])?);
+        model.named_parameters().values().for_each(|it| it.fill(Init::zeros()));
+        let sum = |model: &Linear| MseLoss::new().reduction("sum").call(&(model.call(&x)?, x.clone()));
+        let of_bias = |model: &Linear, mut gradients| {
+            world.average(model, &mut gradients, 6)?;
+            gradients["bias"].item::<f32>()
+        };
+        assert_eq!(of_bias(&model, model.value_and_grad(|it| sum(it)? + (sum(it)? * 0.25)?)?.1)?, -30.0);
+        let mut scaler = GradScaler::new();
+        let mut scaled = model.value_and_grad(|it| scaler.scale(&sum(it)?))?.1;
+        scaler.unscale(&mut scaled)?;
+        assert_eq!(of_bias(&model, scaled)?, -24.0);
+        let penalised = |it: &Linear| sum(it)? + it.weight().tensor()?.square()?.sum(..)?;
+        let error = of_bias(&model, model.value_and_grad(penalised)?.1).unwrap_err();
+        assert!(error.to_string().contains("divide it by `count`"), "{error}");
+        assert_eq!(of_bias(&model, model.value_and_grad(|it| penalised(it)? / 6)?.1)?, -2.0);
+
+        seed(world.rank() as u64);
+        model.reset_parameters();
+        let error = of_bias(&model, model.value_and_grad(sum)?.1).unwrap_err();
+        assert!(error.to_string().contains("after drawing new weights"), "{error}");
+
+        let mut heads = vec![BatchNorm1d::new(1), BatchNorm1d::new(1)];
+        world.broadcast(&mut heads)?;
+        let mut gradients = heads.value_and_grad_allow_unused(|it| it[world.rank()].call(&x)?.mean(..))?.1;
+        world.average(&heads, &mut gradients, 6)?;
+        let state = heads.state_dict()?;
+        assert_near(
+            &numbers([0, 1].map(|at| Ok(state[&format!("{at}.running_mean")].clone())))?,
+            &[0.1; 2],
+            1e-6,
+        );
         Ok(())
     })?;
     job.run(2, "")?.succeeds();

@@ -81,6 +81,14 @@ impl<T> Cursor<T> {
         Some(item)
     }
 
+    /// How many samples a drained epoch has dropped, if every reading comes to that number.
+    #[cfg(feature = "mpi")]
+    pub(crate) fn dropped_in_all(&self) -> Option<usize> {
+        let state = self.state();
+        let plan = &state.open.as_ref()?.plan;
+        (!plan.is(super::plan::Fact::CutShort)).then(|| plan.dropped.total())
+    }
+
     pub(super) fn drained(&self) -> bool {
         let State { epoch, pos, open, .. } = &mut *self.state();
         match open {

@@ -81,6 +81,29 @@ impl DataMark {
             places.filter_map(|index| Some((index, Some(digest(&self.read(batches, index)?)?)))).collect();
     }
 
+    /// Whether another rank may deal from `batches`. A stream's values must be steady, since its order may be what changes.
+    #[cfg(feature = "mpi")]
+    pub(crate) fn fits_a_share_of<B: Tensors + Send>(
+        &self,
+        batches: &(impl Dataset<Item = B> + ?Sized),
+    ) -> bool {
+        if self.samples(batches).is_ok_and(|it| it.access.indexed().is_some()) {
+            return self.require_values(batches, "").is_ok();
+        }
+        let mut noted = self.batches.iter().filter_map(|(index, it)| Some((*index, it.as_ref()?)));
+        noted.all(|(index, then)| {
+            self.read(batches, index).and_then(|it| digest(&it)).is_none_or(|now| now.agrees(then))
+        })
+    }
+
+    /// A cursor under which a dataset's closures draw what they did in the marked one.
+    #[cfg(feature = "mpi")]
+    pub(crate) fn cursor<T>(&self) -> super::Cursor<T> {
+        let cursor = super::Cursor::default();
+        cursor.state().seed = self.seed.map(tensor::DatasetSeed::of);
+        cursor
+    }
+
     /// `role` is "training" or "validation".
     pub(crate) fn require_same(&self, saved: &Self, role: &str) -> Result<()> {
         let name =

@@ -44,6 +44,8 @@ pub(super) enum Fact {
     UnseenData,
     /// A `transform` changes the images at random.
     Augmented,
+    /// A stream is left before its end, so workers may have read on.
+    CutShort,
     /// Each item is a list of samples, which nothing has stacked.
     Listed,
     /// It stays the last, as it gives their number.

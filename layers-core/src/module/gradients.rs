@@ -20,7 +20,7 @@ pub struct Gradients {
     pub(crate) loss_scale: Option<f64>,
     /// Whether it then found some that are not finite.
     pub(crate) has_overflowed: bool,
-    /// Of the loss, while these are still of one batch.
+    /// Of the loss without that factor, while these are still of one batch or of sums.
     #[cfg(feature = "mpi")]
     pub(crate) formula: Option<crate::tensor::Formula>,
 }
@@ -183,7 +183,7 @@ impl<'a> Recorded<'a> {
             loss_scale,
             has_overflowed: false,
             #[cfg(feature = "mpi")]
-            formula: loss.formula().cloned(),
+            formula: loss.formula().map(|it| it.clone().unscaled(loss_scale)),
         };
         // Inside another recording, the loss is still part of that one.
         Ok((if loss.has_gradient() { loss } else { loss.detach() }, gradients))

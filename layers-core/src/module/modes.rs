@@ -113,7 +113,7 @@ pub(crate) fn begin_training(root: &dyn Field) {
     let mut rest_since = None;
     each_mode(root, |mode| match mode.state() {
         State::Evaluation => {}
-        State::Training => rest_since = rest_since.max(Some(mode.chosen_at())),
+        State::Training if mode.chosen_at() > 0 => rest_since = rest_since.max(Some(mode.chosen_at())),
         _ => rest_since = Some(STANDING - 1),
     });
     let resting = Resting::of(root);

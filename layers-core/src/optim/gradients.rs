@@ -60,12 +60,10 @@ impl Gradients {
         if factor == 1.0 { Ok(()) } else { self.change(|gradient| gradient * factor) }
     }
 
-    /// Whether the loss is known to be a plain sum over the samples. With a factor, it may be a mean.
+    /// Whether the loss is known to grow with the number of samples.
     #[cfg(feature = "mpi")]
     pub(crate) fn is_of_sum(&self) -> bool {
-        self.formula
-            .as_ref()
-            .is_some_and(|it| it.degree == 1.0 && matches!(&it.terms[..], [it] if it.factor == 1.0))
+        self.formula.as_ref().is_some_and(|it| it.degree == 1.0)
     }
 
     /// `what` depends on their true size.

@@ -201,7 +201,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
             trainer.require_same_aim(&trainer.optimizer)?;
         }
         #[cfg(feature = "mpi")]
-        trainer.require_same_parameters()?;
+        trainer.require_same_dropped().and_then(|()| trainer.require_same_parameters())?;
         let size = trainer.batches.status().pos();
         let is_size_unknown = trainer.batches.size().is_none() && !trainer.is_distributed();
         // Saved at the start of the next epoch, a stream need not be read again to be restored.

@@ -45,7 +45,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         let (first_epoch, best) = (unread_epoch(&trainer.batches), Best::of(&trainer)?);
         let size = trainer.batches.size();
         #[cfg(feature = "mpi")]
-        let trainer = trainer.sharded();
+        let trainer = trainer.sharded(&ledger.marks[0]);
         let options = &trainer.options;
         let progress = Progress::new(options.quiet || !is_first, options.epochs, trainer.batches.size());
         let mut fit =

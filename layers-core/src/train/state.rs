@@ -344,6 +344,8 @@ impl<'a> TrainingState<'a> {
         if let Some(run) = own_run {
             run.apply(self.model.as_field_mut());
         }
+        #[cfg(feature = "mpi")]
+        self.world.iter().try_for_each(|world| world.note_shared(self.model))?;
         // Last, as reading a stream up to its position may have drawn from it.
         state.random.restore();
         Ok(state.thawed)

@@ -110,6 +110,7 @@ pub(in crate::data) fn take<D: Dataset + 'static>(input: D, count: usize) -> Pip
             }
             Access::Stream(size, tasks) => {
                 let size = size.map(|size| size.min(count)).or(plan.cycling.endless.then_some(count));
+                plan = plan.with(Fact::CutShort, "take");
                 Access::Stream(size, Box::new(tasks.take(count)))
             }
         };

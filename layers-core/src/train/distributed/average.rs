@@ -1,9 +1,9 @@
 //! Averaging gradients over the ranks.
 
-use super::replica::distinct_weights;
 use super::{Terms, World};
 use crate::error::{Result, ensure};
 use crate::module::{Gradients, Module};
+use crate::tensor::{Formula, Step, TermKind};
 use crate::train::scores::tallies;
 use crate::train::tally::Tally;
 
@@ -13,20 +13,22 @@ const CALL: &str = "average";
 impl World {
     /// Turns `gradients`, a mean over this rank's `count` samples, into the mean over all ranks' samples. Where
     /// the loss is `cross_entropy` or `nll_loss`, its own divisor takes the place of `count`: the labels that are not
-    /// ignored, or their class weights. With `reduction("sum")` a built-in loss gives the sum over all ranks, unless you scale the loss or
-    /// the gradients. A loss of your own is taken for a mean, so divide a sum by `count` first.
+    /// ignored, or their class weights. With `reduction("sum")` built-in losses give the sum over all ranks, and beside a penalty or a term
+    /// of your own they are an error. Any other loss is taken for a mean, so divide a sum, or `scale` its gradients, by `count` first.
     ///
     /// A rank that has no batch passes `Gradients::default()` and 0. A parameter that only some ranks used gets
     /// a gradient on all. Buffers that are not frozen, such as batch norm's statistics, take the values of the
-    /// first rank with samples. The first call for a model refuses one that differs between the ranks.
+    /// first rank whose batch changed them. A model that differs between the ranks is an error, so `broadcast` it again after
+    /// drawing new weights.
     pub fn average(&self, model: &dyn Module, gradients: &mut Gradients, count: usize) -> Result<()> {
         *gradients = self.together(CALL, || {
-            let first = distinct_weights(model)?.first().map_or(0, |weight| weight.slot.id());
-            if self.any(!self.compared.borrow().contains(&first))? {
-                self.require_same_model(model)?;
-                self.require_same_parameters(CALL, model, "call `broadcast` on the model first")?;
-                self.compared.borrow_mut().insert(first);
-            }
+            self.require_undrifted(CALL, model)?;
+            ensure!(
+                self.size() == 1 || !gradients.is_of_sum() || gradients.formula.as_ref().is_some_and(is_only_sums),
+                Gradient,
+                "the loss is a sum with a factor or another term, which leaves open whether the ranks' gradients add up; \
+                 divide it by `count`, so that `average` gets a mean"
+            );
             let own = tallies(gradients.formula.as_slice(), count)?.pop().filter(Tally::is_mean);
             let own = if count == 0 { Some(Tally::default()) } else { own };
             let ranks = self.gather(CALL, &(count, own))?;
@@ -54,6 +56,14 @@ impl World {
         })?;
         Ok(())
     }
+}
+
+/// A factor on the whole may be meant to undo an average, and a penalty would count once for each rank.
+fn is_only_sums(loss: &Formula) -> bool {
+    let is_other =
+        |it: &Step| matches!(it, Step::Term { kind: TermKind::OfWeights | TermKind::Averaged, .. });
+    matches!(loss.steps.last(), Some(Step::Term { .. } | Step::Add | Step::Sub))
+        && !loss.steps.iter().any(is_other)
 }
 
 /// What to multiply each rank's gradients by, given its loss, for those of one batch.

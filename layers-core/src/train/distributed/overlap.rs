@@ -33,8 +33,8 @@ impl World {
         terms: Terms<'_>,
         shares: &[f64],
     ) -> Result<Gradients> {
-        let (mut parameters, mut buffers): (Vec<_>, Vec<_>) =
-            distinct_weights(model)?.into_iter().partition(|it| it.is_param);
+        let mut parameters = distinct_weights(model)?;
+        parameters.retain(|it| it.is_param);
         let earlier: HashMap<u64, &Gradient> =
             terms.earlier.0.by_path.values().map(|it| (it.weight, it)).collect();
         ensure!(
@@ -53,8 +53,7 @@ impl World {
         };
         let mean = sum(self, &parameters, &earlier, terms, shares[self.rank()])?;
 
-        buffers.retain(|buffer| !buffer.slot.is_frozen());
-        self.copy_weights(CALL, shares.iter().position(|&share| share != 0.0).unwrap_or(0), &buffers)?;
+        self.share_buffers(CALL, &|rank| shares[rank] != 0.0, model)?;
         Ok(mean)
     }
 

@@ -1,5 +1,7 @@
 //! Keeping each rank's model the same as the others'.
 
+use std::collections::BTreeMap;
+
 use super::World;
 use super::exchange::out_of_step;
 use super::world::BUCKET_BYTES;
@@ -11,13 +13,16 @@ use crate::module::walk::{Weight, keyed_weights};
 use crate::tensor::{Tensor, draw_seed, seed};
 use crate::train::state::first_difference;
 
+const REBROADCAST: &str = "call `broadcast` on the model first and after drawing new weights, `average` the gradients \
+                           before each step, and give every rank's optimizer the same state, rates and reports";
+
 #[located]
 impl World {
     /// Gives `model` the weights that it has on rank 0. Models with different
     /// [`fingerprint`](Module::fingerprint)s or frozen parts are refused.
     ///
     /// On the other ranks it also reseeds the model's and the thread's random streams, so that no two ranks
-    /// draw the same dropout masks or noise.
+    /// draw the same dropout masks or noise. So draw before it what all must share, such as a split by `randperm`.
     pub fn broadcast(&self, model: &mut dyn Module) -> Result<()> {
         self.together("broadcast", || {
             self.require_same_model(model)?;
@@ -30,7 +35,8 @@ impl World {
                     weight.slot.with_seed(|seed| *seed = first.unwrap_or(*seed));
                 }
             }
-            self.copy_weights("broadcast", 0, &built)
+            self.copy_weights("broadcast", 0, &built)?;
+            self.note_shared(model)
         })?;
         if self.rank() > 0 {
             seed(draw_seed().wrapping_add(self.rank() as u64));
@@ -90,21 +96,80 @@ impl World {
         Ok(())
     }
 
+    /// Gives each buffer that is not frozen the values of the first rank to have changed it, of those that `count`.
+    pub(super) fn share_buffers(
+        &self,
+        call: &str,
+        count: &dyn Fn(usize) -> bool,
+        model: &dyn Module,
+    ) -> Result<()> {
+        let buffers = live_buffers(model)?;
+        if buffers.is_empty() {
+            return Ok(());
+        }
+        let is_changed = |it: &Weight<'_>| self.shared.borrow().get(&it.slot.id()) != Some(&it.slot.writes());
+        let changed = self.gather(call, &Vec::from_iter(buffers.iter().map(is_changed)))?;
+        let mut by_root = BTreeMap::<usize, Vec<_>>::new();
+        for (at, buffer) in buffers.into_iter().enumerate() {
+            let is_changed_on = |rank: usize| changed[rank].get(at) == Some(&true);
+            let root = (0..self.size()).min_by_key(|&rank| (!count(rank), !is_changed_on(rank)));
+            by_root.entry(root.unwrap_or(0)).or_default().push(buffer);
+        }
+        by_root.iter().try_for_each(|(root, buffers)| self.copy_weights(call, *root, buffers))?;
+        self.note_shared(model)
+    }
+
+    /// For when all ranks have the same buffers.
+    pub(in crate::train) fn note_shared(&self, model: &dyn Module) -> Result<()> {
+        self.shared
+            .borrow_mut()
+            .extend(live_buffers(model)?.iter().map(|it| (it.slot.id(), it.slot.writes())));
+        Ok(())
+    }
+
     /// For a `call` that takes the ranks' models for one.
     pub(in crate::train) fn require_in_step(&self, call: &str, model: &dyn Module) -> Result<()> {
-        const REMEDY: &str = "`broadcast` the model first, `average` the gradients before each step, and give every \
-                              rank's optimizer the same rates and reports";
-        self.require_same_parameters(call, model, REMEDY)
+        self.require_same_parameters(call, model, REBROADCAST)
+    }
+
+    /// The same at a cost that each step can bear. A change of the model or of an optimizer shows in a few elements.
+    pub(super) fn require_undrifted(&self, call: &str, model: &dyn Module) -> Result<()> {
+        const GLANCE: usize = 8;
+        let mut weights = distinct_weights(model)?;
+        let ids = Vec::from_iter(weights.iter().map(|it| it.slot.id()));
+        let is_new = self.gather(call, &!self.compared.borrow().contains(&ids))?.contains(&true);
+        if is_new {
+            self.require_same_model(model)?;
+        }
+        weights.retain(|it| !it.slot.is_frozen());
+        if is_new || self.first_that_differs(call, &weights, GLANCE)?.is_some() {
+            self.require_same_parameters(call, model, REBROADCAST)?;
+        }
+        self.compared.borrow_mut().insert(ids);
+        Ok(())
     }
 
     /// Finds a parameter that was changed on only some ranks, which averaging would never mend.
     pub(super) fn require_same_parameters(&self, call: &str, model: &dyn Module, remedy: &str) -> Result<()> {
-        let mut parameters = distinct_weights(model)?;
-        parameters.retain(|it| it.is_param && it.slot.dtype().is_float());
+        match self.first_that_differs(call, &distinct_weights(model)?, usize::MAX)? {
+            Some((path, rank)) => bail!(Value, "`{path}` differs between rank 0 and rank {rank}; {remedy}"),
+            None => Ok(()),
+        }
+    }
+
+    /// The path of a parameter among `weights` and a rank on which its first `count` elements are not rank 0's.
+    fn first_that_differs(
+        &self,
+        call: &str,
+        weights: &[Weight<'_>],
+        count: usize,
+    ) -> Result<Option<(String, usize)>> {
+        let parameters =
+            Vec::from_iter(weights.iter().filter(|it| it.is_param && it.slot.dtype().is_float()));
         // A sum with a different factor for each element, which moves by about the length of any change.
-        let mark = |weight: &Weight<'_>| -> Result<(f64, f64)> {
-            let values =
-                weight.slot.values()?.to_device(Device::Cpu)?.to_dtype(DType::F64)?.to_vec::<f64>()?;
+        let mark = |Weight { slot, .. }: &&Weight<'_>| -> Result<(f64, f64)> {
+            let values = slot.values()?.flatten(0, -1)?.narrow(0, 0, count.min(slot.numel()))?;
+            let values = values.to_device(Device::Cpu)?.to_dtype(DType::F64)?.to_vec::<f64>()?;
             let sum = values.iter().zip(1_u64..).map(|(x, index)| x * (index as f64).powi(2).sin()).sum();
             Ok((sum, values.iter().map(|x| x * x).sum::<f64>().sqrt()))
         };
@@ -113,11 +178,12 @@ impl World {
             for ((first, other), Weight { path, slot, .. }) in all[0].iter().zip(marks).zip(&parameters) {
                 // Another processor may round a step differently.
                 let rounding = if slot.dtype().size_in_bytes() > 2 { 1e-4 } else { 1e-2 };
-                let differs = (first.0 - other.0).abs().max((first.1 - other.1).abs()) > rounding * first.1;
-                ensure!(!differs, Value, "`{path}` differs between rank 0 and rank {rank}; {remedy}");
+                if (first.0 - other.0).abs().max((first.1 - other.1).abs()) > rounding * first.1 {
+                    return Ok(Some((path.clone(), rank)));
+                }
             }
         }
-        Ok(())
+        Ok(None)
     }
 }
 
@@ -125,6 +191,12 @@ impl World {
 pub(in crate::train) fn distinct_weights(model: &dyn Module) -> Result<Vec<Weight<'_>>> {
     let mut weights = keyed_weights(model.as_field())?;
     weights.retain(|weight| !weight.is_alias);
+    Ok(weights)
+}
+
+fn live_buffers(model: &dyn Module) -> Result<Vec<Weight<'_>>> {
+    let mut weights = distinct_weights(model)?;
+    weights.retain(|it| !it.is_param && !it.slot.is_frozen());
     Ok(weights)
 }
 

@@ -20,8 +20,8 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     ///   is repeated or dropped. An epoch has `batches.div_ceil(world.size())` steps, which is what a schedule counts.
     /// - **Weights** start as rank 0's. Ranks that differ in the model's `fingerprint`, its frozen parts, the data, the
     ///   optimizer or the options are refused. To compare the data, each rank reads its first and last batch ahead.
-    /// - **Random numbers** differ: each rank has its own dropout masks and its own thread's stream.
-    /// - **Batch norm** uses each rank's own batch. At each step, buffers that are not frozen take rank 0's values.
+    /// - **Random numbers** differ: each rank has its own dropout masks and its own thread's stream. The data's are rank 0's.
+    /// - **Batch norm** uses each rank's own batch. At each step, buffers that are not frozen take the values of the first rank whose batch changed them.
     /// - **Scores** are over all ranks, so all have one history and stop early together.
     /// - **Callbacks** run on every rank, and `stop()` on one stops all. Make any change to the model or the optimizer on
     ///   all ranks: parameters or learning rates that have drifted apart are an error at the end of the epoch or the run.
@@ -54,18 +54,19 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
                 bail!(
                     Data,
                     "rank {rank} has other {role} data than rank 0; give each rank all of the data, with the same \
-                     seeds and batch size, and the trainer will shard it"
+                     seeds and batch size, and the trainer will shard it; a stream must be the same at each reading, so take its \
+                     random numbers from `map_seeded` or `Tensor::rand` and the like"
                 );
             }
         }
         Ok(())
     }
 
-    /// Keeps only this rank's batches.
-    pub(in crate::train) fn sharded(mut self) -> Self {
+    /// Keeps only this rank's batches of those that rank 0 has marked. Random numbers may decide their order.
+    pub(in crate::train) fn sharded(mut self, mark: &DataMark) -> Self {
         let Some(world) = self.world else { return self };
         let (count, index) = (world.size(), world.rank());
-        self.batches = Box::new(Shard { whole: self.batches, count, index, cursor: Cursor::default() });
+        self.batches = Box::new(Shard { whole: self.batches, count, index, cursor: mark.cursor() });
         self
     }
 
@@ -93,11 +94,28 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
             .collect())
     }
 
+    /// At the end of an epoch, for which each rank has gone through all of a filtered stream.
+    pub(in crate::train) fn require_same_dropped(&self) -> Result<()> {
+        let Some(world) = self.world else { return Ok(()) };
+        let dropped = world.gather("fit", &self.batches.cursor().dropped_in_all().unwrap_or(0))?;
+        if let Some(rank) = dropped.iter().position(|it| *it != dropped[0]) {
+            bail!(
+                Data,
+                "the training data dropped {} samples on rank 0, but {} on rank {rank}, so the ranks dealt from different \
+                 batches; give each the same files and filters",
+                dropped[0],
+                dropped[rank]
+            );
+        }
+        Ok(())
+    }
+
     pub(in crate::train) fn require_same_parameters(&self) -> Result<()> {
-        const REMEDY: &str =
-            "a callback must make the same change to the model or the optimizer on every rank";
+        const REMEDY: &str = "a callback must make the same change to the model or the optimizer on every rank, and `broadcast` the \
+            model after drawing new weights";
         let Some(world) = self.world else { return Ok(()) };
         world.require_same_parameters("fit", self.model, REMEDY)?;
+        world.share_buffers("fit", &|_| true, self.model)?;
         let rates = world.gather("fit", &self.optimizer.lr())?;
         if let Some(rank) = rates.iter().position(|lr| (lr - rates[0]).abs() > 1e-9 * rates[0]) {
             bail!(

@@ -1,7 +1,7 @@
 //! The processes of a job, and the numbers that they agree on.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::io::{Read, Write};
 use std::path::Path;
@@ -61,8 +61,10 @@ pub(super) const BUCKET_BYTES: usize = 4 << 20;
 pub struct World {
     pub(super) link: Link,
     local_rank: usize,
-    /// The first weight of each model that `average` has compared between the ranks.
-    pub(super) compared: RefCell<HashSet<u64>>,
+    /// The ids of the weights of each model that `average` has compared between the ranks.
+    pub(super) compared: RefCell<HashSet<Vec<u64>>>,
+    /// By its id, how often each buffer had been written when the ranks last had the same.
+    pub(super) shared: RefCell<HashMap<u64, u64>>,
 }
 
 #[located]
@@ -83,7 +85,7 @@ impl World {
         if sharers > 1 && num_threads() == cores && std::env::var_os("RAYON_NUM_THREADS").is_none() {
             set_num_threads((cores / sharers).max(1))?;
         }
-        Ok(Self { link, local_rank, compared: RefCell::default() })
+        Ok(Self { link, local_rank, compared: RefCell::default(), shared: RefCell::default() })
     }
 
     /// This process's number, from 0.
@@ -122,7 +124,7 @@ impl World {
     }
 
     /// [`evaluate`](crate::train::evaluate), with the work divided. Each rank passes all the batches, scores its
-    /// share of them, and gets the means over all. Parameters that differ between the ranks are an error.
+    /// share of them, and gets the means over all. Parameters that differ between the ranks are an error, and buffers are shared as by [`average`](Self::average).
     pub fn evaluate<M: Module, B: Tensors + Send, S: IntoScores>(
         &self,
         model: &mut M,
@@ -139,6 +141,7 @@ impl World {
                 );
             }
             self.require_in_step("evaluate", model)?;
+            self.share_buffers("evaluate", &|_| true, model)?;
             crate::data::require_fit_to_evaluate(model, batches)?;
             self.score_all(model, mark.samples(batches)?, &mut |model, batch| scored(loss(model, batch), batch))?.required("the data to evaluate on")
         })
@@ -155,7 +158,7 @@ impl World {
         batches.iter().for_each(|batches| mark.read_ahead(*batches));
         let first = self.gather(call, mark)?.swap_remove(0);
         let is_same = mark.require_same(&first, "").is_ok()
-            && (self.rank() == 0 || batches.is_none_or(|batches| first.require_values(batches, "").is_ok()));
+            && (self.rank() == 0 || batches.is_none_or(|batches| first.fits_a_share_of(batches)));
         *mark = first;
         Ok(self.gather(call, &is_same)?.iter().position(|is_same| !is_same))
     }
