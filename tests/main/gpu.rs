@@ -3,7 +3,7 @@
 use layers_core::__private::device_reads;
 use layers_core::prelude::*;
 
-use crate::common::{assert_fails, device};
+use crate::common::{as_f64, assert_fails, assert_near, device};
 use crate::pytorch::compare::close;
 
 fn gpu() -> Device {
@@ -292,5 +292,34 @@ fn what_wgpu_lacks_is_an_error() -> Result<()> {
     model.set_dtype(DType::F32)?;
     model.set_device(device)?;
     assert_fails(model.set_dtype(DType::F64), &["wgpu:0", "f64"]);
+    Ok(())
+}
+
+#[test]
+fn labels_and_masks_in_floats_are_checked_and_a_mask_of_bools_does_not_wait() -> Result<()> {
+    let on_gpu = |values: [f32; 2]| Tensor::from_vec(values.to_vec(), [1, 2])?.to_device(gpu());
+    for loss in [binary_cross_entropy_with_logits, multilabel_soft_margin_loss] {
+        assert_fails(loss(&on_gpu([1.0, -1.0])?, &on_gpu([255.0, 0.0])?), &["from 0 to 1"]);
+    }
+    let (mut layer, x) =
+        (TransformerEncoderLayer::new(4, 2).is_causal(true), Tensor::ones([1, 2, 4])?.to_device(gpu())?);
+    layer.set_device(gpu())?;
+    let call = |mask: &Tensor| layer.call(&Masked::new(&x).key_padding_mask(mask));
+    assert_fails(call(&on_gpu([0.0, 1.0])?), &["zeros and ones"]);
+    let (mask, before) = (on_gpu([0.0, 1.0])?.gt(0)?, device_reads());
+    call(&mask)?;
+    assert_eq!(device_reads(), before);
+    Ok(())
+}
+
+#[test]
+fn gelu_in_half_precision_and_flips_match_the_cpu() -> Result<()> {
+    let x = Tensor::from_vec(vec![33000_f32, -3.0, -4.0, 0.5], [2, 2])?.to_dtype(DType::F16)?;
+    let (ours, expected) = (x.to_device(gpu())?.t()?.flip([0, 1])?.gelu()?, x.t()?.flip([0, 1])?.gelu()?);
+    assert_near("gelu", &as_f64(&(ours.to_device(Device::Cpu)? / expected)?), &[1.0; 4], 1e-2);
+    for dtype in [DType::Bool, DType::U8, DType::I64] {
+        let flipped = |x: &Tensor| x.gt(0)?.to_dtype(dtype)?.flip(0)?.to_dtype(DType::I64)?.to_vec::<i64>();
+        assert_eq!(flipped(&x.to_device(gpu())?)?, flipped(&x)?);
+    }
     Ok(())
 }

@@ -46,7 +46,7 @@ use crate::error::{Error, Result, ensure, err};
 ///
 /// - indices that were computed from floats on the GPU, as by `argmax`, or broadcast to more than 16,384 elements;
 /// - sorting, `topk` and remainders of floats, which run on the CPU;
-/// - `binary_cross_entropy`, which checks its range (the form with logits does not);
+/// - the binary cross-entropies, which check their range, and attention's check of a mask of floats, which one of `bool` needs not;
 /// - an optimizer's check that half-precision gradients are finite;
 /// - saving, and averaging gradients over several machines.
 ///
@@ -55,10 +55,10 @@ use crate::error::{Error, Result, ensure, err};
 /// Keeping `f32` from TF32 needs Burn's features `autotune` and `fusion` to be off in the whole build, and is known from
 /// Burn's source alone.
 ///
-/// - Shader languages do not promise NaN and infinity, so another driver may treat them differently.
+/// - Shader languages do not promise NaN and infinity, so a driver may treat them, and the sign of 0, differently from the CPU.
 /// - Mesa's software renderer ends a thread's loops after 65,535 turns, with no error. Layers cuts long sums, products
 ///   and gradients into pieces, and on such a device refuses a convolution or a pooling with over 20,000 elements in one
-///   window.
+///   window, of the forward or the backward pass.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Device {

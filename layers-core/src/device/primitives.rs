@@ -104,13 +104,7 @@ impl Raw {
     }
 
     pub(crate) fn flip(&self, axes: &[usize]) -> Self {
-        if self.device() == Device::Cpu {
-            return cpu::flip(self, axes);
-        }
-        axes.iter().fold(self.clone(), |x, &axis| {
-            let backwards = Self::from_vec((0..x.sizes[axis] as i64).rev().collect(), &[x.sizes[axis]]);
-            x.select(axis, &backwards.upload(x.device()))
-        })
+        on_device!(flip(self, axes))
     }
 
     /// `length` elements along `axis`, `step` apart from `start`.

@@ -217,6 +217,7 @@ impl MultiLabelSoftMarginLoss {
                 .weight
                 .iter()
                 .try_fold(losses, |losses, weight| losses * weight)?;
+            y.expect_binary(NAME, &losses)?;
             Reduction::named(NAME, &self.reduction)?.apply(losses.mean(-1)?)
         })
     }

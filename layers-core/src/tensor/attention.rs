@@ -18,6 +18,8 @@ const NAME: &str = "attention";
 pub(crate) struct Scoring {
     /// Floats to add to the scores, or `bool`s that are true where a query may look.
     pub(crate) mask: Option<Tensor>,
+    /// Whether a layer has made that of masks which it checked. To read them again would wait for a GPU.
+    pub(crate) is_mask_checked: bool,
     /// Hides the keys after each query, the first of which is at this position among them.
     pub(crate) causal_from: Option<Dim>,
     /// Also hides those that are this many or more before it.
@@ -158,10 +160,10 @@ impl Tensor {
         }
     }
 
-    /// Whether these are fixed floats with both of those values and no other. A GPU is not waited for.
+    /// Whether these are fixed floats with both of those values and no other.
     fn has_only_zeros_and_ones(&self) -> Result<bool> {
-        let is_known = self.dtype().is_float() && !self.is_symbolic() && self.device() == Device::Cpu;
-        if !is_known || self.has_gradient() || self.element_count() == 0 {
+        if !self.dtype().is_float() || self.is_symbolic() || self.has_gradient() || self.element_count() == 0
+        {
             return Ok(false);
         }
         let (x, is) =
@@ -236,14 +238,18 @@ impl Tensor {
         ensure!(softcap.is_none_or(|it| it > 0.0 && it.is_finite()), Value, NAME => "needs a finite softcap above 0");
         ensure!(scoring.window != Some(0), Value, NAME => "needs a sliding window of at least 1");
 
-        let mut given =
-            scoring.mask.as_ref().map(|mask| mask.score_mask(&scores, self.dtype())).transpose()?;
+        let mut given = scoring
+            .mask
+            .as_ref()
+            .map(|mask| mask.score_mask(&scores, self.dtype(), scoring.is_mask_checked))
+            .transpose()?;
         let first = scoring.causal_from.or(scoring.window.map(|_| 0.into()));
         if let Some((window, first)) = scoring.window.zip(first)
             && (first + *queries).get_static().is_none_or(|end| end > window)
         {
             let oldest = (self.positions(first, *queries)?.unsqueeze(1)? - window.min(usize::MAX >> 2))?;
-            let recent = self.positions(0.into(), *keys)?.gt(oldest)?.score_mask(&scores, self.dtype())?;
+            let recent =
+                self.positions(0.into(), *keys)?.gt(oldest)?.score_mask(&scores, self.dtype(), false)?;
             given = Some(given.map_or_else(|| Ok(recent.clone()), |given| given + &recent)?);
         }
         // One query at the last position has no future.
@@ -267,7 +273,7 @@ impl Tensor {
     }
 
     /// This mask as an additive one with as many axes as `scores`.
-    fn score_mask(&self, scores: &Shape, dtype: DType) -> Result<Self> {
+    fn score_mask(&self, scores: &Shape, dtype: DType, is_additive: bool) -> Result<Self> {
         let shape = self.shape();
         let misfit = || {
             let is_of_keys = matches!(scores[..], [batch, _, _, keys] if shape.is(&[batch, keys].into()));
@@ -287,7 +293,8 @@ impl Tensor {
                 "give it axes of size 1 after the first, until it has as many as the scores",
             )?;
         }
-        self.additive_mask(false, dtype)?.reshaped_if_needed(shape.spliced(0..0, vec![1.into(); missing]))
+        let additive = if is_additive { self.to_dtype(dtype) } else { self.additive_mask(false, dtype) };
+        additive?.reshaped_if_needed(shape.spliced(0..0, vec![1.into(); missing]))
     }
 
     /// Broadcasts all but the last two axes to `batch`.

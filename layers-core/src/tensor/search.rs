@@ -73,9 +73,11 @@ impl Tensor {
         let numbers = self.to_dtype(DType::I64)?;
         let weights = match weights {
             None => numbers.new_full([0; 0], 1.0)?.expand(self.shape())?,
-            // As in PyTorch, only `f32` stays what it is.
+            // As in PyTorch, only `f32` stays what it is, where the device has `f64`.
             Some(weights) => {
-                weights.to_dtype(if weights.dtype() == DType::F32 { DType::F32 } else { DType::F64 })?
+                let is_single =
+                    weights.dtype() == DType::F32 || weights.device().require(DType::F64).is_err();
+                weights.to_dtype(if is_single { DType::F32 } else { DType::F64 })?
             }
         };
         let misfit = || err!(Shape, NAME => "expects a weight for each of {}, but they are {}", self.0.shape, weights.0.shape);

@@ -53,7 +53,7 @@ pub(in crate::device) fn unary(input: &Raw, op: Unary) -> Raw {
         Unary::Sigmoid => B::sigmoid(x),
         Unary::Relu if dtype.is_float() => B::relu(x),
         Unary::Relu => B::int_clamp_min(x, Scalar::Int(0)),
-        Unary::Gelu => B::gelu(x),
+        Unary::Gelu => widened(functions::gelu),
     };
     input.made(tensor, dtype, input.sizes())
 }

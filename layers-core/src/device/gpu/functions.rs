@@ -2,7 +2,7 @@
 //!
 //! Vulkan bounds their absolute error only, and that of the sine only within one turn.
 
-use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_2, LOG2_E, TAU};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, LOG2_E, TAU};
 
 use super::burn::*;
 use crate::device::{Binary, Comparison, DType, Raw, Unary};
@@ -22,6 +22,14 @@ pub(super) fn tanh(x: &Raw) -> Raw {
 
 pub(super) fn erf(x: &Raw) -> Raw {
     corrected(x, B::float_erf(x.burn()), || odd_series(x, &[1., -3., 10.].map(|it| it / FRAC_2_SQRT_PI)))
+}
+
+/// Halving first keeps the largest floats finite.
+pub(super) fn gelu(x: &Raw) -> Raw {
+    let twice_the_share = x
+        .similar(B::float_erf(x.binary_scalar(Binary::Mul, FRAC_1_SQRT_2).burn()))
+        .binary_scalar(Binary::Add, 1.0);
+    x.binary_scalar(Binary::Mul, 0.5).binary(Binary::Mul, &twice_the_share)
 }
 
 pub(super) fn atan(x: &Raw) -> Raw {

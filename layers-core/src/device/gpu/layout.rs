@@ -37,6 +37,10 @@ pub(in crate::device) fn slice(x: &Raw, axis: usize, start: usize, length: usize
     x.similar(by_kind!(x.dtype, float_slice, int_slice, bool_slice, (x.burn(), &slices)))
 }
 
+pub(in crate::device) fn flip(x: &Raw, axes: &[usize]) -> Raw {
+    x.made(by_kind!(x.dtype, float_flip, int_flip, bool_flip, (x.burn(), axes)), x.dtype, x.sizes())
+}
+
 pub(in crate::device) fn cat(first: &Raw, rest: &[&Raw], axis: usize) -> Raw {
     let parts = [first].iter().chain(rest).map(|part| part.burn()).collect();
     first.similar(by_kind!(first.dtype, float_cat, int_cat, bool_cat, (parts, axis)))

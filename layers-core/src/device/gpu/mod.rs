@@ -23,7 +23,7 @@ pub(super) use conv::{conv, conv_transpose};
 pub(super) use devices::{holds, is_software, largest_buffer, open};
 pub(super) use elementwise::{binary, cast, choose, compare, unary};
 pub(super) use index::{gather, scatter, select, select_add};
-pub(super) use layout::{cat, expand, permute, reshape, slice};
+pub(super) use layout::{cat, expand, flip, permute, reshape, slice};
 pub(super) use linear::matmul;
 pub(super) use memory::{Memory, compute_on, download, full, stored_as, upload};
 pub(crate) use pool::pool;

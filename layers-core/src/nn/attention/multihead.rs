@@ -278,6 +278,7 @@ impl MultiheadAttention {
         let ([batch, heads, count, width], length) = (queries.dims()?, keys.dim(2)?);
         let mut masks = masked.additive_masks([batch, heads, count, length])?;
         let mut options = AttentionOptions::new().dropout(&self.dropout);
+        options.scoring.is_mask_checked = true;
         let extras = self.extra_positions(queries, [batch, heads, 1.into(), width])?;
         match self.is_causal {
             true if extras.is_empty() => options.scoring.causal_from = Some(first_query),

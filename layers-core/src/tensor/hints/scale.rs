@@ -2,7 +2,7 @@
 //!
 //! A loss computes a number from any of them, and the model even learns a little from the wrong one.
 
-use crate::device::{Binary, Device, Reduce, Unary};
+use crate::device::{Binary, Reduce, Unary};
 use crate::error::{Result, bail, ensure};
 use crate::tensor::{Op, Tensor};
 
@@ -131,12 +131,7 @@ impl Tensor {
 
     /// Fails if these targets are whole numbers other than 0 and 1 where their `losses` count, as a mask of 0 and 255 is.
     pub(crate) fn expect_binary(&self, name: &'static str, losses: &Self) -> Result<()> {
-        // Reading them would wait for a GPU.
-        if self.is_symbolic()
-            || losses.is_symbolic()
-            || self.device() != Device::Cpu
-            || self.element_count() == 0
-        {
+        if self.is_symbolic() || losses.is_symbolic() || self.element_count() == 0 {
             return Ok(());
         }
         let targets = self.bare();
