@@ -37,7 +37,15 @@ fn ranks_that_differ_are_refused() -> Result<()> {
             (2, 1) => Err(Error::other("damaged")),
             _ => Ok((Tensor::ones([2, 4])?, Tensor::arange(2)?)),
         };
-        refused(plain(8, 0), from_fn(40, batch).drop_failed(), 0.1, 1, "dropped 0 samples on rank 0, but 1");
+        refused(
+            plain(8, 0),
+            from_fn(40, batch).drop_failed().take(99),
+            0.1,
+            1,
+            "dropped 0 samples on rank 0, but 1",
+        );
+        let error = world.evaluate(&mut plain(8, 0), &from_fn(40, batch).drop_failed(), score).unwrap_err();
+        assert!(error.to_string().contains("dropped 0 samples"), "{error}");
 
         let mut model = plain(8, 0);
         let trainer = Trainer::new(&mut model, Sgd::new(0.1), data(), score).on_step(|run| {

@@ -314,7 +314,7 @@ fn a_stream_in_random_order_is_dealt_out_once() -> Result<()> {
             seen.extend(x.to_dtype(DType::I64)?.to_vec::<i64>()?);
             model.call(x)?.mean(..)
         });
-        trainer.epochs(2).distributed(world).fit()?;
+        trainer.epochs(2).on_epoch(|run| world.broadcast(run.model())).distributed(world).fit()?;
         let mut all = world.all_gather(&seen)?.concat();
         all.sort_unstable();
         assert_eq!(all, Vec::from_iter((0..200).map(|it| it / 2)));
@@ -334,14 +334,21 @@ fn average_adds_up_sums_and_takes_each_buffer_from_a_rank_that_changed_it() -> R
             world.average(model, &mut gradients, 6)?;
             gradients["bias"].item::<f32>()
         };
-        assert_eq!(of_bias(&model, model.value_and_grad(|it| sum(it)? + (sum(it)? * 0.25)?)?.1)?, -30.0);
+        assert_eq!(of_bias(&model, model.value_and_grad(|it| sum(it)? + sum(it)?)?.1)?, -48.0);
+        let mean_and_penalty = |it: &Linear| {
+            let penalty =
+                MseLoss::new().reduction("sum").call(&(it.weight().tensor()?, Tensor::ones([1, 1])?))?;
+            mse_loss(&it.call(&x)?, &x)? + (penalty * 0.5)?
+        };
+        assert_near(&[of_bias(&model, model.value_and_grad(mean_and_penalty)?.1)?.into()], &[-2.0], 1e-6);
+        assert_eq!(of_bias(&model, model.value_and_grad(|it| sum(it)? / 2)?.1)?, -6.0);
         let mut scaler = GradScaler::new();
         let mut scaled = model.value_and_grad(|it| scaler.scale(&sum(it)?))?.1;
         scaler.unscale(&mut scaled)?;
         assert_eq!(of_bias(&model, scaled)?, -24.0);
         let penalised = |it: &Linear| sum(it)? + it.weight().tensor()?.square()?.sum(..)?;
         let error = of_bias(&model, model.value_and_grad(penalised)?.1).unwrap_err();
-        assert!(error.to_string().contains("divide it by `count`"), "{error}");
+        assert!(error.to_string().contains("all of it by `count`"), "{error}");
         assert_eq!(of_bias(&model, model.value_and_grad(|it| penalised(it)? / 6)?.1)?, -2.0);
 
         seed(world.rank() as u64);

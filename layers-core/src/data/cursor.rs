@@ -81,12 +81,10 @@ impl<T> Cursor<T> {
         Some(item)
     }
 
-    /// How many samples a drained epoch has dropped, if every reading comes to that number.
+    /// That of [`Plan::drop_count`], for the open epoch.
     #[cfg(feature = "mpi")]
-    pub(crate) fn dropped_in_all(&self) -> Option<usize> {
-        let state = self.state();
-        let plan = &state.open.as_ref()?.plan;
-        (!plan.is(super::plan::Fact::CutShort)).then(|| plan.dropped.total())
+    pub(crate) fn drop_count(&self) -> usize {
+        self.state().open.as_ref().map_or(0, |open| open.plan.drop_count()())
     }
 
     pub(super) fn drained(&self) -> bool {

@@ -100,7 +100,7 @@ impl DataMark {
     #[cfg(feature = "mpi")]
     pub(crate) fn cursor<T>(&self) -> super::Cursor<T> {
         let cursor = super::Cursor::default();
-        cursor.state().seed = self.seed.map(tensor::DatasetSeed::of);
+        cursor.state().seed = self.seed.map(tensor::DatasetSeed::pinned);
         cursor
     }
 

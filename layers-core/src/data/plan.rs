@@ -44,8 +44,8 @@ pub(super) enum Fact {
     UnseenData,
     /// A `transform` changes the images at random.
     Augmented,
-    /// A stream is left before its end, so workers may have read on.
-    CutShort,
+    /// Workers read a filtered stream ahead, by as much as they have time for.
+    SiftedAhead,
     /// Each item is a list of samples, which nothing has stacked.
     Listed,
     /// It stays the last, as it gives their number.
@@ -113,6 +113,13 @@ impl Plan {
     pub(super) fn of_source(recipe: String, source_size: Option<usize>) -> Self {
         let plan = Self { recipe, source_size, sources: vec![Source::default()], ..Self::default() };
         plan.with(Fact::UnseenData, "the source")
+    }
+
+    /// Tells how many samples have been dropped, or 0 if that depends on timing.
+    #[cfg(feature = "mpi")]
+    pub(super) fn drop_count(&self) -> impl Fn() -> usize + use<> {
+        let dropped = Some(self.dropped.clone()).filter(|_| !self.is(Fact::SiftedAhead));
+        move || dropped.as_ref().map_or(0, |it| it.total())
     }
 
     pub(super) fn cause(&self, fact: Fact) -> Option<&'static str> {

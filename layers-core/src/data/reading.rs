@@ -104,7 +104,7 @@ pub trait ReadDataset: Dataset {
         position.require_plan(&samples.plan)?;
         let open = epoch.map(|_| OpenEpoch::new(samples, pos)).transpose()?;
         let mut state = self.cursor().state();
-        let seed = epoch.map(|_| if state.seed.is_none() { seed.take() } else { seed });
+        let seed = epoch.map(|_| state.seed.map_or_else(|| seed.take(), |old| seed.succeeding(old)));
         *state = State { epoch, pos, open, seed, is_restored: epoch.is_some() };
         Ok(())
     }

@@ -88,6 +88,11 @@ impl<T: Send + 'static> Samples<T> {
         Ok(())
     }
 
+    #[cfg(feature = "mpi")]
+    pub(crate) fn drop_count(&self) -> impl Fn() -> usize + use<T> {
+        self.plan.drop_count()
+    }
+
     pub(crate) fn batching(&self) -> Batching {
         self.plan.batching
     }

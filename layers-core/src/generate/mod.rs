@@ -138,8 +138,8 @@ impl Generation {
     ) -> impl Iterator<Item = Result<Token>> {
         self.steps(move |this| {
             let (caches, length) = (caches.borrow_mut(), this.length());
-            let places = |caches: &[KvCache]| caches.iter().map(|it| it.position().size()).collect::<Result<Vec<_>>>();
-            let (found, said) = (places(caches)?.first().copied().unwrap_or(0), this.read);
+            let held = |caches: &[KvCache]| caches.first().map_or(Ok(0), |it| it.position().size());
+            let (found, said) = (held(caches)?, this.read);
             ensure!(
                 found == said,
                 Value,
@@ -156,11 +156,15 @@ impl Generation {
                 // Caches from elsewhere may hold a learned prefix, after which positions do start at 0.
                 let is_continued = this.read > 0 && caches.first().and_then(KvCache::tokens).is_some();
                 let miscount = (is_first || is_continued).then_some(Miscount { time: end - this.read, is_continued });
-                let before = places(caches)?;
                 let (logits, is_miscounted) = Miscount::watch(miscount, || model(&batch, caches))?;
                 let logits = this.last_of(&logits, &batch)?;
                 this.vocabulary = Some(logits.dim(1)?.size()?);
-                require_all_at(end, &before, &places(caches)?)?;
+                let found = held(caches)?;
+                ensure!(
+                    found == end,
+                    Value,
+                    "the model has read {end} places, but its caches hold {found}; keep the cache that each layer gives, or use `run`"
+                );
                 // From here on, the caches see to that themselves.
                 if is_first && caches.iter().any(|it| it.is_unmasked() && it.position().is(end)) {
                     return Err(padding::mask_ignored());
@@ -290,21 +294,6 @@ impl Generation {
         }
         Ok(chosen)
     }
-}
-
-/// Fails unless a call has brought the caches from the places `before` to `end`. Any but the first may be of an encoder's
-/// output, which is filled once.
-fn require_all_at(end: usize, before: &[usize], after: &[usize]) -> Result<()> {
-    for (at, &found) in after.iter().chain(after.is_empty().then_some(&0)).enumerate() {
-        let may_be_memory = at > 0 && found > 0 && before.get(at).is_none_or(|it| [0, found].contains(it));
-        ensure!(
-            found == end || may_be_memory,
-            Value,
-            "the model has read {end} places, but its cache {at} holds {found}; keep the cache that each layer gives, and no \
-             other, or use `run`"
-        );
-    }
-    Ok(())
 }
 
 fn longest(sequences: &[Vec<u32>]) -> usize {

@@ -45,8 +45,6 @@ struct Shared {
     state: State,
     /// Whether `freeze` reached it.
     is_frozen: bool,
-    /// When `train` or `eval` last reached it, on the clock of the ids, or 0.
-    chosen_at: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,9 +124,10 @@ impl Mode {
 
     /// The mode of a file's cell.
     pub(super) fn loaded(training: bool) -> Self {
-        let mode = Self::default();
-        mode.set(if training { State::Loaded } else { State::Evaluation });
-        mode
+        Self::new(
+            fresh_id(),
+            Shared { state: if training { State::Loaded } else { State::Evaluation }, is_frozen: false },
+        )
     }
 
     fn new(id: u64, shared: Shared) -> Self {
@@ -145,14 +144,6 @@ impl Mode {
 
     pub(crate) fn set(&self, state: State) {
         self.shared.lock().state = state;
-    }
-
-    pub(super) fn chosen_at(&self) -> u64 {
-        self.shared.lock().chosen_at
-    }
-
-    pub(super) fn set_chosen_at(&self, time: u64) {
-        self.shared.lock().chosen_at = time;
     }
 
     pub(super) fn is_frozen(&self) -> bool {
@@ -174,7 +165,7 @@ impl Mode {
 
 impl Default for Mode {
     fn default() -> Self {
-        Self::new(fresh_id(), Shared { state: State::New, is_frozen: false, chosen_at: 0 })
+        Self::new(fresh_id(), Shared { state: State::New, is_frozen: false })
     }
 }
 

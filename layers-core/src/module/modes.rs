@@ -10,7 +10,6 @@ use super::path::with_parents;
 use super::reach;
 use super::walk::{children, each, walk, weights};
 use crate::error::{Result, ensure, err};
-use crate::tensor::fresh_id;
 
 /// A parameter has a mode too, so that a model with no other still knows which it was put in.
 pub(super) fn mode_in<'a>(view: &View<'a>) -> Option<&'a Mode> {
@@ -26,11 +25,7 @@ fn each_mode<'a>(root: &'a dyn Field, mut visit: impl FnMut(&'a Mode)) {
 }
 
 pub(super) fn set_training(root: &dyn Field, training: bool) {
-    let now = fresh_id();
-    each_mode(root, |mode| {
-        mode.set(State::of(training));
-        mode.set_chosen_at(now);
-    });
+    each_mode(root, |mode| mode.set(State::of(training)));
 }
 
 pub(crate) fn is_training(root: &dyn Field) -> bool {
@@ -105,25 +100,10 @@ pub(crate) fn settle(root: &dyn Field) -> Snapshot {
     Snapshot(unsettled)
 }
 
-/// Puts a model in training for a run, but for the parts in evaluation that are frozen or were singled out for that.
+/// Puts a model in training for a run, but for the parts that are both frozen and in evaluation.
 pub(crate) fn begin_training(root: &dyn Field) {
-    /// As the time of a choice, this has the next run honour it too.
-    const STANDING: u64 = u64::MAX;
-    // An `eval()` that followed a `train()` of all the rest is meant for training. Any other may be left from a prediction.
-    let mut rest_since = None;
-    each_mode(root, |mode| match mode.state() {
-        State::Evaluation => {}
-        State::Training if mode.chosen_at() > 0 => rest_since = rest_since.max(Some(mode.chosen_at())),
-        _ => rest_since = Some(STANDING - 1),
-    });
     let resting = Resting::of(root);
-    each_mode(root, |mode| {
-        if mode.state() == State::Evaluation && rest_since.is_some_and(|it| mode.chosen_at() > it) {
-            mode.set_chosen_at(STANDING);
-        } else {
-            mode.set(State::of(!resting.0.contains(&mode.id())));
-        }
-    });
+    each_mode(root, |mode| mode.set(State::of(!resting.0.contains(&mode.id()))));
 }
 
 /// Puts a model in evaluation at the end of a run, such that the next run still tells which parts the user put there.
@@ -211,7 +191,7 @@ pub(crate) fn in_evaluation<T>(root: &dyn Field, run: impl FnOnce() -> T) -> T {
         }
     }
     let _restore = Restore(Snapshot::of(root));
-    each_mode(root, |mode| mode.set(State::Evaluation));
+    set_training(root, false);
     run()
 }
 

@@ -3,6 +3,8 @@
 use super::positive;
 use crate::error::{Error, Result, did_you_mean, ensure, err};
 use crate::module::{Gradient, Gradients};
+#[cfg(feature = "mpi")]
+use crate::tensor::Summing;
 use crate::tensor::Tensor;
 
 #[located]
@@ -50,7 +52,7 @@ impl Gradients {
     pub fn scale(&mut self, factor: f64) -> Result<()> {
         ensure!(factor.is_finite(), Value, "gradients cannot be scaled by {factor}");
         #[cfg(feature = "mpi")]
-        if self.is_of_sum() {
+        if self.summing() != Summing::Other {
             self.formula = None;
         }
         self.multiply(factor)
@@ -60,10 +62,9 @@ impl Gradients {
         if factor == 1.0 { Ok(()) } else { self.change(|gradient| gradient * factor) }
     }
 
-    /// Whether the loss is known to grow with the number of samples.
     #[cfg(feature = "mpi")]
-    pub(crate) fn is_of_sum(&self) -> bool {
-        self.formula.as_ref().is_some_and(|it| it.degree == 1.0)
+    pub(crate) fn summing(&self) -> Summing {
+        self.formula.as_ref().map_or(Summing::Other, |it| it.summing())
     }
 
     /// `what` depends on their true size.
@@ -99,8 +100,8 @@ impl Gradients {
         }
         #[cfg(feature = "mpi")]
         {
-            self.formula =
-                other.formula.clone().filter(|_| self.is_empty() || (self.is_of_sum() && other.is_of_sum()));
+            let are_sums = self.summing() == other.summing() && self.summing() != Summing::Other;
+            self.formula = other.formula.clone().filter(|_| self.is_empty() || are_sums);
         }
         if !other.is_empty() {
             self.loss_scale = other.loss_scale;

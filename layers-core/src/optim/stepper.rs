@@ -110,14 +110,6 @@ impl Stepper {
 
     pub(super) fn set_lr(&mut self, lr: f64) -> Result<()> {
         let (before, old_base) = (self.progress.clone(), self.base_rule().lr);
-        let has_own_rates = self.settings.groups.iter().any(|group| group.lr.is_some());
-        let began_at_zero = self.settings.rule.lr == 0.0;
-        ensure!(
-            !(has_own_rates && began_at_zero && lr == 0.0),
-            Value,
-            "`set_lr` scales the groups' rates as it does the optimizer's, but that began as 0; give \
-             `new` the rate to scale, and the other parameters a group with a rate of 0, or `freeze` them"
-        );
         // With a plateau's reductions undone, every schedule's rate is a straight line in the base rate.
         self.progress.plateau.undo_reductions();
         let mut base = lr;
@@ -149,12 +141,9 @@ impl Stepper {
                  `set_lr(optimizer.lr() * factor)`, by a factor of at most 1"
             );
         }
-        self.progress.group_scale = match began_at_zero {
-            // The ratios are then those at the first rate above 0.
-            true => Some(before.group_scale.unwrap_or(1.0) * base / old_base),
-            false => Some(base / self.settings.rule.lr),
-        }
-        .filter(|it| has_own_rates && it.is_finite());
+        let has_own_rates = self.settings.groups.iter().any(|group| group.lr.is_some());
+        self.progress.group_scale =
+            Some(base / self.settings.rule.lr).filter(|it| has_own_rates && it.is_finite());
         self.progress.lr = Some(base);
         self.progress.life.iter_mut().for_each(|life| life.peak = 0.0);
         self.unreported.iter_mut().for_each(Plateau::undo_reductions);

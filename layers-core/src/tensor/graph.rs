@@ -102,6 +102,12 @@ impl Graph {
         });
     }
 
+    /// Whether `size` is a number of elements that were picked by their values, which may well be 0.
+    pub(super) fn has_counted(size: Dim) -> bool {
+        let is_count = |it: &Node| matches!(it.op, Op::Counted(_)) && it.output.numel().is(size);
+        GRAPH.with(|graph| graph.iter().flat_map(|it| &it.nodes).any(is_count))
+    }
+
     /// Fails unless a plan or an exported graph can stand for the call.
     pub(crate) fn require_complete(&self) -> Result<()> {
         self.hidden_step.map_or(Ok(()), |(kind, reason)| Err(Error::new(kind, reason)))

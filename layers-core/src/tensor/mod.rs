@@ -80,6 +80,8 @@ pub use custom::Operation;
 pub use derivatives::{grad, hessian, jacobian, jvp, vjp};
 pub(crate) use elementwise::float_for;
 pub(crate) use extend::Fill;
+#[cfg(feature = "mpi")]
+pub(crate) use formula::Summing;
 pub(crate) use formula::{
     Formula, GUARDED_COUNT, Step, TermKind, follows_length, in_cell, is_percent, may_hold_length, scoring,
     times_nothing_was_found,

@@ -110,6 +110,17 @@ impl DatasetSeed {
         Self { value, taken_at: SEEDINGS.load(Ordering::Relaxed) }
     }
 
+    /// One that no seeding of the thread replaces, as ranks must go on sharing it.
+    #[cfg(feature = "mpi")]
+    pub(crate) fn pinned(value: u64) -> Self {
+        Self { value, taken_at: u64::MAX }
+    }
+
+    /// This in the place of `old`, and pinned if that is.
+    pub(crate) fn succeeding(self, old: Self) -> Self {
+        Self { taken_at: self.taken_at.max(old.taken_at), ..self }
+    }
+
     /// Makes the next dataset get another.
     pub(crate) fn take(self) -> Self {
         THREAD_STREAM.with(|it| it.datasets = it.datasets.wrapping_add(1));

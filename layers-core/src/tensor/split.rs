@@ -3,7 +3,7 @@
 use std::ops::{Bound, RangeBounds};
 
 use super::rule::require;
-use super::{Tensor, check_memory};
+use super::{Graph, Tensor, check_memory};
 use crate::device::DType;
 use crate::error::{Result, ensure, err};
 use crate::shape::{Condition, Dim, Shape};
@@ -55,7 +55,8 @@ impl Tensor {
         let (start, mut length) = part_of(self.0.shape[axis])?;
         // The first or the last position, as in `x[:, -1:]`, is there to be broadcast, which only a known size of 1 is.
         let is_one_of = |size: usize| part_of(size.into()).map(|it| it.1.is(1));
-        if length.get_static().is_none() && is_one_of(1)? && is_one_of(LIMIT / 2)? {
+        let is_open = length.get_static().is_none() && !Graph::has_counted(self.0.shape[axis]);
+        if is_open && is_one_of(1)? && is_one_of(LIMIT / 2)? {
             require(
                 Condition::at_least(self.0.shape[axis], 1),
                 || err!(Shape, "slice" => "finds its axis empty"),

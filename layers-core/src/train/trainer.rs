@@ -255,8 +255,8 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
 
     /// Checks the options, trains, and leaves the model in evaluation mode.
     ///
-    /// The model is put in training mode first, but for a part in evaluation that is frozen, or whose own `eval()` followed the
-    /// model's `train()`, as for a batch norm that is to keep its statistics. A loss or a weight that is not finite is an error, and is never saved.
+    /// The model is put in training mode first, but for a frozen part that is in evaluation. A loss or a
+    /// weight that is not finite is an error, and is never saved.
     ///
     /// Before the first step the trainer checks its options, the schedule's length, and that the validation data's
     /// classes and columns are the training data's. With a folder, it saves before the first validation, so a mistake

@@ -357,6 +357,11 @@ fn the_first_or_last_position_of_an_unknown_size_is_broadcast() -> Result<()> {
         plan.call(&Tensor::from_vec(vec![2_f32, 3.0, 5.0], [1, 3])?)?.to_vec::<f32>()?,
         [-6.0, -4.0, 0.0]
     );
+    let first_if_any = Lambda::new(|x: &Tensor| x.masked_select(&x.gt(0)?)?.slice(0, ..1));
+    assert_eq!(
+        first_if_any.compile(&Tensor::symbolic(shape!["n"]))?.call(&Tensor::zeros([3])?)?.sizes()?,
+        [0]
+    );
     Ok(())
 }
 

@@ -436,24 +436,3 @@ fn a_batch_norm_whose_parameters_all_train_uses_the_batch() -> Result<()> {
     assert!(norm.call(&x)?.mean(..)?.item::<f32>()? > 50.0);
     Ok(())
 }
-
-#[test]
-fn runs_keep_a_part_in_evaluation_that_was_put_there_after_train() -> Result<()> {
-    let modes_in_a_run = |model: &mut Sequential| {
-        let mut modes = [false; 2];
-        let trainer = Trainer::new(model, Sgd::new(0.1), batches(4, 4), score).quiet(true).on_step(|run| {
-            modes = [1, 3].map(|index| run.model()[index].is_training());
-            Ok(())
-        });
-        trainer.fit().map(|_| modes)
-    };
-    let mut model = net(0);
-    model.train();
-    model.get_mut(1)?.eval();
-    assert_eq!([modes_in_a_run(&mut model)?, modes_in_a_run(&mut model)?], [[false, true]; 2]);
-    // As for Monte Carlo dropout.
-    model.eval();
-    model.get_mut(3)?.train();
-    assert_eq!(modes_in_a_run(&mut model)?, [true, true]);
-    Ok(())
-}

@@ -250,17 +250,3 @@ fn a_filter_or_a_callback_does_not_hide_a_schedule_in_epochs() {
         .on_step(|_| Ok(()));
     assert_fails(logged.epochs(20).quiet(true).fit(), &["`step_size` is 7", "make it 112"]);
 }
-
-#[test]
-fn set_lr_scales_the_groups_of_an_optimizer_that_began_at_zero() -> Result<()> {
-    let (mut model, mut optimizer) =
-        (Linear::new(1, 1), Sgd::new(0.0).group(ParamGroup::new("bias").lr(1.0)));
-    assert_fails(optimizer.set_lr(optimizer.lr() * 0.5), &["began as 0"]);
-    optimizer.set_lr(0.5)?;
-    optimizer.set_lr(0.125)?;
-    let x = Tensor::zeros([1])?;
-    let before = model.call(&x)?;
-    optimizer.step_with(&mut model, |model| model.call(&x)?.sum(..))?;
-    assert!(((before - model.call(&x)?)?.item::<f32>()? - 0.25).abs() < 1e-6);
-    Ok(())
-}

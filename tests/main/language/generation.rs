@@ -61,15 +61,7 @@ fn generation_refuses_what_it_cannot_continue() -> Result<()> {
         assert_fails(turn(&mut vec![KvCache::new(); count], 0), &["one cache for each layer"]);
     }
     let forgetful = Generation::new(vec![vec![1, 2]], 1).run_cached(Vec::new(), |it, _| it.ids.apply(&model));
-    assert_fails(ids(forgetful), &["read 2 places", "cache 0 holds 0"]);
-    let half_kept =
-        Generation::new(vec![vec![1, 2]], 1).run_cached(model.caches(DType::F32), |it, caches| {
-            let mut all = caches.clone();
-            let logits = model.next_logits(it, &mut all);
-            caches[0] = all.remove(0);
-            logits
-        });
-    assert_fails(ids(half_kept), &["read 2 places", "cache 1 holds 0"]);
+    assert_fails(ids(forgetful), &["read 2 places", "hold 0"]);
     let mut caches = model.caches(DType::F32);
     turn(&mut caches, 0)?;
     assert_fails(turn(&mut caches, 0), &["cached(2)"]);

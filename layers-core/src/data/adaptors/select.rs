@@ -53,6 +53,8 @@ fn sift<T: Send + 'static, U: Send + 'static>(
     verdict: fn(Result<T>) -> Verdict<U>,
 ) -> Samples<U> {
     let dropped = plan.dropped.clone();
+    let is_ahead = plan.is(Fact::Sifted) && plan.schedule.workers.max(plan.schedule.ahead) > 0;
+    plan = plan.with_if(is_ahead, Fact::SiftedAhead, adaptor);
     let results = workers::run(access.into_tasks(), plan.schedule).take_while(|_| !is_abandoned());
     let mut results = results.fuse();
     // By class, where that is known: whether any was kept, and the number and the first of the failures.
@@ -110,7 +112,6 @@ pub(in crate::data) fn take<D: Dataset + 'static>(input: D, count: usize) -> Pip
             }
             Access::Stream(size, tasks) => {
                 let size = size.map(|size| size.min(count)).or(plan.cycling.endless.then_some(count));
-                plan = plan.with(Fact::CutShort, "take");
                 Access::Stream(size, Box::new(tasks.take(count)))
             }
         };

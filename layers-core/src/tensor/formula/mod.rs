@@ -4,12 +4,16 @@ mod after;
 mod counts;
 mod numbers;
 mod scaling;
+#[cfg(feature = "mpi")]
+mod summing;
 
 pub(crate) use counts::{in_cell, scoring, times_nothing_was_found};
 pub(super) use counts::{is_in_cell, listing};
 pub(super) use numbers::may_be_typed;
 pub(crate) use numbers::{follows_length, is_multiple, is_percent, may_hold_length};
 use serde::{Deserialize, Serialize};
+#[cfg(feature = "mpi")]
+pub(crate) use summing::Summing;
 
 use self::counts::{was_length_read, was_read};
 use super::Tensor;

@@ -131,18 +131,6 @@ impl Formula {
         }
     }
 
-    /// This before it was multiplied by `factor`, if that came last.
-    #[cfg(feature = "mpi")]
-    pub(crate) fn unscaled(mut self, factor: Option<f64>) -> Self {
-        let last = self.last_scaling().map(|(op, it)| if op == Binary::Div { it.recip() } else { it });
-        if last.zip(factor).is_some_and(|(last, factor)| (last / factor - 1.0).abs() < 1e-6) {
-            self.steps.truncate(self.steps.len() - 2);
-            self.terms.pop();
-            self.degree = self.degree_and_addends().0;
-        }
-        self
-    }
-
     /// Whether `number` is that of the samples or the elements in this sum, or one that the closure has read.
     fn is_count(&self, number: f64) -> bool {
         self.counts.iter().any(|&it| (number / it as f64 - 1.0).abs() < 1e-6) || was_read(number)

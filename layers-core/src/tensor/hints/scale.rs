@@ -2,7 +2,7 @@
 //!
 //! A loss computes a number from any of them, and the model even learns a little from the wrong one.
 
-use crate::device::{Binary, Reduce, Unary};
+use crate::device::{Binary, DType, Device, Reduce, Unary};
 use crate::error::{Result, bail, ensure};
 use crate::tensor::{Op, Tensor};
 
@@ -135,7 +135,9 @@ impl Tensor {
             return Ok(());
         }
         let targets = self.bare();
-        if targets.min(..)?.item::<f64>()? > -1.0 && targets.max(..)?.item::<f64>()? < 2.0 {
+        // One reading, since each waits for a GPU.
+        let ends = Self::stack(&[targets.min(..)?, targets.max(..)?], 0)?.to_device(Device::Cpu)?;
+        if ends.to_dtype(DType::F64)?.to_vec::<f64>()?.iter().all(|&it| it > -1.0 && it < 2.0) {
             return Ok(());
         }
         let counted = targets.masked_fill(&losses.bare().eq(0)?, 0)?;

@@ -3,7 +3,7 @@
 use super::{Terms, World};
 use crate::error::{Result, ensure};
 use crate::module::{Gradients, Module};
-use crate::tensor::{Formula, Step, TermKind};
+use crate::tensor::Summing;
 use crate::train::scores::tallies;
 use crate::train::tally::Tally;
 
@@ -13,8 +13,9 @@ const CALL: &str = "average";
 impl World {
     /// Turns `gradients`, a mean over this rank's `count` samples, into the mean over all ranks' samples. Where
     /// the loss is `cross_entropy` or `nll_loss`, its own divisor takes the place of `count`: the labels that are not
-    /// ignored, or their class weights. With `reduction("sum")` built-in losses give the sum over all ranks, and beside a penalty or a term
-    /// of your own they are an error. Any other loss is taken for a mean, so divide a sum, or `scale` its gradients, by `count` first.
+    /// ignored, or their class weights. With `reduction("sum")` built-in losses, alone or added to each other, give the sum over all
+    /// ranks. To add another term to one is an error. Any other loss, such as a sum with a factor, is taken for a mean, so divide
+    /// it, or `scale` its gradients, by `count` first.
     ///
     /// A rank that has no batch passes `Gradients::default()` and 0. A parameter that only some ranks used gets
     /// a gradient on all. Buffers that are not frozen, such as batch norm's statistics, take the values of the
@@ -24,10 +25,10 @@ impl World {
         *gradients = self.together(CALL, || {
             self.require_undrifted(CALL, model)?;
             ensure!(
-                self.size() == 1 || !gradients.is_of_sum() || gradients.formula.as_ref().is_some_and(is_only_sums),
+                self.size() == 1 || gradients.summing() != Summing::Mixed,
                 Gradient,
-                "the loss is a sum with a factor or another term, which leaves open whether the ranks' gradients add up; \
-                 divide it by `count`, so that `average` gets a mean"
+                "the loss adds a sum to another kind of term, which leaves open whether the ranks' gradients add up; divide \
+                 all of it by `count`, so that `average` gets a mean"
             );
             let own = tallies(gradients.formula.as_slice(), count)?.pop().filter(Tally::is_mean);
             let own = if count == 0 { Some(Tally::default()) } else { own };
@@ -38,7 +39,7 @@ impl World {
             let by_count = || ranks.iter().map(|(count, _)| *count as f64 / total).collect();
             let mut shares = known.and_then(|it| shares(it.into_iter()).ok()).unwrap_or_else(by_count);
 
-            let mut kinds = self.gather(CALL, &(count > 0).then_some((gradients.is_of_sum(), gradients.loss_scale)))?;
+            let mut kinds = self.gather(CALL, &(count > 0).then_some((gradients.summing() == Summing::Sums, gradients.loss_scale)))?;
             kinds.retain(Option::is_some);
             let (is_of_sum, loss_scale) = kinds[0].unwrap_or_default();
             ensure!(
@@ -56,14 +57,6 @@ impl World {
         })?;
         Ok(())
     }
-}
-
-/// A factor on the whole may be meant to undo an average, and a penalty would count once for each rank.
-fn is_only_sums(loss: &Formula) -> bool {
-    let is_other =
-        |it: &Step| matches!(it, Step::Term { kind: TermKind::OfWeights | TermKind::Averaged, .. });
-    matches!(loss.steps.last(), Some(Step::Term { .. } | Step::Add | Step::Sub))
-        && !loss.steps.iter().any(is_other)
 }
 
 /// What to multiply each rank's gradients by, given its loss, for those of one batch.

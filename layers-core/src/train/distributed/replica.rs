@@ -104,14 +104,16 @@ impl World {
         model: &dyn Module,
     ) -> Result<()> {
         let buffers = live_buffers(model)?;
-        if buffers.is_empty() {
-            return Ok(());
-        }
         let is_changed = |it: &Weight<'_>| self.shared.borrow().get(&it.slot.id()) != Some(&it.slot.writes());
         let changed = self.gather(call, &Vec::from_iter(buffers.iter().map(is_changed)))?;
+        ensure!(
+            changed.iter().all(|it| it.len() == buffers.len()),
+            Value,
+            "buffers are frozen on only some ranks; freeze the same parts on each"
+        );
         let mut by_root = BTreeMap::<usize, Vec<_>>::new();
         for (at, buffer) in buffers.into_iter().enumerate() {
-            let is_changed_on = |rank: usize| changed[rank].get(at) == Some(&true);
+            let is_changed_on = |rank: usize| changed[rank][at];
             let root = (0..self.size()).min_by_key(|&rank| (!count(rank), !is_changed_on(rank)));
             by_root.entry(root.unwrap_or(0)).or_default().push(buffer);
         }

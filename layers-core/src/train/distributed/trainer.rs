@@ -94,20 +94,11 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
             .collect())
     }
 
-    /// At the end of an epoch, for which each rank has gone through all of a filtered stream.
+    /// At the end of an epoch.
     pub(in crate::train) fn require_same_dropped(&self) -> Result<()> {
-        let Some(world) = self.world else { return Ok(()) };
-        let dropped = world.gather("fit", &self.batches.cursor().dropped_in_all().unwrap_or(0))?;
-        if let Some(rank) = dropped.iter().position(|it| *it != dropped[0]) {
-            bail!(
-                Data,
-                "the training data dropped {} samples on rank 0, but {} on rank {rank}, so the ranks dealt from different \
-                 batches; give each the same files and filters",
-                dropped[0],
-                dropped[rank]
-            );
-        }
-        Ok(())
+        self.world
+            .iter()
+            .try_for_each(|it| it.require_same_dropped("fit", self.batches.cursor().drop_count()))
     }
 
     pub(in crate::train) fn require_same_parameters(&self) -> Result<()> {

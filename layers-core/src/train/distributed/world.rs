@@ -169,8 +169,25 @@ impl World {
         batches: Samples<B>,
         score: &mut dyn FnMut(&M, &B) -> Result<Means>,
     ) -> Result<Means> {
+        let dropped = batches.drop_count();
         let own = score_each(model, batches.shard(self.size(), self.rank())?, score)?;
+        self.require_same_dropped("evaluate", dropped())?;
         Means::of_dataset(self.gather("evaluate", &own)?.concat())
+    }
+
+    /// For when each rank has gone through all of a filtered stream, to take its share.
+    pub(super) fn require_same_dropped(&self, call: &str, dropped: usize) -> Result<()> {
+        let all = self.gather(call, &dropped)?;
+        if let Some(rank) = all.iter().position(|it| *it != all[0]) {
+            bail!(
+                Data,
+                "the data dropped {} samples on rank 0, but {} on rank {rank}, so the ranks dealt from different batches; \
+                 give each the same files and filters",
+                all[0],
+                all[rank]
+            );
+        }
+        Ok(())
     }
 
     /// Every rank's `value`, in order.
