@@ -32,6 +32,8 @@ pub(super) enum Fact {
     Timed,
     /// Their times are only the positions of rows that lie group after group.
     TimedByGroup,
+    /// A column of their file has dates that fall from row to row.
+    NewestFirst,
     /// Some have the same id.
     SharedIds,
     /// The samples are windows that share rows.
@@ -69,6 +71,8 @@ pub(super) struct Plan {
     pub(super) left_out: Option<u32>,
     /// A column that is both in a sample's input and its label.
     pub(super) label_in_input: Option<Arc<str>>,
+    /// Such a column, while these are its table's features alone (false) or its labels alone (true).
+    pub(super) label_apart: Option<(Arc<str>, bool)>,
     /// Each `normalize` that a `transform` has applied to some of the images.
     pub(super) normalizations: Vec<String>,
     pub(super) batching: Batching,

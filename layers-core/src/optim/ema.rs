@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::require;
 use crate::device::Raw;
-use crate::error::{Error, Result, ensure, err};
+use crate::error::{Error, Result, bail, ensure, err};
 use crate::module::slot::Slot;
 use crate::module::walk::{Weight, keyed_weights};
 use crate::module::{Module, OldPaths};
@@ -130,11 +130,25 @@ impl Ema {
 
     /// A [`duplicate`](Module::duplicate) of `model` with the averaged weights.
     pub fn averaged<M: Module>(&self, model: &M) -> Result<M> {
+        let tracked = self.slots(model)?.len();
         ensure!(
-            !self.slots(model)?.is_empty(),
+            tracked > 0,
             Value,
             "this `Ema` has no average of that model; `update` it with the model after each step"
         );
+        // A part of the model lacks some averages too, but has no weight that has taken their place.
+        let is_known = |slot: &Slot| {
+            self.averages.contains_key(&slot.id())
+                || self.resting.get(&slot.id()).is_some_and(|it| it.1 == slot.writes())
+        };
+        let edited = averaged_weights(model)?.into_iter().find(|it| it.slot.is_built() && !is_known(it.slot));
+        if let Some(Weight { path, .. }) = edited.filter(|_| tracked < self.averages.len()) {
+            bail!(
+                Value,
+                "`{path}` was merged or replaced since the last `update`, so its average would be lost; call `averaged` \
+                 first, and edit the model that it gives"
+            );
+        }
         self.applied(model, || Ok(model.duplicate()))
     }
 

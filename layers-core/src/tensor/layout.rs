@@ -28,7 +28,8 @@ impl Tensor {
         let shape = if self.ndims() == 0 { Shape::from([1]) } else { self.shape() };
         let (first, last) = (shape.axis("flatten", start)?, shape.axis("flatten", end)?);
         ensure!(first <= last, Shape, "flatten" => "starts at axis {start} of {shape}, which is after its end {end}");
-        self.reshaped("flatten", shape.spliced(first..last + 1, [Shape::from(&shape[first..=last]).numel()]))
+        let merged = shape.spliced(first..last + 1, [Shape::from(&shape[first..=last]).numel()]);
+        Ok(self.reshaped("flatten", merged)?.flattened_from(self, first, last))
     }
 
     /// Splits `axis` into several. One of their sizes may be `-1`, and is then worked out.

@@ -181,6 +181,19 @@ impl Tensor {
         self.with_samples(|it| it.axis = before.map(|before| before + usize::from(axis <= before)))
     }
 
+    /// For `self` as `input` with its axes from `first` to `last` merged, which sizes do not tell in a batch of one either.
+    #[must_use]
+    pub(super) fn flattened_from(self, input: &Self, first: usize, last: usize) -> Self {
+        let Some(before) = input.per_sample().filter(|it| it.length == 1).and_then(|it| it.axis) else {
+            return self;
+        };
+        let after = if before > last { before - (last - first) } else { before.min(first) };
+        let outer =
+            input.0.shape.iter().take(before).skip(after).filter_map(|it| it.get_static()).product::<usize>();
+        let outer = if before > last { 1 } else { outer } * input.per_sample().map_or(1, |it| it.outer);
+        self.with_samples(|it| (it.axis, it.outer) = (Some(after), outer))
+    }
+
     /// For a stack. That of one score in a batch of one is a loop over the samples, whose mean does not add up.
     #[must_use]
     pub(super) fn stacked(self) -> Self {

@@ -12,7 +12,7 @@ pub(super) struct PerSample {
     /// Where they lie, perhaps merged with other axes. `None` once each element is a sum over them.
     pub(super) axis: Option<usize>,
     /// The size of what that axis has merged before them, as the time is in time-major tokens.
-    outer: usize,
+    pub(super) outer: usize,
     /// The last number by which all elements were multiplied or divided, if only linear operations have followed.
     /// `(losses / n).sum(..)` is then the same as `losses.sum(..) / n`.
     pub(super) scaling: Option<(Binary, Tensor)>,
@@ -230,9 +230,14 @@ impl PerSample {
                     is_only_one || passed > outer
                 };
                 let to = (0..output.ndims()).find(holds_them).unwrap_or(0);
-                // One sample that has lost its axis is merged with the one before, as time-major tokens are.
+                // One sample that has lost its axis is merged with the one before, as time-major tokens are, unless several
+                // after it have become one, as each channel's pixels do.
                 let is_alone = size(input, axis) == self.outer;
-                to.saturating_sub(usize::from(is_alone && outer > 1 && size(output, to) > 1))
+                let is_among_later = to + 1 == output.ndims()
+                    && (axis + 1..input.ndims()).filter(|&it| size(input, it) > 1).count() > 1;
+                to.saturating_sub(usize::from(
+                    is_alone && outer > 1 && size(output, to) > 1 && !is_among_later,
+                ))
             }
             Op::Reduction(op::Reduction { axes, keepdim: false, .. }) => {
                 axis - axes.iter().filter(|&&it| it < axis).count()
@@ -241,6 +246,8 @@ impl PerSample {
             Op::ArgExtreme(op::ArgExtreme { axis: along, .. }) => axis - usize::from(*along < axis),
             Op::IndexSelect(op::IndexSelect { axis: along }) if at == 1 => along + axis,
             Op::IndexSelect(op::IndexSelect { axis: along }) if *along < axis => broadcast()?,
+            // A layer's width does not follow the batch, so these were time-major tokens after all.
+            Op::Linear(_) if self.length == 1 && at == 0 && axis > 0 && axis + 1 == input.ndims() => axis - 1,
             // The left side loses its last axis, and the right side the one before.
             Op::Matmul(_) | Op::Linear(_) if axis + 1 + at == input.ndims() => return None,
             Op::Matmul(_) => broadcast()?,

@@ -476,3 +476,15 @@ fn business_hours_have_no_gaps_in_two_weeks_or_when_the_clocks_change() -> Resul
     }
     Ok(())
 }
+
+#[test]
+fn a_category_is_known_without_its_leading_zeros() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let file = |name, text| crate::data_support::write(folder.path(), name, text);
+    let trained =
+        Csv::new(file("a.csv", "zip,y\n01234,0.5\n02345,1.5\n")).label("y").categorical(["zip"]).read()?;
+    let later =
+        Csv::new(file("b.csv", "zip\n2345\n")).with_columns(trained.columns()).allow_unseen().read()?;
+    assert_eq!(later.features().next()?.expect("it has a row").to_vec::<f32>()?, [0.0, 1.0]);
+    Ok(())
+}

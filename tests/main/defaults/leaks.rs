@@ -179,3 +179,41 @@ fn held_out_images_are_not_augmented_by_accident() -> Result<()> {
     assert_eq!(with(fixed).split(0.5, 0)?.1.size(), Some(3));
     Ok(())
 }
+
+#[test]
+fn a_label_among_the_features_is_found_in_a_zip() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = write(folder.path(), "sales.csv", "day,sold,price\n1,0.5,1\n2,1.5,2\n3,2.5,1\n");
+    let table = Csv::new(path).label("sold").features(["sold", "price"]).time("day").read()?;
+    assert_fails(table.features().zip(table.targets()?).next(), &["`sold` is both the label and a feature"]);
+    assert!(table.features().zip(table.ids()).next()?.is_some());
+    Ok(())
+}
+
+#[test]
+fn a_file_with_its_newest_row_first_is_not_forecast_backwards() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let dates: [fn(usize) -> String; 3] = [
+        |day| format!("2024-01-{day:02}"),
+        |day| format!("1/{day}/2024 9:30"),
+        |day| format!("{day}.01.2024"),
+    ];
+    for date in dates {
+        let csv = |days: Vec<usize>| {
+            let rows: String = days.into_iter().map(|day| format!("{},{day},{day}.5\n", date(day))).collect();
+            Csv::new(write(folder.path(), "days.csv", format!("date,x,y\n{rows}"))).label("y")
+        };
+        let falling = || csv((1..=20).rev().collect());
+        let rows = falling().ignore(["date"]).read()?.regression()?;
+        assert_fails(rows.clone().forecast(3, 1).next(), &["dates fall", "`Csv::time`"]);
+        assert_fails(rows.clone().split_by_time(0.2), &["dates fall"]);
+        assert_eq!(rows.folds(4, 0)?.len(), 4);
+        for csv in [falling().time("date").read()?, csv((1..=20).collect()).ignore(["date"]).read()?] {
+            assert_eq!(
+                csv.regression()?.forecast(3, 1).next()?.expect("it has windows").1.item::<f32>()?,
+                4.5
+            );
+        }
+    }
+    Ok(())
+}

@@ -296,3 +296,26 @@ fn an_average_follows_a_weight_whenever_it_is_frozen() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn an_average_is_not_lost_in_a_merge() -> Result<()> {
+    for has_lora in [true, false] {
+        let mut model = sequential![a: Linear::new(2, 2), b: Linear::new(2, 1)];
+        if has_lora {
+            model.add_lora("a", Lora::new(1))?
+        } else {
+            model.weight_norm("a")?
+        }
+        let mut ema = Ema::new(0.9);
+        Sgd::new(0.1).step_with(&mut model, |model| model.call(&Tensor::ones([2])?)?.sum(..))?;
+        ema.update(&model)?;
+        ema.averaged(model.submodule::<Linear>("b")?)?;
+        if has_lora {
+            model.merge_lora()?
+        } else {
+            model.merge_norms()?
+        }
+        assert_fails(ema.averaged(&model), &["`a.weight` was merged"]);
+    }
+    Ok(())
+}

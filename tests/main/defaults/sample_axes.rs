@@ -168,3 +168,24 @@ fn a_loop_over_time_keeps_its_tokens_in_batches_of_any_width() -> Result<()> {
     assert_near("a step", &fit(2)?, &fit(6)?, 1e-9);
     Ok(())
 }
+
+#[test]
+fn one_sample_is_found_among_the_pixels_of_each_channel() -> Result<()> {
+    fn by_channel(model: &Linear, batch: &Batch) -> Result<Tensor> {
+        squares(model, batch)?.reshape([-1, 3, 1, 1])?.repeat([1, 1, 2, 2])?.transpose(0, 1)
+    }
+    let losses: [Loss; 4] = [
+        |model, batch| by_channel(model, batch)?.reshape([3, -1])?.mean(1)?.sum(..),
+        |model, batch| by_channel(model, batch)?.flatten(2, 3)?.flatten(1, 2)?.sum(1)?.mean(..),
+        |model, batch| by_channel(model, batch)?.flatten(0, 1)?.mean([1, 2])?.sum(..),
+        // Time-major tokens, whose heads are joined again.
+        |model, batch| {
+            let heads = by_channel(model, batch)?.repeat([1, 1, 1, 3])?.reshape([-1, 12])?;
+            heads.linear(&Tensor::ones([2, 12])?.to_dtype(DType::F64)?, None)?.sum(1)?.mean(..)
+        },
+    ];
+    for loss in losses {
+        assert_near("a step", &epoch([8, 1, 8], 1e-3, loss)?, &epoch([8, 8, 1], 1e-3, loss)?, 1e-9);
+    }
+    Ok(())
+}

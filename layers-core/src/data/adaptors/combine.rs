@@ -141,7 +141,14 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
             source.may_be_keys |= source.is_list && right.plan.is(Fact::UnseenData);
         }
         let (moves, source_size) = (left.plan.moves.clone(), left.plan.source_size);
+        let rejoined = match (&left.plan.label_apart, &right.plan.label_apart) {
+            (Some((name, a)), Some((_, b))) if a != b && left.plan.recipe == right.plan.recipe => {
+                Some(name.clone())
+            }
+            _ => None,
+        };
         let mut plan = left.plan.join("zip", right.plan);
+        plan.label_in_input = plan.label_in_input.or(rejoined);
         (plan.cycling.skips, plan.moves, plan.source_size, plan.sources) =
             (skips, moves, source_size, sources);
         let pair = move |a: Task<A::Item>, b: Task<B::Item>| {

@@ -106,9 +106,12 @@ impl Cuts {
     fn new(scheme: Scheme, places: Vec<Place>, plan: &Plan) -> Result<Self> {
         let (adaptor, size) = (scheme.adaptor(), places.len());
         let (overlaps, may_label_any_row) = (plan.is(Fact::Overlapping), plan.is(Fact::AnyRowLabels));
+        let is_by_time = matches!(scheme, Scheme::Last { .. } | Scheme::Expanding { .. });
+        if is_by_time {
+            plan.require_oldest_first(adaptor)?;
+        }
         ensure!(
-            !(matches!(scheme, Scheme::Last { .. } | Scheme::Expanding { .. })
-                && plan.is_timed_by_group(&places)),
+            !(is_by_time && plan.is_timed_by_group(&places)),
             Data,
             "`{adaptor}` would hold out the last groups, not the latest rows, as the samples have no time and lie group \
              after group; name the column in `Csv::time`, or hold out groups with `split` or `folds`"

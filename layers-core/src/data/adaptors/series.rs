@@ -43,6 +43,17 @@ impl Plan {
         self.is(Fact::TimedByGroup) || (!self.is(Fact::Timed) && alike < pairs && 2 * alike >= pairs)
     }
 
+    /// For an `adaptor` to which the direction of time matters.
+    pub(super) fn require_oldest_first(&self, adaptor: &str) -> Result<()> {
+        ensure!(
+            self.is(Fact::Timed) || !self.is(Fact::NewestFirst),
+            Data,
+            "`{adaptor}` takes the order of the rows for that of time, but their file's dates fall; name their column in \
+             `Csv::time`"
+        );
+        Ok(())
+    }
+
     /// Gives samples without a time their position as one.
     fn complete(&self, places: &mut [Place], adaptor: &str) -> Result<()> {
         let is_known = |it: &Place| {
@@ -94,6 +105,7 @@ pub(in crate::data) fn grouped<D: Dataset + 'static>(input: D, groups: Vec<u64>)
 
 pub(in crate::data) fn windows<D: Dataset + 'static>(input: D, length: usize) -> Pipeline<Vec<D::Item>> {
     Pipeline::adapt("Windows", input, move |samples, _| {
+        samples.plan.require_oldest_first("windows")?;
         let (places, lookup) = samples.places("windows")?;
         let (order, starts) = runs(&samples.plan, &places, length)?;
         let (has_times_by_group, size) = (samples.plan.is_timed_by_group(&places), places.len());

@@ -54,7 +54,13 @@ impl Categories {
 
     pub(super) fn fixed(names: &[String], allows_unseen: bool) -> Self {
         let mut fixed = Self { allows_unseen: Some(allows_unseen), ..Self::open() };
-        names.iter().for_each(|name| _ = fixed.insert(name));
+        for name in names {
+            let number = fixed.insert(name);
+            // A spreadsheet saves the postcode `01234` as `1234`.
+            if let Some(bare) = name.parse::<u64>().ok().map(|it| it.to_string()).filter(|it| it != name) {
+                fixed.alike.entry(likeness(&bare)).or_default().push(number);
+            }
+        }
         fixed
     }
 

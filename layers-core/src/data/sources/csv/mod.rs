@@ -7,6 +7,7 @@ mod faults;
 mod gaps;
 mod labels;
 mod layout;
+mod newest_first;
 mod notation;
 mod number;
 mod rounding;

@@ -9,6 +9,7 @@ use super::columns::{Encoding, Feature, Notation};
 use super::faults::{Fault, Faults};
 use super::labels::{LabelColumn, Labels};
 use super::layout::Layout;
+use super::newest_first::NewestFirst;
 use super::notation::{find_day_first, find_decimal};
 use super::number::{Decimal, is_missing, is_number};
 use super::rounding::Rounding;
@@ -54,6 +55,7 @@ struct Scan<'a> {
     groups: HashMap<Option<u64>, String>,
     times: Times,
     series: Series,
+    newest_first: NewestFirst,
     faults: Faults,
     dropped: usize,
     /// Of where those were.
@@ -82,6 +84,7 @@ impl<'a> Scan<'a> {
             groups: HashMap::new(),
             times: Times::new(decimal, day_first),
             series: Series::default(),
+            newest_first: NewestFirst::default(),
             faults: Faults::new(csv.columns.is_some()),
             dropped: 0,
             left_out: flate2::Crc::new(),
@@ -159,6 +162,7 @@ impl<'a> Scan<'a> {
             self.series.leave_out(Spot { line, group, time });
         }
         self.series.keep(Spot { line, group: chosen.group.map(|_| group.unwrap_or(line as u64)), time });
+        self.newest_first.add(row);
         self.lines.push(line);
         self.checksum.update(&record);
         if self.faults.is_empty() { self.records.push(&record) } else { Ok(()) }
@@ -273,6 +277,7 @@ impl<'a> Scan<'a> {
             shares_ids,
             places,
             series_fault: lost_series.or(lost_gap).map(|it| format!("{}: {it}", csv.path.display()).into()),
+            is_newest_first: self.newest_first.is_found(),
             label_in_input: label_in_input.map(|column| chosen.name(*column).into()),
             dropped,
             left_out: (dropped > 0).then_some(self.left_out.sum()),

@@ -43,6 +43,7 @@ pub(super) struct Parsed {
     pub(super) left_out: Option<u32>,
     /// Why windows would be wrong, and what to do.
     pub(super) series_fault: Option<Arc<str>>,
+    pub(super) is_newest_first: bool,
     /// A label that is also a feature.
     pub(super) label_in_input: Option<Arc<str>>,
     pub(super) dropped: usize,
@@ -192,7 +193,7 @@ impl Table {
 
     /// Each row's features, as `f32` of `[features]`.
     pub fn features(&self) -> Pipeline<Tensor> {
-        self.dataset(None, Parsed::features)
+        self.labelled(self.dataset(None, Parsed::features), Some(false))
     }
 
     /// Each row's features, and its label as an index into [`classes`](Self::classes).
@@ -201,22 +202,26 @@ impl Table {
             self.dataset(Some(self.0.classes()?), |parsed, row| {
                 Ok((parsed.features(row)?, parsed.class(row)?))
             }),
+            None,
         ))
     }
 
     /// Each row's features, and its labels as `f32` of `[labels]`, the shape that `Linear(n, labels)` gives.
     pub fn regression(&self) -> Result<Pipeline<(Tensor, Tensor)>> {
-        Ok(self.labelled(self.with_targets(|parsed, row| Ok((parsed.features(row)?, parsed.targets(row)?)))?))
+        Ok(self.labelled(
+            self.with_targets(|parsed, row| Ok((parsed.features(row)?, parsed.targets(row)?)))?,
+            None,
+        ))
     }
 
     /// The labels of [`classification`](Self::classification) alone, to `zip` with inputs from elsewhere.
     pub fn labels(&self) -> Result<Pipeline<i64>> {
-        Ok(self.dataset(Some(self.0.classes()?), Parsed::class))
+        Ok(self.labelled(self.dataset(Some(self.0.classes()?), Parsed::class), Some(true)))
     }
 
     /// The labels of [`regression`](Self::regression) alone.
     pub fn targets(&self) -> Result<Pipeline<Tensor>> {
-        self.with_targets(Parsed::targets)
+        Ok(self.labelled(self.with_targets(Parsed::targets)?, Some(true)))
     }
 
     fn with_targets<T: Send + 'static>(&self, get: fn(&Parsed, usize) -> Result<T>) -> Result<Pipeline<T>> {
@@ -233,10 +238,12 @@ impl Table {
         Ok(Pipeline::adapt("Csv", rows, move |samples, _| Ok(samples.meaning(&meaning))))
     }
 
-    fn labelled<T: Send + 'static>(&self, pairs: Pipeline<T>) -> Pipeline<T> {
-        let Some(name) = self.0.label_in_input.clone() else { return pairs };
-        Pipeline::adapt("Csv", pairs, move |mut samples, _| {
-            samples.plan.label_in_input = Some(name.clone());
+    /// Notes a label that is also a feature. The `items` have one or the other, or with `None` both.
+    fn labelled<T: Send + 'static>(&self, items: Pipeline<T>, are_labels: Option<bool>) -> Pipeline<T> {
+        let Some(name) = self.0.label_in_input.clone() else { return items };
+        Pipeline::adapt("Csv", items, move |mut samples, _| {
+            samples.plan.label_in_input = are_labels.is_none().then(|| name.clone());
+            samples.plan.label_apart = are_labels.map(|it| (name.clone(), it));
             Ok(samples)
         })
     }
@@ -272,6 +279,7 @@ impl Table {
             let Place { group, span, .. } = parsed.places.first().copied().unwrap_or_default();
             samples.plan = (samples.plan.with_if(group.is_some(), Fact::Grouped, "Csv::group"))
                 .with_if(span.is_some(), Fact::Timed, "Csv::time")
+                .with_if(parsed.is_newest_first, Fact::NewestFirst, "Csv")
                 .with_if(parsed.shares_ids, Fact::SharedIds, "Csv::id");
             (samples.plan.series_fault, samples.plan.left_out) =
                 (parsed.series_fault.clone(), parsed.left_out);
