@@ -233,11 +233,12 @@ impl PerSample {
                 // One sample that has lost its axis is merged with the one before, as time-major tokens are, unless several
                 // after it have become one, as each channel's pixels do.
                 let is_alone = size(input, axis) == self.outer;
-                let is_among_later = to + 1 == output.ndims()
-                    && (axis + 1..input.ndims()).filter(|&it| size(input, it) > 1).count() > 1;
-                to.saturating_sub(usize::from(
-                    is_alone && outer > 1 && size(output, to) > 1 && !is_among_later,
-                ))
+                let last = output.ndims().saturating_sub(1);
+                let later = (axis + 1..input.ndims()).filter(|&it| size(input, it) > 1).count();
+                match is_alone && axis > 0 && later > 1 && before(output, last) == outer {
+                    true => last,
+                    false => to.saturating_sub(usize::from(is_alone && outer > 1 && size(output, to) > 1)),
+                }
             }
             Op::Reduction(op::Reduction { axes, keepdim: false, .. }) => {
                 axis - axes.iter().filter(|&&it| it < axis).count()

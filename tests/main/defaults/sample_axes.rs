@@ -174,8 +174,9 @@ fn one_sample_is_found_among_the_pixels_of_each_channel() -> Result<()> {
     fn by_channel(model: &Linear, batch: &Batch) -> Result<Tensor> {
         squares(model, batch)?.reshape([-1, 3, 1, 1])?.repeat([1, 1, 2, 2])?.transpose(0, 1)
     }
-    let losses: [Loss; 4] = [
+    let losses: [Loss; 5] = [
         |model, batch| by_channel(model, batch)?.reshape([3, -1])?.mean(1)?.sum(..),
+        |model, batch| by_channel(model, batch)?.narrow(0, 0, 1)?.reshape([1, -1])?.mean(1)?.sum(..),
         |model, batch| by_channel(model, batch)?.flatten(2, 3)?.flatten(1, 2)?.sum(1)?.mean(..),
         |model, batch| by_channel(model, batch)?.flatten(0, 1)?.mean([1, 2])?.sum(..),
         // Time-major tokens, whose heads are joined again.
