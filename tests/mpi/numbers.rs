@@ -334,11 +334,11 @@ fn average_adds_up_sums_and_takes_each_buffer_from_a_rank_that_changed_it() -> R
             world.average(model, &mut gradients, 6)?;
             gradients["bias"].item::<f32>()
         };
-        assert_eq!(of_bias(&model, model.value_and_grad(|it| sum(it)? + sum(it)?)?.1)?, -48.0);
+        assert_eq!(of_bias(&model, model.value_and_grad(|it| -(sum(it)? + sum(it)?)?)?.1)?, 48.0);
         let mean_and_penalty = |it: &Linear| {
             let penalty =
                 MseLoss::new().reduction("sum").call(&(it.weight().tensor()?, Tensor::ones([1, 1])?))?;
-            mse_loss(&it.call(&x)?, &x)? + (penalty * 0.5)?
+            mse_loss(&it.call(&x)?, &x)? + penalty
         };
         assert_near(&[of_bias(&model, model.value_and_grad(mean_and_penalty)?.1)?.into()], &[-2.0], 1e-6);
         assert_eq!(of_bias(&model, model.value_and_grad(|it| sum(it)? / 2)?.1)?, -6.0);

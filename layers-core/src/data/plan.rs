@@ -69,10 +69,8 @@ pub(super) struct Plan {
     pub(super) series_fault: Option<Arc<str>>,
     /// A checksum of the rows that the source has left out, if there are any.
     pub(super) left_out: Option<u32>,
-    /// A column that is both in a sample's input and its label.
-    pub(super) label_in_input: Option<Arc<str>>,
-    /// Such a column, while these are its table's features alone (false) or its labels alone (true).
-    pub(super) label_apart: Option<(Arc<str>, bool)>,
+    /// A column that is both a feature and a label of its table, and as which of the two the samples hold it.
+    pub(super) twofold_column: Option<(Arc<str>, Held)>,
     /// Each `normalize` that a `transform` has applied to some of the images.
     pub(super) normalizations: Vec<String>,
     pub(super) batching: Batching,
@@ -88,6 +86,13 @@ pub(super) struct Plan {
     pub(super) sources: Vec<Source>,
     /// The samples behind batches or a filtered stream, until a later step chooses among them.
     pub(super) rows: Option<Rows>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Held {
+    AsFeature,
+    AsLabel,
+    AsBoth,
 }
 
 /// What a `cycle` tells a later `take`.
@@ -235,7 +240,7 @@ impl Plan {
             source_size: self.source_size.zip(other.source_size).and_then(|(a, b)| a.checked_add(b)),
             moves: [self.moves, other.moves].concat(),
             series_fault: self.series_fault.or(other.series_fault),
-            label_in_input: self.label_in_input.or(other.label_in_input),
+            twofold_column: self.twofold_column.into_iter().chain(other.twofold_column).max_by_key(|it| it.1),
             normalizations: [self.normalizations, other.normalizations].concat(),
             seeded_steps: self.seeded_steps.max(other.seeded_steps),
             contents: [self.contents, other.contents].concat(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::digest::Content;
 use super::meaning::Meaning;
-use super::plan::{Fact, Plan};
+use super::plan::{Fact, Held, Plan};
 use super::random::StepStream;
 use super::task::{Origin, Task, Tasks, catch_panic};
 use super::workers;
@@ -99,7 +99,7 @@ impl<T: Send + 'static> Samples<T> {
 
     /// Refuses samples whose input gives their label away.
     pub(crate) fn require_hidden_label(&self) -> Result<()> {
-        let Some(name) = &self.plan.label_in_input else { return Ok(()) };
+        let Some((name, Held::AsBoth)) = &self.plan.twofold_column else { return Ok(()) };
         bail!(
             Data,
             "`{name}` is both the label and a feature, so each input holds its answer; leave it out of the features, or \

@@ -141,11 +141,12 @@ impl Ema {
             self.averages.contains_key(&slot.id())
                 || self.resting.get(&slot.id()).is_some_and(|it| it.1 == slot.writes())
         };
-        let edited = averaged_weights(model)?.into_iter().find(|it| it.slot.is_built() && !is_known(it.slot));
+        let edited =
+            averaged_weights(model)?.into_iter().find(|it| it.slot.is_altered() && !is_known(it.slot));
         if let Some(Weight { path, .. }) = edited.filter(|_| tracked < self.averages.len()) {
             bail!(
                 Value,
-                "`{path}` was merged or replaced since the last `update`, so its average would be lost; call `averaged` \
+                "`{path}` was merged or set since the last `update`, so its average would be lost; call `averaged` \
                  first, and edit the model that it gives"
             );
         }

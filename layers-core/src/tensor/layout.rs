@@ -20,7 +20,8 @@ impl Tensor {
     /// The same elements in another shape. One size may be `-1`, and is then worked out.
     #[doc(alias("view", "view_as", "reshape_as"))]
     pub fn reshape(&self, shape: impl Into<Shape>) -> Result<Self> {
-        self.reshaped("reshape", fit(&self.0.shape, &shape.into())?)
+        let asked = shape.into();
+        Ok(self.reshaped("reshape", fit(&self.0.shape, &asked)?)?.reshaped_from(self, &asked))
     }
 
     /// Merges the axes from `start` to `end`, both included.

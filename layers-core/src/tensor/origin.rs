@@ -6,11 +6,12 @@
 
 use std::sync::Arc;
 
-use super::formula::{Formula, TermKind, is_multiple};
+use super::formula::{Formula, TermKind, is_length_unread, is_multiple};
 use super::of_one::OfOne;
 use super::per_sample::PerSample;
 use super::{Op, Tensor, op};
 use crate::device::{Binary, Device, Reduce, Unary};
+use crate::shape::Dim;
 
 #[derive(Clone)]
 pub(super) enum Origin {
@@ -192,6 +193,22 @@ impl Tensor {
             input.0.shape.iter().take(before).skip(after).filter_map(|it| it.get_static()).product::<usize>();
         let outer = if before > last { 1 } else { outer } * input.per_sample().map_or(1, |it| it.outer);
         self.with_samples(|it| (it.axis, it.outer) = (Some(after), outer))
+    }
+
+    /// The same for a reshape to `asked`, as of each channel's pixels to `[channels, -1]`. While the loss has not read the batch's length,
+    /// only a `-1` can hold that.
+    #[must_use]
+    pub(super) fn reshaped_from(self, input: &Self, asked: &[Dim]) -> Self {
+        let Some(samples @ &PerSample { length: 1, axis: Some(before @ 1..), .. }) = input.per_sample()
+        else {
+            return self;
+        };
+        let is_kept = |axis: usize| asked.get(axis).is_some_and(|it| it.is(input.0.shape[axis]));
+        let holds_them = asked.get(before).is_some_and(|it| it.is_wildcard()) && (0..before).all(is_kept);
+        match holds_them && is_length_unread() {
+            true => self.with_samples(|it| (it.axis, it.outer) = (Some(before), samples.outer)),
+            false => self,
+        }
     }
 
     /// For a stack. That of one score in a batch of one is a loop over the samples, whose mean does not add up.

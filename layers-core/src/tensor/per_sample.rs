@@ -230,15 +230,9 @@ impl PerSample {
                     is_only_one || passed > outer
                 };
                 let to = (0..output.ndims()).find(holds_them).unwrap_or(0);
-                // One sample that has lost its axis is merged with the one before, as time-major tokens are, unless several
-                // after it have become one, as each channel's pixels do.
+                // One sample that has lost its axis is merged with the one before, as time-major tokens are.
                 let is_alone = size(input, axis) == self.outer;
-                let last = output.ndims().saturating_sub(1);
-                let later = (axis + 1..input.ndims()).filter(|&it| size(input, it) > 1).count();
-                match is_alone && axis > 0 && later > 1 && before(output, last) == outer {
-                    true => last,
-                    false => to.saturating_sub(usize::from(is_alone && outer > 1 && size(output, to) > 1)),
-                }
+                to.saturating_sub(usize::from(is_alone && outer > 1 && size(output, to) > 1))
             }
             Op::Reduction(op::Reduction { axes, keepdim: false, .. }) => {
                 axis - axes.iter().filter(|&&it| it < axis).count()
@@ -247,8 +241,6 @@ impl PerSample {
             Op::ArgExtreme(op::ArgExtreme { axis: along, .. }) => axis - usize::from(*along < axis),
             Op::IndexSelect(op::IndexSelect { axis: along }) if at == 1 => along + axis,
             Op::IndexSelect(op::IndexSelect { axis: along }) if *along < axis => broadcast()?,
-            // A layer's width does not follow the batch, so these were time-major tokens after all.
-            Op::Linear(_) if self.length == 1 && at == 0 && axis > 0 && axis + 1 == input.ndims() => axis - 1,
             // The left side loses its last axis, and the right side the one before.
             Op::Matmul(_) | Op::Linear(_) if axis + 1 + at == input.ndims() => return None,
             Op::Matmul(_) => broadcast()?,

@@ -186,6 +186,8 @@ fn a_label_among_the_features_is_found_in_a_zip() -> Result<()> {
     let path = write(folder.path(), "sales.csv", "day,sold,price\n1,0.5,1\n2,1.5,2\n3,2.5,1\n");
     let table = Csv::new(path).label("sold").features(["sold", "price"]).time("day").read()?;
     assert_fails(table.features().zip(table.targets()?).next(), &["`sold` is both the label and a feature"]);
+    assert_fails(table.features().zip(table.ids()).zip(table.targets()?).next(), &["`sold` is both"]);
+    assert!(table.features().windows(2).zip(table.targets()?.windows(2)).next()?.is_some());
     assert!(table.features().zip(table.ids()).next()?.is_some());
     Ok(())
 }

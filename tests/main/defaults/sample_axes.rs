@@ -181,8 +181,8 @@ fn one_sample_is_found_among_the_pixels_of_each_channel() -> Result<()> {
         |model, batch| by_channel(model, batch)?.flatten(0, 1)?.mean([1, 2])?.sum(..),
         // Time-major tokens, whose heads are joined again.
         |model, batch| {
-            let heads = by_channel(model, batch)?.repeat([1, 1, 1, 3])?.reshape([-1, 12])?;
-            heads.linear(&Tensor::ones([2, 12])?.to_dtype(DType::F64)?, None)?.sum(1)?.mean(..)
+            let tokens = batch.0.dim(0)? * 3;
+            by_channel(model, batch)?.reshape(shape![tokens, -1])?.sum(1)?.mean(..)
         },
     ];
     for loss in losses {

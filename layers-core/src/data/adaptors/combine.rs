@@ -11,7 +11,7 @@ use crate::Tensor;
 use crate::data::meaning;
 use crate::data::overlap::Rows;
 use crate::data::pipeline::opener;
-use crate::data::plan::{Cycling, Fact, Move, Plan};
+use crate::data::plan::{Cycling, Fact, Held, Move, Plan};
 use crate::data::random::{StepStream, mix};
 use crate::data::samples::{Access, Lookup};
 use crate::data::task::{Origin, Task, Tasks};
@@ -141,14 +141,14 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
             source.may_be_keys |= source.is_list && right.plan.is(Fact::UnseenData);
         }
         let (moves, source_size) = (left.plan.moves.clone(), left.plan.source_size);
-        let rejoined = match (&left.plan.label_apart, &right.plan.label_apart) {
-            (Some((name, a)), Some((_, b))) if a != b && left.plan.recipe == right.plan.recipe => {
-                Some(name.clone())
+        let as_both = match (&left.plan.twofold_column, &right.plan.twofold_column) {
+            (Some((name, a)), Some((other, b))) if are_related && a != b && Arc::ptr_eq(name, other) => {
+                Some((name.clone(), Held::AsBoth))
             }
             _ => None,
         };
         let mut plan = left.plan.join("zip", right.plan);
-        plan.label_in_input = plan.label_in_input.or(rejoined);
+        plan.twofold_column = as_both.or(plan.twofold_column);
         (plan.cycling.skips, plan.moves, plan.source_size, plan.sources) =
             (skips, moves, source_size, sources);
         let pair = move |a: Task<A::Item>, b: Task<B::Item>| {

@@ -105,7 +105,9 @@ pub(in crate::data) fn grouped<D: Dataset + 'static>(input: D, groups: Vec<u64>)
 
 pub(in crate::data) fn windows<D: Dataset + 'static>(input: D, length: usize) -> Pipeline<Vec<D::Item>> {
     Pipeline::adapt("Windows", input, move |samples, _| {
-        samples.plan.require_oldest_first("windows")?;
+        if length > 1 {
+            samples.plan.require_oldest_first("windows")?;
+        }
         let (places, lookup) = samples.places("windows")?;
         let (order, starts) = runs(&samples.plan, &places, length)?;
         let (has_times_by_group, size) = (samples.plan.is_timed_by_group(&places), places.len());
@@ -123,7 +125,7 @@ pub(in crate::data) fn windows<D: Dataset + 'static>(input: D, length: usize) ->
             .with(Fact::Listed, "windows")
             .with_if(has_times_by_group, Fact::TimedByGroup, "windows")
             .with_if(length > 1, Fact::Overlapping, "windows");
-        plan.label_in_input = None;
+        plan.twofold_column = None;
         Ok(Samples::lookup(plan, starts.len(), move |index| {
             let (rows, lookup) = (order[starts[index]..][..length].to_vec(), lookup.clone());
             let (first, last) = (places[rows[0]], places[rows[length - 1]]);

@@ -78,6 +78,11 @@ pub(super) fn was_length_read() -> bool {
     edit(|it| it.has_length).unwrap_or(false)
 }
 
+/// Whether that is known not to be so, which it is not in a cell.
+pub(in crate::tensor) fn is_length_unread() -> bool {
+    edit(|it| !it.has_length && !it.is_in_cell).unwrap_or(false)
+}
+
 impl Tensor {
     /// Notes a `count` of some of this tensor's elements, if it is a batch's.
     pub(in crate::tensor) fn note_count(&self, count: f64) {

@@ -14,6 +14,11 @@ pub(crate) enum Summing {
 
 impl Formula {
     pub(crate) fn summing(&self) -> Summing {
+        // Beside a built-in mean, a sum is a penalty.
+        if self.steps.windows(2).any(|it| matches!(it, [Step::Term { kind: TermKind::Total, .. }, Step::Div]))
+        {
+            return Summing::Other;
+        }
         let (mut terms, mut stack) = (self.terms.iter(), Vec::new());
         for step in &self.steps {
             let result = if let Step::Term { kind, .. } = step {
@@ -23,6 +28,7 @@ impl Formula {
                 let operands =
                     stack.split_off(stack.len().saturating_sub(if step.is_unary() { 1 } else { 2 }));
                 match (step, &operands[..]) {
+                    (Step::Neg, &[a]) => a,
                     (Step::Add | Step::Sub, &[a, b]) if a == b => a,
                     (Step::Add | Step::Sub, _) => Summing::Mixed,
                     _ => Summing::Other,

@@ -54,13 +54,15 @@ impl Categories {
 
     pub(super) fn fixed(names: &[String], allows_unseen: bool) -> Self {
         let mut fixed = Self { allows_unseen: Some(allows_unseen), ..Self::open() };
-        for name in names {
-            let number = fixed.insert(name);
-            // A spreadsheet saves the postcode `01234` as `1234`.
-            if let Some(bare) = name.parse::<u64>().ok().map(|it| it.to_string()).filter(|it| it != name) {
-                fixed.alike.entry(likeness(&bare)).or_default().push(number);
-            }
+        names.iter().for_each(|name| _ = fixed.insert(name));
+        // A spreadsheet saves the postcode `01234` as `1234`.
+        let mut bare = HashMap::<_, Vec<_>>::new();
+        for (number, whole) in
+            names.iter().enumerate().filter_map(|(at, it)| Some((at, it.parse::<u64>().ok()?)))
+        {
+            bare.entry(likeness(&whole.to_string())).or_default().push(number);
         }
+        bare.into_iter().for_each(|(spelling, numbers)| _ = fixed.alike.entry(spelling).or_insert(numbers));
         fixed
     }
 

@@ -162,7 +162,9 @@ impl<'a> Scan<'a> {
             self.series.leave_out(Spot { line, group, time });
         }
         self.series.keep(Spot { line, group: chosen.group.map(|_| group.unwrap_or(line as u64)), time });
-        self.newest_first.add(row);
+        if chosen.time.is_none() {
+            self.newest_first.add(row, group);
+        }
         self.lines.push(line);
         self.checksum.update(&record);
         if self.faults.is_empty() { self.records.push(&record) } else { Ok(()) }

@@ -13,7 +13,7 @@ use crate::data::digest::Content;
 use crate::data::meaning::Meaning;
 use crate::data::overlap::{Ids, Source};
 use crate::data::place::Place;
-use crate::data::plan::Fact;
+use crate::data::plan::{Fact, Held};
 use crate::data::sources::store::{Store, unreadable};
 use crate::data::{Pipeline, Samples};
 use crate::error::{Result, bail, ensure};
@@ -193,7 +193,7 @@ impl Table {
 
     /// Each row's features, as `f32` of `[features]`.
     pub fn features(&self) -> Pipeline<Tensor> {
-        self.labelled(self.dataset(None, Parsed::features), Some(false))
+        self.labelled(self.dataset(None, Parsed::features), Held::AsFeature)
     }
 
     /// Each row's features, and its label as an index into [`classes`](Self::classes).
@@ -202,7 +202,7 @@ impl Table {
             self.dataset(Some(self.0.classes()?), |parsed, row| {
                 Ok((parsed.features(row)?, parsed.class(row)?))
             }),
-            None,
+            Held::AsBoth,
         ))
     }
 
@@ -210,18 +210,18 @@ impl Table {
     pub fn regression(&self) -> Result<Pipeline<(Tensor, Tensor)>> {
         Ok(self.labelled(
             self.with_targets(|parsed, row| Ok((parsed.features(row)?, parsed.targets(row)?)))?,
-            None,
+            Held::AsBoth,
         ))
     }
 
     /// The labels of [`classification`](Self::classification) alone, to `zip` with inputs from elsewhere.
     pub fn labels(&self) -> Result<Pipeline<i64>> {
-        Ok(self.labelled(self.dataset(Some(self.0.classes()?), Parsed::class), Some(true)))
+        Ok(self.labelled(self.dataset(Some(self.0.classes()?), Parsed::class), Held::AsLabel))
     }
 
     /// The labels of [`regression`](Self::regression) alone.
     pub fn targets(&self) -> Result<Pipeline<Tensor>> {
-        Ok(self.labelled(self.with_targets(Parsed::targets)?, Some(true)))
+        Ok(self.labelled(self.with_targets(Parsed::targets)?, Held::AsLabel))
     }
 
     fn with_targets<T: Send + 'static>(&self, get: fn(&Parsed, usize) -> Result<T>) -> Result<Pipeline<T>> {
@@ -238,12 +238,11 @@ impl Table {
         Ok(Pipeline::adapt("Csv", rows, move |samples, _| Ok(samples.meaning(&meaning))))
     }
 
-    /// Notes a label that is also a feature. The `items` have one or the other, or with `None` both.
-    fn labelled<T: Send + 'static>(&self, items: Pipeline<T>, are_labels: Option<bool>) -> Pipeline<T> {
+    /// Notes a label that is also a feature.
+    fn labelled<T: Send + 'static>(&self, items: Pipeline<T>, held: Held) -> Pipeline<T> {
         let Some(name) = self.0.label_in_input.clone() else { return items };
         Pipeline::adapt("Csv", items, move |mut samples, _| {
-            samples.plan.label_in_input = are_labels.is_none().then(|| name.clone());
-            samples.plan.label_apart = are_labels.map(|it| (name.clone(), it));
+            samples.plan.twofold_column = Some((name.clone(), held));
             Ok(samples)
         })
     }

@@ -231,7 +231,7 @@ pub(super) fn readings_of(cell: &str) -> [bool; 2] {
 }
 
 /// A date of ISO 8601, perhaps without its day, or one with the year last. It may have a time of day and a zone.
-fn instant(cell: &str, day_first: Option<bool>) -> Option<Time> {
+pub(super) fn instant(cell: &str, day_first: Option<bool>) -> Option<Time> {
     let (date, time) = cell.split_once(['T', ' ']).unwrap_or((cell, "0:0"));
     let (year, month, day) = match numbers(date, &['-', '/', '.'])?[..] {
         [year, month] if !date.contains('.') => (year, month, 1.0),
