@@ -42,6 +42,8 @@ def main(root: Path) -> None:
         folder = root / "images" / CLASSES[label]
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image(label, 13 + index % 7, 10 + index % 5)).save(folder / f"{index}.png")
+    shutil.copytree(root / "images", root / "images-thumbnail")
+    Image.fromarray(image(0, 13, 10)).resize((2, 2)).save(root / "images-thumbnail/ash/!.png")
     shutil.copytree(root / "images", root / "images-broken")
     (root / "images-broken/cedar/broken.png").write_bytes((root / "images/ash/0.png").read_bytes()[:60])
 

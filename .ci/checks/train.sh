@@ -48,6 +48,8 @@ python tools/example_data.py "$work"
 learns from-table 0.9 --data "$work/table.csv" --label kind
 learns from-windows 0.9 --data "$work/windows.csv" --label kind --encoding windows-1252
 learns from-images 0.9 --data "$work/images"
+learns from-thumbnail 0.9 --data "$work/images-thumbnail"
+learns from-sized 0.9 --data "$work/images" --image-size 12 16
 learns from-idx 0.9 --data "$work/idx"
 printf 'Sequential(  # an MLP\r\n  Flatten, Linear(out_features=256), Relu, Linear(out_features=10),\r\n)' >"$work/mlp.txt"
 learns from-text 0.9 --model "$work/mlp.txt"

@@ -93,7 +93,7 @@ pub(crate) fn load(options: &Options) -> Result<Data> {
         (false, None) => bad(format!("to read {shown} as CSV, name its column of classes with --label")),
         (true, Some(_)) => bad(format!("--label is for a CSV file, but {shown} is a folder")),
         (true, None) => match &idx_folders(path)[..] {
-            [] => images(path, options.reading.drop_missing),
+            [] => images(path, options.reading.drop_missing, options.image_size.as_deref()),
             [folder] => idx(folder),
             [a, b, ..] => bad(format!("{shown} holds both {} and {}; name one", a.display(), b.display())),
         },
@@ -210,17 +210,13 @@ fn image_folders(folder: &Path) -> (PathBuf, Option<PathBuf>) {
     (train.clone(), held_out.into_iter().find(has_labels).cloned())
 }
 
-fn images(folder: &Path, drops_failed: bool) -> Result<Data> {
+fn images(folder: &Path, drops_failed: bool, size: Option<&[usize]>) -> Result<Data> {
     let (train, held_out) = image_folders(folder);
     let train = ImageFolder::open(train)?;
     let classes = train.classes().to_vec();
 
-    let usable = usable_images(&train, drops_failed)?;
-
-    // All images get the size of the first.
-    let sizes = train.samples(0)?.get(usable[0])?.0.sizes()?;
-    let longest = sizes[1].max(sizes[2]).max(LONGEST_SIDE);
-    let [height, width] = [sizes[1], sizes[2]].map(|side| (side * LONGEST_SIDE).div_ceil(longest));
+    let (usable, sizes) = usable_images(&train, drops_failed)?;
+    let [height, width] = size.map_or_else(|| common_size(sizes), |it| [it[0], it[1]]);
     let resized = |images: ImageFolder, usable: Vec<usize>| {
         let images = images.resize(height, width);
         if images.size() == Some(usable.len()) {
@@ -234,16 +230,29 @@ fn images(folder: &Path, drops_failed: bool) -> Result<Data> {
         return Data::new(resized(train, usable).split(TEST_SHARE, SEED)?, &classes, None);
     };
     let test = ImageFolder::open(&held_out)?.with_classes(&classes)?;
-    let usable_in_test = usable_images(&test, drops_failed)?;
+    let (usable_in_test, _) = usable_images(&test, drops_failed)?;
     Data::new((resized(train, usable), resized(test, usable_in_test)), &classes, None)
 }
 
-/// Reads each image once, so that a damaged one shows before training starts. At least one is usable.
-fn usable_images(images: &ImageFolder, drops_failed: bool) -> Result<Vec<usize>> {
+/// That of the first image, unless it is a thumbnail among the others, within the longest side.
+fn common_size(sizes: Vec<[usize; 2]>) -> [usize; 2] {
+    let within = |size: [usize; 2]| {
+        size.map(|side| (side * LONGEST_SIDE).div_ceil(size[0].max(size[1]).max(LONGEST_SIDE)))
+    };
+    let (mut sizes, area) =
+        (Vec::from_iter(sizes.into_iter().map(within)), |size: &[usize; 2]| size[0] * size[1]);
+    let first = sizes[0];
+    sizes.sort_by_key(area);
+    let median = sizes[sizes.len() / 2];
+    if 2 * area(&first) < area(&median) { median } else { first }
+}
+
+/// Reads each image once, so that a damaged one shows before training starts. At least one is usable, and each of those has a size.
+fn usable_images(images: &ImageFolder, drops_failed: bool) -> Result<(Vec<usize>, Vec<[usize; 2]>)> {
     let (mut usable, mut failures) = (Vec::new(), Vec::new());
     for (index, image) in images.clone().workers(2).samples(0)?.into_iter().enumerate() {
-        match image {
-            Ok(_) => usable.push(index),
+        match image.and_then(|(image, _)| image.sizes()) {
+            Ok(sizes) => usable.push((index, [sizes[1], sizes[2]])),
             Err(error) if drops_failed => failures.push(error),
             Err(error) => return Err(unreadable(&error)),
         }
@@ -252,7 +261,7 @@ fn usable_images(images: &ImageFolder, drops_failed: bool) -> Result<Vec<usize>>
         return failures.pop().map_or_else(|| bad("the folder has no images".into()), Err);
     }
     note_left_out(failures.len(), "images that cannot be read");
-    Ok(usable)
+    Ok(usable.into_iter().unzip())
 }
 
 fn first_sizes(samples: &impl Dataset<Item = (Tensor, i64)>) -> Result<Vec<usize>> {

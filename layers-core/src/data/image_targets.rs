@@ -172,11 +172,14 @@ impl Moves {
     }
 
     /// Whether `label` is a second image, as the target of a denoiser is. A mask that was read as one has fractions too, but
-    /// most of its pixels are like the next, and so are those of a sparse map.
+    /// most of its pixels are like the next, and those of a sparse map have no next. A flat background tells nothing.
     fn is_image(&self, label: &Tensor) -> bool {
         let is_varied = |values: Vec<f32>| {
-            let changes = values.windows(2).filter(|it| (it[0] - it[1]).fract().abs() > 0.0);
-            2 * changes.count() > values.len()
+            let changes = Vec::from_iter(values.windows(2).filter(|it| (it[0] - it[1]).fract().abs() > 0.0));
+            let is_drawn = |value: &f32| *value != values[0];
+            2 * changes.len() > values.len()
+                || 3 * changes.iter().filter(|it| it.iter().all(is_drawn)).count()
+                    > values.iter().filter(|it| is_drawn(it)).count()
         };
         label.dtype() == DType::F32
             && label.sizes().is_ok_and(|it| it == [self.channels, self.from[0], self.from[1]])

@@ -376,6 +376,15 @@ impl Planes {
 
     fn normalize(&mut self, mean: &[f32], std: &[f32]) -> Result<()> {
         require_statistics(self.channels, mean, std)?;
+        let is_for_bytes = mean.iter().chain(std).all(|it| *it >= 16.0);
+        ensure!(
+            !(is_for_bytes
+                && self.values.iter().all(|it| *it <= 1.0)
+                && self.values.iter().any(|it| it.fract() > 0.0)),
+            Value,
+            "normalize got a mean of {mean:?}, as for pixels up to 255, but this image's are from 0 to 1; divide the mean and \
+             the std by 255"
+        );
         let planes = self.values.chunks_exact_mut(self.size[0] * self.size[1]);
         for ((plane, mean), std) in planes.zip(mean.iter().cycle()).zip(std.iter().cycle()) {
             plane.iter_mut().for_each(|value| *value = (*value - mean) / std);

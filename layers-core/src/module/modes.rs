@@ -36,13 +36,21 @@ pub(crate) fn is_training(root: &dyn Field) -> bool {
 
 /// What the user is told. A `forward` that asks about its own cell depends on the answer.
 pub(super) fn asked_of(cell: &dyn Field) -> bool {
-    if !is_running(cell) {
-        return is_training(cell);
-    }
     let unknown = |why: &str| {
         reach::fail_call(err!(Value, "its `forward` asks `is_training()`, but {why}"));
         false
     };
+    if !is_running(cell) {
+        let mut has_mode = false;
+        each_mode(cell, |_| has_mode = true);
+        return if has_mode {
+            is_training(cell)
+        } else {
+            unknown(
+                "of a part with nothing that `train()` and `eval()` could set; give that a field of the type `Mode`",
+            )
+        };
+    }
     for (_, part) in children(cell.field_view()) {
         if let View::Mode(own) = part.field_view() {
             return own.is_training();

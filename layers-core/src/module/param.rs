@@ -233,6 +233,14 @@ impl Buffer {
                 "another thread updated a buffer after this call had read it, and that update would be lost; \
                  read and write it in one step, with `update_with`"
             );
+            ensure!(
+                self.dtype().is_float()
+                    || !tensor.dtype().is_float()
+                    || tensor.eq(tensor.round()?)?.all(..)?.item()?,
+                DType,
+                "a buffer of {} would lose the fractions of its update; make it of floats, or round the update",
+                self.dtype()
+            );
             // Checking the range would make each step wait for a GPU.
             if tensor.device() == Device::Cpu { self.set(tensor) } else { set(&self.slot, tensor) }
         }

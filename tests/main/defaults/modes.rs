@@ -436,3 +436,25 @@ fn a_batch_norm_whose_parameters_all_train_uses_the_batch() -> Result<()> {
     assert!(norm.call(&x)?.mean(..)?.item::<f32>()? > 50.0);
     Ok(())
 }
+
+#[test]
+fn a_cell_without_a_mode_is_found_out_under_a_bare_forward() {
+    #[derive(Cell)]
+    struct Jitter;
+    impl Forward for Jitter {
+        fn forward(&self, x: &Tensor) -> Result<Tensor> {
+            x + f64::from(self.is_training())
+        }
+    }
+    let model = Lambda::new(|x: &Tensor| Jitter.forward(x));
+    assert_fails(model.call(&Tensor::scalar(0_f32)), &["is_training", "`Mode`"]);
+}
+
+#[test]
+fn a_buffer_of_integers_takes_no_fractions() -> Result<()> {
+    let count = Buffer::from_tensor(&Tensor::scalar(0_i64))?;
+    count.update_with(|it| it + 1.0)?;
+    assert_fails(count.update_with(|it| it * 0.9), &["fractions"]);
+    assert_eq!(count.tensor()?.item::<i64>()?, 1);
+    Ok(())
+}
