@@ -116,7 +116,7 @@ pub trait Dataset: Send {
     /// [`Boxes`](super::Boxes) and masks move with the image, wherever they are in the label: in a tuple, an `Option`, a
     /// `Vec`, or a struct with `#[derive(Tensors)]`. A mask is a tensor of the image's height and width. It takes the nearest
     /// pixel, as `nearest-exact` does, is padded with 0, and is not normalised. Nor is a second image, which has the first's shape and
-    /// off its background often differs from pixel to pixel by fractions, but that is resized as the first is. Numbers, text and vectors stay, so wrap even one box of `[4]`. Any other
+    /// equals it or mostly differs from pixel to pixel by fractions, but that is resized as the first is. Numbers, text and vectors stay, so wrap even one box of `[4]`. Any other
     /// tensor, such as points or a mask that is flattened or of another size, is an error unless it is [`Unmoved`](super::Unmoved).
     fn transform<L: Tensors + Send>(self, transform: ImageTransform, seed: u64) -> Pipeline<(Tensor, L)>
     where

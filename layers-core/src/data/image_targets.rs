@@ -96,10 +96,11 @@ impl Moves {
         self.axes[axis].push((change, length));
     }
 
-    /// Moves the masks and boxes in a label, and has `move_image` do it for an image.
+    /// Moves the masks and boxes in the label of `image`, and has `move_image` do it for another image.
     pub(super) fn apply<L: Tensors>(
         &self,
         label: L,
+        image: &Tensor,
         move_image: &dyn Fn(&Tensor) -> Result<Tensor>,
     ) -> Result<L> {
         if !self.may_move {
@@ -110,7 +111,7 @@ impl Moves {
         let mut moved = Vec::new();
         label.map_tensors(&mut |tensor| {
             moved.push(match MARK.get() {
-                None if self.is_image(tensor) => move_image(tensor),
+                None if self.is_image(tensor, image) => move_image(tensor),
                 mark => self.apply_to_one(tensor, mark),
             });
             tensor.clone()
@@ -171,15 +172,13 @@ impl Moves {
         self.axes[axis].iter().fold((0..self.from[axis]).map(Some).collect(), step)
     }
 
-    /// Whether `label` is a second image, as the target of a denoiser is. A mask that was read as one has fractions too, but
-    /// most of its pixels are like the next, and those of a sparse map have no next. A flat background tells nothing.
-    fn is_image(&self, label: &Tensor) -> bool {
+    /// Whether `label` is a second image, as the target of a denoiser or an autoencoder is. A mask that was read as one has fractions too, but
+    /// most of its pixels are like the next, and so are those of a sparse map.
+    fn is_image(&self, label: &Tensor, image: &Tensor) -> bool {
         let is_varied = |values: Vec<f32>| {
-            let changes = Vec::from_iter(values.windows(2).filter(|it| (it[0] - it[1]).fract().abs() > 0.0));
-            let is_drawn = |value: &f32| *value != values[0];
-            2 * changes.len() > values.len()
-                || 3 * changes.iter().filter(|it| it.iter().all(is_drawn)).count()
-                    > values.iter().filter(|it| is_drawn(it)).count()
+            let changes = values.windows(2).filter(|it| (it[0] - it[1]).fract().abs() > 0.0);
+            let changes = changes.count();
+            2 * changes > values.len() || (changes > 0 && image.to_vec::<f32>().is_ok_and(|it| it == values))
         };
         label.dtype() == DType::F32
             && label.sizes().is_ok_and(|it| it == [self.channels, self.from[0], self.from[1]])

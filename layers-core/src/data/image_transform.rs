@@ -377,10 +377,13 @@ impl Planes {
     fn normalize(&mut self, mean: &[f32], std: &[f32]) -> Result<()> {
         require_statistics(self.channels, mean, std)?;
         let is_for_bytes = mean.iter().chain(std).all(|it| *it >= 16.0);
+        // A dark frame of bytes is within that range too.
+        let is_of_shares = || {
+            let drawn = self.values.iter().filter(|it| (0.1..1.0).contains(*it)).count();
+            self.values.iter().all(|it| (0.0..=1.0).contains(it)) && 2 * drawn > self.values.len()
+        };
         ensure!(
-            !(is_for_bytes
-                && self.values.iter().all(|it| *it <= 1.0)
-                && self.values.iter().any(|it| it.fract() > 0.0)),
+            !(is_for_bytes && is_of_shares()),
             Value,
             "normalize got a mean of {mean:?}, as for pixels up to 255, but this image's are from 0 to 1; divide the mean and \
              the std by 255"

@@ -90,9 +90,9 @@ pub(super) struct Plan {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Held {
-    AsFeature,
-    AsLabel,
-    AsBoth,
+    Feature,
+    Label,
+    Both,
 }
 
 /// What a `cycle` tells a later `take`.

@@ -99,7 +99,7 @@ impl<T: Send + 'static> Samples<T> {
 
     /// Refuses samples whose input gives their label away.
     pub(crate) fn require_hidden_label(&self) -> Result<()> {
-        let Some((name, Held::AsBoth)) = &self.plan.twofold_column else { return Ok(()) };
+        let Some((name, Held::Both)) = &self.plan.twofold_column else { return Ok(()) };
         bail!(
             Data,
             "`{name}` is both the label and a feature, so each input holds its answer; leave it out of the features, or \

@@ -41,9 +41,12 @@ pub(super) fn asked_of(cell: &dyn Field) -> bool {
         false
     };
     if !is_running(cell) {
+        // The user's own cell may be asking from a `forward` that was not reached through `call`.
+        let is_users =
+            matches!(cell.field_view(), View::Cell(it) if !it.info.module_path.starts_with("layers_core::"));
         let mut has_mode = false;
         each_mode(cell, |_| has_mode = true);
-        return if has_mode {
+        return if has_mode || !is_users {
             is_training(cell)
         } else {
             unknown(

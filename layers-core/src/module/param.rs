@@ -234,7 +234,7 @@ impl Buffer {
                  read and write it in one step, with `update_with`"
             );
             ensure!(
-                self.dtype().is_float()
+                !matches!(self.dtype(), DType::I64 | DType::U8)
                     || !tensor.dtype().is_float()
                     || tensor.eq(tensor.round()?)?.all(..)?.item()?,
                 DType,

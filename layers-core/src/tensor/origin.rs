@@ -204,7 +204,10 @@ impl Tensor {
             return self;
         };
         let is_kept = |axis: usize| asked.get(axis).is_some_and(|it| it.is(input.0.shape[axis]));
-        let holds_them = asked.get(before).is_some_and(|it| it.is_wildcard()) && (0..before).all(is_kept);
+        // With one axis after it, this is as likely the tokens of a loop that knows its batch to be one.
+        let holds_them = input.ndims() > before + 2
+            && asked.get(before).is_some_and(|it| it.is_wildcard())
+            && (0..before).all(is_kept);
         match holds_them && is_length_unread() {
             true => self.with_samples(|it| (it.axis, it.outer) = (Some(before), samples.outer)),
             false => self,

@@ -448,6 +448,8 @@ fn a_cell_without_a_mode_is_found_out_under_a_bare_forward() {
     }
     let model = Lambda::new(|x: &Tensor| Jitter.forward(x));
     assert_fails(model.call(&Tensor::scalar(0_f32)), &["is_training", "`Mode`"]);
+    let asks_a_layer = Lambda::new(|x: &Tensor| x + f64::from(Relu.is_training()));
+    assert!(asks_a_layer.call(&Tensor::scalar(0_f32)).is_ok());
 }
 
 #[test]

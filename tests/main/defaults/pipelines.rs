@@ -448,7 +448,7 @@ fn a_target_that_is_an_image_is_resized_as_one() -> Result<()> {
     assert!((input - target)?.abs()?.max(..)?.item::<f32>()? < 1e-5);
     let for_bytes = ImageTransform::new().normalize(&[123.7], &[58.4]);
     assert_fails(
-        InMemory::new([(Tensor::rand([1, 4, 4])?, 0_i64)]).transform(for_bytes, 0).next(),
+        InMemory::new([(Tensor::full([1, 4, 4], 0.5)?, 0_i64)]).transform(for_bytes, 0).next(),
         &["by 255"],
     );
     // As `read_image` gives a mask of the classes 0 and 4.

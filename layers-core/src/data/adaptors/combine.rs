@@ -141,9 +141,11 @@ pub(in crate::data) fn zip<A: Dataset + 'static, B: Dataset + 'static>(
             source.may_be_keys |= source.is_list && right.plan.is(Fact::UnseenData);
         }
         let (moves, source_size) = (left.plan.moves.clone(), left.plan.source_size);
+        // A closure may have taken the column out.
+        let is_plain = are_related && !(left.plan.is(Fact::UnseenData) || right.plan.is(Fact::UnseenData));
         let as_both = match (&left.plan.twofold_column, &right.plan.twofold_column) {
-            (Some((name, a)), Some((other, b))) if are_related && a != b && Arc::ptr_eq(name, other) => {
-                Some((name.clone(), Held::AsBoth))
+            (Some((name, a)), Some((other, b))) if is_plain && a != b && Arc::ptr_eq(name, other) => {
+                Some((name.clone(), Held::Both))
             }
             _ => None,
         };

@@ -72,8 +72,8 @@ pub(in crate::data) fn images<L: Tensors + Send + 'static>(
     let geometry = steps.geometry();
     map_seeded("Transform", input, seed, false, move |(image, label), random| {
         let undrawn = random.clone();
-        let (image, moves) = steps.apply_noting(&image, random)?;
-        Ok((image, moves.apply(label, &|target| geometry.apply(target, &mut undrawn.clone()))?))
+        let (changed, moves) = steps.apply_noting(&image, random)?;
+        Ok((changed, moves.apply(label, &image, &|target| geometry.apply(target, &mut undrawn.clone()))?))
     })
 }
 

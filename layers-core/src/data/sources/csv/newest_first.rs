@@ -6,8 +6,12 @@ use super::rows::Row;
 use super::time::instant;
 use crate::data::place::Time;
 
+/// The first so many rows tell, and dates are slow to read.
+const ROWS: usize = 2048;
+
 #[derive(Default)]
 pub(super) struct NewestFirst {
+    rows: usize,
     /// `None` before the first row.
     readings: Option<Vec<Reading>>,
 }
@@ -25,6 +29,10 @@ struct Reading {
 
 impl NewestFirst {
     pub(super) fn add(&mut self, row: &Row, group: Option<u64>) {
+        self.rows += 1;
+        if self.rows > ROWS {
+            return;
+        }
         let all = || {
             (0..row.len()).flat_map(|column| {
                 [true, false].map(|day_first| Reading { column, day_first, ..Reading::default() })
@@ -32,7 +40,9 @@ impl NewestFirst {
         };
         self.readings.get_or_insert_with(|| all().collect()).retain_mut(|it| {
             let cell = row.cell(it.column).unwrap_or_default();
-            let Some(time) = instant(cell, Some(it.day_first)) else { return cell.is_empty() };
+            let Some(time) = instant(cell, Some(it.day_first)) else {
+                return !it.last.is_empty() || cell.is_empty();
+            };
             if let Some(last) = it.last.insert(group, time) {
                 it.rises += usize::from(time > last);
                 it.falls += usize::from(time < last);

@@ -193,7 +193,7 @@ impl Table {
 
     /// Each row's features, as `f32` of `[features]`.
     pub fn features(&self) -> Pipeline<Tensor> {
-        self.labelled(self.dataset(None, Parsed::features), Held::AsFeature)
+        self.labelled(self.dataset(None, Parsed::features), Held::Feature)
     }
 
     /// Each row's features, and its label as an index into [`classes`](Self::classes).
@@ -202,7 +202,7 @@ impl Table {
             self.dataset(Some(self.0.classes()?), |parsed, row| {
                 Ok((parsed.features(row)?, parsed.class(row)?))
             }),
-            Held::AsBoth,
+            Held::Both,
         ))
     }
 
@@ -210,18 +210,18 @@ impl Table {
     pub fn regression(&self) -> Result<Pipeline<(Tensor, Tensor)>> {
         Ok(self.labelled(
             self.with_targets(|parsed, row| Ok((parsed.features(row)?, parsed.targets(row)?)))?,
-            Held::AsBoth,
+            Held::Both,
         ))
     }
 
     /// The labels of [`classification`](Self::classification) alone, to `zip` with inputs from elsewhere.
     pub fn labels(&self) -> Result<Pipeline<i64>> {
-        Ok(self.labelled(self.dataset(Some(self.0.classes()?), Parsed::class), Held::AsLabel))
+        Ok(self.labelled(self.dataset(Some(self.0.classes()?), Parsed::class), Held::Label))
     }
 
     /// The labels of [`regression`](Self::regression) alone.
     pub fn targets(&self) -> Result<Pipeline<Tensor>> {
-        Ok(self.labelled(self.with_targets(Parsed::targets)?, Held::AsLabel))
+        Ok(self.labelled(self.with_targets(Parsed::targets)?, Held::Label))
     }
 
     fn with_targets<T: Send + 'static>(&self, get: fn(&Parsed, usize) -> Result<T>) -> Result<Pipeline<T>> {
