@@ -52,9 +52,9 @@ pub trait Adapt: Module {
     ///   the rows that it looks up. Any other use, such as a convolution or the backward pass, expands that one weight
     ///   for the moment.
     /// - Vectors, and weights whose rows are no multiple of 32, are left alone. The report lists them, with the reason.
-    /// - `save`, `save_weights` and `load` keep the blocks. `state_dict`, ONNX, a move to a GPU, a plan of a weight with LoRA, and loading into a model
-    ///   that is not quantised give the values that they stand for. Products with those do not round their input, so
-    ///   their results differ a little.
+    /// - `save`, `save_weights`, `load` and `state_dict` keep the blocks, though its tensors read as floats. ONNX, a move to a GPU, a plan of a
+    ///   weight with LoRA, and loading into a model that is not quantised give the values that they stand for. Products
+    ///   with those do not round their input, so their results differ a little.
     /// - A quantised weight cannot be trained. Add LoRA to it.
     #[doc(alias("quantize_dynamic", "quantise"))]
     fn quantize(&mut self, pattern: &str, kind: Quantization) -> Result<QuantizeReport> {

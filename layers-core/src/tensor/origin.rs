@@ -4,9 +4,10 @@
 //! batch's tensors are marked, what is computed from them inherits the mark, and a reduction over the samples starts
 //! a [`Formula`]. No value ever depends on this: it only tells how the scores of several batches combine.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::formula::{Formula, TermKind, is_length_unread, is_multiple};
+use super::formula::{Formula, TermKind, is_in_cell, is_length_unread, is_multiple};
 use super::of_one::OfOne;
 use super::per_sample::PerSample;
 use super::{Op, Tensor, op};
@@ -41,6 +42,9 @@ impl Origin {
                 (Op::Binary(Binary::Div), [a, b]) => Self::Scaled(a.coefficient() / b.coefficient()),
                 _ => Self::Scaled(1.0),
             };
+        }
+        if let Some(length) = samples_added_by_class(op, inputs, output) {
+            return Self::Tied(length);
         }
         let of_one = inputs.iter().find_map(|it| it.of_one());
         if let Some(origin) = of_one.and_then(|it| it.after(op, inputs, output)) {
@@ -113,6 +117,23 @@ impl Origin {
             other => other.clone(),
         }
     }
+}
+
+/// The length of the batch, if `op` adds several of its samples into one place of an axis that would pass for theirs. In a cell that is
+/// how the edges of a graph reach its nodes.
+fn samples_added_by_class(op: &Op, inputs: &[&Tensor], output: &Tensor) -> Option<usize> {
+    let (Op::Scatter(op::Scatter { axis, fold: Some(_) }) | Op::SelectAdd(op::SelectAdd { axis })) = op
+    else {
+        return None;
+    };
+    let (places, length) = (inputs[1], inputs[1].per_sample().filter(|it| !it.is_selection)?.length);
+    let is_of_samples =
+        places.element_count() == length && (places.ndims() == 1 || places.0.shape[*axis].is(length));
+    if !is_of_samples || !output.0.shape[*axis].get_static()?.is_multiple_of(length) || is_in_cell() {
+        return None;
+    }
+    let distinct: HashSet<i64> = places.bare().to_vec().ok()?.into_iter().collect();
+    (distinct.len() < length).then_some(length)
 }
 
 /// The plain number that `op` divides by, if any, in a batch of `length` samples.

@@ -55,7 +55,8 @@ impl ConfusionMatrix {
             .iter()
             .map(|((row, column), &count)| ((row * self.classes + column) as i64, count as i64))
             .unzip();
-        zeros.scatter(0, &listed(places)?, listed(counts))?.reshape([self.classes; 2])
+        let counts = zeros.scatter(0, &listed(places)?, listed(counts))?.reshape([self.classes; 2])?;
+        Ok(counts.tied_to_the_batch(self.counts.values().sum::<u64>() as usize))
     }
 
     fn count(&mut self, pair: (usize, usize), count: u64) {
