@@ -140,7 +140,7 @@ impl Tensor {
         let is_of_one = |part: &&Self| match (&part.0.origin, part.formula()) {
             (origin, _) if length == 1 => !origin.is_apart(),
             (origin, Some(it)) => origin.lacks_formula() || origin.length() != length || it.degree == 1.0,
-            (origin, None) => matches!(origin, Origin::Mixed(_)),
+            (origin, None) => matches!(origin, Origin::Mixed(_) | Origin::ByClass(_)),
         };
         let is_data = |part: &&Self| part.is_made_by_batch() && (axis == 0 || part.0.origin.is_apart());
         if parts.iter().any(is_of_one) || parts.iter().all(is_data) {

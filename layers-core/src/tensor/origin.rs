@@ -25,6 +25,8 @@ pub(super) enum Origin {
     OfOne(OfOne),
     /// From some samples of a batch of so many, in a way that has no formula.
     Mixed(usize),
+    /// The same, with a sum for each class. A mean of those is none over the samples, though there are as many.
+    ByClass(usize),
     /// The same, where each sample's part is known to depend on the others.
     Tied(usize),
     /// A formula for each element: one score, or a stack of them.
@@ -44,7 +46,7 @@ impl Origin {
             };
         }
         if let Some(length) = samples_added_by_class(op, inputs, output) {
-            return Self::Tied(length);
+            return Self::ByClass(length);
         }
         let of_one = inputs.iter().find_map(|it| it.of_one());
         if let Some(origin) = of_one.and_then(|it| it.after(op, inputs, output)) {
@@ -81,7 +83,11 @@ impl Origin {
             }
             None => Formula::after(op, inputs, output).map(|formulas| Self::Pooled(formulas.into())),
         }
-        .unwrap_or_else(|| if is_tied() { Self::Tied(length()) } else { Self::Mixed(length()) })
+        .unwrap_or_else(|| match inputs.iter().any(|it| matches!(it.0.origin, Self::ByClass(_))) {
+            _ if is_tied() => Self::Tied(length()),
+            true if output.element_count() > 1 => Self::ByClass(length()),
+            _ => Self::Mixed(length()),
+        })
     }
 
     /// Whether no batch has a part in it.
@@ -90,7 +96,7 @@ impl Origin {
     }
 
     pub(super) fn is_mixture(&self) -> bool {
-        matches!(self, Self::OfOne(_) | Self::Mixed(_) | Self::Tied(_))
+        matches!(self, Self::OfOne(_) | Self::Mixed(_) | Self::ByClass(_) | Self::Tied(_))
     }
 
     pub(super) fn lacks_formula(&self) -> bool {
@@ -106,7 +112,7 @@ impl Origin {
             Self::Other | Self::Scaled(_) => 0,
             Self::Samples(samples) => samples.length,
             Self::OfOne(sample) => sample.length,
-            Self::Mixed(length) | Self::Tied(length) => *length,
+            Self::Mixed(length) | Self::ByClass(length) | Self::Tied(length) => *length,
             Self::Pooled(formulas) => formulas.first().map_or(0, |it| it.counts[0]),
         }
     }
@@ -144,6 +150,7 @@ fn divisor(op: &Op, inputs: &[&Tensor], length: usize) -> Option<f64> {
             let mut sizes = inputs[0].0.shape.iter().filter_map(|it| it.get_static()).enumerate();
             let has_samples =
                 sizes.any(|(axis, size)| size == length || (axis == 0 && size.is_multiple_of(length)));
+            let has_samples = has_samples && !matches!(inputs[0].0.origin, Origin::ByClass(_));
             has_samples.then(|| inputs[0].element_count() as f64)
         }
         Op::Binary(Binary::Div) => inputs[1].plain_number(),

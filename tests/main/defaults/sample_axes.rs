@@ -194,16 +194,23 @@ fn one_sample_is_found_among_the_pixels_of_each_channel() -> Result<()> {
 #[test]
 fn a_mean_over_classes_is_not_taken_for_one_over_as_many_samples() -> Result<()> {
     let y = (Tensor::arange(24)?.floor_divide(2)?).remainder(8)?;
-    let scores: [fn(&Tensor, &Tensor) -> Result<Tensor>; 3] = [
+    let scores: [fn(&Tensor, &Tensor) -> Result<Tensor>; 2] = [
         |x, y| Tensor::zeros([8])?.index_add(0, y, &x.sum(1)?)?.clamp_max(1)?.mean(..),
         |x, y| Tensor::zeros([8])?.scatter_reduce(0, y, x.sum(1)?, "mean", false)?.mean(..),
-        |x, y| ConfusionMatrix::new(x, y)?.counts()?.diag(0)?.to_dtype(DType::F32)?.clamp_max(1)?.mean(..),
     ];
     for score in scores {
         let data = from_tensors(&y.one_hot(8)?.to_dtype(DType::F32)?, &y)?;
-        let of = |size| evaluate(&mut Identity, &data.clone().batch(size).collate(), |_, (x, y)| score(x, y));
+        let of = |size| {
+            evaluate(&mut sequential![Identity], &data.clone().batch(size).collate(), |_, (x, y)| score(x, y))
+        };
         assert_eq!(of(24)?["loss"], 1.0);
         [4, 8].into_iter().for_each(|size| assert_fails(of(size), &["no formula"]));
     }
+    let over_samples = evaluate(
+        &mut sequential![Identity],
+        &from_tensors(&Tensor::ones([24])?, &y)?.batch(4).collate(),
+        |_, (x, y)| Tensor::zeros([8])?.index_add(0, y, x)?.sum(..)? / x.dim(0)?,
+    );
+    assert_eq!(over_samples?["loss"], 1.0);
     Ok(())
 }

@@ -163,11 +163,6 @@ impl Tensor {
             })
     }
 
-    /// For what was counted outside tensors over a batch of `length` samples, if a loss closure is running.
-    pub(crate) fn tied_to_the_batch(self, length: usize) -> Self {
-        if is_scoring() { self.with_origin(Origin::Tied(length)) } else { self }
-    }
-
     /// For what a loss reduces. In a loss closure the batch is marked, so anything else is no batch's.
     pub(crate) fn presumed_samples_in_a_loop(&self) -> Self {
         if is_scoring() { self.clone() } else { self.presumed_samples() }

@@ -55,8 +55,7 @@ impl ConfusionMatrix {
             .iter()
             .map(|((row, column), &count)| ((row * self.classes + column) as i64, count as i64))
             .unzip();
-        let counts = zeros.scatter(0, &listed(places)?, listed(counts))?.reshape([self.classes; 2])?;
-        Ok(counts.tied_to_the_batch(self.counts.values().sum::<u64>() as usize))
+        zeros.scatter(0, &listed(places)?, listed(counts))?.reshape([self.classes; 2])
     }
 
     fn count(&mut self, pair: (usize, usize), count: u64) {
