@@ -217,7 +217,7 @@ impl Step {
                 let x = if from == to { x } else { x.matmul(&like_x(resize_matrix(from, to)?)?)? };
                 x.transpose(-2, -1)
             };
-            from()?.into_iter().zip(to).rev().try_fold(x.clone(), along)
+            crate::autocast(DType::F32, || from()?.into_iter().zip(to).rev().try_fold(x.clone(), along))
         };
         let channels = x.dim(-3)?.size()?;
         match *self {

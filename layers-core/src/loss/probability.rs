@@ -59,6 +59,7 @@ impl BceLoss {
         const LEAST_VARIANCE: f64 = 1e-12;
         paired(NAME, probabilities, target, |x, y| {
             x.expect_scale(NAME, "input", Scale::Probability)?;
+            x.expect_predictions(NAME, y)?;
             for (role, values) in [("input", x), ("target", y)].into_iter().filter(|it| !it.1.is_symbolic()) {
                 let values = values.detach();
                 let is_within = values.numel().is(0)

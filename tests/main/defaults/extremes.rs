@@ -46,3 +46,18 @@ fn joining_both_kinds_of_half_keeps_their_values() -> Result<()> {
     assert_eq!((joined.dtype(), joined.to_vec::<f32>()?), (DType::F32, vec![65536.0, 1001.0]));
     Ok(())
 }
+
+#[test]
+fn a_scattered_mean_of_halves_and_a_resize_under_autocast_are_computed_in_f32() -> Result<()> {
+    let (values, places) =
+        (Tensor::full([5000], 30.0)?.to_dtype(DType::F16)?, Tensor::zeros([5000])?.to_dtype(DType::I64)?);
+    let mean = values.new_full([1], 0.0)?.scatter_reduce(0, &places, &values, "mean", false)?;
+    assert_eq!((mean.dtype(), mean.item::<f32>()?), (DType::F16, 30.0));
+
+    let (resize, image) = (ImageTransform::new().resize(5, 7), Tensor::rand([1, 9, 11])?);
+    assert_eq!(
+        autocast(DType::BF16, || resize.call(&image))?.to_vec::<f32>()?,
+        resize.call(&image)?.to_vec::<f32>()?
+    );
+    Ok(())
+}

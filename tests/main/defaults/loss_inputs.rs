@@ -147,3 +147,15 @@ fn a_metric_does_not_count_what_its_loss_ignores() -> Result<()> {
     })?;
     Ok(())
 }
+
+#[test]
+fn swapped_predictions_and_targets_are_refused() -> Result<()> {
+    let data =
+        layers_core::data::from_tensors(&Tensor::ones([4, 2])?, &Tensor::ones([4, 1])?)?.batch(2).collate();
+    let mut model = sequential![Linear::new(2, 1), Sigmoid];
+    let swapped = Trainer::new(&mut model, Sgd::new(0.1), data, |model, (x, y)| {
+        binary_cross_entropy(y, &model.call(x)?)
+    });
+    assert_fails(swapped.fit(), &["swap its arguments"]);
+    Ok(())
+}

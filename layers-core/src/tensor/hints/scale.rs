@@ -129,6 +129,15 @@ impl Tensor {
         self
     }
 
+    /// Fails if this is a part of the batch, and its `target` what a sigmoid or a softmax gave.
+    pub(crate) fn expect_predictions(&self, name: &'static str, target: &Self) -> Result<()> {
+        let is_swapped = self.is_made_by_batch()
+            && target.has_gradient()
+            && matches!(target.maker(), Some(Maker::Sigmoid | Maker::Softmax));
+        ensure!(!is_swapped, Value, name => "takes the predictions first, but got the batch's targets there; swap its arguments");
+        Ok(())
+    }
+
     /// Fails if these targets are whole numbers other than 0 and 1 where their `losses` count, as a mask of 0 and 255 is.
     pub(crate) fn expect_binary(&self, name: &'static str, losses: &Self) -> Result<()> {
         if self.is_symbolic() || losses.is_symbolic() || self.element_count() == 0 {
