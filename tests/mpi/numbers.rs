@@ -334,7 +334,8 @@ fn average_adds_up_sums_and_takes_each_buffer_from_a_rank_that_changed_it() -> R
             world.average(model, &mut gradients, 6)?;
             gradients["bias"].item::<f32>()
         };
-        assert_eq!(of_bias(&model, model.value_and_grad(|it| -(sum(it)? + sum(it)?)?)?.1)?, 48.0);
+        let two_sums = |it: &Linear| (-&sum(it)?)? - sum(it)?;
+        assert_eq!(of_bias(&model, model.value_and_grad(two_sums)?.1)?, 48.0);
         let mean_and_penalty = |it: &Linear| {
             let penalty =
                 MseLoss::new().reduction("sum").call(&(it.weight().tensor()?, Tensor::ones([1, 1])?))?;
