@@ -61,6 +61,7 @@ pub(crate) struct Options {
     /// What to resize a folder's images to
     #[arg(long, num_args = 2, value_names = ["HEIGHT", "WIDTH"], requires = "data", conflicts_with = "label")]
     pub(crate) image_size: Option<Vec<usize>>,
+
     /// The first learning rate, which falls to zero along a cosine
     #[arg(long, default_value_t = 1e-3)]
     pub(crate) lr: f64,

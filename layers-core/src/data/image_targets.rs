@@ -79,7 +79,6 @@ pub(super) enum Move {
 
 /// What the steps of a transform did to one image.
 pub(super) struct Moves {
-    channels: usize,
     from: Size,
     /// For the height and the width, each move with the length after it.
     axes: [Vec<(Move, usize)>; 2],
@@ -88,8 +87,8 @@ pub(super) struct Moves {
 }
 
 impl Moves {
-    pub(super) fn new(channels: usize, from: Size) -> Self {
-        Self { channels, from, axes: Default::default(), may_move: false }
+    pub(super) fn new(from: Size) -> Self {
+        Self { from, axes: Default::default(), may_move: false }
     }
 
     pub(super) fn add(&mut self, axis: usize, change: Move, length: usize) {
@@ -111,7 +110,7 @@ impl Moves {
         let mut moved = Vec::new();
         label.map_tensors(&mut |tensor| {
             moved.push(match MARK.get() {
-                None if self.is_image(tensor, image) => move_image(tensor),
+                None if is_image(tensor, image) => move_image(tensor),
                 mark => self.apply_to_one(tensor, mark),
             });
             tensor.clone()
@@ -172,19 +171,6 @@ impl Moves {
         self.axes[axis].iter().fold((0..self.from[axis]).map(Some).collect(), step)
     }
 
-    /// Whether `label` is a second image, as the target of a denoiser or an autoencoder is. A mask that was read as one has fractions too, but
-    /// most of its pixels are like the next, and so are those of a sparse map.
-    fn is_image(&self, label: &Tensor, image: &Tensor) -> bool {
-        let is_varied = |values: Vec<f32>| {
-            let changes = values.windows(2).filter(|it| (it[0] - it[1]).fract().abs() > 0.0);
-            let changes = changes.count();
-            2 * changes > values.len() || (changes > 0 && image.to_vec::<f32>().is_ok_and(|it| it == values))
-        };
-        label.dtype() == DType::F32
-            && label.sizes().is_ok_and(|it| it == [self.channels, self.from[0], self.from[1]])
-            && label.to_vec().is_ok_and(is_varied)
-    }
-
     fn mask(&self, mask: &Tensor) -> Result<Tensor> {
         let ([rows, columns], width) = ([0, 1].map(|axis| self.sources(axis)), mask.dtype().size_in_bytes());
         let mut moved = Vec::new();
@@ -236,4 +222,14 @@ impl Moves {
         let dtype = if boxes.dtype().is_float() { boxes.dtype() } else { DType::F32 };
         Tensor::from_vec(values, boxes.shape())?.to_dtype(dtype)
     }
+}
+
+/// Whether `label` is a second `image`, as the target of a denoiser or an autoencoder is. A mask that was read as one has
+/// fractions too, but most of its pixels are like the next, and so are those of a sparse map.
+fn is_image(label: &Tensor, image: &Tensor) -> bool {
+    let is_varied = |values: Vec<f32>| {
+        let changes = values.windows(2).filter(|it| (it[0] - it[1]).fract().abs() > 0.0).count();
+        2 * changes > values.len() || (changes > 0 && image.to_vec::<f32>().is_ok_and(|it| it == values))
+    };
+    label.dtype() == DType::F32 && label.shape().is(&image.shape()) && label.to_vec().is_ok_and(is_varied)
 }

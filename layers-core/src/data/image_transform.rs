@@ -129,7 +129,7 @@ impl ImageTransform {
         );
         check_size([height, width])?;
         let size = [height, width];
-        let mut image = Planes { values: image.to_vec()?, channels, size, moves: Moves::new(channels, size) };
+        let mut image = Planes { values: image.to_vec()?, channels, size, moves: Moves::new(size) };
         for step in &self.steps {
             image.apply(step, random)?;
         }

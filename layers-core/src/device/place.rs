@@ -46,7 +46,7 @@ use crate::error::{Error, Result, ensure, err};
 ///
 /// - indices that were computed from floats on the GPU, as by `argmax`, or broadcast to more than 16,384 elements;
 /// - sorting, `topk` and remainders of floats, which run on the CPU;
-/// - the binary cross-entropies, which check their range, and attention's check of a mask of floats, which one of `bool` needs not;
+/// - the binary cross-entropies, which check their range, and attention with a mask of floats, but not of `bool`;
 /// - an optimizer's check that half-precision gradients are finite;
 /// - saving, and averaging gradients over several machines.
 ///

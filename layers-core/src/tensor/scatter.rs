@@ -42,18 +42,15 @@ impl Tensor {
             ("amin", Fold::Min),
         ];
         let (fold, source) = (one_of(NAME, "reduce", reduce, &choices)?, source.value()?);
-        let (dtype, wide) = (self.dtype(), self.dtype().for_sums());
         // The sum may be past the range of a half, though the mean is not.
         if let Value::Tensor(source) = &source
             && reduce == "mean"
-            && dtype.is_float()
-            && dtype != wide
-            && source.dtype() == dtype
+            && self.dtype() != self.dtype().for_sums()
+            && source.dtype() == self.dtype()
         {
-            return self
-                .to_dtype(wide)?
-                .scatter_reduce(axis, indices, source.to_dtype(wide)?, reduce, include_self)?
-                .to_dtype(dtype);
+            return self.widened(NAME, |wide| {
+                wide.scatter_reduce(axis, indices, source.to_dtype(wide.dtype())?, reduce, include_self)
+            });
         }
         let put = |target: &Self, source: Value, fold| target.scattered(NAME, axis, indices, &source, fold);
         let target = if include_self { self.clone() } else { put(self, neutral(fold, self.dtype()), None)? };

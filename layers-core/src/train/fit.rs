@@ -57,7 +57,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         }
         require_finite_weights(self.trainer.model, self.trainer.latest())?;
         #[cfg(feature = "mpi")]
-        self.trainer.require_same_parameters()?;
+        self.trainer.reconcile_ranks()?;
         let paused = self.trainer.ema.take().map(|ema| ema.leave_in(self.trainer.model)).transpose()?;
         self.trainer.optimizer.stepper_mut().paused = paused;
         let best = self.ledger.history.best().filter(|_| self.trainer.options.patience.is_some()).cloned();
@@ -201,7 +201,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
             trainer.require_same_aim(&trainer.optimizer)?;
         }
         #[cfg(feature = "mpi")]
-        trainer.require_same_dropped().and_then(|()| trainer.require_same_parameters())?;
+        trainer.require_same_dropped().and_then(|()| trainer.reconcile_ranks())?;
         let size = trainer.batches.status().pos();
         let is_size_unknown = trainer.batches.size().is_none() && !trainer.is_distributed();
         // Saved at the start of the next epoch, a stream need not be read again to be restored.

@@ -446,16 +446,21 @@ fn a_target_that_is_an_image_is_resized_as_one() -> Result<()> {
         InMemory::new([(stroke.clone(), stroke)]).transform(ImageTransform::new().resize(5, 7), 0);
     let (input, target) = pairs.next()?.unwrap();
     assert!((input - target)?.abs()?.max(..)?.item::<f32>()? < 1e-5);
-    let for_bytes = ImageTransform::new().normalize(&[123.7], &[58.4]);
-    assert_fails(
-        InMemory::new([(Tensor::full([1, 4, 4], 0.5)?, 0_i64)]).transform(for_bytes, 0).next(),
-        &["by 255"],
-    );
     // As `read_image` gives a mask of the classes 0 and 4.
     let mask = (Tensor::arange(17)?.gt(8)?.to_dtype(DType::F32)? * (4.0 / 255.0))?.expand([3, 13, 17])?;
     let mut pairs =
         InMemory::new([(Tensor::rand([3, 13, 17])?, mask)]).transform(ImageTransform::new().resize(5, 7), 0);
     let classes = (pairs.next()?.unwrap().1 * 255)?.round()?.to_vec::<f32>()?;
     assert!(classes.iter().all(|it| [0.0, 4.0].contains(it)), "{classes:?}");
+    Ok(())
+}
+
+#[test]
+fn statistics_of_bytes_do_not_normalise_an_image_from_0_to_1() -> Result<()> {
+    let for_bytes = ImageTransform::new().normalize(&[123.7], &[58.4]);
+    assert_fails(
+        InMemory::new([(Tensor::full([1, 4, 4], 0.5)?, 0_i64)]).transform(for_bytes, 0).next(),
+        &["by 255"],
+    );
     Ok(())
 }

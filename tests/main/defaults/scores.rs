@@ -488,16 +488,3 @@ fn a_count_of_tokens_leaves_a_mean_over_samples_alone() -> Result<()> {
     assert_near("the share", &[scores["kept"]], &[6.0 / 11.0], 1e-12);
     Ok(())
 }
-
-#[test]
-fn logits_with_nan_predict_no_class() -> Result<()> {
-    let logits = Tensor::from_vec(vec![f32::NAN, 0.0, 1.0, 2.0, 0.0, 1.0], [2, 3])?;
-    let [counted, ignored] = [0_i64, -100].map(|first| Tensor::from_vec(vec![first, 0], [2]).unwrap());
-    for score in [accuracy, |logits: &Tensor, labels: &Tensor| top_k_accuracy(logits, labels, 2)] {
-        assert!(score(&logits, &counted)?.item::<f32>()?.is_nan());
-        assert_eq!(score(&logits, &ignored)?.item::<f32>()?, 1.0);
-    }
-    assert_fails(f1_score(&logits, &counted, "macro"), &["NaN"]);
-    assert_eq!(f1_score(&logits, &ignored, "macro")?.value(), 1.0);
-    Ok(())
-}

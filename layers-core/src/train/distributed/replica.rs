@@ -13,9 +13,6 @@ use crate::module::walk::{Weight, keyed_weights};
 use crate::tensor::{Tensor, draw_seed, seed};
 use crate::train::state::first_difference;
 
-const REBROADCAST: &str = "call `broadcast` on the model first and after drawing new weights, `average` the gradients \
-                           before each step, and give every rank's optimizer the same state, rates and reports";
-
 #[located]
 impl World {
     /// Gives `model` the weights that it has on rank 0. Models with different
@@ -117,21 +114,27 @@ impl World {
             let root = (0..self.size()).min_by_key(|&rank| (!count(rank), !is_changed_on(rank)));
             by_root.entry(root.unwrap_or(0)).or_default().push(buffer);
         }
-        by_root.iter().try_for_each(|(root, buffers)| self.copy_weights(call, *root, buffers))?;
-        self.note_shared(model)
+        for (root, buffers) in &by_root {
+            self.copy_weights(call, *root, buffers)?;
+            self.note_writes(buffers);
+        }
+        Ok(())
     }
 
     /// For when all ranks have the same buffers.
     pub(in crate::train) fn note_shared(&self, model: &dyn Module) -> Result<()> {
-        self.shared
-            .borrow_mut()
-            .extend(live_buffers(model)?.iter().map(|it| (it.slot.id(), it.slot.writes())));
-        Ok(())
+        live_buffers(model).map(|buffers| self.note_writes(&buffers))
+    }
+
+    fn note_writes(&self, buffers: &[Weight<'_>]) {
+        self.shared.borrow_mut().extend(buffers.iter().map(|it| (it.slot.id(), it.slot.writes())));
     }
 
     /// For a `call` that takes the ranks' models for one.
     pub(in crate::train) fn require_in_step(&self, call: &str, model: &dyn Module) -> Result<()> {
-        self.require_same_parameters(call, model, REBROADCAST)
+        const REMEDY: &str = "call `broadcast` on the model first and after drawing new weights, `average` the gradients \
+                              before each step, and give every rank's optimizer the same state, rates and reports";
+        self.require_same_parameters(call, model, REMEDY)
     }
 
     /// The same at a cost that each step can bear. A change of the model or of an optimizer shows in a few elements.
@@ -145,7 +148,7 @@ impl World {
         }
         weights.retain(|it| !it.slot.is_frozen());
         if is_new || self.first_that_differs(call, &weights, GLANCE)?.is_some() {
-            self.require_same_parameters(call, model, REBROADCAST)?;
+            self.require_in_step(call, model)?;
         }
         self.compared.borrow_mut().insert(ids);
         Ok(())

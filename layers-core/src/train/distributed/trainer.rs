@@ -101,7 +101,8 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
             .try_for_each(|it| it.require_same_dropped("fit", self.batches.cursor().drop_count()))
     }
 
-    pub(in crate::train) fn require_same_parameters(&self) -> Result<()> {
+    /// Shares the buffers that callbacks have changed, and refuses parameters or rates that differ.
+    pub(in crate::train) fn reconcile_ranks(&self) -> Result<()> {
         const REMEDY: &str = "a callback must make the same change to the model or the optimizer on every rank, and `broadcast` the \
             model after drawing new weights";
         let Some(world) = self.world else { return Ok(()) };
