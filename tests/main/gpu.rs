@@ -323,3 +323,58 @@ fn gelu_in_half_precision_and_flips_match_the_cpu() -> Result<()> {
     }
     Ok(())
 }
+
+/// `close` is relative to the largest element, which would hide a small one that has lost its digits.
+#[test]
+fn every_element_of_a_function_keeps_its_digits() -> Result<()> {
+    let sizes = (-120..=120).map(|step| 1.37_f64.powi(step) as f32);
+    let quarter_turns = (1..40).map(|quarters| quarters as f32 * std::f32::consts::FRAC_PI_2);
+    let near_one = (1..20).flat_map(|bits| [1.0 + 0.5_f32.powi(bits), 1.0 - 0.5_f32.powi(bits)]);
+    let values: Vec<f32> = sizes.chain(quarter_turns).chain(near_one).flat_map(|it| [it, -it]).collect();
+    let x = Tensor::from_vec(values.clone(), [values.len()])?;
+    type Function = fn(&Tensor) -> Result<Tensor>;
+    let functions: [(&str, Function); 12] = [
+        ("sin", Tensor::sin),
+        ("cos", Tensor::cos),
+        ("tan", Tensor::tan),
+        ("atan", Tensor::atan),
+        ("tanh", Tensor::tanh),
+        ("erf", Tensor::erf),
+        ("log", Tensor::log),
+        ("log1p", Tensor::log1p),
+        ("expm1", |x| x.clamp_max(4.0)?.expm1()),
+        ("a decay", |x| x.clamp(1.0 - 0.5_f64.powi(13), 1.0)?.pow(10_000)),
+        ("a cube", |x| x.clamp(0.5, 1e6)?.pow(3)),
+        ("a share of the largest", |x| (x.sign()? * 2_f64.powi(126))? / f64::from(f32::MAX)),
+    ];
+    for (name, function) in functions {
+        let expected = as_f64(&function(&x.to_dtype(DType::F64)?)?);
+        for (dtype, tolerance) in [(DType::F32, 2e-6), (DType::F64, 1e-13)] {
+            let Ok(there) = x.to_dtype(dtype)?.to_device(gpu()) else {
+                assert_eq!(dtype, DType::F64);
+                continue;
+            };
+            let ours = as_f64(&function(&there)?.to_device(Device::Cpu)?);
+            for ((ours, &expected), x) in ours.into_iter().zip(&expected).zip(&values) {
+                let is_near = (ours - expected).abs() <= tolerance * expected.abs();
+                let is_same = ours == expected || (ours.is_nan() && expected.is_nan());
+                assert!(is_near || is_same, "{name} of {x:e} in {dtype} is {ours:e}, not {expected:e}");
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn special_powers_are_those_of_c() -> Result<()> {
+    let sizes = [0.0, 0.5, 1.0, 2.0, 3.0, f32::INFINITY, f32::NAN];
+    let values = sizes.map(|it| [it, -it]).concat();
+    let x = Tensor::from_vec(values.clone(), [values.len()])?.to_device(gpu())?;
+    let pairs = values.iter().flat_map(|&base| values.iter().map(move |&exponent| (base, exponent)));
+    for (ours, (base, exponent)) in x.unsqueeze(1)?.pow(&x)?.to_vec::<f32>()?.into_iter().zip(pairs) {
+        let expected = base.powf(exponent);
+        let is_same = ours == expected || (ours.is_nan() && expected.is_nan());
+        assert!(is_same || (ours / expected - 1.0).abs() < 1e-6, "{base} to the {exponent} is {ours}");
+    }
+    Ok(())
+}

@@ -17,6 +17,8 @@ use crate::error::{Result, bail};
 static WGPU: LazyLock<Vec<CubeDevice>> = LazyLock::new(|| find(RuntimeId::Wgpu));
 static CUDA: LazyLock<Vec<CubeDevice>> = LazyLock::new(|| find(RuntimeId::Cuda));
 
+static OPEN: Mutex<Vec<Device>> = Mutex::new(Vec::new());
+
 const SOFTWARE: u16 = 3;
 
 /// wgpu's kinds are numbered from discrete to software, except that `Other` comes after them all.
@@ -44,7 +46,6 @@ fn peers(device: Device) -> (&'static [CubeDevice], usize) {
 }
 
 pub(in crate::device) fn open(device: Device) -> Result<()> {
-    static OPEN: Mutex<Vec<Device>> = Mutex::new(Vec::new());
     let mut open = OPEN.lock();
     if open.contains(&device) {
         return Ok(());
@@ -65,6 +66,29 @@ pub(in crate::device) fn open(device: Device) -> Result<()> {
     })?;
     open.push(device);
     Ok(())
+}
+
+/// Has this thread wait, when it ends, until its kernels have been started.
+///
+/// Burn compiles and starts kernels on a thread of its own, which crashes if the end of the process takes the driver
+/// apart under it. Linux drops the main thread's locals before that. Windows does so only after it has killed the other
+/// threads, so waiting would never end.
+pub(super) fn finish_before_exit() {
+    struct Finish;
+
+    impl Drop for Finish {
+        fn drop(&mut self) {
+            for &device in OPEN.lock().iter() {
+                // It takes its turn after all that is queued. Nobody is left to be told of a failure.
+                _ = handle(device).client().exclusive(|| ());
+            }
+        }
+    }
+
+    thread_local!(static FINISH: Finish = const { Finish });
+    if cfg!(target_os = "linux") {
+        _ = FINISH.try_with(|_| ());
+    }
 }
 
 /// CubeCL looks for this file in these places, but only once a kernel needs it.

@@ -4,11 +4,12 @@ use burn_backend::{FloatDType, IntDType, Scalar};
 use burn_cubecl::tensor::CubeTensor;
 
 use super::burn::*;
+use super::kernel::Function;
 use super::layout::with_rank;
 use super::memory::MASKS;
-use super::{by_kind, functions, stored_as};
+use super::{by_kind, stored_as};
 use crate::device::raw::broadcast_sizes;
-use crate::device::{Binary, Comparison, DType, List, Raw, Unary};
+use crate::device::{Binary, Comparison, DType, Device, List, Raw, Unary};
 
 pub(in crate::device) fn cast(x: &Raw, to: DType) -> Raw {
     let (float, int) = (|| FloatDType::from(stored_as(to)), || IntDType::from(stored_as(to)));
@@ -30,7 +31,8 @@ pub(in crate::device) fn cast(x: &Raw, to: DType) -> Raw {
 
 pub(in crate::device) fn unary(input: &Raw, op: Unary) -> Raw {
     let (x, dtype) = (input.burn(), input.dtype);
-    let widened = |function: fn(&Raw) -> Raw| function(&input.wide()).cast(dtype).burn();
+    let in_shader = matches!(input.device(), Device::Wgpu(_));
+    let ours = |function: Function| function.of(&[input]).burn();
     let tensor = match op {
         // Bytes are unsigned words, which a shader cannot negate.
         Unary::Neg if dtype == DType::U8 => return input.number(0.0).binary(Binary::Sub, input),
@@ -38,22 +40,27 @@ pub(in crate::device) fn unary(input: &Raw, op: Unary) -> Raw {
         Unary::Neg => by_kind!(dtype, float_neg, int_neg, (x)),
         Unary::Abs => by_kind!(dtype, float_abs, int_abs, (x)),
         Unary::Exp => B::float_exp(x),
-        Unary::Expm1 => widened(functions::expm1),
+        Unary::Expm1 => ours(Function::Expm1),
+        Unary::Log1p => ours(Function::Log1p),
+        Unary::Erf => ours(Function::Erf),
+        Unary::Gelu => ours(Function::Gelu),
+        Unary::Log if in_shader => ours(Function::Log),
+        Unary::Sin if in_shader => ours(Function::Sin),
+        Unary::Cos if in_shader => ours(Function::Cos),
+        Unary::Atan if in_shader => ours(Function::Atan),
+        Unary::Tanh if in_shader => ours(Function::Tanh),
         Unary::Log => B::float_log(x),
-        Unary::Log1p => widened(functions::log1p),
+        Unary::Sin => B::float_sin(x),
+        Unary::Cos => B::float_cos(x),
+        Unary::Atan => B::float_atan(x),
+        Unary::Tanh => B::float_tanh(x),
         Unary::Floor => B::float_floor(x),
         Unary::Ceil => B::float_ceil(x),
         Unary::Round => B::float_round(x),
         Unary::Sqrt => B::float_sqrt(x),
-        Unary::Sin => widened(|x| x.similar(B::float_sin(functions::within_a_turn(x).burn()))),
-        Unary::Cos => widened(|x| x.similar(B::float_cos(functions::within_a_turn(x).burn()))),
-        Unary::Atan => widened(functions::atan),
-        Unary::Erf => widened(functions::erf),
-        Unary::Tanh => widened(functions::tanh),
         Unary::Sigmoid => B::sigmoid(x),
         Unary::Relu if dtype.is_float() => B::relu(x),
         Unary::Relu => B::int_clamp_min(x, Scalar::Int(0)),
-        Unary::Gelu => widened(functions::gelu),
     };
     input.made(tensor, dtype, input.sizes())
 }
@@ -66,7 +73,11 @@ fn aligned(left: &Raw, right: &Raw) -> (CubeTensor, CubeTensor, List) {
 
 pub(in crate::device) fn binary(left: &Raw, op: Binary, right: &Raw) -> Raw {
     let ((a, b, sizes), dtype) = (aligned(left, right), left.dtype);
+    let in_shader = dtype.is_float() && matches!(left.device(), Device::Wgpu(_));
+    let ours = |function: Function| function.of(&[&left.expand(&sizes), &right.expand(&sizes)]).burn();
     let tensor = match op {
+        Binary::Div if in_shader => ours(Function::Divide),
+        Binary::Pow if in_shader => ours(Function::Power),
         Binary::Add => by_kind!(dtype, float_add, int_add, (a, b)),
         Binary::Sub => by_kind!(dtype, float_sub, int_sub, (a, b)),
         Binary::Mul => by_kind!(dtype, float_mul, int_mul, (a, b)),
@@ -74,7 +85,7 @@ pub(in crate::device) fn binary(left: &Raw, op: Binary, right: &Raw) -> Raw {
         Binary::Rem => {
             return left.binary(Binary::Sub, &left.binary(Binary::Div, right).binary(Binary::Mul, right));
         }
-        Binary::Pow => return corrected_power(left, right, &left.made(B::float_powf(a, b), dtype, &sizes)),
+        Binary::Pow => B::float_powf(a, b),
         Binary::Max | Binary::Min => {
             let loses = if op == Binary::Max { Comparison::Less } else { Comparison::Greater };
             let winner = left.compare(loses, right).choose(right, left);
@@ -82,18 +93,6 @@ pub(in crate::device) fn binary(left: &Raw, op: Binary, right: &Raw) -> Raw {
         }
     };
     left.made(tensor, dtype, &sizes)
-}
-
-/// Burn makes every power of 0 or NaN be 0, and its squares are not exact.
-fn corrected_power(base: &Raw, exponent: &Raw, plain: &Raw) -> Raw {
-    let [zero, one, two, infinity] = [0.0, 1.0, 2.0, f64::INFINITY].map(|value| base.number(value));
-    let of_zero = exponent.compare(Comparison::Less, &zero).choose(&infinity, plain);
-    let power = base.compare(Comparison::Equal, &zero).choose(&of_zero, plain);
-    let sum = base.unary(Unary::Abs).binary(Binary::Add, &exponent.unary(Unary::Abs));
-    let power = sum.compare(Comparison::NotEqual, &sum).choose(&sum, &power);
-    let power = exponent.compare(Comparison::Equal, &two).choose(&base.binary(Binary::Mul, base), &power);
-    let power = base.compare(Comparison::Equal, &one).choose(&one, &power);
-    exponent.compare(Comparison::Equal, &zero).choose(&one, &power)
 }
 
 pub(in crate::device) fn compare(left: &Raw, op: Comparison, right: &Raw) -> Raw {

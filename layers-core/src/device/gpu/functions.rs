@@ -1,98 +1,200 @@
-//! The functions for which a shader's own are not exact enough. Each takes and gives `f32` or `f64`.
+//! The functions for which Burn's own are not exact enough, as the bodies of kernels.
 //!
-//! Vulkan bounds their absolute error only, and that of the sine only within one turn.
+//! Vulkan bounds only the absolute error of most, that of the sine only within one turn, and that of a quotient only
+//! for a divisor under 2¹²⁶. CUDA's library is exact, but Burn does not call it for `expm1`, `log1p` and `erf`.
+//! Those take `f64` too, and the others only `f32`.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, LOG2_E, TAU};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, TAU};
 
-use super::burn::*;
-use crate::device::{Binary, Comparison, DType, Raw, Unary};
+use burn_cubecl::cubecl::{self, prelude::*};
 
-pub(super) fn expm1(x: &Raw) -> Raw {
-    let plain = x.unary(Unary::Exp).binary_scalar(Binary::Sub, 1.0);
-    near_zero(x, &series(x, x, &[1., 2., 6., 24., 120., 720., 5040., 40320.]), &plain)
+/// The coefficients of a power series, from the lowest.
+#[derive(Clone, Copy)]
+pub(super) struct Series {
+    terms: usize,
+    coefficient: fn(usize) -> f64,
 }
 
-pub(super) fn log1p(x: &Raw) -> Raw {
-    corrected(x, B::float_log1p(x.burn()), || series(x, x, &[1., -2., 3., -4., 5., -6.]))
+fn factorial(n: usize) -> f64 {
+    (1..=n).map(|factor| factor as f64).product()
 }
 
-pub(super) fn tanh(x: &Raw) -> Raw {
-    corrected(x, B::float_tanh(x.burn()), || odd_series(x, &[1., -3., 7.5]))
+/// Enough terms for `f32`, or for `f64`.
+fn series(is_double: bool, [single, double]: [usize; 2], coefficient: fn(usize) -> f64) -> Series {
+    Series { terms: if is_double { double } else { single }, coefficient }
 }
 
-pub(super) fn erf(x: &Raw) -> Raw {
-    corrected(x, B::float_erf(x.burn()), || odd_series(x, &[1., -3., 10.].map(|it| it / FRAC_2_SQRT_PI)))
+#[cube]
+fn sum<F: Float>(x: F, #[comptime] series: Series) -> F {
+    let mut total = F::new(0.0_f32);
+    #[unroll]
+    for step in 0..series.terms {
+        total = total * x + F::cast_from(comptime![(series.coefficient)(series.terms - 1 - step)]);
+    }
+    total
+}
+
+#[cube]
+pub(super) fn expm1<F: Float>(x: F, #[comptime] is_double: bool) -> F {
+    let near_zero = x * sum::<F>(x, comptime![series(is_double, [8, 15], |n| factorial(n + 1).recip())]);
+    select(x.abs() < F::new(0.5_f32), near_zero, x.exp() - F::new(1.0_f32))
+}
+
+/// The logarithm of `whole`, which is `1 + excess`.
+#[cube]
+fn logarithm<F: Float>(whole: F, excess: F, #[comptime] is_double: bool) -> F {
+    let ratio = excess / (excess + F::new(2.0_f32));
+    let near_one =
+        sum::<F>(ratio * ratio, comptime![series(is_double, [8, 17], |n| 2.0 / (2 * n + 1) as f64)]);
+    select(whole >= F::new(0.5_f32) && whole <= F::new(2.0_f32), ratio * near_one, whole.ln())
+}
+
+#[cube]
+pub(super) fn log1p<F: Float>(x: F, #[comptime] is_double: bool) -> F {
+    logarithm::<F>(x + F::new(1.0_f32), x, is_double)
+}
+
+#[cube]
+pub(super) fn log(x: f32) -> f32 {
+    logarithm::<f32>(x, x - 1.0, false)
+}
+
+/// Burn's own is off by up to 1.5e-7, which is small enough where the result is near enough to 1.
+#[cube]
+pub(super) fn erf<F: Float>(x: F, #[comptime] is_double: bool) -> F {
+    let terms = comptime![series(is_double, [11, 110], |n| {
+        FRAC_2_SQRT_PI / (1..=n).map(|factor| factor as f64 + 0.5).product::<f64>()
+    })];
+    let (square, one) = (x * x, F::new(1.0_f32));
+    let summed = clamp(x * (-square).exp() * sum::<F>(square, terms), -one, one);
+    select(x.abs() < F::new(comptime![if is_double { 6.0_f32 } else { 1.0 }]), summed, x.erf())
 }
 
 /// Halving first keeps the largest floats finite.
-pub(super) fn gelu(x: &Raw) -> Raw {
-    let twice_the_share = x
-        .similar(B::float_erf(x.binary_scalar(Binary::Mul, FRAC_1_SQRT_2).burn()))
-        .binary_scalar(Binary::Add, 1.0);
-    x.binary_scalar(Binary::Mul, 0.5).binary(Binary::Mul, &twice_the_share)
+#[cube]
+pub(super) fn gelu<F: Float>(x: F, #[comptime] is_double: bool) -> F {
+    x * F::new(0.5_f32) * (erf::<F>(x * F::cast_from(FRAC_1_SQRT_2), is_double) + F::new(1.0_f32))
 }
 
-pub(super) fn atan(x: &Raw) -> Raw {
-    if x.dtype == DType::F64 {
-        return x.similar(B::float_atan(x.burn()));
+#[cube]
+pub(super) fn tanh(x: f32) -> f32 {
+    let excess = expm1::<f32>(x.abs() * 2.0, false);
+    with_sign_of(x, select(x.abs() > 10.0, 1.0, excess / (excess + 2.0)))
+}
+
+#[cube]
+pub(super) fn atan(x: f32) -> f32 {
+    let is_steep = x.abs() > 1.0;
+    let slope = select(is_steep, 1.0 / x.abs(), x.abs());
+    let half = slope / ((slope * slope + 1.0).sqrt() + 1.0);
+    let angle =
+        half * sum::<f32>(-half * half, comptime![series(false, [9; 2], |n| 2.0 / (2 * n + 1) as f64)]);
+    with_sign_of(x, select(is_steep, f32::cast_from(FRAC_PI_2) - angle, angle))
+}
+
+#[cube]
+pub(super) fn sin(x: f32) -> f32 {
+    negated_if(is_negative(x), turned_sine(x.abs(), 0))
+}
+
+#[cube]
+pub(super) fn cos(x: f32) -> f32 {
+    turned_sine(x.abs(), 1)
+}
+
+/// The sine of `size` and so many quarters of a turn more.
+#[cube]
+fn turned_sine(size: f32, more: u32) -> f32 {
+    // `size` is a whole number of units. A unit's share of a turn has 64 bits, so whole turns overflow and vanish.
+    let bits = u32::reinterpret(size);
+    let (units, place) = (u64::cast_from((bits & 0x7f_ffff) | 0x80_0000), 278 - clamp(bits >> 23, 126, 254));
+    // Near a multiple of π, little is left but what the share's next 24 bits add.
+    let turn = units * turns_from(place) + ((units * (turns_from(place - 24) & 0xff_ffff)) >> 24);
+    let is_small = size < f32::cast_from(FRAC_PI_4);
+    let quarters = select(is_small, 0, u32::cast_from((turn + 0x2000_0000_0000_0000) >> 62)) + more;
+    let rest = f32::cast_from(i64::reinterpret(turn << 2)) * f32::cast_from(comptime![TAU / 2_f64.powi(66)]);
+    let angle = select(is_small, size, rest);
+    let step = -angle * angle;
+    let sine = angle * sum::<f32>(step, comptime![series(false, [5; 2], |n| factorial(2 * n + 1).recip())]);
+    let cosine = sum::<f32>(step, comptime![series(false, [6; 2], |n| factorial(2 * n).recip())]);
+    let value = negated_if(quarters & 2 != 0, select(quarters & 1 == 0, sine, cosine));
+    select(bits >= INFINITY, nan_like(size), value)
+}
+
+/// The 64 bits of 2¹⁹² / 2π that are left when so many of the lowest are dropped.
+#[cube]
+fn turns_from(dropped: u32) -> u64 {
+    let (low, middle, high) =
+        (0x36d8_a566_4f10_e410_u64, 0x7f09_d5f4_7d4d_3770_u64, 0x28be_60db_9391_054a_u64);
+    let first = select(dropped < 64, low, select(dropped < 128, middle, high));
+    let second = select(dropped < 64, middle, select(dropped < 128, high, 0));
+    let shift = u64::cast_from(dropped & 63);
+    (first >> shift) | ((second << 1) << (63 - shift))
+}
+
+#[cube]
+pub(super) fn divide(dividend: f32, divisor: f32) -> f32 {
+    let scale = select(divisor.abs() > 8e37, 0.25, 1.0);
+    (dividend * scale) / (divisor * scale)
+}
+
+/// With the special cases of C's `pow`.
+#[cube]
+pub(super) fn power(base: f32, exponent: f32) -> f32 {
+    let (size, is_whole) = (base.abs(), exponent.floor() == exponent);
+    let is_odd = is_whole && (exponent * 0.5).floor() != exponent * 0.5;
+    let is_infinite = magnitude(base) == INFINITY;
+    let extreme = f32::reinterpret(select((size > 1.0) == (exponent > 0.0), INFINITY, 0));
+    let is_extreme = size == 0.0 || is_infinite || magnitude(exponent) == INFINITY;
+    let value = select(size == 1.0, 1.0, select(is_extreme, extreme, (log(size) * exponent).exp()));
+    let is_product = is_whole && exponent > 0.0 && exponent < 32.0;
+    let value = select(is_product, small_power(size, u32::cast_from(exponent)), value);
+    let has_nan = magnitude(base) > INFINITY || magnitude(exponent) > INFINITY;
+    let is_undefined = has_nan || (base < 0.0 && !is_infinite && !is_whole);
+    let value = select(is_undefined, nan_like(base), negated_if(is_odd && is_negative(base), value));
+    select(magnitude(exponent) == 0 || u32::reinterpret(base) == ONE, 1.0, value)
+}
+
+/// For an exponent under 32. A result that an `f32` can hold is exact.
+#[cube]
+fn small_power(base: f32, exponent: u32) -> f32 {
+    let (mut product, mut factor) = (1.0_f32, base);
+    #[unroll]
+    for bit in 0..5_u32 {
+        product = select((exponent >> bit) & 1 == 1, product * factor, product);
+        factor *= factor;
     }
-    let (one, size) = (x.number(1.0), x.unary(Unary::Abs));
-    let is_steep = size.compare(Comparison::Greater, &one);
-    let halved = |slope: Raw| {
-        let secant = slope.binary(Binary::Mul, &slope).binary(Binary::Add, &one).unary(Unary::Sqrt);
-        slope.binary(Binary::Div, &secant.binary(Binary::Add, &one))
-    };
-    // A quarter of an angle of at most 45°.
-    let quarter = halved(halved(is_steep.choose(&one.binary(Binary::Div, x), x)));
-    let angle = odd_series(&quarter, &[1., -3., 5., -7., 9.].map(|it| it / 4.0));
-    let right = x.compare(Comparison::Less, &one).choose(&x.number(-FRAC_PI_2), &x.number(FRAC_PI_2));
-    is_steep.choose(&right.binary(Binary::Sub, &angle), &angle)
+    product
 }
 
-/// The angle from -π to π that has the sine and the cosine of `x`.
-pub(super) fn within_a_turn(x: &Raw) -> Raw {
-    /// `2^192 / 2π`, from the lowest word.
-    const TURNS: [u64; 4] = [0x36d8_a566_4f10_e410, 0x7f09_d5f4_7d4d_3770, 0x28be_60db_9391_054a, 0];
-    /// How many bits after the leading one make an `f32` whole, even if its exponent is misjudged by 1.
-    const BITS: i32 = 25;
-    if x.dtype == DType::F64 {
-        return x.clone();
-    }
-    let size = x.unary(Unary::Abs);
-    let exponent = size.unary(Unary::Log).binary_scalar(Binary::Mul, LOG2_E).cast(DType::I64);
-    let exponent = exponent.binary_scalar(Binary::Max, 0.0).binary_scalar(Binary::Min, 127.0);
-    let by_exponent =
-        |table: Raw| table.upload(x.device()).select(0, &exponent.reshape(&[x.numel()])).reshape(x.sizes());
-    // `x` is a whole number of units. A unit's share of a turn has 64 bits, so whole turns overflow and vanish.
-    let units = by_exponent(Raw::collect((0..).map(|exponent| 2_f32.powi(BITS - exponent)), &[128]));
-    let share = |exponent: i32| {
-        let bit = (128 + BITS - exponent) as usize;
-        ((u128::from(TURNS[bit / 64 + 1]) << 64 | u128::from(TURNS[bit / 64])) >> (bit % 64)) as i64
-    };
-    let shares = by_exponent(Raw::collect((0..).map(share), &[128]));
-    let turn = x.binary(Binary::Mul, &units).cast(DType::I64).binary(Binary::Mul, &shares);
-    let angle = turn.cast(x.dtype).binary_scalar(Binary::Mul, TAU / 2_f64.powi(64));
-    // What is not finite becomes NaN.
-    let angle = angle.binary(Binary::Add, &x.binary(Binary::Sub, &x.binary_scalar(Binary::Mul, 1.0)));
-    size.compare(Comparison::Less, &x.number(3.0)).choose(x, &angle)
+// A shader may assume that every float is finite, so what is not is told and made by its bits.
+const INFINITY: u32 = f32::INFINITY.to_bits();
+const ONE: u32 = 1_f32.to_bits();
+const NAN: u32 = f32::NAN.to_bits();
+const SIGN: u32 = 1 << 31;
+
+#[cube]
+fn magnitude(x: f32) -> u32 {
+    u32::reinterpret(x) & !SIGN
 }
 
-/// Only CUDA has `f64`, for which these series are too short and its own functions are exact.
-fn corrected(x: &Raw, plain: burn_cubecl::tensor::CubeTensor, series: impl FnOnce() -> Raw) -> Raw {
-    if x.dtype == DType::F64 { x.similar(plain) } else { near_zero(x, &series(), &x.similar(plain)) }
+#[cube]
+fn is_negative(x: f32) -> bool {
+    u32::reinterpret(x) >= SIGN
 }
 
-fn near_zero(x: &Raw, near: &Raw, elsewhere: &Raw) -> Raw {
-    x.unary(Unary::Abs).compare(Comparison::Less, &x.number(0.05)).choose(near, elsewhere)
+#[cube]
+fn negated_if(condition: bool, x: f32) -> f32 {
+    f32::reinterpret(u32::reinterpret(x) ^ select(condition, SIGN, 0))
 }
 
-/// `x / a + x * step / b + x * step² / c + ..` for these `divisors`.
-fn series(x: &Raw, step: &Raw, divisors: &[f64]) -> Raw {
-    let terms = divisors.iter().rev().map(|it| x.number(it.recip()));
-    let sum = terms.reduce(|rest, term| rest.binary(Binary::Mul, step).binary(Binary::Add, &term));
-    sum.expect("a series has terms").binary(Binary::Mul, x)
+#[cube]
+fn with_sign_of(x: f32, size: f32) -> f32 {
+    select(magnitude(x) > INFINITY, x, negated_if(is_negative(x), size))
 }
 
-fn odd_series(x: &Raw, divisors: &[f64]) -> Raw {
-    series(x, &x.binary(Binary::Mul, x), divisors)
+/// A shader may have no constant that is NaN.
+#[cube]
+fn nan_like(x: f32) -> f32 {
+    f32::reinterpret(u32::reinterpret(x) | NAN)
 }

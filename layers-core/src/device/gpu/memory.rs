@@ -11,7 +11,7 @@ use burn_cubecl::tensor::CubeTensor;
 
 use super::burn::*;
 use super::by_kind;
-use super::devices::handle;
+use super::devices::{finish_before_exit, handle};
 use crate::device::cpu::Dense;
 use crate::device::transfer::READS;
 use crate::device::{DType, Device, Raw, raw};
@@ -49,6 +49,7 @@ pub(super) fn shape(sizes: &[usize]) -> burn_backend::Shape {
 impl Memory {
     fn into_raw(self, dtype: DType, sizes: &[usize]) -> Raw {
         debug_assert_eq!((self.tensor.shape(), self.tensor.dtype()), (shape(sizes), stored_as(dtype)));
+        finish_before_exit();
         Raw { memory: raw::Memory::Gpu(Arc::new(self)), dtype, sizes: sizes.into(), cache: None }
     }
 }

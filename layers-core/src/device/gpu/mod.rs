@@ -13,6 +13,7 @@ mod elementwise;
 mod exact;
 mod functions;
 mod index;
+mod kernel;
 mod layout;
 mod linear;
 mod memory;
