@@ -378,3 +378,27 @@ fn special_powers_are_those_of_c() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn floats_become_integers_as_on_the_cpu() -> Result<()> {
+    let sizes = [0.0, 2.75, 255.5, 60_000.0, 9e18, 9.4e18, f32::INFINITY, f32::NAN];
+    let x = Tensor::from_vec(sizes.map(|it| [it, -it]).concat(), [16])?;
+    for (from, to) in [DType::F32, DType::F16].into_iter().flat_map(|it| [(it, DType::I64), (it, DType::U8)])
+    {
+        let x = x.to_dtype(from)?;
+        close(&x.to_device(gpu())?.to_dtype(to)?, &x.to_dtype(to)?, to)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn functions_of_halves_are_rounded_once() -> Result<()> {
+    let x = ((Tensor::arange(160)? - 80)? / 9)?.to_dtype(DType::F16)?;
+    for function in [Tensor::exp, Tensor::sigmoid, Tensor::tanh, |x: &Tensor| x.pow(3)] {
+        let ours = function(&x.to_device(gpu())?)?.to_device(Device::Cpu)?.to_dtype(DType::F32)?;
+        let expected = function(&x.to_dtype(DType::F32)?)?;
+        let excess = ((ours - &expected)?.abs()? - (expected.abs()? / 2000)?)?;
+        assert!(as_f64(&excess).into_iter().all(|it| it <= 0.0), "{excess}");
+    }
+    Ok(())
+}

@@ -19,14 +19,20 @@ pub(in crate::device) fn cast(x: &Raw, to: DType) -> Raw {
         (_, DType::Bool) => return x.compare(Comparison::NotEqual, &x.number(0.0)),
         (DType::I64 | DType::U8, DType::I64 | DType::U8) => B::int_cast(x.burn(), int()),
         (DType::I64 | DType::U8, _) => B::int_into_float(x.burn(), float()),
-        // The CPU's conversion stops at the ends of the range.
-        (_, DType::U8) => {
-            B::float_into_int(B::float_clamp(x.burn(), Scalar::Float(0.0), Scalar::Float(255.0)), int())
-        }
-        (_, DType::I64) => B::float_into_int(x.burn(), int()),
+        (_, DType::I64 | DType::U8) => return truncated(&x.wide(), to),
         _ => B::float_cast(x.burn(), float()),
     };
     x.made(tensor, to, x.sizes())
+}
+
+/// As on the CPU, NaN becomes 0, and the conversion stops at the ends of the range.
+fn truncated(x: &Raw, to: DType) -> Raw {
+    let (least, most) = if to == DType::U8 { (0.0, 255.0) } else { (i64::MIN as f64, i64::MAX as f64) };
+    let plain = x.made(B::float_into_int(x.burn(), stored_as(to).into()), to, x.sizes());
+    let whole = x.compare(Comparison::Equal, x).choose(&plain, &plain.number(0.0));
+    [(Comparison::LessOrEqual, least), (Comparison::GreaterOrEqual, most)]
+        .into_iter()
+        .fold(whole, |whole, (past, end)| x.compare(past, &x.number(end)).choose(&plain.number(end), &whole))
 }
 
 pub(in crate::device) fn unary(input: &Raw, op: Unary) -> Raw {
@@ -34,6 +40,10 @@ pub(in crate::device) fn unary(input: &Raw, op: Unary) -> Raw {
     let in_shader = matches!(input.device(), Device::Wgpu(_));
     let ours = |function: Function| function.of(&[input]).burn();
     let tensor = match op {
+        // In half precision, a shader rounds each step of these.
+        Unary::Exp | Unary::Sigmoid if dtype != dtype.for_sums() => {
+            return input.wide().unary(op).cast(dtype);
+        }
         // Bytes are unsigned words, which a shader cannot negate.
         Unary::Neg if dtype == DType::U8 => return input.number(0.0).binary(Binary::Sub, input),
         Unary::Abs if dtype == DType::U8 => x,
