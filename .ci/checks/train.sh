@@ -60,6 +60,7 @@ refuses '--encoding.*windows-1252' --data "$work/windows.csv" --label kind
 refuses 'overwrite' --data "$work/table.csv" --label kind --out "$work/table.csv"
 refuses 'kind' --data "$work/table.csv" --label kinds
 refuses 'label 7 is out of range' --data "$work/idx-label"
+refuses '--image-size' --data "$work/idx" --image-size 12 16
 refuses 'train-images' --data "$work/idx-truncated"
 refuses 'broken.png' --data "$work/images-broken"
 refuses '--drop-missing' --data "$work/images-broken"

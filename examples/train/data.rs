@@ -94,6 +94,9 @@ pub(crate) fn load(options: &Options) -> Result<Data> {
         (true, Some(_)) => bad(format!("--label is for a CSV file, but {shown} is a folder")),
         (true, None) => match &idx_folders(path)[..] {
             [] => images(path, options.reading.drop_missing, options.image_size.as_deref()),
+            [_] if options.image_size.is_some() => {
+                bad(format!("--image-size is for image files, but {shown} holds MNIST-format files"))
+            }
             [folder] => idx(folder),
             [a, b, ..] => bad(format!("{shown} holds both {} and {}; name one", a.display(), b.display())),
         },

@@ -478,13 +478,15 @@ fn business_hours_have_no_gaps_in_two_weeks_or_when_the_clocks_change() -> Resul
 }
 
 #[test]
-fn a_category_is_known_without_its_leading_zeros() -> Result<()> {
+fn a_category_is_known_as_another_program_saves_it() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let file = |name, text| crate::data_support::write(folder.path(), name, text);
-    let trained =
-        Csv::new(file("a.csv", "zip,y\n01234,0.5\n02345,1.5\n")).label("y").categorical(["zip"]).read()?;
-    let later =
-        Csv::new(file("b.csv", "zip\n2345\n")).with_columns(trained.columns()).allow_unseen().read()?;
-    assert_eq!(later.features().next()?.expect("it has a row").to_vec::<f32>()?, [0.0, 1.0]);
+    for [first, second, saved] in [["01234", "02345", "2345"], ["False", "True", "1.0"], ["0", "1", "TRUE"]] {
+        let trained = Csv::new(file("a.csv", format!("x,y\n{first},0.5\n{second},1.5\n")));
+        let trained = trained.label("y").categorical(["x"]).read()?;
+        let later = Csv::new(file("b.csv", format!("x\n{saved}\n"))).with_columns(trained.columns());
+        let row = later.allow_unseen().read()?.features().next()?.expect("it has a row");
+        assert_eq!(row.to_vec::<f32>()?, [0.0, 1.0], "{saved}");
+    }
     Ok(())
 }

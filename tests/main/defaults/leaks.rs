@@ -195,8 +195,9 @@ fn a_label_among_the_features_is_found_in_a_zip() -> Result<()> {
 #[test]
 fn a_file_with_its_newest_row_first_is_not_forecast_backwards() -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let dates: [fn(usize) -> String; 3] = [
+    let dates: [fn(usize) -> String; 4] = [
         |day| format!("2024-01-{day:02}"),
+        |day| format!("202401{day:02}"),
         |day| format!("1/{day}/2024 9:30"),
         |day| format!("{day}.01.2024"),
     ];

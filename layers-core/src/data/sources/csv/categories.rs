@@ -47,6 +47,18 @@ pub(super) fn likeness(cell: &str) -> String {
     if cell.chars().count() == 1 { cell.into() } else { plain(whole.unwrap_or(cell)) }
 }
 
+/// How another program may save a category: the postcode `01234` as `1234`, `True` as `1`, or the reverse.
+fn other_spellings(name: &str) -> impl Iterator<Item = String> {
+    let flag = match &*likeness(name) {
+        "false" => Some("0"),
+        "true" => Some("1"),
+        "0" => Some("false"),
+        "1" => Some("true"),
+        _ => None,
+    };
+    name.parse::<u64>().ok().map(|it| it.to_string()).into_iter().chain(flag.map(String::from))
+}
+
 impl Categories {
     pub(super) fn open() -> Self {
         Self { names: IndexSet::new(), alike: HashMap::new(), gaps: Vec::new(), allows_unseen: None }
@@ -55,14 +67,11 @@ impl Categories {
     pub(super) fn fixed(names: &[String], allows_unseen: bool) -> Self {
         let mut fixed = Self { allows_unseen: Some(allows_unseen), ..Self::open() };
         names.iter().for_each(|name| _ = fixed.insert(name));
-        // A spreadsheet saves the postcode `01234` as `1234`.
-        let mut bare = HashMap::<_, Vec<_>>::new();
-        for (number, whole) in
-            names.iter().enumerate().filter_map(|(at, it)| Some((at, it.parse::<u64>().ok()?)))
-        {
-            bare.entry(likeness(&whole.to_string())).or_default().push(number);
+        let mut others = HashMap::<_, Vec<_>>::new();
+        for (number, name) in names.iter().enumerate() {
+            other_spellings(name).for_each(|it| others.entry(it).or_default().push(number));
         }
-        bare.into_iter().for_each(|(spelling, numbers)| _ = fixed.alike.entry(spelling).or_insert(numbers));
+        others.into_iter().for_each(|(spelling, numbers)| _ = fixed.alike.entry(spelling).or_insert(numbers));
         fixed
     }
 

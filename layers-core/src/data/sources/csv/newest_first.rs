@@ -40,7 +40,7 @@ impl NewestFirst {
         };
         self.readings.get_or_insert_with(|| all().collect()).retain_mut(|it| {
             let cell = row.cell(it.column).unwrap_or_default();
-            let Some(time) = instant(cell, Some(it.day_first)) else {
+            let Some(time) = instant(cell, Some(it.day_first)).or_else(|| packed(cell)) else {
                 return !it.last.is_empty() || cell.is_empty();
             };
             if let Some(last) = it.last.insert(group, time) {
@@ -56,4 +56,10 @@ impl NewestFirst {
         let readings = || self.readings.iter().flatten();
         readings().any(|it| it.falls >= 8) && readings().all(|it| it.rises == 0)
     }
+}
+
+/// A date such as `20240120`.
+fn packed(cell: &str) -> Option<Time> {
+    let date = cell.parse::<u32>().ok().filter(|it| (19_000_000..21_000_000).contains(it))?;
+    instant(&format!("{}-{}-{}", date / 10_000, date / 100 % 100, date % 100), None)
 }
