@@ -48,6 +48,12 @@ impl NewFile {
         let target = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(io)?;
         if let Ok(old) = target.metadata() {
             require_regular("write", path, &old)?;
+            ensure!(
+                !is_published(&target),
+                Io,
+                "cannot write {}: it is a published file in the Hub's cache, which other programs read; choose another path",
+                path.display()
+            );
             ensure!(!old.permissions().readonly(), Io, "cannot write {}: it is read-only", path.display());
         }
         let peers: Vec<_> = peers.iter().filter_map(|&peer| Some((peer, peer.metadata().ok()?))).collect();
@@ -80,6 +86,12 @@ impl NewFile {
         File::open(folder_of(&target)).and_then(|folder| publish::sync(&folder)).ok();
         Ok(())
     }
+}
+
+/// Whether a file is among a model's downloads in the cache of `huggingface_hub`.
+fn is_published(target: &Path) -> bool {
+    let names = Vec::from_iter(target.iter().map(|it| it.to_string_lossy()));
+    names.windows(2).any(|it| it[0].starts_with("models--") && ["blobs", "snapshots"].contains(&&*it[1]))
 }
 
 pub(crate) fn folder_of(absolute: &Path) -> &Path {

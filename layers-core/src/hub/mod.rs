@@ -1,11 +1,18 @@
 //! The files of published models, from the Hugging Face Hub or a folder.
 
+mod cache;
+mod server;
+mod settings;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
-use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
-use hf_hub::{HFClientSync, HFError};
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use cache::Cache;
+use server::{Answer, Server};
+use settings::Settings;
 
 use crate::checkpoint::{WEIGHT_FILES, shard_names};
 use crate::error::{Error, Result, ensure, err};
@@ -14,7 +21,10 @@ use crate::error::{Error, Result, ensure, err};
 ///
 /// Downloads go to the cache that Python's `huggingface_hub` uses, with a progress bar on a terminal. `HF_HOME`,
 /// `HF_HUB_CACHE`, `HF_ENDPOINT`, `HF_TOKEN` or a saved login, `HF_HUB_OFFLINE`, `HF_HUB_DISABLE_PROGRESS_BARS` and the
-/// usual proxy variables all apply.
+/// usual proxy variables all apply. A server may be silent for 30 seconds, or for those in `HF_HUB_ETAG_TIMEOUT` and
+/// `HF_HUB_DOWNLOAD_TIMEOUT`. When it fails, the cache answers if it can. The Hub serves no single file over 50 GB in this way.
+///
+/// All the files of one `Hub` are of the commit that its revision had at the first.
 ///
 /// ```no_run
 /// # use layers_core::prelude::*;
@@ -28,19 +38,20 @@ use crate::error::{Error, Result, ensure, err};
 pub struct Hub {
     model: String,
     revision: Option<String>,
+    commit: Arc<OnceLock<String>>,
 }
 
 #[located]
 impl Hub {
     /// `model` is a folder if there is one of that name, and otherwise a name such as `owner/model`.
     pub fn new(model: impl Into<String>) -> Self {
-        Self { model: model.into(), revision: None }
+        Self { model: model.into(), revision: None, commit: Arc::default() }
     }
 
     /// A branch, a tag or a commit: `main` by default.
     #[must_use]
     pub fn revision(self, revision: impl Into<String>) -> Self {
-        Self { revision: Some(revision.into()), ..self }
+        Self { revision: Some(revision.into()), ..Self::new(self.model) }
     }
 
     /// The path of one of its files, which is downloaded unless the cache has it.
@@ -50,14 +61,14 @@ impl Hub {
 
     /// The same, or `None` if the model has no such file. Offline, that is one which the cache lacks.
     pub fn optional_file(&self, name: &str) -> Result<Option<PathBuf>> {
-        let Self { model, revision } = self;
+        let Self { model, revision, .. } = self;
         let is_inside = |path: &str| {
             path.split(['/', '\\']).all(|it| !["", ".", ".."].contains(&it) && !it.contains(':'))
         };
         ensure!(is_inside(name), Value, "`{name}` is no name of a file inside a model's folder");
         if Path::new(model).is_dir() {
             ensure!(revision.is_none(), Value, "{model} is a folder, which has no revisions");
-            return Ok(Some(Path::new(model).join(name)).filter(|it| it.exists()));
+            return Ok(Some(Path::new(model).join(name)).filter(|it| it.exists() || it.is_symlink()));
         }
         let is_name =
             model.split('/').count() <= 2 && model.split('/').all(|it| it.starts_with(char::is_alphanumeric));
@@ -67,25 +78,9 @@ impl Hub {
             "{model} is neither a folder nor a name such as `owner/model`"
         );
         ensure!(revision.as_deref().is_none_or(is_inside), Value, "{revision:?} is no revision");
-        let (owner, repository) = hf_hub::split_id(model);
-        let download = || {
-            let repository = HFClientSync::new()?.model(owner, repository);
-            let request = repository.download_file().filename(name).maybe_revision(revision.clone());
-            request.local_files_only(is_set("HF_HUB_OFFLINE")).progress(Bar::new(name)).send()
-        };
-        match download() {
-            Ok(path) => Ok(Some(path)),
-            Err(HFError::EntryNotFound { .. } | HFError::LocalEntryNotFound { .. }) => Ok(None),
-            Err(
-                error @ (HFError::AuthRequired { .. }
-                | HFError::Forbidden { .. }
-                | HFError::RepoNotFound { .. }),
-            ) => Err(err!(
-                Io,
-                "{model} is no folder, and the Hub has no such model or keeps it private; for a gated one, set HF_TOKEN: {error}"
-            )),
-            Err(error) => Err(err!(Io, "{model} is no folder, and its {name} cannot be downloaded: {error}")),
-        }
+        self.fetch(&Settings::from_environment(), name).map_err(|error| {
+            error.context(format_args!("{model} is no folder, and its {name} cannot be downloaded"))
+        })
     }
 
     /// The file for [`load_weights`](crate::Checkpoint::load_weights), with any shards that it lists beside it. Safetensors
@@ -99,8 +94,44 @@ impl Hub {
         Err(self.lacks(&WEIGHT_FILES.join(" or ")))
     }
 
+    fn fetch(&self, settings: &Settings, name: &str) -> Result<Option<PathBuf>> {
+        let (server, cache) =
+            (Server { settings, model: &self.model }, Cache::new(&settings.cache, &self.model));
+        let revision = self.commit.get().or(self.revision.as_ref()).map_or("main", |it| it);
+        let pin = |commit: &str| {
+            cache.note_commit(revision, commit);
+            _ = self.commit.set(commit.into());
+        };
+        let cached = || {
+            let commit = cache.commit_of(revision)?;
+            cache.find(&commit, name).inspect(|_| pin(&commit))
+        };
+        if settings.is_offline {
+            return Ok(cached().flatten());
+        } else if let Some(known) =
+            self.revision.as_deref().filter(|it| cache::is_commit(it)).and_then(|_| cached())
+        {
+            return Ok(known);
+        }
+        match server.look_up(revision, name) {
+            Ok(Answer::Present(listing)) => {
+                let path = cache.keep(&listing, name, |out| server.download(&listing, name, out))?;
+                pin(&listing.commit);
+                Ok(Some(path))
+            }
+            Ok(Answer::Absent { commit }) => {
+                if let Some(commit) = commit.as_ref().or(self.commit.get()) {
+                    cache.note_absent(commit, name);
+                    pin(commit);
+                }
+                Ok(None)
+            }
+            Err(error) => cached().ok_or(error),
+        }
+    }
+
     fn lacks(&self, name: &str) -> Error {
-        let is_offline = is_set("HF_HUB_OFFLINE") && !Path::new(&self.model).is_dir();
+        let is_offline = Settings::from_environment().is_offline && !Path::new(&self.model).is_dir();
         let place = if is_offline {
             " in the cache, and HF_HUB_OFFLINE is set"
         } else {
@@ -108,46 +139,5 @@ impl Hub {
         };
         let at = self.revision.as_ref().map(|it| format!(" at the revision {it:?}")).unwrap_or_default();
         err!(Io, "{} has no {name}{at}{place}", self.model)
-    }
-}
-
-/// As `huggingface_hub` reads a switch.
-fn is_set(variable: &str) -> bool {
-    std::env::var(variable).is_ok_and(|it| ["1", "ON", "YES", "TRUE"].contains(&it.to_uppercase().as_str()))
-}
-
-/// It shows only once bytes arrive, and is gone afterwards.
-struct Bar(ProgressBar);
-
-impl Bar {
-    fn new(name: &str) -> Self {
-        let target = if is_set("HF_HUB_DISABLE_PROGRESS_BARS") {
-            ProgressDrawTarget::hidden()
-        } else {
-            ProgressDrawTarget::stderr()
-        };
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}")
-            .expect("it is well formed");
-        Self(ProgressBar::with_draw_target(None, target).with_style(style).with_message(name.to_owned()))
-    }
-}
-
-impl ProgressHandler for Bar {
-    fn on_progress(&self, event: &ProgressEvent) {
-        let (done, total) = match event {
-            ProgressEvent::Download(DownloadEvent::Progress { files }) => {
-                files.last().map_or((0, 0), |it| (it.bytes_completed, it.total_bytes))
-            }
-            ProgressEvent::Download(DownloadEvent::AggregateProgress {
-                bytes_completed,
-                total_bytes,
-                ..
-            }) => (*bytes_completed, *total_bytes),
-            _ => return,
-        };
-        if done < total {
-            self.0.set_length(total);
-            self.0.set_position(done);
-        }
     }
 }
