@@ -307,3 +307,21 @@ fn a_loaded_model_does_not_depend_on_its_file() -> Result<()> {
     assert_eq!(values(&loaded), values(&model));
     Ok(())
 }
+
+#[test]
+fn no_renaming_is_suggested_that_may_swap_weights() -> Result<()> {
+    let layer = || Linear::new(2, 2).bias(false);
+    for (keys, mut model, doubt) in [
+        (
+            ["k.weight", "q.weight", "v.weight"],
+            sequential![query: layer(), key: layer(), value: layer()],
+            "only you",
+        ),
+        (["0.weight", "2.weight", "4.weight"], sequential![layer(), layer(), layer()], "numbered otherwise"),
+    ] {
+        let (_folder, path) = file_of(&keys.map(|key| (key, &[2, 2][..])))?;
+        let message = model.load_weights(&path).unwrap_err().to_string();
+        assert!(message.contains(doubt) && !message.contains("rename("), "{message}");
+    }
+    Ok(())
+}

@@ -91,7 +91,8 @@ pub trait Adapt: Module {
     /// model that was trained in whole before it got LoRA. A few values of each of its parameters and loaded buffers, and a fingerprint of any `Columns` or `Vocabulary`, go in `base_samples.safetensors`.
     ///
     /// PEFT has no adapters for recurrent layers, transposed convolutions or your own parameters, and other ones for grouped convolutions, so only Layers reads
-    /// those. Open the folder with `PeftModel.from_pretrained`, since it does not name the base model.
+    /// those. Open the folder with `PeftModel.from_pretrained`, since it does not name the base model. The keys are this model's
+    /// paths, so PEFT's model needs the same ones. A whole weight that was loaded with `transpose` is transposed back.
     fn save_lora(&self, folder: impl AsRef<Path>) -> Result<()> {
         peft::save(self.as_field(), folder.as_ref())
     }

@@ -29,6 +29,8 @@ const WEIGHTS: &str = "adapter_model.safetensors";
 const PREFIX: &str = "base_model.model";
 /// PEFT puts a cell that it adapts under this name.
 const WRAPPED: &str = "base_layer";
+/// Ends a key among the samples that marks a whole weight which was saved as its base was published.
+const TRANSPOSED: &str = "is_transposed";
 
 impl Named<'_> {
     fn owner(&self) -> &str {
@@ -134,7 +136,12 @@ pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
     for (it, is_lacking) in beside_factors(model) {
         if is_lacking || !it.slot.is_frozen() {
             saved.insert(it.path.clone());
-            tensors.insert(key(&it.path, &wrapped), it.slot.values()?);
+            let mut values = it.slot.values()?;
+            if it.slot.history().is_published_transposed {
+                values = values.t()?;
+                samples.insert(join(&it.path, TRANSPOSED), Tensor::scalar(true));
+            }
+            tensors.insert(key(&it.path, &wrapped), values);
         } else if it.is_param || (it.slot.dtype().is_float() && it.slot.history().source == Source::Loaded) {
             samples.insert(it.path, base::sample(&it.slot.values()?)?);
         }
@@ -195,11 +202,20 @@ pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
     let renamed = |all: IndexMap<String, Tensor>| {
         IndexMap::from_iter(all.into_iter().filter_map(|(key, it)| Some((old.now(&key)?, it))))
     };
-    let (mut tensors, samples) = (renamed(tensors), samples.map(renamed));
+    let (mut tensors, mut samples) = (renamed(tensors), samples.map(renamed));
     let staged = config.and_then(|mut config: Config| {
         config.former = former;
         config.check()?;
         require_built(model)?;
+        for Weight { path, slot, .. } in weights(model) {
+            let is_transposed = match &mut samples {
+                Some(samples) => samples.shift_remove(&join(&path, TRANSPOSED)).is_some(),
+                None => config.fan_in_fan_out && slot.history().is_published_transposed,
+            };
+            if let Some(values) = tensors.get_mut(&path).filter(|_| is_transposed) {
+                *values = values.t()?;
+            }
+        }
         let mut changed = parameters(model);
         changed.retain(|it| it.has_lora() || it.paths().iter().any(|key| tensors.contains_key(key)));
         require_unshared(model, &changed)?;

@@ -28,6 +28,8 @@ pub(super) struct Staged<'a> {
     bare: Vec<&'a Param>,
     /// Those that get none, from a file with a tensor of their shape to spare.
     missed: Vec<&'a Slot>,
+    /// The ids of those that the file has transposed.
+    transposed: HashSet<u64>,
     is_from_file: bool,
     report: LoadReport,
 }
@@ -37,6 +39,9 @@ impl Staged<'_> {
         for (slot, tensor, is_altered) in self.values {
             slot.set(&tensor)?;
             slot.history().note_loaded(is_altered, self.is_from_file);
+            if self.is_from_file {
+                slot.history().is_published_transposed = self.transposed.contains(&slot.id());
+            }
         }
         self.missed.iter().for_each(|it| it.history().was_missed = true);
         self.bare.into_iter().for_each(Param::restart_norm);
@@ -67,6 +72,7 @@ pub(super) fn stage<'a>(
         let own_base = lora::own_base(model, archive, &keys);
         let (altered, is_partial) =
             (lora::altered(archive)?, archive.metadata.contains_key(frozen::LEFT_OUT_KEY));
+        let transposed = pairs.iter().filter(|it| it.1.transposed).map(|it| it.0.slot.id()).collect();
         let mut edits = Vec::new();
         let values = pairs.into_iter().map(|(&Weight { slot, is_param, .. }, source)| {
             let (read, dtype, key) = (source.read()?, slot.dtype(), source.entry.key());
@@ -90,7 +96,7 @@ pub(super) fn stage<'a>(
         if 2 * edits.iter().filter(|it| **it).count() <= edits.len() {
             values.iter_mut().zip(edits).for_each(|(it, is_edit)| it.2 |= is_edit);
         }
-        Ok(Staged { values, bare, missed, is_from_file: !archive.is_snapshot, report })
+        Ok(Staged { values, bare, missed, transposed, is_from_file: !archive.is_snapshot, report })
     };
     staged().map_err(|error| archive.locate(error))
 }
@@ -409,7 +415,9 @@ fn misfit(
         // The lengths of a weight norm's rows are not those of its columns.
         let is_transposed = is_transposed && !path.ends_with("_g");
         let hint = match (is_transposed, source.transposed) {
-            (true, false) => "; `transpose` would mend that",
+            (true, false) => {
+                "; `transpose` would mend that, and must cover the square weights of such layers too"
+            }
             (true, true) => "; it fits without `transpose`",
             _ => "",
         };

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fmt::{self, Write};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use crate::error::{Result, err};
 use crate::shape::Shape;
@@ -78,11 +78,11 @@ impl Misfits {
         let problem =
             if no_match { "none of its keys matches the model" } else { "it does not fit the model" };
         let mut message = format!("{problem}, which is unchanged");
-        self.write(&mut message, no_match || !partial).expect("writing to a string");
+        self.write(&mut message, &loaded, no_match || !partial).expect("writing to a string");
         Err(err!(Checkpoint, "{message}"))
     }
 
-    fn write(&self, out: &mut String, with_keys: bool) -> fmt::Result {
+    fn write(&self, out: &mut String, loaded: &[String], with_keys: bool) -> fmt::Result {
         section(out, "rules to mend, or to permit with `allow_unmatched`", self.unmatched.iter().cloned())?;
         section(out, "of another shape, dtype or value", self.wrong.iter().cloned())?;
         if with_keys {
@@ -96,7 +96,7 @@ impl Misfits {
                     "\n  `{pruned}` is pruned; in PyTorch, call `torch.nn.utils.prune.remove` on each such weight before saving"
                 )?;
             } else if wholes.is_empty() {
-                section(out, "likely renamings, for `LoadOptions`", self.renamings().into_iter())?;
+                section(out, "likely renamings, for `LoadOptions`", self.renamings(loaded).into_iter())?;
             }
             section(out, "parts of the file that fit, for `LoadOptions`; choose one", wholes.into_iter())?;
             if self.is_ours && !self.unexpected.is_empty() {
@@ -130,20 +130,61 @@ impl Misfits {
     }
 
     /// Pairs each missing key with the most alike unexpected one of its shape, and writes each pair as a rule.
-    fn renamings(&self) -> Vec<String> {
-        let mut candidates: Vec<_> = self.unexpected.iter().take(MAX_COMPARED).collect();
-        let mut rules = IndexMap::<String, usize>::new();
-        for (wanted, shape) in self.missing.iter().take(MAX_COMPARED) {
-            let alike = candidates.iter().enumerate().filter(|(_, (_, other))| other == shape);
-            let scored = alike.map(|(index, (key, _))| (likeness(key, wanted), std::cmp::Reverse(index)));
-            if let Some((_, std::cmp::Reverse(index))) = scored.max() {
-                *rules.entry(rule(&candidates.remove(index).0, wanted)).or_default() += 1;
-            }
+    ///
+    /// A wrong pair would load without an error, so none is guessed among equals.
+    fn renamings(&self, loaded: &[String]) -> Vec<String> {
+        let (unexpected, missing) =
+            (self.unexpected.iter().take(MAX_COMPARED), self.missing.iter().take(MAX_COMPARED));
+        let (mut rules, mut doubts) = (IndexMap::<String, usize>::new(), IndexSet::new());
+        for wanted in missing.clone() {
+            let doubt = match most_alike(wanted, unexpected.clone())[..] {
+                [] => continue,
+                [found] if most_alike(found, missing.clone()) != [wanted] => {
+                    format!("`{}` fits several weights, so only you can tell", found.0)
+                }
+                [(found, _)] if loaded.iter().any(|it| lies_between(it, found, &wanted.0)) => {
+                    format!(
+                        "`{found}` is numbered otherwise, and so are the layers before it; rename each in turn"
+                    )
+                }
+                [(found, _)] => {
+                    *rules.entry(rule(found, &wanted.0)).or_default() += 1;
+                    continue;
+                }
+                _ => format!("several keys fit `{}`, so only you can tell", wanted.0),
+            };
+            doubts.insert(doubt);
         }
         rules.sort_by(|_, a, _, b| b.cmp(a));
         let plural = |count| if count == 1 { "key" } else { "keys" };
-        rules.into_iter().map(|(rule, count)| format!("{rule} for {count} {}", plural(count))).collect()
+        let rules = rules.into_iter().map(|(rule, count)| format!("{rule} for {count} {}", plural(count)));
+        rules.chain(doubts).collect()
     }
+}
+
+type Keyed = (String, Shape);
+
+/// Those of the same shape whose keys are most like that of `one`.
+fn most_alike<'a>(one: &Keyed, others: impl Iterator<Item = &'a Keyed>) -> Vec<&'a Keyed> {
+    let score = |key: &str| {
+        let (end, start) = likeness(key, &one.0);
+        (end > 0, numbers(key).eq(numbers(&one.0)), end, start)
+    };
+    let scored = Vec::from_iter(others.filter(|it| it.1 == one.1).map(|it| (score(&it.0), it)));
+    let best = scored.iter().map(|it| it.0).max();
+    scored.into_iter().filter(|it| Some(it.0) == best).map(|it| it.1).collect()
+}
+
+fn numbers(key: &str) -> impl Iterator<Item = usize> {
+    key.split('.').filter_map(|part| part.parse().ok())
+}
+
+/// Whether three keys differ only in their numbers, and those of the first are between the others'.
+fn lies_between(key: &str, a: &str, b: &str) -> bool {
+    let words = |key: &str| key.replace(|it: char| it.is_ascii_digit(), "");
+    numbers(key).cmp(numbers(a)) != numbers(key).cmp(numbers(b))
+        && words(key) == words(a)
+        && words(a) == words(b)
 }
 
 /// How many parts two keys share at their ends, and then at their beginnings.

@@ -207,3 +207,39 @@ fn lora_costs_what_its_merged_weight_does_and_a_spectral_norm_passes_the_check()
     model.spectral_norm("up")?;
     model.check_gradients(&x)
 }
+
+#[test]
+fn an_adapter_has_a_whole_weight_as_its_base_was_published() -> Result<()> {
+    let (folder, new) = (tempdir()?, || sequential![up: Linear::new(3, 3), head: Linear::new(3, 3)]);
+    let [published, own, adapter] = ["published", "own", "adapter"].map(|it| folder.path().join(it));
+    layers_core::write_tensors(&published, &new().state_dict()?)?;
+    let base = || -> Result<_> {
+        let mut model = new();
+        model.load_weights_with(&published, &LoadOptions::new().transpose("**"))?;
+        model.freeze();
+        Ok(model)
+    };
+    let (mut model, head) = (base()?, Tensor::randn([3, 3])?);
+    model.save(&own)?;
+    model.add_lora("up", Lora::new(1))?;
+    model.named_parameters()["head.weight"].set(&head)?;
+    model.save_lora(&adapter)?;
+    let saved = layers_core::read_tensors(adapter.join("adapter_model.safetensors"))?;
+    assert_close(&saved["base_model.model.head.weight"], &head.t()?);
+
+    let loads = |mut model: Sequential| -> Result<()> {
+        model.load_lora(&adapter)?;
+        assert_close(&model.state_dict()?["head.weight"], &head);
+        Ok(())
+    };
+    loads(base()?)?;
+    loads(Sequential::load(&own)?)?;
+    // As PEFT writes it.
+    std::fs::remove_file(adapter.join("base_samples.safetensors"))?;
+    let config = adapter.join("adapter_config.json");
+    std::fs::write(
+        &config,
+        std::fs::read_to_string(&config)?.replacen('{', "{\"fan_in_fan_out\": true,", 1),
+    )?;
+    loads(base()?)
+}
