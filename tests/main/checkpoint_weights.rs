@@ -318,10 +318,18 @@ fn no_renaming_is_suggested_that_may_swap_weights() -> Result<()> {
             "only you",
         ),
         (["0.weight", "2.weight", "4.weight"], sequential![layer(), layer(), layer()], "numbered otherwise"),
+        (
+            ["fc1.weight", "fc2.weight", "fc3.weight"],
+            sequential![fc0: layer(), fc1: layer(), fc2: layer()],
+            "otherwise",
+        ),
     ] {
         let (_folder, path) = file_of(&keys.map(|key| (key, &[2, 2][..])))?;
         let message = model.load_weights(&path).unwrap_err().to_string();
         assert!(message.contains(doubt) && !message.contains("rename("), "{message}");
     }
+    let (_folder, path) = file_of(&["a.10.weight", "a.2.weight"].map(|key| (key, &[2, 2][..])))?;
+    let rules = ["rename(\"a.2\", \"b.0\")", "rename(\"a.10\", \"b.1\")"];
+    assert_fails(sequential![b: sequential![layer(), layer()]].load_weights(&path), &rules);
     Ok(())
 }

@@ -210,9 +210,11 @@ pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
         for Weight { path, slot, .. } in weights(model) {
             let is_transposed = match &mut samples {
                 Some(samples) => samples.shift_remove(&join(&path, TRANSPOSED)).is_some(),
-                None => config.fan_in_fan_out && slot.history().is_published_transposed,
+                // PEFT's `fan_in_fan_out` tells only of its last target.
+                None => slot.history().is_published_transposed,
             };
-            if let Some(values) = tensors.get_mut(&path).filter(|_| is_transposed) {
+            let fits = |it: &Tensor| it.shape().iter().rev().eq(slot.shape().iter());
+            if let Some(values) = tensors.get_mut(&path).filter(|it| is_transposed && fits(it)) {
                 *values = values.t()?;
             }
         }

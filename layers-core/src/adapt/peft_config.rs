@@ -34,9 +34,6 @@ pub(super) struct Config {
     alpha_pattern: IndexMap<String, f64>,
     #[serde(default)]
     pub(super) use_rslora: bool,
-    /// Whether the base has its matrices transposed.
-    #[serde(default)]
-    pub(super) fan_in_fan_out: bool,
     #[serde(default)]
     init_lora_weights: Value,
     modules_to_save: Option<Vec<String>>,

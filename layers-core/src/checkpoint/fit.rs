@@ -28,7 +28,7 @@ pub(super) struct Staged<'a> {
     bare: Vec<&'a Param>,
     /// Those that get none, from a file with a tensor of their shape to spare.
     missed: Vec<&'a Slot>,
-    /// The ids of those that the file has transposed.
+    /// The ids of those that were published transposed.
     transposed: HashSet<u64>,
     is_from_file: bool,
     report: LoadReport,
@@ -39,8 +39,9 @@ impl Staged<'_> {
         for (slot, tensor, is_altered) in self.values {
             slot.set(&tensor)?;
             slot.history().note_loaded(is_altered, self.is_from_file);
-            if self.is_from_file {
-                slot.history().is_published_transposed = self.transposed.contains(&slot.id());
+            let is_transposed = self.transposed.contains(&slot.id());
+            if self.is_from_file || is_transposed {
+                slot.history().is_published_transposed = is_transposed;
             }
         }
         self.missed.iter().for_each(|it| it.history().was_missed = true);
@@ -72,7 +73,9 @@ pub(super) fn stage<'a>(
         let own_base = lora::own_base(model, archive, &keys);
         let (altered, is_partial) =
             (lora::altered(archive)?, archive.metadata.contains_key(frozen::LEFT_OUT_KEY));
-        let transposed = pairs.iter().filter(|it| it.1.transposed).map(|it| it.0.slot.id()).collect();
+        let marked = lora::transposed(archive)?;
+        let transposed = pairs.iter().filter(|it| it.1.transposed != marked.contains(it.1.entry.key()));
+        let transposed = transposed.map(|it| it.0.slot.id()).collect();
         let mut edits = Vec::new();
         let values = pairs.into_iter().map(|(&Weight { slot, is_param, .. }, source)| {
             let (read, dtype, key) = (source.read()?, slot.dtype(), source.entry.key());

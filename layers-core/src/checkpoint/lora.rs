@@ -19,9 +19,16 @@ const ALPHAS_KEY: &str = "layers.lora_alpha";
 const ALTERED_KEY: &str = "layers.lora_altered";
 /// The weights that are frozen only because they have LoRA.
 const FROZEN_KEY: &str = "layers.lora_frozen";
+/// The weights that were loaded with `transpose`, which an adapter from or for another library has the other way round.
+const TRANSPOSED_KEY: &str = "layers.transposed";
 
 pub(super) fn metadata(model: &dyn Field) -> Result<IndexMap<String, String>> {
     let (all, mut metadata) = (adapted(model), IndexMap::new());
+    let transposed = weights(model).into_iter().filter(|it| it.slot.history().is_published_transposed);
+    let transposed = Vec::from_iter(transposed.map(|it| it.path));
+    if !transposed.is_empty() {
+        metadata.insert(TRANSPOSED_KEY.into(), to_json(&transposed)?);
+    }
     if all.is_empty() {
         return Ok(metadata);
     }
@@ -45,6 +52,10 @@ fn read<T: DeserializeOwned + Default>(archive: &Archive, key: &str) -> Result<T
 /// The keys of the tensors that are no part of the base.
 pub(super) fn altered(archive: &Archive) -> Result<HashSet<String>> {
     read(archive, ALTERED_KEY)
+}
+
+pub(super) fn transposed(archive: &Archive) -> Result<HashSet<String>> {
+    read(archive, TRANSPOSED_KEY)
 }
 
 /// Whether some factor of `model` `is_loaded`, by its id.
@@ -87,9 +98,11 @@ pub(super) fn check_alphas(model: &dyn Field, archive: &Archive, keys: &HashMap<
 /// Gives the weights that `archive` `held`, of a model that was rebuilt from it, the history that they were saved with.
 pub(super) fn note_rebuilt(model: &dyn Field, archive: &Archive, held: &HashSet<u64>) -> Result<()> {
     let (altered, frozen): (_, HashSet<String>) = (altered(archive)?, read(archive, FROZEN_KEY)?);
+    let transposed = transposed(archive)?;
     for it in weights(model).iter().filter(|it| held.contains(&it.slot.id())) {
         let mut history = it.slot.history();
         history.note_loaded(altered.contains(&it.path), !archive.is_snapshot);
+        history.is_published_transposed = transposed.contains(&it.path);
         if frozen.contains(&it.path) {
             history.freezer = Freezer::Lora;
         }

@@ -21,6 +21,7 @@ mod lora;
 pub(crate) mod meanings;
 mod open;
 mod options;
+mod renamings;
 mod report;
 mod saved;
 mod settings;

@@ -76,9 +76,10 @@ impl Cache {
             .map_err(io)?;
         // Other processes wait here for the one that downloads.
         let lock = File::create(self.locks.join(format!("{tag}.lock"))).map_err(io)?;
-        lock.lock().map_err(io)?;
-        if !is_whole(&blob) {
-            let partial = blob.with_added_extension("incomplete");
+        // Some network file systems have no locks.
+        let owner = lock.lock().map_or_else(|_| format!("{}.", std::process::id()), |()| String::new());
+        if !is_whole(&blob) && !is_whole(&link) {
+            let partial = blob.with_added_extension(format!("{owner}incomplete"));
             let mut file = File::create(&partial).map_err(io)?;
             download(&mut file).inspect_err(|_| _ = fs::remove_file(&partial))?;
             file.sync_all().and_then(|()| fs::rename(&partial, &blob)).map_err(io)?;
@@ -87,7 +88,7 @@ impl Cache {
             _ = fs::remove_file(&link);
             let way_up = "../".repeat(name.split('/').count() + 1);
             symlink(&format!("{way_up}blobs/{tag}"), &link)
-                .or_else(|_| fs::hard_link(&blob, &link))
+                .or_else(|_| fs::rename(&blob, &link))
                 .map_err(io)?;
         }
         Ok(link)

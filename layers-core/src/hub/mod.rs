@@ -78,7 +78,10 @@ impl Hub {
             "{model} is neither a folder nor a name such as `owner/model`"
         );
         ensure!(revision.as_deref().is_none_or(is_inside), Value, "{revision:?} is no revision");
-        self.fetch(&Settings::from_environment(), name).map_err(|error| {
+        // A blocking request panics on a thread of an async runtime.
+        let fetched =
+            std::thread::scope(|it| it.spawn(|| self.fetch(&Settings::from_environment(), name)).join());
+        fetched.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(|error| {
             error.context(format_args!("{model} is no folder, and its {name} cannot be downloaded"))
         })
     }
@@ -98,36 +101,27 @@ impl Hub {
         let (server, cache) =
             (Server { settings, model: &self.model }, Cache::new(&settings.cache, &self.model));
         let revision = self.commit.get().or(self.revision.as_ref()).map_or("main", |it| it);
-        let pin = |commit: &str| {
-            cache.note_commit(revision, commit);
-            _ = self.commit.set(commit.into());
+        let cached = cache.commit_of(revision).and_then(|commit| Some((cache.find(&commit, name)?, commit)));
+        let is_fixed = self.revision.as_deref().is_some_and(cache::is_commit);
+        let answer = match settings.is_offline || (is_fixed && cached.is_some()) {
+            true => Ok(Answer::NotServed),
+            false => server.look_up(revision, name, cached.is_some()),
         };
-        let cached = || {
-            let commit = cache.commit_of(revision)?;
-            cache.find(&commit, name).inspect(|_| pin(&commit))
+        let (path, commit) = match (answer, cached) {
+            (Ok(Answer::Present(listing)), _) => (
+                Some(cache.keep(&listing, name, |out| server.download(&listing, name, out))?),
+                listing.commit,
+            ),
+            (Ok(Answer::Absent { commit }), _) => {
+                cache.note_absent(&commit, name);
+                (None, commit)
+            }
+            (_, Some(cached)) => cached,
+            (answer, None) => return answer.map(|_| None),
         };
-        if settings.is_offline {
-            return Ok(cached().flatten());
-        } else if let Some(known) =
-            self.revision.as_deref().filter(|it| cache::is_commit(it)).and_then(|_| cached())
-        {
-            return Ok(known);
-        }
-        match server.look_up(revision, name) {
-            Ok(Answer::Present(listing)) => {
-                let path = cache.keep(&listing, name, |out| server.download(&listing, name, out))?;
-                pin(&listing.commit);
-                Ok(Some(path))
-            }
-            Ok(Answer::Absent { commit }) => {
-                if let Some(commit) = commit.as_ref().or(self.commit.get()) {
-                    cache.note_absent(commit, name);
-                    pin(commit);
-                }
-                Ok(None)
-            }
-            Err(error) => cached().ok_or(error),
-        }
+        cache.note_commit(revision, &commit);
+        _ = self.commit.set(commit);
+        Ok(path)
     }
 
     fn lacks(&self, name: &str) -> Error {

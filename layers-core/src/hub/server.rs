@@ -6,9 +6,9 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use reqwest::blocking::{Client, Response};
+use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::redirect::Policy;
-use reqwest::{Method, StatusCode, Url};
+use reqwest::{StatusCode, Url};
 
 use super::cache::{Listing, is_commit};
 use super::settings::Settings;
@@ -21,30 +21,40 @@ pub(super) struct Server<'a> {
 
 pub(super) enum Answer {
     Present(Listing),
-    /// A mirror may not say from which commit.
     Absent {
-        commit: Option<String>,
+        commit: String,
     },
+    /// A 404 that names no commit, as from a mirror or a proxy.
+    NotServed,
 }
 
 impl Server<'_> {
-    pub(super) fn look_up(&self, revision: &str, name: &str) -> Result<Answer> {
-        // A renamed model redirects within the server. A large file's store knows nothing of commits, so it is not asked.
-        let is_within = |to: &Url, from: &[Url]| from.len() < 10 && from[0].origin() == to.origin();
-        let redirects =
-            Policy::custom(
-                move |it| if is_within(it.url(), it.previous()) { it.follow() } else { it.stop() },
-            );
-        let answer = self.send(Method::HEAD, [revision, name], redirects, self.settings.patience[0])?;
+    /// It does not try again if the cache `has_answer`.
+    pub(super) fn look_up(&self, revision: &str, name: &str, has_answer: bool) -> Result<Answer> {
+        let (client, mut address) =
+            (client(Policy::none(), self.settings.look_up_timeout)?, self.address(revision, name)?);
+        let mut redirects = 0..10;
+        let answer = loop {
+            let answer = self.send(&|| client.head(address.clone()), !has_answer)?;
+            // A renamed model redirects within the server. A large file's store knows nothing of commits, so it is not asked.
+            let headers = answer.headers();
+            let next = headers.get("location").and_then(|it| address.join(it.to_str().ok()?).ok());
+            match next.filter(|it| it.origin() == address.origin() && !headers.contains_key("x-linked-size"))
+            {
+                Some(next) if redirects.next().is_some() => address = next,
+                _ => break answer,
+            }
+        };
         let header = |name: &str| answer.headers().get(name).and_then(|it| it.to_str().ok());
         let commit = header("x-repo-commit").filter(|it| is_commit(it)).map(String::from);
         match (answer.status().as_u16(), header("x-error-code")) {
             (_, Some("RevisionNotFound")) => bail!(Io, "the Hub knows no revision {revision:?} of it"),
             (status @ (401 | 403), _) | (status, Some("RepoNotFound")) => bail!(
                 Io,
-                "the Hub has no such model or keeps it private (status {status}); for a gated one, set HF_TOKEN"
+                "the Hub has no such model or keeps it private (status {status}); for a gated one, set HF_TOKEN{}",
+                header("x-error-message").map(|it| format!(". It says: {it}")).unwrap_or_default()
             ),
-            (404, _) => return Ok(Answer::Absent { commit }),
+            (404, _) => return Ok(commit.map_or(Answer::NotServed, |commit| Answer::Absent { commit })),
             (400.., _) => bail!(Io, "the server answered {}", answer.status()),
             _ => {}
         }
@@ -66,9 +76,8 @@ impl Server<'_> {
     }
 
     pub(super) fn download(&self, listing: &Listing, name: &str, out: &mut dyn Write) -> Result<()> {
-        let mut answer =
-            self.send(Method::GET, [&listing.commit, name], Policy::default(), self.settings.patience[1])?;
-        ensure!(answer.status() == StatusCode::OK, Io, "the server answered {}", answer.status());
+        let client = client(Policy::default(), self.settings.download_timeout)?;
+        let address = self.address(&listing.commit, name)?;
         let target = if self.settings.shows_progress {
             ProgressDrawTarget::stderr()
         } else {
@@ -79,33 +88,51 @@ impl Server<'_> {
         let bar = ProgressBar::with_draw_target(listing.size, target)
             .with_style(style)
             .with_message(name.to_owned());
-        let received = io::copy(&mut answer, &mut bar.wrap_write(out)).map_err(|error| failure(&error))?;
-        let size = listing.size.unwrap_or(received);
+        let mut out = bar.wrap_write(out);
+        // A broken download goes on where it was, as long as each try brings something.
+        loop {
+            let start = bar.position();
+            let range = (start > 0).then(|| format!("bytes={start}-"));
+            let request =
+                || range.iter().fold(client.get(address.clone()), |it, range| it.header("range", range));
+            let mut answer = self.send(&request, true)?;
+            let (status, encoding) = (answer.status(), answer.headers().get("content-encoding"));
+            ensure!(
+                start == 0 || status != StatusCode::OK,
+                Io,
+                "it broke off after {start} bytes; try again"
+            );
+            let expected = if start == 0 { StatusCode::OK } else { StatusCode::PARTIAL_CONTENT };
+            ensure!(status == expected, Io, "the server answered {status}");
+            ensure!(
+                encoding.is_none_or(|it| it == "identity"),
+                Io,
+                "the server compressed it, though asked not to"
+            );
+            match io::copy(&mut answer, &mut out) {
+                Ok(_) => break,
+                Err(error) if bar.position() == start => return Err(failure(&error)),
+                Err(_) => {}
+            }
+        }
+        let (received, size) = (bar.position(), listing.size.unwrap_or(bar.position()));
         ensure!(received == size, Io, "the server sent {received} bytes for a file of {size}");
         Ok(())
     }
 
-    /// Tries again after a failure that may pass. The token does not follow a redirect to another server.
-    fn send(
-        &self,
-        method: Method,
-        file: [&str; 2],
-        redirects: Policy,
-        patience: Duration,
-    ) -> Result<Response> {
-        let ([revision, name], no_address) =
-            (file, || err!(Io, "HF_ENDPOINT is no address such as https://host"));
+    fn address(&self, revision: &str, name: &str) -> Result<Url> {
+        let no_address = || err!(Io, "HF_ENDPOINT is no address such as https://host");
         let mut address = Url::parse(&self.settings.endpoint).map_err(|_| no_address())?;
         let parts = self.model.split('/').chain(["resolve", revision]).chain(name.split('/'));
         address.path_segments_mut().map_err(|()| no_address())?.pop_if_empty().extend(parts);
+        Ok(address)
+    }
 
-        let agent = concat!("layers/", env!("CARGO_PKG_VERSION"));
-        let client = Client::builder().user_agent(agent).redirect(redirects).timeout(patience).build();
-        let client = client.map_err(|error| failure(&error))?;
+    /// The token does not follow a redirect to another server.
+    fn send(&self, request: &dyn Fn() -> RequestBuilder, tries_again: bool) -> Result<Response> {
         let mut pauses = [100, 400, 1600].map(Duration::from_millis).into_iter();
         loop {
-            let request =
-                client.request(method.clone(), address.clone()).header("accept-encoding", "identity");
+            let request = request().header("accept-encoding", "identity");
             let outcome = self.settings.token.iter().fold(request, |it, token| it.bearer_auth(token)).send();
             let may_pass = match &outcome {
                 Ok(answer) => {
@@ -116,13 +143,23 @@ impl Server<'_> {
                 }
                 Err(error) => !error.is_timeout(),
             };
-            match pauses.next().filter(|_| may_pass) {
+            match pauses.next().filter(|_| may_pass && tries_again) {
                 Some(pause) => std::thread::sleep(pause),
                 // The address of a store holds a signature.
                 None => return outcome.map_err(|error| failure(&error.without_url())),
             }
         }
     }
+}
+
+fn client(redirects: Policy, timeout: Duration) -> Result<Client> {
+    let agent = concat!("layers/", env!("CARGO_PKG_VERSION"));
+    Client::builder()
+        .user_agent(agent)
+        .redirect(redirects)
+        .timeout(timeout)
+        .build()
+        .map_err(|error| failure(&error))
 }
 
 /// Only the innermost cause says what happened.

@@ -9,8 +9,10 @@ pub(super) struct Settings {
     pub(super) token: Option<String>,
     pub(super) is_offline: bool,
     pub(super) shows_progress: bool,
-    /// How long a server may be silent when asked about a file, and while it sends one.
-    pub(super) patience: [Duration; 2],
+    /// How long a server may be silent when asked about a file.
+    pub(super) look_up_timeout: Duration,
+    /// And while it sends one.
+    pub(super) download_timeout: Duration,
 }
 
 impl Settings {
@@ -32,15 +34,18 @@ impl Settings {
         let caches = || path("XDG_CACHE_HOME").unwrap_or_else(|| expanded("~/.cache"));
         let home = path("HF_HOME").unwrap_or_else(|| caches().join("huggingface"));
         let login = || std::fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or(home.join("token"))).ok();
-        let token = variable("HF_TOKEN").or_else(login).map(|it| it.trim().to_owned());
+        let token = variable("HF_TOKEN")
+            .or(variable("HUGGING_FACE_HUB_TOKEN"))
+            .or_else(login)
+            .map(|it| it.trim().to_owned());
         Self {
             endpoint: variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into()),
             cache: path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")).unwrap_or(home.join("hub")),
             token: token.filter(|it| !it.is_empty() && !is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN")),
             is_offline: is_set("HF_HUB_OFFLINE") || is_set("TRANSFORMERS_OFFLINE"),
             shows_progress: !is_set("HF_HUB_DISABLE_PROGRESS_BARS"),
-            patience: ["HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"]
-                .map(|name| Duration::from_secs(seconds(name).into())),
+            look_up_timeout: Duration::from_secs(seconds("HF_HUB_ETAG_TIMEOUT").into()),
+            download_timeout: Duration::from_secs(seconds("HF_HUB_DOWNLOAD_TIMEOUT").into()),
         }
     }
 }

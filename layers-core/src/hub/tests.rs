@@ -69,7 +69,7 @@ impl Mock {
             "HF_TOKEN" => Some("made-up\r\n".into()),
             _ => None,
         });
-        settings.patience = [std::time::Duration::from_secs(2); 2];
+        [settings.look_up_timeout, settings.download_timeout] = [std::time::Duration::from_secs(2); 2];
         hub.fetch(&settings, name)
     }
 
@@ -86,7 +86,7 @@ fn only_the_whole_file_is_kept() -> Result<()> {
         (|it| answer("403 Forbidden", "", "twelve bytes").filter(|_| it.starts_with("GET")), "403"),
         (|it| answer("503 Busy", "", "twelve bytes").filter(|_| it.starts_with("GET")), "503"),
         (|it| answer("200 OK", "", "a whole").filter(|_| it.starts_with("GET")), "7 bytes"),
-        (|it| answer("200 OK", "", "a whole…").filter(|_| it.starts_with("GET")), "timed out"),
+        (|it| answer("200 OK", "", "…").filter(|_| it.starts_with("GET")), "timed out"),
         (|_| Some("…".into()), "timed out"),
         (|_| answer("200 OK", "etag: login\r\n", ""), "not the Hub's"),
     ];
@@ -98,6 +98,18 @@ fn only_the_whole_file_is_kept() -> Result<()> {
         mock.fail(|_| None);
         assert_eq!(mock.read("config")?, TEXT);
     }
+    Ok(())
+}
+
+#[test]
+fn a_broken_download_goes_on() -> Result<()> {
+    let mock = Mock::new()?;
+    mock.fail(|it| match (it.starts_with("GET"), it.contains("bytes=7-")) {
+        (true, true) => answer("206 Partial Content", "", " file"),
+        (true, false) => answer("200 OK", "content-length: 12\r\n", "a whole"),
+        _ => None,
+    });
+    assert_eq!(mock.read("config")?, TEXT);
     Ok(())
 }
 

@@ -7,7 +7,7 @@ pub(crate) struct History {
     pub(crate) source: Source,
     /// Whether its last load was of a model's file, and not of a state dict or a run's.
     pub(crate) is_from_file: bool,
-    /// Whether that file had it transposed, as GPT-2's does.
+    /// Whether the file that it first came from had it transposed, as GPT-2's does.
     pub(crate) is_published_transposed: bool,
     /// Whether a partial load had nothing for it, though it left a tensor of its shape unused.
     pub(crate) was_missed: bool,

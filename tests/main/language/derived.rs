@@ -236,10 +236,7 @@ fn an_adapter_has_a_whole_weight_as_its_base_was_published() -> Result<()> {
     loads(Sequential::load(&own)?)?;
     // As PEFT writes it.
     std::fs::remove_file(adapter.join("base_samples.safetensors"))?;
-    let config = adapter.join("adapter_config.json");
-    std::fs::write(
-        &config,
-        std::fs::read_to_string(&config)?.replacen('{', "{\"fan_in_fan_out\": true,", 1),
-    )?;
-    loads(base()?)
+    let mut reloaded = new();
+    reloaded.load_weights(&own)?;
+    [base()?, Sequential::load(&own)?, reloaded].into_iter().try_for_each(loads)
 }

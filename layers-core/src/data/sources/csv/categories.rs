@@ -47,16 +47,11 @@ pub(super) fn likeness(cell: &str) -> String {
     if cell.chars().count() == 1 { cell.into() } else { plain(whole.unwrap_or(cell)) }
 }
 
-/// How another program may save a category: the postcode `01234` as `1234`, `True` as `1`, or the reverse.
-fn other_spellings(name: &str) -> impl Iterator<Item = String> {
-    let flag = match &*likeness(name) {
-        "false" => Some("0"),
-        "true" => Some("1"),
-        "0" => Some("false"),
-        "1" => Some("true"),
-        _ => None,
-    };
-    name.parse::<u64>().ok().map(|it| it.to_string()).into_iter().chain(flag.map(String::from))
+/// The two ways to write each flag.
+const FLAGS: [[&str; 2]; 2] = [["0", "false"], ["1", "true"]];
+
+fn spellings_of_flag(name: &str) -> Option<[&'static str; 2]> {
+    FLAGS.into_iter().find(|it| it.contains(&&*likeness(name)))
 }
 
 impl Categories {
@@ -67,9 +62,15 @@ impl Categories {
     pub(super) fn fixed(names: &[String], allows_unseen: bool) -> Self {
         let mut fixed = Self { allows_unseen: Some(allows_unseen), ..Self::open() };
         names.iter().for_each(|name| _ = fixed.insert(name));
+        // Another program may save the postcode `01234` as `1234`, and `True` as `1`.
+        let are_flags = names.iter().all(|it| is_no_category(it) || spellings_of_flag(it).is_some());
         let mut others = HashMap::<_, Vec<_>>::new();
         for (number, name) in names.iter().enumerate() {
-            other_spellings(name).for_each(|it| others.entry(it).or_default().push(number));
+            let spellings = match spellings_of_flag(name).filter(|_| are_flags) {
+                Some(both) => both.map(String::from).into(),
+                None => Vec::from_iter(name.parse::<u64>().map(|it| it.to_string())),
+            };
+            spellings.into_iter().for_each(|it| others.entry(it).or_default().push(number));
         }
         others.into_iter().for_each(|(spelling, numbers)| _ = fixed.alike.entry(spelling).or_insert(numbers));
         fixed

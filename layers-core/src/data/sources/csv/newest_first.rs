@@ -16,11 +16,12 @@ pub(super) struct NewestFirst {
     readings: Option<Vec<Reading>>,
 }
 
-/// A column of dates, read with the day first or the month, for as long as they go one way.
+/// A column of dates, read in one way, for as long as they go one way.
 #[derive(Default)]
 struct Reading {
     column: usize,
-    day_first: bool,
+    /// `None` for dates such as `20240120`, which may just be numbers.
+    day_first: Option<bool>,
     /// By the group.
     last: HashMap<Option<u64>, Time>,
     rises: usize,
@@ -35,13 +36,19 @@ impl NewestFirst {
         }
         let all = || {
             (0..row.len()).flat_map(|column| {
-                [true, false].map(|day_first| Reading { column, day_first, ..Reading::default() })
+                [Some(true), Some(false), None].map(|day_first| Reading {
+                    column,
+                    day_first,
+                    ..Reading::default()
+                })
             })
         };
         self.readings.get_or_insert_with(|| all().collect()).retain_mut(|it| {
             let cell = row.cell(it.column).unwrap_or_default();
-            let Some(time) = instant(cell, Some(it.day_first)).or_else(|| packed(cell)) else {
-                return !it.last.is_empty() || cell.is_empty();
+            let Some(time) =
+                (if it.day_first.is_some() { instant(cell, it.day_first) } else { packed(cell) })
+            else {
+                return (it.day_first.is_some() && !it.last.is_empty()) || cell.is_empty();
             };
             if let Some(last) = it.last.insert(group, time) {
                 it.rises += usize::from(time > last);
@@ -52,14 +59,16 @@ impl NewestFirst {
     }
 
     pub(super) fn is_found(&self) -> bool {
+        let all = || self.readings.iter().flatten().filter(|it| it.rises + it.falls > 0);
+        let has_written = all().any(|it| it.day_first.is_some());
+        let readings = || all().filter(|it| it.day_first.is_some() == has_written);
         // A few dates of birth may fall by chance.
-        let readings = || self.readings.iter().flatten();
         readings().any(|it| it.falls >= 8) && readings().all(|it| it.rises == 0)
     }
 }
 
-/// A date such as `20240120`.
+/// The day of `20240120`, whatever follows it.
 fn packed(cell: &str) -> Option<Time> {
-    let date = cell.parse::<u32>().ok().filter(|it| (19_000_000..21_000_000).contains(it))?;
+    let date = cell.get(..8)?.parse::<u32>().ok().filter(|it| (19_000_000..21_000_000).contains(it))?;
     instant(&format!("{}-{}-{}", date / 10_000, date / 100 % 100, date % 100), None)
 }
