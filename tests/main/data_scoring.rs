@@ -115,6 +115,7 @@ fn evaluate_knows_the_classes_and_columns_of_training() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let (train, test) =
         (images(&folder, "a", &["cat", "dog", "emu"])?, images(&folder, "b", &["cat", "emu"])?);
+    let replaced = images(&folder, "replaced", &["ant", "cat", "dog"])?;
     let (lacking, mended) = (Pipeline::new(test.clone()), Pipeline::new(test.with_classes(train.classes())?));
     let (mut plain, mut named) = (net(), sequential![net(), Vocabulary::new(train.classes())?]);
     let train = Pipeline::new(train);
@@ -123,6 +124,7 @@ fn evaluate_knows_the_classes_and_columns_of_training() -> Result<()> {
     for model in [&mut plain, &mut reloaded(&named)?] {
         assert_fails(score(model, &lacking), &["`dog`", "`with_classes`"]);
         score(model, &mended)?;
+        assert_fails(score(model, &Pipeline::new(replaced.clone())), &["`ant`", "`with_classes`"]);
         score(model, &lacking.clone().map(|(x, y)| Ok((x, 2 * y))))?;
         score(model, &Pipeline::new(images(&folder, "c", &["ash", "elm"])?))?;
     }

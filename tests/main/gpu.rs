@@ -333,7 +333,7 @@ fn every_element_of_a_function_keeps_its_digits() -> Result<()> {
     let values: Vec<f32> = sizes.chain(quarter_turns).chain(near_one).flat_map(|it| [it, -it]).collect();
     let x = Tensor::from_vec(values.clone(), [values.len()])?;
     type Function = fn(&Tensor) -> Result<Tensor>;
-    let functions: [(&str, Function); 12] = [
+    let functions: [(&str, Function); 13] = [
         ("sin", Tensor::sin),
         ("cos", Tensor::cos),
         ("tan", Tensor::tan),
@@ -343,6 +343,7 @@ fn every_element_of_a_function_keeps_its_digits() -> Result<()> {
         ("log", Tensor::log),
         ("log1p", Tensor::log1p),
         ("expm1", |x| x.clamp_max(4.0)?.expm1()),
+        ("sigmoid", |x| x.clamp_min(-4.0)?.sigmoid()),
         ("a decay", |x| x.clamp(1.0 - 0.5_f64.powi(13), 1.0)?.pow(10_000)),
         ("a cube", |x| x.clamp(0.5, 1e6)?.pow(3)),
         ("a share of the largest", |x| (x.sign()? * 2_f64.powi(126))? / f64::from(f32::MAX)),
@@ -400,5 +401,13 @@ fn functions_of_halves_are_rounded_once() -> Result<()> {
         let excess = ((ours - &expected)?.abs()? - (expected.abs()? / 2000)?)?;
         assert!(as_f64(&excess).into_iter().all(|it| it <= 0.0), "{excess}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_long_product_of_halves_is_rounded_once() -> Result<()> {
+    let terms = [vec![100_f32; 2048], vec![-100.0; 2047], vec![1.0]].concat();
+    let x = Tensor::from_vec(terms, [1, 4096])?.to_dtype(DType::F16)?.to_device(gpu())?;
+    assert_eq!(x.matmul(&x.ones_like()?.t()?)?.to_dtype(DType::F32)?.item::<f32>()?, 101.0);
     Ok(())
 }

@@ -147,7 +147,7 @@ fn refusals(inputs: &[Tensor], call: &dyn Fn(&[Tensor]) -> Result<()>) -> Vec<(u
 /// A model's inference as a plan, from [`compile`](Compile::compile). `Display` prints the plan.
 ///
 /// It holds its own weights, so the model may be changed or dropped. Any number of threads may call it at once. It has no
-/// gradient, and hooks do not see its layers.
+/// gradient. It keeps what hooks did to the outputs while it was compiled, and later hooks do not see its layers.
 ///
 /// # What a plan does
 ///
@@ -173,7 +173,7 @@ fn refusals(inputs: &[Tensor], call: &dyn Fn(&[Tensor]) -> Result<()>) -> Vec<(u
 ///
 /// What draws random numbers in evaluation goes on drawing from the model's stream. For tokens, compile with
 /// `Tensor::symbolic(..).to_dtype(DType::I64)?`. For generation, compile one plan with `KvCache::new()` and one with
-/// `KvCache::from_tensors` of symbolic tensors.
+/// `KvCache::from_tensors` of symbolic tensors. That cannot have a sliding window.
 ///
 /// # What is refused
 ///

@@ -199,10 +199,15 @@ pub(crate) fn require_meant_for<T>(model: &dyn Field, data: &Samples<T>) -> Resu
     require_listed_alike(model, meaning)
 }
 
-/// A vocabulary is taken for the classes if it alone has all their names, and no token for unknown ones.
+/// A vocabulary is taken for the classes if it has no token for unknown names, and it alone has all of theirs, or as many
+/// of which most are theirs.
 fn require_listed_alike(model: &dyn Field, meaning: &Meaning) -> Result<()> {
     let mut lists = held::<Vocabulary>(model);
-    lists.retain(|it| it.is_closed() && meaning.classes.values().all(|name| it.id(name).is_ok()));
+    let count = meaning.classes.len();
+    let shared = |list: &Vocabulary| meaning.classes.values().filter(|name| list.id(name).is_ok()).count();
+    lists.retain(|it| {
+        it.is_closed() && (shared(it) == count || (it.size() == count && 2 * shared(it) > count))
+    });
     let ([list], false) = (&lists[..], is_numbered(&meaning.classes)) else { return Ok(()) };
     let own = Meaning::default().with_classes(list.names().map(String::from).enumerate());
     own.require_same(meaning, ["the model's `Vocabulary`", "the data"]).map(drop)

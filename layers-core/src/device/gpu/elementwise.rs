@@ -40,8 +40,8 @@ pub(in crate::device) fn unary(input: &Raw, op: Unary) -> Raw {
     let in_shader = matches!(input.device(), Device::Wgpu(_));
     let ours = |function: Function| function.of(&[input]).burn();
     let tensor = match op {
-        // In half precision, a shader rounds each step of these.
-        Unary::Exp | Unary::Sigmoid if dtype != dtype.for_sums() => {
+        // In half precision, a shader rounds each step of it.
+        Unary::Exp if dtype != dtype.for_sums() => {
             return input.wide().unary(op).cast(dtype);
         }
         // Bytes are unsigned words, which a shader cannot negate.
@@ -54,6 +54,7 @@ pub(in crate::device) fn unary(input: &Raw, op: Unary) -> Raw {
         Unary::Log1p => ours(Function::Log1p),
         Unary::Erf => ours(Function::Erf),
         Unary::Gelu => ours(Function::Gelu),
+        Unary::Sigmoid => ours(Function::Sigmoid),
         Unary::Log if in_shader => ours(Function::Log),
         Unary::Sin if in_shader => ours(Function::Sin),
         Unary::Cos if in_shader => ours(Function::Cos),
@@ -68,7 +69,6 @@ pub(in crate::device) fn unary(input: &Raw, op: Unary) -> Raw {
         Unary::Ceil => B::float_ceil(x),
         Unary::Round => B::float_round(x),
         Unary::Sqrt => B::float_sqrt(x),
-        Unary::Sigmoid => B::sigmoid(x),
         Unary::Relu if dtype.is_float() => B::relu(x),
         Unary::Relu => B::int_clamp_min(x, Scalar::Int(0)),
     };

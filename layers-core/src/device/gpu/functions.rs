@@ -1,8 +1,8 @@
 //! The functions for which Burn's own are not exact enough, as the bodies of kernels.
 //!
 //! Vulkan bounds only the absolute error of most, that of the sine only within one turn, and that of a quotient only
-//! for a divisor under 2¹²⁶. CUDA's library is exact, but Burn does not call it for `expm1`, `log1p` and `erf`.
-//! Those take `f64` too, and the others only `f32`.
+//! for a divisor under 2¹²⁶. CUDA's library is exact, but Burn does not call it for `expm1`, `log1p` and `erf`, and takes
+//! the sigmoid in `f32`. Those take `f64` too, and the others only `f32`.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, TAU};
 
@@ -70,16 +70,27 @@ pub(super) fn erf<F: Float>(x: F, #[comptime] is_double: bool) -> F {
     select(x.abs() < F::new(comptime![if is_double { 6.0_f32 } else { 1.0 }]), summed, x.erf())
 }
 
+#[cube]
+pub(super) fn sigmoid<F: Float>(x: F) -> F {
+    F::new(1.0_f32) / (F::new(1.0_f32) + (-x).exp())
+}
+
 /// Halving first keeps the largest floats finite.
 #[cube]
 pub(super) fn gelu<F: Float>(x: F, #[comptime] is_double: bool) -> F {
     x * F::new(0.5_f32) * (erf::<F>(x * F::cast_from(FRAC_1_SQRT_2), is_double) + F::new(1.0_f32))
 }
 
+/// The coefficients of its odd powers, from the third.
+const TANH: [f64; 5] = [-1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0, -1382.0 / 155_925.0];
+
 #[cube]
 pub(super) fn tanh(x: f32) -> f32 {
     let excess = expm1::<f32>(x.abs() * 2.0, false);
-    with_sign_of(x, select(x.abs() > 10.0, 1.0, excess / (excess + 2.0)))
+    let elsewhere = with_sign_of(x, select(x.abs() > 10.0, 1.0, excess / (excess + 2.0)));
+    // The quotient rounds several times, and this hardly more than once.
+    let near_zero = x + x * x * x * sum::<f32>(x * x, comptime![series(false, [TANH.len(); 2], |n| TANH[n])]);
+    select(x.abs() < 0.35, near_zero, elsewhere)
 }
 
 #[cube]
