@@ -36,8 +36,8 @@ fn sum<F: Float>(x: F, #[comptime] series: Series) -> F {
 
 #[cube]
 pub(super) fn expm1<F: Float>(x: F, #[comptime] is_double: bool) -> F {
-    let near_zero = x * sum::<F>(x, comptime![series(is_double, [8, 15], |n| factorial(n + 1).recip())]);
-    select(x.abs() < F::new(0.5_f32), near_zero, x.exp() - F::new(1.0_f32))
+    let near_zero = x * sum::<F>(x, comptime![series(is_double, [11, 18], |n| factorial(n + 1).recip())]);
+    select(x.abs() < F::new(1.0_f32), near_zero, x.exp() - F::new(1.0_f32))
 }
 
 /// The logarithm of `whole`, which is `1 + excess`.
@@ -71,8 +71,8 @@ pub(super) fn erf<F: Float>(x: F, #[comptime] is_double: bool) -> F {
 }
 
 #[cube]
-pub(super) fn sigmoid<F: Float>(x: F) -> F {
-    F::new(1.0_f32) / (F::new(1.0_f32) + (-x).exp())
+pub(super) fn sigmoid<F: Float>(x: F, #[comptime] is_double: bool) -> F {
+    F::new(1.0_f32) / (F::new(2.0_f32) + expm1::<F>(-x, is_double))
 }
 
 /// Halving first keeps the largest floats finite.

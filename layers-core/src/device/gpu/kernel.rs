@@ -69,7 +69,7 @@ fn each<F: Float>(
             Function::Log1p => functions::log1p::<F>(x, is_double),
             Function::Erf => functions::erf::<F>(x, is_double),
             Function::Gelu => functions::gelu::<F>(x, is_double),
-            Function::Sigmoid => functions::sigmoid::<F>(x),
+            Function::Sigmoid => functions::sigmoid::<F>(x, is_double),
             Function::Log => F::cast_from(functions::log(single)),
             Function::Tanh => F::cast_from(functions::tanh(single)),
             Function::Atan => F::cast_from(functions::atan(single)),
