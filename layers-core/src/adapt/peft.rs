@@ -12,6 +12,7 @@ use super::base::{self, SAMPLES};
 use super::peft_config::Config;
 use super::{Lora, Named, parameters, put_back, replace, require_unshared};
 use crate::checkpoint::{read_tensors, write_tensors};
+use crate::device::{DType, Device};
 use crate::error::{Error, Result, bail, did_you_mean, ensure, err};
 use crate::file::{NewFile, open_file};
 use crate::module::adapters::beside_factors;
@@ -208,13 +209,10 @@ pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
         config.check()?;
         require_built(model)?;
         for Weight { path, slot, .. } in weights(model) {
-            let is_transposed = match &mut samples {
-                Some(samples) => samples.shift_remove(&join(&path, TRANSPOSED)).is_some(),
-                // PEFT's `fan_in_fan_out` tells only of its last target.
-                None => slot.history().is_published_transposed,
-            };
-            let fits = |it: &Tensor| it.shape().iter().rev().eq(slot.shape().iter());
-            if let Some(values) = tensors.get_mut(&path).filter(|it| is_transposed && fits(it)) {
+            let is_marked = samples.as_mut().map(|it| it.shift_remove(&join(&path, TRANSPOSED)).is_some());
+            if let Some(values) = tensors.get_mut(&path)
+                && is_marked.map_or_else(|| seems_transposed(values, slot), Ok)?
+            {
                 *values = values.t()?;
             }
         }
@@ -246,6 +244,19 @@ pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether a whole weight from PEFT is the other way round. Its `fan_in_fan_out` tells only of its last target, but a
+/// tuned weight is still like its base's.
+fn seems_transposed(values: &Tensor, slot: &Slot) -> Result<bool> {
+    if !slot.history().is_published_transposed || !values.shape().iter().rev().eq(slot.shape().iter()) {
+        return Ok(false);
+    } else if values.shape() != slot.shape() {
+        return Ok(true);
+    }
+    let base = slot.values()?.to_device(Device::Cpu)?.to_dtype(DType::F32)?;
+    let likeness = |it: &Tensor| (it.to_dtype(DType::F32)? * &base)?.sum(..)?.item::<f32>();
+    Ok(likeness(&values.t()?)? > likeness(values)?)
 }
 
 /// The values for weights that are no factors, by their paths. The `samples` are of those that the adapter left to its base.

@@ -44,13 +44,18 @@ impl<'a> Family<'a> {
         self.keys.iter().map(|it| numbers(it))
     }
 
-    /// The key of this family for each of `wanted`: in order if they are as many, and otherwise by their numbers.
+    /// The key of this family for each of `wanted`: by their numbers, or in order if they are as many and one number counts them.
     fn paired_with(&self, wanted: &Self) -> Option<Vec<(&'a str, &'a str)>> {
-        if self.keys.len() == wanted.keys.len() {
-            return Some(self.keys.iter().copied().zip(wanted.keys.iter().copied()).collect());
-        }
         let is_same = self.numbers().zip(wanted.numbers()).all(|(a, b)| a == b && !a.is_empty());
-        is_same.then(|| self.keys.iter().copied().zip(wanted.keys.iter().copied()).collect())
+        let is_in_order =
+            self.keys.len() == wanted.keys.len() && self.counters() < 2 && wanted.counters() < 2;
+        (is_same || is_in_order).then(|| self.keys.iter().copied().zip(wanted.keys.iter().copied()).collect())
+    }
+
+    /// How many of a key's numbers differ between the keys.
+    fn counters(&self) -> usize {
+        let first = numbers(self.keys[0]);
+        (0..first.len()).filter(|&at| self.numbers().any(|it| it.get(at) != first.get(at))).count()
     }
 }
 
@@ -76,6 +81,10 @@ pub(super) fn renamings(
             ));
             continue;
         };
+        if pairs.len() > 1 && !found.numbers().zip(wanted.numbers()).all(|(a, b)| a == b) {
+            doubts
+                .insert("rules that change a number take the layers to be in one order on both sides".into());
+        }
         let peers = Vec::from_iter(
             loaded.iter().filter(|it| found.words == wanted.words && words(it) == found.words),
         );

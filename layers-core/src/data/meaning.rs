@@ -200,14 +200,19 @@ pub(crate) fn require_meant_for<T>(model: &dyn Field, data: &Samples<T>) -> Resu
 }
 
 /// A vocabulary is taken for the classes if it has no token for unknown names, and it alone has all of theirs, or as many
-/// of which most are theirs.
+/// of which most are theirs, but in other places.
 fn require_listed_alike(model: &dyn Field, meaning: &Meaning) -> Result<()> {
     let mut lists = held::<Vocabulary>(model);
+    lists.retain(|it| it.is_closed());
     let count = meaning.classes.len();
     let shared = |list: &Vocabulary| meaning.classes.values().filter(|name| list.id(name).is_ok()).count();
-    lists.retain(|it| {
-        it.is_closed() && (shared(it) == count || (it.size() == count && 2 * shared(it) > count))
-    });
+    let has_moved = |list: &Vocabulary| {
+        meaning.classes.iter().any(|(&label, name)| list.id(name).is_ok_and(|id| id != label as i64))
+    };
+    match lists.iter().any(|it| shared(it) == count) {
+        true => lists.retain(|it| shared(it) == count),
+        false => lists.retain(|it| it.size() == count && 2 * shared(it) > count && has_moved(it)),
+    }
     let ([list], false) = (&lists[..], is_numbered(&meaning.classes)) else { return Ok(()) };
     let own = Meaning::default().with_classes(list.names().map(String::from).enumerate());
     own.require_same(meaning, ["the model's `Vocabulary`", "the data"]).map(drop)

@@ -4,6 +4,7 @@
 //! `.no_exist/COMMIT/NAME` records a file that the model lacks.
 
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -77,7 +78,9 @@ impl Cache {
         // Other processes wait here for the one that downloads.
         let lock = File::create(self.locks.join(format!("{tag}.lock"))).map_err(io)?;
         // Some network file systems have no locks.
-        let owner = lock.lock().map_or_else(|_| format!("{}.", std::process::id()), |()| String::new());
+        let owner = lock
+            .lock()
+            .map_or_else(|_| format!("{:x}.", RandomState::new().hash_one(tag)), |()| String::new());
         if !is_whole(&blob) && !is_whole(&link) {
             let partial = blob.with_added_extension(format!("{owner}incomplete"));
             let mut file = File::create(&partial).map_err(io)?;
@@ -88,6 +91,7 @@ impl Cache {
             _ = fs::remove_file(&link);
             let way_up = "../".repeat(name.split('/').count() + 1);
             symlink(&format!("{way_up}blobs/{tag}"), &link)
+                .or_else(|_| fs::hard_link(&blob, &link))
                 .or_else(|_| fs::rename(&blob, &link))
                 .map_err(io)?;
         }

@@ -112,7 +112,8 @@ impl Hub {
                 Some(cache.keep(&listing, name, |out| server.download(&listing, name, out))?),
                 listing.commit,
             ),
-            (Ok(Answer::Absent { commit }), _) => {
+            (Ok(Answer::Absent { commit: None }), _) => return Ok(None),
+            (Ok(Answer::Absent { commit: Some(commit) }), _) => {
                 cache.note_absent(&commit, name);
                 (None, commit)
             }

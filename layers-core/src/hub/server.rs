@@ -22,9 +22,9 @@ pub(super) struct Server<'a> {
 pub(super) enum Answer {
     Present(Listing),
     Absent {
-        commit: String,
+        commit: Option<String>,
     },
-    /// A 404 that names no commit, as from a mirror or a proxy.
+    /// A 404 that gives no reason, as from a mirror or a proxy.
     NotServed,
 }
 
@@ -54,7 +54,8 @@ impl Server<'_> {
                 "the Hub has no such model or keeps it private (status {status}); for a gated one, set HF_TOKEN{}",
                 header("x-error-message").map(|it| format!(". It says: {it}")).unwrap_or_default()
             ),
-            (404, _) => return Ok(commit.map_or(Answer::NotServed, |commit| Answer::Absent { commit })),
+            (404, None) if commit.is_none() => return Ok(Answer::NotServed),
+            (404, _) => return Ok(Answer::Absent { commit }),
             (400.., _) => bail!(Io, "the server answered {}", answer.status()),
             _ => {}
         }
@@ -105,7 +106,7 @@ impl Server<'_> {
             let expected = if start == 0 { StatusCode::OK } else { StatusCode::PARTIAL_CONTENT };
             ensure!(status == expected, Io, "the server answered {status}");
             ensure!(
-                encoding.is_none_or(|it| it == "identity"),
+                encoding.is_none_or(|it| ["gzip", "deflate", "br", "zstd"].iter().all(|name| it != name)),
                 Io,
                 "the server compressed it, though asked not to"
             );

@@ -219,7 +219,8 @@ fn an_adapter_has_a_whole_weight_as_its_base_was_published() -> Result<()> {
         model.freeze();
         Ok(model)
     };
-    let (mut model, head) = (base()?, Tensor::randn([3, 3])?);
+    let mut model = base()?;
+    let head = (&model.state_dict()?["head.weight"] * 1.1)?;
     model.save(&own)?;
     model.add_lora("up", Lora::new(1))?;
     model.named_parameters()["head.weight"].set(&head)?;

@@ -63,7 +63,7 @@ impl Categories {
         let mut fixed = Self { allows_unseen: Some(allows_unseen), ..Self::open() };
         names.iter().for_each(|name| _ = fixed.insert(name));
         // Another program may save the postcode `01234` as `1234`, and `True` as `1`.
-        let are_flags = names.iter().all(|it| is_no_category(it) || spellings_of_flag(it).is_some());
+        let are_flags = names.iter().all(|it| it.parse::<i64>().is_err() || spellings_of_flag(it).is_some());
         let mut others = HashMap::<_, Vec<_>>::new();
         for (number, name) in names.iter().enumerate() {
             let spellings = match spellings_of_flag(name).filter(|_| are_flags) {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::number::is_missing;
 use super::rows::Row;
 use super::time::instant;
 use crate::data::place::Time;
@@ -48,7 +49,7 @@ impl NewestFirst {
             let Some(time) =
                 (if it.day_first.is_some() { instant(cell, it.day_first) } else { packed(cell) })
             else {
-                return (it.day_first.is_some() && !it.last.is_empty()) || cell.is_empty();
+                return (it.day_first.is_some() && !it.last.is_empty()) || is_missing(cell);
             };
             if let Some(last) = it.last.insert(group, time) {
                 it.rises += usize::from(time > last);
