@@ -25,6 +25,9 @@ use crate::{Buffer, Cell, DType, Device, Forward, Init, Tensor, Tensors};
 /// A trainer refuses one that was fitted on samples that it holds out of the same dataset. A file does not keep which those were.
 ///
 /// After `set_dtype` to a half type, the statistics stay `f32` and only the result is rounded, so pass it the input unrounded.
+///
+/// Its keys are `mean`, `std`, `mean_rest` for what `f32` cannot hold of the mean, and `unit` for the dtype. To load the first
+/// two from elsewhere, `ignore` the others.
 #[derive(Cell)]
 #[doc(alias = "StandardScaler")]
 pub struct Standardize {
@@ -218,7 +221,10 @@ impl Standardize {
             Graph::note_hidden_step(ErrorKind::Value, UNFITTED);
         }
         let shaped = |buffer: &Buffer| (axis..-1).try_fold(buffer.tensor()?, |it, _| it.unsqueeze(-1));
-        Ok([shaped(&self.mean.0)?, shaped(&self.mean_rest.0)?, shaped(&self.std.0)?])
+        // A user who sets the mean leaves the rest of the old one behind.
+        let mean = shaped(self.mean())?;
+        let rounding = (mean.abs()? * (f32::EPSILON / 2.0))?;
+        Ok([mean, shaped(&self.mean_rest.0)?.clamp(-&rounding, &rounding)?, shaped(self.std())?])
     }
 }
 

@@ -56,6 +56,7 @@ use crate::error::{Error, Result, ensure, err};
 /// Burn's source alone.
 ///
 /// - Shader languages do not promise NaN and infinity, so a driver may treat them, and the sign of 0, differently from the CPU.
+///   They may also take floats under 1.2e-38 for 0, as NVIDIA's Vulkan driver does.
 /// - Mesa's software renderer ends a thread's loops after 65,535 turns, with no error. Layers cuts long sums, products
 ///   and gradients into pieces, and on such a device refuses a convolution or a pooling with over 20,000 elements in one
 ///   window, of the forward or the backward pass.
