@@ -44,9 +44,14 @@ impl<'a> Family<'a> {
         self.keys.iter().map(|it| numbers(it))
     }
 
+    /// As far as the shorter one goes.
+    fn is_numbered_as(&self, other: &Self) -> bool {
+        self.numbers().zip(other.numbers()).all(|(a, b)| a == b)
+    }
+
     /// The key of this family for each of `wanted`: by their numbers, or in order if they are as many and one number counts them.
     fn paired_with(&self, wanted: &Self) -> Option<Vec<(&'a str, &'a str)>> {
-        let is_same = self.numbers().zip(wanted.numbers()).all(|(a, b)| a == b && !a.is_empty());
+        let is_same = self.is_numbered_as(wanted) && self.numbers().all(|it| !it.is_empty());
         let is_in_order =
             self.keys.len() == wanted.keys.len() && self.counters() < 2 && wanted.counters() < 2;
         (is_same || is_in_order).then(|| self.keys.iter().copied().zip(wanted.keys.iter().copied()).collect())
@@ -81,7 +86,7 @@ pub(super) fn renamings(
             ));
             continue;
         };
-        if pairs.len() > 1 && !found.numbers().zip(wanted.numbers()).all(|(a, b)| a == b) {
+        if pairs.len() > 1 && !found.is_numbered_as(wanted) {
             doubts
                 .insert("rules that change a number take the layers to be in one order on both sides".into());
         }

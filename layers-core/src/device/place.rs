@@ -52,8 +52,7 @@ use crate::error::{Error, Result, ensure, err};
 ///
 /// # Drivers
 ///
-/// Keeping `f32` from TF32 needs Burn's features `autotune` and `fusion` to be off in the whole build, and is known from
-/// Burn's source alone.
+/// Keeping `f32` from TF32 needs Burn's features `autotune` and `fusion` to be off in the whole build.
 ///
 /// - Shader languages do not promise NaN and infinity, so a driver may treat them, and the sign of 0, differently from the CPU.
 ///   They may also take floats under 1.2e-38 for 0, as NVIDIA's Vulkan driver does.

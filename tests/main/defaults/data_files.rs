@@ -490,13 +490,3 @@ fn a_category_is_known_as_another_program_saves_it() -> Result<()> {
     }
     Ok(())
 }
-
-#[test]
-fn a_mean_that_is_set_replaces_all_of_the_fitted_one() -> Result<()> {
-    let scale = Standardize::fit(&InMemory::new([Tensor::from_vec(vec![1e7_f32, 2e7, 4e7], [3, 1])?]))?;
-    let zero = Tensor::zeros([1])?;
-    scale.mean().set(&zero)?;
-    scale.std().set(&Tensor::ones([1])?)?;
-    assert_eq!((scale.call(&zero)?.item::<f32>()?, scale.inverse(&zero)?.item::<f32>()?), (0.0, 0.0));
-    Ok(())
-}

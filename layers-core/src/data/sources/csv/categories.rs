@@ -50,8 +50,9 @@ pub(super) fn likeness(cell: &str) -> String {
 /// The two ways to write each flag.
 const FLAGS: [[&str; 2]; 2] = [["0", "false"], ["1", "true"]];
 
-fn spellings_of_flag(name: &str) -> Option<[&'static str; 2]> {
-    FLAGS.into_iter().find(|it| it.contains(&&*likeness(name)))
+/// For a name in its plain spelling.
+pub(super) fn spellings_of_flag(name: &str) -> Option<[&'static str; 2]> {
+    FLAGS.into_iter().find(|it| it.contains(&name))
 }
 
 impl Categories {
@@ -63,10 +64,11 @@ impl Categories {
         let mut fixed = Self { allows_unseen: Some(allows_unseen), ..Self::open() };
         names.iter().for_each(|name| _ = fixed.insert(name));
         // Another program may save the postcode `01234` as `1234`, and `True` as `1`.
-        let are_flags = names.iter().all(|it| it.parse::<i64>().is_err() || spellings_of_flag(it).is_some());
+        let are_flags =
+            names.iter().all(|it| it.parse::<i64>().is_err() || spellings_of_flag(&likeness(it)).is_some());
         let mut others = HashMap::<_, Vec<_>>::new();
         for (number, name) in names.iter().enumerate() {
-            let spellings = match spellings_of_flag(name).filter(|_| are_flags) {
+            let spellings = match spellings_of_flag(&likeness(name)).filter(|_| are_flags) {
                 Some(both) => both.map(String::from).into(),
                 None => Vec::from_iter(name.parse::<u64>().map(|it| it.to_string())),
             };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexMap;
 
-use super::categories::require_short;
+use super::categories::{require_short, spellings_of_flag};
 use super::number::{Decimal, LEAST_INEXACT, is_failure, is_missing, is_number};
 use crate::data::names::{plain, some_of};
 use crate::data::sources::{MAX_CLASSES, numbered_classes};
@@ -173,15 +173,9 @@ impl Labels {
         let mut seen = HashMap::new();
         for (cell, &(line, value)) in &self.spellings {
             // Single letters are left alone, as `a` and `A` may well be two classes.
+            let name = plain(cell);
             let twin = seen
-                .insert(
-                    match &*plain(cell) {
-                        "false" => "0".into(),
-                        "true" => "1".into(),
-                        _ => plain(cell),
-                    },
-                    cell,
-                )
+                .insert(spellings_of_flag(&name).map_or(name, |[digit, _]| digit.into()), cell)
                 .filter(|other| [cell, other].iter().any(|it| it.chars().count() > 1));
             let doubt = match twin {
                 Some(other) => format!("`{cell}` and `{other}` look like one class; spell them alike"),
