@@ -367,13 +367,16 @@ fn pair<'w, 'm, 'f>(
             }
         }
     }
+    let dropped: HashSet<_> = ignored.values().map(|it| it.entry.key()).collect();
+    let is_unused = |key: &String| spare.contains(key.as_str()) || dropped.contains(key.as_str());
     for key in pairs.values().filter(|it| it.1.entry.is_fp8()).map(|it| it.1.entry.key()) {
         let (owner, name) = split_last(key);
         let scales =
             [format!("{name}_scale"), format!("{name}_scale_inv"), format!("scale_{name}"), "scale".into()];
-        if let Some(scale) = scales.iter().map(|it| join(owner, it)).find(|it| spare.contains(it.as_str())) {
+        if let Some(scale) = scales.iter().map(|it| join(owner, it)).find(is_unused) {
             misfits.wrong.push(format!(
-                "`{key}` is in 8-bit floats, which mean nothing without `{scale}`; load the model's unquantised file"
+                "`{key}` is in 8-bit floats, which mean nothing without `{scale}`; load the model's unquantised file, \
+                 or scale what `read_tensors` gives and call `load_state_dict`"
             ));
             explained.insert(scale);
         }

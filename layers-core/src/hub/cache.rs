@@ -16,10 +16,16 @@ pub(super) struct Listing {
     pub(super) commit: String,
     pub(super) tag: String,
     pub(super) size: Option<u64>,
+    /// Whether the tag is the SHA-256 of the content, as a large file's is.
+    pub(super) is_digest: bool,
 }
 
 pub(super) fn is_commit(revision: &str) -> bool {
-    revision.len() == 40 && revision.bytes().all(|it| it.is_ascii_hexdigit())
+    is_hex(revision, 40)
+}
+
+pub(super) fn is_hex(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.bytes().all(|it| it.is_ascii_hexdigit())
 }
 
 pub(super) struct Cache {
@@ -62,9 +68,9 @@ impl Cache {
         &self,
         listing: &Listing,
         name: &str,
-        download: impl FnOnce(&mut dyn Write) -> Result<()>,
+        download: impl FnOnce(&mut File) -> Result<()>,
     ) -> Result<PathBuf> {
-        let Listing { commit, tag, size } = listing;
+        let Listing { commit, tag, size, .. } = listing;
         let is_whole = |path: &Path| path.metadata().is_ok_and(|it| size.is_none_or(|size| it.len() == size));
         let (link, blob) = (self.path("snapshots", commit, name), self.folder.join("blobs").join(tag));
         if is_whole(&link) {
@@ -83,7 +89,13 @@ impl Cache {
             .map_or_else(|_| format!("{:x}.", RandomState::new().hash_one(tag)), |()| String::new());
         if !is_whole(&blob) && !is_whole(&link) {
             let partial = blob.with_added_extension(format!("{owner}incomplete"));
-            let mut file = File::create(&partial).map_err(io)?;
+            let mut file = File::options()
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .open(&partial)
+                .map_err(io)?;
             download(&mut file).inspect_err(|_| _ = fs::remove_file(&partial))?;
             file.sync_all().and_then(|()| fs::rename(&partial, &blob)).map_err(io)?;
         }

@@ -109,7 +109,7 @@ impl Hub {
         };
         let (path, commit) = match (answer, cached) {
             (Ok(Answer::Present(listing)), _) => (
-                Some(cache.keep(&listing, name, |out| server.download(&listing, name, out))?),
+                Some(cache.keep(&listing, name, |file| server.download(&listing, name, file))?),
                 listing.commit,
             ),
             (Ok(Answer::Absent { commit: None }), _) => return Ok(None),

@@ -2,15 +2,17 @@
 //!
 //! The `hf-hub` crate makes them too, but caches the body of an error as the file, and waits for ever on a silent server.
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Seek};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::redirect::Policy;
 use reqwest::{StatusCode, Url};
+use sha2::{Digest, Sha256};
 
-use super::cache::{Listing, is_commit};
+use super::cache::{Listing, is_commit, is_hex};
 use super::settings::Settings;
 use crate::error::{Error, Result, bail, ensure, err};
 
@@ -73,10 +75,12 @@ impl Server<'_> {
                 "the answer is not the Hub's, as it names no commit or tag; check HF_ENDPOINT and any proxy"
             )
         };
-        Ok(Answer::Present(Listing { commit, tag: tag.into(), size: size.and_then(|it| it.parse().ok()) }))
+        let is_digest = header("x-linked-etag").is_some() && is_hex(tag, 64);
+        let size = size.and_then(|it| it.parse().ok());
+        Ok(Answer::Present(Listing { commit, tag: tag.into(), size, is_digest }))
     }
 
-    pub(super) fn download(&self, listing: &Listing, name: &str, out: &mut dyn Write) -> Result<()> {
+    pub(super) fn download(&self, listing: &Listing, name: &str, file: &mut File) -> Result<()> {
         let client = client(Policy::default(), self.settings.download_timeout)?;
         let address = self.address(&listing.commit, name)?;
         let target = if self.settings.shows_progress {
@@ -89,7 +93,7 @@ impl Server<'_> {
         let bar = ProgressBar::with_draw_target(listing.size, target)
             .with_style(style)
             .with_message(name.to_owned());
-        let mut out = bar.wrap_write(out);
+        let mut out = bar.wrap_write(&mut *file);
         // A broken download goes on where it was, as long as each try brings something.
         loop {
             let start = bar.position();
@@ -118,6 +122,12 @@ impl Server<'_> {
         }
         let (received, size) = (bar.position(), listing.size.unwrap_or(bar.position()));
         ensure!(received == size, Io, "the server sent {received} bytes for a file of {size}");
+        if listing.is_digest {
+            let mut hasher = Sha256::new();
+            file.rewind().and_then(|()| io::copy(file, &mut hasher))?;
+            let is_intact = format!("{:x}", hasher.finalize()).eq_ignore_ascii_case(&listing.tag);
+            ensure!(is_intact, Io, "it came damaged, as its SHA-256 is not the listed one; try again");
+        }
         Ok(())
     }
 

@@ -102,6 +102,25 @@ fn only_the_whole_file_is_kept() -> Result<()> {
 }
 
 #[test]
+fn a_large_file_must_have_its_digest() -> Result<()> {
+    fn listed(request: &str) -> Option<String> {
+        // From `sha256sum`.
+        let digest = "d2cdef548cadd0a9ec3248c9211670a6af0c152609207a7b8dcff457e7541e46";
+        let headers = format!(
+            "x-repo-commit: {}\r\nx-linked-etag: \"{digest}\"\r\nx-linked-size: 12\r\n",
+            "a".repeat(40)
+        );
+        answer("302 Found", &headers, "").filter(|_| request.starts_with("HEAD"))
+    }
+    let mock = Mock::new()?;
+    mock.fail(|it| listed(it).or_else(|| answer("200 OK", "", "a whole pile")));
+    assert!(mock.read("weights").is_err_and(|it| it.message().contains("SHA-256")));
+    mock.fail(listed);
+    assert_eq!(mock.read("weights")?, TEXT);
+    Ok(())
+}
+
+#[test]
 fn a_broken_download_goes_on() -> Result<()> {
     let mock = Mock::new()?;
     mock.fail(|it| match (it.starts_with("GET"), it.contains("bytes=7-")) {

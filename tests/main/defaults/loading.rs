@@ -175,7 +175,14 @@ fn a_weight_in_8_bit_floats_is_not_loaded_without_its_scale() -> Result<()> {
     std::fs::write(&path, crate::checkpoint_support::join(header, &[0, 0, 0, 0x3f, 0x38]))?;
     let (mut model, options) = (Linear::new(1, 1).bias(false), LoadOptions::new().partial(true));
     assert_fails(model.load_weights_with(&path, &options), &["8-bit", "`weight_scale`"]);
-    model.load_weights_with(&path, &options.ignore("weight_scale"))?;
-    assert_eq!(model.call(&Tensor::ones([1])?)?.item::<f32>()?, 1.0);
+    assert_fails(
+        model.load_weights_with(&path, &options.ignore("weight_scale")),
+        &["8-bit", "`read_tensors`"],
+    );
+    let mut tensors = read_tensors(&path)?;
+    let scale = tensors.shift_remove("weight_scale").unwrap();
+    tensors["weight"] = (&tensors["weight"] * scale)?;
+    model.load_state_dict(&tensors)?;
+    assert_eq!(model.call(&Tensor::ones([1])?)?.item::<f32>()?, 0.5);
     Ok(())
 }

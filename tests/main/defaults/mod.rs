@@ -6,6 +6,7 @@ mod data_files;
 mod edits;
 mod export;
 mod extremes;
+mod gaps;
 mod kept_files;
 mod leaks;
 mod listed_batches;
