@@ -3,6 +3,7 @@
 mod base;
 mod lora;
 mod norms;
+mod orientation;
 mod peft;
 mod peft_config;
 mod quantize;
@@ -92,7 +93,8 @@ pub trait Adapt: Module {
     ///
     /// PEFT has no adapters for recurrent layers, transposed convolutions or your own parameters, and other ones for grouped convolutions, so only Layers reads
     /// those. Open the folder with `PeftModel.from_pretrained`, since it does not name the base model. The keys are this model's
-    /// paths, so PEFT's model needs the same ones. A whole weight that was loaded with `transpose` is transposed back.
+    /// paths, so PEFT's model needs the same ones. A whole weight that was loaded with `transpose` is transposed back. A cell of yours with a
+    /// `weight` of `[in, out]` and a `bias` is written as PEFT has a `Conv1D`.
     fn save_lora(&self, folder: impl AsRef<Path>) -> Result<()> {
         peft::save(self.as_field(), folder.as_ref())
     }
@@ -102,7 +104,9 @@ pub trait Adapt: Module {
     ///
     /// A model is refused if it has merged the adapter, or has no weights loaded. So is one that differs from the folder's
     /// `base_samples.safetensors` by more than the precision of either explains: delete that file to use another base. PEFT
-    /// writes none, so nothing shows that a file from elsewhere has its adapter merged already.
+    /// writes none, so nothing shows that a file from elsewhere has its adapter merged already. Four bits may hide that too.
+    ///
+    /// The factors are trainable. Other weights, such as a head, stay frozen or trainable as they were.
     ///
     /// An adapter with a variant such as DoRA, or an initialisation that changed the base such as PiSSA, is refused. As
     /// in PEFT, each use of a tied weight gets its own factors, and merging those unties it.
@@ -141,6 +145,7 @@ struct Named<'a> {
     param: &'a Param,
     /// The type of the nearest cell around it.
     cell: &'static str,
+    is_built_in: bool,
 }
 
 impl Named<'_> {
@@ -154,10 +159,11 @@ fn parameters(model: &dyn Field) -> Vec<Named<'_>> {
     walk(model, &mut |path, _, view| match view {
         // A walk comes to a parameter's parts right after it.
         _ if parts > 0 => parts -= 1,
-        View::Cell(cell) => _ = cells.insert(path.to_owned(), cell.info.name),
+        View::Cell(cell) => _ = cells.insert(path.to_owned(), cell.info),
         View::Param(param) => {
-            let cell = with_parents(path).filter_map(|it| cells.get(it)).last().copied().unwrap_or_default();
-            found.push(Named { path: path.to_owned(), param, cell });
+            let cell = with_parents(path).filter_map(|it| cells.get(it)).last();
+            let (cell, is_built_in) = cell.map_or(("", false), |it| (it.name, it.is_built_in()));
+            found.push(Named { path: path.to_owned(), param, cell, is_built_in });
             parts = param.parts(path).len();
         }
         _ => {}

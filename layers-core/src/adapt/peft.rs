@@ -9,6 +9,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
 use super::base::{self, SAMPLES};
+use super::orientation::{Orientations, turn};
 use super::peft_config::Config;
 use super::{Lora, Named, parameters, put_back, replace, require_unshared};
 use crate::checkpoint::{read_tensors, write_tensors};
@@ -30,6 +31,9 @@ const WEIGHTS: &str = "adapter_model.safetensors";
 const PREFIX: &str = "base_model.model";
 /// PEFT puts a cell that it adapts under this name.
 const WRAPPED: &str = "base_layer";
+/// With `bias = "all"`, a file has the bias of a cell that was trained whole under both of these too.
+const COPY: &str = "modules_to_save";
+const ORIGINAL: &str = "original_module";
 /// Ends a key among the samples that marks a whole weight which was saved as its base was published.
 const TRANSPOSED: &str = "is_transposed";
 
@@ -129,9 +133,15 @@ pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
     let inner = attentions.iter().filter(|it| ranks.contains_key(it.1)).map(|it| it.0.clone());
     let (wrapped, mut tensors) =
         (targets.iter().map(|&it| it.to_owned()).chain(inner).collect(), IndexMap::new());
+    let (orientations, mut is_any_turned) = (Orientations::of(&all), false);
     for (it, factors) in factors {
-        tensors
-            .extend(it.names().map(|name| join(&key(it.owner(), &wrapped), &name)).into_iter().zip(factors));
+        let keys = it.names().map(|name| join(&key(it.owner(), &wrapped), &name));
+        tensors.extend(keys.clone().into_iter().zip(factors));
+        let has_inputs_first = orientations.has_inputs_first(it) == Some(true);
+        if has_inputs_first {
+            turn(&mut tensors, &keys)?;
+        }
+        is_any_turned |= has_inputs_first;
     }
     let (mut samples, mut saved) = (base::meanings(model)?, HashSet::new());
     for (it, is_lacking) in beside_factors(model) {
@@ -152,6 +162,7 @@ pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
     let anchored = |owner: &str| format!("^{owner}");
     let mut config = json!({
         "peft_type": "LORA", "peft_version": "0.22.0", "r": rank, "lora_alpha": alpha, "target_modules": targets,
+        "fan_in_fan_out": is_any_turned,
         "rank_pattern": Value::from_iter(ranks.iter().map(|(owner, &it)| (anchored(owner), it))),
         "alpha_pattern": Value::from_iter(alphas.iter().map(|(owner, &it)| (anchored(owner), it))),
     });
@@ -185,12 +196,13 @@ pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
         Some(folder.join("adapter_model.bin")).filter(|it| it.exists() && !folder.join(WEIGHTS).exists());
     let path = |key: &str| {
         Vec::from_iter(
-            key.strip_prefix(PREFIX).unwrap_or(key).split('.').filter(|it| !["", WRAPPED].contains(it)),
+            key.strip_prefix(PREFIX).unwrap_or(key).split('.').filter(|it| !["", WRAPPED, COPY].contains(it)),
         )
         .join(".")
     };
     let tensors: IndexMap<_, _> = read_tensors(older.unwrap_or_else(|| folder.join(WEIGHTS)))?
         .into_iter()
+        .filter(|(key, _)| !key.split('.').any(|it| it == ORIGINAL))
         .map(|(key, it)| (path(&key), it))
         .collect();
     let samples = Some(folder.join(SAMPLES)).filter(|it| it.exists()).map(read_tensors).transpose()?;
@@ -217,6 +229,7 @@ pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
             }
         }
         let mut changed = parameters(model);
+        orient_factors(&changed, &mut tensors, samples.is_none().then_some(&config))?;
         changed.retain(|it| it.has_lora() || it.paths().iter().any(|key| tensors.contains_key(key)));
         require_unshared(model, &changed)?;
         let (new, others) =
@@ -241,6 +254,39 @@ pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
             let mut history = slot.history();
             let source = std::mem::replace(&mut history.source, Source::Altered);
             history.replaced.get_or_insert((own, source));
+        }
+    }
+    Ok(())
+}
+
+/// Turns a file's factors the way round that their weights are. Only a file from PEFT comes with its `config`.
+fn orient_factors(
+    all: &[Named],
+    tensors: &mut IndexMap<String, Tensor>,
+    config: Option<&Config>,
+) -> Result<()> {
+    let orientations = Orientations::of(all);
+    for it in all {
+        let keys = it.paths();
+        let Some(down) = tensors.get(&keys[0]) else { continue };
+        match orientations.has_inputs_first(it) {
+            Some(true) => turn(tensors, &keys)?,
+            Some(false) => {}
+            None => {
+                let (shape, is_transposed) =
+                    (it.param.shape(), it.param.slot().history().is_published_transposed);
+                if shape[0] != shape[1] && down.dim(-1)? == shape[0] {
+                    turn(tensors, &keys)?;
+                }
+                ensure!(
+                    shape[0] != shape[1] || config.is_none_or(|it| it.fan_in_fan_out == is_transposed),
+                    Checkpoint,
+                    "`{}` is square, and nothing tells whether its `{}` has it as [in, out] or [out, in]; make that a \
+                     `Linear`, and load a base of [in, out] with `transpose`",
+                    it.path,
+                    it.cell
+                );
+            }
         }
     }
     Ok(())

@@ -34,6 +34,9 @@ pub(super) struct Config {
     alpha_pattern: IndexMap<String, f64>,
     #[serde(default)]
     pub(super) use_rslora: bool,
+    /// Whether the last target's weight is `[in, out]`.
+    #[serde(default)]
+    pub(super) fan_in_fan_out: bool,
     #[serde(default)]
     init_lora_weights: Value,
     modules_to_save: Option<Vec<String>>,
@@ -98,12 +101,16 @@ impl Config {
             .any(|cell| self.modules_to_save.iter().flatten().any(|it| cell.ends_with(it)))
     }
 
-    /// A key of the pattern is the end of a path, or after `^` all of it.
+    /// A key of the pattern is the end of a path, or after `^` all of it. A dot in it stands for any character.
     pub(super) fn alpha_of(&self, owner: &str) -> f64 {
         let owner = self.in_file(owner);
+        let is_like = |key: &str, path: &str| {
+            key.chars().count() == path.chars().count()
+                && key.chars().zip(path.chars()).all(|(a, b)| a == b || a == '.')
+        };
+        let ends = || owner.match_indices('.').map(|(at, _)| &owner[at + 1..]).chain([owner]);
         let matches = |key: &str| {
-            key.strip_prefix('^')
-                .map_or_else(|| format!(".{owner}").ends_with(&format!(".{key}")), |it| it == owner)
+            key.strip_prefix('^').map_or_else(|| ends().any(|it| is_like(key, it)), |it| is_like(it, owner))
         };
         self.alpha_pattern
             .iter()

@@ -16,6 +16,8 @@ pub(crate) struct History {
     pub(crate) frozen_among: usize,
     /// How often the user has set it since then.
     pub(crate) sets_while_frozen: u64,
+    /// Its count of writes when it was last frozen, and how often in a row only a few had come since the time before.
+    pub(crate) last_freeze: (u64, u32),
     /// The base's own values, while a loaded adapter's are in their place.
     pub(crate) replaced: Option<(Tensor, Source)>,
     /// A sample of the values before each merge of LoRA.

@@ -128,7 +128,7 @@ macro_rules! norms {
                     mode: &self.mode,
                     most_axes: *$axes.end(),
                 };
-                self.weight.iter().try_for_each(|weight| norm.require_fresh_statistics(weight))?;
+                norm.require_fresh_statistics(self.weight.as_ref())?;
                 norm.$compute(x)
             }
         }
@@ -223,10 +223,17 @@ impl Norm<'_> {
         })
     }
 
-    /// A teacher that follows its student is frozen, yet changes. PyTorch would train it on each batch's statistics.
-    fn require_fresh_statistics(&self, weight: &Param) -> Result<()> {
+    /// A teacher that follows its student is frozen, yet changes, and so does a critic that is frozen for each step of its
+    /// generator. PyTorch would run both on each batch's statistics.
+    fn require_fresh_statistics(&self, weight: Option<&Param>) -> Result<()> {
         let Some([mean, _]) = self.running.filter(|[mean, _]| mean.is_frozen()) else { return Ok(()) };
-        let sets = weight.slot().history().sets_while_frozen;
+        ensure!(
+            mean.slot().history().last_freeze.1 < 4 || !self.mode.is_training(),
+            Value,
+            "it is frozen and unfrozen from step to step, and uses its running statistics while it is frozen, unlike \
+             PyTorch's; leave it unfrozen, as a step changes only the model that it is given, or `eval()` it too if those are meant"
+        );
+        let sets = weight.map_or(0, |it| it.slot().history().sets_while_frozen);
         ensure!(
             sets < 3 || sets <= mean.slot().history().sets_while_frozen + 1 || !self.mode.is_training(),
             Value,

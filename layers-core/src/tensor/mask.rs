@@ -2,7 +2,7 @@
 
 use super::elementwise::{common_shape, float_for};
 use super::operand::sealed::Sealed;
-use super::operand::{F16_MAX, Value};
+use super::operand::{Value, largest};
 use super::rule::{broadcast, unify_all};
 use super::{Op, Operand, Polarity, Tensor, pointwise};
 use crate::device::{Binary, DType};
@@ -38,13 +38,7 @@ impl Tensor {
 
     /// This tensor with `nan` in place of each NaN, and the ends of its type's range in place of infinities.
     pub fn nan_to_num(&self, nan: f64) -> Result<Self> {
-        let largest = match self.dtype() {
-            DType::F64 => f64::MAX,
-            DType::F32 => f32::MAX.into(),
-            DType::F16 => F16_MAX,
-            DType::BF16 => half::bf16::MAX.into(),
-            _ => return Ok(self.clone()),
-        };
+        let Some(largest) = largest(self.dtype()) else { return Ok(self.clone()) };
         let finite = pointwise!("nan_to_num", [self, nan, largest] => |x, nan, largest| {
             x.isnan()?.where_cond(nan, x.gt(largest)?.where_cond(largest, x.lt(-largest)?.where_cond(-largest, x)))
         })?;

@@ -8,6 +8,17 @@ use crate::shape::{Dim, Shape};
 
 pub(super) const F16_MAX: f64 = half::f16::MAX.to_f64_const();
 
+/// The largest finite number of a float type.
+pub(super) fn largest(dtype: DType) -> Option<f64> {
+    match dtype {
+        DType::F64 => Some(f64::MAX),
+        DType::F32 => Some(f32::MAX.into()),
+        DType::F16 => Some(F16_MAX),
+        DType::BF16 => Some(half::bf16::MAX.into()),
+        _ => None,
+    }
+}
+
 /// A tensor, a [`Param`](crate::Param) or a [`Buffer`](crate::Buffer), a reference to one of those, a number, a
 /// size, or a `Result<Tensor>`, whose error becomes the operation's. It is sealed.
 #[diagnostic::on_unimplemented(
@@ -80,17 +91,17 @@ impl Value {
         .to_dtype(dtype)
     }
 
-    /// As `to_tensor`, but a number that an integer `dtype` cannot hold is an error. One past the range of `f16`, as
-    /// a mask's -1e9 is, stays finite.
+    /// As `to_tensor`, but a number that an integer `dtype` cannot hold is an error. One past the range of a float, as
+    /// a mask's -1e9 is in `f16`, stays finite.
     pub(super) fn stored_as(&self, name: &'static str, dtype: DType) -> Result<Tensor> {
         let number = match *self {
-            Self::Float(number) if dtype == DType::F16 && number.is_finite() => {
-                return Self::Float(number.clamp(-F16_MAX, F16_MAX)).to_tensor(dtype);
-            }
             Self::Float(number) => number,
-            Self::Int(number) if dtype == DType::U8 => number as f64,
+            Self::Int(number) if dtype != DType::I64 => number as f64,
             _ => 0.0,
         };
+        if let Some(largest) = largest(dtype).filter(|it| number.is_finite() && number.abs() > *it) {
+            return Self::Float(largest.copysign(number)).to_tensor(dtype);
+        }
         ensure!(super::create::holds(dtype, number), Value, name => "cannot store {number} as {dtype}");
         self.to_tensor(dtype)
     }

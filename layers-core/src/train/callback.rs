@@ -8,7 +8,7 @@ use super::history::{History, Record};
 use crate::error::Result;
 use crate::module::walk::weights;
 use crate::module::{Module, modes};
-use crate::optim::Optimizer;
+use crate::optim::{Ema, Optimizer};
 use crate::tensor::Tensors;
 
 pub(super) type Callback<'a, M> = Box<dyn FnMut(&mut Run<'_, M>) -> Result<()> + 'a>;
@@ -19,16 +19,29 @@ pub(super) type Callback<'a, M> = Box<dyn FnMut(&mut Run<'_, M>) -> Result<()> +
 pub struct Run<'a, M> {
     model: &'a mut M,
     optimizer: &'a mut dyn Optimizer,
+    ema: Option<&'a Ema>,
     record: &'a Record,
     history: &'a History,
     stopped: bool,
 }
 
+#[located]
 impl<M> Run<'_, M> {
-    /// The model, with its own weights and not an `ema`'s. To predict with dropout or batch norm, call `eval()` or `train()` first.
+    /// The model, with its own weights and not the [`averaged`](Self::averaged) ones. To predict with dropout or batch norm, call `eval()` or `train()` first.
     /// After an `eval()` of the whole, training goes on in the modes that it had.
     pub fn model(&mut self) -> &mut M {
         self.model
+    }
+
+    /// A copy of the model as validation has it: in evaluation mode, and with the weights of any [`ema`](Trainer::ema).
+    /// Score, sample from or save this.
+    pub fn averaged(&self) -> Result<M>
+    where
+        M: Module,
+    {
+        let mut copy = super::fit::averaged(self.ema, &*self.model, || Ok(self.model.duplicate()))?;
+        copy.eval();
+        Ok(copy)
     }
 
     /// The optimizer that the trainer was made with.
@@ -73,7 +86,14 @@ impl<M: Module, B: Tensors + Send> Trainer<'_, M, B> {
         for callback in callbacks {
             self.known_owners = None;
             stopped = modes::around_callback(self.model, |model| {
-                let mut run = Run { model, optimizer: &mut *self.optimizer, record, history, stopped };
+                let mut run = Run {
+                    model,
+                    optimizer: &mut *self.optimizer,
+                    ema: self.ema.as_ref(),
+                    record,
+                    history,
+                    stopped,
+                };
                 callback(&mut run).map(|()| run.stopped)
             })?;
         }

@@ -239,7 +239,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
             }
             Ok(means)
         };
-        let means = averaged(ema, model, || {
+        let means = averaged(ema.as_ref(), model, || {
             #[cfg(feature = "mpi")]
             if let Some(world) = world {
                 return world.score_all(model, samples, score);
@@ -258,10 +258,10 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
         let mark = self.ledger.best_mark.insert(Best::mark(record));
         let Trainer { model, ema, options, .. } = &self.trainer;
         let Some(folder) = &self.folder else {
-            return averaged(ema, *model, || self.best.keep(&self.trainer));
+            return averaged(ema.as_ref(), *model, || self.best.keep(&self.trainer));
         };
         require_finite_weights(self.trainer.model, self.trainer.latest())?;
-        averaged(ema, *model, || {
+        averaged(ema.as_ref(), *model, || {
             modes::in_evaluation(*model, || folder.write_best(*model, mark, options.leaves_out_frozen))
         })
     }
@@ -293,7 +293,11 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
 }
 
 /// Runs `run` while `model` has the averaged weights, if there are any.
-fn averaged<T>(ema: &Option<Ema>, model: &dyn Module, run: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(super) fn averaged<T>(
+    ema: Option<&Ema>,
+    model: &dyn Module,
+    run: impl FnOnce() -> Result<T>,
+) -> Result<T> {
     match ema {
         Some(ema) => ema.applied(model, run),
         None => run(),

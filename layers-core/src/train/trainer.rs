@@ -119,7 +119,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     }
 
     /// Scores the model on these batches after each epoch, in evaluation mode, as `val_loss` and so on. A run has one
-    /// such set: `evaluate` others in [`on_epoch`](Self::on_epoch).
+    /// such set: `evaluate` the [`averaged`](super::Run::averaged) model on others in [`on_epoch`](Self::on_epoch).
     pub fn validation(
         mut self,
         batches: impl Dataset<Item = B> + 'a, // It needs `batch(n).collate()`, as the training data does.

@@ -61,3 +61,19 @@ fn a_scattered_mean_of_halves_and_a_resize_under_autocast_are_computed_in_f32() 
     );
     Ok(())
 }
+
+#[test]
+fn a_finite_fill_stays_finite_in_any_float() -> Result<()> {
+    let hidden = Tensor::ones([2])?.gt(0)?;
+    for dtype in [DType::F16, DType::BF16, DType::F32] {
+        let scores = Tensor::zeros([2])?.to_dtype(dtype)?;
+        for filled in [
+            scores.masked_fill(&hidden, -100_000)?,
+            scores.masked_fill(&hidden, f32::MIN)?,
+            hidden.where_cond(f64::MIN, &scores)?,
+        ] {
+            assert_eq!(filled.softmax(0)?.to_dtype(DType::F32)?.to_vec::<f32>()?, [0.5; 2], "{dtype}");
+        }
+    }
+    Ok(())
+}

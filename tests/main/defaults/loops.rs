@@ -104,6 +104,23 @@ fn an_average_is_of_the_weights_that_a_callback_has_constrained() -> Result<()> 
 }
 
 #[test]
+fn a_callback_gets_the_model_that_was_validated() -> Result<()> {
+    let (mut model, mut scores) = (net(0), Vec::new());
+    let history = Trainer::new(&mut model, Sgd::new(0.1), batches(24, 8), score)
+        .ema(Ema::new(0.9))
+        .validation(batches(24, 8))
+        .on_epoch(|run| {
+            scores.push(evaluate(&mut run.averaged()?, &batches(24, 8), score)?["loss"]);
+            Ok(())
+        })
+        .epochs(2)
+        .quiet(true)
+        .fit()?;
+    assert_eq!(scores, Vec::from_iter(history.epochs().iter().map(|it| it["val_loss"])));
+    Ok(())
+}
+
+#[test]
 fn a_base_from_a_file_is_tuned_as_one_from_memory() -> Result<()> {
     let (folder, mut fitted, mut filled) = (tempfile::tempdir()?, net(0), net(1));
     Trainer::new(&mut fitted, Sgd::new(0.1), batches(8, 8), score).quiet(true).fit()?;

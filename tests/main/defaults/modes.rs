@@ -353,6 +353,24 @@ fn a_teacher_that_follows_its_student_does_not_keep_stale_statistics() -> Result
 }
 
 #[test]
+fn a_critic_that_is_frozen_for_each_step_does_not_change_statistics_unseen() -> Result<()> {
+    let alternate = |steps: usize, rest: fn(&mut Sequential)| {
+        let (mut critic, x) = (net(0), Tensor::randn([8, 3])?);
+        (0..5).try_for_each(|_| {
+            critic.unfreeze();
+            critic.train();
+            (0..steps).try_for_each(|_| step(&mut critic, &x).map(drop))?;
+            critic.freeze();
+            rest(&mut critic);
+            critic.call(&x).map(drop)
+        })
+    };
+    assert_fails(alternate(2, |_| {}), &["from step to step", "leave it unfrozen"]);
+    alternate(2, Sequential::eval)?;
+    alternate(30, |_| {})
+}
+
+#[test]
 fn reseeding_a_model_decides_its_masks() -> Result<()> {
     let (mut model, x) = (reloaded(&dropping())?, Tensor::ones([8, 4])?);
     model.train();

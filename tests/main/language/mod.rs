@@ -11,6 +11,7 @@ mod generation;
 mod llama;
 #[path = "../../../examples/models/llama_config.rs"]
 mod llama_config;
+mod peft_files;
 
 use std::path::PathBuf;
 use std::sync::LazyLock;

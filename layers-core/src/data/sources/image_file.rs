@@ -6,7 +6,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use image::metadata::Orientation;
-use image::{DynamicImage, GrayImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
+use image::{
+    DynamicImage, GenericImageView, GrayImage, ImageDecoder, ImageFormat, ImageReader, Limits, Rgb, RgbImage,
+};
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
@@ -135,7 +137,23 @@ fn last_scan(bytes: &[u8]) -> Option<(Range<usize>, bool)> {
     }
 }
 
+/// A drawing in one ink on a clear canvas is all in its alpha, and would be blank without. This puts it on white, or a light
+/// one on black.
+fn on_paper(image: &DynamicImage) -> Option<DynamicImage> {
+    let (width, height) = image.dimensions();
+    let [ink @ .., first_alpha] = image.pixels().next().filter(|_| image.has_alpha())?.2.0;
+    let is_drawing =
+        image.pixels().all(|it| it.2.0[..3] == ink) && image.pixels().any(|it| it.2[3] != first_alpha);
+    let paper = if ink.iter().all(|it| *it >= 128) { 0.0 } else { 255.0 };
+    let blended = |x, y| {
+        let cover = f32::from(image.get_pixel(x, y)[3]) / 255.0;
+        Rgb(ink.map(|ink| (f32::from(ink) * cover + paper * (1.0 - cover)).round() as u8))
+    };
+    is_drawing.then(|| RgbImage::from_fn(width, height, blended).into())
+}
+
 fn to_tensor(image: DynamicImage, size: Option<Size>, grayscale: bool) -> Result<Tensor> {
+    let image = on_paper(&image).unwrap_or(image);
     let from = [image.height() as usize, image.width() as usize];
     let to = size.unwrap_or(from);
     let color = image.color();
