@@ -362,9 +362,9 @@ fn a_written_image_reads_back() -> Result<()> {
     }
     let path = folder.path().join("a.png");
     let strokes = image.narrow(0, 0, 1)?.gt(0.5)?.to_dtype(DType::F32)?;
-    for (ink, expected) in [(0.0, (1.0 - &strokes)?), (1.0, strokes.clone())] {
+    for ink in [0.0, 1.0] {
         write_image(&Tensor::cat(&[image.new_full(image.shape(), ink)?, strokes.clone()], 0)?, &path)?;
-        assert_eq!(as_f64(&read_image(&path)?), as_f64(&expected).repeat(3), "a drawing on a clear canvas");
+        assert_fails(read_image(&path), &["a.png", "transparency"]);
     }
     let path = folder.path().join("c.png");
     assert_fails(write_image(&(&image + 1.0)?, &path), &["c.png", "`clamp(0, 1)`"]);

@@ -94,7 +94,7 @@ pub trait Adapt: Module {
     /// PEFT has no adapters for recurrent layers, transposed convolutions or your own parameters, and other ones for grouped convolutions, so only Layers reads
     /// those. Open the folder with `PeftModel.from_pretrained`, since it does not name the base model. The keys are this model's
     /// paths, so PEFT's model needs the same ones. A whole weight that was loaded with `transpose` is transposed back. A cell of yours with a
-    /// `weight` of `[in, out]` and a `bias` is written as PEFT has a `Conv1D`.
+    /// `weight` of `[in, out]` is written as PEFT has a `Conv1D`, if it has that name or the length of a `bias` shows it.
     fn save_lora(&self, folder: impl AsRef<Path>) -> Result<()> {
         peft::save(self.as_field(), folder.as_ref())
     }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 
 use super::Named;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::module::path::{join, split_last};
 use crate::tensor::Tensor;
 
@@ -29,10 +29,35 @@ impl Orientations {
         Self(known)
     }
 
-    /// `None` if nothing tells.
+    /// `None` if nothing tells, not even the name by which PEFT knows such a cell.
     pub(super) fn has_inputs_first(&self, it: &Named) -> Option<bool> {
-        if is_own_matrix(it) { *self.0.get(it.cell)? } else { Some(false) }
+        if !is_own_matrix(it) {
+            return Some(false);
+        }
+        let is_named_so = it.cell.eq_ignore_ascii_case("Conv1D") && !is_transposed(it);
+        self.0.get(it.cell).copied().unwrap_or(is_named_so.then_some(true))
     }
+
+    /// For a file from PEFT, with the factor `down` for this weight.
+    pub(super) fn is_turned_in_peft(&self, it: &Named, down: &Tensor, fan_in_fan_out: bool) -> Result<bool> {
+        let shape = it.param.shape();
+        match self.has_inputs_first(it) {
+            Some(known) => Ok(known),
+            None if shape[0] != shape[1] => Ok(down.dim(-1)? == shape[0]),
+            None if fan_in_fan_out == is_transposed(it) => Ok(false),
+            None => bail!(
+                Checkpoint,
+                "`{}` is square, and nothing tells whether its `{}` has it as [in, out] or [out, in]; make that a \
+                 `Linear`, and load a base of [in, out] with `transpose`",
+                it.path,
+                it.cell
+            ),
+        }
+    }
+}
+
+fn is_transposed(it: &Named) -> bool {
+    it.param.slot().history().is_published_transposed
 }
 
 fn is_own_matrix(it: &Named) -> bool {

@@ -32,10 +32,11 @@ const PREFIX: &str = "base_model.model";
 /// PEFT puts a cell that it adapts under this name.
 const WRAPPED: &str = "base_layer";
 /// With `bias = "all"`, a file has the bias of a cell that was trained whole under both of these too.
-const COPY: &str = "modules_to_save";
-const ORIGINAL: &str = "original_module";
-/// Ends a key among the samples that marks a whole weight which was saved as its base was published.
+const COPY: &str = ".modules_to_save.";
+const ORIGINAL: &str = ".original_module.";
+/// These end keys among the samples. They mark a whole weight that was saved as its base was published, and one whose factors were turned.
 const TRANSPOSED: &str = "is_transposed";
+const TURNED: &str = "has_turned_factors";
 
 impl Named<'_> {
     fn owner(&self) -> &str {
@@ -134,16 +135,16 @@ pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
     let (wrapped, mut tensors) =
         (targets.iter().map(|&it| it.to_owned()).chain(inner).collect(), IndexMap::new());
     let (orientations, mut is_any_turned) = (Orientations::of(&all), false);
+    let (mut samples, mut saved) = (base::meanings(model)?, HashSet::new());
     for (it, factors) in factors {
         let keys = it.names().map(|name| join(&key(it.owner(), &wrapped), &name));
         tensors.extend(keys.clone().into_iter().zip(factors));
-        let has_inputs_first = orientations.has_inputs_first(it) == Some(true);
-        if has_inputs_first {
+        if orientations.has_inputs_first(it) == Some(true) {
             turn(&mut tensors, &keys)?;
+            samples.insert(join(&it.path, TURNED), Tensor::scalar(true));
+            is_any_turned = true;
         }
-        is_any_turned |= has_inputs_first;
     }
-    let (mut samples, mut saved) = (base::meanings(model)?, HashSet::new());
     for (it, is_lacking) in beside_factors(model) {
         if is_lacking || !it.slot.is_frozen() {
             saved.insert(it.path.clone());
@@ -196,15 +197,18 @@ pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
         Some(folder.join("adapter_model.bin")).filter(|it| it.exists() && !folder.join(WEIGHTS).exists());
     let path = |key: &str| {
         Vec::from_iter(
-            key.strip_prefix(PREFIX).unwrap_or(key).split('.').filter(|it| !["", WRAPPED, COPY].contains(it)),
+            key.strip_prefix(PREFIX).unwrap_or(key).split('.').filter(|it| !["", WRAPPED].contains(it)),
         )
         .join(".")
     };
-    let tensors: IndexMap<_, _> = read_tensors(older.unwrap_or_else(|| folder.join(WEIGHTS)))?
-        .into_iter()
-        .filter(|(key, _)| !key.split('.').any(|it| it == ORIGINAL))
-        .map(|(key, it)| (path(&key), it))
-        .collect();
+    let tensors = read_tensors(older.unwrap_or_else(|| folder.join(WEIGHTS)))?;
+    let has_twin = |key: &str, [own, other]: [&str; 2]| {
+        key.contains(own) && tensors.contains_key(&key.replace(own, other))
+    };
+    let wanted = tensors
+        .iter()
+        .filter(|(key, _)| !has_twin(key, [COPY, ORIGINAL]) && !has_twin(key, [ORIGINAL, COPY]));
+    let tensors: IndexMap<_, _> = wanted.map(|(key, it)| (path(key), it.clone())).collect();
     let samples = Some(folder.join(SAMPLES)).filter(|it| it.exists()).map(read_tensors).transpose()?;
     let old = OldPaths::of(model);
     let former = tensors
@@ -229,7 +233,18 @@ pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
             }
         }
         let mut changed = parameters(model);
-        orient_factors(&changed, &mut tensors, samples.is_none().then_some(&config))?;
+        let orientations = Orientations::of(&changed);
+        for it in &changed {
+            let keys = it.paths();
+            let is_turned = match (&samples, tensors.get(&keys[0])) {
+                (Some(samples), _) => samples.contains_key(&join(&it.path, TURNED)),
+                (None, Some(down)) => orientations.is_turned_in_peft(it, down, config.fan_in_fan_out)?,
+                (None, None) => false,
+            };
+            if is_turned {
+                turn(&mut tensors, &keys)?;
+            }
+        }
         changed.retain(|it| it.has_lora() || it.paths().iter().any(|key| tensors.contains_key(key)));
         require_unshared(model, &changed)?;
         let (new, others) =
@@ -259,39 +274,6 @@ pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Turns a file's factors the way round that their weights are. Only a file from PEFT comes with its `config`.
-fn orient_factors(
-    all: &[Named],
-    tensors: &mut IndexMap<String, Tensor>,
-    config: Option<&Config>,
-) -> Result<()> {
-    let orientations = Orientations::of(all);
-    for it in all {
-        let keys = it.paths();
-        let Some(down) = tensors.get(&keys[0]) else { continue };
-        match orientations.has_inputs_first(it) {
-            Some(true) => turn(tensors, &keys)?,
-            Some(false) => {}
-            None => {
-                let (shape, is_transposed) =
-                    (it.param.shape(), it.param.slot().history().is_published_transposed);
-                if shape[0] != shape[1] && down.dim(-1)? == shape[0] {
-                    turn(tensors, &keys)?;
-                }
-                ensure!(
-                    shape[0] != shape[1] || config.is_none_or(|it| it.fan_in_fan_out == is_transposed),
-                    Checkpoint,
-                    "`{}` is square, and nothing tells whether its `{}` has it as [in, out] or [out, in]; make that a \
-                     `Linear`, and load a base of [in, out] with `transpose`",
-                    it.path,
-                    it.cell
-                );
-            }
-        }
-    }
-    Ok(())
-}
-
 /// Whether a whole weight from PEFT is the other way round. Its `fan_in_fan_out` tells only of its last target, but a
 /// tuned weight is still like its base's.
 fn seems_transposed(values: &Tensor, slot: &Slot) -> Result<bool> {
@@ -302,7 +284,9 @@ fn seems_transposed(values: &Tensor, slot: &Slot) -> Result<bool> {
     }
     let base = slot.values()?.to_device(Device::Cpu)?.to_dtype(DType::F32)?;
     let likeness = |it: &Tensor| (it.to_dtype(DType::F32)? * &base)?.sum(..)?.item::<f32>();
-    Ok(likeness(&values.t()?)? > likeness(values)?)
+    // A symmetric base tells nothing.
+    let (turned, plain) = (likeness(&values.t()?)?, likeness(values)?);
+    Ok(turned >= plain - 1e-5 * plain.abs())
 }
 
 /// The values for weights that are no factors, by their paths. The `samples` are of those that the adapter left to its base.

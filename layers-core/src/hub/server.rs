@@ -109,8 +109,9 @@ impl Server<'_> {
             );
             let expected = if start == 0 { StatusCode::OK } else { StatusCode::PARTIAL_CONTENT };
             ensure!(status == expected, Io, "the server answered {status}");
+            let encoding = encoding.and_then(|it| it.to_str().ok()).unwrap_or_default().to_lowercase();
             ensure!(
-                encoding.is_none_or(|it| ["gzip", "deflate", "br", "zstd"].iter().all(|name| it != name)),
+                !["gzip", "deflate", "br", "zstd"].iter().any(|name| encoding.contains(name)),
                 Io,
                 "the server compressed it, though asked not to"
             );

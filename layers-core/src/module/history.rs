@@ -16,8 +16,7 @@ pub(crate) struct History {
     pub(crate) frozen_among: usize,
     /// How often the user has set it since then.
     pub(crate) sets_while_frozen: u64,
-    /// Its count of writes when it was last frozen, and how often in a row only a few had come since the time before.
-    pub(crate) last_freeze: (u64, u32),
+    pub(crate) spell: Spell,
     /// The base's own values, while a loaded adapter's are in their place.
     pub(crate) replaced: Option<(Tensor, Source)>,
     /// A sample of the values before each merge of LoRA.
@@ -47,10 +46,36 @@ pub(crate) enum Freezer {
     Sweep,
 }
 
+/// The calls in training mode since it was last frozen or unfrozen, for a norm's statistics.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Spell {
+    is_frozen: bool,
+    calls: u32,
+    /// How many spells in a row have been short.
+    short_ones: u32,
+}
+
+impl Spell {
+    /// Counts a call, and tells whether the weight is being frozen and unfrozen from step to step.
+    pub(crate) fn alternates(&mut self, is_frozen: bool) -> bool {
+        /// A critic may take five steps, of three calls each, for one of its generator's.
+        const FEW_CALLS: u32 = 15;
+        if is_frozen != self.is_frozen {
+            *self = Self { is_frozen, calls: 0, short_ones: self.short_ones.saturating_add(1) };
+        }
+        self.calls = self.calls.saturating_add(1);
+        if self.calls > FEW_CALLS {
+            self.short_ones = 0;
+        }
+        self.short_ones > 8
+    }
+}
+
 impl History {
     pub(crate) fn note_loaded(&mut self, is_altered: bool, is_from_file: bool) {
         self.is_from_file = is_from_file;
         self.before_merges.clear();
+        self.spell = Spell::default();
         self.source = if is_altered { Source::Altered } else { Source::Loaded };
         self.replaced.take_if(|_| !is_altered);
     }

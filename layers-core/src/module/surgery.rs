@@ -69,16 +69,6 @@ fn thaw_statistics(weights: &[Weight<'_>], paths: &HashSet<&str>) {
 }
 
 fn set_slot_frozen(slot: &Slot, frozen: bool) {
-    /// A critic may take five steps, of three calls each, for one of its generator's.
-    const FEW_WRITES: u64 = 20;
-    if frozen && !slot.is_frozen() {
-        let (writes, in_a_row) = &mut slot.history().last_freeze;
-        *in_a_row = match slot.writes() - std::mem::replace(writes, slot.writes()) {
-            0 => *in_a_row,
-            1..=FEW_WRITES => in_a_row.saturating_add(1),
-            _ => 0,
-        };
-    }
     slot.set_frozen(frozen);
     slot.thaws.fetch_add(u64::from(!frozen), std::sync::atomic::Ordering::Relaxed);
 }

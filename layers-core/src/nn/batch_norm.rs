@@ -5,7 +5,7 @@ use super::options::tensor_of;
 use crate::error::{ensure, err};
 use crate::module::Heritage;
 use crate::tensor::advice;
-use crate::tensor::{replayed, require};
+use crate::tensor::{Scope, is_repeating, replayed, require};
 use crate::{Buffer, Cell, Condition, Forward, Init, LazySize, Mode, Param, Result, Tensor};
 
 /// `$default` is that of both `affine` and `track_running_stats`, and tells whether the batch axis is required.
@@ -226,9 +226,15 @@ impl Norm<'_> {
     /// A teacher that follows its student is frozen, yet changes, and so does a critic that is frozen for each step of its
     /// generator. PyTorch would run both on each batch's statistics.
     fn require_fresh_statistics(&self, weight: Option<&Param>) -> Result<()> {
-        let Some([mean, _]) = self.running.filter(|[mean, _]| mean.is_frozen()) else { return Ok(()) };
+        let Some([mean, _]) = self.running else { return Ok(()) };
+        let is_counted = self.mode.state().is_training() && !Scope::is_symbolic() && !is_repeating();
+        let is_frozen = mean.is_frozen();
+        let alternates = is_counted && mean.slot().history().spell.alternates(is_frozen);
+        if !is_frozen {
+            return Ok(());
+        }
         ensure!(
-            mean.slot().history().last_freeze.1 < 4 || !self.mode.is_training(),
+            !alternates,
             Value,
             "it is frozen and unfrozen from step to step, and uses its running statistics while it is frozen, unlike \
              PyTorch's; leave it unfrozen, as a step changes only the model that it is given, or `eval()` it too if those are meant"

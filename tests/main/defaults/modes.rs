@@ -356,18 +356,20 @@ fn a_teacher_that_follows_its_student_does_not_keep_stale_statistics() -> Result
 fn a_critic_that_is_frozen_for_each_step_does_not_change_statistics_unseen() -> Result<()> {
     let alternate = |steps: usize, rest: fn(&mut Sequential)| {
         let (mut critic, x) = (net(0), Tensor::randn([8, 3])?);
-        (0..5).try_for_each(|_| {
+        (0..6).try_for_each(|_| {
             critic.unfreeze();
             critic.train();
             (0..steps).try_for_each(|_| step(&mut critic, &x).map(drop))?;
             critic.freeze();
+            critic.duplicate().freeze();
             rest(&mut critic);
             critic.call(&x).map(drop)
         })
     };
     assert_fails(alternate(2, |_| {}), &["from step to step", "leave it unfrozen"]);
     alternate(2, Sequential::eval)?;
-    alternate(30, |_| {})
+    alternate(2, |it| it.load_state_dict(&net(1).state_dict().unwrap()).map(|()| it.train()).unwrap())?;
+    alternate(16, |_| {})
 }
 
 #[test]

@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 use super::assert_close;
 use crate::common::assert_fails;
 
-/// GPT-2's linear layer.
+/// GPT-2's `Conv1D`, under a name that tells nothing.
 #[derive(Cell)]
-struct Conv1D {
+struct Dense {
     weight: Param,
     bias: Param,
 }
 
-impl Conv1D {
+impl Dense {
     fn loaded(inputs: usize, outputs: usize) -> Result<Self> {
         let drawn = |shape| Param::new(shape, Init::normal(0.0, 0.5));
         let mut layer = Self { weight: drawn(shape![inputs, outputs]), bias: drawn(shape![outputs]) };
@@ -25,7 +25,7 @@ impl Conv1D {
     }
 }
 
-impl Forward for Conv1D {
+impl Forward for Dense {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         x.matmul(&self.weight.tensor()?)? + &self.bias
     }
@@ -41,7 +41,7 @@ fn write_adapter(folder: &Path, mut config: Value, tensors: &[(&str, &Tensor)]) 
 #[test]
 fn the_factors_of_a_weight_with_its_inputs_first_are_pefts() -> Result<()> {
     let (folder, x) = (tempfile::tempdir()?, Tensor::randn([3, 4])?);
-    let base = sequential![square: Conv1D::loaded(4, 4)?, wide: Conv1D::loaded(4, 6)?];
+    let base = sequential![square: Dense::loaded(4, 4)?, wide: Dense::loaded(4, 6)?];
     let [down, up, wide_up] = [[2, 4], [4, 2], [6, 2]].map(|it| Tensor::randn(it).unwrap());
     let factors = [
         ("square.lora_A.weight", &down),
@@ -52,7 +52,7 @@ fn the_factors_of_a_weight_with_its_inputs_first_are_pefts() -> Result<()> {
     // The flag is that of the last target, which may be a `Linear`.
     write_adapter(folder.path(), json!({ "lora_alpha": 2, "fan_in_fan_out": false }), &factors)?;
     let tuned = |name, x: &Tensor, up| {
-        base.submodule::<Conv1D>(name)?.call(x)? + x.linear(&down, None)?.linear(up, None)?
+        base.submodule::<Dense>(name)?.call(x)? + x.linear(&down, None)?.linear(up, None)?
     };
     let mut model = base.duplicate();
     model.load_lora(folder.path())?;
@@ -63,9 +63,13 @@ fn the_factors_of_a_weight_with_its_inputs_first_are_pefts() -> Result<()> {
     let saved = read_tensors(again.join("adapter_model.safetensors"))?;
     factors.iter().for_each(|(key, it)| assert_close(&saved[&format!("base_model.model.{key}")], it));
 
-    write_adapter(folder.path(), json!({ "fan_in_fan_out": true }), &factors[..2])?;
-    let mut alone = sequential![square: Conv1D::loaded(4, 4)?];
+    let mut alone = sequential![square: base.submodule::<Dense>("square")?.duplicate()];
+    write_adapter(folder.path(), json!({ "lora_alpha": 2, "fan_in_fan_out": true }), &factors[..2])?;
     assert_fails(alone.load_lora(folder.path()), &["`square.weight` is square", "`transpose`"]);
+    model.load_lora(folder.path())?;
+    model.save_lora(&again)?;
+    alone.load_lora(&again)?;
+    assert_close(&alone.call(&x)?, &tuned("square", &x, &up)?);
     Ok(())
 }
 

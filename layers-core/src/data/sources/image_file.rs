@@ -7,7 +7,7 @@ use std::path::Path;
 
 use image::metadata::Orientation;
 use image::{
-    DynamicImage, GenericImageView, GrayImage, ImageDecoder, ImageFormat, ImageReader, Limits, Rgb, RgbImage,
+    DynamicImage, GenericImageView, GrayImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage, Rgba,
 };
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::bytestream::ZCursor;
@@ -52,6 +52,7 @@ fn decode(bytes: &[u8]) -> Result<DynamicImage> {
             bail!(Data, "the file is {content}; convert or {ADVICE}")
         }
     };
+    require_picture_in_colors(&image)?;
     image.apply_orientation(orientation);
     Ok(image)
 }
@@ -137,27 +138,29 @@ fn last_scan(bytes: &[u8]) -> Option<(Range<usize>, bool)> {
     }
 }
 
-/// A drawing in one ink on a clear canvas is all in its alpha, and would be blank without. This puts it on white, or a light
-/// one on black.
-fn on_paper(image: &DynamicImage) -> Option<DynamicImage> {
-    let (width, height) = image.dimensions();
-    let [ink @ .., first_alpha] = image.pixels().next().filter(|_| image.has_alpha())?.2.0;
-    let is_drawing =
-        image.pixels().all(|it| it.2.0[..3] == ink) && image.pixels().any(|it| it.2[3] != first_alpha);
-    let paper = if ink.iter().all(|it| *it >= 128) { 0.0 } else { 255.0 };
-    let blended = |x, y| {
-        let cover = f32::from(image.get_pixel(x, y)[3]) / 255.0;
-        Rgb(ink.map(|ink| (f32::from(ink) * cover + paper * (1.0 - cover)).round() as u8))
+/// A drawing in black or white on a clear canvas would be blank without its alpha. Its background is the user's to choose.
+fn require_picture_in_colors(image: &DynamicImage) -> Result<()> {
+    let Some(Rgba([ink, _, _, alpha])) = image.pixels().next().filter(|_| image.has_alpha()).map(|it| it.2)
+    else {
+        return Ok(());
     };
-    is_drawing.then(|| RgbImage::from_fn(width, height, blended).into())
+    let is_flat = [0, 255].contains(&ink) && image.pixels().all(|it| it.2.0[..3] == [ink; 3]);
+    ensure!(
+        is_deep(image) || !is_flat || image.pixels().all(|it| it.2[3] == alpha),
+        Data,
+        "its picture is all in its transparency, which is dropped, so it would be blank; save it on a background"
+    );
+    Ok(())
+}
+
+fn is_deep(image: &DynamicImage) -> bool {
+    image.color().bytes_per_pixel() > image.color().channel_count()
 }
 
 fn to_tensor(image: DynamicImage, size: Option<Size>, grayscale: bool) -> Result<Tensor> {
-    let image = on_paper(&image).unwrap_or(image);
     let from = [image.height() as usize, image.width() as usize];
     let to = size.unwrap_or(from);
-    let color = image.color();
-    let is_deep = color.bytes_per_pixel() > color.channel_count();
+    let (color, is_deep) = (image.color(), is_deep(&image));
     // Resizing the integers saves a copy of the whole image in floats.
     let mut values = match (color.has_color(), is_deep) {
         (true, false) => resize::<u8, 3>(&image.into_rgb8(), from, to),
