@@ -47,7 +47,8 @@ use write::Target;
 pub(crate) use {open::WEIGHT_FILES, shards::shard_names};
 
 use crate::error::Result;
-use crate::module::{Forward, Module, modes};
+use crate::module::walk::weights;
+use crate::module::{Forward, Module, modes, require_no_lost_gradient};
 use crate::tensor::Tensor;
 
 /// Saving and loading, for every cell.
@@ -112,7 +113,7 @@ pub trait Checkpoint: Module {
     /// Unless the model or the file is in evaluation mode, call `eval()` or `train()` before predicting with dropout
     /// or batch norm: the call is an error otherwise. Training needs neither.
     ///
-    /// One key of a tied weight is enough, and several must hold equal values. `num_batches_tracked` may be absent, as it
+    /// One key of a tied weight is enough, and several must hold equal values. `num_batches_tracked` may be a float, or absent, as it
     /// is from old PyTorch files, and so may the factors of a LoRA that is still zero.
     ///
     /// A new model's weights are not filled first, so loading into one needs its size plus the file's largest tensor. A
@@ -166,6 +167,11 @@ pub trait Checkpoint: Module {
     /// As [`load_weights`](Self::load_weights), from tensors in memory. Those do not tell a `num_heads` or the alpha of LoRA, so
     /// such settings are not compared.
     fn load_state_dict(&mut self, tensors: &IndexMap<String, Tensor>) -> Result<()> {
+        if tensors.values().any(Tensor::has_gradient) {
+            for it in weights(self.as_field()).iter().filter(|it| it.is_param) {
+                tensors.get(&it.path).map_or(Ok(()), |tensor| require_no_lost_gradient(it.slot, tensor))?;
+            }
+        }
         fit::load(self.as_field(), &Archive::of_tensors(tensors)?, &LoadOptions::new())?;
         modes::unsettle(self.as_field(), false);
         Ok(())

@@ -54,13 +54,18 @@ pub(super) struct Derived {
 }
 
 impl Derived {
-    /// What `forward` sees, from the weight's `own` tensor.
-    fn tensor(&self, own: Tensor) -> Result<Tensor> {
+    /// What `forward` sees, from the `own` tensor of the weight in `slot`.
+    fn tensor(&self, slot: &Slot, own: Tensor) -> Result<Tensor> {
         let params: Vec<_> = self.params.iter().map(|it| it.slot.tensor()).collect::<Result<_>>()?;
         let buffers: Vec<_> = self.buffers.iter().map(Buffer::tensor).collect::<Result<_>>()?;
         let (weight, new) =
             self.rule.apply(own, &params, &buffers, self.modes.iter().any(Mode::is_training))?;
-        self.buffers.iter().zip(&new).try_for_each(|(buffer, values)| buffer.update(values))?;
+        for (buffer, values) in self.buffers.iter().zip(&new) {
+            // A target network is frozen, yet follows another, and a spectral norm's vectors must keep up with it.
+            if !buffer.is_frozen() || slot.history().sets_while_frozen > 0 {
+                buffer.update_even_if_frozen(values)?;
+            }
+        }
         Ok(weight)
     }
 }
@@ -120,7 +125,10 @@ impl Param {
         );
         Recording::meet_parameter();
         let own = if is_known { self.slot.tensor()? } else { Recording::of_other_model(self.slot.tensor()?) };
-        self.derived.iter().filter(|it| !it.is_bypassed).try_fold(own, |own, derived| derived.tensor(own))
+        self.derived
+            .iter()
+            .filter(|it| !it.is_bypassed)
+            .try_fold(own, |own, derived| derived.tensor(&self.slot, own))
     }
 
     /// Replaces the values, here and in every tied handle. The shape must match, and the dtype and device are
@@ -136,15 +144,7 @@ impl Param {
             "the values of a parameter with LoRA or a norm are computed; merge that before you set them, or set the stored \
              ones, which `named_parameters` gives"
         );
-        ensure!(
-            !tensor.has_gradient()
-                || self.is_frozen()
-                || Recording::follows(self.slot.id())
-                || is_repeating(),
-            Gradient,
-            "setting a parameter copies values, so the gradient of the tensor that it is set to would be lost; compute \
-             with that tensor itself, as in `x.linear(&weight, None)`, or `detach` it"
-        );
+        require_no_lost_gradient(&self.slot, tensor)?;
         require_range(tensor, self.dtype(), true).map_err(|error| error.context("the tensor to set"))?;
         set(&self.slot, tensor)
     }
@@ -217,7 +217,11 @@ impl Buffer {
     /// [`set`](Self::set) for use in `forward`: it does nothing if the buffer is frozen or the call is
     /// symbolic. It is an error if another thread has changed the buffer since this call read it.
     pub fn update(&self, tensor: &Tensor) -> Result<()> {
-        if self.is_frozen() || is_repeating() {
+        if self.is_frozen() { Ok(()) } else { self.update_even_if_frozen(tensor) }
+    }
+
+    fn update_even_if_frozen(&self, tensor: &Tensor) -> Result<()> {
+        if is_repeating() {
             Ok(())
         } else if Scope::is_symbolic() || tensor.is_symbolic() {
             crate::tensor::Graph::note_hidden_step(
@@ -256,6 +260,17 @@ fn lazy_slot<const N: usize, S: Into<Shape>>(
         (shape.into(), init)
     };
     Slot::lazy(sizes.map(LazySize::clone).into(), Arc::new(make))
+}
+
+/// For a parameter's `slot` that is about to get the values of `tensor`.
+pub(crate) fn require_no_lost_gradient(slot: &Slot, tensor: &Tensor) -> Result<()> {
+    ensure!(
+        !tensor.has_gradient() || slot.is_frozen() || Recording::follows(slot.id()) || is_repeating(),
+        Gradient,
+        "setting a parameter copies values, so the gradient of the tensor that it is set to would be lost; compute \
+         with that tensor itself, as in `x.linear(&weight, None)`, or `detach` it"
+    );
+    Ok(())
 }
 
 fn set(slot: &Slot, tensor: &Tensor) -> Result<()> {

@@ -6,7 +6,7 @@ use super::op::Definition;
 use super::rule::same_float;
 use super::run::Call;
 use super::{Tensor, pointwise};
-use crate::device::{Activation, Fused, Raw, Unary, cpu};
+use crate::device::{Activation, DType, Fused, Raw, Unary, cpu};
 use crate::error::{Result, ensure};
 
 #[located]
@@ -59,7 +59,8 @@ impl Tensor {
     /// `log(sigmoid(x))`, computed without overflow.
     pub fn log_sigmoid(&self) -> Result<Self> {
         same_float("log_sigmoid", &[self])?;
-        self.softplus_with(-1.0, 40.0)
+        // Past 20, the powers of `exp` in its higher derivatives would overflow `f32`.
+        self.softplus_with(-1.0, if self.dtype() == DType::F64 { 40.0 } else { 20.0 })
     }
 
     /// As [`clamp`](Self::clamp), but the dtype is kept and the bounds must be in order.

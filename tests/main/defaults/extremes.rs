@@ -63,6 +63,18 @@ fn a_scattered_mean_of_halves_and_a_resize_under_autocast_are_computed_in_f32() 
 }
 
 #[test]
+fn the_higher_derivatives_of_log_sigmoid_do_not_overflow() -> Result<()> {
+    fn derivative(order: usize, x: &Tensor) -> Result<Tensor> {
+        if order == 0 { x.log_sigmoid() } else { grad(x, |x| derivative(order - 1, x)?.sum(..)) }
+    }
+    let x = (Tensor::arange(40)?.to_dtype(DType::F32)? - 55)?;
+    for order in 2..5 {
+        assert!(values(&derivative(order, &x)?).iter().all(|it| it.abs() < 1e-4), "order {order}");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_finite_fill_stays_finite_in_any_float() -> Result<()> {
     let hidden = Tensor::ones([2])?.gt(0)?;
     for dtype in [DType::F16, DType::BF16, DType::F32] {

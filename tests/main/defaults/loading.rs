@@ -186,3 +186,18 @@ fn a_weight_in_8_bit_floats_is_not_loaded_without_its_scale() -> Result<()> {
     assert_eq!(model.call(&Tensor::ones([1])?)?.item::<f32>()?, 0.5);
     Ok(())
 }
+
+#[test]
+fn a_state_dict_drops_no_gradient() -> Result<()> {
+    let model = Linear::new(1, 1).bias(false);
+    let adapted = |cut: fn(&Tensor) -> Tensor| {
+        model.value_and_grad(|model| {
+            let (weight, mut copy) = (model.weight().tensor()?, model.duplicate());
+            copy.load_state_dict(&IndexMap::from([("weight".into(), cut(&(&weight * 3)?))]))?;
+            (copy.call(&Tensor::ones([1])?)? + weight)?.sum(..)
+        })
+    };
+    assert_fails(adapted(Tensor::clone), &["gradient", "`detach`"]);
+    assert_eq!(adapted(Tensor::detach)?.1["weight"].item::<f32>()?, 1.0);
+    Ok(())
+}

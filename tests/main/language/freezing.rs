@@ -103,3 +103,22 @@ fn a_penalty_on_the_parameters_takes_them_as_they_are_stored() -> Result<()> {
     model.merge_lora()?;
     model.merge_norms()
 }
+
+#[test]
+fn the_spectral_norm_of_a_frozen_target_follows_its_weight() -> Result<()> {
+    let (mut online, x) = (Linear::new(6, 6), Tensor::randn([2, 6])?);
+    online.spectral_norm("weight")?;
+    let mut target = online.duplicate();
+    target.freeze();
+    let before = target.to_bytes()?;
+    target.call(&x)?;
+    assert_eq!(target.to_bytes()?, before);
+
+    let weight = Tensor::randn([6, 6])?;
+    let [expected, found] = [online, target].map(|it| {
+        it.named_parameters()["weight"].set(&weight)?;
+        (0..5).try_fold(x.clone(), |_, _| it.call(&x))?.to_vec::<f32>()
+    });
+    assert_eq!(found?, expected?);
+    Ok(())
+}
