@@ -131,6 +131,7 @@ impl Generation {
     }
 
     /// As [`run`](Self::run), but `model` gets each position only once, and adds it to `caches`, which are a `Vec` or a `&mut` of one.
+    /// The caches tell whether padding was read, so that goes unseen in attention that is written out with [`KvCache::from_tensors`].
     pub fn run_cached(
         self,
         mut caches: impl BorrowMut<Vec<KvCache>>,
@@ -163,15 +164,18 @@ impl Generation {
                 ensure!(
                     found == end,
                     Value,
-                    "the model has read {end} places, but its caches hold {found}; keep the cache that each layer gives, or use `run`"
+                    "the model has read {end} places, but its caches hold {found}; keep the cache that each layer gives, or use `run`, \
+                     which also serves a model that puts a prefix before the tokens"
                 );
                 // From here on, the caches see to that themselves.
-                if is_first && caches.iter().any(|it| it.is_unmasked() && it.position().is(end)) {
-                    return Err(padding::mask_ignored());
+                for cache in caches.iter().filter(|it| is_first && it.position().is(end)) {
+                    if cache.has_shown(end)? {
+                        return Err(padding::mask_ignored());
+                    }
                 }
                 ensure!(!is_miscounted, Value, "{}", miscounted(is_continued));
                 if let Some(first) = caches.first_mut() {
-                    first.set_tokens(this.sequences[..].into());
+                    first.set_tokens(this.sequences[..].into(), length);
                 }
                 this.read = end;
                 if end == length {
@@ -217,8 +221,8 @@ impl Generation {
     }
 
     /// Fails unless the places that are cached are those of the `earlier` sequences.
-    fn require_start_of(&self, earlier: &[Vec<u32>]) -> Result<()> {
-        let (before, now) = (longest(earlier), self.length());
+    fn require_start_of(&self, (earlier, before): (&[Vec<u32>], usize)) -> Result<()> {
+        let now = self.length();
         let token = |it: &[u32], length, at: usize| it.get((at + it.len()).checked_sub(length)?).copied();
         let agree = |&at: &usize| {
             earlier.iter().zip(&self.sequences).all(|(a, b)| token(a, before, at) == token(b, now, at))
@@ -235,7 +239,7 @@ impl Generation {
     }
 
     fn length(&self) -> usize {
-        longest(&self.sequences)
+        self.sequences.iter().map(Vec::len).max().unwrap_or(0)
     }
 
     /// The tokens at some places.
@@ -294,10 +298,6 @@ impl Generation {
         }
         Ok(chosen)
     }
-}
-
-fn longest(sequences: &[Vec<u32>]) -> usize {
-    sequences.iter().map(Vec::len).max().unwrap_or(0)
 }
 
 fn miscounted(is_continued: bool) -> String {

@@ -157,6 +157,15 @@ fn a_model_that_would_read_the_padding_is_refused() -> Result<()> {
     both(Some).into_iter().for_each(|it| assert_fails(it, &["see only the padding"]));
     both(|it| it.to_dtype(DType::F32).ok()).into_iter().for_each(|it| assert_fails(it, &["as bool"]));
 
+    let causal_alone = padded().run_cached(vec![KvCache::new()], |it, caches| {
+        let (x, time) = (it.ids.apply(&words)?.unsqueeze(1)?, it.ids.dim(1)?);
+        let mask = Tensor::full([time, time], f64::NEG_INFINITY)?.triu(1)?;
+        let y;
+        (y, caches[0]) = caches[0].attend(&x, &x, &x, AttentionOptions::new().attn_mask(Some(&mask)))?;
+        y.squeeze(1)
+    });
+    assert_fails(ids(causal_alone), &["reads the padding"]);
+
     let recurrent = Gru::new(8, 8);
     assert_fails(ids(padded().run(|it| it.ids.apply(&words)?.apply(&recurrent))), &["reads the padding"]);
     assert_eq!(ids(padded().run(|it| it.ids.apply(&words)))?.len(), 6);
@@ -255,6 +264,11 @@ fn positions_from_0_are_refused_just_where_they_are_wrong() -> Result<()> {
         &|it, cache| learned(it, cache, count(it)?.unsqueeze(0)?.expand(it.ids.shape())?),
         only_whole,
     )?;
+    check(
+        right,
+        &|it, cache| learned(it, cache, (count(it)? + cache.position())?),
+        [true, true, false, false],
+    )?;
     let from = |it: &TokenBatch, start: Dim| Tensor::arange(64)?.narrow(0, start, it.ids.dim(1)?);
     check(right, &|it, cache| learned(it, cache, from(it, 0.into())?), only_whole)?;
     check(right, &|it, cache| learned(it, cache, from(it, cache.position())?), [true, true, false, false])?;
@@ -325,6 +339,9 @@ fn caches_go_on_only_from_the_tokens_that_they_hold() -> Result<()> {
     let mut padded = new();
     turn(&mut padded, &[&[1, 2, 3], &[4, 4]], 0)?;
     assert_fails(turn(&mut cut(&padded, 3)?, &[&[1, 2, 3, 5], &[4, 4, 4, 5]], 3), &["only 0 of the 3"]);
+    let shorter = |cache: &KvCache| cache.reorder(&Tensor::from_vec(vec![1_i64, 1], [2])?);
+    let fanned = || cut(&padded, 3)?.iter().map(shorter).collect::<Result<Vec<_>>>();
+    assert_fails(turn(&mut fanned()?, &[&[4, 4, 5, 6], &[4, 4, 5, 7]], 3), &["only 0 of the 3"]);
     let aligned: [&[u32]; 2] = [&[1, 2, 3, 5], &[4, 4, 5]];
     assert_eq!(turn(&mut cut(&padded, 3)?, &aligned, 3)?, turn(&mut new(), &aligned, 0)?);
     Ok(())

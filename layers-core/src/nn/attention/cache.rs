@@ -102,7 +102,11 @@ impl KvCache {
             }
             (masking, _) => masking.clone(),
         };
-        Ok(Self { masking, ..self.map(|it| it.index_select(0, indices))? })
+        Ok(Self {
+            masking,
+            tokens: self.tokens.reordered(indices),
+            ..self.map(|it| it.index_select(0, indices))?
+        })
     }
 
     fn map(&self, change: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Self> {
@@ -169,18 +173,19 @@ impl KvCache {
         Ok(Self { masking, ..longer })
     }
 
-    /// Whether the call that gave this is known to have had no mask.
-    pub(crate) fn is_unmasked(&self) -> bool {
-        matches!(self.masking, Masking::Unmasked)
+    /// Whether the last query of the call that gave this is known to have seen all of the first `count` places.
+    pub(crate) fn has_shown(&self, count: usize) -> Result<bool> {
+        Ok(!matches!(self.masking, Masking::Unknown) && !self.masking.hid_any(0, count)?)
     }
 
-    /// The sequences whose first places it holds, if a generation filled it and it has only been truncated since.
-    pub(crate) fn tokens(&self) -> Option<&[Vec<u32>]> {
-        self.tokens.0.as_deref()
+    /// The sequences whose first places it holds, and their padded length, if a generation filled it and it has only been
+    /// truncated or reordered since.
+    pub(crate) fn tokens(&self) -> Option<(&[Vec<u32>], usize)> {
+        self.tokens.0.as_ref().map(|(sequences, length)| (&**sequences, *length))
     }
 
-    pub(crate) fn set_tokens(&mut self, sequences: Arc<[Vec<u32>]>) {
-        self.tokens = Tokens(Some(sequences));
+    pub(crate) fn set_tokens(&mut self, sequences: Arc<[Vec<u32>]>, length: usize) {
+        self.tokens = Tokens(Some((sequences, length)));
     }
 
     /// All the keys and values, and their cache.

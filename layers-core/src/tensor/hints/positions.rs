@@ -51,6 +51,12 @@ pub(super) fn after(op: &Op, inputs: &[&Tensor], output: &Tensor) -> Option<Posi
         (&Op::Slice(op::Slice { axis, start, step }), Some(Positions::Count(length))) => {
             count(axis).filter(|_| start.is(0) && step == 1 && inputs[0].0.shape[axis].is(length))
         }
+        // After padding, no one offset suits all the rows.
+        (Op::Binary(op::Binary::Add), Some(Positions::Count(_)))
+            if inputs[1].ndims() == 0 && MISCOUNT.with(|it| it.is_some_and(|it| !it.is_continued)) =>
+        {
+            first
+        }
         (Op::Rotary(_), _) if inputs[1].miscount().is_some_and(|it| it.is_continued) => {
             Some(Positions::Turned)
         }
