@@ -362,7 +362,7 @@ fn a_written_image_reads_back() -> Result<()> {
     }
     let path = folder.path().join("a.png");
     let strokes = image.narrow(0, 0, 1)?.gt(0.5)?.to_dtype(DType::F32)?;
-    for ink in [0.0, 1.0] {
+    for ink in [0.0, 0.2, 1.0] {
         write_image(&Tensor::cat(&[image.new_full(image.shape(), ink)?, strokes.clone()], 0)?, &path)?;
         assert_fails(read_image(&path), &["a.png", "transparency"]);
     }

@@ -123,7 +123,7 @@ pub trait Adapt: Module {
     }
 
     /// Divides each matrix or filter that `pattern` covers by its largest singular value. Each call in training mode
-    /// improves the estimate of that, which the new buffers `weight_u` and `weight_v` hold. A frozen layer keeps them until its weight is `set`.
+    /// improves the estimate of that, which the new buffers `weight_u` and `weight_v` hold. A frozen layer keeps them.
     ///
     /// Under PyTorch's `parametrizations.weight`, the three are `original`, `0._u` and `0._v`.
     fn spectral_norm(&mut self, pattern: &str) -> Result<()> {

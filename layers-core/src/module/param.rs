@@ -60,12 +60,10 @@ impl Derived {
         let buffers: Vec<_> = self.buffers.iter().map(Buffer::tensor).collect::<Result<_>>()?;
         let (weight, new) =
             self.rule.apply(own, &params, &buffers, self.modes.iter().any(Mode::is_training))?;
-        for (buffer, values) in self.buffers.iter().zip(&new) {
-            // A target network is frozen, yet follows another, and a spectral norm's vectors must keep up with it.
-            if !buffer.is_frozen() || slot.history().sets_while_frozen > 0 {
-                buffer.update_even_if_frozen(values)?;
-            }
+        if let Some(vector) = self.buffers.first().filter(|_| !new.is_empty()) {
+            vector.require_kept_up_with(slot, "the vectors of its spectral norm", "or leave it unfrozen")?;
         }
+        self.buffers.iter().zip(&new).try_for_each(|(buffer, values)| buffer.update(values))?;
         Ok(weight)
     }
 }
@@ -185,6 +183,18 @@ impl Buffer {
         Ok(Self { slot: Slot::filled(&tensor.unquantized()?, None)? })
     }
 
+    /// A teacher that follows its student is frozen, yet changes. PyTorch would go on updating this, which holds `what`
+    /// and goes with `weight`.
+    pub(crate) fn require_kept_up_with(&self, weight: &Slot, what: &str, other_mend: &str) -> Result<()> {
+        let [sets, own] = [weight, &self.slot].map(|it| it.history().sets_while_frozen);
+        ensure!(
+            sets < 3 || sets <= own + 1 || !self.is_frozen(),
+            Value,
+            "it is frozen, and so keeps {what}, but its parameters are set again and again; set its buffers with them, {other_mend}"
+        );
+        Ok(())
+    }
+
     /// An `i64` zero.
     pub(crate) fn counter() -> Self {
         Self { slot: Slot::pending(Shape::default(), Init::zeros(), DType::I64) }
@@ -217,11 +227,7 @@ impl Buffer {
     /// [`set`](Self::set) for use in `forward`: it does nothing if the buffer is frozen or the call is
     /// symbolic. It is an error if another thread has changed the buffer since this call read it.
     pub fn update(&self, tensor: &Tensor) -> Result<()> {
-        if self.is_frozen() { Ok(()) } else { self.update_even_if_frozen(tensor) }
-    }
-
-    fn update_even_if_frozen(&self, tensor: &Tensor) -> Result<()> {
-        if is_repeating() {
+        if self.is_frozen() || is_repeating() {
             Ok(())
         } else if Scope::is_symbolic() || tensor.is_symbolic() {
             crate::tensor::Graph::note_hidden_step(

@@ -223,8 +223,7 @@ impl Norm<'_> {
         })
     }
 
-    /// A teacher that follows its student is frozen, yet changes, and so does a critic that is frozen for each step of its
-    /// generator. PyTorch would run both on each batch's statistics.
+    /// PyTorch would run a critic that is frozen for each step of its generator on each batch's statistics.
     fn require_fresh_statistics(&self, weight: Option<&Param>) -> Result<()> {
         let Some([mean, _]) = self.running else { return Ok(()) };
         let is_counted = self.mode.state().is_training() && !Scope::is_symbolic() && !is_repeating();
@@ -239,14 +238,10 @@ impl Norm<'_> {
             "it is frozen and unfrozen from step to step, and uses its running statistics while it is frozen, unlike \
              PyTorch's; leave it unfrozen, as a step changes only the model that it is given, or `eval()` it too if those are meant"
         );
-        let sets = weight.map_or(0, |it| it.slot().history().sets_while_frozen);
-        ensure!(
-            sets < 3 || sets <= mean.slot().history().sets_while_frozen + 1 || !self.mode.is_training(),
-            Value,
-            "it is frozen, and so keeps its running statistics, but its parameters are set again and again; set its \
-             buffers with them, as `Ema` does, or construct it with `track_running_stats(false)`"
-        );
-        Ok(())
+        let other_mend = "as `Ema` does, or construct it with `track_running_stats(false)`";
+        let stale = weight
+            .and_then(|it| mean.require_kept_up_with(it.slot(), "its running statistics", other_mend).err());
+        stale.filter(|_| self.mode.is_training()).map_or(Ok(()), Err)
     }
 
     fn fixed_statistics(&self) -> Option<[&Buffer; 2]> {

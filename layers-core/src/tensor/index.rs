@@ -17,7 +17,6 @@ impl Tensor {
         let shape = self.shape();
         let axis = shape.axis(NAME, axis)?;
         indices.expect_positions(NAME, shape[axis])?;
-        self.note_selection(axis, indices);
         match self.low_rank().filter(|_| axis == 0) {
             Some(parts) => parts.base.picked(0, indices)? + parts.added_to_rows(indices)?,
             None => self.picked(axis, indices),

@@ -177,21 +177,3 @@ fn a_mapped_list_is_samples_or_fields() -> Result<()> {
     }
     Ok(())
 }
-
-#[test]
-fn a_loss_over_matched_boxes_is_their_mean() -> Result<()> {
-    for (boxes, size) in [(vec![1, 1, 1, 1, 2, 2], 4), (vec![2, 0, 0, 3, 0, 1], 1)] {
-        let queries = |count| Ok((Tensor::full([4, 1], count as f64)?, count));
-        let images: Vec<(Tensor, usize)> = boxes.iter().copied().map(queries).collect::<Result<_>>()?;
-        let scores = evaluate(&mut sequential![Identity], &InMemory::new(images).batch(size), |_, batch| {
-            let all = Tensor::stack(&Vec::from_iter(batch.iter().map(|it| &it.0)), 0)?.flatten(0, 1)?;
-            let rows = batch.iter().zip(0_i64..).flat_map(|(it, image)| (4 * image..).take(it.1));
-            let rows = Vec::from_iter(rows);
-            let count = rows.len();
-            all.index_select(0, &Tensor::from_vec(rows, [count])?)?.sum(..)? / count.max(1)
-        })?;
-        let total = |power| boxes.iter().map(|it| it.pow(power)).sum::<usize>() as f64;
-        assert_near("the mean", &[scores["loss"]], &[total(2) / total(1)], 1e-6);
-    }
-    Ok(())
-}

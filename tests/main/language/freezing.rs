@@ -105,20 +105,21 @@ fn a_penalty_on_the_parameters_takes_them_as_they_are_stored() -> Result<()> {
 }
 
 #[test]
-fn the_spectral_norm_of_a_frozen_target_follows_its_weight() -> Result<()> {
+fn the_spectral_norm_of_a_frozen_target_is_not_left_behind() -> Result<()> {
     let (mut online, x) = (Linear::new(6, 6), Tensor::randn([2, 6])?);
     online.spectral_norm("weight")?;
-    let mut target = online.duplicate();
-    target.freeze();
-    let before = target.to_bytes()?;
-    target.call(&x)?;
-    assert_eq!(target.to_bytes()?, before);
-
-    let weight = Tensor::randn([6, 6])?;
-    let [expected, found] = [online, target].map(|it| {
-        it.named_parameters()["weight"].set(&weight)?;
-        (0..5).try_fold(x.clone(), |_, _| it.call(&x))?.to_vec::<f32>()
-    });
-    assert_eq!(found?, expected?);
-    Ok(())
+    let follow = |with_buffers: bool| {
+        let mut target = online.duplicate();
+        target.freeze();
+        (0..4).try_for_each(|_| {
+            let own = online.state_dict()?;
+            target.named_parameters().iter().try_for_each(|(path, it)| it.set(&own[path]))?;
+            if with_buffers {
+                target.named_buffers().iter().try_for_each(|(path, it)| it.set(&own[path]))?;
+            }
+            target.call(&x).map(drop)
+        })
+    };
+    assert_fails(follow(false), &["spectral norm", "set its buffers with them"]);
+    follow(true)
 }

@@ -6,9 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use image::metadata::Orientation;
-use image::{
-    DynamicImage, GenericImageView, GrayImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage, Rgba,
-};
+use image::{DynamicImage, GrayImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
@@ -138,29 +136,28 @@ fn last_scan(bytes: &[u8]) -> Option<(Range<usize>, bool)> {
     }
 }
 
-/// A drawing in black or white on a clear canvas would be blank without its alpha. Its background is the user's to choose.
+/// A drawing in one ink on a clear canvas would be blank without its alpha. Its background is the user's to choose.
 fn require_picture_in_colors(image: &DynamicImage) -> Result<()> {
-    let Some(Rgba([ink, _, _, alpha])) = image.pixels().next().filter(|_| image.has_alpha()).map(|it| it.2)
-    else {
-        return Ok(());
+    let color = image.color();
+    let size = usize::from(color.bytes_per_pixel());
+    let colors = size - size / usize::from(color.channel_count());
+    let is_flat = |part: Range<usize>| {
+        let first = image.as_bytes().get(part.clone());
+        image.as_bytes().chunks_exact(size).all(|pixel| pixel.get(part.clone()) == first)
     };
-    let is_flat = [0, 255].contains(&ink) && image.pixels().all(|it| it.2.0[..3] == [ink; 3]);
     ensure!(
-        is_deep(image) || !is_flat || image.pixels().all(|it| it.2[3] == alpha),
+        !color.has_alpha() || !is_flat(0..colors) || is_flat(colors..size),
         Data,
         "its picture is all in its transparency, which is dropped, so it would be blank; save it on a background"
     );
     Ok(())
 }
 
-fn is_deep(image: &DynamicImage) -> bool {
-    image.color().bytes_per_pixel() > image.color().channel_count()
-}
-
 fn to_tensor(image: DynamicImage, size: Option<Size>, grayscale: bool) -> Result<Tensor> {
     let from = [image.height() as usize, image.width() as usize];
     let to = size.unwrap_or(from);
-    let (color, is_deep) = (image.color(), is_deep(&image));
+    let color = image.color();
+    let is_deep = color.bytes_per_pixel() > color.channel_count();
     // Resizing the integers saves a copy of the whole image in floats.
     let mut values = match (color.has_color(), is_deep) {
         (true, false) => resize::<u8, 3>(&image.into_rgb8(), from, to),

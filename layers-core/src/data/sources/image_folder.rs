@@ -38,7 +38,7 @@ const DIGEST_FILE_BYTES: u64 = 1 << 18;
 ///
 /// - A file is an image if it has an image's extension, in any case. Its content tells JPEG, PNG and BMP apart.
 /// - Grey, palette, CMYK and 16-bit images become RGB from 0 to 1, or one channel with `grayscale(true)`. Alpha is
-///   dropped, as torchvision does, but it is an error if that would leave a drawing all black or all white.
+///   dropped, as torchvision does, but it is an error if that would leave a drawing all of one colour.
 /// - An image that is truncated or breaks its format is an error at its sample, and so is one in another format, such as
 ///   WebP. JPEG and BMP have no checksum, so damage that only changes pixels cannot be seen.
 /// - A class folder without images is an error. So is a folder a level too high, such as one that holds `train` and

@@ -175,7 +175,7 @@ impl KvCache {
 
     /// Whether the last query of the call that gave this is known to have seen all of the first `count` places.
     pub(crate) fn has_shown(&self, count: usize) -> Result<bool> {
-        Ok(!matches!(self.masking, Masking::Unknown) && !self.masking.hid_any(0, count)?)
+        self.masking.showed_all(count)
     }
 
     /// The sequences whose first places it holds, and their padded length, if a generation filled it and it has only been

@@ -8,6 +8,8 @@ use crate::{DType, Result, Tensor, Tensors};
 
 /// An additive mask this low is meant to hide, and not as a bias.
 const HIDING: f64 = -9e3;
+/// One this low hides keys of usual scores, whatever was meant.
+const DIMMING: f64 = -20.0;
 
 #[derive(Clone, Debug, Default)]
 pub(super) enum Masking {
@@ -21,6 +23,15 @@ pub(super) enum Masking {
 impl Masking {
     /// Whether the last query could not see one of `count` positions from `start`.
     pub(super) fn hid_any(&self, start: usize, count: usize) -> Result<bool> {
+        self.is_any_below(HIDING, start, count)
+    }
+
+    /// Whether it is known to have seen all of the first `count`.
+    pub(super) fn showed_all(&self, count: usize) -> Result<bool> {
+        Ok(!matches!(self, Self::Unknown) && !self.is_any_below(DIMMING, 0, count)?)
+    }
+
+    fn is_any_below(&self, level: f64, start: usize, count: usize) -> Result<bool> {
         let Self::Masked(mask, first) = self else { return Ok(false) };
         if count == 0 || mask.numel().is(0) {
             return Ok(false);
@@ -30,7 +41,7 @@ impl Masking {
             let offset = start.saturating_sub(*first).min(keys);
             row = row.narrow(-1, offset, count.min(keys - offset))?;
         }
-        let hidden = if row.dtype() == DType::Bool { row.logical_not() } else { row.lt(HIDING) }?;
+        let hidden = if row.dtype() == DType::Bool { row.logical_not() } else { row.lt(level) }?;
         Ok(!hidden.is_symbolic() && hidden.any(..)?.item()?)
     }
 }

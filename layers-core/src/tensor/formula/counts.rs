@@ -91,16 +91,6 @@ impl Tensor {
         }
     }
 
-    /// Notes how many of the batch's rows the closure picks, as a detector's loss does those that match a box.
-    pub(in crate::tensor) fn note_selection(&self, axis: usize, indices: &Self) {
-        let count = indices.element_count();
-        let is_of_rows =
-            self.per_sample().is_some_and(|it| it.axis == Some(axis)) && !self.0.shape[axis].is(count);
-        if is_of_rows && !is_in_cell() && !indices.is_symbolic() {
-            self.note_count(count as f64);
-        }
-    }
-
     /// Notes that a loss has taken these labels, but for the `ignored` class.
     pub(crate) fn note_labels(&self, ignored: Option<i64>) {
         edit(|it| remember(&mut it.labels, (self.bare(), ignored)));

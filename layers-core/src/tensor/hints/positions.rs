@@ -45,17 +45,19 @@ pub(super) enum Positions {
 pub(super) fn after(op: &Op, inputs: &[&Tensor], output: &Tensor) -> Option<Positions> {
     let count = |axis: usize| output.0.shape[axis].get_static().map(Positions::Count);
     let first = inputs.first().and_then(|it| it.0.hints.positions);
+    // After padding, no one offset suits all the rows.
+    if let (Op::Binary(op::Binary::Add), &[a, b]) = (op, inputs)
+        && let Some((count, _)) = [(a, b), (b, a)]
+            .into_iter()
+            .find(|it| it.0.miscount().is_some_and(|it| !it.is_continued) && it.1.numel().is(1))
+    {
+        return count.0.hints.positions;
+    }
     match (op, first) {
         (Op::Arange(_), _) => MISCOUNT.with(|it| *it).and_then(|_| count(0)),
         (Op::Cast(_) | Op::Expand(_) | Op::Permute(_) | Op::Reshape(_), _) => first,
         (&Op::Slice(op::Slice { axis, start, step }), Some(Positions::Count(length))) => {
             count(axis).filter(|_| start.is(0) && step == 1 && inputs[0].0.shape[axis].is(length))
-        }
-        // After padding, no one offset suits all the rows.
-        (Op::Binary(op::Binary::Add), Some(Positions::Count(_)))
-            if inputs[1].ndims() == 0 && MISCOUNT.with(|it| it.is_some_and(|it| !it.is_continued)) =>
-        {
-            first
         }
         (Op::Rotary(_), _) if inputs[1].miscount().is_some_and(|it| it.is_continued) => {
             Some(Positions::Turned)
