@@ -2,7 +2,7 @@
 //!
 //! It is a labelled block that each error breaks out of. In a closure, the user's own `?` would mean something else.
 
-use proc_macro2::{Ident, Span, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Ident, Spacing, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{BinOp, Expr, ExprBlock, ExprField, ExprIndex, ExprMethodCall, ExprTry, ExprUnary, Lifetime, UnOp};
@@ -20,6 +20,7 @@ pub(crate) fn expand(input: TokenStream) -> TokenStream {
     if tokens.is_empty() {
         formula.errors.at(&tokens, "expected a formula, as in `formula!(a * x + b)`");
     }
+    refuse_powers(tokens.clone(), &mut formula.errors);
     let expr = if tokens.is_empty() { None } else { formula.errors.keep(syn::parse2::<Expr>(tokens)) };
     let result = expr.map(|expr| formula.result(&expr));
     let Formula { core, errors } = formula;
@@ -30,6 +31,26 @@ pub(crate) fn expand(input: TokenStream) -> TokenStream {
         use #core::__private::formula::{Borrowed as _, Moved as _, Otherwise as _};
         #label: { #result }
     })
+}
+
+/// Rust reads Python's `x ** p` as `x * *p`.
+fn refuse_powers(tokens: TokenStream, errors: &mut Errors) {
+    let tokens = Vec::from_iter(tokens);
+    for (at, token) in tokens.iter().enumerate() {
+        if let TokenTree::Group(group) = token {
+            refuse_powers(group.stream(), errors);
+        }
+        if let [TokenTree::Punct(first), TokenTree::Punct(second), ..] = &tokens[at + 1..]
+            && (first.as_char(), first.spacing(), second.as_char()) == ('*', Spacing::Joint, '*')
+            && match token {
+                TokenTree::Punct(it) => it.as_char() == '?',
+                TokenTree::Group(it) => it.delimiter() != Delimiter::Brace,
+                _ => syn::parse2::<Expr>(token.to_token_stream()).is_ok(),
+            }
+        {
+            errors.at(quote!(#first #second), "a formula has no `**`; for a power, write `x.pow(2)`");
+        }
+    }
 }
 
 struct Formula {

@@ -6,6 +6,7 @@ mod cell_init;
 mod errors;
 mod formula;
 mod forward;
+mod grouping;
 mod index;
 mod located;
 mod pattern;
@@ -14,6 +15,7 @@ mod shapes;
 mod tensors;
 mod types;
 
+use grouping::kept;
 use proc_macro::TokenStream;
 
 /// Makes a struct or an enum a cell.
@@ -73,6 +75,7 @@ use proc_macro::TokenStream;
 /// Frozen ones, such as a teacher's, are left out of every file.
 #[proc_macro_derive(Cell, attributes(cell))]
 pub fn derive_cell(input: TokenStream) -> TokenStream {
+    let input = kept(input).into();
     cell::derive(&syn::parse_macro_input!(input)).into()
 }
 
@@ -96,7 +99,7 @@ pub fn derive_tensors(input: TokenStream) -> TokenStream {
 /// A `new` in the `impl` of a trait, or beside a `from_init_args` of your own, needs `#[cell_init(no_text)]`.
 #[proc_macro_attribute]
 pub fn cell_init(options: TokenStream, item: TokenStream) -> TokenStream {
-    cell_init::expand(options.into(), item.into()).into()
+    cell_init::expand(kept(options), kept(item)).into()
 }
 
 /// Implements `Forward` from a method `forward` with ordinary arguments. It goes on the cell's own `impl` block.
@@ -111,7 +114,7 @@ pub fn cell_init(options: TokenStream, item: TokenStream) -> TokenStream {
 /// | `crate = path` | where `layers-core` is, if it was renamed |
 #[proc_macro_attribute]
 pub fn forward(options: TokenStream, item: TokenStream) -> TokenStream {
-    forward::expand(options.into(), item.into()).into()
+    forward::expand(kept(options), kept(item)).into()
 }
 
 /// Checks the shapes of a function's arguments and output, and lists them in its documentation:
@@ -132,7 +135,7 @@ pub fn forward(options: TokenStream, item: TokenStream) -> TokenStream {
 /// an argument. `crate = path` among the arguments says where `layers-core` is, if it was renamed.
 #[proc_macro_attribute]
 pub fn shapes(contract: TokenStream, item: TokenStream) -> TokenStream {
-    shapes::expand(contract.into(), item.into()).into()
+    shapes::expand(kept(contract), kept(item)).into()
 }
 
 /// Inside `layers-core`, gives a function's errors its caller's line. On an `impl` or a trait, it does so for each
@@ -147,47 +150,47 @@ pub fn located(_: TokenStream, item: TokenStream) -> TokenStream {
 #[doc(hidden)]
 #[proc_macro]
 pub fn formula(input: TokenStream) -> TokenStream {
-    formula::expand(input.into()).into()
+    formula::expand(kept(input)).into()
 }
 
 /// The body of `layers_core::sequential!`, which passes its own crate's path and the chained type first.
 #[doc(hidden)]
 #[proc_macro]
 pub fn sequential(input: TokenStream) -> TokenStream {
-    sequential::expand(input.into()).into()
+    sequential::expand(kept(input)).into()
 }
 
 /// The body of `layers_core::rearrange!`.
 #[doc(hidden)]
 #[proc_macro]
 pub fn rearrange(input: TokenStream) -> TokenStream {
-    pattern::expand(pattern::Kind::Rearrange, input.into()).into()
+    pattern::expand(pattern::Kind::Rearrange, kept(input)).into()
 }
 
 /// The body of `layers_core::reduce!`.
 #[doc(hidden)]
 #[proc_macro]
 pub fn reduce(input: TokenStream) -> TokenStream {
-    pattern::expand(pattern::Kind::Reduce, input.into()).into()
+    pattern::expand(pattern::Kind::Reduce, kept(input)).into()
 }
 
 /// The body of `layers_core::repeat!`.
 #[doc(hidden)]
 #[proc_macro]
 pub fn repeat(input: TokenStream) -> TokenStream {
-    pattern::expand(pattern::Kind::Repeat, input.into()).into()
+    pattern::expand(pattern::Kind::Repeat, kept(input)).into()
 }
 
 /// The body of `layers_core::einsum!`.
 #[doc(hidden)]
 #[proc_macro]
 pub fn einsum(input: TokenStream) -> TokenStream {
-    pattern::expand(pattern::Kind::Einsum, input.into()).into()
+    pattern::expand(pattern::Kind::Einsum, kept(input)).into()
 }
 
 /// The body of `layers_core::index!`.
 #[doc(hidden)]
 #[proc_macro]
 pub fn index(input: TokenStream) -> TokenStream {
-    index::expand(input.into()).into()
+    index::expand(kept(input)).into()
 }

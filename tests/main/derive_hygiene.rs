@@ -69,3 +69,41 @@ fn the_macros_depend_on_no_name_in_scope() -> Result<()> {
 fn mistakes_get_these_messages() {
     trybuild::TestCases::new().compile_fail("tests/ui/*/*.rs");
 }
+
+#[test]
+fn an_expression_from_a_users_macro_stays_whole() -> layers_core::Result<()> {
+    use layers_core::prelude::*;
+    macro_rules! check {
+        ($n:expr, $negative:expr) => {
+            #[derive(Cell)]
+            struct Generated {
+                #[cell(skip, default = 2 * $n)]
+                fallback: usize,
+                width: usize,
+                init_args: InitArgs,
+            }
+            impl Generated {
+                #[cell_init]
+                fn new() -> Self {
+                    let half = $n;
+                    Self { fallback: half, width: 2 * $n * $negative.abs() as usize, init_args }
+                }
+            }
+            #[forward]
+            impl Generated {
+                #[shapes(x: [$n] -> [$n])]
+                fn forward(&self, x: &Tensor) -> Result<Tensor> {
+                    x * (2 * $n)
+                }
+            }
+            let (model, x) = (Generated::from_bytes(&Generated::new().to_bytes()?)?, Tensor::arange(8)?);
+            assert_eq!((model.fallback, model.width), (8, 8));
+            assert_eq!(model.call(&index!(x[-$n:])?)?.to_vec::<i64>()?, [32, 40, 48, 56]);
+            assert_eq!(sequential![for _ in 0..2 * $n { Relu }].keys().count(), 8);
+            assert_eq!(repeat!(x, "a -> b a", b = 2 * $n)?.shape(), shape![8, 8]);
+            assert_eq!(formula!(x.sum(..).pow(8 / $n) * $n)?.item::<i64>()?, 28 * 28 * 4);
+        };
+    }
+    check!(3 + 1, -1_i32);
+    Ok(())
+}

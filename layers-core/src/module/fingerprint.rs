@@ -1,6 +1,6 @@
 //! A stable hash of a model's structure.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexSet;
 
@@ -8,9 +8,10 @@ use super::field::{CellView, Field, Part, View};
 use super::info::title;
 use super::init_args::{CONSTRUCTOR, Edition, SETTER};
 use super::parameters::parameters;
+use super::path::join;
 use super::secrets::shown;
 use super::unknowns::unmarked;
-use super::walk::{each, weights};
+use super::walk::{each, walk, weights};
 use crate::tensor::ThreadPosition;
 
 /// FNV-1a, since the standard library's hashers may change between releases.
@@ -58,6 +59,27 @@ pub(crate) fn has_fingerprint(root: &dyn Field, saved: u64) -> bool {
             .into_iter()
             .any(|edition| fingerprint_in(edition, root, &names) == saved)
     })
+}
+
+/// A hash of each default that the fingerprint leaves out, by its field's path. One that was edited along
+/// with the field's value changes no fingerprint.
+pub(crate) fn omitted_defaults(root: &dyn Field) -> BTreeMap<String, u64> {
+    let mut found = BTreeMap::new();
+    without_draws(|| {
+        walk(root, &mut |path, field, view| {
+            let View::Cell(cell) = view else { return };
+            field.field_defaults(&mut |index, default| {
+                let hash = match default {
+                    _ if !is_default(Edition::Current, cell.parts[index], default) => return,
+                    Part::Field(default, _) => hash(Edition::Current, default, None),
+                    Part::Arg(value) => fingerprint(&value.text()),
+                    Part::Skipped => return,
+                };
+                found.insert(join(path, cell.info.fields[index].name), hash);
+            });
+        });
+    });
+    found
 }
 
 fn fingerprint_in(edition: Edition, root: &dyn Field, names: &Names) -> u64 {

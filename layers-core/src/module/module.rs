@@ -250,14 +250,15 @@ pub trait Module: Field + AsField + CopyAsModule {
         found
     }
 
-    /// Calls `visit` with the path of every part of type `T`, innermost first, until it fails.
+    /// Calls `visit` with the path of every part of type `T`, innermost first, until it fails. A tied `Param` or `Buffer`
+    /// that it has `set` does not come again, but each layer that holds one does.
     #[doc(alias = "apply")]
     fn visit_mut<T: Module>(&mut self, mut visit: impl FnMut(&str, &mut T) -> Result<()>) -> Result<()>
     where
         Self: Sized,
     {
         before_edit(self, None);
-        surgery::visit_mut(self, "", &mut visit)
+        surgery::visit_each_mut(self, &mut visit)
     }
 
     /// A cell with the same weights and mode: changing, freezing or switching one does so to both.

@@ -18,7 +18,7 @@ use super::fingerprint::{fingerprint, without_draws};
 use super::probe::Probe;
 use super::structure::Structure;
 use super::walk::weights;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, err};
 
 /// Gives `Probe` the method `$method` at each level, for the types that fit there.
 macro_rules! probes {
@@ -58,8 +58,23 @@ probes! {
 
 probes! {
     require_no_layer [] (name: &str) -> Result<()>;
-    0 [T: Forward] T, _ => bail!(Value, "`{name}` is a layer, but has `#[cell(skip)]`, so `chain` would not call it; to keep it from training, remove `skip` and `freeze` it, or else write `forward` by hand");
-    1 [T] T, _ => Ok(());
+    0 [T: Forward] T, _ => Err(skipped_layer(name));
+    1 [T: Forward + ?Sized] Option<Arc<T>>, value => value.iter().try_for_each(|_| Err(skipped_layer(name)));
+    1 [T: Forward + ?Sized] Vec<Arc<T>>, value => value.iter().try_for_each(|_| Err(skipped_layer(name)));
+    1 [T: Forward] Mutex<T>, _ => Err(skipped_layer(name));
+    1 [T: Forward] RwLock<T>, _ => Err(skipped_layer(name));
+    1 [T: Forward] Arc<Mutex<T>>, _ => Err(skipped_layer(name));
+    1 [T: Forward] Arc<RwLock<T>>, _ => Err(skipped_layer(name));
+    2 [T: Forward + ?Sized] Arc<T>, _ => Err(skipped_layer(name));
+    3 [T] T, _ => Ok(());
+}
+
+fn skipped_layer(name: &str) -> Error {
+    err!(
+        Value,
+        "`{name}` is a layer, but has `#[cell(skip)]`, so `chain` would not call it; to keep it from training, remove \
+         `skip` and `freeze` it, with a `share` in the place of an `Arc`, or else write `forward` by hand"
+    )
 }
 
 probes! {

@@ -10,6 +10,24 @@ use super::walk::Weight;
 use super::{Pattern, Slot, walk};
 use crate::error::{Error, Result, did_you_mean, err};
 
+/// Passes over a weight that `visit` has set under another of its names, so that a change counts once.
+pub(super) fn visit_each_mut<T: Field>(
+    model: &mut dyn Field,
+    visit: &mut dyn FnMut(&str, &mut T) -> Result<()>,
+) -> Result<()> {
+    let (mut changed, state) =
+        (HashSet::new(), |part: &T| walk::slot_in(&part.field_view()).map(|it| (it.id(), it.writes())));
+    visit_mut(model, "", &mut |path, part| {
+        let before = state(part);
+        if before.is_some_and(|(id, _)| changed.contains(&id)) {
+            return Ok(());
+        }
+        visit(path, part)?;
+        changed.extend(before.zip(state(part)).filter(|(a, b)| a.0 == b.0 && a.1 != b.1).map(|it| it.0.0));
+        Ok(())
+    })
+}
+
 /// Children come first, so that a visit which wraps a cell in another does not meet it again.
 pub(super) fn visit_mut<T: Any>(
     field: &mut dyn Field,

@@ -3,6 +3,7 @@
 //! Beside the model are the optimizers' tensors, a format version in the metadata, and the rest as CBOR
 //! in a tensor of bytes. There it has a checksum and no size limit, and keeps floats that JSON cannot.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::atomic::Ordering;
@@ -19,7 +20,7 @@ use crate::module::build::{sizes_of, with_sizes};
 use crate::module::run_state::RunState;
 use crate::module::secrets::without_secrets;
 use crate::module::walk::weights;
-use crate::module::{Module, OldPaths, has_fingerprint, modes};
+use crate::module::{Module, OldPaths, has_fingerprint, modes, omitted_defaults};
 use crate::optim::{Ema, GradScaler, Optimizer, Paused, SavedEma, SavedOptimizer};
 use crate::tensor::{Tensor, ThreadPosition};
 
@@ -86,6 +87,8 @@ impl<D: Dataset> Seek for D {
 #[derive(Serialize, Deserialize)]
 struct State {
     fingerprint: u64,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    defaults: BTreeMap<String, u64>,
     /// For the message when the fingerprint differs.
     model: String,
     /// For a model that is not built yet.
@@ -276,6 +279,7 @@ impl<'a> TrainingState<'a> {
         });
         let state = State {
             fingerprint: self.model.fingerprint(),
+            defaults: omitted_defaults(self.model.as_field()),
             model: self.model.tree(),
             sizes: sizes_of(self.model.as_field()),
             optimizers: optimizers.collect::<Result<_>>()?,
@@ -372,6 +376,13 @@ impl<'a> TrainingState<'a> {
                 Checkpoint,
                 "it was saved from another model, which {difference}; use the same model, with \
                  `#[cell(alias = \"old\")]` on what was renamed, or start afresh"
+            );
+        }
+        for (path, own) in omitted_defaults(self.model.as_field()) {
+            ensure!(
+                state.defaults.get(&path).is_none_or(|saved| *saved == own),
+                Checkpoint,
+                "it was saved from another model, whose `{path}` had another value and default; put both back, or start afresh"
             );
         }
         let (saved, given) =

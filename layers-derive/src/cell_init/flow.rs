@@ -33,6 +33,8 @@ enum Target {
 pub(crate) struct Flows {
     moves: Vec<(Read, Target)>,
     locals: BTreeSet<String>,
+    /// Those that were made from another, and so may borrow a part of the cell.
+    borrowers: BTreeSet<String>,
     /// What the enclosing loops and branches depend on.
     conditions: Vec<Read>,
     /// Whether the target of the expression being visited is known already.
@@ -82,7 +84,9 @@ impl Flows {
     }
 
     fn bind(&mut self, pattern: &syn::Pat, value: &[Read]) {
+        let may_borrow = value.iter().any(|(name, _)| self.locals.contains(name));
         for name in bound_names(pattern) {
+            self.borrowers.extend(may_borrow.then(|| name.unraw().to_string()));
             self.locals.insert(name.unraw().to_string());
             self.add(value, &Target::Local(name.unraw().to_string()));
         }
@@ -93,6 +97,9 @@ impl Flows {
         let first = reads(place).into_iter().next();
         let Some((local, field)) = first.filter(|(name, _)| self.locals.contains(name)) else { return false };
         value.extend(self.conditions.iter().cloned());
+        if field.is_some() && self.borrowers.contains(&local) {
+            self.add(&value, &Target::Unknown);
+        }
         // The local may be the finished cell.
         field.into_iter().for_each(|field| self.add(&value, &Target::Field(field)));
         self.add(&value, &Target::Local(local));

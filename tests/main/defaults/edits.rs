@@ -201,3 +201,41 @@ fn a_weight_under_weight_norm_can_start_from_zeros() -> Result<()> {
     assert!(layer.call(&x)?.lt(0)?.all(..)?.item::<bool>()?);
     Ok(())
 }
+
+#[test]
+fn a_visit_changes_a_tied_weight_once() -> Result<()> {
+    let weight = Param::new([1], Init::ones());
+    let mut model = (weight.share(), weight);
+    model.visit_mut(|_, it: &mut Param| it.set(&(it.tensor()? * 0.5)?))?;
+    model
+        .visit_mut(|path, it: &mut Param| if path == "1" { it.set(&(it.tensor()? + 1)?) } else { Ok(()) })?;
+    assert_eq!(model.0.tensor()?.item::<f32>()?, 1.5);
+    Ok(())
+}
+
+#[test]
+fn a_chain_does_not_pass_over_a_layer_in_an_arc() -> Result<()> {
+    #[derive(Cell)]
+    #[cell(chain)]
+    struct Sharing(#[cell(skip)] std::sync::Arc<Relu>, Tanh);
+    assert_fails(Sharing(Relu.into(), Tanh).call(&Tensor::ones([1])?), &["is a layer", "`share`"]);
+    Ok(())
+}
+
+#[test]
+fn a_run_does_not_resume_under_an_edited_default() -> Result<()> {
+    #[derive(Cell)]
+    struct BeforeEdit(Param, #[cell(default = 1.0)] f64);
+    #[derive(Cell)]
+    #[cell(name = "BeforeEdit")]
+    struct AfterEdit(Param, #[cell(default = 2.0)] f64);
+    let (folder, weight) = (tempfile::tempdir()?, || Param::new([1], Init::ones()));
+    let path = folder.path().join("run");
+    TrainingState::new(&mut BeforeEdit(weight(), 1.0)).save(&path)?;
+    TrainingState::new(&mut BeforeEdit(weight(), 1.0)).restore(&path)?;
+    assert_fails(
+        TrainingState::new(&mut AfterEdit(weight(), 2.0)).restore(&path),
+        &["`1` had another value"],
+    );
+    Ok(())
+}

@@ -377,3 +377,35 @@ fn a_field_that_has_become_skipped_takes_its_argument_along() -> Result<()> {
     assert!(!written.contains(SECRET), "{written}");
     Ok(())
 }
+
+#[test]
+fn a_secret_is_followed_through_a_borrow() -> Result<()> {
+    #[derive(Clone, Default)]
+    struct Client {
+        key: String,
+    }
+    #[derive(Cell)]
+    struct Borrowing {
+        init_args: InitArgs,
+        #[cell(skip, default)]
+        client: Option<Client>,
+    }
+    impl Borrowing {
+        #[cell_init]
+        fn new() -> Self {
+            Self { client: None, init_args }
+        }
+
+        #[cell_init]
+        fn key(mut self, key: &str) -> Self {
+            let client = self.client.get_or_insert_default();
+            client.key = key.into();
+            self
+        }
+    }
+    let model = Borrowing::new().key(SECRET);
+    assert!(model.client.as_ref().is_some_and(|it| it.key == SECRET));
+    let written = model.to_bytes()?.escape_ascii().to_string() + &model.cell_init_args();
+    assert!(!written.contains(SECRET), "{written}");
+    Ok(())
+}
