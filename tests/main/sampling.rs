@@ -154,3 +154,14 @@ fn weights_of_any_scale_are_drawn_alike() -> Result<()> {
     assert_eq!(drawn([0.0, 5e-324, 0.0])?, [1; 20]);
     Ok(())
 }
+
+#[cfg(target_pointer_width = "64")]
+#[test]
+fn a_very_wide_range_of_integers_is_even() -> Result<()> {
+    seed(0);
+    let half = 3_000_000_000_000_000_000_i64;
+    let share =
+        Tensor::randint(0, 2 * half, [40_000])?.lt(half)?.to_dtype(DType::F32)?.mean(..)?.item::<f32>()?;
+    assert!((share - 0.5).abs() < 0.01, "{share}");
+    Ok(())
+}

@@ -145,7 +145,15 @@ impl Source<'_> {
             return Err(misfit());
         }
         require(Condition::at_least(high - low, 1), misfit)?;
-        self.draw(Distribution::Bits, shape)?.fmod(high - low)? + low
+        let draw = || self.draw(Distribution::Bits, shape.clone());
+        let mut bits = draw()?;
+        // Bits past the last whole multiple of a very wide range would favour its start, so they are drawn again.
+        let spare = (high - low).constant().map_or(0, |range| (1_u64 << 63) % range.cast_unsigned());
+        let share = spare as f64 / (1_u64 << 63) as f64;
+        for _ in (1..).take_while(|&draws| share.powi(draws) > 1e-6) {
+            bits = bits.gt(i64::MAX - spare.cast_signed())?.where_cond(draw(), &bits)?;
+        }
+        bits.fmod(high - low)? + low
     }
 
     fn integers_like(self, x: &Tensor, low: Dim, high: Dim) -> Result<Tensor> {
