@@ -16,7 +16,7 @@ pub(crate) fn kept(tokens: impl Into<TokenStream>) -> TokenStream {
         };
         let inner = kept(group.stream());
         let is_exposed = group.delimiter() == Delimiter::None
-            && could_split(&inner, at.checked_sub(1).map(|at| &tokens[at]), tokens.get(at + 1));
+            && could_split(&inner, tokens[..at].last(), &tokens[at + 1..]);
         let mut new = Group::new(if is_exposed { Delimiter::Parenthesis } else { group.delimiter() }, inner);
         new.set_span(group.span());
         new.into()
@@ -29,12 +29,14 @@ fn has_invisible_group(token: &TokenTree) -> bool {
     group.delimiter() == Delimiter::None || group.stream().into_iter().any(|it| has_invisible_group(&it))
 }
 
-fn could_split(inner: &TokenStream, before: Option<&TokenTree>, after: Option<&TokenTree>) -> bool {
-    let has_suffix = match after {
-        Some(TokenTree::Punct(it)) => ".?".contains(it.as_char()),
-        Some(TokenTree::Group(it)) => matches!(it.delimiter(), Delimiter::Parenthesis | Delimiter::Bracket),
-        _ => false,
-    };
+fn could_split(inner: &TokenStream, before: Option<&TokenTree>, rest: &[TokenTree]) -> bool {
+    let symbol = |at: usize| if let Some(TokenTree::Punct(it)) = rest.get(at) { it.as_char() } else { ' ' };
+    // What stands before `=` or `=>` may be a pattern, and before `..` its first bound.
+    let after = rest.first().filter(|_| symbol(0) != '=' || symbol(1) == '=');
+    let is_in = |delimiter| matches!(after, Some(TokenTree::Group(it)) if it.delimiter() == delimiter);
+    let is_called = is_in(Delimiter::Parenthesis);
+    let has_suffix =
+        is_called || is_in(Delimiter::Bracket) || symbol(0) == '?' || (symbol(0) == '.' && symbol(1) != '.');
     let is_operator = |token: &TokenTree| match token {
         TokenTree::Punct(it) => !",;:".contains(it.as_char()),
         TokenTree::Ident(it) => it == "as" || it == "mut",
@@ -46,6 +48,7 @@ fn could_split(inner: &TokenStream, before: Option<&TokenTree>, after: Option<&T
         }
         // Elsewhere these may be a type or a const argument, and hold together anyway.
         Ok(Expr::Unary(_) | Expr::Reference(_)) => has_suffix,
+        Ok(Expr::Field(_)) => is_called,
         _ => false,
     }
 }

@@ -82,6 +82,7 @@ pub fn derive_cell(input: TokenStream) -> TokenStream {
 /// Lets a struct or an enum be a cell's input or output.
 #[proc_macro_derive(Tensors, attributes(tensors))]
 pub fn derive_tensors(input: TokenStream) -> TokenStream {
+    let input = kept(input).into();
     tensors::derive(&syn::parse_macro_input!(input)).into()
 }
 

@@ -74,7 +74,7 @@ fn mistakes_get_these_messages() {
 fn an_expression_from_a_users_macro_stays_whole() -> layers_core::Result<()> {
     use layers_core::prelude::*;
     macro_rules! check {
-        ($n:expr, $negative:expr) => {
+        ($n:expr, $negative:expr, $either:pat) => {
             #[derive(Cell)]
             struct Generated {
                 #[cell(skip, default = 2 * $n)]
@@ -93,7 +93,11 @@ fn an_expression_from_a_users_macro_stays_whole() -> layers_core::Result<()> {
             impl Generated {
                 #[shapes(x: [$n] -> [$n])]
                 fn forward(&self, x: &Tensor) -> Result<Tensor> {
-                    x * (2 * $n)
+                    match self.width as i32 {
+                        $either => x * (2 * $n),
+                        $negative..=0 => -x,
+                        _ => x * 0,
+                    }
                 }
             }
             let (model, x) = (Generated::from_bytes(&Generated::new().to_bytes()?)?, Tensor::arange(8)?);
@@ -104,6 +108,6 @@ fn an_expression_from_a_users_macro_stays_whole() -> layers_core::Result<()> {
             assert_eq!(formula!(x.sum(..).pow(8 / $n) * $n)?.item::<i64>()?, 28 * 28 * 4);
         };
     }
-    check!(3 + 1, -1_i32);
+    check!(3 + 1, -1_i32, 8 | 9);
     Ok(())
 }

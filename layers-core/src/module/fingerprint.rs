@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use indexmap::IndexSet;
 
 use super::field::{CellView, Field, Part, View};
-use super::info::title;
+use super::info::{Kind, title};
 use super::init_args::{CONSTRUCTOR, Edition, SETTER};
 use super::parameters::parameters;
 use super::path::join;
@@ -61,21 +61,19 @@ pub(crate) fn has_fingerprint(root: &dyn Field, saved: u64) -> bool {
     })
 }
 
-/// A hash of each default that the fingerprint leaves out, by its field's path. One that was edited along
-/// with the field's value changes no fingerprint.
+/// A hash of each plain default that the fingerprint leaves out, by its field's path. One that was edited along with the
+/// field's value changes no fingerprint.
 pub(crate) fn omitted_defaults(root: &dyn Field) -> BTreeMap<String, u64> {
     let mut found = BTreeMap::new();
     without_draws(|| {
         walk(root, &mut |path, field, view| {
             let View::Cell(cell) = view else { return };
             field.field_defaults(&mut |index, default| {
-                let hash = match default {
-                    _ if !is_default(Edition::Current, cell.parts[index], default) => return,
-                    Part::Field(default, _) => hash(Edition::Current, default, None),
-                    Part::Arg(value) => fingerprint(&value.text()),
-                    Part::Skipped => return,
-                };
-                found.insert(join(path, cell.info.fields[index].name), hash);
+                if let Part::Field(value, Kind::Plain) = cell.parts[index]
+                    && is_default(Edition::Current, cell.parts[index], default)
+                {
+                    found.insert(join(path, cell.info.fields[index].name), fingerprint(value));
+                }
             });
         });
     });

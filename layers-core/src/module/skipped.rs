@@ -59,14 +59,20 @@ probes! {
 probes! {
     require_no_layer [] (name: &str) -> Result<()>;
     0 [T: Forward] T, _ => Err(skipped_layer(name));
-    1 [T: Forward + ?Sized] Option<Arc<T>>, value => value.iter().try_for_each(|_| Err(skipped_layer(name)));
-    1 [T: Forward + ?Sized] Vec<Arc<T>>, value => value.iter().try_for_each(|_| Err(skipped_layer(name)));
-    1 [T: Forward] Mutex<T>, _ => Err(skipped_layer(name));
-    1 [T: Forward] RwLock<T>, _ => Err(skipped_layer(name));
-    1 [T: Forward] Arc<Mutex<T>>, _ => Err(skipped_layer(name));
-    1 [T: Forward] Arc<RwLock<T>>, _ => Err(skipped_layer(name));
-    2 [T: Forward + ?Sized] Arc<T>, _ => Err(skipped_layer(name));
+    1 [T: Forward + ?Sized] Option<Arc<T>>, value => value.iter().try_for_each(|it| require_no_weights(&**it, name));
+    1 [T: Forward + ?Sized] Vec<Arc<T>>, value => value.iter().try_for_each(|it| require_no_weights(&**it, name));
+    1 [T: Forward] Mutex<T>, value => require_no_weights(&*lock(value), name);
+    1 [T: Forward] RwLock<T>, value => require_no_weights(&*read(value), name);
+    1 [T: Forward] Arc<Mutex<T>>, value => require_no_weights(&*lock(value), name);
+    1 [T: Forward] Arc<RwLock<T>>, value => require_no_weights(&*read(value), name);
+    1 [T: Forward] OnceLock<T>, value => value.get().map_or(Ok(()), |it| require_no_weights(it, name));
+    2 [T: Forward + ?Sized] Arc<T>, value => require_no_weights(&**value, name);
     3 [T] T, _ => Ok(());
+}
+
+/// A layer without any, such as a `Vocabulary`, may be shared for other reasons than to be called.
+fn require_no_weights(layer: &(impl Forward + ?Sized), name: &str) -> Result<()> {
+    if weights(layer.as_field()).is_empty() { Ok(()) } else { Err(skipped_layer(name)) }
 }
 
 fn skipped_layer(name: &str) -> Error {

@@ -378,9 +378,10 @@ impl<'a> TrainingState<'a> {
                  `#[cell(alias = \"old\")]` on what was renamed, or start afresh"
             );
         }
-        for (path, own) in omitted_defaults(self.model.as_field()) {
+        let (own, old) = (omitted_defaults(self.model.as_field()), OldPaths::of(self.model.as_field()));
+        for (path, saved) in &state.defaults {
             ensure!(
-                state.defaults.get(&path).is_none_or(|saved| *saved == own),
+                old.now(path).and_then(|now| own.get(&now)).is_none_or(|own| own == saved),
                 Checkpoint,
                 "it was saved from another model, whose `{path}` had another value and default; put both back, or start afresh"
             );

@@ -33,8 +33,8 @@ enum Target {
 pub(crate) struct Flows {
     moves: Vec<(Read, Target)>,
     locals: BTreeSet<String>,
-    /// Those that were made from another, and so may borrow a part of the cell.
-    borrowers: BTreeSet<String>,
+    /// For a local that was made from others, the fields of the cell that it may borrow.
+    lenders: BTreeMap<String, BTreeSet<String>>,
     /// What the enclosing loops and branches depend on.
     conditions: Vec<Read>,
     /// Whether the target of the expression being visited is known already.
@@ -84,12 +84,21 @@ impl Flows {
     }
 
     fn bind(&mut self, pattern: &syn::Pat, value: &[Read]) {
-        let may_borrow = value.iter().any(|(name, _)| self.locals.contains(name));
         for name in bound_names(pattern) {
-            self.borrowers.extend(may_borrow.then(|| name.unraw().to_string()));
+            self.lend(name.unraw().to_string(), value);
             self.locals.insert(name.unraw().to_string());
             self.add(value, &Target::Local(name.unraw().to_string()));
         }
+    }
+
+    fn lend(&mut self, local: String, value: &[Read]) {
+        let mut fields = BTreeSet::new();
+        for (source, field) in value.iter().filter(|(name, _)| self.locals.contains(name)) {
+            // `let Self { client, .. } = &mut self` names the local after its field.
+            fields.extend(field.clone().or_else(|| (source == "self").then(|| local.clone())));
+            fields.extend(self.lenders.get(source).into_iter().flatten().cloned());
+        }
+        self.lenders.entry(local).or_default().extend(fields);
     }
 
     /// Notes that `place`, such as `layers` or `cell.token`, may keep `value`. False if it is no local.
@@ -97,9 +106,8 @@ impl Flows {
         let first = reads(place).into_iter().next();
         let Some((local, field)) = first.filter(|(name, _)| self.locals.contains(name)) else { return false };
         value.extend(self.conditions.iter().cloned());
-        if field.is_some() && self.borrowers.contains(&local) {
-            self.add(&value, &Target::Unknown);
-        }
+        let lenders = self.lenders.get(&local).filter(|_| field.is_some()).cloned();
+        lenders.into_iter().flatten().for_each(|field| self.add(&value, &Target::Field(field)));
         // The local may be the finished cell.
         field.into_iter().for_each(|field| self.add(&value, &Target::Field(field)));
         self.add(&value, &Target::Local(local));
@@ -182,7 +190,12 @@ impl Visit<'_> for Flows {
                     .depending_on(&choice.expr, |it| choice.arms.iter().for_each(|arm| it.visit_arm(arm)));
             }
             Expr::Let(test) => self.bind(&test.pat, &reads(&test.expr)),
-            Expr::Assign(assign) => is_followed = self.change(&assign.left, reads(&assign.right)),
+            Expr::Assign(assign) => {
+                if let (Expr::Path(_), Expr::Reference(_)) = (&*assign.left, &*assign.right) {
+                    self.lend(assign.left.to_token_stream().to_string(), &reads(&assign.right));
+                }
+                is_followed = self.change(&assign.left, reads(&assign.right));
+            }
             Expr::Binary(sum) if matches!(sum.op, syn::BinOp::AddAssign(_)) => {
                 is_followed = self.change(&sum.left, reads(&sum.right));
             }

@@ -217,8 +217,11 @@ fn a_visit_changes_a_tied_weight_once() -> Result<()> {
 fn a_chain_does_not_pass_over_a_layer_in_an_arc() -> Result<()> {
     #[derive(Cell)]
     #[cell(chain)]
-    struct Sharing(#[cell(skip)] std::sync::Arc<Relu>, Tanh);
-    assert_fails(Sharing(Relu.into(), Tanh).call(&Tensor::ones([1])?), &["is a layer", "`share`"]);
+    struct Sharing(#[cell(skip)] std::sync::Arc<Linear>, Tanh);
+    assert_fails(
+        Sharing(Linear::new(1, 1).into(), Tanh).call(&Tensor::ones([1])?),
+        &["is a layer", "`share`"],
+    );
     Ok(())
 }
 
