@@ -60,6 +60,8 @@ struct Details {
     /// If the backward pass of the call at `line` failed, the user's innermost line in that pass.
     backward: Option<Line>,
     source: Option<Source>,
+    /// Whether it stands for all the rest of a stream, and not for one sample.
+    ends_stream: bool,
 }
 
 /// The innermost cell whose call failed.
@@ -85,6 +87,7 @@ impl Error {
             line: Line::of_caller(),
             backward: None,
             source: None,
+            ends_stream: false,
         }))
     }
 
@@ -160,6 +163,15 @@ impl Error {
     pub(crate) fn advising(mut self, advice: impl Into<Option<String>>) -> Self {
         self.0.advice = advice.into();
         self
+    }
+
+    pub(crate) fn ending_stream(mut self) -> Self {
+        self.0.ends_stream = true;
+        self
+    }
+
+    pub(crate) fn ends_stream(&self) -> bool {
+        self.0.ends_stream
     }
 
     /// Points at the call at `forward`, unless a backward pass inside this one has found its own.

@@ -12,7 +12,7 @@ use super::base::{self, SAMPLES};
 use super::orientation::{Orientations, turn};
 use super::peft_config::Config;
 use super::{Lora, Named, parameters, put_back, replace, require_unshared};
-use crate::checkpoint::{read_tensors, write_tensors};
+use crate::checkpoint::{read_tensors, tensors_to_bytes};
 use crate::device::{DType, Device};
 use crate::error::{Error, Result, bail, did_you_mean, ensure, err};
 use crate::file::{NewFile, open_file};
@@ -180,19 +180,32 @@ pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
     if !heads.is_empty() {
         config["modules_to_save"] = heads.into();
     }
-    std::fs::create_dir_all(folder).map_err(|error| Error::io("write to the folder", folder, error))?;
-    let mut file = NewFile::create(&folder.join(CONFIG))?;
-    file.write(|out| writeln!(out, "{config:#}"))?;
-    write_tensors(folder.join(WEIGHTS), &tensors)?;
-    write_tensors(folder.join(SAMPLES), &samples)?;
-    file.commit()
+    publish(folder, &format!("{config:#}\n"), [(WEIGHTS, &tensors), (SAMPLES, &samples)])
+}
+
+/// No rename replaces three files at once. So the folder has no configuration while its tensors may be those of another.
+fn publish(folder: &Path, config: &str, tensors: [(&str, &IndexMap<String, Tensor>); 2]) -> Result<()> {
+    let io = |error| Error::io("write to the folder", folder, error);
+    std::fs::create_dir_all(folder).map_err(io)?;
+    let staged = |name: &str, bytes: &[u8]| {
+        let mut file = NewFile::create(&folder.join(name))?;
+        file.write(|out| out.write_all(bytes)).and_then(|()| file.sync()).map(|()| file)
+    };
+    let files = tensors.iter().map(|(name, it)| staged(name, &tensors_to_bytes(it)?));
+    let files: Vec<_> = files.chain([staged(CONFIG, config.as_bytes())]).collect::<Result<_>>()?;
+    if std::fs::read(folder.join(CONFIG)).is_ok_and(|old| old != config.as_bytes()) {
+        std::fs::remove_file(folder.join(CONFIG)).map_err(io)?;
+    }
+    files.into_iter().try_for_each(NewFile::commit)
 }
 
 pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
     ensure!(!folder.is_file(), Checkpoint, "{} is a file; give the adapter's folder", folder.display());
-    let file = std::io::BufReader::new(DecodeReaderBytes::new(open_file(&folder.join(CONFIG))?));
+    let read_config =
+        || Ok::<_, Error>(std::io::read_to_string(DecodeReaderBytes::new(open_file(&folder.join(CONFIG))?))?);
+    let text = read_config()?;
     let config =
-        serde_json::from_reader(file).map_err(|why| err!(Checkpoint, "its {CONFIG} is no adapter's: {why}"));
+        serde_json::from_str(&text).map_err(|why| err!(Checkpoint, "its {CONFIG} is no adapter's: {why}"));
     let older =
         Some(folder.join("adapter_model.bin")).filter(|it| it.exists() && !folder.join(WEIGHTS).exists());
     let path = |key: &str| {
@@ -210,6 +223,12 @@ pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
         .filter(|(key, _)| !has_twin(key, [COPY, ORIGINAL]) && !has_twin(key, [ORIGINAL, COPY]));
     let tensors: IndexMap<_, _> = wanted.map(|(key, it)| (path(key), it.clone())).collect();
     let samples = Some(folder.join(SAMPLES)).filter(|it| it.exists()).map(read_tensors).transpose()?;
+    ensure!(
+        read_config()? == text,
+        Checkpoint,
+        "{} was replaced while it was read; try again",
+        folder.display()
+    );
     let old = OldPaths::of(model);
     let former = tensors
         .keys()

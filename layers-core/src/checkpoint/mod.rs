@@ -211,6 +211,15 @@ pub fn read_tensors(path: impl AsRef<Path>) -> Result<IndexMap<String, Tensor>> 
 /// Writes tensors as a safetensors file.
 #[located]
 pub fn write_tensors(path: impl AsRef<Path>, tensors: &IndexMap<String, Tensor>) -> Result<()> {
+    write_plain(Target::File(path.as_ref()), tensors)
+}
+
+/// The bytes that [`write_tensors`] would write.
+pub(crate) fn tensors_to_bytes(tensors: &IndexMap<String, Tensor>) -> Result<Vec<u8>> {
+    write::in_memory(&|target| write_plain(target, tensors))
+}
+
+fn write_plain(target: Target<'_>, tensors: &IndexMap<String, Tensor>) -> Result<()> {
     let plain = tensors.iter().map(|(key, it)| Ok((key.clone(), it.unquantized()?)));
-    write::write(Target::File(path.as_ref()), &plain.collect::<Result<_>>()?, IndexMap::new())
+    write::write(target, &plain.collect::<Result<_>>()?, IndexMap::new())
 }

@@ -169,7 +169,7 @@ pub trait Dataset: Send {
         select::filter("DropEmpty", "drop_empty", self, |item| !item.has_empty_part())
     }
 
-    /// Filters out the items that are errors, such as damaged images. If all are, the first error stays.
+    /// Filters out the items that are errors, such as damaged images. If all are, the first error stays, and so does one that ends a stream.
     fn drop_failed(self) -> Pipeline<Self::Item>
     where
         Self: Sized + 'static,

@@ -16,6 +16,9 @@ use crate::module::walk::weights;
 /// Of data that is no part of a split, so many samples show an overlap with one.
 const SAMPLES_OF_A_WHOLE: usize = 4096;
 
+/// A model that learns online has no end of runs, and each must not make the next slower.
+const EARLIER_RUNS: usize = 256;
+
 pub(crate) struct TrainedOn {
     /// `None` for a stream, or a table or folder without its labels.
     rows: Option<Arc<Seen>>,
@@ -39,6 +42,7 @@ impl TrainedOn {
         let rows = rows.map(|it| it.seen().labelled(has_labels).kept(false));
         let mut earlier = parts_trained_on(model);
         earlier.retain(|it| it.may_leak() && rows.as_ref().is_none_or(|rows| !rows.is_part_alike(it)));
+        earlier.drain(..earlier.len().saturating_sub(EARLIER_RUNS));
         let meanings = plan.meanings.iter().map(Meaning::kept).collect();
         Self { rows, earlier, meanings, scaling: Scaling::of(plan) }
     }

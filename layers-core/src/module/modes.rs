@@ -192,15 +192,27 @@ impl Snapshot {
     }
 }
 
-/// Afterwards each part has the mode that it had, even if `run` panics.
-pub(crate) fn in_evaluation<T>(root: &dyn Field, run: impl FnOnce() -> T) -> T {
-    struct Restore(Snapshot);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            self.0.restore();
-        }
+/// Gives each part back the mode that it had when this was made, also in a panic.
+pub(crate) struct Restore(Snapshot);
+
+impl Restore {
+    pub(crate) fn of(root: &dyn Field) -> Self {
+        Self(Snapshot::of(root))
     }
-    let _restore = Restore(Snapshot::of(root));
+
+    pub(crate) fn cancel(mut self) {
+        self.0.0.clear();
+    }
+}
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        self.0.restore();
+    }
+}
+
+pub(crate) fn in_evaluation<T>(root: &dyn Field, run: impl FnOnce() -> T) -> T {
+    let _restore = Restore::of(root);
     set_training(root, false);
     run()
 }

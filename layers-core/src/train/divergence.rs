@@ -32,10 +32,12 @@ pub(super) fn require_finite(name: &str, value: f64, latest: &dyn Fn() -> Option
 
 fn diverged(symptom: &str, latest: Option<PathBuf>) -> Error {
     let latest = latest.filter(|path| path.exists());
-    let kept = latest.map(|path| format!(", and {} is left as it was", path.display())).unwrap_or_default();
+    let (kept, start) = latest.map_or_else(Default::default, |path| {
+        (format!(", and {} is left as it was", path.display()), ", perhaps from those weights,")
+    });
     err!(
         Value,
-        "{symptom}, so training stopped{kept}; look for NaN or huge values in the data, or begin a new run, \
-         perhaps from those weights, with a lower learning rate or `clip_norm`"
+        "{symptom}, so training stopped{kept}; look for NaN or huge values in the data, or begin a new run{start} with a \
+         lower learning rate or `clip_norm`"
     )
 }

@@ -40,7 +40,20 @@ pub(super) struct Fit<'a, M, B> {
 }
 
 impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
+    /// Leaves a model whose run has failed with its best weights, which may be nowhere else.
     pub(super) fn run(mut self) -> Result<History> {
+        if let Err(error) = self.train() {
+            let has_best = self.trainer.options.patience.is_some() && self.ledger.history.best.is_some();
+            if has_best && !self.trainer.is_distributed() {
+                // The run's own error says more than this one would.
+                _ = self.best.restore(&mut self.trainer, self.ledger.best_mark.as_deref());
+            }
+            return Err(error);
+        }
+        self.finish()
+    }
+
+    fn train(&mut self) -> Result<()> {
         let mut stopped = false;
         while !stopped && !self.is_finished() {
             let epoch = self.epoch();
@@ -55,7 +68,10 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
                 }
             };
         }
-        require_finite_weights(self.trainer.model, self.trainer.latest())?;
+        require_finite_weights(self.trainer.model, self.trainer.latest())
+    }
+
+    fn finish(mut self) -> Result<History> {
         #[cfg(feature = "mpi")]
         self.trainer.reconcile_ranks()?;
         let paused = self.trainer.ema.take().map(|ema| ema.leave_in(self.trainer.model)).transpose()?;

@@ -15,7 +15,7 @@ use super::{History, Scores};
 use crate::data::Dataset;
 use crate::device::DType;
 use crate::error::{Error, Result};
-use crate::module::Module;
+use crate::module::{Module, modes};
 use crate::optim::{Ema, GradScaler, Optimizer};
 use crate::tensor::Tensors;
 
@@ -142,7 +142,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     }
 
     /// Ends the run when `patience` epochs in a row have not improved the monitored score. However the run
-    /// ends, the model is then given the weights of the best epoch, and loses what `on_epoch` did to them unless that was the last. With a `folder`, they must still be there.
+    /// ends, the model is then given the weights of the best epoch (after an error, only in a run of one process), and loses what `on_epoch` did to them unless that was the last. With a `folder`, they must still be there.
     pub fn early_stopping(mut self, patience: usize) -> Self {
         self.options.patience = Some(patience);
         self
@@ -256,7 +256,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     /// Checks the options, trains, and leaves the model in evaluation mode.
     ///
     /// The model is put in training mode first, but for a frozen part that is in evaluation. A loss or a
-    /// weight that is not finite is an error, and is never saved.
+    /// weight that is not finite is an error, and is never saved. After any error the model has the modes that it came with.
     ///
     /// Before the first step the trainer checks its options, the schedule's length, and that the validation data's
     /// classes and columns are the training data's. With a folder, it saves before the first validation, so a mistake
@@ -265,10 +265,16 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     /// A weight that the closure uses must be the model's or frozen, as a teacher's is. Pass several models as one tuple.
     pub fn fit(self) -> Result<History> {
         #[cfg(feature = "mpi")]
-        if let Some(world) = self.world {
-            return world.together("fit", || Fit::start(self)?.run());
+        let world = self.world;
+        let run = || {
+            let modes = modes::Restore::of(self.model);
+            Fit::start(self)?.run().inspect(|_| modes.cancel())
+        };
+        #[cfg(feature = "mpi")]
+        if let Some(world) = world {
+            return world.together("fit", run);
         }
-        Fit::start(self)?.run()
+        run()
     }
 
     /// Whether this process prints and writes. Of several ranks only the first does.

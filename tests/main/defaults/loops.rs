@@ -336,3 +336,30 @@ fn an_average_is_not_lost_in_a_merge() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_failed_run_leaves_a_model_that_predicts_with_its_best_weights() -> Result<()> {
+    let (mut model, mut best) = (net(0), Vec::new());
+    model.eval();
+    let refused = Trainer::new(&mut model, Sgd::new(-1.0), batches(24, 8), score).quiet(true).fit();
+    assert!(refused.is_err() && !model.is_training());
+
+    let run = Trainer::new(&mut model, Sgd::new(0.1), batches(24, 8), score).epochs(9).early_stopping(5);
+    let ruined = run.quiet(true).on_epoch(|run| {
+        best = weights(run.model());
+        run.model().visit_mut(|_, it: &mut Param| it.set(&(it.tensor()? * f64::NAN)?))
+    });
+    assert_fails(ruined.fit(), &["training stopped"]);
+    assert_eq!((weights(&model), model.is_training()), (best, false));
+    Ok(())
+}
+
+#[test]
+fn the_rest_of_a_stream_is_not_dropped_as_one_sample() {
+    let rows = layers_core::data::from_generator(|_| {
+        Ok(["1", "x", "3"].into_iter().map(|it| Ok(it.parse::<i64>().unwrap())))
+    });
+    let mut kept = rows.drop_failed();
+    assert_eq!(kept.next().unwrap(), Some(1));
+    assert_fails(kept.next(), &["the stream cannot go on"]);
+}

@@ -33,8 +33,9 @@ pub(in crate::data) fn filter<D: Dataset + 'static>(
 pub(in crate::data) fn drop_failed<D: Dataset + 'static>(input: D) -> Pipeline<D::Item> {
     Pipeline::adapt("DropFailed", input, |samples, _| {
         let rows = Rows::of(&samples);
-        Ok(sift(samples, rows, "drop_failed", |it| {
-            it.map_or_else(Verdict::DropFailed, |it| Verdict::Keep(Ok(it)))
+        Ok(sift(samples, rows, "drop_failed", |it| match it {
+            Err(error) if !error.ends_stream() => Verdict::DropFailed(error),
+            kept => Verdict::Keep(kept),
         }))
     })
 }

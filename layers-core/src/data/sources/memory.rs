@@ -75,7 +75,7 @@ where
         let samples = std::iter::once_with(move || {
             let (samples, failure) = match start(epoch) {
                 Ok(samples) => (Some(samples.into_iter()), None),
-                Err(error) => (None, Some(Err(error))),
+                Err(error) => (None, Some(Err(error.ending_stream()))),
             };
             samples.into_iter().flatten().chain(failure)
         });
