@@ -141,3 +141,18 @@ fn a_weight_is_an_operand_and_gets_its_gradient() -> Result<()> {
     assert_eq!(gradients.iter().map(|(_, it)| values(it)).collect::<Vec<_>>(), [[14.0]]);
     Ok(())
 }
+
+#[test]
+fn arithmetic_on_a_size_is_the_same_in_a_plan() -> Result<()> {
+    let model = Lambda::new(|x| {
+        let n = x.dim(0)?;
+        formula!(x * (n / (n - 1) - 1) + x.sum(..) / (n * 1e5))
+    });
+    for (dtype, n) in [(DType::F64, 7), (DType::F32, 100_000), (DType::BF16, 4)] {
+        let x = Tensor::ones([n])?.to_dtype(dtype)?;
+        let plan = model.compile(&Tensor::symbolic(shape!["n"]).to_dtype(dtype)?)?;
+        let (found, expected) = (plan.call(&x)?, model.call(&x)?);
+        assert_eq!((found.dtype(), as_f64(&found)[0]), (dtype, as_f64(&expected)[0]));
+    }
+    Ok(())
+}

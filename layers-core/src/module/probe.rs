@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 use super::describe::Writer;
 use super::field::{AsField, Field};
-use super::init_args::Text;
+use super::init_args::{InitArgs, Text};
 use super::rebuild::BuildFn;
 use super::registry::Recipes;
 use super::setters::finish_constructor;
@@ -101,8 +101,8 @@ impl<T> Probe<T, 1> {
 }
 
 impl<T: Field> Probe<T> {
-    pub fn seal(&self, cell: &mut T) {
-        finish_constructor(cell);
+    pub fn seal(&self, cell: &mut T, recorded: &InitArgs) {
+        finish_constructor(cell, recorded);
     }
 
     pub fn reader(&self) -> Option<BuildFn<T>> {
@@ -111,8 +111,8 @@ impl<T: Field> Probe<T> {
 }
 
 impl<T: Field, E> Probe<Result<T, E>, 1> {
-    pub fn seal(&self, cell: &mut Result<T, E>) {
-        cell.iter_mut().for_each(|cell| finish_constructor(cell));
+    pub fn seal(&self, cell: &mut Result<T, E>, recorded: &InitArgs) {
+        cell.iter_mut().for_each(|cell| finish_constructor(cell, recorded));
     }
 }
 
@@ -123,7 +123,7 @@ impl<T: DeserializeOwned> Probe<T, 1> {
 }
 
 impl<T> Probe<T, 2> {
-    pub fn seal(&self, _: &mut T) {}
+    pub fn seal(&self, _: &mut T, _: &InitArgs) {}
 
     pub fn reader(&self) -> Option<BuildFn<T>> {
         None

@@ -3,6 +3,7 @@
 #![allow(missing_docs, reason = "only generated code names these items")]
 
 use std::any::Any;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::field::{CellView, Field, View};
@@ -13,22 +14,32 @@ use super::steps::Steps;
 use super::syntax::EDITED;
 use super::walk::{children, weight_ids};
 
-pub(super) fn finish_constructor<T: Field>(cell: &mut T) {
+/// `recorded` is the constructor's own call. A branch that gives another constructor's cell has that one's, with its setters.
+pub(super) fn finish_constructor<T: Field>(cell: &mut T, recorded: &InitArgs) {
     let known = |steps: Steps<T>| {
         let steps = steps();
         steps[0].parameters.iter().copied().chain(steps[1..].iter().map(|step| step.name)).collect()
     };
-    finish(cell, &|| T::field_steps().map(known), std::any::type_name::<T>().contains('<'));
+    finish(cell, recorded, &|| T::field_steps().map(known), std::any::type_name::<T>().contains('<'));
 }
 
 /// `known` gives the arguments that a text may give `new`.
-fn finish(cell: &mut dyn Field, known: &dyn Fn() -> Option<Vec<&'static str>>, is_generic: bool) {
+fn finish(
+    cell: &mut dyn Field,
+    recorded: &InitArgs,
+    known: &dyn Fn() -> Option<Vec<&'static str>>,
+    is_generic: bool,
+) {
     seal(cell);
     accept_edits(cell);
     let View::Cell(CellView { info, .. }) = cell.field_view() else { return };
     let Some(InitArgs { entries: Some(entries), .. }) = init_args(cell) else { return };
+    let calls = entries.iter().position(|it| it.name.starts_with(SETTER)).unwrap_or(entries.len());
+    if !entries[..calls].iter().map(Arc::as_ptr).eq(recorded.entries.iter().flatten().map(Arc::as_ptr)) {
+        return;
+    }
     // A constructor's own calls of setters happen anyway when its text is read.
-    entries.truncate(entries.iter().position(|it| it.name.starts_with(SETTER)).unwrap_or(entries.len()));
+    entries.truncate(calls);
 
     // Another constructor is named only if its text could pass for a call of `new`. A generic cell's may be hidden.
     if entries.first().is_some_and(|it| it.name.starts_with(CONSTRUCTOR)) {

@@ -237,7 +237,14 @@ impl<'a> Parser<'a> {
             Some('{') => Form::Map(self.items("}", Self::entry)?.into()),
             Some(quote @ ('"' | '\'')) => Form::Text(self.string(quote)?.into()),
             Some('0'..='9' | '-' | '+' | '.') => {
-                Form::Number(self.take_while(|c| is_of_word(c) || "+-.".contains(c)).replace('_', "").into())
+                let number = self.take_while(|c| is_of_word(c) || "+-.".contains(c)).replace('_', "");
+                if matches!(number.as_bytes(), [b'0', b'0'..=b'9', b'0'..=b'9']) && self.peek() != Some(':') {
+                    return mistake(
+                        start,
+                        "a number begins with no 0, and has no comma between its thousands",
+                    );
+                }
+                Form::Number(number.into())
             }
             Some(c) if is_of_word(c) => match self.call()? {
                 call if call.name == "_" && !call.has_parentheses => Form::Unknown,

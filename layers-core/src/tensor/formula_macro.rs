@@ -12,7 +12,7 @@ use super::elementwise::binary;
 use super::operand::Value;
 use super::operand::sealed::Sealed;
 use super::{Operand, Tensor};
-use crate::device::Binary;
+use crate::device::{Binary, DType};
 use crate::error::{Result, bail};
 use crate::shape::Dim;
 
@@ -44,12 +44,14 @@ pub struct Term<K>(Value, PhantomData<K>);
 pub trait Kind: Sized {
     /// The kind of arithmetic between this and an `Other`.
     type With<Other: Kind>: Kind;
+    const IS_NUMBER: bool;
 
     fn from_value(value: Value) -> Result<Self>;
 }
 
 impl Kind for Tensor {
     type With<Other: Kind> = Self;
+    const IS_NUMBER: bool = false;
 
     fn from_value(value: Value) -> Result<Self> {
         value.to_tensor(value.promote(&value))
@@ -58,6 +60,7 @@ impl Kind for Tensor {
 
 impl Kind for f64 {
     type With<Other: Kind> = Other;
+    const IS_NUMBER: bool = true;
 
     fn from_value(value: Value) -> Result<Self> {
         match value {
@@ -75,7 +78,8 @@ macro_rules! arithmetic {
     ($($method:ident $name:literal $op:ident $whole:expr, $symbol:tt;)*) => {$(
         #[located]
         pub fn $method<R: Kind>(self, right: Result<Term<R>>) -> Result<Term<K::With<R>>> {
-            term(combine($name, Binary::$op, $whole, |a, b| a $symbol b, self.0, right?.0))
+            let [left, right] = as_if_known(Binary::$op, [(self.0, K::IS_NUMBER), (right?.0, R::IS_NUMBER)])?;
+            term(combine($name, Binary::$op, $whole, |a, b| a $symbol b, left, right))
         }
     )*};
 }
@@ -105,6 +109,34 @@ impl<K: Kind> Term<K> {
 
 fn term<K>(value: Result<Value>) -> Result<Term<K>> {
     Ok(Term(value?, PhantomData))
+}
+
+/// A number that is computed from an unknown size is a tensor. This gives it the precision of a known one, and no say in a
+/// real tensor's dtype. Each side comes with whether it is a number.
+fn as_if_known(op: Binary, sides: [(Value, bool); 2]) -> Result<[Value; 2]> {
+    let is_unknown = |it: &Value| matches!(it, Value::Tensor(_) | Value::Size(_));
+    let is_float = |it: &Value| it.promote(it).is_float();
+    let cast = |it: &Value, dtype| it.to_tensor(dtype).map(Value::Tensor);
+    let beside = |number: Value, other: &Value| {
+        let (Value::Tensor(_), true, Value::Tensor(tensor)) = (&number, is_float(&number), other) else {
+            return Ok(number);
+        };
+        let dtype = other.promote(&Value::Float(0.0));
+        cast(&number, if tensor.ndims() == 0 { dtype } else { dtype.for_sums() })
+    };
+    Ok(match sides {
+        [(a, true), (b, true)]
+            if (is_unknown(&a) || is_unknown(&b)) && (op == Binary::Div || is_float(&a) || is_float(&b)) =>
+        {
+            [cast(&a, DType::F64)?, cast(&b, DType::F64)?]
+        }
+        [(a, true), (b, false)] => [beside(a, &b)?, b],
+        [(a, false), (b, true)] => {
+            let b = beside(b, &a)?;
+            [a, b]
+        }
+        [(a, _), (b, _)] => [a, b],
+    })
 }
 
 /// Two numbers give a number, which keeps its precision and has no say in a tensor's dtype.

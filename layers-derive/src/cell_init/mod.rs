@@ -68,7 +68,7 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
         (Some(local), _) => {
             let call = if name == "new" { String::new() } else { format!("::{name}") };
             let start = start(&local, quote!(#private::record), quote!(#call));
-            seal_result(&mut function, &core);
+            seal_result(&mut function, &core, &local);
             function.block.stmts.splice(..0, start.stmts);
         }
         (None, syn::ReturnType::Type(_, output)) if is_chained => {
@@ -124,13 +124,14 @@ fn recording(
 }
 
 /// Shows the library the finished cell. Through a closure, so that this sees what a `return` or a `?` gives too.
-fn seal_result(function: &mut ImplItemFn, core: &Path) {
+fn seal_result(function: &mut ImplItemFn, core: &Path, local: &Ident) {
     let syn::ReturnType::Type(_, output) = &function.sig.output else { return };
     if function.sig.asyncness.is_none() && is_nameable(output.to_token_stream()) {
         let body = &function.block;
         function.block = syn::parse_quote!({
+            let __recorded = ::core::clone::Clone::clone(&#local);
             let mut __cell = #core::__private::construct(|| -> #output #body);
-            #core::__private::Probe::of(&__cell).seal(&mut __cell);
+            #core::__private::Probe::of(&__cell).seal(&mut __cell, &__recorded);
             __cell
         });
     }

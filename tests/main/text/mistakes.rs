@@ -10,7 +10,8 @@ use crate::common::{assert_fails, seeded};
 
 #[test]
 fn a_mistake_gives_its_place_and_the_mend() {
-    let cases: [(&str, &[&str]); 20] = [
+    let cases: [(&str, &[&str]); 21] = [
+        ("Linear(1,024)", &["column 10", "thousands"]),
         ("", &["line 1, column 1", "the text ends"]),
         ("Sequential(\r\n  é=ReLU())", &["line 2, column 5", "no cell `ReLU`", "did you mean `Relu`"]),
         ("Conv2d(1, 2, 3, strides=2)", &["column 17", "did you mean `stride`"]),

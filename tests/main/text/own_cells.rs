@@ -304,3 +304,21 @@ fn a_cell_without_a_constructor_is_filled_by_its_fields() {
     assert_eq!(Whole::from_init_args("Whole(parts=[])").unwrap().depth, 3);
     assert_fails(Part::from_init_args("Part::Plane(Linear(1, 1))"), &["did you mean `Plain`"]);
 }
+
+#[test]
+fn a_branch_that_gives_another_call_keeps_its_setters() {
+    #[derive(Cell)]
+    struct Delegating(usize, bool, InitArgs);
+    impl Delegating {
+        #[cell_init]
+        fn new(width: usize) -> Self {
+            if width == 0 { Self::new(64).smooth() } else { Self(width, false, init_args) }
+        }
+
+        #[cell_init]
+        fn smooth(self) -> Self {
+            Self(self.0, true, self.2)
+        }
+    }
+    assert_eq!(assert_reads_back(&Delegating::new(0)), "Delegating(width=64).smooth()");
+}
