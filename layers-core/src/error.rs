@@ -165,8 +165,8 @@ impl Error {
         self
     }
 
-    pub(crate) fn ending_stream(mut self) -> Self {
-        self.0.ends_stream = true;
+    pub(crate) fn ending_stream(mut self, ends_stream: bool) -> Self {
+        self.0.ends_stream = ends_stream;
         self
     }
 

@@ -148,7 +148,7 @@ fn arithmetic_on_a_size_is_the_same_in_a_plan() -> Result<()> {
         let n = x.dim(0)?;
         formula!(x * (n / (n - 1) - 1) + x.sum(..) / (n * 1e5))
     });
-    for (dtype, n) in [(DType::F64, 7), (DType::F32, 100_000), (DType::BF16, 4)] {
+    for (dtype, n) in [(DType::F64, 7), (DType::F32, 100_000), (DType::BF16, 4), (DType::F16, 9)] {
         let x = Tensor::ones([n])?.to_dtype(dtype)?;
         let plan = model.compile(&Tensor::symbolic(shape!["n"]).to_dtype(dtype)?)?;
         let (found, expected) = (plan.call(&x)?, model.call(&x)?);

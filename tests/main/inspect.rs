@@ -343,3 +343,33 @@ fn many_inputs_each_get_their_gradient() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_gradient_check_sees_a_small_output_and_passes_over_masked_elements() -> Result<()> {
+    #[derive(Cell)]
+    struct WithSideLoss(Linear);
+    impl Forward<Tensor, (Tensor, Tensor)> for WithSideLoss {
+        fn forward(&self, x: &Tensor) -> Result<(Tensor, Tensor)> {
+            let y = x.apply(&self.0)?;
+            Ok(((&y * 640)?, ((y.detach() * &y)?.mean(..)? * 0.01)?))
+        }
+    }
+    seed(0);
+    let x = Tensor::randn([8, 4, 4])?;
+    assert_fails(WithSideLoss(Linear::new(4, 4)).check_gradients(&x), &["`0.bias`", "float output 1"]);
+    for fill in [-1e9, f64::NEG_INFINITY] {
+        Lambda::new(move |x| x.masked_fill(&Tensor::ones([4, 4])?.triu(1)?.gt(0)?, fill))
+            .check_gradients(&x)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn looking_for_nan_uses_up_no_masks() -> Result<()> {
+    let ([mut model, mut untouched], x) = ([0.5; 2].map(Dropout::new), Tensor::ones([64])?);
+    model.reseed(0);
+    untouched.reseed(0);
+    model.find_nan(&x)?;
+    assert_eq!(model.call(&x)?.to_vec::<f32>()?, untouched.call(&x)?.to_vec::<f32>()?);
+    Ok(())
+}

@@ -1,7 +1,7 @@
 //! LoRA adapters in the files of PEFT.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytes;
@@ -194,18 +194,23 @@ fn publish(folder: &Path, config: &str, tensors: [(&str, &IndexMap<String, Tenso
     let files = tensors.iter().map(|(name, it)| staged(name, &tensors_to_bytes(it)?));
     let files: Vec<_> = files.chain([staged(CONFIG, config.as_bytes())]).collect::<Result<_>>()?;
     if std::fs::read(folder.join(CONFIG)).is_ok_and(|old| old != config.as_bytes()) {
-        std::fs::remove_file(folder.join(CONFIG)).map_err(io)?;
+        folder.join(CONFIG).canonicalize().and_then(std::fs::remove_file).map_err(io)?;
     }
     files.into_iter().try_for_each(NewFile::commit)
 }
 
 pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
     ensure!(!folder.is_file(), Checkpoint, "{} is a file; give the adapter's folder", folder.display());
-    let read_config =
-        || Ok::<_, Error>(std::io::read_to_string(DecodeReaderBytes::new(open_file(&folder.join(CONFIG))?))?);
+    let read_config = || {
+        let (path, mut bytes) = (folder.join(CONFIG), Vec::new());
+        DecodeReaderBytes::new(open_file(&path)?)
+            .read_to_end(&mut bytes)
+            .map_err(|it| Error::io("read", &path, it))?;
+        Ok::<_, Error>(bytes)
+    };
     let text = read_config()?;
     let config =
-        serde_json::from_str(&text).map_err(|why| err!(Checkpoint, "its {CONFIG} is no adapter's: {why}"));
+        serde_json::from_slice(&text).map_err(|why| err!(Checkpoint, "its {CONFIG} is no adapter's: {why}"));
     let older =
         Some(folder.join("adapter_model.bin")).filter(|it| it.exists() && !folder.join(WEIGHTS).exists());
     let path = |key: &str| {

@@ -352,7 +352,8 @@ pub trait Dataset: Send {
         combine::repeat(self, Some(count))
     }
 
-    /// Repeats without end, unless there are no items.
+    /// Repeats without end, unless there are no items. The epochs of its passes count on from an arbitrary `u64`, and wrap around.
+    /// Each must have one size.
     fn cycle(self) -> Pipeline<Self::Item>
     where
         Self: Sized + 'static,

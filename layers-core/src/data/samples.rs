@@ -52,7 +52,7 @@ impl<T: Send + 'static> Samples<T> {
                     samples = next.is_some().then_some(running);
                     next?
                 }
-                Err(panic) => Err(panic.context("the stream cannot go on").ending_stream()),
+                Err(panic) => Err(panic.context("the stream cannot go on").ending_stream(true)),
             };
             Some(Task::done(origin, result.map_err(|error| error.context(origin))))
         });

@@ -76,7 +76,7 @@ impl Origin {
 
     /// Runs a user's code for this item, and names the item if it fails or panics.
     pub(super) fn guard<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        catch_panic(work).map_err(|error| error.context(self))
+        catch_panic(work).map_err(|error| error.context(self).ending_stream(false))
     }
 }
 

@@ -56,11 +56,19 @@ fn misfits<In: Tensors, Out: Tensors>(
         seed(noise);
         subject.duplicate()
     };
-    let (_, gradients) =
-        fresh().value_and_grad_allow_unused(|subject| projected(subject, input, noise)?.sum(..))?;
-    // Differences are only as exact as the size of what is summed allows.
-    let size = projected(&fresh(), input, noise)?.abs()?.sum(..)?.item::<f64>()?;
-    let floor = (1e-6 * size).min(1e-5);
+    // Each output is checked by itself, or a large one would hide a small one's fault. Each element has a random weight,
+    // since a plain sum would be constant after a softmax or a norm.
+    let (at_start, draws) = (outputs(&fresh(), input)?, RandomStream::at((noise, 1)));
+    let shares = at_start.iter().map(|it| draws.randn(it.shape())?.like(it)).collect::<Result<Vec<_>>>()?;
+    let projected = |index: usize, output: &Tensor| (output * &shares[index])?.sum(..);
+    let (mut gradients, mut sizes) = (Vec::new(), Vec::new());
+    for (index, output) in at_start.iter().enumerate() {
+        let loss = |subject: &Subject<In, Out>| projected(index, &outputs(subject, input)?[index]);
+        gradients.push(fresh().value_and_grad_allow_unused(loss)?.1);
+        sizes.push((output * &shares[index])?.abs()?.sum(..)?.item::<f64>()?);
+    }
+    // Differences are only as exact as the size of what is summed allows. An output may be small by cancelling, too.
+    let floor = |index: usize| (1e-6 * sizes[index]).max(1e-9 * sizes.iter().sum::<f64>()).min(1e-5);
 
     let (mut misfits, mut checked) = (Vec::new(), 0);
     for (position, weight) in weights(subject).iter().enumerate() {
@@ -73,28 +81,44 @@ fn misfits<In: Tensors, Out: Tensors>(
         let moved = |direction: &Tensor, step: f64| {
             let subject = fresh();
             weights(&subject)[position].slot.set(&(&values + (direction * step)?)?)?;
-            projected(&subject, input, noise)?.sum(..)?.item::<f64>()
+            outputs(&subject, input)
         };
         let tried = count.min(MOST_ELEMENTS);
-        for element in (0..tried).map(|i| Some(i * (count - 1) / (tried - 1).max(1))).chain([None]) {
+        'elements: for element in (0..tried).map(|i| Some(i * (count - 1) / (tried - 1).max(1))).chain([None])
+        {
             let direction = match element {
                 Some(element) => Tensor::arange(count)?.eq(element)?.reshape(values.shape())?,
                 None => (RandomStream::at((noise, 0)).randn(values.shape())? / (count as f64).sqrt())?,
             };
             let direction = direction.to_dtype(DType::F64)?;
-            let expected = (moved(&direction, STEP)? - moved(&direction, -STEP)?) / (2.0 * STEP);
-            let found = gradients
-                .get(&weight.path)
-                .map_or(Ok(0.0), |gradient| (gradient * &direction)?.sum(..)?.item::<f64>())?;
-            let agrees = (found - expected).abs() <= floor + 1e-3 * expected.abs();
-            if !agrees {
-                let place = element
-                    .map_or_else(|| "along a random direction".to_owned(), |it| format!("at element {it}"));
-                misfits.push(format!(
-                    "{}, {place}: {found:.6e} by the backward pass, {expected:.6e} by differences",
+            let ends = moved(&direction, STEP)?.into_iter().zip(moved(&direction, -STEP)?);
+            for (index, ((ahead, behind), gradients)) in ends.zip(&gradients).enumerate() {
+                ensure!(
+                    [&ahead, &behind].iter().all(|it| it.shape() == shares[index].shape()),
+                    Gradient,
+                    "the shape of an output changes with {}; give another input",
                     name(&weight.path)
-                ));
-                break;
+                );
+                // A masked element may be infinite at both ends.
+                let change = (&ahead - &behind)?.masked_fill(&ahead.eq(&behind)?, 0)?;
+                let expected = projected(index, &change)?.item::<f64>()? / (2.0 * STEP);
+                let found = gradients
+                    .get(&weight.path)
+                    .map_or(Ok(0.0), |gradient| (gradient * &direction)?.sum(..)?.item::<f64>())?;
+                let agrees = (found - expected).abs() <= floor(index) + 1e-3 * expected.abs();
+                if !agrees {
+                    let place = element.map_or_else(
+                        || "along a random direction".to_owned(),
+                        |it| format!("at element {it}"),
+                    );
+                    let output =
+                        if shares.len() > 1 { format!(", for float output {index}") } else { String::new() };
+                    misfits.push(format!(
+                        "{}, {place}{output}: {found:.6e} by the backward pass, {expected:.6e} by differences",
+                        name(&weight.path)
+                    ));
+                    break 'elements;
+                }
             }
         }
     }
@@ -114,12 +138,8 @@ fn name(path: &str) -> String {
     }
 }
 
-/// The outputs' elements, each with a random weight. A plain sum would be constant after a softmax or a norm.
-fn projected<In: Tensors, Out: Tensors>(
-    (cell, inputs): &Subject<In, Out>,
-    input: &In,
-    noise: u64,
-) -> Result<Tensor> {
+/// Those that are floats.
+fn outputs<In: Tensors, Out: Tensors>((cell, inputs): &Subject<In, Out>, input: &In) -> Result<Vec<Tensor>> {
     let mut floats = inputs.iter().map(Param::tensor).collect::<Result<Vec<_>>>()?.into_iter();
     let input = input.map_tensors(&mut |given| {
         given.dtype().is_float().then(|| floats.next()).flatten().unwrap_or_else(|| given.clone())
@@ -127,10 +147,5 @@ fn projected<In: Tensors, Out: Tensors>(
     let mut outputs = tensor::list(&cell.call(&input)?);
     outputs.retain(|output| output.dtype().is_float());
     ensure!(!outputs.is_empty(), Gradient, "there is no gradient to check: no output is a float");
-    let weights = RandomStream::at((noise, 1));
-    let weighted = |output: &Tensor| {
-        (output * weights.randn(output.shape())?.to_device(output.device())?)?
-            .reshape([output.shape().numel()])
-    };
-    Tensor::cat(&outputs.iter().map(weighted).collect::<Result<Vec<_>>>()?, 0)
+    Ok(outputs)
 }

@@ -32,7 +32,7 @@ use crate::tensor::Tensor;
 ///
 /// # Limits
 ///
-/// Hooks apply on the thread of `run`. One that never fires is an error: its cell was skipped, or was run by `forward` in
+/// Hooks apply on the thread of `run`. One that fires for none of its cells is an error: each was skipped, or was run by `forward` in
 /// place of `call` or `apply`.
 ///
 /// A call finds a cell's path by its address. Your own cells of no size, such as `struct Swish;`, can share one, so a

@@ -60,7 +60,7 @@ pub trait Inspect<In: Tensors, Out: Tensors>: Forward<In, Out> {
 
     /// Calls the model, and gives the path of the first cell that makes a NaN out of values with none.
     ///
-    /// The model's buffers are left as they were. A NaN in `input` is an error.
+    /// The model's buffers and random streams are left as they were, so the next call draws the same masks. A NaN in `input` is an error.
     #[doc(alias = "detect_anomaly")]
     fn find_nan(&self, input: &In) -> Result<Option<String>> {
         nan::find(self, input)
@@ -69,7 +69,7 @@ pub trait Inspect<In: Tensors, Out: Tensors>: Forward<In, Out> {
     /// Compares the gradients of the parameters and the float inputs with finite differences, and fails
     /// with the path of each that differs.
     ///
-    /// It works on a copy in `f64`, and tries up to 24 elements and one random direction of each tensor,
+    /// It works on a copy in `f64`, and tries up to 24 elements and one random direction of each tensor, for each output,
     /// to within `1e-3` of the value plus `1e-5`, or less where the outputs are small. Give random input: at a kink, such as ReLU's at 0, no
     /// gradient is right.
     #[doc(alias = "gradcheck")]

@@ -200,6 +200,17 @@ impl Restore {
         Self(Snapshot::of(root))
     }
 
+    /// Has the frozen parts that a run now has in training come back as the end of a run would leave them, so that a
+    /// resumed one does not take them for resting.
+    pub(crate) fn note_run(&mut self, root: &dyn Field) {
+        let frozen: HashSet<_> = frozen_modes(root).iter().map(|it| it.0.id()).collect();
+        for (mode, state) in &mut self.0.0 {
+            if !state.is_training() && mode.state().is_training() && frozen.contains(&mode.id()) {
+                *state = State::Paused;
+            }
+        }
+    }
+
     pub(crate) fn cancel(mut self) {
         self.0.0.clear();
     }

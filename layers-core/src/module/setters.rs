@@ -36,6 +36,11 @@ fn finish(
     let Some(InitArgs { entries: Some(entries), .. }) = init_args(cell) else { return };
     let calls = entries.iter().position(|it| it.name.starts_with(SETTER)).unwrap_or(entries.len());
     if !entries[..calls].iter().map(Arc::as_ptr).eq(recorded.entries.iter().flatten().map(Arc::as_ptr)) {
+        // Those setters may have been given what this constructor is to keep secret.
+        if calls < entries.len() && recorded.entries.iter().flatten().any(|it| it.is_withheld()) {
+            entries.truncate(calls);
+            entries.push(edited());
+        }
         return;
     }
     // A constructor's own calls of setters happen anyway when its text is read.
@@ -58,11 +63,13 @@ pub fn after_setter(cell: &dyn Field, call: &str, arguments: Vec<(&str, Text, Fl
     let before = children(cell.field_view())
         .into_iter()
         .find_map(|(_, part)| (part as &dyn Any).downcast_ref::<InitArgs>());
-    let edit = before
-        .filter(|it| it.is_outdated(cell))
-        .map(|_| Argument::new(EDITED.into(), Text::of_value(String::new()), None));
+    let edit = before.filter(|it| it.is_outdated(cell)).map(|_| edited());
     let both = before.and_then(|it| it.entries.clone()).zip(call.entries);
     InitArgs::of(both.map(|(before, call)| before.into_iter().chain(edit).chain(call).collect()))
+}
+
+fn edited() -> Arc<Argument> {
+    Argument::new(EDITED.into(), Text::of_value(String::new()), None)
 }
 
 /// What a recorded setter may return.

@@ -16,6 +16,7 @@ use super::{Buffer, DerivedBuffer, Param, Slot, Statistic};
 use crate::device::{DType, Device};
 use crate::error::{Result, bail, ensure};
 use crate::tensor::Tensor;
+use crate::tensor::{draw_seed, with_temporary_stream};
 
 #[inline(never)]
 pub(super) fn named_parameters(root: &dyn Field) -> IndexMap<String, &Param> {
@@ -105,10 +106,13 @@ fn statistics(root: &dyn Field) -> Vec<u64> {
 
 #[inline(never)]
 pub(super) fn reseed(root: &dyn Field, seed: u64) {
-    walk(root, &mut |_, _, view| {
-        if let View::Stream(stream) = view {
-            stream.jump(seed);
-        }
+    // Each gets a seed of its own, whatever it was constructed with.
+    with_temporary_stream(seed, || {
+        walk(root, &mut |_, _, view| {
+            if let View::Stream(stream) = view {
+                stream.go_to((draw_seed(), 0));
+            }
+        });
     });
 }
 

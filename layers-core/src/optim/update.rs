@@ -161,8 +161,8 @@ impl ParamStep {
         self.rule.lr
     }
 
-    /// Its weight decay, after its group, for a rule that applies it in its own way. Unless it is taken, the optimizer applies
-    /// it, as [`AdamW`](super::AdamW) does. Taking it again gives the same.
+    /// Its weight decay, after its group, for a rule that applies it in its own way. Unless it is taken, the optimizer subtracts
+    /// [`AdamW`](super::AdamW)'s term from the rule's result, so a rule that clamps or normalises must take it. Taking it again gives the same.
     pub fn take_weight_decay(&mut self) -> f64 {
         self.is_decay_taken = true;
         self.rule.weight_decay

@@ -63,8 +63,11 @@ impl Batching {
                 // Its rows are all that the batch has, so a mean over them is the batch's.
                 (Self::Listed(_), Some((_, 1))) => Origin::Samples(PerSample::new(1)),
                 (Self::Listed(_), Some((index, length))) => Origin::OfOne(OfOne::new(length, index)),
-                (Self::Stacked(size), None) => {
-                    return tensor.as_samples().with_samples(|it| it.is_stacked = it.length <= size);
+                (Self::Stacked(size) | Self::Mapped(size), None) => {
+                    return tensor.as_samples().with_samples(|it| {
+                        it.is_stacked = it.length <= size && matches!(self, Self::Stacked(_));
+                        it.packs = Some(size).filter(|size| it.length > *size);
+                    });
                 }
                 _ => return tensor.as_samples(),
             };

@@ -14,7 +14,7 @@ use crate::shape::Shape;
 ///
 /// Anything made of existing operations needs none of this. It is for code that works on the raw numbers,
 /// or whose gradient should differ from the true one. One value serves one call, so `forward` can leave
-/// work for `backward` in a `OnceLock` field.
+/// work for `backward` in a `OnceLock` field. A plan runs `forward` again on the same value, so that must not read the field.
 ///
 /// ```
 /// # use layers_core::prelude::*;

@@ -1,7 +1,9 @@
 //! Derivatives of a function of tensors, to any order.
 
+use std::collections::BinaryHeap;
+
 use super::tape::{Record, Recording};
-use super::{Tensor, Tensors, check_memory, describe, list, refill};
+use super::{Outline, Tensor, Tensors, check_memory, describe, list, refill};
 use crate::error::{Result, ensure};
 use crate::shape::Shape;
 
@@ -45,7 +47,7 @@ pub fn vjp<In: Tensors, Out: Tensors>(
 ) -> Result<(Out, In)> {
     let is_deep = list(cotangent).iter().any(Tensor::has_gradient);
     let (output, mut pullback) = Pullback::of("vjp", at, is_deep, function)?;
-    let seeds = paired("vjp", ("result", list(&output)), ("cotangent", list(cotangent)))?;
+    let seeds = paired("vjp", ("result", &output), ("cotangent", cotangent))?;
     Ok((output, refill(at, &pullback.pull(seeds, false)?)))
 }
 
@@ -66,7 +68,7 @@ pub fn jvp<In: Tensors, Out: Tensors>(
     tangent: &In,
     function: impl FnOnce(&In) -> Result<Out>,
 ) -> Result<(Out, Out)> {
-    let tangents = paired("jvp", ("input", list(at)), ("tangent", list(tangent)))?;
+    let tangents = paired("jvp", ("input", at), ("tangent", tangent))?;
     let (output, mut inner) = Pullback::of("jvp", at, true, function)?;
     // A pullback is linear in its cotangent, so its own pullback is the Jacobian, wherever it is taken.
     let outputs = list(&output);
@@ -185,11 +187,17 @@ impl Pullback {
 }
 
 /// Each tensor of a function with the one that the user gave for it, which is converted to its dtype.
-fn paired(
+fn paired<T: Tensors>(
     name: &'static str,
-    (role, own): (&str, Vec<Tensor>),
-    (given_role, given): (&str, Vec<Tensor>),
+    (role, own): (&str, &T),
+    (given_role, given): (&str, &T),
 ) -> Result<Vec<(Tensor, Tensor)>> {
+    // Plain values may differ, but the same parts in another order would be paired wrongly.
+    let [form, other] = [own, given].map(|it| Outline::of(it).text);
+    let sorted = |text: &str| BinaryHeap::from_iter(text.bytes()).into_sorted_vec();
+    ensure!(form == other || sorted(&form) != sorted(&other), Shape, name =>
+        "expects a {given_role} in the order of the {role}, {form}, but got {other}");
+    let (own, given) = (list(own), list(given));
     let fits = own.len() == given.len() && own.iter().zip(&given).all(|(a, b)| a.shape() == b.shape());
     ensure!(fits, Shape, name =>
         "expects a {given_role} with the shapes of the {role}, {}, but got {}", describe(&own), describe(&given));

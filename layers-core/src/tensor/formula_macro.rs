@@ -78,8 +78,8 @@ macro_rules! arithmetic {
     ($($method:ident $name:literal $op:ident $whole:expr, $symbol:tt;)*) => {$(
         #[located]
         pub fn $method<R: Kind>(self, right: Result<Term<R>>) -> Result<Term<K::With<R>>> {
-            let [left, right] = as_if_known(Binary::$op, [(self.0, K::IS_NUMBER), (right?.0, R::IS_NUMBER)])?;
-            term(combine($name, Binary::$op, $whole, |a, b| a $symbol b, left, right))
+            let sides = [(self.0, K::IS_NUMBER), (right?.0, R::IS_NUMBER)];
+            term(as_if_known(Binary::$op, sides, &|left, right| combine($name, Binary::$op, $whole, |a, b| a $symbol b, left, right)))
         }
     )*};
 }
@@ -113,30 +113,32 @@ fn term<K>(value: Result<Value>) -> Result<Term<K>> {
 
 /// A number that is computed from an unknown size is a tensor. This gives it the precision of a known one, and no say in a
 /// real tensor's dtype. Each side comes with whether it is a number.
-fn as_if_known(op: Binary, sides: [(Value, bool); 2]) -> Result<[Value; 2]> {
+fn as_if_known(
+    op: Binary,
+    sides: [(Value, bool); 2],
+    combine: &dyn Fn(Value, Value) -> Result<Value>,
+) -> Result<Value> {
+    let [(a, is_a_number), (b, is_b_number)] = sides;
     let is_unknown = |it: &Value| matches!(it, Value::Tensor(_) | Value::Size(_));
     let is_float = |it: &Value| it.promote(it).is_float();
     let cast = |it: &Value, dtype| it.to_tensor(dtype).map(Value::Tensor);
-    let beside = |number: Value, other: &Value| {
-        let (Value::Tensor(_), true, Value::Tensor(tensor)) = (&number, is_float(&number), other) else {
-            return Ok(number);
-        };
-        let dtype = other.promote(&Value::Float(0.0));
-        cast(&number, if tensor.ndims() == 0 { dtype } else { dtype.for_sums() })
-    };
-    Ok(match sides {
-        [(a, true), (b, true)]
+    let beside = |tensor: &Value| tensor.promote(&Value::Float(0.0));
+    match (is_a_number, is_b_number) {
+        (true, true)
             if (is_unknown(&a) || is_unknown(&b)) && (op == Binary::Div || is_float(&a) || is_float(&b)) =>
         {
-            [cast(&a, DType::F64)?, cast(&b, DType::F64)?]
+            combine(cast(&a, DType::F64)?, cast(&b, DType::F64)?)
         }
-        [(a, true), (b, false)] => [beside(a, &b)?, b],
-        [(a, false), (b, true)] => {
-            let b = beside(b, &a)?;
-            [a, b]
+        (true, false) if is_unknown(&a) && is_float(&a) => {
+            let dtype = beside(&b);
+            cast(&combine(cast(&a, dtype.for_sums())?, b)?, dtype)
         }
-        [(a, _), (b, _)] => [a, b],
-    })
+        (false, true) if is_unknown(&b) && is_float(&b) => {
+            let dtype = beside(&a);
+            cast(&combine(a, cast(&b, dtype.for_sums())?)?, dtype)
+        }
+        _ => combine(a, b),
+    }
 }
 
 /// Two numbers give a number, which keeps its precision and has no say in a tensor's dtype.

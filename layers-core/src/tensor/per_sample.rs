@@ -27,6 +27,8 @@ pub(super) struct PerSample {
     pub(super) is_stacked: bool,
     /// Whether they are only taken for samples, since the user's numbers had as many rows.
     pub(super) is_by_hand: bool,
+    /// The size of a full batch, if these rows are more, as the nodes of its graphs are.
+    pub(super) packs: Option<usize>,
 }
 
 impl PerSample {
@@ -41,6 +43,7 @@ impl PerSample {
             is_selection: false,
             is_stacked: false,
             is_by_hand: false,
+            packs: None,
         }
     }
 

@@ -225,7 +225,7 @@ impl Definition for Random {
 /// is saved with the model, so a resumed run draws what an unbroken one would.
 #[derive(Debug)]
 #[doc(alias = "Generator")]
-pub struct RandomStream(Arc<(u64, AtomicU64)>);
+pub struct RandomStream(Arc<(AtomicU64, AtomicU64)>);
 
 #[located]
 impl RandomStream {
@@ -242,22 +242,22 @@ impl RandomStream {
     }
 
     fn advance(&self) -> (u64, u64) {
-        replayed(|| (self.0.0, self.0.1.fetch_add(1, Ordering::Relaxed)))
+        replayed(|| (self.0.0.load(Ordering::Relaxed), self.0.1.fetch_add(1, Ordering::Relaxed)))
     }
 
     /// The stream of a seed after a number of draws.
     pub(crate) fn at((seed, draws): (u64, u64)) -> Self {
-        Self(Arc::new((seed, draws.into())))
+        Self(Arc::new((seed.into(), draws.into())))
     }
 
-    /// Goes to a place that follows from `seed`, far from that of any other.
-    pub(crate) fn jump(&self, seed: u64) {
-        // It is saved, and 52 bits are whole in every format.
-        self.0.1.store(ChaCha8Rng::seed_from_u64(seed).next_u64() >> 12, Ordering::Relaxed);
+    /// Takes this and the streams that share it to another [`position`](Self::position).
+    pub(crate) fn go_to(&self, (seed, draws): (u64, u64)) {
+        self.0.0.store(seed, Ordering::Relaxed);
+        self.0.1.store(draws, Ordering::Relaxed);
     }
 
     pub(crate) fn position(&self) -> (u64, u64) {
-        (self.0.0, self.0.1.load(Ordering::Relaxed))
+        (self.0.0.load(Ordering::Relaxed), self.0.1.load(Ordering::Relaxed))
     }
 
     /// Another handle to this stream.

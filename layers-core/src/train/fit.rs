@@ -4,6 +4,7 @@
 //! steps, where no gradient is pending.
 
 use std::collections::HashSet;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
@@ -41,8 +42,10 @@ pub(super) struct Fit<'a, M, B> {
 
 impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
     /// Leaves a model whose run has failed with its best weights, which may be nowhere else.
-    pub(super) fn run(mut self) -> Result<History> {
-        if let Err(error) = self.train() {
+    pub(super) fn run(mut self, mut modes: modes::Restore) -> Result<History> {
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.train()));
+        modes.note_run(self.trainer.model);
+        if let Err(error) = outcome.unwrap_or_else(|panic| resume_unwind(panic)) {
             let has_best = self.trainer.options.patience.is_some() && self.ledger.history.best.is_some();
             if has_best && !self.trainer.is_distributed() {
                 // The run's own error says more than this one would.
@@ -50,7 +53,7 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
             }
             return Err(error);
         }
-        self.finish()
+        self.finish().inspect(|_| modes.cancel())
     }
 
     fn train(&mut self) -> Result<()> {

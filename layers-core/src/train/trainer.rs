@@ -268,7 +268,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
         let world = self.world;
         let run = || {
             let modes = modes::Restore::of(self.model);
-            Fit::start(self)?.run().inspect(|_| modes.cancel())
+            Fit::start(self)?.run(modes)
         };
         #[cfg(feature = "mpi")]
         if let Some(world) = world {

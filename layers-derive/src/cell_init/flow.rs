@@ -33,8 +33,10 @@ enum Target {
 pub(crate) struct Flows {
     moves: Vec<(Read, Target)>,
     locals: BTreeSet<String>,
-    /// For a local that was made from others, the fields of the cell that it may borrow.
-    lenders: BTreeMap<String, BTreeSet<String>>,
+    /// The locals that are the cell itself.
+    cells: BTreeSet<String>,
+    /// For a local that may be a borrow, what changes with it.
+    lenders: BTreeMap<String, BTreeSet<Target>>,
     /// What the enclosing loops and branches depend on.
     conditions: Vec<Read>,
     /// Whether the target of the expression being visited is known already.
@@ -43,7 +45,8 @@ pub(crate) struct Flows {
 
 impl Flows {
     pub(crate) fn of(body: &Block) -> Self {
-        let mut flows = Self { locals: ["self".into()].into(), ..Self::default() };
+        let mut flows =
+            Self { locals: ["self".into()].into(), cells: ["self".into()].into(), ..Self::default() };
         flows.visit_block(body);
         flows
     }
@@ -85,20 +88,36 @@ impl Flows {
 
     fn bind(&mut self, pattern: &syn::Pat, value: &[Read]) {
         for name in bound_names(pattern) {
-            self.lend(name.unraw().to_string(), value);
             self.locals.insert(name.unraw().to_string());
             self.add(value, &Target::Local(name.unraw().to_string()));
         }
     }
 
-    fn lend(&mut self, local: String, value: &[Read]) {
-        let mut fields = BTreeSet::new();
-        for (source, field) in value.iter().filter(|(name, _)| self.locals.contains(name)) {
-            // `let Self { client, .. } = &mut self` names the local after its field.
-            fields.extend(field.clone().or_else(|| (source == "self").then(|| local.clone())));
-            fields.extend(self.lenders.get(source).into_iter().flatten().cloned());
+    /// Notes what the `names` that get `value` may be a borrow of.
+    fn lend(&mut self, names: &[syn::Ident], value: &Expr) {
+        let (names, sources) = (names.iter().map(|it| it.unraw().to_string()), reads(value));
+        let is_cell = |name: &String| self.cells.contains(name);
+        let is_moved_cell = matches!(value, Expr::Path(_)) && sources.iter().any(|it| is_cell(&it.0));
+        if is_moved_cell || sources.iter().any(|it| it.0 == "init_args") {
+            return self.cells.extend(names);
         }
-        self.lenders.entry(local).or_default().extend(fields);
+        if !matches!(
+            value,
+            Expr::Reference(_) | Expr::MethodCall(_) | Expr::Try(_) | Expr::Path(_) | Expr::Call(_)
+        ) {
+            return;
+        }
+        let mut lenders = BTreeSet::new();
+        // Of a call's arguments, only the first can lend in the usual `lock(&client)` or `client.entry(key)`.
+        if let Some((source, field)) = sources.iter().find(|it| self.locals.contains(&it.0)) {
+            lenders.extend(match field {
+                Some(field) if is_cell(source) => Some(Target::Field(field.clone())),
+                None if is_cell(source) => Some(Target::Unknown),
+                _ => (!matches!(value, Expr::Call(_))).then(|| Target::Local(source.clone())),
+            });
+            lenders.extend(self.lenders.get(source).into_iter().flatten().cloned());
+        }
+        names.for_each(|name| self.lenders.entry(name).or_default().extend(lenders.clone()));
     }
 
     /// Notes that `place`, such as `layers` or `cell.token`, may keep `value`. False if it is no local.
@@ -107,7 +126,7 @@ impl Flows {
         let Some((local, field)) = first.filter(|(name, _)| self.locals.contains(name)) else { return false };
         value.extend(self.conditions.iter().cloned());
         let lenders = self.lenders.get(&local).filter(|_| field.is_some()).cloned();
-        lenders.into_iter().flatten().for_each(|field| self.add(&value, &Target::Field(field)));
+        lenders.iter().flatten().for_each(|lender| self.add(&value, lender));
         // The local may be the finished cell.
         field.into_iter().for_each(|field| self.add(&value, &Target::Field(field)));
         self.add(&value, &Target::Local(local));
@@ -145,6 +164,7 @@ impl Visit<'_> for Flows {
     fn visit_local(&mut self, local: &syn::Local) {
         let Some(init) = &local.init else { return self.bind(&local.pat, &[]) };
         let value = reads(&init.expr);
+        self.lend(&bound_names(&local.pat), &init.expr);
         let is_cell = value.iter().any(|(name, _)| name == "init_args");
         self.bind(&local.pat, if is_cell { &[] } else { &value });
         self.visit_as(!is_cell, |flows| flows.visit_local_init(init));
@@ -181,18 +201,25 @@ impl Visit<'_> for Flows {
             }
             Expr::While(repeat) => return self.depending_on(&repeat.cond, |it| it.visit_block(&repeat.body)),
             Expr::ForLoop(repeat) => {
+                self.lend(&bound_names(&repeat.pat), &repeat.expr);
                 self.bind(&repeat.pat, &reads(&repeat.expr));
                 return self.depending_on(&repeat.expr, |flows| flows.visit_block(&repeat.body));
             }
             Expr::Match(choice) => {
-                choice.arms.iter().for_each(|arm| self.bind(&arm.pat, &reads(&choice.expr)));
+                for arm in &choice.arms {
+                    self.lend(&bound_names(&arm.pat), &choice.expr);
+                    self.bind(&arm.pat, &reads(&choice.expr));
+                }
                 return self
                     .depending_on(&choice.expr, |it| choice.arms.iter().for_each(|arm| it.visit_arm(arm)));
             }
-            Expr::Let(test) => self.bind(&test.pat, &reads(&test.expr)),
+            Expr::Let(test) => {
+                self.lend(&bound_names(&test.pat), &test.expr);
+                self.bind(&test.pat, &reads(&test.expr));
+            }
             Expr::Assign(assign) => {
-                if let (Expr::Path(_), Expr::Reference(_)) = (&*assign.left, &*assign.right) {
-                    self.lend(assign.left.to_token_stream().to_string(), &reads(&assign.right));
+                if let Expr::Path(local) = &*assign.left {
+                    self.lend(local.path.get_ident().cloned().as_slice(), &assign.right);
                 }
                 is_followed = self.change(&assign.left, reads(&assign.right));
             }

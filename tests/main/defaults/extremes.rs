@@ -89,3 +89,9 @@ fn a_finite_fill_stays_finite_in_any_float() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_tangent_is_not_paired_with_another_key() {
+    let map = |keys: [&str; 2]| IndexMap::from(keys.map(|it| (it.to_owned(), Tensor::scalar(1_f32))));
+    assert_fails(jvp(&map(["a", "b"]), &map(["b", "a"]), |it| &it["a"] * 2), &["in the order of the input"]);
+}

@@ -159,3 +159,14 @@ fn swapped_predictions_and_targets_are_refused() -> Result<()> {
     assert_fails(swapped.fit(), &["swap its arguments"]);
     Ok(())
 }
+
+#[test]
+fn masks_for_several_classes_are_not_pooled_as_two() -> Result<()> {
+    let scores = Tensor::randn([1, 2, 4, 4])?;
+    let masks = scores.gt(0)?;
+    assert_fails(iou(&masks, &masks, "macro"), &["axis 1 has classes", "each column or channel"]);
+    assert_fails(auroc(&scores, &masks), &["[rows, classes]"]);
+    let one = masks.narrow(1, 0, 1)?;
+    assert_eq!(iou(&one, &one, "macro")?.value(), 1.0);
+    Ok(())
+}

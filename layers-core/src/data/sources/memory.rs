@@ -75,7 +75,7 @@ where
         let samples = std::iter::once_with(move || {
             let (samples, failure) = match start(epoch) {
                 Ok(samples) => (Some(samples.into_iter()), None),
-                Err(error) => (None, Some(Err(error.ending_stream()))),
+                Err(error) => (None, Some(Err(error.ending_stream(true)))),
             };
             samples.into_iter().flatten().chain(failure)
         });

@@ -6,7 +6,7 @@ use crate::context::{Key, Part};
 use crate::line::Line;
 use crate::tensor::batching::Listing;
 use crate::tensor::origin::Origin;
-use crate::tensor::{Tensor, Tensors};
+use crate::tensor::{Tensor, Tensors, list};
 
 /// `None` outside a loss closure.
 const READ: Part<Option<Read>> = Part::new(Key::Counts);
@@ -41,7 +41,10 @@ fn is_scoring() -> bool {
 
 /// Runs a loss closure on one marked `batch`.
 pub(crate) fn scoring<T>(batch: &impl Tensors, loss: impl FnOnce() -> T) -> T {
-    READ.during(Some(Read { listing: Listing::of(batch), ..Read::default() }), loss).0
+    // The rows of a packed batch do not show its number of samples. A 2 is more often half a sum of squares.
+    let packed = list(batch).first().and_then(|it| it.per_sample()?.packs).filter(|it| *it > 2);
+    let counts = Vec::from_iter(packed.map(|it| it as f64));
+    READ.during(Some(Read { counts, listing: Listing::of(batch), ..Read::default() }), loss).0
 }
 
 pub(in crate::tensor) fn listing() -> Option<Listing> {

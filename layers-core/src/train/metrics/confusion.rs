@@ -163,8 +163,9 @@ impl ClassScore {
         let average = one_of(name, "average", average, &averages)?;
         let is_table =
             !predictions.dtype().is_float() && predictions.ndims() == 2 && predictions.dim(1)? != 1;
-        ensure!(!is_table || average == Average::Binary, Value, name =>
-            "cannot tell whether each element of {} is a sample, or each column a class; `flatten` both tensors, or use \"binary\" on each column", predictions.shape());
+        let are_masks = predictions.dtype() == DType::Bool && labels::has_channels(predictions);
+        ensure!(!(is_table || are_masks) || average == Average::Binary, Value, name =>
+            "cannot tell whether each element of {} is a sample, or axis 1 has classes; `flatten` both tensors, or use \"binary\" on each column or channel", predictions.shape());
         let matrix = ConfusionMatrix::of(name, predictions, labels)?;
         ensure!(average != Average::Binary || matrix.classes <= 2, Value, name =>
             "is \"binary\" for the classes 0 and 1, but there are {}; use \"macro\"", matrix.classes);

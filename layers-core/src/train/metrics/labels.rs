@@ -41,6 +41,11 @@ pub(super) fn beside(
     within(name, &whole, classes)
 }
 
+/// Whether `x` may be images with a mask for each of several classes.
+pub(super) fn has_channels(x: &Tensor) -> bool {
+    x.ndims() >= 4 && !x.shape()[1].is(1)
+}
+
 fn within(name: &'static str, labels: &Tensor, classes: Dim) -> Result<(Tensor, Tensor)> {
     let labels = labels.presumed_samples();
     let counted = labels.ne(-100)?;

@@ -23,6 +23,8 @@ pub fn auroc(scores: &Tensor, labels: &Tensor) -> Result<Metric> {
     let x = scores.detach().to_device(Device::Cpu)?.to_dtype(DType::F64)?;
     ensure!(!x.isnan()?.any(..)?.item::<bool>()?, Value, NAME => "got a score that is NaN");
     let are_rivals = !advice::is_but_for_ones(&x.shape(), &labels.shape());
+    ensure!(are_rivals || !labels::has_channels(&x), Value, NAME =>
+        "cannot tell whether axis 1 of {} has classes; make both tensors [rows, classes], or `flatten` them", x.shape());
     let (labels, _) = match are_rivals {
         true => labels::for_logits(NAME, &x, labels)?,
         false => labels::beside(NAME, &x.shape(), labels, 2.into())?,
