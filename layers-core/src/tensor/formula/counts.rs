@@ -24,6 +24,8 @@ struct Read {
     /// A cell's `forward` reads the length in order to reshape, which says nothing of the loss.
     is_in_cell: bool,
     listing: Option<Listing>,
+    /// The size of a batch whose rows are packed, and so do not show that.
+    packed: Option<usize>,
 }
 
 fn edit<T>(change: impl FnOnce(&mut Read) -> T) -> Option<T> {
@@ -41,10 +43,10 @@ fn is_scoring() -> bool {
 
 /// Runs a loss closure on one marked `batch`.
 pub(crate) fn scoring<T>(batch: &impl Tensors, loss: impl FnOnce() -> T) -> T {
-    // The rows of a packed batch do not show its number of samples. A 2 is more often half a sum of squares.
-    let packed = list(batch).first().and_then(|it| it.per_sample()?.packs).filter(|it| *it > 2);
-    let counts = Vec::from_iter(packed.map(|it| it as f64));
-    READ.during(Some(Read { counts, listing: Listing::of(batch), ..Read::default() }), loss).0
+    let packed = list(batch).first().and_then(|it| it.per_sample()?.packs);
+    // A 1 or a 2 is more often a constant, unless the closure reads it.
+    let counts = Vec::from_iter(packed.filter(|it| *it > 2).map(|it| it as f64));
+    READ.during(Some(Read { counts, packed, listing: Listing::of(batch), ..Read::default() }), loss).0
 }
 
 pub(in crate::tensor) fn listing() -> Option<Listing> {
@@ -146,7 +148,11 @@ impl Tensor {
         if self.per_sample().filter(|it| !it.is_selection).and_then(|it| it.axis).is_some_and(is_read)
             && Line::is_called_directly()
         {
-            edit(|it| it.has_length |= !it.is_in_cell);
+            edit(|it| {
+                it.has_length |= !it.is_in_cell;
+                let size = it.packed.filter(|size| !it.is_in_cell && *size == self.0.origin.length());
+                size.into_iter().for_each(|size| remember(&mut it.counts, size as f64));
+            });
         }
     }
 
