@@ -86,7 +86,7 @@ fn an_expression_from_a_users_macro_stays_whole() -> layers_core::Result<()> {
                 #[cell_init]
                 fn new() -> Self {
                     let half = $n;
-                    Self { fallback: half, width: 2 * $n * $negative.abs() as usize, init_args }
+                    Self { fallback: half, width: 2 * $n * $negative.pow(2) as usize, init_args }
                 }
             }
             #[forward]

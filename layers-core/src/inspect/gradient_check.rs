@@ -68,7 +68,8 @@ fn misfits<In: Tensors, Out: Tensors>(
         sizes.push((output * &shares[index])?.abs()?.sum(..)?.item::<f64>()?);
     }
     // Differences are only as exact as the size of what is summed allows. An output may be small by cancelling, too.
-    let floor = |index: usize| (1e-6 * sizes[index]).max(1e-9 * sizes.iter().sum::<f64>()).min(1e-5);
+    let least = if sizes.len() > 1 { 1e-8 } else { 0.0 };
+    let floor = |index: usize| (1e-6 * sizes[index]).max(least).min(1e-5);
 
     let (mut misfits, mut checked) = (Vec::new(), 0);
     for (position, weight) in weights(subject).iter().enumerate() {
@@ -100,12 +101,15 @@ fn misfits<In: Tensors, Out: Tensors>(
                     name(&weight.path)
                 );
                 // A masked element may be infinite at both ends.
-                let change = (&ahead - &behind)?.masked_fill(&ahead.eq(&behind)?, 0)?;
+                let is_still = ahead.eq(&behind)?;
+                let change = (&ahead - &behind)?.masked_fill(&is_still, 0)?;
+                let moving = (ahead.masked_fill(&is_still, 0)? * &shares[index])?.norm(..)?.item::<f64>()?;
+                let rounding = 4.0 * f64::EPSILON * moving / STEP;
                 let expected = projected(index, &change)?.item::<f64>()? / (2.0 * STEP);
                 let found = gradients
                     .get(&weight.path)
                     .map_or(Ok(0.0), |gradient| (gradient * &direction)?.sum(..)?.item::<f64>())?;
-                let agrees = (found - expected).abs() <= floor(index) + 1e-3 * expected.abs();
+                let agrees = (found - expected).abs() <= floor(index) + rounding + 1e-3 * expected.abs();
                 if !agrees {
                     let place = element.map_or_else(
                         || "along a random direction".to_owned(),

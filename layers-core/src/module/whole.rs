@@ -106,8 +106,9 @@ fn statistics(root: &dyn Field) -> Vec<u64> {
 
 #[inline(never)]
 pub(super) fn reseed(root: &dyn Field, seed: u64) {
-    // Each gets a seed of its own, whatever it was constructed with.
-    with_temporary_stream(seed, || {
+    // Each gets a seed of its own, whatever it was constructed with. The thread may have this `seed` too, and must draw others.
+    const SALT: u64 = 0x9e37_79b9_7f4a_7c15;
+    with_temporary_stream(seed ^ SALT, || {
         walk(root, &mut |_, _, view| {
             if let View::Stream(stream) = view {
                 stream.go_to((draw_seed(), 0));

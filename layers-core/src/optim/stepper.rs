@@ -125,17 +125,7 @@ impl Stepper {
             self.scheduled(Rule { lr: base, ..self.settings.rule }, self.progress.steps.saturating_add(ahead))
                 .lr
         };
-        // A schedule of the user's has no stated end, and must not be cut off while its rates still change.
-        let own = |ahead: u64| match &self.settings.schedule {
-            Curve::Custom(it) => it.0.lr(
-                old_base,
-                self.progress.steps.saturating_sub(self.settings.warm_up).saturating_add(ahead),
-            ),
-            _ => 0.0,
-        };
-        let is_cut_off =
-            self.progress.is_unscheduled && !before.is_unscheduled && (1..1024).any(|it| own(it) != own(0));
-        if is_cut_off || (rate(0) - lr).abs() > 1e-6 * lr.max(old_base) {
+        if (rate(0) - lr).abs() > 1e-6 * lr.max(old_base) {
             self.progress = before;
             bail!(
                 Value,

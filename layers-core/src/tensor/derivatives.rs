@@ -1,6 +1,6 @@
 //! Derivatives of a function of tensors, to any order.
 
-use std::collections::BinaryHeap;
+use std::collections::BTreeSet;
 
 use super::tape::{Record, Recording};
 use super::{Outline, Tensor, Tensors, check_memory, describe, list, refill};
@@ -194,8 +194,11 @@ fn paired<T: Tensors>(
 ) -> Result<Vec<(Tensor, Tensor)>> {
     // Plain values may differ, but the same parts in another order would be paired wrongly.
     let [form, other] = [own, given].map(|it| Outline::of(it).text);
-    let sorted = |text: &str| BinaryHeap::from_iter(text.bytes()).into_sorted_vec();
-    ensure!(form == other || sorted(&form) != sorted(&other), Shape, name =>
+    let [words, others] = [&form, &other].map(|it| {
+        let is_name = |it: &&str| it.parse::<f64>().is_err() && it.parse::<bool>().is_err();
+        Vec::from_iter(it.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)).filter(is_name))
+    });
+    ensure!(words == others || BTreeSet::from_iter(&words) != BTreeSet::from_iter(&others), Shape, name =>
         "expects a {given_role} in the order of the {role}, {form}, but got {other}");
     let (own, given) = (list(own), list(given));
     let fits = own.len() == given.len() && own.iter().zip(&given).all(|(a, b)| a.shape() == b.shape());

@@ -49,12 +49,12 @@ pub(super) const VALIDATION: &str = "val_";
 /// other formulas, each weighs by its last divisor if that is a count, and else by its length.
 ///
 /// A plain number does not show whether it is a count or a constant, so the batches of an epoch decide. One that changes
-/// with the length is a count, be it a divisor, a factor or an addend, and one that stays while the length changes is a constant, but for a divisor such as `BATCH`, which is in doubt. If all batches have one length `n` and one
+/// with the length is a count, be it a divisor, a factor or an addend, and one that stays while the length changes is a constant, but for a divisor such as `BATCH`, which is in doubt, also where the rows are more than the samples, as graphs' nodes are. If all batches have one length `n` and one
 /// number:
 ///
 /// | the number | is taken for |
 /// |---|---|
-/// | a sum's divisor that is a multiple of `n`, that the closure read with `item`, or that is the size of batches whose rows are packed, as graphs' nodes are (a size of 1 or 2 only if it was read from a tensor) | a count |
+/// | a sum's divisor that is a multiple of `n`, or that the closure read with `item` | a count |
 /// | a sum's factor of three or more digits that is a round number over `n`, such as `0.5 / 64`, or a metric's `100 / n` | one over a count |
 /// | if the closure has read `n` from a tensor: a sum's factor that is a square over `n`, such as `16.0 / 32`, or is over 100, its divisor of `n / 2` or more, and a mean's factor or divisor that is `n` or its number of elements, but for 1, 2 and 100 | in doubt |
 /// | if it has: what is added to a sum, if that is `n` or its number of elements and over 2, or a weight times a multiple of an `n` over 1 | a sum |

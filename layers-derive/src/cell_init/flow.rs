@@ -101,19 +101,16 @@ impl Flows {
         if is_moved_cell || sources.iter().any(|it| it.0 == "init_args") {
             return self.cells.extend(names);
         }
-        if !matches!(
-            value,
-            Expr::Reference(_) | Expr::MethodCall(_) | Expr::Try(_) | Expr::Path(_) | Expr::Call(_)
-        ) {
-            return;
-        }
+        // Another local lends only to what shows a borrow, as `&mut client` or `client.lock()` does.
+        let may_borrow = sources.iter().any(|it| it.0 == "mut")
+            || matches!(value, Expr::Try(_) | Expr::Path(_))
+            || matches!(value, Expr::MethodCall(call) if call.method != "clone");
         let mut lenders = BTreeSet::new();
-        // Of a call's arguments, only the first can lend in the usual `lock(&client)` or `client.entry(key)`.
-        if let Some((source, field)) = sources.iter().find(|it| self.locals.contains(&it.0)) {
+        for (source, field) in &sources {
             lenders.extend(match field {
                 Some(field) if is_cell(source) => Some(Target::Field(field.clone())),
                 None if is_cell(source) => Some(Target::Unknown),
-                _ => (!matches!(value, Expr::Call(_))).then(|| Target::Local(source.clone())),
+                _ => (may_borrow && self.locals.contains(source)).then(|| Target::Local(source.clone())),
             });
             lenders.extend(self.lenders.get(source).into_iter().flatten().cloned());
         }

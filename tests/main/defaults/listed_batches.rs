@@ -179,17 +179,19 @@ fn a_mapped_list_is_samples_or_fields() -> Result<()> {
 }
 
 #[test]
-fn a_sum_over_packed_graphs_is_divided_by_their_number() -> Result<()> {
+fn a_sum_over_packed_graphs_is_not_added_up_when_it_is_divided_by_their_number() -> Result<()> {
     let nodes = |graph: usize| 5 + graph * graph % 7;
-    let expected = (0..32).map(nodes).sum::<usize>() as f64 / 32.0;
-    for size in [1, 2, 4, 5, 16] {
+    let score = |size, loss: fn(Tensor, usize) -> Result<Tensor>| {
         let graphs = layers_core::data::from_fn(32, move |graph| Tensor::ones([nodes(graph)]));
-        let packed =
-            graphs.batch(size).map(|it| Ok((Tensor::cat(&it, 0)?, Tensor::ones([it.len()])?, it.len())));
-        let scores = evaluate(&mut sequential![Identity], &packed, |_, (x, y, count)| {
-            if size > 2 { x.sum(..)? / *count } else { x.sum(..)? / y.dim(0)? }
-        })?;
-        assert_near("nodes in a graph", &[scores["loss"]], &[expected], 1e-6);
+        let packed = graphs.batch(size).map(|it| Ok((Tensor::cat(&it, 0)?, it.len())));
+        evaluate(&mut sequential![Identity], &packed, |_, (x, count)| loss(x.sum(..)?, *count))
+            .map(|it| it["loss"])
+    };
+    for size in [1, 4, 16] {
+        assert_fails(score(size, |sum, count| sum / count), &["count(n)"]);
     }
+    let total = (0..32).map(nodes).sum::<usize>() as f64;
+    let found = [score(5, |sum, count| sum / count)?, score(4, |sum, _| sum * 0.25)?];
+    assert_near("the scores", &found, &[total / 32.0, total / 4.0], 1e-6);
     Ok(())
 }

@@ -250,15 +250,3 @@ fn a_filter_or_a_callback_does_not_hide_a_schedule_in_epochs() {
         .on_step(|_| Ok(()));
     assert_fails(logged.epochs(20).quiet(true).fit(), &["`step_size` is 7", "make it 112"]);
 }
-
-#[test]
-fn set_lr_does_not_end_a_schedule_that_goes_on() {
-    #[derive(Debug)]
-    struct Absolute;
-    impl Schedule for Absolute {
-        fn lr(&self, _: f64, step: u64) -> f64 {
-            0.1 / (step as f64 + 1.0).sqrt()
-        }
-    }
-    assert_fails(Sgd::new(1.0).schedule(Absolute).set_lr(0.05), &["`set_lr` cannot find"]);
-}

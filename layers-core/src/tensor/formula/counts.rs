@@ -44,9 +44,7 @@ fn is_scoring() -> bool {
 /// Runs a loss closure on one marked `batch`.
 pub(crate) fn scoring<T>(batch: &impl Tensors, loss: impl FnOnce() -> T) -> T {
     let packed = list(batch).first().and_then(|it| it.per_sample()?.packs);
-    // A 1 or a 2 is more often a constant, unless the closure reads it.
-    let counts = Vec::from_iter(packed.filter(|it| *it > 2).map(|it| it as f64));
-    READ.during(Some(Read { counts, packed, listing: Listing::of(batch), ..Read::default() }), loss).0
+    READ.during(Some(Read { packed, listing: Listing::of(batch), ..Read::default() }), loss).0
 }
 
 pub(in crate::tensor) fn listing() -> Option<Listing> {
@@ -77,6 +75,10 @@ pub(super) fn has_found_nothing() -> bool {
 /// How often it has. A check for NaN finds none in every batch, so only a difference in this shows a branch.
 pub(crate) fn times_nothing_was_found() -> usize {
     edit(|it| it.counts.iter().filter(|count| **count == 0.0).count()).unwrap_or(0)
+}
+
+pub(super) fn is_packed_size(number: f64) -> bool {
+    edit(|it| it.packed).flatten().is_some_and(|size| size as f64 == number)
 }
 
 pub(super) fn was_length_read() -> bool {
@@ -148,11 +150,7 @@ impl Tensor {
         if self.per_sample().filter(|it| !it.is_selection).and_then(|it| it.axis).is_some_and(is_read)
             && Line::is_called_directly()
         {
-            edit(|it| {
-                it.has_length |= !it.is_in_cell;
-                let size = it.packed.filter(|size| !it.is_in_cell && *size == self.0.origin.length());
-                size.into_iter().for_each(|size| remember(&mut it.counts, size as f64));
-            });
+            edit(|it| it.has_length |= !it.is_in_cell);
         }
     }
 

@@ -124,6 +124,8 @@ pub(crate) struct Term {
     pub(crate) is_read: bool,
     /// Whether the closure had read the batch's length, from which it may have computed this.
     pub(crate) is_suspect: bool,
+    /// Whether it divides by the size of a batch that has more rows than samples.
+    pub(crate) is_packed_size: bool,
 }
 
 impl Term {
@@ -137,6 +139,7 @@ impl Term {
             is_learnt: false,
             is_read: false,
             is_suspect: false,
+            is_packed_size: false,
         }
     }
 

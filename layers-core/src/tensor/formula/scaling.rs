@@ -1,6 +1,6 @@
 //! What one batch shows of a plain number that scales a sum, or is added to one: a count, or a constant.
 
-use super::counts::{has_found_nothing, was_length_read, was_read};
+use super::counts::{has_found_nothing, is_packed_size, was_length_read, was_read};
 use super::numbers::{follows_length, has_odd_coefficient, is_multiple, is_percent, may_be_over_length};
 use super::{Formula, GUARDED_COUNT, Step, Term, TermKind, undivided};
 use crate::device::Binary;
@@ -15,7 +15,8 @@ impl Term {
         let divisor = operand.plain_number().map(|it| if self.is_inverted { it.recip() } else { it });
         let may_count = |it: f64| !self.is_inverted && 2.0 * it >= length as f64 && was_length_read();
         let is_suspect = divisor.is_some_and(|it| may_count(it) || may_be_over_length(it.recip(), length));
-        Self { is_learnt, is_read: divisor.is_some_and(was_read), is_suspect, ..self }
+        let is_packed_size = !self.is_inverted && divisor.is_some_and(is_packed_size);
+        Self { is_learnt, is_read: divisor.is_some_and(was_read), is_suspect, is_packed_size, ..self }
     }
 
     fn number(&self) -> Option<f64> {

@@ -43,7 +43,7 @@ pub(super) fn beside(
 
 /// Whether `x` may be images with a mask for each of several classes.
 pub(super) fn has_channels(x: &Tensor) -> bool {
-    x.ndims() >= 4 && !x.shape()[1].is(1)
+    x.ndims() >= 4 && [1, x.ndims() - 1].iter().all(|&axis| !x.shape()[axis].is(1))
 }
 
 fn within(name: &'static str, labels: &Tensor, classes: Dim) -> Result<(Tensor, Tensor)> {

@@ -15,7 +15,8 @@ use crate::tensor::{Tensor, advice};
 ///
 /// # Shapes
 /// `labels` is `[batch, ..]`. `scores` is one number for each label of 0 or 1, or else logits or probabilities of
-/// `[batch, classes, ..]`. Where both are `[batch, classes]`, each column is scored by itself.
+/// `[batch, classes, ..]`. Where both are `[batch, classes]`, each column is scored by itself. With four
+/// axes or more, that is ambiguous and refused.
 #[located]
 #[doc(alias = "roc_auc_score")]
 pub fn auroc(scores: &Tensor, labels: &Tensor) -> Result<Metric> {

@@ -39,9 +39,10 @@ impl Repeated {
                 is_learnt: it.is_learnt,
                 is_read: it.is_read,
                 is_suspect: it.is_suspect,
-                is_a_size: !it.is_inverted
-                    && formula.counts[0] >= LEAST_BATCH
-                    && formula.counts.iter().any(|&it| it as f64 == number),
+                is_a_size: it.is_packed_size
+                    || (!it.is_inverted
+                        && formula.counts[0] >= LEAST_BATCH
+                        && formula.counts.iter().any(|&it| it as f64 == number)),
             })
         });
         repeated.collect()
@@ -84,7 +85,7 @@ impl Tally {
             !batches.iter().any(|it| it.is_inexact),
             Value,
             "its value for all the data does not follow from those of the batches, since it is no formula of sums, \
-             means and extremes over the samples; write it as one, without `item`, or score the data as one batch, or say \
+             means and extremes over the samples, or one of hundreds; write it as one, without `item`, or score the data as one batch, or say \
              that it is a mean over `n` things with `Scores::new(loss).count(n)`, or that the loss is a sum with `.summed()`"
         );
         if !batches.iter().all(|it| it.has_steps_of(first)) {
@@ -162,6 +163,7 @@ impl Tally {
                 (number - self.summed).abs() <= 1.0
             };
             let is_in_doubt = is_near_length
+                || is_a_size
                 || (!is_learnt && (is_suspect || may_hold_length(number, is_inverted, self.summed)));
             (!is_count).then_some((term, number, is_in_doubt))
         })
