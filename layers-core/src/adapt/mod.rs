@@ -3,9 +3,7 @@
 mod base;
 mod lora;
 mod norms;
-mod orientation;
 mod peft;
-mod peft_config;
 mod quantize;
 
 use std::any::Any;

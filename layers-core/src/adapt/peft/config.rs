@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::lora::DEFAULT_ALPHA;
+use crate::adapt::lora::DEFAULT_ALPHA;
 use crate::error::{Result, bail, ensure};
 use crate::module::path::with_parents;
 

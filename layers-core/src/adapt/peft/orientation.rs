@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 
-use super::Named;
+use crate::adapt::Named;
 use crate::error::{Result, bail};
 use crate::module::path::{join, split_last};
 use crate::tensor::Tensor;

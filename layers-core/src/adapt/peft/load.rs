@@ -1,22 +1,21 @@
-//! LoRA adapters in the files of PEFT.
+//! Reading an adapter's folder into a model.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::io::{Read, Write};
+use std::collections::HashMap;
+use std::io::Read;
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytes;
-use indexmap::{IndexMap, IndexSet};
-use serde_json::{Value, json};
+use indexmap::IndexMap;
 
-use super::base::{self, SAMPLES};
+use super::config::Config;
 use super::orientation::{Orientations, turn};
-use super::peft_config::Config;
-use super::{Lora, Named, parameters, put_back, replace, require_unshared};
-use crate::checkpoint::{read_tensors, tensors_to_bytes};
+use super::{CONFIG, PREFIX, TRANSPOSED, TURNED, WEIGHTS, WRAPPED, attentions};
+use crate::adapt::base::{self, SAMPLES};
+use crate::adapt::{Lora, Named, parameters, put_back, replace, require_unshared};
+use crate::checkpoint::read_tensors;
 use crate::device::{DType, Device};
 use crate::error::{Error, Result, bail, did_you_mean, ensure, err};
-use crate::file::{NewFile, open_file};
-use crate::module::adapters::beside_factors;
+use crate::file::open_file;
 use crate::module::build::require_built;
 use crate::module::field::Field;
 use crate::module::history::Source;
@@ -26,180 +25,11 @@ use crate::module::walk::{Weight, weights};
 use crate::module::{OldPaths, Param, Slot};
 use crate::tensor::Tensor;
 
-const CONFIG: &str = "adapter_config.json";
-const WEIGHTS: &str = "adapter_model.safetensors";
-const PREFIX: &str = "base_model.model";
-/// PEFT puts a cell that it adapts under this name.
-const WRAPPED: &str = "base_layer";
 /// With `bias = "all"`, a file has the bias of a cell that was trained whole under both of these too.
 const COPY: &str = ".modules_to_save.";
 const ORIGINAL: &str = ".original_module.";
-/// These end keys among the samples. They mark a whole weight that was saved as its base was published, and one whose factors were turned.
-const TRANSPOSED: &str = "is_transposed";
-const TURNED: &str = "has_turned_factors";
 
-impl Named<'_> {
-    fn owner(&self) -> &str {
-        split_last(&self.path).0
-    }
-
-    /// PEFT has an embedding's factors transposed, each under the other's letter.
-    fn is_embedding(&self) -> bool {
-        self.cell == "Embedding"
-    }
-
-    /// PEFT adapts both projections of such a cell, or neither.
-    fn is_of_attention(&self) -> bool {
-        self.cell == "MultiheadAttention" && split_last(&self.path).1 == "in_proj_weight"
-    }
-
-    /// Of the factors `A` and `B` in a file, within the owner.
-    fn names(&self) -> [String; 2] {
-        let name = if self.is_of_attention() { "weight" } else { split_last(&self.path).1 };
-        match self.is_embedding() {
-            true => ["B", "A"].map(|letter| format!("lora_embedding_{letter}")),
-            false => ["A", "B"].map(|letter| format!("lora_{letter}.{name}")),
-        }
-    }
-
-    fn paths(&self) -> [String; 2] {
-        self.names().map(|it| join(self.owner(), &it))
-    }
-}
-
-/// The path of each attention, by that of its `out_proj`.
-fn attentions<'a>(all: &'a [Named]) -> HashMap<String, &'a str> {
-    all.iter()
-        .filter(|it| it.is_of_attention())
-        .map(|it| (join(it.owner(), "out_proj"), it.owner()))
-        .collect()
-}
-
-/// What PEFT calls `path`, once it has wrapped some cells.
-fn key(path: &str, wrapped: &HashSet<String>) -> String {
-    let step = |(key, path): (String, String), part| {
-        let key = if wrapped.contains(&path) && !path.is_empty() { join(&key, WRAPPED) } else { key };
-        (join(&key, part), join(&path, part))
-    };
-    path.split('.').fold((PREFIX.into(), String::new()), step).0
-}
-
-/// `path` as a regular expression.
-fn escaped(path: &str) -> String {
-    path.chars().flat_map(|it| it.is_ascii_punctuation().then_some('\\').into_iter().chain([it])).collect()
-}
-
-/// The linear layers that are `saved` whole, and that the base may tie to an embedding. PEFT must set a copy of those.
-fn untied_heads<'a>(all: &'a [Named], cells: &IndexSet<&str>, saved: &HashSet<String>) -> Vec<&'a str> {
-    let is_whole = |it: &&Named| {
-        all.iter().filter(|other| other.owner() == it.owner()).all(|it| saved.contains(&it.path))
-    };
-    let is_alone = |it: &&Named| !cells.iter().any(|cell| *cell != it.owner() && cell.ends_with(it.owner()));
-    let may_be_tied =
-        |it: &&Named| all.iter().any(|other| other.is_embedding() && other.param.shape() == it.param.shape());
-    let plain = all
-        .iter()
-        .filter(|it| it.cell == "Linear" && !it.has_lora() && it.param.handles() == it.param.own_handles());
-    plain.filter(may_be_tied).filter(is_whole).filter(is_alone).map(Named::owner).collect()
-}
-
-pub(super) fn save(model: &dyn Field, folder: &Path) -> Result<()> {
-    require_built(model)?;
-    let all = parameters(model);
-    let attentions = attentions(&all);
-    let (mut factors, mut ranks, mut alphas) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
-    for it in &all {
-        let Some((Rule::Lora { alpha }, [down, up])) = it.param.rule().zip(it.param.factors()) else {
-            continue;
-        };
-        let ([down, up], target) = (
-            [down.slot().values()?, up.slot().values()?],
-            attentions.get(it.owner()).map_or(it.owner(), |it| it),
-        );
-        ranks.insert(target, down.dim(0)?.size()?);
-        ensure!(
-            alphas.insert(target, alpha).is_none_or(|other| other == alpha),
-            Checkpoint,
-            "a file has one alpha for each cell, but `{target}` has two; keep the whole model with `save`"
-        );
-        // A filter's second factor is a convolution too.
-        let filter = up.shape().spliced(2..2, vec![1.into(); down.ndims() - 2]);
-        factors
-            .push((it, if it.is_embedding() { [down.t()?, up.t()?] } else { [down, up.reshape(filter)?] }));
-    }
-    let Some((&rank, &alpha)) = ranks.values().zip(alphas.values()).next() else {
-        bail!(Checkpoint, "the model has no LoRA to save; call `add_lora` first")
-    };
-    let targets = Vec::from_iter(ranks.keys().copied());
-    let inner = attentions.iter().filter(|it| ranks.contains_key(it.1)).map(|it| it.0.clone());
-    let (wrapped, mut tensors) =
-        (targets.iter().map(|&it| it.to_owned()).chain(inner).collect(), IndexMap::new());
-    let (orientations, mut is_any_turned) = (Orientations::of(&all), false);
-    let (mut samples, mut saved) = (base::meanings(model)?, HashSet::new());
-    for (it, factors) in factors {
-        let keys = it.names().map(|name| join(&key(it.owner(), &wrapped), &name));
-        tensors.extend(keys.clone().into_iter().zip(factors));
-        if orientations.has_inputs_first(it) == Some(true) {
-            turn(&mut tensors, &keys)?;
-            samples.insert(join(&it.path, TURNED), Tensor::scalar(true));
-            is_any_turned = true;
-        }
-    }
-    for (it, is_lacking) in beside_factors(model) {
-        if is_lacking || !it.slot.is_frozen() {
-            saved.insert(it.path.clone());
-            let mut values = it.slot.values()?;
-            if it.slot.history().is_published_transposed {
-                values = values.t()?;
-                samples.insert(join(&it.path, TRANSPOSED), Tensor::scalar(true));
-            }
-            tensors.insert(key(&it.path, &wrapped), values);
-        } else if it.is_param || (it.slot.dtype().is_float() && it.slot.history().source == Source::Loaded) {
-            samples.insert(it.path, base::sample(&it.slot.values()?)?);
-        }
-    }
-    ranks.retain(|_, it| *it != rank);
-    alphas.retain(|_, it| *it != alpha);
-    let anchored = |owner: &str| format!("^{owner}");
-    let mut config = json!({
-        "peft_type": "LORA", "peft_version": "0.22.0", "r": rank, "lora_alpha": alpha, "target_modules": targets,
-        "fan_in_fan_out": is_any_turned,
-        "rank_pattern": Value::from_iter(ranks.iter().map(|(owner, &it)| (anchored(owner), it))),
-        "alpha_pattern": Value::from_iter(alphas.iter().map(|(owner, &it)| (anchored(owner), it))),
-    });
-    // PEFT takes each name for the end of a path.
-    let is_namesake = |owner: &&str| {
-        !targets.contains(owner) && targets.iter().any(|it| owner.ends_with(&format!(".{it}")))
-    };
-    let cells: IndexSet<_> = all.iter().flat_map(|it| with_parents(it.owner())).collect();
-    let namesakes = Vec::from_iter(cells.iter().copied().filter(is_namesake).map(escaped));
-    if !namesakes.is_empty() {
-        config["exclude_modules"] = namesakes.join("|").into();
-    }
-    let heads = untied_heads(&all, &cells, &saved);
-    if !heads.is_empty() {
-        config["modules_to_save"] = heads.into();
-    }
-    publish(folder, &format!("{config:#}\n"), [(WEIGHTS, &tensors), (SAMPLES, &samples)])
-}
-
-/// No rename replaces three files at once. So the folder has no configuration while its tensors may be those of another.
-fn publish(folder: &Path, config: &str, tensors: [(&str, &IndexMap<String, Tensor>); 2]) -> Result<()> {
-    let io = |error| Error::io("write to the folder", folder, error);
-    std::fs::create_dir_all(folder).map_err(io)?;
-    let staged = |name: &str, bytes: &[u8]| {
-        let mut file = NewFile::create(&folder.join(name))?;
-        file.write(|out| out.write_all(bytes)).and_then(|()| file.sync()).map(|()| file)
-    };
-    let files = tensors.iter().map(|(name, it)| staged(name, &tensors_to_bytes(it)?));
-    let files: Vec<_> = files.chain([staged(CONFIG, config.as_bytes())]).collect::<Result<_>>()?;
-    if std::fs::read(folder.join(CONFIG)).is_ok_and(|old| old != config.as_bytes()) {
-        folder.join(CONFIG).canonicalize().and_then(std::fs::remove_file).map_err(io)?;
-    }
-    files.into_iter().try_for_each(NewFile::commit)
-}
-
-pub(super) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
+pub(in crate::adapt) fn load(model: &mut dyn Field, folder: &Path) -> Result<()> {
     ensure!(!folder.is_file(), Checkpoint, "{} is a file; give the adapter's folder", folder.display());
     let read_config = || {
         let (path, mut bytes) = (folder.join(CONFIG), Vec::new());
