@@ -160,7 +160,7 @@ fn parameters(model: &dyn Field) -> Vec<Named<'_>> {
         View::Cell(cell) => _ = cells.insert(path.to_owned(), cell.info),
         View::Param(param) => {
             let cell = with_parents(path).filter_map(|it| cells.get(it)).last();
-            let (cell, is_built_in) = cell.map_or(("", false), |it| (it.name, it.is_built_in()));
+            let (cell, is_built_in) = cell.map_or(("", false), |it| (it.name, it.origin().is_none()));
             found.push(Named { path: path.to_owned(), param, cell, is_built_in });
             parts = param.parts(path).len();
         }

@@ -60,10 +60,9 @@ fn misfits<In: Tensors, Out: Tensors>(
     // since a plain sum would be constant after a softmax or a norm.
     let (at_start, draws) = (outputs(&fresh(), input)?, RandomStream::at((noise, 1)));
     let shares = at_start.iter().map(|it| draws.randn(it.shape())?.like(it)).collect::<Result<Vec<_>>>()?;
-    let projected = |index: usize, output: &Tensor| (output * &shares[index])?.sum(..);
     let (mut gradients, mut sizes) = (Vec::new(), Vec::new());
     for (index, output) in at_start.iter().enumerate() {
-        let loss = |subject: &Subject<In, Out>| projected(index, &outputs(subject, input)?[index]);
+        let loss = |subject: &Subject<In, Out>| (&outputs(subject, input)?[index] * &shares[index])?.sum(..);
         gradients.push(fresh().value_and_grad_allow_unused(loss)?.1);
         sizes.push((output * &shares[index])?.abs()?.sum(..)?.item::<f64>()?);
     }
@@ -100,12 +99,7 @@ fn misfits<In: Tensors, Out: Tensors>(
                     "the shape of an output changes with {}; give another input",
                     name(&weight.path)
                 );
-                // A masked element may be infinite at both ends.
-                let is_still = ahead.eq(&behind)?;
-                let change = (&ahead - &behind)?.masked_fill(&is_still, 0)?;
-                let moving = (ahead.masked_fill(&is_still, 0)? * &shares[index])?.norm(..)?.item::<f64>()?;
-                let rounding = 4.0 * f64::EPSILON * moving / STEP;
-                let expected = projected(index, &change)?.item::<f64>()? / (2.0 * STEP);
+                let (expected, rounding) = slope(&ahead, &behind, &shares[index])?;
                 let found = gradients
                     .get(&weight.path)
                     .map_or(Ok(0.0), |gradient| (gradient * &direction)?.sum(..)?.item::<f64>())?;
@@ -132,6 +126,15 @@ fn misfits<In: Tensors, Out: Tensors>(
         "there is no gradient to check: no input is a float and no parameter is trainable"
     );
     Ok(misfits)
+}
+
+/// The central difference of an output's sum, weighted by `shares`, and how far rounding may have moved that.
+fn slope(ahead: &Tensor, behind: &Tensor, shares: &Tensor) -> Result<(f64, f64)> {
+    // A masked element may be infinite at both ends.
+    let is_still = ahead.eq(behind)?;
+    let change = ((ahead - behind)?.masked_fill(&is_still, 0)? * shares)?.sum(..)?.item::<f64>()?;
+    let moving = (ahead.masked_fill(&is_still, 0)? * shares)?.norm(..)?.item::<f64>()?;
+    Ok((change / (2.0 * STEP), 4.0 * f64::EPSILON * moving / STEP))
 }
 
 /// What the user calls the weight at a path in a [`Subject`].

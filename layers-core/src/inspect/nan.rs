@@ -5,8 +5,8 @@ use std::cell::RefCell;
 use crate::error::{Result, ensure};
 use crate::module::field::View;
 use crate::module::walk::{each, weights};
-use crate::module::{Call, Forward, Observer, observe};
-use crate::tensor::{self, Tensor, Tensors, ThreadPosition};
+use crate::module::{Call, Forward, Observer, observe, without_draws};
+use crate::tensor::{self, Tensor, Tensors};
 
 pub(super) fn find<In: Tensors, Out: Tensors>(
     model: &(impl Forward<In, Out> + ?Sized),
@@ -16,14 +16,13 @@ pub(super) fn find<In: Tensors, Out: Tensors>(
     // In training mode the call would blend the NaN into running statistics.
     let buffers = weights(model.as_field()).into_iter().filter(|weight| !weight.is_param);
     let saved = buffers.map(|buffer| Ok((buffer.slot, buffer.slot.values()?))).collect::<Result<Vec<_>>>()?;
-    let (finder, thread, mut streams) = (Finder::default(), ThreadPosition::current(), Vec::new());
+    let (finder, mut streams) = (Finder::default(), Vec::new());
     each(model.as_field(), &mut |view| {
         if let View::Stream(stream) = *view {
             streams.push((stream, stream.position()));
         }
     });
-    let outcome = observe(model.as_field(), &finder, || model.call(input));
-    thread.restore();
+    let outcome = without_draws(|| observe(model.as_field(), &finder, || model.call(input)));
     streams.into_iter().for_each(|(stream, position)| stream.go_to(position));
     saved.iter().try_for_each(|(slot, values)| slot.set(values))?;
     match finder.culprit.take() {

@@ -84,8 +84,8 @@ fn fingerprint_in(edition: Edition, root: &dyn Field, names: &Names) -> u64 {
     without_draws(|| hash(edition, root, Some(names)))
 }
 
-/// Runs code that makes a field's default, which may draw from the thread's stream.
-pub(super) fn without_draws<T>(run: impl FnOnce() -> T) -> T {
+/// Runs code that may draw from the thread's stream, as a field's default may, and puts the stream back.
+pub(crate) fn without_draws<T>(run: impl FnOnce() -> T) -> T {
     let position = ThreadPosition::current();
     let result = run();
     position.restore();

@@ -21,16 +21,6 @@ pub struct CellInfo {
     pub removed: &'static [&'static str],
 }
 
-impl CellInfo {
-    pub(crate) fn is_built_in(&self) -> bool {
-        is_ours(self.module_path)
-    }
-}
-
-fn is_ours(module_path: &str) -> bool {
-    module_path.starts_with("layers_core::")
-}
-
 pub struct FieldInfo {
     /// As written, or empty in a tuple.
     pub ident: &'static str,
@@ -122,5 +112,5 @@ pub(super) fn origin(module_path: &'static str) -> Option<&'static str> {
 
 /// Built-in names have a prefix, so that a layer added to the library never clashes with a user's.
 pub(super) fn qualified(name: &str, module_path: &str) -> String {
-    if is_ours(module_path) { format!("layers.{name}") } else { name.to_owned() }
+    if module_path.starts_with("layers_core::") { format!("layers.{name}") } else { name.to_owned() }
 }

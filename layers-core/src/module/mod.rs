@@ -81,7 +81,7 @@ mod whole;
 
 pub(crate) use call::in_loss_of;
 pub use derived_buffer::DerivedBuffer;
-pub(crate) use fingerprint::{fingerprint, has_fingerprint, omitted_defaults};
+pub(crate) use fingerprint::{fingerprint, has_fingerprint, omitted_defaults, without_draws};
 pub use gradients::Gradients;
 pub(crate) use gradients::{Gradient, Recorded};
 pub(crate) use heritage::Heritage;

@@ -42,7 +42,7 @@ pub(super) fn asked_of(cell: &dyn Field) -> bool {
     };
     if !is_running(cell) {
         // The user's own cell may be asking from a `forward` that was not reached through `call`.
-        let is_users = matches!(cell.field_view(), View::Cell(it) if !it.info.is_built_in());
+        let is_users = matches!(cell.field_view(), View::Cell(it) if it.info.origin().is_some());
         let mut has_mode = false;
         each_mode(cell, |_| has_mode = true);
         return if has_mode || !is_users {

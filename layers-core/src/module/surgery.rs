@@ -29,7 +29,7 @@ pub(super) fn visit_each_mut<T: Field>(
 }
 
 /// Children come first, so that a visit which wraps a cell in another does not meet it again.
-pub(super) fn visit_mut<T: Any>(
+fn visit_mut<T: Any>(
     field: &mut dyn Field,
     path: &str,
     visit: &mut dyn FnMut(&str, &mut T) -> Result<()>,

@@ -15,8 +15,7 @@ use super::walk::{Weight, keyed_weights, walk, weights};
 use super::{Buffer, DerivedBuffer, Param, Slot, Statistic};
 use crate::device::{DType, Device};
 use crate::error::{Result, bail, ensure};
-use crate::tensor::Tensor;
-use crate::tensor::{draw_seed, with_temporary_stream};
+use crate::tensor::{Tensor, draw_seed, with_temporary_stream};
 
 #[inline(never)]
 pub(super) fn named_parameters(root: &dyn Field) -> IndexMap<String, &Param> {

@@ -239,9 +239,11 @@ impl Norm<'_> {
              PyTorch's; leave it unfrozen, as a step changes only the model that it is given, or `eval()` it too if those are meant"
         );
         let other_mend = "as `Ema` does, or construct it with `track_running_stats(false)`";
-        let stale = weight
-            .and_then(|it| mean.require_kept_up_with(it.slot(), "its running statistics", other_mend).err());
-        stale.filter(|_| self.mode.is_training()).map_or(Ok(()), Err)
+        // The mode comes last, since asking for it fails the call of a model that has not been given one.
+        match weight.map(|it| mean.require_kept_up_with(it.slot(), "its running statistics", other_mend)) {
+            Some(Err(stale)) if self.mode.is_training() => Err(stale),
+            _ => Ok(()),
+        }
     }
 
     fn fixed_statistics(&self) -> Option<[&Buffer; 2]> {

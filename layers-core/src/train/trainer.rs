@@ -142,7 +142,8 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     }
 
     /// Ends the run when `patience` epochs in a row have not improved the monitored score. However the run
-    /// ends, the model is then given the weights of the best epoch (after an error, only in a run of one process), and loses what `on_epoch` did to them unless that was the last. With a `folder`, they must still be there.
+    /// ends, the model is then given the weights of the best epoch (after an error, only in a run of one process), and
+    /// loses what `on_epoch` did to them unless that was the last. With a `folder`, they must still be there.
     pub fn early_stopping(mut self, patience: usize) -> Self {
         self.options.patience = Some(patience);
         self

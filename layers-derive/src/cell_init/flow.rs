@@ -93,6 +93,12 @@ impl Flows {
         }
     }
 
+    /// For the pattern of a `for`, a `match` or an `if let`, whose names may hold or borrow `value`.
+    fn destructure(&mut self, pattern: &syn::Pat, value: &Expr) {
+        self.lend(&bound_names(pattern), value);
+        self.bind(pattern, &reads(value));
+    }
+
     /// Notes what the `names` that get `value` may be a borrow of.
     fn lend(&mut self, names: &[syn::Ident], value: &Expr) {
         let (names, sources) = (names.iter().map(|it| it.unraw().to_string()), reads(value));
@@ -198,22 +204,15 @@ impl Visit<'_> for Flows {
             }
             Expr::While(repeat) => return self.depending_on(&repeat.cond, |it| it.visit_block(&repeat.body)),
             Expr::ForLoop(repeat) => {
-                self.lend(&bound_names(&repeat.pat), &repeat.expr);
-                self.bind(&repeat.pat, &reads(&repeat.expr));
+                self.destructure(&repeat.pat, &repeat.expr);
                 return self.depending_on(&repeat.expr, |flows| flows.visit_block(&repeat.body));
             }
             Expr::Match(choice) => {
-                for arm in &choice.arms {
-                    self.lend(&bound_names(&arm.pat), &choice.expr);
-                    self.bind(&arm.pat, &reads(&choice.expr));
-                }
+                choice.arms.iter().for_each(|arm| self.destructure(&arm.pat, &choice.expr));
                 return self
                     .depending_on(&choice.expr, |it| choice.arms.iter().for_each(|arm| it.visit_arm(arm)));
             }
-            Expr::Let(test) => {
-                self.lend(&bound_names(&test.pat), &test.expr);
-                self.bind(&test.pat, &reads(&test.expr));
-            }
+            Expr::Let(test) => self.destructure(&test.pat, &test.expr),
             Expr::Assign(assign) => {
                 if let Expr::Path(local) = &*assign.left {
                     self.lend(local.path.get_ident().cloned().as_slice(), &assign.right);
