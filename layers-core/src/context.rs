@@ -42,6 +42,10 @@ pub(crate) enum Key {
     Remaking,
     /// How often the thread has waited for a GPU.
     DeviceReads,
+    /// What the item of a user's source has read of other datasets.
+    Reads,
+    /// The pipelines that a user's dataset has opened.
+    Opened,
     /// Whether a data worker's results are still wanted.
     Stop,
 }

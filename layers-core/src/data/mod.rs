@@ -26,6 +26,7 @@ mod image_transform;
 mod mark;
 mod meaning;
 mod names;
+mod nested;
 mod overlap;
 mod pad;
 mod pipeline;

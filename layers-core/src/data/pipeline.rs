@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Cursor, Dataset, ReadDataset, Samples};
+use super::{Cursor, Dataset, ReadDataset, Samples, nested};
 use crate::error::{Result, bail};
 
 /// Opens an epoch of a dataset, on any thread.
@@ -57,7 +57,7 @@ pub(super) fn opener<D: Dataset + 'static>(dataset: D) -> Opener<D::Item> {
     let dataset = Mutex::new(dataset);
     Arc::new(move |epoch| {
         let dataset = dataset.lock();
-        dataset.samples(epoch).map(|samples| dataset.cursor().identifying(samples))
+        nested::inheriting(|| dataset.samples(epoch)).map(|samples| dataset.cursor().identifying(samples))
     })
 }
 
@@ -69,7 +69,7 @@ impl<T: Send + 'static> Dataset for Pipeline<T> {
     }
 
     fn samples(&self, epoch: u64) -> Result<Samples<T>> {
-        self.cursor.opening(epoch, || (self.open)(epoch))
+        self.cursor.opening(epoch, || (self.open)(epoch)).inspect(|it| nested::note_opened(&it.plan))
     }
 
     fn name(&self) -> String {

@@ -36,6 +36,8 @@ pub(super) enum Fact {
     NewestFirst,
     /// Some have the same id.
     SharedIds,
+    /// They are made of samples with groups, shared ids or shared rows, but do not tell which.
+    HiddenRelatives,
     /// The samples are windows that share rows.
     Overlapping,
     /// They are windows of which any row may serve as a label, unlike those of a `forecast`.
@@ -283,6 +285,12 @@ impl Plan {
                 "`{adaptor}` would put copies of a sample in both parts; call `{adaptor}` before `{cause}`"
             );
         }
+        ensure!(
+            !self.is(Fact::HiddenRelatives) || self.is(Fact::Grouped),
+            Data,
+            "`{adaptor}` cannot see groups, ids or windows through an adaptor of your own, and would put related samples in both \
+             parts; call `{adaptor}` first and adapt each part, or call `grouped` after the adaptor"
+        );
         ensure!(
             !self.is(Fact::Augmented),
             Data,

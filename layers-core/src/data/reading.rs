@@ -2,7 +2,7 @@
 
 use super::cursor::{OpenEpoch, State};
 use super::random::in_epoch;
-use super::{Dataset, Epoch, Position, Samples, Status};
+use super::{Dataset, Epoch, Position, Samples, Status, nested};
 use crate::Result;
 use crate::tensor::DatasetSeed;
 
@@ -130,5 +130,7 @@ pub(crate) fn unread_epoch<D: Dataset + ?Sized>(dataset: &D) -> u64 {
 /// The items of `epoch`. Whatever a user's `samples` draws, the thread's random stream stays where it is.
 pub(crate) fn samples_of<D: Dataset + ?Sized>(dataset: &D, epoch: u64) -> Result<Samples<D::Item>> {
     let cursor = dataset.cursor();
-    cursor.opening(epoch, || dataset.samples(epoch)).map(|samples| cursor.identifying(samples))
+    cursor
+        .opening(epoch, || nested::inheriting(|| dataset.samples(epoch)))
+        .map(|samples| cursor.identifying(samples))
 }

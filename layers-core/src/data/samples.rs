@@ -7,15 +7,36 @@ use super::digest::Content;
 use super::meaning::Meaning;
 use super::plan::{Fact, Held, Plan};
 use super::random::StepStream;
-use super::task::{Origin, Task, Tasks, catch_panic};
-use super::workers;
+use super::task::{Draw, Origin, Task, Tasks, catch_panic};
+use super::{nested, workers};
 use crate::error::{Result, bail, ensure, err};
 use crate::tensor::Batching;
 
 /// The items of one epoch: what a [`Dataset`](super::Dataset) has to supply.
 ///
 /// They are either [`indexed`](Self::indexed) or a [`stream`](Self::stream). Nothing is read until
-/// it is asked for.
+/// it is asked for. An adaptor of your own moves its input's into the closure:
+///
+/// ```
+/// # use layers_core::data::{Cursor, Samples};
+/// # use layers_core::prelude::*;
+/// struct TwoViews<D>(D, Cursor<(Tensor, Tensor)>);
+///
+/// impl<D: Dataset<Item = Tensor>> Dataset for TwoViews<D> {
+///     type Item = (Tensor, Tensor);
+///     fn cursor(&self) -> &Cursor<Self::Item> {
+///         &self.1
+///     }
+///     fn samples(&self, epoch: u64) -> Result<Samples<Self::Item>> {
+///         let input = self.0.samples(epoch)?;
+///         Ok(Samples::indexed(input.size().unwrap_or(0), move |i| Ok((input.get(i)?, input.get(i)?))))
+///     }
+/// }
+///
+/// let (a, b) = TwoViews(from_fn(9, |_| Tensor::rand([])), Cursor::default()).next()?.unwrap();
+/// assert_ne!(a.item::<f32>()?, b.item::<f32>()?);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Samples<T> {
     pub(super) access: Access<T>,
     pub(super) plan: Plan,
@@ -28,6 +49,10 @@ pub(super) enum Access<T> {
     Stream(Option<usize>, Tasks<T>),
 }
 
+// SAFETY: only a stream's iterator is not `Sync`, and nothing calls that through a shared reference: it is advanced by `&mut`, and
+// its size is kept beside it.
+unsafe impl<T> Sync for Access<T> {}
+
 #[located]
 impl<T: Send + 'static> Samples<T> {
     /// `size` samples that `get` can read in any order and on any thread.
@@ -36,7 +61,9 @@ impl<T: Send + 'static> Samples<T> {
         let plan = Plan::of_source(format!("Source(size={size})"), Some(size));
         Self::lookup(plan, size, move |index| {
             let (get, origin) = (get.clone(), Origin::sample(index));
-            Task::new(origin, move |draw| origin.guard(|| stream.run(draw.vary(origin.key), || get(index))))
+            Task::new(origin, move |draw| {
+                origin.guard(|| stream.run(draw.vary(origin.key), || nested::computing(draw, || get(index))))
+            })
         })
     }
 
@@ -47,7 +74,8 @@ impl<T: Send + 'static> Samples<T> {
         let (mut samples, stream) = (Some(samples.into_iter()), StepStream::new());
         let tasks = (0..).map(Origin::sample).map_while(move |origin| {
             let mut running = samples.take()?;
-            let result = match catch_panic(|| Ok(stream.run(origin.key, || running.next()))) {
+            let next = || nested::computing(Draw::default(), || running.next());
+            let result = match catch_panic(|| Ok(stream.run(origin.key, next))) {
                 Ok(next) => {
                     samples = next.is_some().then_some(running);
                     next?
@@ -107,11 +135,11 @@ impl<T: Send + 'static> Samples<T> {
         )
     }
 
-    /// Computes one item. It is an error on a stream.
+    /// Computes one item. It is an error on a stream. If an item of your own adaptor reads it again, that draws other random numbers.
     pub fn get(&self, index: usize) -> Result<T> {
         let (size, lookup) = self.random_access("get", "iterate over it")?;
         ensure!(index < size, Value, "there is no item {index} in a dataset of {size}");
-        lookup(index).run()
+        lookup(index).run_for(nested::draw_of_read(&lookup, index))
     }
 
     pub(super) fn lookup(

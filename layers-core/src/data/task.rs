@@ -26,6 +26,11 @@ impl Draw {
     pub(super) fn vary(self, key: u64) -> u64 {
         self.0.map_or(key, |draw| mix(key, draw))
     }
+
+    /// Draw number `draw` within this one.
+    pub(super) fn then(self, draw: u64) -> Self {
+        Self(Some(self.vary(draw)))
+    }
 }
 
 /// What is known of an item before it is computed.
@@ -117,7 +122,7 @@ impl<T: Send + 'static> Task<T> {
 
     /// Makes this draw number `draw`, with random numbers of its own in the steps so far and in later ones.
     pub(super) fn drawn(self, draw: usize) -> Self {
-        Self::new(self.origin, move |later| self.run_for(Draw(Some(later.vary(draw as u64))))).copy(draw)
+        Self::new(self.origin, move |later| self.run_for(later.then(draw as u64))).copy(draw)
     }
 
     /// Marks this as the `copy`th use of its sample or index.

@@ -37,8 +37,55 @@ impl Dataset for Noise {
     }
 }
 
+/// An adaptor that gives the last of so many reads of each item.
+struct Reread<T>(Pipeline<T>, usize, Cursor<T>);
+
+fn reread<T: Send + 'static>(input: Pipeline<T>, times: usize) -> Reread<T> {
+    Reread(input, times, Cursor::default())
+}
+
+impl<T: Send + 'static> Dataset for Reread<T> {
+    type Item = T;
+    fn cursor(&self) -> &Cursor<T> {
+        &self.2
+    }
+    fn samples(&self, epoch: u64) -> Result<Samples<T>> {
+        let (input, times) = (self.0.samples(epoch)?, self.1);
+        let size = input.size().unwrap();
+        Ok(Samples::indexed(size, move |i| (1..times).fold(input.get(i), |_, _| input.get(i))))
+    }
+}
+
+#[test]
+fn an_adaptor_of_your_own_draws_anew_for_a_second_read() {
+    let read = |times| all(&mut reread(numbers(6).map_seeded(0, |_, random| Ok(random.bits())), times));
+    assert_eq!(read(1), all(&mut numbers(6).map_seeded(0, |_, random| Ok(random.bits()))));
+    assert_eq!(distinct([read(1), read(2), read(3)].concat()), 18);
+}
+
+#[test]
+fn an_adaptor_of_your_own_hides_no_leak_from_a_split() -> Result<()> {
+    let groups = [0, 0, 1, 1, 2, 2];
+    let inputs: [(fn() -> Pipeline<_>, _); 3] = [
+        (|| numbers(6).shuffle(0), "before `shuffle`"),
+        (|| numbers(6).repeat(2), "before `repeat`"),
+        (|| numbers(6).grouped([0, 0, 1, 1, 2, 2]), "call `grouped` after"),
+    ];
+    for (input, mend) in inputs {
+        let twice = reread(reread(input(), 1).map(Ok), 1);
+        for error in [reread(input(), 1).split(0.5, 0).unwrap_err(), twice.folds(2, 0).unwrap_err()] {
+            assert!(error.message().contains(mend), "{error}");
+        }
+    }
+    let (_, mut held_out) = reread(numbers(6).grouped(groups), 1).grouped(groups).split(0.34, 0)?;
+    assert_eq!(distinct(all(&mut held_out).iter().map(|it| *it as u64 / 2)), 1);
+    assert_eq!(reread(numbers(6).map(Ok), 1).split(0.5, 0)?.0.size(), Some(3));
+    Ok(())
+}
+
 /// Each place where a user's code runs, for a number of workers.
-const NOISY: [fn(usize) -> Pipeline<u64>; 10] = [
+const NOISY: [fn(usize) -> Pipeline<u64>; 11] = [
+    |workers| reread(from_fn(1, |_| noise()), 2).weighted(&[1.0], 6, 0).workers(workers),
     |workers| numbers(6).map(|_| noise()).workers(workers),
     |workers| numbers(6).shuffle(0).par_map(workers, |_| noise()),
     |workers| numbers(6).map_seeded(0, |_, _| noise()).workers(workers),

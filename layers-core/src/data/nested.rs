@@ -1,0 +1,57 @@
+//! What passes through an adaptor of the user's, which to the steps after it looks like a source.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::Samples;
+use super::plan::{Fact, Plan};
+use super::samples::Lookup;
+use super::task::Draw;
+use crate::context::{Key, Part};
+use crate::error::Result;
+
+/// The draw that a source is computing an item for, and how often that has read each item of other samples.
+struct Reads {
+    draw: Draw,
+    /// By the address of their lookup, which is kept so that no other gets it.
+    counts: HashMap<(usize, usize), (Box<dyn Any>, u64)>,
+}
+
+const READS: Part<Option<Reads>> = Part::new(Key::Reads);
+const OPENED: Part<Option<Vec<Plan>>> = Part::new(Key::Opened);
+
+/// Runs the `work` of a source's item.
+pub(super) fn computing<T>(draw: Draw, work: impl FnOnce() -> T) -> T {
+    READS.during(Some(Reads { draw, counts: HashMap::new() }), work).0
+}
+
+/// Gives a second view of an image another crop. A first read is what the adaptor saw when it chose among the items, and has the crop
+/// of its mask in another dataset.
+pub(super) fn draw_of_read<T: 'static>(samples: &Lookup<T>, index: usize) -> Draw {
+    READS.with(|reads| {
+        let Some(reads) = reads else { return Draw::default() };
+        let item = reads.counts.entry((Arc::as_ptr(samples).addr(), index));
+        let (_, count) = item.or_insert_with(|| (Box::new(samples.clone()), 0));
+        *count += 1;
+        if *count == 1 { reads.draw } else { reads.draw.then(*count) }
+    })
+}
+
+pub(super) fn note_opened(plan: &Plan) {
+    OPENED.with(|opened| opened.iter_mut().for_each(|it| it.push(plan.clone())));
+}
+
+/// Gives what `open` makes the facts that a split must know of the one pipeline that it opens. With several, it is not known which
+/// gives the samples their places.
+pub(super) fn inheriting<T>(open: impl FnOnce() -> Result<Samples<T>>) -> Result<Samples<T>> {
+    let (samples, opened) = OPENED.during(Some(Vec::new()), open);
+    let Some([inner]) = opened.as_deref() else { return samples };
+    let Samples { access, mut plan } = samples?;
+    for fact in [Fact::Reordered, Fact::Repeated, Fact::Augmented, Fact::HiddenRelatives] {
+        plan = plan.with_if(inner.is(fact), fact, inner.cause(fact).unwrap_or_default());
+    }
+    let shows = |plan: &Plan| plan.has_relatives() || plan.is(Fact::Overlapping);
+    let hides = shows(inner) && !shows(&plan);
+    Ok(Samples { access, plan: plan.with_if(hides, Fact::HiddenRelatives, "an adaptor of your own") })
+}
