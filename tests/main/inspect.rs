@@ -357,6 +357,14 @@ fn a_gradient_check_sees_a_small_output_and_passes_over_masked_elements() -> Res
     seed(0);
     let x = Tensor::randn([8, 4, 4])?;
     assert_fails(WithSideLoss(Linear::new(4, 4)).check_gradients(&x), &["`0.bias`", "float output 1"]);
+    #[derive(Cell)]
+    struct Cancelling;
+    impl Forward<Tensor, (Tensor, Tensor)> for Cancelling {
+        fn forward(&self, x: &Tensor) -> Result<(Tensor, Tensor)> {
+            Ok(((x * 3.7)?, (((x * 3.7)? / 3.7)? - x)?))
+        }
+    }
+    (0..5).try_for_each(|_| Cancelling.check_gradients(&(Tensor::randn([4, 4])? * 255)?))?;
     for fill in [-1e9, f64::NEG_INFINITY] {
         Lambda::new(move |x| x.masked_fill(&Tensor::ones([4, 4])?.triu(1)?.gt(0)?, fill))
             .check_gradients(&x)?;

@@ -67,7 +67,7 @@ fn misfits<In: Tensors, Out: Tensors>(
         sizes.push((output * &shares[index])?.abs()?.sum(..)?.item::<f64>()?);
     }
     // Differences are only as exact as the size of what is summed allows. An output may be small by cancelling, too.
-    let least = if sizes.len() > 1 { 1e-8 } else { 0.0 };
+    let least = if sizes.len() > 1 { (1e-10 * sizes.iter().sum::<f64>()).max(1e-8) } else { 0.0 };
     let floor = |index: usize| (1e-6 * sizes[index]).max(least).min(1e-5);
 
     let (mut misfits, mut checked) = (Vec::new(), 0);

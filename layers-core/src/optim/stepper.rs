@@ -125,11 +125,13 @@ impl Stepper {
             self.scheduled(Rule { lr: base, ..self.settings.rule }, self.progress.steps.saturating_add(ahead))
                 .lr
         };
-        if (rate(0) - lr).abs() > 1e-6 * lr.max(old_base) {
+        let is_cut_off = self.progress.is_unscheduled && !before.is_unscheduled && !self.may_have_ended();
+        if is_cut_off || (rate(0) - lr).abs() > 1e-6 * lr.max(old_base) {
             self.progress = before;
             bail!(
                 Value,
-                "`set_lr` cannot find the rate that this schedule turns into {lr}, since it is no straight line in it"
+                "`set_lr` cannot find the rate that this schedule turns into {lr}, since its rate at this step is no \
+                 rising line in `base_lr`; make it one, or give the rate to the optimizer's `new`"
             );
         }
         if base > lr.max(old_base) * (1.0 + 1e-9) && rate(1) > rate(0) {
@@ -148,6 +150,15 @@ impl Stepper {
         self.progress.life.iter_mut().for_each(|life| life.peak = 0.0);
         self.unreported.iter_mut().for_each(Plateau::undo_reductions);
         Ok(())
+    }
+
+    /// For a schedule that no longer follows its base rate. One of the user's states no end, and cannot be asked about steps that
+    /// it may not expect, so it must once have followed it, or have come down to nothing.
+    fn may_have_ended(&self) -> bool {
+        let Curve::Custom(Described(own)) = &self.settings.schedule else { return true };
+        let steps = self.progress.steps.saturating_sub(self.settings.warm_up);
+        let has_followed = |step| own.lr(1.0, step) != own.lr(0.5, step);
+        steps > 0 && (own.lr(1.0, steps) == 0.0 || [0, 1, steps / 2].into_iter().any(has_followed))
     }
 
     pub(super) fn report(&mut self, score: f64) {

@@ -1,7 +1,5 @@
 //! Derivatives of a function of tensors, to any order.
 
-use std::collections::BTreeSet;
-
 use super::tape::{Record, Recording};
 use super::{Outline, Tensor, Tensors, check_memory, describe, list, refill};
 use crate::error::{Result, ensure};
@@ -192,18 +190,12 @@ fn paired<T: Tensors>(
     (role, own): (&str, &T),
     (given_role, given): (&str, &T),
 ) -> Result<Vec<(Tensor, Tensor)>> {
-    // Plain values may differ, but the same parts in another order would be paired wrongly.
-    let [form, other] = [own, given].map(|it| Outline::of(it).text);
-    let [words, others] = [&form, &other].map(|it| {
-        let is_name = |it: &&str| it.parse::<f64>().is_err() && it.parse::<bool>().is_err();
-        Vec::from_iter(it.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)).filter(is_name))
-    });
-    ensure!(words == others || BTreeSet::from_iter(&words) != BTreeSet::from_iter(&others), Shape, name =>
-        "expects a {given_role} in the order of the {role}, {form}, but got {other}");
+    let [form, other] = [own, given].map(Outline::bare);
     let (own, given) = (list(own), list(given));
     let fits = own.len() == given.len() && own.iter().zip(&given).all(|(a, b)| a.shape() == b.shape());
     ensure!(fits, Shape, name =>
         "expects a {given_role} with the shapes of the {role}, {}, but got {}", describe(&own), describe(&given));
+    ensure!(form == other, Shape, name => "expects a {given_role} in the order of the {role}, {form}, but got {other}");
     own.into_iter().zip(given).map(|(own, given)| given.like(&own).map(|given| (own, given))).collect()
 }
 

@@ -69,6 +69,8 @@ pub struct Outline {
     fields: Vec<&'static str>,
     /// Those that lead to each symbolic tensor, by its id, if they are wanted.
     paths: Option<BTreeMap<u64, String>>,
+    /// Whether each part that holds no tensor is `_`.
+    is_bare: bool,
 }
 
 impl Outline {
@@ -78,11 +80,23 @@ impl Outline {
         outline
     }
 
+    /// The text that tells where the tensors of `value` are, and nothing else.
+    pub(crate) fn bare(value: &impl Tensors) -> String {
+        let mut outline = Self { is_bare: true, ..Self::default() };
+        value.__outline(&mut outline);
+        outline.text
+    }
+
     /// Adds `name(..)`, around what `parts` adds.
     pub fn group(&mut self, name: &str, parts: &dyn Fn(&mut Self)) {
+        let start = self.text.len();
         self.word(format_args!("{name}("));
         parts(self);
         self.text.push(')');
+        if self.is_bare && !self.text[start..].contains("tensor") {
+            self.text.truncate(start);
+            self.word(format_args!("_"));
+        }
     }
 
     /// Adds what `part` adds, as the field `name`.
@@ -119,7 +133,7 @@ impl Outline {
         if sizes.is_some_and(|sizes| sizes.iter().any(|it: &Dim| it.constant().is_none())) {
             self.varying = Some("a size that is unknown");
         }
-        self.word(format_args!("{value:?}"));
+        if self.is_bare { self.word(format_args!("_")) } else { self.word(format_args!("{value:?}")) }
     }
 
     fn list<'a, T: Tensors>(&mut self, name: &str, items: impl Iterator<Item = &'a T> + Clone) {

@@ -107,16 +107,17 @@ impl Flows {
         if is_moved_cell || sources.iter().any(|it| it.0 == "init_args") {
             return self.cells.extend(names);
         }
-        // Another local lends only to what shows a borrow, as `&mut client` or `client.lock()` does.
-        let may_borrow = sources.iter().any(|it| it.0 == "mut")
-            || matches!(value, Expr::Try(_) | Expr::Path(_))
-            || matches!(value, Expr::MethodCall(call) if call.method != "clone");
+        // Another local lends only to what may be a borrow or a handle of it, as `&client` or `Arc::clone(&client)` is.
+        let mut borrowed = Vec::new();
+        roots(value, &mut borrowed);
+        let may_borrow =
+            |source: &String| self.locals.contains(source) && borrowed.iter().any(|it| it.0 == *source);
         let mut lenders = BTreeSet::new();
         for (source, field) in &sources {
             lenders.extend(match field {
                 Some(field) if is_cell(source) => Some(Target::Field(field.clone())),
                 None if is_cell(source) => Some(Target::Unknown),
-                _ => (may_borrow && self.locals.contains(source)).then(|| Target::Local(source.clone())),
+                _ => may_borrow(source).then(|| Target::Local(source.clone())),
             });
             lenders.extend(self.lenders.get(source).into_iter().flatten().cloned());
         }
@@ -235,6 +236,22 @@ impl Visit<'_> for Flows {
         }
         self.visit_as(is_followed, |flows| visit::visit_expr(flows, expression));
     }
+}
+
+/// Adds the variables that `value` may borrow from: all that it reads, but for those in a closure, a struct or arithmetic.
+fn roots(value: &Expr, found: &mut Vec<Read>) {
+    struct Roots<'a>(&'a mut Vec<Read>);
+    impl Visit<'_> for Roots<'_> {
+        fn visit_expr(&mut self, value: &Expr) {
+            match value {
+                Expr::Closure(_) | Expr::Struct(_) | Expr::Binary(_)
+                    if !reads(value).iter().any(|it| it.0 == "mut") => {}
+                Expr::Path(_) | Expr::Macro(_) => self.0.extend(reads(value)),
+                _ => visit::visit_expr(self, value),
+            }
+        }
+    }
+    Roots(found).visit_expr(value);
 }
 
 /// The names that a pattern binds.

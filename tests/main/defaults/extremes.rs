@@ -93,5 +93,10 @@ fn a_finite_fill_stays_finite_in_any_float() -> Result<()> {
 #[test]
 fn a_tangent_is_not_paired_with_another_key() {
     let map = |keys: [&str; 2]| IndexMap::from(keys.map(|it| (it.to_owned(), Tensor::scalar(1_f32))));
-    assert_fails(jvp(&map(["a", "b"]), &map(["b", "a"]), |it| &it["a"] * 2), &["in the order of the input"]);
+    for (own, given) in [(["a", "b"], ["b", "a"]), (["0", "1"], ["1", "0"]), (["a", "b"], ["c", "a"])] {
+        assert_fails(jvp(&map(own), &map(given), |it| &it[0] * 2), &["in the order of the input"]);
+    }
+    let with = |plain: Option<i64>| (plain, Tensor::scalar(1_f32), Vec::from_iter(plain));
+    let (_, change) = jvp(&with(Some(4)), &with(None), |it| &it.1 * 2).unwrap();
+    assert_eq!(change.item::<f32>().unwrap(), 2.0);
 }

@@ -193,5 +193,11 @@ fn a_sum_over_packed_graphs_is_not_added_up_when_it_is_divided_by_their_number()
     let total = (0..32).map(nodes).sum::<usize>() as f64;
     let found = [score(5, |sum, count| sum / count)?, score(4, |sum, _| sum * 0.25)?];
     assert_near("the scores", &found, &[total / 32.0, total / 4.0], 1e-6);
+    for size in [1, 2, 4] {
+        let graphs = layers_core::data::from_fn(32, move |graph| Tensor::ones([nodes(graph)]));
+        let packed = graphs.batch(size).map(|it| Ok((Tensor::cat(&it, 0)?, Tensor::ones([it.len()])?)));
+        let read = evaluate(&mut sequential![Identity], &packed, |_, (x, y)| x.sum(..)? / y.dim(0)?)?;
+        assert_near("by the labels' length", &[read["loss"]], &[total / 32.0], 1e-6);
+    }
     Ok(())
 }

@@ -250,3 +250,24 @@ fn a_filter_or_a_callback_does_not_hide_a_schedule_in_epochs() {
         .on_step(|_| Ok(()));
     assert_fails(logged.epochs(20).quiet(true).fit(), &["`step_size` is 7", "make it 112"]);
 }
+
+#[test]
+fn set_lr_ends_only_an_own_schedule_that_has_run_out() -> Result<()> {
+    #[derive(Debug)]
+    struct Own(fn(f64, f64) -> f64);
+    impl Schedule for Own {
+        fn lr(&self, base_lr: f64, step: u64) -> f64 {
+            self.0(base_lr, step as f64)
+        }
+    }
+    let after = |steps, own| {
+        let (mut weight, mut optimizer) = (Param::new([1], Init::ones()), Sgd::new(0.1).schedule(own));
+        (0..steps).try_for_each(|_| optimizer.step_with(&mut weight, |it| it.tensor()?.sum(..)).map(drop))?;
+        optimizer.set_lr(0.05).map(|()| optimizer.lr())
+    };
+    assert_fails(after(3, Own(|_, step| 0.1 / (step + 1.0).sqrt())), &["`base_lr`"]);
+    assert_fails(after(0, Own(|base, step| base * (step / 10.0).min(1.0))), &["`base_lr`"]);
+    assert_eq!(after(4, Own(|base, step| base * (1.0 - step / 4.0).max(0.0)))?, 0.05);
+    assert_eq!(after(4, Own(|base, step| if step < 3.0 { base } else { 0.01 }))?, 0.05);
+    Ok(())
+}

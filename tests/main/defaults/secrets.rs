@@ -409,3 +409,55 @@ fn a_secret_is_followed_through_a_borrow() -> Result<()> {
     assert!(!written.contains(SECRET), "{written}");
     Ok(())
 }
+
+#[test]
+fn a_secret_is_followed_through_a_handle_and_no_further() -> Result<()> {
+    use std::sync::{Arc, Mutex};
+
+    #[derive(Default)]
+    struct Account {
+        key: Mutex<String>,
+        is_wide: bool,
+    }
+    #[derive(Cell)]
+    struct Handled {
+        init_args: InitArgs,
+        #[cell(skip, default)]
+        accounts: Vec<Arc<Account>>,
+        width: usize,
+    }
+    impl Handled {
+        #[cell_init]
+        fn looped(token: &str) -> Self {
+            let accounts = vec![Arc::new(Account::default())];
+            for account in &accounts {
+                account.key.lock().unwrap().push_str(token);
+            }
+            Self { accounts, width: 1, init_args }
+        }
+
+        #[cell_init]
+        fn cloned(token: &str) -> Self {
+            let account = Arc::new(Account::default());
+            let handle = Arc::clone(&account);
+            *handle.key.lock().unwrap() = token.into();
+            Self { accounts: vec![account], width: 1, init_args }
+        }
+
+        #[cell_init]
+        fn sized(size: &str) -> Self {
+            let accounts = Vec::new();
+            let mut found = [0].map(|_| Account { is_wide: accounts.is_empty(), ..Account::default() });
+            let first = &mut found[0];
+            first.is_wide = size == "large";
+            Self { width: if first.is_wide { 8 } else { 2 }, accounts, init_args }
+        }
+    }
+    for model in [Handled::looped(SECRET), Handled::cloned(SECRET)] {
+        assert_eq!(*model.accounts[0].key.lock().unwrap(), SECRET);
+        let written = model.to_bytes()?.escape_ascii().to_string() + &model.cell_init_args();
+        assert!(!written.contains(SECRET), "{written}");
+    }
+    assert!(Handled::sized("large").cell_init_args().contains("large"));
+    Ok(())
+}

@@ -150,7 +150,11 @@ impl Tensor {
         if self.per_sample().filter(|it| !it.is_selection).and_then(|it| it.axis).is_some_and(is_read)
             && Line::is_called_directly()
         {
-            edit(|it| it.has_length |= !it.is_in_cell);
+            edit(|it| {
+                it.has_length |= !it.is_in_cell;
+                let size = it.packed.filter(|size| !it.is_in_cell && *size == self.0.origin.length());
+                size.into_iter().for_each(|size| remember(&mut it.counts, size as f64));
+            });
         }
     }
 
