@@ -53,6 +53,7 @@ learns from-sized 0.9 --data "$work/images" --image-size 12 16
 learns from-idx 0.9 --data "$work/idx"
 printf 'Sequential(  # an MLP\r\n  Flatten, Linear(out_features=256), Relu, Linear(out_features=10),\r\n)' >"$work/mlp.txt"
 learns from-text 0.9 --model "$work/mlp.txt"
+refuses 'overwrite' --model "$work/mlp.txt" --out "$work/mlp.txt"
 refuses 'column 12.*Flatten' --model 'Sequential(Flaten, Linear(out_features=10))'
 refuses 'cannot read' --data "$work/absent"
 refuses '--label' --data "$work/table.csv"

@@ -5,6 +5,7 @@ mod mlp;
 mod options;
 mod predict;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
@@ -46,6 +47,15 @@ fn score(model: &impl Forward, (inputs, labels): &(Tensor, Tensor)) -> Result<Sc
     Ok(Scores::new(cross_entropy(&logits, labels)?).metric("accuracy", accuracy(&logits, labels)?))
 }
 
+fn model_text(given: &str, out: &Path) -> Result<String> {
+    if given.trim_end().ends_with(')') && !Path::new(given).is_file() {
+        return Ok(given.to_owned());
+    }
+    data::require_other_file(out, given.as_ref())?;
+    std::fs::read_to_string(given)
+        .or_else(|error| data::bad(format!("cannot read --model {given} as a file of UTF-8 text: {error}")))
+}
+
 fn main() -> ExitCode {
     let (options, flags) = (Options::parse(), Options::command());
     let (result, flags) = match &options.command {
@@ -67,10 +77,11 @@ fn train(options: &Options) -> Result<()> {
     let (rank, ranks) = (world.rank(), world.size());
     #[cfg(not(feature = "mpi"))]
     let (rank, ranks) = (0, 1);
+    let text = options.model.as_deref().map(|given| model_text(given, &options.out)).transpose()?;
     let data = data::load(options)?;
 
     seed(0);
-    let mut model: Box<dyn Forward> = match (&options.model, &data.sample_sizes[..]) {
+    let mut model: Box<dyn Forward> = match (text, &data.sample_sizes[..]) {
         (Some(text), _) => text.parse()?,
         (None, &[channels, height, width]) => {
             Box::new(Cnn::new(channels, height, width, data.classes.size())?)

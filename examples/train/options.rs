@@ -51,7 +51,7 @@ pub(crate) struct Options {
 
     /// The model, as its text or a file of that, such as "Sequential(Flatten, Linear(out_features=10))"
     /// [default: a CNN for images, and else an MLP]
-    #[arg(long, value_name = "TEXT|FILE", value_parser = model_text)]
+    #[arg(long, value_name = "TEXT|FILE")]
     pub(crate) model: Option<String>,
 
     /// Passes over the training data [default: 10, or up to 50 for little data]
@@ -190,13 +190,6 @@ pub(crate) fn in_flags(message: &str, command: &clap::Command) -> String {
 
 fn finite(given: &str) -> Result<f32, &'static str> {
     given.parse().ok().filter(|it: &f32| it.is_finite()).ok_or("expected a finite number, such as 0 or -1.5")
-}
-
-fn model_text(given: &str) -> Result<String, String> {
-    if given.trim_end().ends_with(')') && !std::path::Path::new(given).is_file() {
-        return Ok(given.to_owned());
-    }
-    std::fs::read_to_string(given).map_err(|error| format!("cannot read it as a file of UTF-8 text: {error}"))
 }
 
 fn not_a_folder(path: PathBuf) -> Result<PathBuf, &'static str> {

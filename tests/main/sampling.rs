@@ -165,3 +165,12 @@ fn a_very_wide_range_of_integers_is_even() -> Result<()> {
     assert!((share - 0.5).abs() < 0.01, "{share}");
     Ok(())
 }
+
+#[test]
+fn uniform_numbers_in_f64_are_finer_than_those_of_f32() -> Result<()> {
+    seed(0);
+    let mut drawn = Tensor::zeros([100_000])?.to_dtype(DType::F64)?.rand_like()?.to_vec::<f64>()?;
+    drawn.sort_by(f64::total_cmp);
+    assert!(drawn.windows(2).all(|it| it[0] < it[1]) && drawn[0] >= 0.0 && drawn[99_999] < 1.0);
+    Ok(())
+}

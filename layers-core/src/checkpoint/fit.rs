@@ -37,7 +37,9 @@ pub(super) struct Staged<'a> {
 impl Staged<'_> {
     pub(super) fn commit(self) -> Result<LoadReport> {
         for (slot, tensor, is_altered) in self.values {
+            let is_followed = !self.is_from_file && slot.is_frozen() && !slot.holds(&tensor);
             slot.set(&tensor)?;
+            slot.history().sets_while_frozen += u64::from(is_followed);
             slot.history().note_loaded(is_altered, self.is_from_file);
             let is_transposed = self.transposed.contains(&slot.id());
             if self.is_from_file || is_transposed {

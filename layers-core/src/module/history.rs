@@ -14,7 +14,7 @@ pub(crate) struct History {
     pub(crate) freezer: Freezer,
     /// How many weights the narrowest call that froze it covered.
     pub(crate) frozen_among: usize,
-    /// How often the user has set it since then.
+    /// How often the user has set it since then, or loaded other values from memory.
     pub(crate) sets_while_frozen: u64,
     pub(crate) spell: Spell,
     /// The base's own values, while a loaded adapter's are in their place.

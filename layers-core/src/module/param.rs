@@ -61,7 +61,11 @@ impl Derived {
         let (weight, new) =
             self.rule.apply(own, &params, &buffers, self.modes.iter().any(Mode::is_training))?;
         if let Some(vector) = self.buffers.first().filter(|_| !new.is_empty()) {
-            vector.require_kept_up_with(slot, "the vectors of its spectral norm", "or leave it unfrozen")?;
+            vector.require_kept_up_with(
+                Some(slot),
+                "the vectors of its spectral norm",
+                "or leave it unfrozen",
+            )?;
         }
         self.buffers.iter().zip(&new).try_for_each(|(buffer, values)| buffer.update(values))?;
         Ok(weight)
@@ -122,6 +126,7 @@ impl Param {
              training, as a teacher, `freeze` it, and for no dropout `eval` it"
         );
         Recording::meet_parameter();
+        reach::note_param(&self.slot);
         let own = if is_known { self.slot.tensor()? } else { Recording::of_other_model(self.slot.tensor()?) };
         self.derived
             .iter()
@@ -184,13 +189,20 @@ impl Buffer {
     }
 
     /// A teacher that follows its student is frozen, yet changes. PyTorch would go on updating this, which holds `what`
-    /// and goes with `weight`.
-    pub(crate) fn require_kept_up_with(&self, weight: &Slot, what: &str, other_mend: &str) -> Result<()> {
+    /// and goes with `weight`, or without one with the layer before.
+    pub(crate) fn require_kept_up_with(
+        &self,
+        weight: Option<&Slot>,
+        what: &str,
+        other_mend: &str,
+    ) -> Result<()> {
+        let before = reach::last_param();
+        let Some(weight) = weight.or(before.as_deref()) else { return Ok(()) };
         let [sets, own] = [weight, &self.slot].map(|it| it.history().sets_while_frozen);
         ensure!(
             sets < 3 || sets <= own + 1 || !self.is_frozen(),
             Value,
-            "it is frozen, and so keeps {what}, but its parameters are set again and again; set its buffers with them, {other_mend}"
+            "it is frozen, and so keeps {what}, but the parameters are set again and again; set its buffers with them, {other_mend}"
         );
         Ok(())
     }

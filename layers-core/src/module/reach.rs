@@ -4,7 +4,9 @@
 //! own, or else beyond change: frozen, or in evaluation.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use super::Slot;
 use crate::context::{Key, Part};
 use crate::error::{Error, Result};
 
@@ -22,6 +24,7 @@ struct Reach {
     failure: Option<Error>,
     /// For each buffer, how often it had been written when the call last read it.
     reads: HashMap<u64, u64>,
+    last_param: Option<Arc<Slot>>,
 }
 
 impl Reach {
@@ -31,7 +34,7 @@ impl Reach {
             ids.sort_unstable();
             ids
         });
-        Self { ids, is_loss: false, failure: None, reads: HashMap::new() }
+        Self { ids, is_loss: false, failure: None, reads: HashMap::new(), last_param: None }
     }
 }
 
@@ -71,6 +74,15 @@ pub(super) fn is_of_model(id: u64) -> bool {
 /// Has the innermost call, if there is one, end with `error`.
 pub(super) fn fail_call(error: Error) {
     in_call(|reach| reach.failure = reach.failure.take().or(Some(error)));
+}
+
+pub(super) fn note_param(slot: &Arc<Slot>) {
+    in_call(|reach| reach.last_param.replace(Arc::clone(slot)));
+}
+
+/// The parameter that this call has read last.
+pub(super) fn last_param() -> Option<Arc<Slot>> {
+    in_call(|reach| reach.last_param.clone()).flatten()
 }
 
 pub(super) fn note_read(buffer: u64, writes: u64) {

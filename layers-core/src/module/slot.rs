@@ -325,6 +325,12 @@ impl Slot {
         Ok(())
     }
 
+    /// Whether `tensor` shares its memory, as one from its own state dict does.
+    pub(crate) fn holds(&self, tensor: &Tensor) -> bool {
+        let Values::Filled(own) = &self.state.lock().values else { return false };
+        tensor.compact().is_none() && tensor.raw("a weight").is_ok_and(|it| it.is_view_like(own))
+    }
+
     pub(crate) fn require_idle(&self) -> Result<()> {
         ensure!(
             !Recording::has_read(self.id),

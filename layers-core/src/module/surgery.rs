@@ -1,7 +1,7 @@
 //! Editing a model by path, type or pattern.
 
 use std::any::Any;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::describe::describe_briefly;
 use super::field::{Field, View};
@@ -10,22 +10,39 @@ use super::walk::Weight;
 use super::{Pattern, Slot, walk};
 use crate::error::{Error, Result, did_you_mean, err};
 
-/// Passes over a weight that `visit` has set under another of its names, so that a change counts once.
+/// Passes over a weight that `visit` has set under another of its names, so that a change counts once. Unfreezing
+/// parameters one by one does what a pattern for them would.
 pub(super) fn visit_each_mut<T: Field>(
     model: &mut dyn Field,
     visit: &mut dyn FnMut(&str, &mut T) -> Result<()>,
 ) -> Result<()> {
-    let (mut changed, state) =
-        (HashSet::new(), |part: &T| walk::slot_in(&part.field_view()).map(|it| (it.id(), it.writes())));
-    visit_mut(model, "", &mut |path, part| {
+    let state =
+        |part: &T| walk::slot_in(&part.field_view()).map(|it| (it.id(), it.writes(), frozen_among(it)));
+    let (mut changed, mut thawed) = (HashSet::new(), HashMap::new());
+    let visited = visit_mut(model, "", &mut |path, part| {
         let before = state(part);
-        if before.is_some_and(|(id, _)| changed.contains(&id)) {
+        if before.is_some_and(|(id, ..)| changed.contains(&id)) {
             return Ok(());
         }
         visit(path, part)?;
-        changed.extend(before.zip(state(part)).filter(|(a, b)| a.0 == b.0 && a.1 != b.1).map(|it| it.0.0));
+        if let Some(((id, writes, among), now)) = before.zip(state(part)).filter(|(a, b)| a.0 == b.0) {
+            changed.extend((writes != now.1).then_some(id));
+            thawed.extend(among.filter(|_| now.2.is_none()).map(|among| (id, among)));
+        }
         Ok(())
-    })
+    });
+    if !thawed.is_empty() {
+        let weights = walk::weights(model);
+        thaw_statistics(&weights, &thawed);
+        let params = weights.into_iter().filter(|it| it.is_param && thawed.contains_key(&it.slot.id()));
+        super::modes::thaw_beside(model, &Vec::from_iter(params.map(|it| it.path)));
+    }
+    visited
+}
+
+/// What tells the call that froze it from others.
+fn frozen_among(slot: &Slot) -> Option<usize> {
+    slot.is_frozen().then(|| slot.history().frozen_among)
 }
 
 /// Children come first, so that a visit which wraps a cell in another does not meet it again.
@@ -59,7 +76,10 @@ pub(super) fn set_frozen_matching(model: &dyn Field, pattern: &str, frozen: bool
         return Err(pattern.unmatched("weight", weights.iter().flat_map(|weight| with_parents(&weight.path))));
     }
     if !frozen {
-        thaw_statistics(&weights, &paths);
+        thaw_statistics(
+            &weights,
+            &meant().filter_map(|it| Some((it.slot.id(), frozen_among(it.slot)?))).collect(),
+        );
     }
     set_frozen(model, &|path| paths.contains(path) || pattern.covers(path), frozen);
     if !frozen {
@@ -71,19 +91,24 @@ pub(super) fn set_frozen_matching(model: &dyn Field, pattern: &str, frozen: bool
     Ok(())
 }
 
-/// Unfreezes the buffers of each cell whose last frozen parameters are at the `paths`, if one call froze them together. Such a
-/// batch norm then trains as a whole.
-fn thaw_statistics(weights: &[Weight<'_>], paths: &HashSet<&str>) {
-    let frozen = || weights.iter().filter(|it| it.slot.is_frozen());
-    let (chosen, others): (Vec<_>, Vec<_>) =
-        frozen().filter(|it| it.is_param).partition(|it| paths.contains(it.path.as_str()));
-    let staying: HashSet<_> = others.iter().map(|it| split_last(&it.path).0).collect();
-    let call = |it: &Weight<'_>| (split_last(&it.path).0.to_owned(), it.slot.history().frozen_among);
-    let undone: HashSet<_> =
-        chosen.into_iter().map(call).filter(|it| !staying.contains(it.0.as_str())).collect();
-    frozen()
-        .filter(|it| !it.is_param && undone.contains(&call(it)))
-        .for_each(|it| set_slot_frozen(it.slot, false));
+/// Unfreezes the buffers of each cell whose last frozen parameters are `thawed`, if one call froze them together. Such a
+/// batch norm then trains as a whole. One without parameters goes with all those of the nearest cell around it that has any.
+fn thaw_statistics(weights: &[Weight<'_>], thawed: &HashMap<u64, usize>) {
+    let (mut own, mut below) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+    for Weight { path, slot, .. } in weights.iter().filter(|it| it.is_param) {
+        own.entry(split_last(path).0).or_default().push(*slot);
+        with_parents(path).for_each(|cell| below.entry(cell).or_default().push(*slot));
+    }
+    for Weight { path, slot, .. } in weights.iter().filter(|it| !it.is_param) {
+        let Some(among) = frozen_among(slot) else { continue };
+        let around = || with_parents(path).filter_map(|cell| below.get(cell)).last();
+        let Some(params) = own.get(split_last(path).0).or_else(around) else { continue };
+        if params.iter().any(|it| thawed.get(&it.id()) == Some(&among))
+            && params.iter().all(|it| !it.is_frozen() || thawed.contains_key(&it.id()))
+        {
+            set_slot_frozen(slot, false);
+        }
+    }
 }
 
 fn set_slot_frozen(slot: &Slot, frozen: bool) {

@@ -153,7 +153,8 @@ norms! {
 }
 
 norms! {
-    "The output is `(x - mean) / sqrt(var + eps)`, with the statistics of each sample apart."
+    "The output is `(x - mean) / sqrt(var + eps)`, with the statistics of each sample apart. With `track_running_stats`, \
+     evaluation uses the running ones, and so does a frozen layer."
     false instance_norm:
     InstanceNorm1d 2..=3, "`[batch, channels, length]`, with or without the batch";
     InstanceNorm2d 3..=4, "`[batch, channels, height, width]`, with or without the batch";
@@ -238,11 +239,11 @@ impl Norm<'_> {
             "it is frozen and unfrozen from step to step, and uses its running statistics while it is frozen, unlike \
              PyTorch's; leave it unfrozen, as a step changes only the model that it is given, or `eval()` it too if those are meant"
         );
-        let other_mend = "as `Ema` does, or construct it with `track_running_stats(false)`";
-        // The mode comes last, since asking for it fails the call of a model that has not been given one.
-        match weight.map(|it| mean.require_kept_up_with(it.slot(), "its running statistics", other_mend)) {
-            Some(Err(stale)) if self.mode.is_training() => Err(stale),
-            _ => Ok(()),
+        let other_mend = "as `Ema` does, construct it with `track_running_stats(false)`, or `eval()` it if those are meant";
+        // Asking `is_training` would fail the call of a model that has not been given a mode.
+        match self.mode.state().is_training() {
+            true => mean.require_kept_up_with(weight.map(Param::slot), "its running statistics", other_mend),
+            false => Ok(()),
         }
     }
 

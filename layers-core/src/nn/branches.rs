@@ -2,6 +2,8 @@
 
 use super::Sequential;
 use crate::error::{ensure, err};
+use crate::module::field::View;
+use crate::module::walk::unwrapped;
 use crate::tensor::unify_all;
 use crate::{Cell, Forward, Result, Tensor};
 
@@ -88,6 +90,9 @@ impl Forward for Parallel {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         self.branches.check_keys()?;
         ensure!(!self.branches.is_empty(), Value, "parallel" => "needs at least one branch");
+        let is_list = |only: &dyn Forward| matches!(unwrapped(only.as_field()).field_view(), View::List(items) if items.len() > 1);
+        ensure!(self.branches.len() > 1 || !self.branches.iter().any(|it| is_list(it)), Value, "parallel" =>
+            "has one branch, a list of layers that run in a row; for a branch each, spread it with `..`, or in a text leave out its brackets");
         let outputs = self.branches.iter().map(|branch| branch.call(x)).collect::<Result<Vec<_>>>()?;
         match self.dim {
             Some(dim) => Tensor::cat(&outputs, dim),

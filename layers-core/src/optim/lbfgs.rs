@@ -81,6 +81,12 @@ impl UpdateRule for LbfgsRule {
                 break;
             }
         }
+        ensure!(
+            joined(step, ParamStep::weight)?.isfinite()?.all(..)?.item()?,
+            Gradient,
+            "Lbfgs has come to weights that are not finite, and takes no step; lower its rate, or give it \
+             `line_search_fn(\"strong_wolfe\")`"
+        );
         memory.keep(step)
     }
 }

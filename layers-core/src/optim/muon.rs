@@ -41,10 +41,11 @@ impl UpdateRule for MuonRule {
             ("spectral_unclamped", |rows, columns| (rows / columns).sqrt()),
         ];
         let factor = one_of("Muon", "adjust_lr_fn", &self.adjust_lr_fn, &factors)?;
-        let momentum = step.scheduled_momentum().unwrap_or(self.momentum);
+        let scheduled = step.scheduled_momentum();
+        let momentum = scheduled.unwrap_or(self.momentum);
         for p in step.params() {
             if p.weight().ndims() < 2 {
-                adam(p)?;
+                adam(p, scheduled.unwrap_or(0.9))?;
                 continue;
             }
             let mean = p.grad().lerp(&p.state("momentum_buffer")?, momentum)?;
@@ -74,11 +75,13 @@ impl MuonRule {
     }
 }
 
-/// With Adam's default options.
-fn adam(p: &mut ParamStep) -> Result<()> {
-    let (mean, square) =
-        (p.grad().lerp(&p.state("exp_avg")?, 0.9)?, p.grad().square()?.lerp(&p.state("exp_avg_sq")?, 0.999)?);
-    let [of_mean, of_square] = [0.9_f64, 0.999].map(|beta| 1.0 - beta.powf(p.count() as f64));
+/// With Adam's default options, but for the first `beta`.
+fn adam(p: &mut ParamStep, beta: f64) -> Result<()> {
+    let (mean, square) = (
+        p.grad().lerp(&p.state("exp_avg")?, beta)?,
+        p.grad().square()?.lerp(&p.state("exp_avg_sq")?, 0.999)?,
+    );
+    let [of_mean, of_square] = [beta, 0.999].map(|beta| 1.0 - beta.powf(p.count() as f64));
     p.set_weight(p.weight() - (&mean * (p.lr() / of_mean))? / ((&square / of_square)?.sqrt()? + 1e-8))?;
     p.set_state("exp_avg", mean)?;
     p.set_state("exp_avg_sq", square)

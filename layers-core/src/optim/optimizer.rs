@@ -75,7 +75,7 @@ pub trait Optimizer: Sealed + Send + Sync {
     }
 
     /// Makes `lr` the rate of the next step, as [`lr`](Self::lr) gives it. The schedule goes on from there, unless
-    /// it has ended. One of your own that ignores its `base_lr` is an error. Each group's rate changes by the same factor,
+    /// it has ended. One of your own that ignores its `base_lr` is an error. Each group keeps its ratio to the rate that the schedule starts from,
     /// unless `new` was given 0. While the rate is still rising, one that would take it past its peak is an error.
     fn set_lr(&mut self, lr: f64) -> Result<()> {
         super::not_negative("an optimizer", "lr", lr)?;

@@ -7,7 +7,7 @@ use crate::shape::Shape;
 
 /// The gradient of `function`, whose result is one float, `at` any [`Tensors`].
 ///
-/// It has the form of `at`, with zeros for a tensor that is not used or holds no floats. Only the closure's argument
+/// It has the form of `at`, with zeros for a tensor that is not used or holds no floats. A plain float in it is an error. Only the closure's argument
 /// varies: what it captures is a constant to this gradient, so a closure that ignores all of its argument is an error. Calls nest, in one another and in
 /// [`value_and_grad`](crate::Module::value_and_grad), so a loss may hold a gradient.
 ///
@@ -68,6 +68,7 @@ pub fn jvp<In: Tensors, Out: Tensors>(
 ) -> Result<(Out, Out)> {
     let tangents = paired("jvp", ("input", at), ("tangent", tangent))?;
     let (output, mut inner) = Pullback::of("jvp", at, true, function)?;
+    require_no_plain_float("jvp", "result", &output)?;
     // A pullback is linear in its cotangent, so its own pullback is the Jacobian, wherever it is taken.
     let outputs = list(&output);
     let zeros = outputs.iter().map(Tensor::zeros_like).collect::<Result<Vec<_>>>()?;
@@ -123,6 +124,7 @@ impl Pullback {
         is_deep: bool,
         function: impl FnOnce(&In) -> Result<Out>,
     ) -> Result<(Out, Self)> {
+        require_no_plain_float(name, "argument", at)?;
         let (output, pullback) = Self::of_any(name, at, is_deep, function)?;
         ensure!(pullback.has_used_leaves || list(&output).iter().any(|it| pullback.record.holds(it)), Gradient, name =>
             "has a closure that computes nothing from its argument, so the derivative would be zero; a tensor from \
@@ -182,6 +184,13 @@ impl Pullback {
         };
         rows.iter().zip(&self.leaves).map(join).collect()
     }
+}
+
+/// It would come back unchanged in the place of its derivative.
+fn require_no_plain_float(name: &'static str, role: &str, value: &impl Tensors) -> Result<()> {
+    ensure!(!Outline::of(value).has_plain_float, DType, name =>
+        "has no derivative for a plain float in the closure's {role}; make it a `Tensor::scalar`, or keep it outside as a constant");
+    Ok(())
 }
 
 /// Each tensor of a function with the one that the user gave for it, which is converted to its dtype.

@@ -131,6 +131,12 @@ impl Source<'_> {
             let steps = match (distribution, dtype) {
                 (Distribution::Uniform { .. }, DType::F16) => 1 << half::f16::MANTISSA_DIGITS,
                 (Distribution::Uniform { .. }, DType::BF16) => 1 << half::bf16::MANTISSA_DIGITS,
+                // A second draw fills the gaps between the steps of the first.
+                (Distribution::Uniform { .. }, DType::F64) => {
+                    let fine =
+                        self.draw(distribution, x.shape())?.to_dtype(dtype)? / (1 << f32::MANTISSA_DIGITS);
+                    return values.to_dtype(dtype)? + fine;
+                }
                 _ => return values.to_dtype(dtype),
             };
             super::pointwise!(name, [values, steps] => |x, steps| (x * steps)?.floor()? / steps)?
@@ -176,9 +182,8 @@ impl Source<'_> {
         let (dtype, p) = (same_float("bernoulli", &[probabilities])?, probabilities.detach());
         ensure!(holds(&p.ge(0)?.logical_and(&p.le(1)?)?)?, Value, "bernoulli" =>
             "needs probabilities from 0 to 1; `sigmoid` makes them of logits");
-        p.alongside(|| self.draw(Distribution::UNIT, p.shape()))?
-            .lt(p.to_dtype(dtype.for_sums()))?
-            .to_dtype(dtype)
+        let p = p.to_dtype(dtype.for_sums())?;
+        self.like("bernoulli", Distribution::UNIT, &p)?.lt(&p)?.to_dtype(dtype)
     }
 
     fn multinomial(self, weights: &Tensor, count: Dim, replacement: bool) -> Result<Tensor> {

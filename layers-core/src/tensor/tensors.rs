@@ -65,6 +65,8 @@ pub struct Outline {
     pub(crate) opaque: Option<&'static str>,
     /// A plain value that would be different in each call.
     pub(crate) varying: Option<&'static str>,
+    /// Whether a plain value is a float.
+    pub(crate) has_plain_float: bool,
     /// The fields that lead to the part being outlined.
     fields: Vec<&'static str>,
     /// Those that lead to each symbolic tensor, by its id, if they are wanted.
@@ -133,6 +135,7 @@ impl Outline {
         if sizes.is_some_and(|sizes| sizes.iter().any(|it: &Dim| it.constant().is_none())) {
             self.varying = Some("a size that is unknown");
         }
+        self.has_plain_float |= any.is::<f32>() || any.is::<f64>();
         if self.is_bare { self.word(format_args!("_")) } else { self.word(format_args!("{value:?}")) }
     }
 

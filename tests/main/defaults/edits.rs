@@ -242,3 +242,11 @@ fn a_run_does_not_resume_under_an_edited_default() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_list_is_not_taken_for_the_branches_of_a_parallel() -> Result<()> {
+    let call = |text: &str| text.parse::<Box<dyn Forward>>()?.call(&Tensor::ones([1])?)?.item::<f32>();
+    assert_fails(call("Parallel(None, Sequential([Relu, Identity]))"), &["leave out its brackets"]);
+    assert_eq!(call("Parallel(None, Sequential([Relu, Identity], Relu))")?, 2.0);
+    Ok(())
+}

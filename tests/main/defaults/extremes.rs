@@ -100,3 +100,10 @@ fn a_tangent_is_not_paired_with_another_key() {
     let (_, change) = jvp(&with(Some(4)), &with(None), |it| &it.1 * 2).unwrap();
     assert_eq!(change.item::<f32>().unwrap(), 2.0);
 }
+
+#[test]
+fn a_plain_float_is_not_given_as_its_own_derivative() {
+    let x = Tensor::scalar(2_f32);
+    assert_fails(grad(&(x.clone(), 0.5_f64), |(x, k)| x * *k), &["plain float", "`Tensor::scalar`"]);
+    assert_fails(jvp(&x, &x, |x| Ok((x.square()?, 3_f32))), &["plain float in the closure's result"]);
+}

@@ -187,11 +187,12 @@ fn a_sum_over_packed_graphs_is_not_added_up_when_it_is_divided_by_their_number()
         evaluate(&mut sequential![Identity], &packed, |_, (x, count)| loss(x.sum(..)?, *count))
             .map(|it| it["loss"])
     };
-    for size in [1, 4, 16] {
+    for size in [1, 2, 4, 16] {
         assert_fails(score(size, |sum, count| sum / count), &["count(n)"]);
     }
+    assert_fails(score(4, |sum, count| sum * (1.0 / count as f64)), &["count(n)"]);
     let total = (0..32).map(nodes).sum::<usize>() as f64;
-    let found = [score(5, |sum, count| sum / count)?, score(4, |sum, _| sum * 0.25)?];
+    let found = [score(5, |sum, count| sum / count)?, score(8, |sum, _| sum * 0.25)?];
     assert_near("the scores", &found, &[total / 32.0, total / 4.0], 1e-6);
     for size in [1, 2, 4] {
         let graphs = layers_core::data::from_fn(32, move |graph| Tensor::ones([nodes(graph)]));

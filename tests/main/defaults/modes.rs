@@ -353,6 +353,54 @@ fn a_teacher_that_follows_its_student_does_not_keep_stale_statistics() -> Result
 }
 
 #[test]
+fn stale_statistics_are_seen_without_a_weight_and_through_a_state_dict() -> Result<()> {
+    let follow = |affine: bool, with_buffers: bool| {
+        let mut student = sequential![Linear::new(3, 3), BatchNorm1d::new(3).affine(affine)];
+        let (mut teacher, x) = (student.duplicate(), Tensor::randn([8, 3])?);
+        teacher.freeze();
+        (0..5).try_for_each(|_| {
+            Sgd::new(0.1).step_with(&mut student, |it| (it.call(&x)? - &x)?.square()?.mean(..))?;
+            let mut state = teacher.state_dict()?;
+            state.extend(
+                student.state_dict()?.into_iter().filter(|it| with_buffers || !it.0.contains("running")),
+            );
+            teacher.load_state_dict(&state)?;
+            teacher.call(&x).map(drop)
+        })
+    };
+    for affine in [false, true] {
+        assert_fails(follow(affine, false), &["set its buffers with them"]);
+        follow(affine, true)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn statistics_are_unfrozen_with_the_parameters_however_that_is_done() -> Result<()> {
+    let ways: [fn(&mut Sequential) -> Result<()>; 2] = [
+        |net| ["**.weight", "**.bias"].into_iter().try_for_each(|it| net.unfreeze_matching(it)),
+        |net| {
+            net.visit_mut(|_, param: &mut Param| {
+                param.unfreeze();
+                Ok(())
+            })
+        },
+    ];
+    for (unfreeze, affine) in ways.into_iter().flat_map(|it| [(it, true), (it, false)]) {
+        for is_kept in [false, true] {
+            let mut net = sequential![Linear::new(3, 3), BatchNorm1d::new(3).affine(affine)];
+            net.freeze();
+            if is_kept {
+                net.freeze_matching("**.running_*")?;
+            }
+            unfreeze(&mut net)?;
+            assert_eq!(net.named_buffers()["1.running_var"].is_frozen(), is_kept);
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn a_critic_that_is_frozen_for_each_step_does_not_change_statistics_unseen() -> Result<()> {
     let alternate = |steps: usize, rest: fn(&mut Sequential)| {
         let (mut critic, x) = (net(0), Tensor::randn([8, 3])?);

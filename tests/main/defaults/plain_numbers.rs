@@ -470,3 +470,12 @@ fn a_count_may_turn_a_mean_into_a_sum_or_be_added_to_one() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_sum_over_a_small_batch_size_is_not_added_up() -> Result<()> {
+    for size in [2, 3, 4] {
+        let batches = layers_core::data::from_fn(13, |_| Tensor::ones([1])).batch(size).collate();
+        assert_fails(evaluate(&mut sequential![Identity], &batches, |_, x| x.sum(..)? / size), &["count(n)"]);
+    }
+    Ok(())
+}

@@ -57,11 +57,11 @@ fn a_gradient_has_the_form_of_its_input() -> Result<()> {
         pair: (Tensor, Tensor),
         unused: Option<Tensor>,
         counts: Tensor,
-        scale: f64,
+        scale: i64,
     }
     let x = vector(&[1.0, 2.0]);
     let unused = Some(Tensor::ones([3])?.to_dtype(DType::F16)?);
-    let input = Input { pair: (x.clone(), x), unused, counts: Tensor::arange(2)?, scale: 3.0 };
+    let input = Input { pair: (x.clone(), x), unused, counts: Tensor::arange(2)?, scale: 3 };
     let found = grad(&input, |it| (((&it.pair.0 * it.scale)? + (&it.pair.1 * &it.counts)?)?).sum(..))?;
     assert_eq!((as_f64(&found.pair.0), as_f64(&found.pair.1)), (vec![3.0; 2], vec![0.0, 1.0]));
     assert_eq!(found.counts.to_vec::<i64>()?, [0, 0]);

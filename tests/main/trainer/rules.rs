@@ -141,3 +141,27 @@ fn a_step_that_fails_changes_nothing() -> Result<()> {
     assert_eq!(weights(&model), before);
     Ok(())
 }
+
+#[test]
+fn muon_steps_a_vector_as_adamw_does_under_one_cycle() -> Result<()> {
+    let after = |optimizer: &mut dyn Optimizer| {
+        let mut vector = Param::new([1], Init::ones());
+        for _ in 0..9 {
+            let (_, gradients) = vector.value_and_grad(|it| it.tensor()?.square()?.sum(..))?;
+            optimizer.step(&mut vector, &gradients)?;
+        }
+        vector.tensor()?.item::<f64>()
+    };
+    let own = after(&mut Muon::new(0.5).schedule(OneCycleLr::new(9)))?;
+    let expected = after(&mut AdamW::new(0.5).weight_decay(0.1).schedule(OneCycleLr::new(9)))?;
+    assert!((own - expected).abs() < 1e-5, "{own} and {expected}");
+    Ok(())
+}
+
+#[test]
+fn lbfgs_leaves_no_weight_that_is_not_finite() -> Result<()> {
+    let mut x = Param::new([1], Init::constant(0.5));
+    assert_fails(Lbfgs::new(1.0).step_with(&mut x, |x| x.tensor()?.sqrt()?.sum(..)), &["not finite"]);
+    assert_eq!(x.tensor()?.item::<f32>()?, 0.5);
+    Ok(())
+}

@@ -78,7 +78,7 @@ pub(crate) fn times_nothing_was_found() -> usize {
 }
 
 pub(super) fn is_packed_size(number: f64) -> bool {
-    edit(|it| it.packed).flatten().is_some_and(|size| size as f64 == number)
+    edit(|it| it.packed).flatten().is_some_and(|size| (size as f64 / number - 1.0).abs() < 1e-6)
 }
 
 pub(super) fn was_length_read() -> bool {

@@ -15,7 +15,7 @@ impl Term {
         let divisor = operand.plain_number().map(|it| if self.is_inverted { it.recip() } else { it });
         let may_count = |it: f64| !self.is_inverted && 2.0 * it >= length as f64 && was_length_read();
         let is_suspect = divisor.is_some_and(|it| may_count(it) || may_be_over_length(it.recip(), length));
-        let is_packed_size = !self.is_inverted && divisor.is_some_and(is_packed_size);
+        let is_packed_size = divisor.is_some_and(is_packed_size);
         Self { is_learnt, is_read: divisor.is_some_and(was_read), is_suspect, is_packed_size, ..self }
     }
 
@@ -85,6 +85,9 @@ impl Formula {
                 |it: &Term| it.number().is_some_and(|it| counts.iter().any(|&size| size as f64 == it));
             self = self.with_constants(|it| match it.is_inverted {
                 false if number == length as f64 => !is_size(it),
+                _ if is_packed_size(number) && !it.is_read && !it.follows(length) => {
+                    !it.is_packed_size || was_read(number)
+                }
                 is_inverted => (is_length || is_inverted) && !it.follows(length),
             });
             if was_mean && self.degree == 1.0 && number == length as f64 {
@@ -95,6 +98,7 @@ impl Formula {
             (self.counts[0] > 2 || !(self.counts.contains(&2) || was_length_read()))
                 && divisor.plain_number() == Some(2.0)
                 && !was_read(2.0)
+                && !is_packed_size(2.0)
                 && !may_be_over_length(0.5, self.counts[0])
         };
         let number = divisor.plain_number().unwrap_or(0.0);

@@ -6,9 +6,6 @@ use super::{COUNT_OR_SUM, Tally};
 use crate::error::{Result, ensure};
 use crate::tensor::{Formula, Step, TermKind, follows_length, is_percent, may_hold_length};
 
-/// A smaller one equals too many constants by chance.
-const LEAST_BATCH: usize = 5;
-
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Repeated {
     number: f64,
@@ -41,8 +38,12 @@ impl Repeated {
                 is_suspect: it.is_suspect,
                 is_a_size: it.is_packed_size
                     || (!it.is_inverted
-                        && formula.counts[0] >= LEAST_BATCH
-                        && formula.counts.iter().any(|&it| it as f64 == number)),
+                        && match formula.counts {
+                            [0 | 1, _] => false,
+                            // The elements of so few samples equal too many constants by chance.
+                            [length @ 2..5, _] => length as f64 == number,
+                            counts => counts.iter().any(|&it| it as f64 == number),
+                        }),
             })
         });
         repeated.collect()
