@@ -34,6 +34,13 @@ impl Flow {
         })
     }
 
+    /// Whether it is put in a field of a struct in a `#[cell(arg)]`, whose `text` lacks that field.
+    fn is_skipped_by_serde(&self, cell: &CellView<'_>, index: usize, text: &str) -> bool {
+        let is_left_out =
+            |name: &&str| name.strip_prefix('.').is_some_and(|it| !text.contains(&format!("{it}=")));
+        self.fields.iter().any(|names| is_among(names, cell, index) && names.iter().any(is_left_out))
+    }
+
     fn may_reach(&self, cell: &CellView<'_>, index: usize) -> bool {
         self.escapes || self.fields.iter().any(|names| is_among(names, cell, index))
     }
@@ -92,13 +99,15 @@ fn is_secret_in(cell: &CellView<'_>) -> impl Fn(&Argument) -> bool {
         let is_unsaved = |value: &str| !saved.contains(value);
         let reached =
             cell.entries().zip(&*hiding).enumerate().filter(|(index, _)| flow.may_reach(cell, *index));
-        reached.into_iter().any(|(_, ((info, part), hiding))| {
-            let is_bytes = hiding.may_hold_text && !flow.escapes && text.current.starts_with('[');
+        reached.into_iter().any(|(index, ((info, part), hiding))| {
+            let may_hold_text = hiding.may_hold_text
+                || matches!(part, Part::Arg(value) if flow.is_skipped_by_serde(cell, index, &value.text()));
+            let is_bytes = may_hold_text && !flow.escapes && text.current.starts_with('[');
             let is_itself = matches!(part, Part::Skipped) && (info.ident == name || is_bytes);
             (is_itself || hiding.inner_secrets.contains(&text.current)) && is_unsaved(&text.current)
                 || strings(&text.current)
                     .any(|it| is_unsaved(it) && hiding.inner_secrets.iter().any(|secret| secret == it))
-                || hiding.may_hold_text && !text.is_of_cells && strings(&text.current).any(is_unsaved)
+                || may_hold_text && !text.is_of_cells && strings(&text.current).any(is_unsaved)
         })
     }
 }

@@ -13,7 +13,8 @@ use syn::{Block, Expr, Member};
 
 /// Where one argument goes.
 pub(crate) struct Flow {
-    /// The fields that it fills: one set for the whole, and one for each part that is read, as in `config.width`.
+    /// The fields that it fills: one set for the whole, and one for each part that is read, as in `config.width`. The field
+    /// of another struct that it is put in on the way has a dot before its name.
     pub(crate) fields: Vec<BTreeSet<String>>,
     /// Whether it also goes where it cannot be followed, such as into a setter of the finished cell.
     pub(crate) escapes: bool,
@@ -27,6 +28,12 @@ enum Target {
     Local(String),
     Field(String),
     Unknown,
+}
+
+impl Target {
+    fn inner(member: &Member) -> Self {
+        Self::Field(format!(".{}", member_name(member)))
+    }
 }
 
 #[derive(Default)]
@@ -67,7 +74,10 @@ impl Flows {
         });
         let fields: Vec<_> = fields.collect();
         let escapes = by_part.values().any(|ends| ends.contains(&Target::Unknown));
-        Flow { escapes: escapes || fields.iter().any(BTreeSet::is_empty), fields }
+        Flow {
+            escapes: escapes || fields.iter().any(|it| it.iter().all(|name| name.starts_with('.'))),
+            fields,
+        }
     }
 
     /// `start`, and all that its value goes on to.
@@ -194,6 +204,12 @@ impl Visit<'_> for Flows {
                 cell.fields.iter().for_each(|field| self.fill(member_name(&field.member), &field.expr));
                 return cell.rest.iter().for_each(|rest| self.add(&reads(rest), &Target::Unknown));
             }
+            Expr::Struct(other) => {
+                other
+                    .fields
+                    .iter()
+                    .for_each(|field| self.add(&reads(&field.expr), &Target::inner(&field.member)));
+            }
             Expr::Call(cell) if is_tuple_constructor(&cell.func) && cell.args.iter().any(is_init_args) => {
                 return cell.args.iter().enumerate().for_each(|(at, value)| self.fill(at.to_string(), value));
             }
@@ -217,6 +233,11 @@ impl Visit<'_> for Flows {
             Expr::Assign(assign) => {
                 if let Expr::Path(local) = &*assign.left {
                     self.lend(local.path.get_ident().cloned().as_slice(), &assign.right);
+                }
+                if let Expr::Field(place) = &*assign.left
+                    && !is_self(&place.base)
+                {
+                    self.add(&reads(&assign.right), &Target::inner(&place.member));
                 }
                 is_followed = self.change(&assign.left, reads(&assign.right));
             }

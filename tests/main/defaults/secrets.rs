@@ -461,3 +461,37 @@ fn a_secret_is_followed_through_a_handle_and_no_further() -> Result<()> {
     assert!(Handled::sized("large").cell_init_args().contains("large"));
     Ok(())
 }
+
+#[test]
+fn a_secret_in_a_field_that_serde_skips_is_in_no_file() -> Result<()> {
+    #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+    struct Endpoint {
+        is_secure: bool,
+        #[serde(skip)]
+        token: String,
+    }
+    #[derive(Cell)]
+    struct Calling {
+        init_args: InitArgs,
+        #[cell(arg)]
+        endpoint: Endpoint,
+    }
+    impl Calling {
+        #[cell_init]
+        fn new(scheme: &str, key: &str) -> Self {
+            Self { endpoint: Endpoint { is_secure: scheme == "https", token: key.into() }, init_args }
+        }
+
+        #[cell_init]
+        fn key(mut self, key: &str) -> Self {
+            self.endpoint.token = key.into();
+            self
+        }
+    }
+    for model in [Calling::new("https", SECRET), Calling::new("https", "").key(SECRET)] {
+        assert_eq!(model.endpoint.token, SECRET);
+        let written = model.to_bytes()?.escape_ascii().to_string() + &model.cell_init_args();
+        assert!(!written.contains(SECRET) && model.cell_init_args().contains("https"), "{written}");
+    }
+    Ok(())
+}
