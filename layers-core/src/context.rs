@@ -44,7 +44,7 @@ pub(crate) enum Key {
     DeviceReads,
     /// What the item of a user's source has read of other datasets.
     Reads,
-    /// The pipelines that a user's dataset has opened.
+    /// The datasets that a user's dataset has opened.
     Opened,
     /// Whether a data worker's results are still wanted.
     Stop,

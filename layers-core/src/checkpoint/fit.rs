@@ -28,6 +28,8 @@ pub(super) struct Staged<'a> {
     bare: Vec<&'a Param>,
     /// Those that get none, from a file with a tensor of their shape to spare.
     missed: Vec<&'a Slot>,
+    /// The frozen ones that a state dict changes, as a teacher's are.
+    following: Vec<&'a Slot>,
     /// The ids of those that were published transposed.
     transposed: HashSet<u64>,
     is_from_file: bool,
@@ -37,15 +39,14 @@ pub(super) struct Staged<'a> {
 impl Staged<'_> {
     pub(super) fn commit(self) -> Result<LoadReport> {
         for (slot, tensor, is_altered) in self.values {
-            let is_followed = !self.is_from_file && slot.is_frozen() && !slot.holds(&tensor);
             slot.set(&tensor)?;
-            slot.history().sets_while_frozen += u64::from(is_followed);
             slot.history().note_loaded(is_altered, self.is_from_file);
             let is_transposed = self.transposed.contains(&slot.id());
             if self.is_from_file || is_transposed {
                 slot.history().is_published_transposed = is_transposed;
             }
         }
+        self.following.iter().for_each(|it| it.history().sets_while_frozen += 1);
         self.missed.iter().for_each(|it| it.history().was_missed = true);
         self.bare.into_iter().for_each(Param::restart_norm);
         Ok(self.report)
@@ -78,7 +79,7 @@ pub(super) fn stage<'a>(
         let marked = lora::transposed(archive)?;
         let transposed = pairs.iter().filter(|it| it.1.transposed != marked.contains(it.1.entry.key()));
         let transposed = transposed.map(|it| it.0.slot.id()).collect();
-        let mut edits = Vec::new();
+        let (mut edits, mut following) = (Vec::new(), Vec::new());
         let values = pairs.into_iter().map(|(&Weight { slot, is_param, .. }, source)| {
             let (read, dtype, key) = (source.read()?, slot.dtype(), source.entry.key());
             let named = |error: Error| error.context(format_args!("`{key}`"));
@@ -93,6 +94,9 @@ pub(super) fn stage<'a>(
                 && frozen::checksum(&slot.values()?)? != frozen::checksum(&values)?;
             let is_altered =
                 is_known_altered || is_of_base.is_some_and(|is_of_base| is_changed || !is_of_base);
+            if archive.is_snapshot && slot.is_frozen() && slot.is_changed_by(&values, is_param)? {
+                following.push(slot);
+            }
             edits.push(may_be_edit && is_changed);
             Ok((slot, values, is_altered))
         });
@@ -101,7 +105,7 @@ pub(super) fn stage<'a>(
         if 2 * edits.iter().filter(|it| **it).count() <= edits.len() {
             values.iter_mut().zip(edits).for_each(|(it, is_edit)| it.2 |= is_edit);
         }
-        Ok(Staged { values, bare, missed, transposed, is_from_file: !archive.is_snapshot, report })
+        Ok(Staged { values, bare, missed, following, transposed, is_from_file: !archive.is_snapshot, report })
     };
     staged().map_err(|error| archive.locate(error))
 }
@@ -266,10 +270,23 @@ fn sources<'a>(
     }
     let is_of_model = |path: &str| of_model.iter().any(|it| it.covers(path));
     let (own_meanings, own_settings) = (meanings::of(model), settings::of(model));
-    for (key, saved) in others.into_iter().filter_map(|(key, saved)| Some((old.now(&key)?, saved))) {
+    let others = Vec::from_iter(others.into_iter().filter_map(|(key, saved)| Some((old.now(&key)?, saved))));
+    let is_saved = |path: &str, own: u64| {
+        others.iter().any(|it| matches!(it.1, Other::Meaning(saved) if it.0 == path || saved == own))
+    };
+    let unsaved =
+        own_meanings.iter().find(|(path, own)| !options.partial && !is_saved(path, **own)).map(|it| it.0);
+    for (key, saved) in others {
         let difference = match (saved, own_settings.get(&key)) {
             (Other::Meaning(saved), _) if own_meanings.get(&key).is_some_and(|own| *own != saved) => {
                 "has other columns or names than the weights were saved with".into()
+            }
+            // Having no tensors, it can be renamed or moved unnoticed.
+            (Other::Meaning(saved), _) if own_meanings.values().all(|own| *own != saved) => {
+                let Some(path) = unsaved else { continue };
+                format!(
+                    "is not in the model, whose `{path}` has other columns or names than the weights were saved with"
+                )
             }
             (Other::Setting(saved), Some(own)) if *own != saved && !is_of_model(&key) => {
                 format!("is {own} in the model, but the weights were saved with {saved:.40}")

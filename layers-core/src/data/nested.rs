@@ -28,21 +28,24 @@ pub(super) fn computing<T>(draw: Draw, work: impl FnOnce() -> T) -> T {
 
 /// Gives a second view of an image another crop. A first read is what the adaptor saw when it chose among the items, and has the crop
 /// of its mask in another dataset.
-pub(super) fn draw_of_read<T: 'static>(samples: &Lookup<T>, index: usize) -> Draw {
-    READS.with(|reads| {
+pub(super) fn read<T: Send + 'static>(samples: &Lookup<T>, index: usize) -> Result<T> {
+    let draw = READS.with(|reads| {
         let Some(reads) = reads else { return Draw::default() };
         let item = reads.counts.entry((Arc::as_ptr(samples).addr(), index));
         let (_, count) = item.or_insert_with(|| (Box::new(samples.clone()), 0));
         *count += 1;
         if *count == 1 { reads.draw } else { reads.draw.then(*count) }
-    })
+    });
+    READS.during(None, || samples(index).run_for(draw)).0
 }
 
-pub(super) fn note_opened(plan: &Plan) {
-    OPENED.with(|opened| opened.iter_mut().for_each(|it| it.push(plan.clone())));
+/// Each of our datasets gives its samples through this.
+pub(super) fn opened<T>(samples: Samples<T>) -> Samples<T> {
+    OPENED.with(|opened| opened.iter_mut().for_each(|it| it.push(samples.plan.clone())));
+    samples
 }
 
-/// Gives what `open` makes the facts that a split must know of the one pipeline that it opens. With several, it is not known which
+/// Gives what `open` makes the facts that a split must know of the one dataset that it opens. With several, it is not known which
 /// gives the samples their places.
 pub(super) fn inheriting<T>(open: impl FnOnce() -> Result<Samples<T>>) -> Result<Samples<T>> {
     let (samples, opened) = OPENED.during(Some(Vec::new()), open);

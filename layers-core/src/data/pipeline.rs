@@ -69,7 +69,7 @@ impl<T: Send + 'static> Dataset for Pipeline<T> {
     }
 
     fn samples(&self, epoch: u64) -> Result<Samples<T>> {
-        self.cursor.opening(epoch, || (self.open)(epoch)).inspect(|it| nested::note_opened(&it.plan))
+        self.cursor.opening(epoch, || (self.open)(epoch)).map(nested::opened)
     }
 
     fn name(&self) -> String {

@@ -7,7 +7,7 @@ use super::digest::Content;
 use super::meaning::Meaning;
 use super::plan::{Fact, Held, Plan};
 use super::random::StepStream;
-use super::task::{Draw, Origin, Task, Tasks, catch_panic};
+use super::task::{Origin, Task, Tasks, catch_panic};
 use super::{nested, workers};
 use crate::error::{Result, bail, ensure, err};
 use crate::tensor::Batching;
@@ -74,8 +74,7 @@ impl<T: Send + 'static> Samples<T> {
         let (mut samples, stream) = (Some(samples.into_iter()), StepStream::new());
         let tasks = (0..).map(Origin::sample).map_while(move |origin| {
             let mut running = samples.take()?;
-            let next = || nested::computing(Draw::default(), || running.next());
-            let result = match catch_panic(|| Ok(stream.run(origin.key, next))) {
+            let result = match catch_panic(|| Ok(stream.run(origin.key, || running.next()))) {
                 Ok(next) => {
                     samples = next.is_some().then_some(running);
                     next?
@@ -135,11 +134,11 @@ impl<T: Send + 'static> Samples<T> {
         )
     }
 
-    /// Computes one item. It is an error on a stream. If an item of your own adaptor reads it again, that draws other random numbers.
+    /// Computes one item. It is an error on a stream. If an [`indexed`](Self::indexed) item of your own reads it again, that draws other random numbers.
     pub fn get(&self, index: usize) -> Result<T> {
         let (size, lookup) = self.random_access("get", "iterate over it")?;
         ensure!(index < size, Value, "there is no item {index} in a dataset of {size}");
-        lookup(index).run_for(nested::draw_of_read(&lookup, index))
+        nested::read(&lookup, index)
     }
 
     pub(super) fn lookup(

@@ -47,7 +47,7 @@ impl CtcLoss {
                     .advising(lengths.shape().is(&[time].into()).then(|| advice::BATCH_FIRST.into()))
             })?;
         }
-        log_p.expect_scale(NAME, "input", crate::tensor::Scale::LogProbabilities)?;
+        log_p.expect_scale(NAME, "input", crate::tensor::Scale::LogProbabilitiesAlong(2))?;
         input_lengths.expect_range(NAME, "input length", time + 1)?;
         let here = |it: &Tensor| it.to_device(log_p.device());
         let (input_lengths, target_lengths) = (here(input_lengths)?, here(target_lengths)?);

@@ -8,6 +8,7 @@ use super::history::{Freezer, Source};
 use super::rule::Rule;
 use super::walk::{Weight, slot_in, walk, weights};
 use crate::error::{Result, bail};
+use crate::tensor::fresh_id;
 
 /// A parameter with LoRA, under one of its names.
 pub(crate) struct Adapted<'a> {
@@ -49,10 +50,13 @@ pub(crate) fn beside_factors(model: &dyn Field) -> Vec<(Weight<'_>, bool)> {
 pub(super) fn note_freezing(model: &dyn Field, is_chosen: &dyn Fn(&str) -> bool) {
     let (mut swept, mut chosen) = (None, weights(model));
     chosen.retain(|it| is_chosen(&it.path));
+    let call = fresh_id();
     for Weight { slot, .. } in &chosen {
-        let before = if slot.is_frozen() { slot.history().frozen_among } else { usize::MAX };
-        let mut history = slot.history();
-        (history.frozen_among, history.sets_while_frozen) = (before.min(chosen.len()), 0);
+        let (is_frozen, mut history) = (slot.is_frozen(), slot.history());
+        if !is_frozen || chosen.len() < history.frozen_among {
+            (history.frozen_among, history.frozen_by) = (chosen.len(), call);
+        }
+        history.sets_while_frozen = 0;
     }
     walk(model, &mut |path, _, view| {
         let Some(slot) = slot_in(view).filter(|_| is_chosen(path)) else { return };

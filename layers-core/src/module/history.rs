@@ -14,6 +14,8 @@ pub(crate) struct History {
     pub(crate) freezer: Freezer,
     /// How many weights the narrowest call that froze it covered.
     pub(crate) frozen_among: usize,
+    /// An id of that call.
+    pub(crate) frozen_by: u64,
     /// How often the user has set it since then, or loaded other values from memory.
     pub(crate) sets_while_frozen: u64,
     pub(crate) spell: Spell,

@@ -104,7 +104,12 @@ impl Text {
     }
 
     pub(super) fn of_debug(value: &dyn Debug) -> Self {
-        Self::new(debug_text::stable(value), format!("{value:?}"), false)
+        Self::of_shared(debug_text::stable(value), value)
+    }
+
+    /// For a pointer that has only `Debug`, which would show the fields that serde skips in its content.
+    pub(super) fn of_shared(content: String, pointer: &dyn Debug) -> Self {
+        Self::new(content, format!("{pointer:?}"), false)
     }
 
     pub(super) fn of_cells(describe: &dyn Fn(Edition) -> String, weights: Vec<u64>) -> Self {

@@ -122,8 +122,8 @@ impl Param {
             is_known || reach::is_in_loss(),
             Value,
             "it uses a parameter that is no part of the model, and so would be neither trained nor saved; make it \
-             a field, not one that is skipped, held by a closure or constructed in `forward`; to keep a part from \
-             training, as a teacher, `freeze` it, and for no dropout `eval` it"
+             a field, not one that is skipped, in a `#[cell(arg)]`, held by a closure or constructed in `forward`; to keep a part out of \
+             training and files, as a teacher, `freeze` it, and for no dropout `eval` it"
         );
         Recording::meet_parameter();
         reach::note_param(&self.slot);
@@ -189,16 +189,17 @@ impl Buffer {
     }
 
     /// A teacher that follows its student is frozen, yet changes. PyTorch would go on updating this, which holds `what`
-    /// and goes with `weight`, or without one with the layer before.
+    /// and goes with `weight`, or without one with the layer before, if that was frozen with it.
     pub(crate) fn require_kept_up_with(
         &self,
         weight: Option<&Slot>,
         what: &str,
         other_mend: &str,
     ) -> Result<()> {
-        let before = reach::last_param();
-        let Some(weight) = weight.or(before.as_deref()) else { return Ok(()) };
-        let [sets, own] = [weight, &self.slot].map(|it| it.history().sets_while_frozen);
+        let sets_of = |slot: &Slot| slot.history().sets_while_frozen;
+        let before = reach::last_params().filter(|it| it.frozen_by() == self.slot.frozen_by());
+        let sets = weight.map(sets_of).or_else(|| before.map(|it| sets_of(&it)).max()).unwrap_or(0);
+        let own = sets_of(&self.slot);
         ensure!(
             sets < 3 || sets <= own + 1 || !self.is_frozen(),
             Value,

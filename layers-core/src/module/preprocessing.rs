@@ -22,6 +22,11 @@ pub(crate) trait Preprocessing: Any {
         Ok(())
     }
 
+    /// Whether `other`, a cell of this type, has the same names in any order.
+    fn has_names_of(&self, _other: &dyn Any) -> bool {
+        false
+    }
+
     /// A copy of one that may refuse an input, for a plan that outlives the model.
     fn for_a_plan(&self) -> Option<InputCheck> {
         None
@@ -51,15 +56,20 @@ pub(crate) fn held_by(model: &dyn Field) -> Vec<(String, &dyn Preprocessing)> {
     found
 }
 
-/// Refuses the rows of a table that was not read as the cells that are `held` say. Of several, it is not known which is
+/// Refuses the rows of a table that was not read as the cells that are `held` say. Among several, the names tell which is
 /// for which.
 pub(crate) fn require_meant_inputs<'a>(
     held: &dyn Fn() -> Vec<&'a dyn Preprocessing>,
     inputs: &[Tensor],
 ) -> Result<()> {
-    let mut read_as = inputs.iter().filter_map(Tensor::columns);
-    let (Some(columns), None) = (read_as.next(), read_as.next()) else { return Ok(()) };
-    let mut held = held();
-    held.retain(|it| <dyn Any>::type_id(*it) == columns.type_id());
-    if let [only] = held[..] { only.require_read_alike(columns) } else { Ok(()) }
+    let read_as = || inputs.iter().filter_map(Tensor::columns);
+    for columns in read_as() {
+        let mut held = held();
+        held.retain(|it| <dyn Any>::type_id(*it) == columns.type_id());
+        if held.len() > 1 || read_as().count() > 1 {
+            held.retain(|it| it.has_names_of(columns));
+        }
+        held.iter().map(|it| it.require_read_alike(columns)).reduce(Result::or).unwrap_or(Ok(()))?;
+    }
+    Ok(())
 }

@@ -51,7 +51,7 @@ macro_rules! levels {
     )*};
 }
 
-levels!(0 1, 1 2, 2 3, 3 4, 4 5, 5 6, 6 7, 7 8);
+levels!(0 1, 1 2, 2 3, 3 4, 4 5, 5 6, 6 7, 7 8, 8 9, 9 10);
 
 impl<T: Forward> Probe<T> {
     pub fn recipes(&self) -> Recipes {
@@ -210,12 +210,14 @@ argument_texts! {
     2 [T: Field] T, |cell| of_cells(&[cell], ["", ""]);
     3 [T: Deref<Target: AsField>] T, |cell| of_cells(&[AsField::as_field(&**cell)], ["", ""]);
     4 [T: Deref<Target = [F]>, F: Field] T, |cells| of_cells(&Vec::from_iter(cells.iter().map(F::as_field)), ["[", "]"]);
-    5 [T: Debug] T, |value| Text::of_debug(value);
-    6 [T: AsRef<str>] T, |text| Text::of_value(to_text(text.as_ref()));
-    7 [T: Display] T, |value| Text::of_value(to_text(&value.to_string()));
+    5 [T: Deref<Target: Serialize> + Debug] T, |shared| Text::of_shared(to_text(&**shared), shared);
+    6 ['a, T: Deref<Target: Serialize> + Debug] &'a T, |shared| Text::of_shared(to_text(&***shared), shared);
+    7 [T: Debug] T, |value| Text::of_debug(value);
+    8 [T: AsRef<str>] T, |text| Text::of_value(to_text(text.as_ref()));
+    9 [T: Display] T, |value| Text::of_value(to_text(&value.to_string()));
 }
 
-impl<T> Probe<T, 8> {
+impl<T> Probe<T, 10> {
     pub fn text(&self, value: &T) -> Text
     where
         T: Recordable,

@@ -24,7 +24,7 @@ struct Reach {
     failure: Option<Error>,
     /// For each buffer, how often it had been written when the call last read it.
     reads: HashMap<u64, u64>,
-    last_param: Option<Arc<Slot>>,
+    last_params: [Option<Arc<Slot>>; 2],
 }
 
 impl Reach {
@@ -34,7 +34,7 @@ impl Reach {
             ids.sort_unstable();
             ids
         });
-        Self { ids, is_loss: false, failure: None, reads: HashMap::new(), last_param: None }
+        Self { ids, is_loss: false, failure: None, reads: HashMap::new(), last_params: [None, None] }
     }
 }
 
@@ -77,12 +77,15 @@ pub(super) fn fail_call(error: Error) {
 }
 
 pub(super) fn note_param(slot: &Arc<Slot>) {
-    in_call(|reach| reach.last_param.replace(Arc::clone(slot)));
+    in_call(|reach| {
+        reach.last_params.swap(0, 1);
+        reach.last_params[0].replace(Arc::clone(slot))
+    });
 }
 
-/// The parameter that this call has read last.
-pub(super) fn last_param() -> Option<Arc<Slot>> {
-    in_call(|reach| reach.last_param.clone()).flatten()
+/// The parameters that this call has read last: a layer's weight and bias.
+pub(super) fn last_params() -> impl Iterator<Item = Arc<Slot>> {
+    in_call(|reach| reach.last_params.clone()).into_iter().flatten().flatten()
 }
 
 pub(super) fn note_read(buffer: u64, writes: u64) {

@@ -262,8 +262,14 @@ fn choose(name: &str, recipes: Recipes) -> Result<()> {
 pub(super) fn meant<'a>(registry: &'a [Entry], name: &str, origin: Option<&str>) -> Vec<&'a Entry> {
     let mut entries: Vec<&Entry> =
         registry.iter().filter(|it| it.name == name || it.was_named(name)).collect();
+    // A type whose alias a new type has taken may as well be the one that was saved.
+    let is_taken = entries.iter().any(|old| {
+        old.name != name && entries.iter().any(|new| new.name == name && new.origin() == old.origin())
+    });
     let preferences: [&dyn Fn(&&Entry) -> bool; 3] =
-        [&|it| origin.is_some() && it.origin() == origin, &|it| it.name == name, &|it| it.is_chosen];
+        [&|it| origin.is_some() && it.origin() == origin, &|it| it.name == name && !is_taken, &|it| {
+            it.is_chosen
+        }];
     for is_preferred in preferences {
         if entries.iter().any(is_preferred) {
             entries.retain(is_preferred);
@@ -296,9 +302,9 @@ pub(super) fn name_of(
             .eq([cell_type])
     };
     match own.iter().find(reads_back) {
-        None if !own.is_empty() => {
-            Err("shares its name with another type of its crate; give one of them `#[cell(name = \"..\")]`")
-        }
+        None if !own.is_empty() => Err(
+            "shares its name with another type of its crate, or with an `alias` of one; give one of them `#[cell(name = \"..\")]`",
+        ),
         found => Ok(found.map(|entry| entry.name.clone())),
     }
 }

@@ -199,6 +199,11 @@ impl Slot {
         self.state.lock().frozen
     }
 
+    /// The id of the call that froze it, if it is frozen.
+    pub(super) fn frozen_by(&self) -> Option<u64> {
+        self.is_frozen().then(|| self.history().frozen_by)
+    }
+
     pub(crate) fn set_frozen(&self, frozen: bool) {
         self.state.lock().frozen = frozen;
     }
@@ -325,10 +330,14 @@ impl Slot {
         Ok(())
     }
 
-    /// Whether `tensor` shares its memory, as one from its own state dict does.
-    pub(crate) fn holds(&self, tensor: &Tensor) -> bool {
-        let Values::Filled(own) = &self.state.lock().values else { return false };
-        tensor.compact().is_none() && tensor.raw("a weight").is_ok_and(|it| it.is_view_like(own))
+    /// Whether `tensor` is from elsewhere than its own state dict and, for a parameter, differs by more than rounding.
+    pub(crate) fn is_changed_by(&self, tensor: &Tensor, is_param: bool) -> Result<bool> {
+        let Values::Filled(own) = self.state.lock().values.clone() else { return Ok(false) };
+        if tensor.compact().is_some() || own.numel() == 0 || tensor.raw("a weight")?.is_view_like(&own) {
+            return Ok(false);
+        }
+        let own = Tensor::from_raw(own);
+        Ok(!is_param || (tensor.like(&own)? - &own)?.abs()?.gt((own.abs()? * 1e-6)?)?.any(..)?.item()?)
     }
 
     pub(crate) fn require_idle(&self) -> Result<()> {

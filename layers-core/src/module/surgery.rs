@@ -16,8 +16,7 @@ pub(super) fn visit_each_mut<T: Field>(
     model: &mut dyn Field,
     visit: &mut dyn FnMut(&str, &mut T) -> Result<()>,
 ) -> Result<()> {
-    let state =
-        |part: &T| walk::slot_in(&part.field_view()).map(|it| (it.id(), it.writes(), frozen_among(it)));
+    let state = |part: &T| walk::slot_in(&part.field_view()).map(|it| (it.id(), it.writes(), it.frozen_by()));
     let (mut changed, mut thawed) = (HashSet::new(), HashMap::new());
     let visited = visit_mut(model, "", &mut |path, part| {
         let before = state(part);
@@ -25,9 +24,9 @@ pub(super) fn visit_each_mut<T: Field>(
             return Ok(());
         }
         visit(path, part)?;
-        if let Some(((id, writes, among), now)) = before.zip(state(part)).filter(|(a, b)| a.0 == b.0) {
+        if let Some(((id, writes, call), now)) = before.zip(state(part)).filter(|(a, b)| a.0 == b.0) {
             changed.extend((writes != now.1).then_some(id));
-            thawed.extend(among.filter(|_| now.2.is_none()).map(|among| (id, among)));
+            thawed.extend(call.filter(|_| now.2.is_none()).map(|call| (id, call)));
         }
         Ok(())
     });
@@ -38,11 +37,6 @@ pub(super) fn visit_each_mut<T: Field>(
         super::modes::thaw_beside(model, &Vec::from_iter(params.map(|it| it.path)));
     }
     visited
-}
-
-/// What tells the call that froze it from others.
-fn frozen_among(slot: &Slot) -> Option<usize> {
-    slot.is_frozen().then(|| slot.history().frozen_among)
 }
 
 /// Children come first, so that a visit which wraps a cell in another does not meet it again.
@@ -78,7 +72,7 @@ pub(super) fn set_frozen_matching(model: &dyn Field, pattern: &str, frozen: bool
     if !frozen {
         thaw_statistics(
             &weights,
-            &meant().filter_map(|it| Some((it.slot.id(), frozen_among(it.slot)?))).collect(),
+            &meant().filter_map(|it| Some((it.slot.id(), it.slot.frozen_by()?))).collect(),
         );
     }
     set_frozen(model, &|path| paths.contains(path) || pattern.covers(path), frozen);
@@ -93,17 +87,17 @@ pub(super) fn set_frozen_matching(model: &dyn Field, pattern: &str, frozen: bool
 
 /// Unfreezes the buffers of each cell whose last frozen parameters are `thawed`, if one call froze them together. Such a
 /// batch norm then trains as a whole. One without parameters goes with all those of the nearest cell around it that has any.
-fn thaw_statistics(weights: &[Weight<'_>], thawed: &HashMap<u64, usize>) {
+fn thaw_statistics(weights: &[Weight<'_>], thawed: &HashMap<u64, u64>) {
     let (mut own, mut below) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
     for Weight { path, slot, .. } in weights.iter().filter(|it| it.is_param) {
         own.entry(split_last(path).0).or_default().push(*slot);
         with_parents(path).for_each(|cell| below.entry(cell).or_default().push(*slot));
     }
     for Weight { path, slot, .. } in weights.iter().filter(|it| !it.is_param) {
-        let Some(among) = frozen_among(slot) else { continue };
+        let Some(call) = slot.frozen_by() else { continue };
         let around = || with_parents(path).filter_map(|cell| below.get(cell)).last();
         let Some(params) = own.get(split_last(path).0).or_else(around) else { continue };
-        if params.iter().any(|it| thawed.get(&it.id()) == Some(&among))
+        if params.iter().any(|it| thawed.get(&it.id()) == Some(&call))
             && params.iter().all(|it| !it.is_frozen() || thawed.contains_key(&it.id()))
         {
             set_slot_frozen(slot, false);

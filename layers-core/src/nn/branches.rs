@@ -92,7 +92,8 @@ impl Forward for Parallel {
         ensure!(!self.branches.is_empty(), Value, "parallel" => "needs at least one branch");
         let is_list = |only: &dyn Forward| matches!(unwrapped(only.as_field()).field_view(), View::List(items) if items.len() > 1);
         ensure!(self.branches.len() > 1 || !self.branches.iter().any(|it| is_list(it)), Value, "parallel" =>
-            "has one branch, a list of layers that run in a row; for a branch each, spread it with `..`, or in a text leave out its brackets");
+            "has one branch, a list of layers that run in a row; for a branch each, spread it with `..`, or in a text leave out its brackets; \
+             if one is meant, make it a `Sequential`");
         let outputs = self.branches.iter().map(|branch| branch.call(x)).collect::<Result<Vec<_>>>()?;
         match self.dim {
             Some(dim) => Tensor::cat(&outputs, dim),

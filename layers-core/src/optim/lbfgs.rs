@@ -49,6 +49,10 @@ impl UpdateRule for LbfgsRule {
             "Lbfgs needs the whole and true gradient of its loss; leave out clipping and `optimizer_for`"
         );
         let (mut loss, mut gradient) = (step.loss()?, joined(step, ParamStep::grad)?);
+        let count_finite = |step: &mut OptimizerStep<'_>| {
+            joined(step, ParamStep::weight)?.isfinite()?.sum(..)?.item::<i64>()
+        };
+        let finite = count_finite(step)?;
         let mut memory = Memory::of(step, &gradient)?;
         let mut evaluations_left =
             self.max_eval.unwrap_or(self.max_iter.saturating_mul(5) / 4).saturating_sub(1);
@@ -82,7 +86,7 @@ impl UpdateRule for LbfgsRule {
             }
         }
         ensure!(
-            joined(step, ParamStep::weight)?.isfinite()?.all(..)?.item()?,
+            count_finite(step)? == finite,
             Gradient,
             "Lbfgs has come to weights that are not finite, and takes no step; lower its rate, or give it \
              `line_search_fn(\"strong_wolfe\")`"

@@ -69,7 +69,7 @@ operands! {
     i32, |number| Value::Int(number.into());
     i64, |number| Value::Int(number);
     usize, |number| i64::try_from(number).map_or(Value::Float(number as f64), Value::Int);
-    Dim, |size| size.constant().map_or(Value::Size(size), Value::Int);
+    Dim, |size| size.constant().inspect(|it| super::formula::note_size_operand(*it)).map_or(Value::Size(size), Value::Int);
 }
 
 impl Value {

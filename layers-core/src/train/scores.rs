@@ -54,7 +54,7 @@ pub(super) const VALIDATION: &str = "val_";
 ///
 /// | the number | is taken for |
 /// |---|---|
-/// | a sum's divisor that is a multiple of `n`, or that the closure read with `item` | a count |
+/// | a sum's divisor that is a multiple of `n`, that the closure read with `item`, or that is the `Dim` of the number of samples | a count |
 /// | a sum's factor of three or more digits that is a round number over `n`, such as `0.5 / 64`, or a metric's `100 / n` | one over a count |
 /// | if the closure has read `n` from a tensor: a sum's factor that is a square over `n`, such as `16.0 / 32`, or is over 100, its divisor of `n / 2` or more, and a mean's factor or divisor that is `n` or its number of elements, but for 1, 2 and 100 | in doubt |
 /// | if it has: what is added to a sum, if that is `n` or its number of elements and over 2, or a weight times a multiple of an `n` over 1 | a sum |
@@ -224,7 +224,7 @@ impl From<Tensor> for Scores {
 
 /// The loss and each metric over the first epoch of `batches`, by name, as [`Scores`] combine.
 ///
-/// The model is in evaluation mode meanwhile. Neither it nor the dataset is changed. Any other model that `loss` calls needs
+/// The model is in evaluation mode meanwhile. The dataset is not changed, nor is the model, unless its `forward` updates a buffer in that mode too. Any other model that `loss` calls needs
 /// its own `eval()`.
 ///
 /// Until they are changed or loaded, weights remember their `fit`. It is then an error to score a held-out part that they

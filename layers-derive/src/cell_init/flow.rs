@@ -259,14 +259,13 @@ impl Visit<'_> for Flows {
     }
 }
 
-/// Adds the variables that `value` may borrow from: all that it reads, but for those in a closure, a struct or arithmetic.
+/// Adds the variables that `value` may borrow from: all that it reads, but for those in a struct or arithmetic.
 fn roots(value: &Expr, found: &mut Vec<Read>) {
     struct Roots<'a>(&'a mut Vec<Read>);
     impl Visit<'_> for Roots<'_> {
         fn visit_expr(&mut self, value: &Expr) {
             match value {
-                Expr::Closure(_) | Expr::Struct(_) | Expr::Binary(_)
-                    if !reads(value).iter().any(|it| it.0 == "mut") => {}
+                Expr::Struct(_) | Expr::Binary(_) if !reads(value).iter().any(|it| it.0 == "mut") => {}
                 Expr::Path(_) | Expr::Macro(_) => self.0.extend(reads(value)),
                 _ => visit::visit_expr(self, value),
             }

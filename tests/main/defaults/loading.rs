@@ -201,3 +201,41 @@ fn a_state_dict_drops_no_gradient() -> Result<()> {
     assert_eq!(adapted(Tensor::detach)?.1["weight"].item::<f32>()?, 1.0);
     Ok(())
 }
+
+#[test]
+fn a_vocabulary_that_has_moved_is_still_compared() -> Result<()> {
+    let model = |key: &str, names: [&str; 2]| {
+        Ok::<_, Error>(sequential![..[(key, Vocabulary::new(names)?)], embed: Embedding::new(2, 1)])
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("weights");
+    model("vocab", ["good", "bad"])?.save_weights(&file)?;
+    assert_fails(
+        model("words", ["bad", "good"])?.load_weights(&file),
+        &["`vocab` is not in the model", "`words`"],
+    );
+    model("words", ["good", "bad"])?.load_weights(&file).map(drop)
+}
+
+#[test]
+fn a_name_or_a_variant_that_would_load_as_another_is_not_saved() {
+    #[derive(Cell)]
+    #[cell(alias = "Succeeded")]
+    struct Predecessor;
+    #[derive(Cell)]
+    struct Succeeded;
+    #[derive(Cell)]
+    struct Holder(Box<dyn Module>);
+    assert_fails(Holder(Box::new(Succeeded)).to_bytes(), &["an `alias` of one"]);
+
+    #[derive(serde::Serialize, serde::Deserialize)]
+    #[serde(untagged)]
+    enum Bound {
+        Above(f64),
+        Below(f64),
+    }
+    #[derive(Cell)]
+    struct Bounded(#[cell(arg)] Bound);
+    assert!(Bounded(Bound::Above(1.0)).to_bytes().is_ok());
+    assert_fails(Bounded(Bound::Below(1.0)).to_bytes(), &["another variant"]);
+}

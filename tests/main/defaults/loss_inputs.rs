@@ -170,3 +170,11 @@ fn masks_for_several_classes_are_not_pooled_as_two() -> Result<()> {
     assert_eq!(iou(&one, &one, "macro")?.value(), 1.0);
     Ok(())
 }
+
+#[test]
+fn ctc_refuses_log_probabilities_over_time() -> Result<()> {
+    let (steps, one) = (Tensor::randn([1, 3, 7])?, Tensor::from_vec(vec![1_i64], [1])?);
+    let loss = |axis| ctc_loss(&steps.log_softmax(axis)?.transpose(1, 2)?, &one, &(&one * 7)?, &one);
+    assert_fails(loss(-1), &["along another"]);
+    loss(1).map(drop)
+}

@@ -397,6 +397,10 @@ fn statistics_are_unfrozen_with_the_parameters_however_that_is_done() -> Result<
             assert_eq!(net.named_buffers()["1.running_var"].is_frozen(), is_kept);
         }
     }
+    let mut net = sequential![Linear::new(3, 3), BatchNorm1d::new(3).affine(false)];
+    ["**.running_*", "0"].into_iter().try_for_each(|it| net.freeze_matching(it))?;
+    net.unfreeze_matching("0")?;
+    assert!(net.named_buffers()["1.running_var"].is_frozen());
     Ok(())
 }
 

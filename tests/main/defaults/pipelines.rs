@@ -79,6 +79,10 @@ fn an_adaptor_of_your_own_hides_no_leak_from_a_split() -> Result<()> {
     }
     let (_, mut held_out) = reread(numbers(6).grouped(groups), 1).grouped(groups).split(0.34, 0)?;
     assert_eq!(distinct(all(&mut held_out).iter().map(|it| *it as u64 / 2)), 1);
+    assert_fails(
+        reread(Pipeline::new(numbers(6).shuffle(0).batch(2)), 1).split(0.4, 0),
+        &["before `shuffle`"],
+    );
     assert_eq!(reread(numbers(6).map(Ok), 1).split(0.5, 0)?.0.size(), Some(3));
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! What goes into a skipped field is neither shown nor written.
 
 use std::fmt::Debug;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use layers_core::prelude::*;
 use serde::Serialize;
@@ -412,8 +412,6 @@ fn a_secret_is_followed_through_a_borrow() -> Result<()> {
 
 #[test]
 fn a_secret_is_followed_through_a_handle_and_no_further() -> Result<()> {
-    use std::sync::{Arc, Mutex};
-
     #[derive(Default)]
     struct Account {
         key: Mutex<String>,
@@ -430,7 +428,7 @@ fn a_secret_is_followed_through_a_handle_and_no_further() -> Result<()> {
         #[cell_init]
         fn looped(token: &str) -> Self {
             let accounts = vec![Arc::new(Account::default())];
-            for account in &accounts {
+            for account in (0..1).map(|at| &accounts[at]) {
                 account.key.lock().unwrap().push_str(token);
             }
             Self { accounts, width: 1, init_args }
@@ -464,7 +462,7 @@ fn a_secret_is_followed_through_a_handle_and_no_further() -> Result<()> {
 
 #[test]
 fn a_secret_in_a_field_that_serde_skips_is_in_no_file() -> Result<()> {
-    #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+    #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
     struct Endpoint {
         is_secure: bool,
         #[serde(skip)]
@@ -487,8 +485,16 @@ fn a_secret_in_a_field_that_serde_skips_is_in_no_file() -> Result<()> {
             self.endpoint.token = key.into();
             self
         }
+
+        #[cell_init]
+        fn shared(scheme: &str, own: Arc<Endpoint>, lent: &Arc<Endpoint>) -> Self {
+            let is_secure = scheme == "https" && lent.is_secure;
+            Self { endpoint: Endpoint { is_secure, ..Arc::unwrap_or_clone(own) }, init_args }
+        }
     }
-    for model in [Calling::new("https", SECRET), Calling::new("https", "").key(SECRET)] {
+    let shared = Arc::new(Endpoint { is_secure: true, token: SECRET.into() });
+    let by_pointer = Calling::shared("https", shared.clone(), &shared);
+    for model in [Calling::new("https", SECRET), Calling::new("https", "").key(SECRET), by_pointer] {
         assert_eq!(model.endpoint.token, SECRET);
         let written = model.to_bytes()?.escape_ascii().to_string() + &model.cell_init_args();
         assert!(!written.contains(SECRET) && model.cell_init_args().contains("https"), "{written}");

@@ -54,3 +54,33 @@ fn a_table_must_fit_the_dtype_of_its_model() -> Result<()> {
     assert_fails(model.call(&x), &["infinite in f16"]);
     Ok(())
 }
+
+#[test]
+fn each_of_two_tables_is_checked_by_its_names() -> Result<()> {
+    #[derive(Cell)]
+    struct TwoTowers(Columns, Columns);
+    impl Forward<(Tensor, Tensor)> for TwoTowers {
+        fn forward(&self, (user, item): &(Tensor, Tensor)) -> Result<Tensor> {
+            user * item
+        }
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let read = |header: &str| {
+        std::fs::write(folder.path().join(header), format!("{header}\n1,2\n")).unwrap();
+        let table = Csv::new(folder.path().join(header)).read()?;
+        Ok::<_, Error>((table.columns().clone(), table.features().next()?.unwrap()))
+    };
+    let ((users, user), (items, item)) = (read("age,income")?, read("price,kg")?);
+    let model = TwoTowers(users, items);
+    assert_fails(model.call(&(read("income,age")?.1, item.clone())), &["`with_columns`"]);
+    model.call(&(user, item)).map(drop)
+}
+
+#[test]
+fn a_label_does_not_stand_in_for_a_feature_of_another_case() -> Result<()> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let csv = |text: &str| std::fs::write(&file, text).map(|()| Csv::new(&file)).unwrap();
+    let train = csv("t,b,T\n1,2,3\n").label("T").read()?;
+    assert_fails(csv("b,T\n2,3\n").with_columns(train.columns()).read(), &["`T` would stand for two"]);
+    csv("B,t\n2,3\n").with_columns(train.columns()).read().map(drop)
+}

@@ -149,3 +149,12 @@ fn logits_with_nan_predict_no_class() -> Result<()> {
     assert_eq!(f1_score(&logits, &ignored, "macro")?.value(), 1.0);
     Ok(())
 }
+
+#[test]
+fn equal_scores_rank_the_last_class_first() -> Result<()> {
+    let hits = |label: i64| {
+        top_k_accuracy(&Tensor::zeros([1, 5])?, &Tensor::from_vec(vec![label], [1])?, 2)?.item::<f32>()
+    };
+    assert_eq!([hits(0)?, hits(2)?, hits(3)?, hits(4)?], [0.0, 0.0, 1.0, 1.0]);
+    Ok(())
+}

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::data::nested::opened;
 use crate::data::overlap::Rows;
 use crate::data::pipeline::{Opener, opener};
 use crate::data::samples::Access;
@@ -49,7 +50,7 @@ impl<T: Send + 'static> Dataset for Batches<T> {
         // An earlier `prefetch` counted samples.
         plan.schedule.ahead = plan.schedule.ahead.div_ceil(size);
         let count = |samples: usize| if drop_last { samples / size } else { samples.div_ceil(size) };
-        Ok(match access {
+        Ok(opened(match access {
             Access::Indexed(samples, lookup) => Samples::lookup(plan, count(samples), move |index| {
                 let lookup = lookup.clone();
                 gather(
@@ -65,7 +66,7 @@ impl<T: Send + 'static> Dataset for Batches<T> {
                 });
                 Samples::queue(plan, samples.map(count), batches)
             }
-        })
+        }))
     }
 }
 

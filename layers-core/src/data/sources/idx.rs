@@ -10,6 +10,7 @@ use super::store::{Input, unreadable};
 use super::{MAX_CLASSES, numbered_classes};
 use crate::data::digest::Content;
 use crate::data::meaning::Meaning;
+use crate::data::nested::opened;
 use crate::data::{Cursor, Dataset, ReadDataset, Samples};
 use crate::error::{Error, Result, bail, ensure, err};
 use crate::sorting::Order;
@@ -215,7 +216,7 @@ impl Dataset for Idx {
         });
         let samples = samples.named(format_args!("Idx#{:08x}", self.files.checksum));
         let samples = samples.holding(&self.content).meaning(&self.meaning);
-        Ok(samples.with_classes(move |index| Some(labelled.labels[index].into())))
+        Ok(opened(samples.with_classes(move |index| Some(labelled.labels[index].into()))))
     }
 }
 

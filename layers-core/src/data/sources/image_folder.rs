@@ -10,6 +10,7 @@ use std::sync::Arc;
 use super::image_file::read_resized;
 use crate::data::digest::{Content, Digest, spread};
 use crate::data::meaning::Meaning;
+use crate::data::nested::opened;
 use crate::data::overlap::Ids;
 use crate::data::resize::{Size, check_size};
 use crate::data::{Cursor, Dataset, ReadDataset, Samples};
@@ -251,7 +252,7 @@ impl Dataset for ImageFolder {
         let samples = samples.named(format_args!("ImageFolder#{:08x}", self.listing.checksum));
         let mut samples = samples.holding(&self.listing.content).meaning(&self.listing.meaning);
         samples.plan.sources[0].ids = Some(self.listing.clone());
-        Ok(samples.with_classes(move |index| Some(labelled.files[index].1)))
+        Ok(opened(samples.with_classes(move |index| Some(labelled.files[index].1))))
     }
 }
 

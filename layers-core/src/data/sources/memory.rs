@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::data::digest::Content;
+use crate::data::nested::opened;
 use crate::data::{Cursor, Dataset, Pipeline, ReadDataset, Samples};
 use crate::error::{Result, bail, ensure};
 use crate::tensor::Tensor;
@@ -38,7 +39,7 @@ impl<T: Clone + Send + Sync + 'static> Dataset for InMemory<T> {
         let samples = self.samples.clone();
         let mut samples = Samples::indexed(samples.len(), move |index| Ok(samples[index].clone()));
         samples.plan.sources[0].is_list = true;
-        Ok(samples.named("InMemory").holding(&self.content))
+        Ok(opened(samples.named("InMemory").holding(&self.content)))
     }
 }
 

@@ -12,6 +12,7 @@ use super::array::Array;
 use super::npy_header::read_header;
 use super::store::Input;
 use crate::data::digest::Content;
+use crate::data::nested::opened;
 use crate::data::{Cursor, Dataset, ReadDataset, Samples};
 use crate::error::{Error, Result, bail, did_you_mean, err};
 use crate::file::open_file;
@@ -72,7 +73,7 @@ impl Dataset for Npy {
         };
         let get = move |index| array.sample(index).map_err(|error| error.context(&origin));
         let name = format!("Npy{sizes:?}");
-        Ok(Samples::indexed(self.array.size(), get).named(name).holding(&self.content))
+        Ok(opened(Samples::indexed(self.array.size(), get).named(name).holding(&self.content)))
     }
 }
 

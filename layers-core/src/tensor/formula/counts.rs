@@ -81,6 +81,15 @@ pub(super) fn is_packed_size(number: f64) -> bool {
     edit(|it| it.packed).flatten().is_some_and(|size| (size as f64 / number - 1.0).abs() < 1e-6)
 }
 
+/// Notes that a `Dim` is computed with. Unlike a plain number, it is no constant that equals a packed batch's size by chance.
+pub(in crate::tensor) fn note_size_operand(size: i64) {
+    edit(|it| {
+        if it.has_length && !it.is_in_cell && it.packed.is_some_and(|packed| packed as i64 == size) {
+            remember(&mut it.counts, size as f64);
+        }
+    });
+}
+
 pub(super) fn was_length_read() -> bool {
     edit(|it| it.has_length).unwrap_or(false)
 }
@@ -150,11 +159,7 @@ impl Tensor {
         if self.per_sample().filter(|it| !it.is_selection).and_then(|it| it.axis).is_some_and(is_read)
             && Line::is_called_directly()
         {
-            edit(|it| {
-                it.has_length |= !it.is_in_cell;
-                let size = it.packed.filter(|size| !it.is_in_cell && *size == self.0.origin.length());
-                size.into_iter().for_each(|size| remember(&mut it.counts, size as f64));
-            });
+            edit(|it| it.has_length |= !it.is_in_cell);
         }
     }
 

@@ -8,7 +8,7 @@ mod scaling;
 mod summing;
 
 pub(crate) use counts::{in_cell, scoring, times_nothing_was_found};
-pub(super) use counts::{is_in_cell, is_length_unread, listing};
+pub(super) use counts::{is_in_cell, is_length_unread, listing, note_size_operand};
 pub(super) use numbers::may_be_typed;
 pub(crate) use numbers::{follows_length, is_multiple, is_percent, may_hold_length};
 use serde::{Deserialize, Serialize};

@@ -76,6 +76,9 @@ pub(super) fn after(op: &Op, inputs: &[&Tensor]) -> Option<Made> {
             made(if before?.by == Batch { Batch } else { Decision }, None)
         }
         Op::Cast(_) => before,
+        Op::Permute(order) if is_by(LogSoftmax) => {
+            made(LogSoftmax, order.0.iter().position(|&it| Some(it) == before.and_then(|it| it.axis)))
+        }
         Op::Reshape(_) | Op::Permute(_) | Op::Slice(_) | Op::Expand(_) | Op::Flip(_) => moved,
         Op::IndexSelect(_) | Op::Gather(_) | Op::Pool(_) | Op::AdaptivePool(_) | Op::Resize(_) => moved,
         Op::Reduction(it) if it.op == Reduce::Mean => moved,

@@ -25,14 +25,15 @@ pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
     share(&unless_nan(&best.eq(labels)?, logits, &best, &counted)?, &counted)
 }
 
-/// The share of samples whose label is among their `k` largest logits. Of equal ones, the first class is ahead, as in
-/// [`accuracy`], which has the same shapes.
+/// The share of samples whose label is among their `k` largest logits. Of equal ones, the last class is ahead, as in
+/// scikit-learn, so that constant scores do not find a positive in column 0. It has the shapes of [`accuracy`].
 #[located]
 pub fn top_k_accuracy(logits: &Tensor, labels: &Tensor, k: usize) -> Result<Tensor> {
     const NAME: &str = "top_k_accuracy";
     let (labels, counted) = labels::for_logits(NAME, logits, labels)?;
     ensure!(k > 0, Value, NAME => "needs a k of at least 1");
-    let (_, best) = logits.detach().topk(logits.dim(1)?.min(k), 1)?;
+    let (_, from_the_end) = logits.detach().flip(1)?.topk(logits.dim(1)?.min(k), 1)?;
+    let best = ((-from_the_end)? + (logits.dim(1)? - 1))?;
     let hits = best.eq(labels.unsqueeze(1))?.any(1)?;
     share(&unless_nan(&hits, logits, &best.select(1, 0)?, &counted)?, &counted)
 }

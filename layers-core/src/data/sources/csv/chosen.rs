@@ -84,7 +84,16 @@ impl<'a> Chosen<'a> {
             None => (0..names.len()).filter(|it| !labels.contains(it)).partition(|it| !names[*it].is_empty()),
         };
         let mut taken = HashSet::new();
-        if let Some(twice) = features.iter().find(|it| csv.columns.is_some() && !taken.insert(**it)) {
+        // A feature that is missing may differ from a label only in its letter case.
+        let is_only_label = |known: &Columns, name| {
+            known.labels.contains(name) && known.features.iter().all(|it| it.name != *name)
+        };
+        let is_twice = |it: &&usize| {
+            csv.columns
+                .as_ref()
+                .is_some_and(|known| !taken.insert(**it) || is_only_label(known, &names[**it]))
+        };
+        if let Some(twice) = features.iter().find(is_twice) {
             bail!(
                 Data,
                 "`{}` would stand for two of the earlier file's columns; give those different names",

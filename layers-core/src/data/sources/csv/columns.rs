@@ -1,6 +1,7 @@
 //! What a model must remember of its training file, to read new rows in the same way.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
@@ -150,6 +151,11 @@ impl Preprocessing for Columns {
 
     fn for_a_plan(&self) -> Option<InputCheck> {
         Some(Box::new(self.clone()))
+    }
+
+    fn has_names_of(&self, other: &dyn Any) -> bool {
+        let names = |it: &Self| BTreeSet::from_iter(it.features.iter().map(|it| it.name.clone()));
+        other.downcast_ref().is_some_and(|other| names(other) == names(self))
     }
 
     fn require_read_alike(&self, other: &dyn Any) -> Result<()> {
