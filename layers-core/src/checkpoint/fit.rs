@@ -274,8 +274,8 @@ fn sources<'a>(
     let is_saved = |path: &str, own: u64| {
         others.iter().any(|it| matches!(it.1, Other::Meaning(saved) if it.0 == path || saved == own))
     };
-    let unsaved =
-        own_meanings.iter().find(|(path, own)| !options.partial && !is_saved(path, **own)).map(|it| it.0);
+    let is_whole = !options.partial && !options.rules.iter().any(|it| matches!(it, Rule::Ignore(_)));
+    let unsaved = own_meanings.iter().find(|(path, own)| is_whole && !is_saved(path, **own)).map(|it| it.0);
     for (key, saved) in others {
         let difference = match (saved, own_settings.get(&key)) {
             (Other::Meaning(saved), _) if own_meanings.get(&key).is_some_and(|own| *own != saved) => {

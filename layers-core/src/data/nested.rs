@@ -18,8 +18,11 @@ struct Reads {
     counts: HashMap<(usize, usize), (Box<dyn Any>, u64)>,
 }
 
+/// The plan and the size of each.
+type Opened = Vec<(Plan, Option<usize>)>;
+
 const READS: Part<Option<Reads>> = Part::new(Key::Reads);
-const OPENED: Part<Option<Vec<Plan>>> = Part::new(Key::Opened);
+const OPENED: Part<Option<Opened>> = Part::new(Key::Opened);
 
 /// Runs the `work` of a source's item.
 pub(super) fn computing<T>(draw: Draw, work: impl FnOnce() -> T) -> T {
@@ -40,17 +43,20 @@ pub(super) fn read<T: Send + 'static>(samples: &Lookup<T>, index: usize) -> Resu
 }
 
 /// Each of our datasets gives its samples through this.
-pub(super) fn opened<T>(samples: Samples<T>) -> Samples<T> {
-    OPENED.with(|opened| opened.iter_mut().for_each(|it| it.push(samples.plan.clone())));
+pub(super) fn opened<T: Send + 'static>(samples: Samples<T>) -> Samples<T> {
+    OPENED.with(|opened| opened.iter_mut().for_each(|it| it.push((samples.plan.clone(), samples.size()))));
     samples
 }
 
-/// Gives what `open` makes the facts that a split must know of the one dataset that it opens. With several, it is not known which
-/// gives the samples their places.
-pub(super) fn inheriting<T>(open: impl FnOnce() -> Result<Samples<T>>) -> Result<Samples<T>> {
+/// Gives what `open` makes the facts that a split must know of its input: the only dataset that it opens, or the only one of its size.
+pub(super) fn inheriting<T: Send + 'static>(open: impl FnOnce() -> Result<Samples<T>>) -> Result<Samples<T>> {
     let (samples, opened) = OPENED.during(Some(Vec::new()), open);
-    let Some([inner]) = opened.as_deref() else { return samples };
-    let Samples { access, mut plan } = samples?;
+    let (samples, mut opened) = (samples?, opened.unwrap_or_default());
+    if opened.len() > 1 {
+        opened.retain(|it| it.1 == samples.size());
+    }
+    let [(inner, _)] = &opened[..] else { return Ok(samples) };
+    let Samples { access, mut plan } = samples;
     for fact in [Fact::Reordered, Fact::Repeated, Fact::Augmented, Fact::HiddenRelatives] {
         plan = plan.with_if(inner.is(fact), fact, inner.cause(fact).unwrap_or_default());
     }

@@ -53,7 +53,7 @@ pub(super) fn note_freezing(model: &dyn Field, is_chosen: &dyn Fn(&str) -> bool)
     let call = fresh_id();
     for Weight { slot, .. } in &chosen {
         let (is_frozen, mut history) = (slot.is_frozen(), slot.history());
-        if !is_frozen || chosen.len() < history.frozen_among {
+        if !is_frozen || chosen.len() <= history.frozen_among {
             (history.frozen_among, history.frozen_by) = (chosen.len(), call);
         }
         history.sets_while_frozen = 0;

@@ -104,12 +104,20 @@ impl Text {
     }
 
     pub(super) fn of_debug(value: &dyn Debug) -> Self {
-        Self::of_shared(debug_text::stable(value), value)
+        Self::new(debug_text::stable(value), format!("{value:?}"), false)
     }
 
-    /// For a pointer that has only `Debug`, which would show the fields that serde skips in its content.
-    pub(super) fn of_shared(content: String, pointer: &dyn Debug) -> Self {
-        Self::new(content, format!("{pointer:?}"), false)
+    /// For a pointer that has only `Debug`. That may hide what serde shows of its `content`, or show a field that serde skips.
+    pub(super) fn of_shared(pointer: &dyn Debug, content: &dyn Fn() -> String) -> Self {
+        let debug = Self::of_debug(pointer);
+        // Serde would wait for a lock that the caller holds.
+        if debug.current.contains("<locked>") || debug_text::strings(&debug.current).next().is_none() {
+            return debug;
+        }
+        let content = content();
+        let shows_more = debug_text::strings(&debug.current).any(|it| !content.contains(it));
+        let shows_less = debug_text::strings(&content).any(|it| !debug.current.contains(it));
+        if shows_more && !shows_less { Self::new(content, format!("{pointer:?}"), false) } else { debug }
     }
 
     pub(super) fn of_cells(describe: &dyn Fn(Edition) -> String, weights: Vec<u64>) -> Self {

@@ -62,11 +62,13 @@ pub(crate) fn require_meant_inputs<'a>(
     held: &dyn Fn() -> Vec<&'a dyn Preprocessing>,
     inputs: &[Tensor],
 ) -> Result<()> {
-    let read_as = || inputs.iter().filter_map(Tensor::columns);
-    for columns in read_as() {
+    let mut read_as = Vec::from_iter(inputs.iter().filter_map(Tensor::columns));
+    let has_several = read_as.len() > 1;
+    read_as.dedup_by(|a, b| std::ptr::addr_eq(*a, *b));
+    for columns in read_as {
         let mut held = held();
         held.retain(|it| <dyn Any>::type_id(*it) == columns.type_id());
-        if held.len() > 1 || read_as().count() > 1 {
+        if held.len() > 1 || has_several {
             held.retain(|it| it.has_names_of(columns));
         }
         held.iter().map(|it| it.require_read_alike(columns)).reduce(Result::or).unwrap_or(Ok(()))?;

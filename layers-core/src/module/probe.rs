@@ -210,8 +210,8 @@ argument_texts! {
     2 [T: Field] T, |cell| of_cells(&[cell], ["", ""]);
     3 [T: Deref<Target: AsField>] T, |cell| of_cells(&[AsField::as_field(&**cell)], ["", ""]);
     4 [T: Deref<Target = [F]>, F: Field] T, |cells| of_cells(&Vec::from_iter(cells.iter().map(F::as_field)), ["[", "]"]);
-    5 [T: Deref<Target: Serialize> + Debug] T, |shared| Text::of_shared(to_text(&**shared), shared);
-    6 ['a, T: Deref<Target: Serialize> + Debug] &'a T, |shared| Text::of_shared(to_text(&***shared), shared);
+    5 [T: Deref<Target: Serialize> + Debug] T, |shared| Text::of_shared(shared, &|| to_text(&**shared));
+    6 ['a, T: Deref<Target: Serialize> + Debug] &'a T, |shared| Text::of_shared(shared, &|| to_text(&***shared));
     7 [T: Debug] T, |value| Text::of_debug(value);
     8 [T: AsRef<str>] T, |text| Text::of_value(to_text(text.as_ref()));
     9 [T: Display] T, |value| Text::of_value(to_text(&value.to_string()));

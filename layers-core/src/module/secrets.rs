@@ -34,11 +34,13 @@ impl Flow {
         })
     }
 
-    /// Whether it is put in a field of a struct in a `#[cell(arg)]`, whose `text` lacks that field.
-    fn is_skipped_by_serde(&self, cell: &CellView<'_>, index: usize, text: &str) -> bool {
-        let is_left_out =
-            |name: &&str| name.strip_prefix('.').is_some_and(|it| !text.contains(&format!("{it}=")));
+    /// Whether this `argument` is put in a field of a struct in a `#[cell(arg)]`, whose `saved` text shows neither, in any spelling.
+    fn is_skipped_by_serde(&self, cell: &CellView<'_>, index: usize, argument: &str, saved: &str) -> bool {
+        let plain = |text: &str| text.to_lowercase().replace(|it: char| !it.is_alphanumeric(), "");
+        let saved = plain(saved);
+        let is_left_out = |name: &&str| name.starts_with('.') && !saved.contains(&plain(name));
         self.fields.iter().any(|names| is_among(names, cell, index) && names.iter().any(is_left_out))
+            && !saved.contains(&plain(argument))
     }
 
     fn may_reach(&self, cell: &CellView<'_>, index: usize) -> bool {
@@ -101,7 +103,7 @@ fn is_secret_in(cell: &CellView<'_>) -> impl Fn(&Argument) -> bool {
             cell.entries().zip(&*hiding).enumerate().filter(|(index, _)| flow.may_reach(cell, *index));
         reached.into_iter().any(|(index, ((info, part), hiding))| {
             let may_hold_text = hiding.may_hold_text
-                || matches!(part, Part::Arg(value) if flow.is_skipped_by_serde(cell, index, &value.text()));
+                || matches!(part, Part::Arg(value) if flow.is_skipped_by_serde(cell, index, &text.current, &value.text()));
             let is_bytes = may_hold_text && !flow.escapes && text.current.starts_with('[');
             let is_itself = matches!(part, Part::Skipped) && (info.ident == name || is_bytes);
             (is_itself || hiding.inner_secrets.contains(&text.current)) && is_unsaved(&text.current)

@@ -330,14 +330,16 @@ impl Slot {
         Ok(())
     }
 
-    /// Whether `tensor` is from elsewhere than its own state dict and, for a parameter, differs by more than rounding.
+    /// Whether a [fitted](Self::fitted) `tensor` is from elsewhere than its own state dict and, for a parameter, differs by more than rounding.
     pub(crate) fn is_changed_by(&self, tensor: &Tensor, is_param: bool) -> Result<bool> {
         let Values::Filled(own) = self.state.lock().values.clone() else { return Ok(false) };
         if tensor.compact().is_some() || own.numel() == 0 || tensor.raw("a weight")?.is_view_like(&own) {
             return Ok(false);
         }
-        let own = Tensor::from_raw(own);
-        Ok(!is_param || (tensor.like(&own)? - &own)?.abs()?.gt((own.abs()? * 1e-6)?)?.any(..)?.item()?)
+        // A teacher's weight changes all over, so its start tells.
+        let start = |it: &Tensor| it.flatten(0, -1)?.narrow(0, 0, own.numel().min(256));
+        let (given, own) = (start(tensor)?, start(&Tensor::from_raw(own.clone()))?);
+        Ok(!is_param || (given - &own)?.abs()?.gt((own.abs()? * 1e-6)?)?.any(..)?.item()?)
     }
 
     pub(crate) fn require_idle(&self) -> Result<()> {

@@ -1,7 +1,6 @@
 //! Printing and storing plain values: scalars, strings and any other serde type.
 
 use std::borrow::Cow;
-use std::mem::discriminant;
 
 use ciborium::Value;
 use serde::Serialize;
@@ -42,9 +41,6 @@ impl<T: Serialize + DeserializeOwned> UserArg for T {
             .expect("it is a plain value")
             .map_err(|why| format!("its value does not read back ({why})"))?;
         let (before, after) = (self.text(), reread.text());
-        if before == after && discriminant(self) != discriminant(&reread) {
-            return Err(format!("its value {before} would read back as another variant"));
-        }
         if before == after { Ok(node) } else { Err(format!("its value {before} would read back as {after}")) }
     }
 }

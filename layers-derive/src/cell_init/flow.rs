@@ -235,7 +235,7 @@ impl Visit<'_> for Flows {
                     self.lend(local.path.get_ident().cloned().as_slice(), &assign.right);
                 }
                 if let Expr::Field(place) = &*assign.left
-                    && !is_self(&place.base)
+                    && !matches!(&reads(&place.base)[..], [(name, None)] if self.cells.contains(name))
                 {
                     self.add(&reads(&assign.right), &Target::inner(&place.member));
                 }

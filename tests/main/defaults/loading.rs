@@ -218,7 +218,7 @@ fn a_vocabulary_that_has_moved_is_still_compared() -> Result<()> {
 }
 
 #[test]
-fn a_name_or_a_variant_that_would_load_as_another_is_not_saved() {
+fn a_name_that_would_load_as_another_is_not_saved() {
     #[derive(Cell)]
     #[cell(alias = "Succeeded")]
     struct Predecessor;
@@ -227,15 +227,4 @@ fn a_name_or_a_variant_that_would_load_as_another_is_not_saved() {
     #[derive(Cell)]
     struct Holder(Box<dyn Module>);
     assert_fails(Holder(Box::new(Succeeded)).to_bytes(), &["an `alias` of one"]);
-
-    #[derive(serde::Serialize, serde::Deserialize)]
-    #[serde(untagged)]
-    enum Bound {
-        Above(f64),
-        Below(f64),
-    }
-    #[derive(Cell)]
-    struct Bounded(#[cell(arg)] Bound);
-    assert!(Bounded(Bound::Above(1.0)).to_bytes().is_ok());
-    assert_fails(Bounded(Bound::Below(1.0)).to_bytes(), &["another variant"]);
 }

@@ -84,7 +84,7 @@ impl Formula {
             let is_size =
                 |it: &Term| it.number().is_some_and(|it| counts.iter().any(|&size| size as f64 == it));
             self = self.with_constants(|it| match it.is_inverted {
-                false if number == length as f64 => !is_size(it) || (length == 2 && it.number() == Some(2.0)),
+                false if number == length as f64 => !is_size(it),
                 _ if is_packed_size(number) && !it.is_read && !it.follows(length) => {
                     !it.is_packed_size || was_read(number)
                 }

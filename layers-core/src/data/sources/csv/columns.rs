@@ -1,7 +1,8 @@
 //! What a model must remember of its training file, to read new rows in the same way.
 
 use std::any::Any;
-use std::collections::BTreeSet;
+use std::cell::LazyCell;
+use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
@@ -154,8 +155,16 @@ impl Preprocessing for Columns {
     }
 
     fn has_names_of(&self, other: &dyn Any) -> bool {
-        let names = |it: &Self| BTreeSet::from_iter(it.features.iter().map(|it| it.name.clone()));
-        other.downcast_ref().is_some_and(|other| names(other) == names(self))
+        let Some(other) = other.downcast_ref::<Self>().filter(|it| it.features.len() == self.features.len())
+        else {
+            return false;
+        };
+        let names = LazyCell::new(|| HashSet::<&str>::from_iter(self.features.iter().map(|it| &*it.name)));
+        // This runs in each call, and another table mostly differs in its first name.
+        let is_known = |name: &str| self.features.iter().any(|it| it.name == name);
+        other.features == self.features
+            || (other.features.first().is_some_and(|it| is_known(&it.name))
+                && other.features.iter().all(|it| names.contains(&*it.name)))
     }
 
     fn require_read_alike(&self, other: &dyn Any) -> Result<()> {
