@@ -41,7 +41,7 @@ pub(crate) use frozen::{base_checksums, noting_changes};
 pub use options::LoadOptions;
 pub use report::LoadReport;
 pub(crate) use saved::{Extras, Saved, save_resumable};
-pub(crate) use witness::Witness;
+pub(crate) use witness::{Witness, note_end_of_run, note_start_of_run, require_unedited};
 use write::Target;
 #[cfg(feature = "hub")]
 pub(crate) use {open::WEIGHT_FILES, shards::shard_names};

@@ -1,14 +1,16 @@
 //! Telling whether a run that is resumed was given weights that resuming would discard.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::Saved;
 use super::frozen::checksum;
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, ensure};
 use crate::module::Module;
-use crate::module::walk::weights;
+use crate::module::walk::{Weight, weights};
+use crate::tensor::Tensor;
 
 /// One matrix that a run trains, as it was at the start. It stands for all, which would take long to read.
 #[derive(Serialize, Deserialize)]
@@ -37,20 +39,14 @@ impl Witness {
         let Some(own) = own.filter(|it| !it.slot.is_altered() && it.slot.history().is_from_file) else {
             return Ok(());
         };
-        let values = own.slot.values()?;
-        let (sizes, own) = (values.sizes()?, checksum(&values)?);
-        if self.checksums.contains(&own) {
+        let own = own.slot.values()?;
+        let sum = checksum(&own)?;
+        if self.checksums.contains(&sum) {
             return Ok(());
         }
-        for file in files.iter().filter(|it| it.exists()) {
-            // An average of the weights has other keys.
-            let archive = Saved::open(file)?.into_archive();
-            for entry in archive.entries.values().filter(|it| it.sizes() == sizes) {
-                if checksum(&entry.read()?.to_dtype(values.dtype())?)? == own {
-                    self.checksums.push(own);
-                    return Ok(());
-                }
-            }
+        if is_in_any(files, &own)? {
+            self.checksums.push(sum);
+            return Ok(());
         }
         bail!(
             Checkpoint,
@@ -59,4 +55,56 @@ impl Witness {
             self.path
         )
     }
+}
+
+/// Notes that a run in `folder` has ended with the parameters as they are.
+pub(crate) fn note_end_of_run(model: &dyn Module, folder: &Path) {
+    let folder = Arc::<Path>::from(folder);
+    for it in weights(model.as_field()).iter().filter(|it| it.is_param) {
+        it.slot.history().end_of_run = Some((folder.clone(), it.slot.writes()));
+    }
+}
+
+/// Forgets that, since what another run does is no edit, even if it fails.
+pub(crate) fn note_start_of_run(model: &dyn Module) {
+    weights(model.as_field()).iter().for_each(|it| it.slot.history().end_of_run = None);
+}
+
+/// Refuses a `model` that a run in `folder` ended with, and that has since been given values that are in none of its `files`, of which the
+/// first is resumed.
+pub(crate) fn require_unedited(model: &dyn Module, folder: &Path, files: &[PathBuf]) -> Result<()> {
+    /// Each is sought in all of the files.
+    const MOST_CHECKED: usize = 8;
+    let is_set = |it: &Weight<'_>| {
+        it.slot
+            .history()
+            .end_of_run
+            .as_ref()
+            .is_some_and(|end| *end.0 == *folder && end.1 != it.slot.writes())
+    };
+    for edited in weights(model.as_field()).into_iter().filter(is_set).take(MOST_CHECKED) {
+        let is_resumed = Saved::open(&files[0])?.into_archive().entries.contains_key(&edited.path);
+        ensure!(
+            !is_resumed || is_in_any(files, &edited.slot.values()?)?,
+            Checkpoint,
+            "`{}` was changed after this run's last `fit`, and resuming would undo that; change it in a callback, or give \
+             this stage a `folder` of its own",
+            edited.path
+        );
+    }
+    Ok(())
+}
+
+fn is_in_any(files: &[PathBuf], values: &Tensor) -> Result<bool> {
+    let (sizes, own) = (values.sizes()?, checksum(values)?);
+    for file in files.iter().filter(|it| it.exists()) {
+        // An average of the weights has other keys.
+        let archive = Saved::open(file)?.into_archive();
+        for entry in archive.entries.values().filter(|it| it.sizes() == sizes) {
+            if checksum(&entry.read()?.to_dtype(values.dtype())?)? == own {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }

@@ -1,5 +1,8 @@
 //! How a weight came by its values and its frozen state, by which an adapter is told from its base.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use crate::tensor::Tensor;
 
 #[derive(Clone, Default)]
@@ -19,6 +22,8 @@ pub(crate) struct History {
     /// How often the user has set it since then, or loaded other values from memory.
     pub(crate) sets_while_frozen: u64,
     pub(crate) spell: Spell,
+    /// The folder of the run that last ended with it, and how often it had been written by then.
+    pub(crate) end_of_run: Option<(Arc<Path>, u64)>,
     /// The base's own values, while a loaded adapter's are in their place.
     pub(crate) replaced: Option<(Tensor, Source)>,
     /// A sample of the values before each merge of LoRA.

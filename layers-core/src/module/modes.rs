@@ -113,14 +113,19 @@ pub(crate) fn settle(root: &dyn Field) -> Snapshot {
 /// Puts a model in training for a run, but for the parts that are both frozen and in evaluation.
 pub(crate) fn begin_training(root: &dyn Field) {
     let resting = Resting::of(root);
-    each_mode(root, |mode| mode.set(State::of(!resting.0.contains(&mode.id()))));
+    each_mode(root, |mode| match (resting.0.contains(&mode.id()), mode.state()) {
+        (false, _) => mode.set(State::Training),
+        (true, State::Evaluation) => {}
+        // Once it is unfrozen, the user has still to choose.
+        (true, _) => mode.set(State::Trained),
+    });
 }
 
 /// Puts a model in evaluation at the end of a run, such that the next run still tells which parts the user put there.
 pub(crate) fn finish_training(root: &dyn Field) {
     let frozen: HashSet<_> = frozen_modes(root).iter().map(|it| it.0.id()).collect();
     each_mode(root, |mode| {
-        if mode.state() != State::Evaluation {
+        if !matches!(mode.state(), State::Evaluation | State::Trained) {
             mode.set(if frozen.contains(&mode.id()) { State::Paused } else { State::Trained });
         }
     });

@@ -410,7 +410,7 @@ impl Slot {
         if !matches!(state.values, Values::Pending { .. }) {
             new.store(&new.fitted(&self.fill(state)?)?)?;
         }
-        *state = new;
+        *state = State { trained_on: state.trained_on.take(), ..new };
         Ok(())
     }
 }

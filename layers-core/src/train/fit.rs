@@ -93,6 +93,11 @@ impl<M: Module, B: Tensors + Send> Fit<'_, M, B> {
             }
         }
         self.trained_on.note_in(self.trainer.model);
+        self.trainer
+            .options
+            .folder
+            .iter()
+            .for_each(|it| crate::checkpoint::note_end_of_run(self.trainer.model, it));
         modes::finish_training(self.trainer.model);
         Ok(self.ledger.history)
     }

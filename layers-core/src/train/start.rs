@@ -7,7 +7,7 @@ use super::folder::{BEST, Folder};
 use super::ledger::{Ledger, Setup};
 use super::progress::Progress;
 use super::state::Stored;
-use crate::checkpoint::{Witness, base_checksums};
+use crate::checkpoint::{Witness, base_checksums, note_start_of_run, require_unedited};
 use crate::data::{ReadDataset, TrainedOn, begin_epoch, samples_of, unread_epoch};
 use crate::device::DType;
 use crate::error::{Error, Result, ensure};
@@ -42,6 +42,7 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         }
         let folder = options.folder.as_deref().filter(|_| is_first).map(Folder::open).transpose()?;
         let stored = Self::checkpoint(&mut trainer, folder.as_ref(), &mut ledger)?;
+        note_start_of_run(trainer.model);
         let (first_epoch, best) = (unread_epoch(&trainer.batches), Best::of(&trainer)?);
         let size = trainer.batches.size();
         #[cfg(feature = "mpi")]
@@ -96,9 +97,11 @@ impl<'a, M: Module, B: Tensors + Send> Fit<'a, M, B> {
         }
         let stored = trainer.state().open(&path)?;
         *ledger = ledger.resumed(&stored)?;
-        if let Some(witness) = ledger.witness.as_mut().filter(|_| folder.is_some()) {
+        if let Some(folder) = trainer.options.folder.as_ref().filter(|_| folder.is_some()) {
             let files = [path.clone(), path.with_file_name(BEST)];
-            witness.require_known(trainer.model, &files).map_err(|error| stored.locate(error))?;
+            (ledger.witness.iter_mut().try_for_each(|it| it.require_known(trainer.model, &files)))
+                .and_then(|()| require_unedited(trainer.model, folder, &files))
+                .map_err(|error| stored.locate(error))?;
         }
         let recovered = folder.map(|it| it.journal.complete(&mut ledger.history, ledger.outside.take()));
         recovered.transpose().map_err(|error| stored.locate(error))?;

@@ -485,3 +485,35 @@ fn a_second_validation_set_does_not_replace_the_first() {
         .validation(batches(8, 4));
     assert_fails(twice.fit(), &["`validation` was called twice"]);
 }
+
+#[test]
+fn resuming_does_not_undo_an_edit_since_the_last_fit() -> Result<()> {
+    let (folder, mut model) = (tempfile::tempdir().unwrap(), net(0));
+    let fit = |model: &mut Sequential, epochs| {
+        let trainer = Trainer::new(model, Sgd::new(0.1), batches(24, 8), score);
+        trainer.folder(folder.path()).resume(true).epochs(epochs).quiet(true).fit()
+    };
+    fit(&mut model, 1)?;
+    let kept = model.state_dict()?;
+    let (path, pruned) =
+        model.named_parameters().into_iter().next().map(|(path, it)| (path, it.share())).unwrap();
+    pruned.set(&pruned.tensor()?.zeros_like()?)?;
+    assert_fails(fit(&mut model, 2), &[&format!("`{path}` was changed")]);
+    assert_eq!(pruned.tensor()?.abs()?.sum(..)?.item::<f32>()?, 0.0);
+    model.load_state_dict(&kept)?;
+    fit(&mut model, 2).map(drop)
+}
+
+#[test]
+fn a_part_that_rested_in_a_fit_needs_a_mode_once_it_is_unfrozen() -> Result<()> {
+    let mut model = sequential![body: net(0), head: Linear::new(2, 2)];
+    let fit =
+        |model: &mut Sequential| Trainer::new(model, Sgd::new(0.1), batches(24, 8), score).quiet(true).fit();
+    fit(&mut model)?;
+    model.freeze_matching("body")?;
+    fit(&mut model)?;
+    model.unfreeze();
+    let stepped = Sgd::new(0.1).step_with(&mut model, |it| it.call(&Tensor::randn([8, 3])?)?.sum(..));
+    assert_fails(stepped, &["call `train()`"]);
+    Ok(())
+}
