@@ -279,7 +279,12 @@ impl Curve {
     }
 
     pub(super) fn ends_at_nothing(&self) -> bool {
-        self.end().is_some() && !matches!(self, Self::Cosine(it) if it.eta_min > 0.0)
+        self.end().is_some() && self.floor() <= 0.0
+    }
+
+    /// The rate that every group is brought to.
+    pub(super) fn floor(&self) -> f64 {
+        if let Self::Cosine(it) = self { it.eta_min } else { 0.0 }
     }
 
     /// Changes `rule` to what it is after `steps` steps.

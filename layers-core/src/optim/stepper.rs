@@ -198,11 +198,21 @@ impl Stepper {
 
     /// The same for those that a run under way must be able to go on with.
     pub(crate) fn check_new(&self, model: &dyn Module) -> Result<()> {
-        if self.progress.steps == 0 {
-            require_effect(&self.settings.groups, &parameters(model)?)
-        } else {
-            Ok(())
+        if self.progress.steps > 0 {
+            return Ok(());
         }
+        let floor = self.settings.schedule.floor();
+        if let Some((group, lr)) =
+            self.settings.groups.iter().find_map(|it| Some((it, it.lr.filter(|lr| *lr < floor)?)))
+        {
+            bail!(
+                Value,
+                "the cosine would raise the rate of the group `{}` from {lr} to its `eta_min`, {floor}; lower that, or to hold \
+                 weights still, `freeze` them",
+                group.pattern
+            );
+        }
+        require_effect(&self.settings.groups, &parameters(model)?)
     }
 
     pub(crate) fn step(

@@ -45,7 +45,9 @@ impl Origin {
                 _ => Self::Scaled(1.0),
             };
         }
-        if let Some(length) = samples_added_by_class(op, inputs, output) {
+        if let Some(length) =
+            samples_added_by_class(op, inputs, output).or_else(|| samples_contracted(op, inputs, output))
+        {
             return Self::ByClass(length);
         }
         let of_one = inputs.iter().find_map(|it| it.of_one());
@@ -70,6 +72,8 @@ impl Origin {
             let may_be_constant = it.is_by_hand && inputs[at].ndims() < output.ndims();
             (it.axis.is_none(), it.is_by_hand, may_be_constant)
         };
+        let is_by_class =
+            output.element_count() > 1 && inputs.iter().any(|it| matches!(it.0.origin, Self::ByClass(_)));
         match marked.min_by_key(doubt) {
             Some((at, samples)) => samples.after(op, inputs, at, output),
             // What has no formula, but is divided by the number of samples, is a mean over them.
@@ -81,11 +85,12 @@ impl Origin {
                 let mean = Formula { counts: [length(), 0], ..Formula::term(TermKind::Averaged, output) };
                 Some(Self::Pooled([mean].into()))
             }
+            None if is_by_class => None,
             None => Formula::after(op, inputs, output).map(|formulas| Self::Pooled(formulas.into())),
         }
-        .unwrap_or_else(|| match inputs.iter().any(|it| matches!(it.0.origin, Self::ByClass(_))) {
+        .unwrap_or_else(|| match is_by_class {
             _ if is_tied() => Self::Tied(length()),
-            true if output.element_count() > 1 => Self::ByClass(length()),
+            true => Self::ByClass(length()),
             _ => Self::Mixed(length()),
         })
     }
@@ -140,6 +145,14 @@ fn samples_added_by_class(op: &Op, inputs: &[&Tensor], output: &Tensor) -> Optio
     }
     let distinct: HashSet<i64> = places.bare().to_vec().ok()?.into_iter().collect();
     (distinct.len() < length).then_some(length)
+}
+
+/// The same for a product that sums over the samples of both sides, as a Gram matrix does. No axis of it is theirs, whatever its size.
+fn samples_contracted(op: &Op, inputs: &[&Tensor], output: &Tensor) -> Option<usize> {
+    let (Op::Matmul(_), [left, right]) = (op, inputs) else { return None };
+    let (own, other) = (left.per_sample()?, right.per_sample()?);
+    let is_summed = own.axis? + 1 == left.ndims() && other.axis? + 2 == right.ndims();
+    (is_summed && output.element_count() > 1 && !is_in_cell()).then_some(own.length)
 }
 
 /// The plain number that `op` divides by, if any, in a batch of `length` samples.

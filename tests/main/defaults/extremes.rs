@@ -107,3 +107,14 @@ fn a_plain_float_is_not_given_as_its_own_derivative() {
     assert_fails(grad(&(x.clone(), 0.5_f64), |(x, k)| x * *k), &["plain float", "`Tensor::scalar`"]);
     assert_fails(jvp(&x, &x, |x| Ok((x.square()?, 3_f32))), &["plain float in the closure's result"]);
 }
+
+#[test]
+fn a_constant_column_has_no_spread() -> Result<()> {
+    for (value, dtype) in [(3.3, DType::F32), (0.1, DType::F32), (0.1, DType::F64), (3.3, DType::BF16)] {
+        let column = (Tensor::ones([1000, 1])?.to_dtype(dtype)? * value)?;
+        let table = Tensor::cat(&[column.clone(), Tensor::arange(1000)?.unsqueeze(1)?.to_dtype(dtype)?], 1)?;
+        let spreads = table.std(0, 1)?.to_dtype(DType::F64)?.to_vec::<f64>()?;
+        assert!(spreads[0] == 0.0 && (spreads[1] / 288.82 - 1.0).abs() < 1e-2, "{spreads:?}");
+    }
+    Ok(())
+}

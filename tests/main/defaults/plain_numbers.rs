@@ -479,3 +479,16 @@ fn a_sum_over_a_small_batch_size_is_not_added_up() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_width_that_equals_the_batch_size_is_not_taken_for_the_samples() -> Result<()> {
+    let batches = layers_core::data::from_fn(12, |_| Tensor::randn([4])).batch(4).collate();
+    let gram = evaluate(&mut sequential![Identity], &batches, |_, x| x.t()?.matmul(x)?.square()?.mean(..));
+    assert_fails(gram, &["no formula"]);
+    let by_class = evaluate(&mut sequential![Identity], &batches, |_, x| {
+        let members = x.argmax(1)?.one_hot(4)?.to_dtype(DType::F32)?;
+        (x.sum(1)?.matmul(&members)? / members.sum(0)?.clamp_min(1)?)?.mean(..)
+    });
+    assert_fails(by_class, &["no formula"]);
+    Ok(())
+}

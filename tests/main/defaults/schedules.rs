@@ -271,3 +271,11 @@ fn set_lr_ends_only_an_own_schedule_that_has_run_out() -> Result<()> {
     assert_eq!(after(4, Own(|base, step| if step < 3.0 { base } else { 0.01 }))?, 0.05);
     Ok(())
 }
+
+#[test]
+fn a_cosine_does_not_raise_the_rate_of_a_group() {
+    let optimizer = Sgd::new(0.1).group(ParamGroup::new("0").lr(1e-5));
+    let mut optimizer = optimizer.schedule(CosineAnnealingLr::new(100).eta_min(1e-3));
+    let stepped = optimizer.step_with(&mut net(0), |it| it.call(&Tensor::randn([8, 3])?)?.sum(..));
+    assert_fails(stepped, &["the group `0`", "`eta_min`"]);
+}

@@ -52,7 +52,15 @@ pub(crate) fn statistic(x: &Raw, statistic: Statistic, axes: &[usize]) -> Raw {
     let sum = |summand, centres: &Raw| fold_terms(x, Fold::Sum, axes, Some((summand, centres)));
     let variance = |correction: usize| {
         let mean = fold(&distinct, Fold::Sum, axes).binary_scalar(Binary::Div, count(&distinct) as f64);
-        sum(Summand::Square, &mean).binary_scalar(Binary::Div, count(x).saturating_sub(correction) as f64)
+        let mut squares = sum(Summand::Square, &mean);
+        // The rounding of its mean would give a constant a spread, which a guard against 0 then misses.
+        let rounding = mean.binary(Binary::Mul, &mean).binary_scalar(Binary::Mul, 1e-8 * count(x) as f64);
+        if squares.compare(Comparison::Less, &rounding).to_vec::<bool>().is_ok_and(|it| it.contains(&true)) {
+            let [least, most] = [Fold::Min, Fold::Max].map(|end| fold(&distinct, end, axes));
+            let is_constant = least.compare(Comparison::Equal, &most);
+            squares = sum(Summand::Square, &is_constant.choose(&least, &mean));
+        }
+        squares.binary_scalar(Binary::Div, count(x).saturating_sub(correction) as f64)
     };
     match statistic {
         Statistic::Length => sum(Summand::Square, &zero).unary(Unary::Sqrt),
