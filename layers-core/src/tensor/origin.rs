@@ -91,6 +91,8 @@ impl Origin {
         .unwrap_or_else(|| match is_by_class {
             _ if is_tied() => Self::Tied(length()),
             true => Self::ByClass(length()),
+            // All of it was reduced over the samples already.
+            _ if length() == 0 && output.element_count() > 1 => Self::ByClass(0),
             _ => Self::Mixed(length()),
         })
     }

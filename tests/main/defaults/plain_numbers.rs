@@ -490,5 +490,9 @@ fn a_width_that_equals_the_batch_size_is_not_taken_for_the_samples() -> Result<(
         (x.sum(1)?.matmul(&members)? / members.sum(0)?.clamp_min(1)?)?.mean(..)
     });
     assert_fails(by_class, &["no formula"]);
+    let sparsity = evaluate(&mut sequential![Identity], &batches, |_, x| {
+        binary_cross_entropy(&x.sigmoid()?.mean(0)?, &Tensor::full([4], 0.1)?)
+    });
+    assert_fails(sparsity, &["no formula"]);
     Ok(())
 }
