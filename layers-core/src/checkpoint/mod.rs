@@ -78,7 +78,7 @@ pub trait Checkpoint: Module {
     /// |---|---|
     /// | a skipped field whose value would be lost, or that has no default, such as a closure | do not skip it, or write `#[cell(skip, default)]` or `default = ..` |
     /// | a boxed layer that is generic, or whose input or output is not one tensor | paste the [`register!`](crate::register!) lines that the error gives, or call `register` before saving and loading |
-    /// | two boxed types of one name in one crate | `#[cell(name = "..")]` on one |
+    /// | two boxed types of one name or `alias` in one crate | `#[cell(name = "..")]` on one |
     /// | a `#[cell(arg)]` value that does not read back as it was written | mend its serde attributes; for a `Some(None)`, use an enum or a plain field |
     /// | a `Dim` or `Shape` field that holds a formula, or a map's key that does not parse back from its text | store a number or a name; mend `FromStr` |
     /// | more than 256 levels of cells, boxes and containers (a `Sequential` is three) | nest less |

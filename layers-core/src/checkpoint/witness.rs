@@ -6,11 +6,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Saved;
+use super::archive::Archive;
 use super::frozen::checksum;
 use crate::error::{Result, bail, ensure};
 use crate::module::Module;
 use crate::module::walk::{Weight, weights};
-use crate::tensor::Tensor;
 
 /// One matrix that a run trains, as it was at the start. It stands for all, which would take long to read.
 #[derive(Serialize, Deserialize)]
@@ -39,12 +39,11 @@ impl Witness {
         let Some(own) = own.filter(|it| !it.slot.is_altered() && it.slot.history().is_from_file) else {
             return Ok(());
         };
-        let own = own.slot.values()?;
-        let sum = checksum(&own)?;
+        let sum = checksum(&own.slot.values()?)?;
         if self.checksums.contains(&sum) {
             return Ok(());
         }
-        if is_in_any(files, &own)? {
+        if is_in_any(&open_all(files)?, &own)? {
             self.checksums.push(sum);
             return Ok(());
         }
@@ -73,8 +72,6 @@ pub(crate) fn note_start_of_run(model: &dyn Module) {
 /// Refuses a `model` that a run in `folder` ended with, and that has since been given values that are in none of its `files`, of which the
 /// first is resumed.
 pub(crate) fn require_unedited(model: &dyn Module, folder: &Path, files: &[PathBuf]) -> Result<()> {
-    /// Each is sought in all of the files.
-    const MOST_CHECKED: usize = 8;
     let is_set = |it: &Weight<'_>| {
         it.slot
             .history()
@@ -82,10 +79,13 @@ pub(crate) fn require_unedited(model: &dyn Module, folder: &Path, files: &[PathB
             .as_ref()
             .is_some_and(|end| *end.0 == *folder && end.1 != it.slot.writes())
     };
-    for edited in weights(model.as_field()).into_iter().filter(is_set).take(MOST_CHECKED) {
-        let is_resumed = Saved::open(&files[0])?.into_archive().entries.contains_key(&edited.path);
+    let edited = Vec::from_iter(weights(model.as_field()).into_iter().filter(is_set));
+    let archives = if edited.is_empty() { Vec::new() } else { open_all(files)? };
+    for edited in
+        edited.iter().filter(|it| archives.first().is_some_and(|own| own.entries.contains_key(&it.path)))
+    {
         ensure!(
-            !is_resumed || is_in_any(files, &edited.slot.values()?)?,
+            is_in_any(&archives, edited)?,
             Checkpoint,
             "`{}` was changed after this run's last `fit`, and resuming would undo that; change it in a callback, or give \
              this stage a `folder` of its own",
@@ -95,15 +95,19 @@ pub(crate) fn require_unedited(model: &dyn Module, folder: &Path, files: &[PathB
     Ok(())
 }
 
-fn is_in_any(files: &[PathBuf], values: &Tensor) -> Result<bool> {
-    let (sizes, own) = (values.sizes()?, checksum(values)?);
-    for file in files.iter().filter(|it| it.exists()) {
-        // An average of the weights has other keys.
-        let archive = Saved::open(file)?.into_archive();
-        for entry in archive.entries.values().filter(|it| it.sizes() == sizes) {
-            if checksum(&entry.read()?.to_dtype(values.dtype())?)? == own {
-                return Ok(true);
-            }
+fn open_all(files: &[PathBuf]) -> Result<Vec<Archive<'static>>> {
+    files.iter().filter(|it| it.exists()).map(|it| Ok(Saved::open(it)?.into_archive())).collect()
+}
+
+fn is_in_any(archives: &[Archive<'_>], weight: &Weight<'_>) -> Result<bool> {
+    let values = weight.slot.values()?;
+    let (sizes, own) = (values.sizes()?, checksum(&values)?);
+    let alike = || archives.iter().flat_map(|it| it.entries.values()).filter(|it| it.sizes() == sizes);
+    // An average of the weights has other keys, which mostly end alike.
+    let (likely, others): (Vec<_>, Vec<_>) = alike().partition(|it| it.key().ends_with(&weight.path));
+    for entry in likely.into_iter().chain(others) {
+        if checksum(&entry.read()?.to_dtype(values.dtype())?)? == own {
+            return Ok(true);
         }
     }
     Ok(false)

@@ -1,5 +1,6 @@
 //! The arguments of a cell's constructor, as `#[cell_init]` records them.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::fmt::{self, Debug};
 use std::sync::Arc;
@@ -107,17 +108,15 @@ impl Text {
         Self::new(debug_text::stable(value), format!("{value:?}"), false)
     }
 
-    /// For a pointer that has only `Debug`. That may hide what serde shows of its `content`, or show a field that serde skips.
+    /// For a pointer that has only `Debug`, without the strings that serde skips in its `content`.
     pub(super) fn of_shared(pointer: &dyn Debug, content: &dyn Fn() -> String) -> Self {
-        let debug = Self::of_debug(pointer);
+        let (text, content) = (debug_text::stable(pointer), LazyCell::new(content));
         // Serde would wait for a lock that the caller holds.
-        if debug.current.contains("<locked>") || debug_text::strings(&debug.current).next().is_none() {
-            return debug;
-        }
-        let content = content();
-        let shows_more = debug_text::strings(&debug.current).any(|it| !content.contains(it));
-        let shows_less = debug_text::strings(&content).any(|it| !debug.current.contains(it));
-        if shows_more && !shows_less { Self::new(content, format!("{pointer:?}"), false) } else { debug }
+        let is_skipped = |it: &&str| text.contains("<locked>") || !content.contains(it);
+        let shown = debug_text::strings(&text)
+            .filter(is_skipped)
+            .fold(text.clone(), |text, it| text.replace(it, ".."));
+        Self::new(shown, format!("{pointer:?}"), false)
     }
 
     pub(super) fn of_cells(describe: &dyn Fn(Edition) -> String, weights: Vec<u64>) -> Self {

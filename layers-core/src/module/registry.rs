@@ -266,10 +266,9 @@ pub(super) fn meant<'a>(registry: &'a [Entry], name: &str, origin: Option<&str>)
     let is_taken = entries.iter().any(|old| {
         old.name != name && entries.iter().any(|new| new.name == name && new.origin() == old.origin())
     });
+    let has_name = |it: &&Entry| it.name == name && !is_taken;
     let preferences: [&dyn Fn(&&Entry) -> bool; 3] =
-        [&|it| origin.is_some() && it.origin() == origin, &|it| it.name == name && !is_taken, &|it| {
-            it.is_chosen
-        }];
+        [&|it| origin.is_some() && it.origin() == origin, &has_name, &|it| it.is_chosen];
     for is_preferred in preferences {
         if entries.iter().any(is_preferred) {
             entries.retain(is_preferred);

@@ -37,10 +37,13 @@ impl Flow {
     /// Whether this `argument` is put in a field of a struct in a `#[cell(arg)]`, whose `saved` text shows neither, in any spelling.
     fn is_skipped_by_serde(&self, cell: &CellView<'_>, index: usize, argument: &str, saved: &str) -> bool {
         let plain = |text: &str| text.to_lowercase().replace(|it: char| !it.is_alphanumeric(), "");
-        let saved = plain(saved);
-        let is_left_out = |name: &&str| name.starts_with('.') && !saved.contains(&plain(name));
+        let is_in_name = |it: char| it.is_alphanumeric() || "_-".contains(it);
+        let before_values = saved.split(['=', ':']).map(|it| it.trim_end_matches('"'));
+        let keys =
+            Vec::from_iter(before_values.filter_map(|it| it.rsplit(|it| !is_in_name(it)).next()).map(plain));
+        let is_left_out = |name: &&str| name.starts_with('.') && !keys.contains(&plain(name));
         self.fields.iter().any(|names| is_among(names, cell, index) && names.iter().any(is_left_out))
-            && !saved.contains(&plain(argument))
+            && !plain(saved).contains(&plain(argument))
     }
 
     fn may_reach(&self, cell: &CellView<'_>, index: usize) -> bool {

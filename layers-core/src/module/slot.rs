@@ -125,7 +125,7 @@ impl Slot {
             Plan::Lazy(sizes, make) => Plan::Lazy(sizes.iter().map(copy).collect(), Arc::clone(make)),
         };
         let copy = Self::new(plan, self.state.lock().clone());
-        *copy.history() = self.history().clone();
+        *copy.history() = History { end_of_run: None, ..self.history().clone() };
         copy
     }
 

@@ -201,18 +201,19 @@ impl Stepper {
         if self.progress.steps > 0 {
             return Ok(());
         }
-        let floor = self.settings.schedule.floor();
-        if let Some((group, lr)) =
-            self.settings.groups.iter().find_map(|it| Some((it, it.lr.filter(|lr| *lr < floor)?)))
-        {
-            bail!(
+        let (floor, parameters) = (self.settings.schedule.floor(), parameters(model)?);
+        for group in &self.settings.groups {
+            let Some(lr) = group.lr.filter(|lr| *lr < floor) else { continue };
+            let members = group.members(&parameters)?;
+            ensure!(
+                parameters.iter().all(|it| it.slot.is_frozen() || !members.contains(&it.slot.id())),
                 Value,
                 "the cosine would raise the rate of the group `{}` from {lr} to its `eta_min`, {floor}; lower that, or to hold \
                  weights still, `freeze` them",
                 group.pattern
             );
         }
-        require_effect(&self.settings.groups, &parameters(model)?)
+        require_effect(&self.settings.groups, &parameters)
     }
 
     pub(crate) fn step(

@@ -210,7 +210,7 @@ impl<'a, M: Module, B: Tensors + Send> Trainer<'a, M, B> {
     /// keep, or random numbers from another library.
     ///
     /// Another model, optimizer, schedule, clipping, accumulation or monitored score is an error that names the
-    /// difference. So are another file of weights to start from, weights that were changed since this model's last `fit` in the folder, and other data, as far as its digest shows. The number of epochs, the patience and the workers may
+    /// difference. So are another file of weights to start from, weights that were set, loaded or stepped since this model's last `fit` in the folder, and other data, as far as its digest shows. The number of epochs, the patience and the workers may
     /// change, though a schedule whose length follows the epochs is then another schedule.
     pub fn resume(mut self, resume: bool) -> Self {
         self.options.resume = resume;

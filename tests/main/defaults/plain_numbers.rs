@@ -473,10 +473,15 @@ fn a_count_may_turn_a_mean_into_a_sum_or_be_added_to_one() -> Result<()> {
 
 #[test]
 fn a_sum_over_a_small_batch_size_is_not_added_up() -> Result<()> {
-    for size in [2, 3, 4] {
-        let batches = layers_core::data::from_fn(13, |_| Tensor::ones([1])).batch(size).collate();
-        assert_fails(evaluate(&mut sequential![Identity], &batches, |_, x| x.sum(..)? / size), &["count(n)"]);
+    let batches = |size| layers_core::data::from_fn(13, |_| Tensor::ones([1])).batch(size).collate();
+    let score = |size, score: &dyn Fn(&Tensor) -> Result<Tensor>| {
+        evaluate(&mut sequential![Identity], &batches(size), |_, x| score(x)).map(|it| it["loss"])
+    };
+    for size in [3, 4] {
+        assert_fails(score(size, &|x| x.sum(..)? / size), &["count(n)"]);
     }
+    assert_eq!(score(2, &|x| (x.sum(..)? / 2)? / x.dim(0)?)?, 0.5);
+    assert_eq!(score(2, &|x| (x.sum(..)? / x.dim(0)?)? / 2)?, 0.5);
     Ok(())
 }
 

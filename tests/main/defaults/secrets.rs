@@ -465,6 +465,7 @@ fn a_secret_in_a_field_that_serde_skips_is_in_no_file() -> Result<()> {
     #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
     struct Endpoint {
         is_secure: bool,
+        max_tokens: usize,
         #[serde(skip)]
         token: String,
     }
@@ -477,7 +478,10 @@ fn a_secret_in_a_field_that_serde_skips_is_in_no_file() -> Result<()> {
     impl Calling {
         #[cell_init]
         fn new(scheme: &str, key: &str) -> Self {
-            Self { endpoint: Endpoint { is_secure: scheme == "https", token: key.into() }, init_args }
+            Self {
+                endpoint: Endpoint { is_secure: scheme == "https", max_tokens: 9, token: key.into() },
+                init_args,
+            }
         }
 
         #[cell_init]
@@ -492,7 +496,7 @@ fn a_secret_in_a_field_that_serde_skips_is_in_no_file() -> Result<()> {
             Self { endpoint: Endpoint { is_secure, ..Arc::unwrap_or_clone(own) }, init_args }
         }
     }
-    let shared = Arc::new(Endpoint { is_secure: true, token: SECRET.into() });
+    let shared = Arc::new(Endpoint { is_secure: true, max_tokens: 9, token: SECRET.into() });
     let by_pointer = Calling::shared("https", shared.clone(), &shared);
     for model in [Calling::new("https", SECRET), Calling::new("https", "").key(SECRET), by_pointer] {
         assert_eq!(model.endpoint.token, SECRET);

@@ -39,9 +39,10 @@ impl Repeated {
                 is_a_size: it.is_packed_size
                     || (!it.is_inverted
                         && match formula.counts {
-                            [0 | 1, _] => false,
+                            // A 2 is more often half a sum of squares.
+                            [..3, _] => false,
                             // The elements of so few samples equal too many constants by chance.
-                            [length @ 2..5, _] => length as f64 == number,
+                            [length @ 3..5, _] => length as f64 == number,
                             counts => counts.iter().any(|&it| it as f64 == number),
                         }),
             })
