@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::ops::Index;
+use std::sync::OnceLock;
 
 use indexmap::IndexMap;
 
@@ -20,6 +21,10 @@ pub struct Gradients {
     pub(crate) loss_scale: Option<f64>,
     /// Whether it then found some that are not finite.
     pub(crate) has_overflowed: bool,
+    /// Set by a step, until they are scaled or set.
+    pub(crate) stepped: OnceLock<()>,
+    /// Whether others were added to them after that.
+    pub(crate) holds_last_step: bool,
     /// Of the loss without that factor, while these are still of one batch or of sums.
     #[cfg(feature = "mpi")]
     pub(crate) formula: Option<crate::tensor::Formula>,
@@ -179,6 +184,8 @@ impl<'a> Recorded<'a> {
             unused.join("`, `")
         );
         let gradients = Gradients {
+            stepped: OnceLock::new(),
+            holds_last_step: false,
             by_path,
             loss_scale,
             has_overflowed: false,

@@ -51,6 +51,7 @@ impl Gradients {
     /// Multiplies every gradient by `factor`.
     pub fn scale(&mut self, factor: f64) -> Result<()> {
         ensure!(factor.is_finite(), Value, "gradients cannot be scaled by {factor}");
+        self.stepped.take();
         #[cfg(feature = "mpi")]
         if self.summing() != Summing::Other {
             self.formula = None;
@@ -77,7 +78,7 @@ impl Gradients {
         Ok(())
     }
 
-    /// Adds the gradients of another batch of the same model. Start from `Gradients::default()`. Those in half
+    /// Adds the gradients of another batch of the same model. Start from `Gradients::default()`, and again after each step. Those in half
     /// precision add up in `f32`.
     pub fn accumulate(&mut self, other: &Self) -> Result<()> {
         ensure!(
@@ -107,6 +108,7 @@ impl Gradients {
             self.loss_scale = other.loss_scale;
         }
         self.has_overflowed |= other.has_overflowed;
+        self.holds_last_step |= self.stepped.get().is_some() && !self.is_empty();
         self.by_path = sums;
         Ok(())
     }
@@ -120,6 +122,7 @@ impl Gradients {
         ensure!(shape == given, Shape, "the gradient at `{path}` is {shape}, but the new one is {given}");
         gradient.raw("setting a gradient")?;
         (*old, *exact) = (gradient.detach().like(old)?, None);
+        self.stepped.take();
         Ok(())
     }
 

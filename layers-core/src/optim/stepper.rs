@@ -229,6 +229,12 @@ impl Stepper {
         modes::settle(model.as_field());
         modes::require_chosen(model.as_field())?;
         gradients.require_unscaled("the step")?;
+        ensure!(
+            !gradients.holds_last_step,
+            Gradient,
+            "these gradients were accumulated onto those of an earlier step; begin each sum with `Gradients::default()`, as \
+             `zero_grad` would, or to carry them over, `scale` them after the step"
+        );
         if gradients.has_overflowed {
             return Ok(());
         }
@@ -288,6 +294,7 @@ impl Stepper {
         }
         self.progress.steps = self.progress.steps.saturating_add(1);
         (self.progress.life, self.paused) = (life, None);
+        gradients.stepped.get_or_init(|| ());
         self.progress.is_in_evaluation = !modes::is_training(model.as_field());
         Ok(())
     }

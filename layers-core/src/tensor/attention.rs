@@ -230,7 +230,9 @@ impl Tensor {
         let scale = match (scoring.scale, width.get_static()) {
             (Some(scale), _) => scale,
             (None, Some(width)) => (width as f64).sqrt().recip(),
-            (None, None) => bail!(Symbolic, NAME => "needs a scale, since the width of {left} is unknown"),
+            (None, None) => {
+                bail!(Symbolic, NAME => "needs a scale, since the width of {left} is unknown; give its options a `scale`")
+            }
         };
         ensure!(scale.is_finite(), Value, NAME => "needs a finite scale, but got {scale}");
 

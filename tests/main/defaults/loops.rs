@@ -363,3 +363,20 @@ fn the_rest_of_a_stream_is_not_dropped_as_one_sample() {
     assert_eq!(kept.next().unwrap(), Some(1));
     assert_fails(kept.next(), &["the stream cannot go on"]);
 }
+
+#[test]
+fn a_sum_of_gradients_is_not_carried_into_the_next_step_unseen() -> Result<()> {
+    let after_three = |between: fn(&mut Gradients) -> Result<()>| {
+        let (mut weight, mut sum) = (Param::new([1], Init::zeros()), Gradients::default());
+        for _ in 0..3 {
+            sum.accumulate(&weight.value_and_grad(|it| it.tensor()?.sum(..))?.1)?;
+            Sgd::new(1.0).step(&mut weight, &sum)?;
+            between(&mut sum)?;
+        }
+        weight.tensor()?.item::<f32>()
+    };
+    assert_fails(after_three(|_| Ok(())), &["`Gradients::default()`"]);
+    assert_eq!(after_three(|sum| sum.scale(0.0))?, -3.0);
+    assert_eq!(after_three(|sum| sum.scale(1.0))?, -6.0);
+    Ok(())
+}

@@ -84,3 +84,16 @@ fn a_label_does_not_stand_in_for_a_feature_of_another_case() -> Result<()> {
     assert_fails(csv("b,T\n2,3\n").with_columns(train.columns()).read(), &["`T` would stand for two"]);
     csv("B,t\n2,3\n").with_columns(train.columns()).read().map(drop)
 }
+
+#[test]
+fn dropping_rows_loses_no_whole_class() -> Result<()> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("region,y\n{}", "NA,a\nEU,b\nAS,c\n".repeat(9))).unwrap();
+    let csv = || Csv::new(&file).label("y").categorical(["region"]).drop_missing();
+    assert_fails(csv().read(), &["all 9 rows of the class `a`", "`fill_missing`"]);
+    assert_eq!(
+        [csv().fill_missing(0.0).read()?.dropped(), csv().with_classes(["b", "c"]).read()?.dropped()],
+        [0, 9]
+    );
+    Ok(())
+}

@@ -17,6 +17,8 @@ const ALWAYS_CLASSES: usize = 50;
 const ROWS_A_CLASS: usize = 5;
 /// Text among numbers is taken for a slip if it is in one row, or in fewer than one of so many.
 const ROWS_A_SLIP: usize = 100;
+/// Fewer may be notes under the table.
+const ROWS_OF_A_LOST_CLASS: usize = 5;
 const LIST_THEM: &str = "list the `classes` in `with_classes`";
 
 /// An error, and the line that it is about.
@@ -45,6 +47,8 @@ pub(super) struct Labels {
     first_too_large: Option<String>,
     /// The first that was dropped as missing, but may be a class.
     first_doubt: Option<(usize, String)>,
+    /// The first line and the number of the dropped rows of each label.
+    dropped: IndexMap<String, (usize, usize)>,
     rows: usize,
     text_rows: usize,
 }
@@ -58,6 +62,7 @@ impl Labels {
             first_fraction: None,
             first_too_large: None,
             first_doubt: None,
+            dropped: IndexMap::new(),
             rows: 0,
             text_rows: 0,
         }
@@ -96,6 +101,8 @@ impl Labels {
     pub(super) fn note_dropped(&mut self, cell: &str, line: usize) {
         if may_be_a_class(cell) {
             self.first_doubt.get_or_insert_with(|| (line, cell.into()));
+        } else if !is_missing(cell) && self.dropped.len() <= MAX_CLASSES && require_short(cell).is_ok() {
+            self.dropped.entry(cell.into()).or_insert((line, 0)).1 += 1;
         }
     }
 
@@ -168,6 +175,17 @@ impl Labels {
                 "`{cell}` may be a class, which `drop_missing()` would drop; {LIST_THEM}, with or without it"
             );
             return Err((*line, why));
+        }
+        let is_lost = |(cell, (_, rows)): &(&String, &(usize, usize))| {
+            *rows >= ROWS_OF_A_LOST_CLASS && !self.spellings.contains_key(*cell)
+        };
+        if let Some((cell, &(line, rows))) = self.dropped.iter().find(is_lost) {
+            let why = err!(
+                Data,
+                "`drop_missing()` would drop all {rows} rows of the class `{cell:.40}`; use `fill_missing`, with which `NA` may be \
+                 a category, or {LIST_THEM}"
+            );
+            return Err((line, why));
         }
         let is_text_rare = self.rows > 2 && (self.text_rows == 1 || self.text_rows * ROWS_A_SLIP < self.rows);
         let mut seen = HashMap::new();
