@@ -23,8 +23,8 @@ pub struct Gradients {
     pub(crate) has_overflowed: bool,
     /// Set by a step, until they are scaled or set.
     pub(crate) stepped: OnceLock<()>,
-    /// Whether others were added to them after that.
-    pub(crate) holds_last_step: bool,
+    /// How many steps they were carried over, by adding others to them after that.
+    pub(crate) carries: u64,
     /// Of the loss without that factor, while these are still of one batch or of sums.
     #[cfg(feature = "mpi")]
     pub(crate) formula: Option<crate::tensor::Formula>,
@@ -185,7 +185,7 @@ impl<'a> Recorded<'a> {
         );
         let gradients = Gradients {
             stepped: OnceLock::new(),
-            holds_last_step: false,
+            carries: 0,
             by_path,
             loss_scale,
             has_overflowed: false,

@@ -108,14 +108,29 @@ impl Text {
         Self::new(debug_text::stable(value), format!("{value:?}"), false)
     }
 
-    /// For a pointer that has only `Debug`, without the strings that serde skips in its `content`.
+    /// For a pointer that has only `Debug`. Where that shows fields which serde skips in the `content`, this is serde's text, without the
+    /// strings that `Debug` hides.
     pub(super) fn of_shared(pointer: &dyn Debug, content: &dyn Fn() -> String) -> Self {
-        let (text, content) = (debug_text::stable(pointer), LazyCell::new(content));
+        let (debug, content) = (debug_text::stable(pointer), LazyCell::new(content));
+        let without = |text: &str, is_hidden: &dyn Fn(&&str) -> bool| {
+            debug_text::strings(text)
+                .filter(is_hidden)
+                .fold(text.to_owned(), |text, it| text.replace(it, ".."))
+        };
+        let mut fields = debug.rsplit(": ").skip(1).filter_map(|it| it.rsplit(' ').next());
         // Serde would wait for a lock that the caller holds.
-        let is_skipped = |it: &&str| text.contains("<locked>") || !content.contains(it);
-        let shown = debug_text::strings(&text)
-            .filter(is_skipped)
-            .fold(text.clone(), |text, it| text.replace(it, ".."));
+        let shown = if debug.contains("<locked>") || debug.contains("<borrowed>") {
+            without(&debug, &|_| true)
+        } else if debug_text::strings(&debug).any(|it| !content.contains(it))
+            || fields.any(|it| {
+                !it.contains('"')
+                    && !["(", " "].iter().any(|before| content.contains(&format!("{before}{it}=")))
+            })
+        {
+            without(&content, &|it| !debug.contains(it.trim_matches('"')))
+        } else {
+            debug.clone()
+        };
         Self::new(shown, format!("{pointer:?}"), false)
     }
 

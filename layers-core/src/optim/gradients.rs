@@ -108,7 +108,8 @@ impl Gradients {
             self.loss_scale = other.loss_scale;
         }
         self.has_overflowed |= other.has_overflowed;
-        self.holds_last_step |= self.stepped.get().is_some() && !self.is_empty();
+        let is_carried = self.stepped.take().is_some();
+        self.carries = if self.is_empty() { 0 } else { self.carries + u64::from(is_carried) };
         self.by_path = sums;
         Ok(())
     }

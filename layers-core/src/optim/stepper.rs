@@ -201,19 +201,19 @@ impl Stepper {
         if self.progress.steps > 0 {
             return Ok(());
         }
-        let (floor, parameters) = (self.settings.schedule.floor(), parameters(model)?);
-        for group in &self.settings.groups {
-            let Some(lr) = group.lr.filter(|lr| *lr < floor) else { continue };
-            let members = group.members(&parameters)?;
-            ensure!(
-                parameters.iter().all(|it| it.slot.is_frozen() || !members.contains(&it.slot.id())),
+        let floor = self.settings.schedule.floor();
+        // One that is frozen now may be unfrozen later.
+        if let Some((group, lr)) =
+            self.settings.groups.iter().find_map(|it| Some((it, it.lr.filter(|lr| *lr < floor)?)))
+        {
+            bail!(
                 Value,
                 "the cosine would raise the rate of the group `{}` from {lr} to its `eta_min`, {floor}; lower that, or to hold \
-                 weights still, `freeze` them",
+                 its weights still, `freeze` them and leave the group out",
                 group.pattern
             );
         }
-        require_effect(&self.settings.groups, &parameters)
+        require_effect(&self.settings.groups, &parameters(model)?)
     }
 
     pub(crate) fn step(
@@ -229,11 +229,12 @@ impl Stepper {
         modes::settle(model.as_field());
         modes::require_chosen(model.as_field())?;
         gradients.require_unscaled("the step")?;
+        // A trial step's gradients may start a sum once, as in Heun's method.
         ensure!(
-            !gradients.holds_last_step,
+            gradients.carries < 2,
             Gradient,
-            "these gradients were accumulated onto those of an earlier step; begin each sum with `Gradients::default()`, as \
-             `zero_grad` would, or to carry them over, `scale` them after the step"
+            "these gradients were accumulated onto those of earlier steps; begin each sum with `Gradients::default()`, as \
+             `zero_grad` would, or to carry them over, `scale` them between the step and the next `accumulate`"
         );
         if gradients.has_overflowed {
             return Ok(());

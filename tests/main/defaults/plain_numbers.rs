@@ -477,7 +477,7 @@ fn a_sum_over_a_small_batch_size_is_not_added_up() -> Result<()> {
     let score = |size, score: &dyn Fn(&Tensor) -> Result<Tensor>| {
         evaluate(&mut sequential![Identity], &batches(size), |_, x| score(x)).map(|it| it["loss"])
     };
-    for size in [3, 4] {
+    for size in [2, 3, 4] {
         assert_fails(score(size, &|x| x.sum(..)? / size), &["count(n)"]);
     }
     assert_eq!(score(2, &|x| (x.sum(..)? / 2)? / x.dim(0)?)?, 0.5);

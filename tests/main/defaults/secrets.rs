@@ -496,6 +496,24 @@ fn a_secret_in_a_field_that_serde_skips_is_in_no_file() -> Result<()> {
             Self { endpoint: Endpoint { is_secure, ..Arc::unwrap_or_clone(own) }, init_args }
         }
     }
+    #[derive(Debug, serde::Serialize)]
+    struct Card {
+        pins: usize,
+        #[serde(skip)]
+        pin: u64,
+    }
+    #[derive(Cell)]
+    struct Paying(InitArgs, usize);
+    impl Paying {
+        #[cell_init]
+        fn new(card: Arc<Card>) -> Self {
+            Self(init_args, card.pins + usize::from(card.pin > 0))
+        }
+    }
+    assert_eq!(
+        Paying::new(Arc::new(Card { pins: 1, pin: 4321 })).cell_init_args(),
+        "Paying(card=Card(pins=1))"
+    );
     let shared = Arc::new(Endpoint { is_secure: true, max_tokens: 9, token: SECRET.into() });
     let by_pointer = Calling::shared("https", shared.clone(), &shared);
     for model in [Calling::new("https", SECRET), Calling::new("https", "").key(SECRET), by_pointer] {

@@ -39,8 +39,9 @@ impl Repeated {
                 is_a_size: it.is_packed_size
                     || (!it.is_inverted
                         && match formula.counts {
-                            // A 2 is more often half a sum of squares.
-                            [..3, _] => false,
+                            [0 | 1, _] => false,
+                            // Beside another divisor, a 2 is a half.
+                            [2, _] => number == 2.0 && terms.len() == 2,
                             // The elements of so few samples equal too many constants by chance.
                             [length @ 3..5, _] => length as f64 == number,
                             counts => counts.iter().any(|&it| it as f64 == number),

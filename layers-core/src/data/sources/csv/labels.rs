@@ -98,10 +98,14 @@ impl Labels {
         Ok((spelling as u32, value.unwrap_or(0.0)))
     }
 
-    pub(super) fn note_dropped(&mut self, cell: &str, line: usize) {
+    pub(super) fn note_dropped(&mut self, cell: &str, line: usize, has_features: bool) {
         if may_be_a_class(cell) {
             self.first_doubt.get_or_insert_with(|| (line, cell.into()));
-        } else if !is_missing(cell) && self.dropped.len() <= MAX_CLASSES && require_short(cell).is_ok() {
+        } else if has_features
+            && !is_missing(cell)
+            && self.dropped.len() <= MAX_CLASSES
+            && require_short(cell).is_ok()
+        {
             self.dropped.entry(cell.into()).or_insert((line, 0)).1 += 1;
         }
     }
@@ -177,13 +181,13 @@ impl Labels {
             return Err((*line, why));
         }
         let is_lost = |(cell, (_, rows)): &(&String, &(usize, usize))| {
-            *rows >= ROWS_OF_A_LOST_CLASS && !self.spellings.contains_key(*cell)
+            *rows >= ROWS_OF_A_LOST_CLASS && self.spellings.keys().all(|it| plain(it) != plain(cell))
         };
         if let Some((cell, &(line, rows))) = self.dropped.iter().find(is_lost) {
             let why = err!(
                 Data,
-                "`drop_missing()` would drop all {rows} rows of the class `{cell:.40}`; use `fill_missing`, with which `NA` may be \
-                 a category, or {LIST_THEM}"
+                "`drop_missing()` would drop all {rows} rows of the class `{cell:.40}`; if that is meant, {LIST_THEM} without it, or \
+                 else use `fill_missing`, with which `NA` may be a category"
             );
             return Err((line, why));
         }

@@ -113,8 +113,9 @@ impl<'a> Scan<'a> {
         let group =
             chosen.group.map(cell).filter(|it| !it.is_empty()).map(|it| Place::group_of(&likeness(it)));
         if csv.drop_missing && self.is_incomplete(row) {
+            let has_features = chosen.features.iter().any(|(column, _)| !cell(*column).is_empty());
             for ((labels, _), column) in self.labels.iter_mut().zip(&chosen.labels) {
-                labels.note_dropped(cell(*column), line);
+                labels.note_dropped(cell(*column), line, has_features);
             }
             let time = chosen.time.and_then(|column| self.times.add(cell(column), line).ok());
             self.series.leave_out(Spot { line, group, time });
