@@ -33,7 +33,7 @@ use crate::tensor::Batching;
 ///     }
 /// }
 ///
-/// let (a, b) = TwoViews(from_fn(9, |_| Tensor::rand([])), Cursor::default()).next()?.unwrap();
+/// let (a, b) = TwoViews(from_fn(9, |_| Tensor::rand([1])), Cursor::default()).next()?.unwrap();
 /// assert_ne!(a.item::<f32>()?, b.item::<f32>()?);
 /// # Ok::<(), Error>(())
 /// ```
