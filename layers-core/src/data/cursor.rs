@@ -106,7 +106,8 @@ impl<T: Send + 'static> OpenEpoch<T> {
             Access::Indexed(size, lookup) => {
                 (start.min(size), Samples::queue(samples.plan, None, (start..size).map(move |i| lookup(i))))
             }
-            Access::Stream(_, mut tasks) => {
+            Access::Stream(_, tasks) => {
+                let mut tasks = tasks.into_inner();
                 (tasks.by_ref().take(start).count(), Samples::queue(samples.plan, None, tasks))
             }
         };

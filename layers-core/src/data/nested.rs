@@ -4,10 +4,10 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Samples;
 use super::plan::{Fact, Plan};
 use super::samples::Lookup;
 use super::task::Draw;
+use super::{Dataset, Samples};
 use crate::context::{Key, Part};
 use crate::error::Result;
 
@@ -48,10 +48,11 @@ pub(super) fn opened<T: Send + 'static>(samples: Samples<T>) -> Samples<T> {
     samples
 }
 
-/// Gives what `open` makes the facts that a split must know of its input: the only dataset that it opens, or the only one of its size.
-pub(super) fn inheriting<T: Send + 'static>(open: impl FnOnce() -> Result<Samples<T>>) -> Result<Samples<T>> {
-    let (samples, opened) = OPENED.during(Some(Vec::new()), open);
-    let (samples, mut opened) = (samples?, opened.unwrap_or_default());
+/// The samples of `dataset`, known by its cursor, and with the facts that a split must know of its input: the only dataset that it
+/// opens, or the only one of its size.
+pub(super) fn open<D: Dataset + ?Sized>(dataset: &D, epoch: u64) -> Result<Samples<D::Item>> {
+    let (samples, opened) = OPENED.during(Some(Vec::new()), || dataset.samples(epoch));
+    let (samples, mut opened) = (dataset.cursor().identifying(samples?), opened.unwrap_or_default());
     if opened.len() > 1 {
         opened.retain(|it| it.1 == samples.size());
     }

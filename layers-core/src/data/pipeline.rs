@@ -55,10 +55,7 @@ pub(super) fn opener<D: Dataset + 'static>(dataset: D) -> Opener<D::Item> {
     // Ends an epoch that is under way, with its workers.
     dataset.cursor().state().open = None;
     let dataset = Mutex::new(dataset);
-    Arc::new(move |epoch| {
-        let dataset = dataset.lock();
-        nested::inheriting(|| dataset.samples(epoch)).map(|samples| dataset.cursor().identifying(samples))
-    })
+    Arc::new(move |epoch| nested::open(&*dataset.lock(), epoch))
 }
 
 impl<T: Send + 'static> Dataset for Pipeline<T> {

@@ -129,8 +129,5 @@ pub(crate) fn unread_epoch<D: Dataset + ?Sized>(dataset: &D) -> u64 {
 
 /// The items of `epoch`. Whatever a user's `samples` draws, the thread's random stream stays where it is.
 pub(crate) fn samples_of<D: Dataset + ?Sized>(dataset: &D, epoch: u64) -> Result<Samples<D::Item>> {
-    let cursor = dataset.cursor();
-    cursor
-        .opening(epoch, || nested::inheriting(|| dataset.samples(epoch)))
-        .map(|samples| cursor.identifying(samples))
+    dataset.cursor().opening(epoch, || nested::open(dataset, epoch))
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::digest::Content;
 use super::meaning::Meaning;
 use super::plan::{Fact, Held, Plan};
@@ -46,12 +48,9 @@ pub(super) type Lookup<T> = Arc<dyn Fn(usize) -> Task<T> + Send + Sync>;
 
 pub(super) enum Access<T> {
     Indexed(usize, Lookup<T>),
-    Stream(Option<usize>, Tasks<T>),
+    /// The lock is never taken. It lets the closure of a user's adaptor, which threads share, hold samples.
+    Stream(Option<usize>, Mutex<Tasks<T>>),
 }
-
-// SAFETY: only a stream's iterator is not `Sync`, and nothing calls that through a shared reference: it is advanced by `&mut`, and
-// its size is kept beside it.
-unsafe impl<T> Sync for Access<T> {}
 
 #[located]
 impl<T: Send + 'static> Samples<T> {
@@ -154,7 +153,7 @@ impl<T: Send + 'static> Samples<T> {
         size: Option<usize>,
         tasks: impl Iterator<Item = Task<T>> + Send + 'static,
     ) -> Self {
-        Self { access: Access::Stream(size, Box::new(tasks)), plan }
+        Self { access: Access::Stream(size, Mutex::new(Box::new(tasks))), plan }
     }
 
     /// Tells all that a source holds.
@@ -198,7 +197,7 @@ impl<T: Send + 'static> Samples<T> {
     ) -> Samples<U> {
         match self.access {
             Access::Indexed(size, lookup) => Samples::lookup(self.plan, size, move |i| change(lookup(i))),
-            Access::Stream(size, tasks) => Samples::queue(self.plan, size, tasks.map(change)),
+            Access::Stream(size, tasks) => Samples::queue(self.plan, size, tasks.into_inner().map(change)),
         }
     }
 }
@@ -212,7 +211,7 @@ impl<T: 'static> Access<T> {
     pub(super) fn into_tasks(self) -> Tasks<T> {
         match self {
             Self::Indexed(size, lookup) => Box::new((0..size).map(move |index| lookup(index))),
-            Self::Stream(_, tasks) => tasks,
+            Self::Stream(_, tasks) => tasks.into_inner(),
         }
     }
 }

@@ -197,8 +197,8 @@ impl Buffer {
         other_mend: &str,
     ) -> Result<()> {
         let sets_of = |slot: &Slot| slot.history().sets_while_frozen;
-        let before = reach::last_params().filter(|it| it.frozen_by() == self.slot.frozen_by());
-        let sets = weight.map(sets_of).or_else(|| before.map(|it| sets_of(&it)).max()).unwrap_or(0);
+        let before = || reach::last_params().filter(|it| it.frozen_by() == self.slot.frozen_by());
+        let sets = weight.map(sets_of).or_else(|| before().map(|it| sets_of(&it)).max()).unwrap_or(0);
         let own = sets_of(&self.slot);
         ensure!(
             sets < 3 || sets <= own + 1 || !self.is_frozen(),

@@ -1,6 +1,7 @@
 //! The cells that tell what a model's raw input and its classes mean, as checkpoints, exports and calls find them.
 
 use std::any::Any;
+use std::cell::LazyCell;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use super::field::Field;
@@ -65,8 +66,9 @@ pub(crate) fn require_meant_inputs<'a>(
     let mut read_as = Vec::from_iter(inputs.iter().filter_map(Tensor::columns));
     let has_several = read_as.len() > 1;
     read_as.dedup_by(|a, b| std::ptr::addr_eq(*a, *b));
+    let all = LazyCell::new(held);
     for columns in read_as {
-        let mut held = held();
+        let mut held = all.clone();
         held.retain(|it| <dyn Any>::type_id(*it) == columns.type_id());
         if held.len() > 1 || has_several {
             held.retain(|it| it.has_names_of(columns));

@@ -6,6 +6,7 @@ mod data_files;
 mod edits;
 mod export;
 mod extremes;
+mod frozen_statistics;
 mod gaps;
 mod kept_files;
 mod leaks;

@@ -59,7 +59,7 @@ impl<T: Send + 'static> Dataset for Batches<T> {
                 )
             }),
             Access::Stream(samples, tasks) => {
-                let (mut tasks, least) = (tasks.fuse(), if drop_last { size } else { 1 });
+                let (mut tasks, least) = (tasks.into_inner().fuse(), if drop_last { size } else { 1 });
                 let batches = (0..).map_while(move |index| {
                     let batch: Vec<_> = tasks.by_ref().take(size).collect();
                     (batch.len() >= least).then(|| gather(Origin::batch(index), batch.into_iter()))

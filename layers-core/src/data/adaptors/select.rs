@@ -113,7 +113,7 @@ pub(in crate::data) fn take<D: Dataset + 'static>(input: D, count: usize) -> Pip
             }
             Access::Stream(size, tasks) => {
                 let size = size.map(|size| size.min(count)).or(plan.cycling.endless.then_some(count));
-                Access::Stream(size, Box::new(tasks.take(count)))
+                Access::Stream(size, parking_lot::Mutex::new(Box::new(tasks.into_inner().take(count))))
             }
         };
         plan.cycling.endless = false;
@@ -146,7 +146,7 @@ impl<T: Send + 'static> Samples<T> {
                 Samples::lookup(plan, share(size), move |i| lookup(index + i * count))
             }
             Access::Stream(size, tasks) => {
-                Samples::queue(plan, size.map(share), tasks.skip(index).step_by(count))
+                Samples::queue(plan, size.map(share), tasks.into_inner().skip(index).step_by(count))
             }
         })
     }

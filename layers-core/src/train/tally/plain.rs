@@ -28,6 +28,14 @@ impl Repeated {
     /// For each of the `terms` of one batch's `formula`.
     pub(super) fn each(formula: &Formula, terms: &[f64]) -> Vec<Option<Self>> {
         let (_, addends) = formula.degree_and_addends();
+        let is_size = |number: f64| match formula.counts {
+            [0 | 1, _] => false,
+            // Beside another divisor, a 2 is a half.
+            [2, _] => number == 2.0 && terms.len() == 2,
+            // The elements of so few samples equal too many constants by chance.
+            [length @ 3..5, _] => length as f64 == number,
+            counts => counts.iter().any(|&it| it as f64 == number),
+        };
         let repeated = terms.iter().zip(&formula.terms).enumerate().map(|(term, (&number, it))| {
             Some(Self {
                 number,
@@ -36,16 +44,7 @@ impl Repeated {
                 is_learnt: it.is_learnt,
                 is_read: it.is_read,
                 is_suspect: it.is_suspect,
-                is_a_size: it.is_packed_size
-                    || (!it.is_inverted
-                        && match formula.counts {
-                            [0 | 1, _] => false,
-                            // Beside another divisor, a 2 is a half.
-                            [2, _] => number == 2.0 && terms.len() == 2,
-                            // The elements of so few samples equal too many constants by chance.
-                            [length @ 3..5, _] => length as f64 == number,
-                            counts => counts.iter().any(|&it| it as f64 == number),
-                        }),
+                is_a_size: it.is_packed_size || (!it.is_inverted && is_size(number)),
             })
         });
         repeated.collect()

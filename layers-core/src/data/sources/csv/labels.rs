@@ -1,6 +1,7 @@
 //! Learns whether a label column holds classes or quantities.
 
-use std::collections::{BTreeMap, HashMap};
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use indexmap::IndexMap;
 
@@ -180,8 +181,9 @@ impl Labels {
             );
             return Err((*line, why));
         }
+        let kept = LazyCell::new(|| HashSet::<String>::from_iter(self.spellings.keys().map(|it| plain(it))));
         let is_lost = |(cell, (_, rows)): &(&String, &(usize, usize))| {
-            *rows >= ROWS_OF_A_LOST_CLASS && self.spellings.keys().all(|it| plain(it) != plain(cell))
+            *rows >= ROWS_OF_A_LOST_CLASS && !kept.contains(&plain(cell))
         };
         if let Some((cell, &(line, rows))) = self.dropped.iter().find(is_lost) {
             let why = err!(
